@@ -1,0 +1,1 @@
+"""The mathematics of fitserve: arrays in, arrays out. `algorithms.catalogue` lists it all."""

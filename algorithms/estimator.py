@@ -1,0 +1,148 @@
+"""Algorithms that learn from a matrix of features."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import numpy as np
+
+from algorithms.arrays import Array, Floats, Matrix, all_finite, as_matrix
+from algorithms.base import Algorithm, Progress, silent
+from algorithms.errors import FitError
+from algorithms.features import Features
+from algorithms.parallel import single_threaded_blas
+from algorithms.rows import Block, Rows
+from algorithms.stored import learned
+
+Scale = Literal["standard", "range", "none"]
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What an estimator can take and do. `algorithms.preprocessing` supplies the rest."""
+
+    raw: bool = False
+    """It handles category codes and NaN itself, and needs no one-hot columns or imputation."""
+    sparse: bool = False
+    scale: Scale = "standard"
+    tf_idf: bool = True
+    """It prefers TF-IDF weights to token counts."""
+    dtype: type = np.float64
+    streams: bool = False
+    """Its fit never calls `Rows.whole`."""
+    online: bool = False
+    """It implements `learn`."""
+    unlabelled: bool = False
+    """It also learns from rows whose class code is -1."""
+
+
+class Explanation(NamedTuple):
+    """For each output, `base` plus a row's `contributions` is its value on the named `scale`."""
+
+    base: Floats
+    """One value an output, or rows by outputs."""
+    contributions: Floats
+    """Rows by features by outputs: one output a class or label, otherwise a single one."""
+    scale: Literal["prediction", "probability", "log_odds", "score"]
+
+
+class Estimator(Algorithm):
+    """A subclass implements `_fit` and the output method of its role (`algorithms.roles`).
+
+    Methods with scikit-learn's names check and convert their input. The others trust a matrix
+    that suits `traits`, because the service calls them for every request.
+    """
+
+    role: ClassVar[str | None] = None
+
+    n_features_in_: int = learned()
+
+    @property
+    def traits(self) -> Traits:
+        return Traits()
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        features: Features | None = None,
+        progress: Progress = silent,
+    ) -> Self:
+        """Learn from arrays. `features` says which columns are categories or counts."""
+        self._begin_fit()
+        X = self._convert(X)
+        if 0 in X.shape:
+            what = "feature(s)" if X.shape[0] else "sample(s)"
+            raise FitError(f"Found 0 {what} (shape={X.shape}) while a minimum of 1 is required.")
+        weight = np.ones(X.shape[0]) if sample_weight is None else np.asarray(sample_weight, float)
+        if weight.shape != X.shape[:1] or weight.min() < 0 or not weight.any():
+            raise FitError("sample_weight needs one weight a row: none negative, not all zero.")
+        target, classes = self._encode_target(y, X.shape[0])
+        if len(target) != X.shape[0]:
+            raise FitError(f"X has {X.shape[0]} rows, but y has {len(target)}.")
+        block = Block(X, target, np.ascontiguousarray(weight))
+        return self.fit_rows(Rows(block, features or Features.plain(X.shape[1])), classes, progress)
+
+    def fit_rows(
+        self, rows: Rows, classes: Array | None = None, progress: Progress = silent
+    ) -> Self:
+        """Learn from trusted rows. Class codes index `classes`; a class may have no rows."""
+        self._begin_fit()
+        self.n_features_in_ = len(rows.features)
+        if classes is not None:
+            vars(self)["classes_"] = classes
+        with single_threaded_blas:
+            self._fit(rows, progress)
+        return self
+
+    def learn(self, block: Block) -> None:
+        """Update a fitted model from new rows, replacing its arrays: they may be read-only."""
+        raise NotImplementedError
+
+    def explain(self, X: Matrix) -> Explanation | None:
+        """How much each feature moved each row's output, if this algorithm can tell."""
+        return None
+
+    def summary(self, features: Features) -> dict[str, Any]:
+        """What was learned, as JSON values in the user's names and units."""
+        raise NotImplementedError
+
+    def _fit(self, rows: Rows, progress: Progress) -> None:
+        raise NotImplementedError
+
+    def _encode_target(self, y: Any, count: int) -> tuple[Array, Array | None]:
+        """The `y` of a `Block`, and the classes that it refers to."""
+        return np.zeros(count), None
+
+    def _convert(self, X: Any) -> Matrix:
+        traits = self.traits
+        X = as_matrix(X, traits.dtype, keep_sparse=traits.sparse)
+        if not traits.raw and not all_finite(X):
+            raise FitError("X holds NaN or infinity: impute them, as a Pipeline does.")
+        return X
+
+    def _checked(self, X: Any) -> Matrix:
+        """`X` as the trusted matrix of a fitted estimator."""
+        self._require_fitted()
+        X = self._convert(X)
+        if X.shape[1] != self.n_features_in_:
+            raise FitError(
+                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return X
+
+    def __sklearn_tags__(self) -> Any:
+        """Only scikit-learn calls this, so only then is it imported."""
+        from sklearn import utils
+
+        supervised = self.role in ("classifier", "regressor")
+        return utils.Tags(
+            estimator_type=self.role,
+            target_tags=utils.TargetTags(required=supervised),
+            input_tags=utils.InputTags(sparse=True, allow_nan=self.traits.raw),
+            classifier_tags=utils.ClassifierTags() if self.role == "classifier" else None,
+            regressor_tags=utils.RegressorTags() if self.role == "regressor" else None,
+            transformer_tags=utils.TransformerTags([]) if hasattr(self, "transform") else None,
+        )

@@ -1,0 +1,84 @@
+"""What the columns of a matrix mean, so that a model can speak in the user's names and units."""
+
+from enum import IntEnum
+from typing import Self
+
+import numpy as np
+
+from algorithms.arrays import Floats, Ints
+from algorithms.stored import Stored
+
+
+class Kind(IntEnum):
+    """What a feature's values are. Before preparation, any but a count may be NaN: missing."""
+
+    NUMBER = 0
+    CATEGORY = 1
+    """A code from 0, commonest first. An unseen category is NaN."""
+    INDICATOR = 2
+    """0 or 1."""
+    COUNT = 3
+    """How often a token occurs in a text."""
+    PIXEL = 4
+    """A brightness from 0 to 1."""
+
+
+class Features(Stored):
+    """One entry for each column of a matrix."""
+
+    names: list[str]
+    kinds: Ints
+    sources: Ints
+    """The position in `inputs` of the user's column that the feature came from; -1 if several."""
+    inputs: list[str]
+    offsets: Floats
+    scales: Floats
+    """In the user's units, a value is `value * scale + offset`."""
+    levels: dict[int, list[str]]
+    """For each category feature, by position, the name of each code."""
+    image_shape: tuple[int, int, int] | None = None
+    """Height, width and channels, when the features are the pixels of one image, in that order."""
+
+    @classmethod
+    def plain(cls, width: int, categories: dict[int, int] | None = None) -> Self:
+        """Numbers named x0, x1, …, but for `categories`: how many codes each such position has."""
+        names = [f"x{position}" for position in range(width)]
+        levels = {at: list(map(str, range(size))) for at, size in (categories or {}).items()}
+        kinds = np.full(width, Kind.NUMBER, np.int8)
+        kinds[list(levels)] = Kind.CATEGORY
+        return cls(
+            names=names,
+            kinds=kinds,
+            sources=np.arange(width),
+            inputs=names,
+            offsets=np.zeros(width),
+            scales=np.ones(width),
+            levels=levels,
+        )
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def take(self, positions: Ints) -> Self:
+        """The features at `positions`."""
+        kept = positions.tolist()
+        return type(self)(
+            names=[self.names[at] for at in kept],
+            kinds=self.kinds[positions],
+            sources=self.sources[positions],
+            inputs=self.inputs,
+            offsets=self.offsets[positions],
+            scales=self.scales[positions],
+            levels={new: self.levels[old] for new, old in enumerate(kept) if old in self.levels},
+        )
+
+    def by_name(self, values: Floats) -> dict[str, float]:
+        """One value a feature, keyed by its name."""
+        return dict(zip(self.names, values.tolist(), strict=True))
+
+    def by_input(self, values: Floats) -> dict[str, float]:
+        """One value a feature, summed by the user's column."""
+        known = self.sources >= 0
+        sums = np.bincount(self.sources[known], values[known], len(self.inputs))
+        named = {self.inputs[at]: float(sums[at]) for at in np.unique(self.sources[known])}
+        return named | {self.names[at]: float(values[at]) for at in np.flatnonzero(~known)}

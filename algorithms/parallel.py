@@ -1,0 +1,111 @@
+"""One thread pool for every kernel, and one `map` that a cluster can take over.
+
+Work is cut into pieces whose size does not depend on the number of threads, and results are
+merged in order, so a seed gives the same model on any number of cores.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from itertools import count
+from typing import Any, TypeVar
+
+import scipy.linalg  # noqa: F401 - SciPy's own BLAS must be loaded before it can be pinned.
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+_pool = ThreadPoolExecutor(max(CORES, 4), thread_name_prefix="kernel")
+_threads: ContextVar[int] = ContextVar("threads", default=CORES)
+_cluster: ContextVar[Mapper | None] = ContextVar("cluster", default=None)
+
+
+def thread_count() -> int:
+    """How many threads `spread` would use here."""
+    return _threads.get()
+
+
+@contextmanager
+def using(*, threads: int, cluster: Mapper | None = None) -> Iterator[None]:
+    """Run the enclosed work on this many threads, and `distribute` it with `cluster`."""
+    tokens = _threads.set(threads), _cluster.set(cluster)
+    try:
+        yield
+    finally:
+        _threads.reset(tokens[0])
+        _cluster.reset(tokens[1])
+
+
+def chunks(total: int, size: int) -> list[slice]:
+    """Cut `range(total)` into slices of `size`."""
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+def spread(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`map` on this machine's threads, the caller's among them. A nested call runs serially."""
+    work = list(items)
+    helpers = min(_threads.get(), len(work)) - 1
+    if helpers < 1:
+        return [function(item) for item in work]
+    results: list[Any] = [None] * len(work)
+    turns, failed = count(), threading.Event()
+
+    def drain() -> None:
+        with using(threads=1):
+            try:
+                while (turn := next(turns)) < len(work) and not failed.is_set():
+                    results[turn] = function(work[turn])
+            except BaseException:
+                failed.set()
+                raise
+
+    with single_threaded_blas:
+        futures = [_pool.submit(drain) for _ in range(helpers)]
+        try:
+            drain()
+        finally:
+            errors = [future.exception() for future in futures if not future.cancel()]
+    if error := next(filter(None, errors), None):
+        raise error
+    return results
+
+
+def distribute(function: Callable[[Item], Result], shards: Sequence[Item]) -> list[Result]:
+    """`spread`, or the cluster when there is one: `function` must return all that it makes."""
+    return (_cluster.get() or spread)(function, shards)
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _SingleThreadedBlas:
+    """Pins BLAS while any fit runs: its results change with its thread count."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit = _blas().limit(limits=1)
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.restore_original_limits()
+
+
+single_threaded_blas = _SingleThreadedBlas()

@@ -1,0 +1,149 @@
+"""The roles an estimator can play. Each has one output method for a subclass to implement."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from algorithms.arrays import Array, Floats, Ints, Matrix
+from algorithms.errors import FitError
+from algorithms.estimator import Estimator
+from algorithms.stored import learned
+
+
+def _column(y: Any) -> Array:
+    if y is None:
+        raise FitError("This estimator requires y to be passed, but the target y is None.")
+    column = np.asarray(y)
+    if column.ndim == 2 and column.shape[1] == 1:
+        column = column[:, 0]
+    if column.ndim != 1:
+        raise FitError(f"y should be a 1d array, not one of shape {column.shape}.")
+    if column.dtype.kind == "f" and not np.isfinite(column).all():
+        raise FitError("y holds NaN or infinity.")
+    return column
+
+
+class Regressor(Estimator):
+    """Predicts a number. Its blocks' `y` is float64."""
+
+    role: ClassVar[str] = "regressor"
+
+    def values(self, X: Matrix) -> Floats:
+        """One number a row."""
+        raise NotImplementedError
+
+    def predict(self, X: Any) -> Floats:
+        return self.values(self._checked(X))
+
+    def score(self, X: Any, y: Any) -> float:
+        """R², the share of the variance explained."""
+        y = _column(y)
+        return float(1 - np.mean((y - self.predict(X)) ** 2) / (np.var(y) or 1))
+
+    def _encode_target(self, y: Any, count: int) -> tuple[Array, None]:
+        return np.ascontiguousarray(_column(y), np.float64), None
+
+
+class Classifier(Estimator):
+    """Predicts a class. Its blocks' `y` holds int32 positions in `classes_`."""
+
+    role: ClassVar[str] = "classifier"
+
+    classes_: Array = learned()
+
+    def probabilities(self, X: Matrix) -> Floats:
+        """Rows by classes, each row summing to 1."""
+        raise NotImplementedError
+
+    def predict_proba(self, X: Any) -> Floats:
+        return self.probabilities(self._checked(X))
+
+    def predict(self, X: Any) -> Array:
+        codes = self.predict_proba(X).argmax(axis=1)
+        labels: Array = self.classes_[codes]
+        return labels
+
+    def score(self, X: Any, y: Any) -> float:
+        """Accuracy."""
+        return float(np.mean(self.predict(X) == _column(y)))
+
+    def _encode_target(self, y: Any, count: int) -> tuple[Array, Array]:
+        y = _column(y)
+        if y.dtype.kind == "f" and (y != np.round(y)).any():
+            raise FitError("Unknown label type: y is continuous, but a classifier needs classes.")
+        classes = np.unique(y)
+        if self.traits.unlabelled and y.dtype.kind in "if":
+            classes = classes[classes != -1]
+            return np.where(y == -1, -1, np.searchsorted(classes, y)).astype(np.int32), classes
+        return np.searchsorted(classes, y).astype(np.int32), classes
+
+
+class Labeller(Estimator):
+    """Predicts any number of labels. Its blocks' `y` is int32, rows by labels, 0 or 1."""
+
+    classes_: Array = learned()
+
+    def probabilities(self, X: Matrix) -> Floats:
+        """Rows by labels: the chance that each applies."""
+        raise NotImplementedError
+
+    def predict_proba(self, X: Any) -> Floats:
+        return self.probabilities(self._checked(X))
+
+    def predict(self, X: Any) -> Ints:
+        return (self.predict_proba(X) >= 0.5).astype(np.int32)
+
+    def _encode_target(self, y: Any, count: int) -> tuple[Array, Array]:
+        if np.ndim(y) != 2 or not np.isin(y, (0, 1)).all():
+            raise FitError("y needs one column of 0 and 1 for each label.")
+        return np.ascontiguousarray(y, np.int32), np.arange(np.shape(y)[1])
+
+
+class Clusterer(Estimator):
+    """Puts each row in a cluster."""
+
+    role: ClassVar[str] = "clusterer"
+
+    def assign(self, X: Matrix) -> tuple[Ints, Floats]:
+        """Each row's cluster, and its distance to that cluster's centre."""
+        raise NotImplementedError
+
+    def predict(self, X: Any) -> Ints:
+        return self.assign(self._checked(X))[0]
+
+    def fit_predict(self, X: Any, y: Any = None) -> Ints:
+        return self.fit(X, y).predict(X)
+
+
+class Projector(Estimator):
+    """Maps each row to a vector."""
+
+    def project(self, X: Matrix) -> Floats:
+        """Rows by components."""
+        raise NotImplementedError
+
+    def reconstruct(self, codes: Floats) -> Floats:
+        """The rows that `codes` stand for."""
+        raise NotImplementedError
+
+    def transform(self, X: Any) -> Floats:
+        return self.project(self._checked(X))
+
+    def fit_transform(self, X: Any, y: Any = None) -> Floats:
+        return self.fit(X, y).transform(X)
+
+    def inverse_transform(self, codes: Any) -> Floats:
+        self._require_fitted()
+        return self.reconstruct(np.ascontiguousarray(codes, self.traits.dtype))
+
+
+class Detector(Estimator):
+    """Learns what normal rows look like. `algorithms.metrics` chooses a threshold on its scores."""
+
+    def scores(self, X: Matrix) -> Floats:
+        """One finite score a row; higher is stranger."""
+        raise NotImplementedError
+
+    def score_samples(self, X: Any) -> Floats:
+        """The negated `scores`: in scikit-learn's convention, lower is stranger."""
+        return -self.scores(self._checked(X))

@@ -1,0 +1,137 @@
+"""Training rows, in memory or streamed, behind one interface.
+
+A fit that only calls `total`, `blocks` and `sample` runs unchanged on threads, on data larger
+than memory and on a cluster. Only `whole` needs all rows at once.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from algorithms.arrays import Array, Floats, Ints, Matrix, stack
+from algorithms.features import Features
+from algorithms.parallel import chunks, distribute, spread, using
+
+Sum = TypeVar("Sum")
+
+# About a megabyte of narrow rows: it stays in cache between the passes of one statistic.
+BLOCK_ROWS = 4096
+_SHARDS_AT_ONCE = 64
+
+
+class Block(NamedTuple):
+    """Some rows. `y` holds numbers, class codes from 0 or 0/1 labels; zeros if there is none."""
+
+    X: Matrix
+    y: Array
+    weight: Floats
+
+    def take(self, rows: slice | Ints) -> "Block":
+        return Block(self.X[rows], self.y[rows], self.weight[rows])
+
+
+def join(blocks: Sequence[Block]) -> Block:
+    """The rows of all `blocks` as one."""
+    return Block(*(stack(list(parts)) for parts in zip(*blocks, strict=True)))
+
+
+def merge(left: Any, right: Any) -> Any:
+    """Add two statistics: numbers, arrays, objects with `+`, or plain tuples of those."""
+    if type(left) is tuple:
+        return tuple(map(merge, left, right))
+    return left + right
+
+
+class Rows:
+    """Rows in memory, with held-out `validation` rows for fits that stop early."""
+
+    def __init__(self, block: Block, features: Features, validation: Block | None = None) -> None:
+        self._block = block
+        self.count: int = block.X.shape[0]
+        self.features = features
+        self.validation = validation
+
+    def whole(self) -> Block:
+        """All rows at once."""
+        return self._block
+
+    def blocks(self, rng: np.random.Generator | None = None) -> Iterator[Block]:
+        """The rows in as few pieces as memory allows, the pieces shuffled if `rng` is given."""
+        yield self._block
+
+    def total(self, statistic: Callable[[Block], Sum], size: int = BLOCK_ROWS) -> Sum:
+        """The sum of `statistic` over blocks of `size` rows, computed on all cores."""
+        block = self._block
+        # Groups of blocks bound how many partial sums exist at once.
+        groups = chunks(self.count, size * max(1, self.count // (size * _SHARDS_AT_ONCE)))
+
+        def subtotal(group: slice) -> Sum:
+            starts = range(group.start, group.stop, size)
+            parts = (slice(start, min(start + size, group.stop)) for start in starts)
+            return reduce(merge, (statistic(block.take(part)) for part in parts))
+
+        if self.count <= size:
+            return statistic(block)
+        return reduce(merge, spread(subtotal, groups))
+
+    def sample(self, size: int, seed: int) -> Block:
+        """At most `size` rows in their own order: the same ones, streamed or not."""
+        return self._block if size >= self.count else self._block.take(self._draw(size, seed))
+
+    def map(self, change: Callable[[Block], Block], features: Features) -> "Rows":
+        """These rows, and the validation rows, after `change`."""
+        return Rows(change(self._block), features, self.validation and change(self.validation))
+
+    def _draw(self, size: int, seed: int) -> Ints:
+        rng = np.random.default_rng(seed)
+        return np.sort(rng.choice(self.count, min(size, self.count), replace=False))
+
+
+class StreamedRows(Rows):
+    """Rows that are loaded a shard at a time, each time they are needed."""
+
+    def __init__(
+        self,
+        load: Callable[[int], Block],
+        sizes: Sequence[int],
+        features: Features,
+        validation: Block | None = None,
+    ) -> None:
+        self._load = load
+        self._sizes = sizes
+        self._shards = [shard for shard, size in enumerate(sizes) if size]
+        self.count = sum(sizes)
+        self.features = features
+        self.validation = validation
+
+    def whole(self) -> Block:
+        return join(list(self.blocks()))
+
+    def blocks(self, rng: np.random.Generator | None = None) -> Iterator[Block]:
+        return map(self._load, rng.permutation(self._shards).tolist() if rng else self._shards)
+
+    def total(self, statistic: Callable[[Block], Sum], size: int = BLOCK_ROWS) -> Sum:
+        load, features = self._load, self.features
+
+        def subtotal(shard: int) -> Sum:
+            with using(threads=1):
+                return Rows(load(shard), features).total(statistic, size)
+
+        waves = chunks(len(self._shards), _SHARDS_AT_ONCE)
+        sums = (part for wave in waves for part in distribute(subtotal, self._shards[wave]))
+        return reduce(merge, sums)
+
+    def sample(self, size: int, seed: int) -> Block:
+        drawn, starts = self._draw(size, seed), np.cumsum([0, *self._sizes])
+        cuts = np.searchsorted(drawn, starts)
+
+        def pick(shard: int) -> Block:
+            return self._load(shard).take(drawn[cuts[shard] : cuts[shard + 1]] - starts[shard])
+
+        return join(spread(pick, np.flatnonzero(np.diff(cuts)).tolist()))
+
+    def map(self, change: Callable[[Block], Block], features: Features) -> Rows:
+        load, validation = self._load, self.validation and change(self.validation)
+        return StreamedRows(lambda shard: change(load(shard)), self._sizes, features, validation)

@@ -1,0 +1,1 @@
+"""The fitserve service: datasets, training jobs, stored models and their HTTP API."""
