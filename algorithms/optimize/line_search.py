@@ -1,0 +1,74 @@
+"""Solvers that choose a direction, then search along it: they need no learning rate."""
+
+import numpy as np
+
+from algorithms.arrays import Floats
+from algorithms.base import Progress
+from algorithms.errors import FitError
+from algorithms.optimize.directions import Direction, Newton
+from algorithms.optimize.lasso import stop_at_zero
+from algorithms.optimize.objective import Objective, Point, Solution, Stop, negligible, thinned
+
+_TRIALS = 40
+
+
+def search(
+    objective: Objective,
+    start: Floats,
+    direction: Direction,
+    iterations: int,
+    tolerance: float,
+    progress: Progress,
+) -> Solution:
+    """Follow `direction` until a full step promises less than `tolerance` of the cost."""
+    point = objective.at(start)
+    if not np.isfinite(point.cost):
+        raise FitError("The cost is not finite at the start: scale the features and the target.")
+    costs = [point.cost]
+    stopped: Stop = "reached the iteration limit"
+    for done in range(1, iterations + 1):
+        step = direction(point)
+        last = negligible(-(step @ point.slope) / 2, point.cost, costs[0], tolerance)
+        found = _along(objective, point, step, direction, 1 if last else _TRIALS)
+        if found:
+            direction.moved(found.theta - point.theta, found.gradient - point.gradient)
+            point = found
+            costs.append(point.cost)
+            progress(done / iterations, point.cost)
+        if last or not found:
+            stopped = "converged" if last else "no step lowered the cost"
+            break
+    return Solution(point.theta, point.cost, thinned(costs), len(costs) - 1, stopped)
+
+
+def _along(
+    objective: Objective, start: Point, step: Floats, direction: Direction, trials: int
+) -> Point | None:
+    """A point on the line that meets Wolfe's conditions, else the lowest that was found."""
+    first_slope = start.slope @ step
+    short, short_slope, long, long_slope = 0.0, first_slope, np.inf, np.nan
+    length, best = 1.0, None
+    # Near the minimum, rounding hides a true decrease.
+    rounding = 1e-15 * abs(start.cost)
+    for _ in range(trials):
+        theta = start.theta + length * step
+        # Newton's step has already allowed for the penalty's corners.
+        if objective.l1 is not None and not isinstance(direction, Newton):
+            stop_at_zero(start.theta, start.slope, objective.l1, theta)
+        point = objective.at(theta)
+        slope = point.slope @ step
+        enough = start.cost + 1e-4 * min(start.slope @ (theta - start.theta), 0) + rounding
+        if lower := point.cost <= (best.cost if best else enough):
+            best = point
+            if objective.l1 is not None or abs(slope) <= -direction.flatness * first_slope:
+                break
+        if lower and slope < 0:
+            short, short_slope = length, slope
+        else:
+            long, long_slope = length, slope
+        if long == np.inf:
+            length *= 3
+        else:
+            share = short_slope / (short_slope - long_slope) if long_slope > 0 else 0.5
+            length = short + (long - short) * (min(share, 0.9) if share > 0.1 else 0.1)
+    return best

@@ -1,0 +1,72 @@
+"""Minimising a quadratic, whatever the scales of its variables and even when it is singular."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg import lapack
+
+from algorithms.arrays import Floats
+from algorithms.errors import FitError
+from algorithms.optimize.lasso import descend_coordinates
+
+_ROUNDS = 200
+_SWEEPS_A_ROUND = 10
+
+
+def inverse(hessian: Floats) -> Callable[[Floats], Floats]:
+    """v ↦ H⁻¹v, with just enough added to H's diagonal to make it positive definite.
+
+    A vector stands for a diagonal matrix.
+    """
+    if hessian.ndim == 1:
+        diagonal = np.where(hessian > 0, hessian, 1)
+        return lambda vector: vector / diagonal
+    balanced, scales = _balanced(hessian)
+    damping, failed = 1e-11, True
+    while failed:
+        factor, failed = lapack.dpotrf(balanced + damping * np.eye(len(scales)))
+        damping *= 10
+    return lambda vector: lapack.dpotrs(factor, vector / scales)[0] / scales
+
+
+def solve(hessian: Floats, vector: Floats) -> Floats:
+    """The x of Hx = v for a positive semi-definite H: the shortest, on balanced scales."""
+    balanced, scales = _balanced(hessian)
+    factor, failed = lapack.dpotrf(balanced)
+    if not failed and factor.diagonal().min() > 1e-4:
+        return np.asarray(lapack.dpotrs(factor, vector / scales)[0] / scales)
+    values, axes = np.linalg.eigh(balanced)
+    kept = values > 1e-13 * values[-1]
+    return np.asarray(axes[:, kept] @ ((vector / scales) @ axes[:, kept] / values[kept]) / scales)
+
+
+def solve_lasso(hessian: Floats, gradient: Floats, start: Floats, l1: Floats) -> Floats:
+    """The θ that minimises gᵀd + ½dᵀHd + Σ l1ⱼ·|θⱼ|, where d = θ − start.
+
+    Coordinate descent finds which θⱼ are zero but crawls along correlated variables, so between
+    its sweeps the others move together, towards their exact solution.
+    """
+    theta, total = start.copy(), 0.0
+    for _ in range(_ROUNDS):
+        slope = gradient + hessian @ (theta - start)
+        for _ in range(_SWEEPS_A_ROUND):
+            gain = descend_coordinates(hessian, l1, slope, theta)
+            total += gain
+        if gain <= 1e-18 * total or not (free := np.flatnonzero((theta != 0) | (l1 == 0))).size:
+            break
+        uphill = (slope + l1 * np.sign(theta))[free]
+        move = -inverse(hessian[np.ix_(free, free)])(uphill)
+        crossing = (l1[free] > 0) & (theta[free] * move < 0)
+        room = np.divide(-theta[free], move, out=np.full(len(free), np.inf), where=crossing)
+        length = min(1.0, room.min())
+        theta[free] = np.where(room <= length, 0, theta[free] + length * move)
+    return theta
+
+
+def _balanced(hessian: Floats) -> tuple[Floats, Floats]:
+    """H with ones on its diagonal, and what its rows and columns were divided by."""
+    if not np.isfinite(hessian).all():
+        raise FitError("The features are too large to be squared: scale them.")
+    scales = np.sqrt(np.abs(hessian.diagonal()))
+    scales[scales < 1e-150] = 1
+    return hessian / scales / scales[:, None], scales

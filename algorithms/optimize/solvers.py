@@ -1,0 +1,68 @@
+"""Every solver by its name, behind one function."""
+
+import math
+from typing import Literal, cast
+
+import numpy as np
+
+from algorithms.arrays import Floats
+from algorithms.base import Progress, silent
+from algorithms.optimize.descent import descend
+from algorithms.optimize.directions import BFGS, ConjugateGradient, LimitedMemoryBFGS, Newton
+from algorithms.optimize.line_search import search
+from algorithms.optimize.objective import Objective, Solution
+from algorithms.optimize.steps import Rule, Stepper
+
+Solver = Literal[
+    "gradient_descent", "minibatch", "sgd", "momentum", "nesterov", "adagrad", "adadelta",
+    "rmsprop", "adam", "newton", "conjugate_gradient", "bfgs", "lbfgs",
+]  # fmt: skip
+
+DIRECTIONS = {
+    "newton": Newton,
+    "conjugate_gradient": ConjugateGradient,
+    "bfgs": BFGS,
+    "lbfgs": LimitedMemoryBFGS,
+}
+# These rules divide by the gradient's size, so their rate is a distance.
+_ADAPTIVE_RATES = {"adagrad": 0.5, "adadelta": 3.0, "rmsprop": 0.03, "adam": 0.1}
+
+
+def minimize(
+    objective: Objective,
+    start: Floats,
+    solver: Solver = "lbfgs",
+    *,
+    iterations: int | None = None,
+    tolerance: float = 1e-9,
+    learning_rate: float | None = None,
+    half_life: float | None = None,
+    batch_size: int | None = None,
+    momentum: float = 0.9,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Solution:
+    """Minimise `objective` from `start`, choosing whatever is left as None.
+
+    `tolerance` is the share of the cost that may be left to gain. The later options concern
+    gradient descent, where an iteration is one pass over the rows.
+    """
+    start = np.array(start, np.float64)
+    # A trial step may overflow; the solvers see that in its cost.
+    with np.errstate(all="ignore"):
+        if solver in DIRECTIONS:
+            direction = DIRECTIONS[solver](objective)
+            return search(objective, start, direction, iterations or 1000, tolerance, progress)
+        usual_size = {"gradient_descent": objective.count, "sgd": 1}.get(solver, 32)
+        batch_size = min(batch_size or usual_size, objective.count)
+        steps_a_pass = math.ceil(objective.count / batch_size)
+        iterations = iterations or min(max(10, 200_000 // steps_a_pass), 1000)
+        if half_life is None and steps_a_pass > 1:
+            half_life = max(iterations * steps_a_pass / 100, 100)
+        rule = cast(Rule, "sgd" if solver in ("gradient_descent", "minibatch") else solver)
+        rate = learning_rate or _ADAPTIVE_RATES.get(rule) or 1 / objective.steepness(batch_size)
+        if not learning_rate and rule in ("momentum", "nesterov"):
+            rate *= min(1, 2 * (1 - momentum))
+        stepper = Stepper(rule, start, rate, momentum=momentum, half_life=half_life)
+        rng = np.random.default_rng(seed)
+        return descend(objective, start, stepper, batch_size, iterations, tolerance, rng, progress)
