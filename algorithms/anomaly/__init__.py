@@ -1,0 +1,1 @@
+"""Detectors that learn what is normal, and score how far a row is from it."""

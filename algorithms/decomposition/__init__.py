@@ -1,0 +1,1 @@
+"""Linear maps from rows to a few components, and back."""

@@ -1,0 +1,73 @@
+"""Euclidean distances from many rows to a fixed set of points, by one matrix product."""
+
+import numpy as np
+from scipy import sparse
+
+from algorithms.arrays import Floats, Ints, Matrix, dense
+from algorithms.parallel import chunks, spread
+
+_CELLS_AT_ONCE = 2**17
+
+
+def squared_norms(X: Matrix) -> Floats:
+    """‖x‖² of each row."""
+    norms: Floats = X.multiply(X).sum(axis=1) if sparse.issparse(X) else np.vecdot(X, X)
+    return norms
+
+
+class Centers:
+    """Points that rows are measured against, as ‖x‖² − 2 x·c + ‖c‖². Either may be CSR.
+
+    Dense points are first moved to their mean: far from the origin, those terms would cancel.
+    """
+
+    def __init__(self, points: Matrix) -> None:
+        self._origin = None if sparse.issparse(points) else points.mean(axis=0)
+        if self._origin is None:
+            self._doubled = (-2 * points.T).tocsr()
+        else:
+            points = points - self._origin
+            self._doubled = np.ascontiguousarray(-2 * points.T)
+        self._norms = squared_norms(points)
+
+    def squared_distances(self, X: Matrix) -> Floats:
+        """Rows by points."""
+        norms, squares = self._terms(X)
+        squares += norms[:, None]
+        np.maximum(squares, 0, out=squares)
+        return squares
+
+    def gaussian_kernel(self, X: Matrix, gamma: float | Floats) -> Floats:
+        """exp(−γ‖x − c‖²), rows by points. `gamma` may hold one value a point."""
+        values = self.squared_distances(X)
+        values *= -gamma
+        np.exp(values, out=values)
+        return values
+
+    def nearest(self, X: Matrix) -> tuple[Ints, Floats]:
+        """Each row's nearest point and its squared distance, on all cores in bounded memory."""
+
+        def search(part: Matrix) -> tuple[Ints, Floats]:
+            norms, rest = self._terms(part)
+            best = rest.argmin(axis=1)
+            return best.astype(np.int32), np.maximum(norms + rest[np.arange(len(best)), best], 0)
+
+        size = max(64, _CELLS_AT_ONCE // len(self._norms))
+        if X.shape[0] <= size:
+            return search(X)
+        labels, squares = zip(
+            *spread(lambda rows: search(X[rows]), chunks(X.shape[0], size)), strict=True
+        )
+        return np.concatenate(labels), np.concatenate(squares)
+
+    def _terms(self, X: Matrix) -> tuple[Floats, Floats]:
+        """‖x‖², and ‖c‖² − 2 x·c."""
+        origin = self._origin
+        if origin is not None and sparse.issparse(X):
+            norms = squared_norms(X) - 2 * (X @ origin) + origin @ origin
+            return norms, X @ self._doubled + (self._norms - origin @ self._doubled)
+        if origin is not None:
+            X = X - origin
+        rest = dense(X @ self._doubled)
+        rest += self._norms
+        return squared_norms(X), rest

@@ -1,0 +1,1 @@
+"""Choosing features, rows to label, and how much capacity the rows can support."""
