@@ -1,0 +1,92 @@
+"""The highest few of many scores, in one pass.
+
+Equal scores keep the order of their positions. A score of -inf or NaN is never chosen, so that is
+how a caller rules a position out.
+"""
+
+import numpy as np
+
+from algorithms.arrays import Floats, Ints
+from algorithms.compiled import kernel
+
+# Most blocks hold no score above the k-th best so far, which one vectorised test shows.
+_BLOCK = 64
+
+
+def top_k(scores: Floats, k: int) -> Ints:
+    """The positions of at most `k` of the highest float32 `scores`, highest first."""
+    best = np.empty(min(k, len(scores)), np.int32)
+    return best[: select_top(scores, best)]
+
+
+def top_k_rows(scores: Floats, k: int) -> Ints:
+    """`top_k` of each row of a C-ordered matrix, with -1 after the last where a row runs out."""
+    best = np.full((len(scores), min(k, scores.shape[1])), -1, np.int32)
+    _select_top_rows(scores, best)
+    return best
+
+
+@kernel
+def select_top(scores: Floats, best: Ints) -> int:
+    """`top_k` for kernels: fill `best` from its start, and return how many positions it holds."""
+    if len(best) == 0:
+        return 0
+    # Until the end, `best` is a heap whose root is the worst position kept.
+    held, bar = 0, np.float32(-np.inf)
+    for start in range(0, len(scores), _BLOCK):
+        block = scores[start : start + _BLOCK]
+        promising = False
+        for at in range(len(block)):
+            promising |= block[at] > bar
+        if not promising:
+            continue
+        for at in range(len(block)):
+            if not block[at] > bar:
+                continue
+            if held < len(best):
+                _rise(scores, best, held, start + at)
+                held += 1
+            else:
+                _sink(scores, best, held, start + at)
+            if held == len(best):
+                bar = scores[best[0]]
+    for last in range(held - 1, 0, -1):
+        worst = best[0]
+        _sink(scores, best, last, best[last])
+        best[last] = worst
+    return held
+
+
+@kernel
+def _select_top_rows(scores: Floats, best: Ints) -> None:
+    for row in range(len(scores)):
+        select_top(scores[row], best[row])
+
+
+@kernel(inline=True)
+def _worse(scores: Floats, one: int, other: int) -> bool:
+    return bool(scores[one] < scores[other] or (scores[one] == scores[other] and one > other))
+
+
+@kernel(inline=True)
+def _rise(scores: Floats, heap: Ints, size: int, position: int) -> None:
+    """Add `position` to a heap of `size`."""
+    slot = size
+    while slot and _worse(scores, position, heap[(slot - 1) // 2]):
+        heap[slot] = heap[(slot - 1) // 2]
+        slot = (slot - 1) // 2
+    heap[slot] = position
+
+
+@kernel(inline=True)
+def _sink(scores: Floats, heap: Ints, size: int, position: int) -> None:
+    """Put `position` in place of the root of a heap of `size`."""
+    slot = 0
+    while (child := 2 * slot + 1) < size:
+        if child + 1 < size and _worse(scores, heap[child + 1], heap[child]):
+            child += 1
+        if not _worse(scores, heap[child], position):
+            break
+        heap[slot] = heap[child]
+        slot = child
+    heap[slot] = position
