@@ -82,7 +82,8 @@ def _rise(scores: Floats, heap: Ints, size: int, position: int) -> None:
 def _sink(scores: Floats, heap: Ints, size: int, position: int) -> None:
     """Put `position` in place of the root of a heap of `size`."""
     slot = 0
-    while (child := 2 * slot + 1) < size:
+    while 2 * slot + 1 < size:
+        child = 2 * slot + 1
         if child + 1 < size and _worse(scores, heap[child + 1], heap[child]):
             child += 1
         if not _worse(scores, heap[child], position):
