@@ -9,8 +9,9 @@ from algorithms.arrays import Floats
 from algorithms.errors import FitError
 from algorithms.optimize.lasso import descend_coordinates
 
-_ROUNDS = 200
-_SWEEPS_A_ROUND = 10
+_ROUNDS = 50
+_SWEEPS_A_ROUND = 20
+_MOVES_A_ROUND = 20
 
 
 def inverse(hessian: Floats) -> Callable[[Floats], Floats]:
@@ -47,20 +48,30 @@ def solve_lasso(hessian: Floats, gradient: Floats, start: Floats, l1: Floats) ->
     its sweeps the others move together, towards their exact solution.
     """
     theta, total = start.copy(), 0.0
+    rounding = 1e-28 * (hessian.diagonal() @ start**2)
     for _ in range(_ROUNDS):
         slope = gradient + hessian @ (theta - start)
         for _ in range(_SWEEPS_A_ROUND):
             gain = descend_coordinates(hessian, l1, slope, theta)
             total += gain
-        if gain <= 1e-18 * total or not (free := np.flatnonzero((theta != 0) | (l1 == 0))).size:
+        if gain <= 1e-18 * total + rounding:
             break
-        uphill = (slope + l1 * np.sign(theta))[free]
-        move = -inverse(hessian[np.ix_(free, free)])(uphill)
-        crossing = (l1[free] > 0) & (theta[free] * move < 0)
-        room = np.divide(-theta[free], move, out=np.full(len(free), np.inf), where=crossing)
-        length = min(1.0, room.min())
-        theta[free] = np.where(room <= length, 0, theta[free] + length * move)
+        for _ in range(_MOVES_A_ROUND):
+            if _move_together(hessian, gradient + hessian @ (theta - start), l1, theta):
+                break
     return theta
+
+
+def _move_together(hessian: Floats, gradient: Floats, l1: Floats, theta: Floats) -> bool:
+    """Move the non-zero θⱼ towards their minimum until one reaches zero; true if none did."""
+    if not (free := np.flatnonzero((theta != 0) | (l1 == 0))).size:
+        return True
+    move = -inverse(hessian[np.ix_(free, free)])((gradient + l1 * np.sign(theta))[free])
+    crossing = (l1[free] > 0) & (theta[free] * move < 0)
+    room = np.divide(-theta[free], move, out=np.full(len(free), np.inf), where=crossing)
+    length = min(1.0, room.min())
+    theta[free] = np.where(room <= length, 0, theta[free] + length * move)
+    return bool(length == 1)
 
 
 def _balanced(hessian: Floats) -> tuple[Floats, Floats]:

@@ -1,0 +1,129 @@
+"""Logistic regression: J = −1/m · Σ log p(y | x) + l2/2m · Σθ² + l1/m · Σ|θ|.
+
+Two classes share one sigmoid. More take a softmax, or a sigmoid each against all the others.
+"""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from algorithms.arrays import Floats, Matrix
+from algorithms.base import Progress
+from algorithms.class_weights import (
+    ClassWeight,
+    class_factors,
+    class_totals,
+    class_weight_param,
+    reweighted,
+)
+from algorithms.estimator import Explanation
+from algorithms.features import Features
+from algorithms.linear.links import IDENTITY, SIGMOID, SOFTMAX
+from algorithms.linear.model import L2_DESCRIPTION, PENALTIES, LinearModel
+from algorithms.linear.objective import LinearObjective
+from algorithms.linear.outputs import contributions, in_user_units, outputs, require_shapes
+from algorithms.optimize.objective import Solution
+from algorithms.optimize.solvers import Solver
+from algorithms.parameters import param
+from algorithms.roles import Classifier
+from algorithms.rows import Block, Rows
+from algorithms.stored import learned
+
+# The log-odds of a class without rows: finite, so that feedback can still teach it.
+_ABSENT = -20.0
+
+
+class LogisticRegression(LinearModel, Classifier):
+    """Gives each class a probability from a weighted sum of the features."""
+
+    solver: Literal["auto", Solver] = param(
+        "auto", "How to minimise the cost: auto is newton for small data, otherwise lbfgs."
+    )
+    l2: float = param(1.0, L2_DESCRIPTION, search=PENALTIES, ge=0, le=1e15)
+    multiclass: Literal["softmax", "one_vs_all"] = param(
+        "softmax", "For more than two classes: one joint model, or one for each class."
+    )
+    class_weight: ClassWeight = class_weight_param()
+
+    coef_: Floats = learned()
+    """Classes by features; for two classes, one row, in favour of the second."""
+    intercept_: Floats = learned()
+    link_: int = learned()
+    class_factors_: Floats = learned()
+
+    def _fit(self, rows: Rows, progress: Progress) -> None:
+        classes = len(self.classes_)
+        totals = class_totals(rows, classes)
+        self.class_factors_ = class_factors(self.class_weight, self.classes_, totals)
+        if self.class_weight is not None:
+            rows, totals = reweighted(rows, self.class_factors_), totals * self.class_factors_
+        self.link_ = SOFTMAX if classes > 2 and self.multiclass == "softmax" else SIGMOID
+
+        # A class without rows has no optimum: its score would fall for ever.
+        present = np.flatnonzero(totals)
+        if len(present) < classes:
+            codes = np.maximum(np.cumsum(totals > 0) - 1, 0).astype(np.int32)
+            rows = rows.map(lambda block: block._replace(y=codes[block.y]), rows.features)
+        frame, rows, sample = self._framed(rows, self.link_)
+
+        fitted = present if classes != 2 else np.array([0])
+        self.coef_ = np.zeros((1 if classes == 2 else classes, self.n_features_in_))
+        self.intercept_ = np.full(len(self.coef_), _ABSENT)
+        if len(present) == 1:
+            self.intercept_[fitted] = _ABSENT if classes == 2 and present[0] == 0 else -_ABSENT
+            self._record(Solution(self.intercept_, 0.0, [0.0], 0, "converged"))
+            return progress(1.0, 0.0)
+        objective = LinearObjective(
+            rows=rows,
+            sample=sample,
+            total_weight=float(totals.sum()),
+            link=self.link_,
+            outputs=len(fitted),
+            lasso=self.l1,
+            ridge=self.l2,
+        )
+        solution = self._minimize(objective, np.zeros(objective.size), progress)
+        self.coef_[fitted], self.intercept_[fitted] = frame.weights(solution.theta, len(fitted))
+        self._record(solution)
+        return progress(1.0, self.cost_)
+
+    def probabilities(self, X: Matrix) -> Floats:
+        return outputs(X, self.coef_, self.intercept_, self.link_, len(self.classes_))
+
+    def decision_function(self, X: Any) -> Floats:
+        """Each class's score; for two classes, the log-odds of the second."""
+        scores = outputs(self._checked(X), self.coef_, self.intercept_, IDENTITY, len(self.coef_))
+        return scores.ravel() if len(self.coef_) == 1 else scores
+
+    def learn(self, block: Block) -> None:
+        if len(self.classes_) > 1:
+            block = block._replace(weight=block.weight * self.class_factors_[block.y])
+            updated = self._updated(block, self.link_, self.coef_, self.intercept_, self.l2)
+            self.coef_, self.intercept_, _ = updated
+
+    def explain(self, X: Matrix) -> Explanation:
+        coef, intercept = self.coef_, self.intercept_
+        if len(self.classes_) == 2:
+            coef, intercept = np.concatenate([-coef, coef]), np.append(-intercept, intercept)
+        return Explanation(*contributions(X, coef, intercept, self.center_), "log_odds")
+
+    def summary(self, features: Features) -> dict[str, Any]:
+        labels = self.classes_.tolist()
+        summary = in_user_units(self.coef_, self.intercept_, features, labels) | self._course()
+        return summary | {"in_favour_of": labels[1]} if len(labels) == 2 else summary
+
+    def parameter_count(self) -> int:
+        return self.coef_.size + self.intercept_.size
+
+    def vc_dimension(self) -> int | None:
+        return self.n_features_in_ + 1 if len(self.classes_) == 2 else None
+
+    def verify(self) -> None:
+        if "coef_" in vars(self):
+            width, classes = self.n_features_in_, len(self.classes_)
+            scores = 1 if classes == 2 else classes
+            require_shapes(
+                (self.coef_, (scores, width)),
+                (self.intercept_, (scores,)),
+                (self.evidence_, (width + 1,)),
+            )

@@ -1,0 +1,171 @@
+"""What linear and logistic regression share: their parameters, solvers and online updates."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+
+from algorithms import memory
+from algorithms.arrays import Floats, as_matrix
+from algorithms.base import Progress
+from algorithms.errors import FitError, ParameterError
+from algorithms.estimator import Estimator, Traits
+from algorithms.linear.frame import Frame
+from algorithms.linear.links import IDENTITY
+from algorithms.linear.objective import NARROW, LinearObjective
+from algorithms.linear.online import filter_rows
+from algorithms.optimize.objective import Solution
+from algorithms.optimize.solvers import DIRECTIONS, minimize
+from algorithms.parallel import chunks
+from algorithms.parameters import param
+from algorithms.rows import Block, Rows
+from algorithms.stored import learned
+
+PENALTIES = (1000.0, 100.0, 10.0, 1.0, 0.1, 0.01)
+L2_DESCRIPTION = "λ of the penalty λ/2m · Σθ²: more gives a simpler model."
+
+_SAMPLE_CELLS = 2**20
+_NEWTON_PARAMETERS = 5000
+# Online, the model rests on about this many rows, so that it follows a drift.
+_MEMORY_ROWS = 2048
+
+
+class LinearModel(Estimator):
+    """A weighted sum of the features for each output."""
+
+    flexibility: ClassVar[str] = "l2"
+
+    solver: Any = param("auto", "Declared by each subclass.")
+    l1: float = param(
+        0.0, "λ of the penalty λ/m · Σ|θ|, which sets weak coefficients to zero.", ge=0, le=1e15
+    )
+    iterations: int | None = param(
+        None, "The most steps, or for gradient descent, passes over the rows.", ge=1, le=10**6
+    )
+    tolerance: float | None = param(
+        None, "Stop when less than this share of the cost is left to gain.", ge=0, le=1
+    )
+    learning_rate: float | None = param(
+        None, "The first step size of gradient descent; by default, a safe one.", gt=0, le=1e6
+    )
+    half_life: float | None = param(
+        None,
+        "c2 of the rate c1/(t + c2): the steps after which it has halved. By default the rate "
+        "falls on batches and is constant on all rows.",
+        gt=0,
+    )
+    batch_size: int | None = param(
+        None, "Rows a step: by default all for gradient_descent, 1 for sgd, otherwise 32.", ge=1
+    )
+    momentum: float = param(
+        0.9, "How much of the last step momentum, nesterov and adam keep.", ge=0, lt=1
+    )
+
+    center_: Floats = learned()
+    """A typical row, which explanations and online updates start from."""
+    evidence_: Floats = learned()
+    """The loss's curvature along the intercept and each coefficient, over recent rows."""
+    cost_: float = learned()
+    cost_curve_: list[float] = learned()
+    n_iter_: int = learned()
+    stopped_: str = learned()
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(sparse=True, streams=True, online=True)
+
+    def check_params(self) -> None:
+        if self.solver in ("auto", "normal_equation", *DIRECTIONS):
+            for name in ("learning_rate", "half_life", "batch_size"):
+                if getattr(self, name) is not None:
+                    raise ParameterError(
+                        f"Solver {self.solver!r} takes no {name}: leave it out, or choose a "
+                        "solver such as 'gradient_descent' or 'adam'."
+                    )
+
+    def _framed(self, rows: Rows, link: int) -> tuple[Frame, Rows, Block]:
+        """The frame to fit in, and within it the rows and a sample of them."""
+        size = min(max(_SAMPLE_CELLS // len(rows.features), 8192), 16384)
+        sample = rows.sample(size, self.seed)
+        # Batch descent keeps to the textbook, whose steps depend on where zero lies.
+        frame = Frame(rows, sample, centre=self.solver != "gradient_descent")
+        self.center_ = frame.center
+        X, _, weight = sample.take(slice(None, None, math.ceil(len(sample.y) / _MEMORY_ROWS)))
+        with np.errstate(over="ignore"):
+            squares = X * X if sparse.issparse(X) else np.square(X - self.center_)
+        self.evidence_ = _bend(link) * np.append(weight.sum(), weight @ squares)
+        if not np.isfinite(self.evidence_).all():
+            raise FitError("The features are too large to be squared: scale them.")
+        return frame, frame.rows(rows), frame.block(sample)
+
+    def _minimize(self, objective: LinearObjective, start: Floats, progress: Progress) -> Solution:
+        solver, narrow = self.solver, objective.size <= NARROW
+        tolerance = (1e-9 if narrow else 1e-6) if self.tolerance is None else self.tolerance
+        if solver == "auto":
+            if narrow and objective.count > 4 * len(objective.sample.y):
+                # A sample's optimum is cheap, and a few passes away from that of all rows.
+                start = minimize(objective.on_sample(), start, "lbfgs", tolerance=1e-3).theta
+            cheap = objective.count * objective.size**2 < 1e8
+            solver = "newton" if narrow and (cheap or objective.lasso) else "lbfgs"
+        if solver == "newton" and objective.size > _NEWTON_PARAMETERS:
+            raise FitError(
+                f"Newton's method takes at most {_NEWTON_PARAMETERS:,} parameters, not "
+                f"{objective.size:,}: use solver 'lbfgs'."
+            )
+        vectors = {"newton": 8 * objective.size, "bfgs": 2 * (self.iterations or 1000)}
+        memory.require(
+            8 * objective.size * vectors.get(solver, 32),
+            f"Solver {solver!r}",
+            "use fewer features or classes, or solver 'adam'",
+        )
+        return minimize(
+            objective,
+            start,
+            solver,
+            iterations=self.iterations,
+            tolerance=tolerance,
+            learning_rate=self.learning_rate,
+            half_life=self.half_life,
+            batch_size=self.batch_size,
+            momentum=self.momentum,
+            seed=self.seed,
+            progress=progress,
+        )
+
+    def _record(self, solution: Solution, unit: float = 1.0) -> None:
+        """Keep how the solver fared; `unit` converts its costs."""
+        self.cost_ = solution.cost * unit
+        self.cost_curve_ = [cost * unit for cost in solution.curve]
+        self.n_iter_, self.stopped_ = solution.iterations, solution.stopped
+
+    def _course(self) -> dict[str, Any]:
+        """The part of the summary that tells how the fit went."""
+        return {
+            "cost": self.cost_,
+            "cost_curve": self.cost_curve_,
+            "iterations": self.n_iter_,
+            "stopped": self.stopped_,
+        }
+
+    def _updated(
+        self, block: Block, link: int, coef: Floats, intercept: Floats, l2: float, noise: float = 1
+    ) -> tuple[Floats, Floats, float]:
+        """The coefficients, intercepts and noise variance after `block`'s rows."""
+        weights = np.column_stack([intercept + coef @ self.center_, coef])
+        evidence, bend = self.evidence_.copy(), _bend(link)
+        for part in chunks(len(block.y), 256):
+            X, y, weight = block.take(part)
+            X = sparse.csr_array(X - self.center_ if self.center_.any() else X)
+            X = as_matrix(sparse.hstack([np.ones((len(y), 1)), X]), keep_sparse=True)
+            rows = (X.data, X.indices, X.indptr, y.astype(np.float64), weight)
+            noise = filter_rows(rows, link, bend, noise, max(l2, 1.0), evidence, weights)
+            evidence *= _MEMORY_ROWS / max(evidence[0] / bend, _MEMORY_ROWS)
+        self.evidence_ = evidence
+        coef = np.ascontiguousarray(weights[:, 1:])
+        return coef, weights[:, 0] - coef @ self.center_, noise
+
+
+def _bend(link: int) -> float:
+    """The most that the loss curves, by one score."""
+    return 1.0 if link == IDENTITY else 0.25

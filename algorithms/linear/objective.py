@@ -1,0 +1,157 @@
+"""The cost of a linear model, as sums over blocks of rows.
+
+J(θ) = mean loss + l2/2m · Σθ² + l1/m · Σ|θ|, where m is the total weight of the rows and the
+intercepts go unpenalised. θ holds, for each output, its intercept and then its coefficients.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse, special
+
+from algorithms.arrays import Floats, Matrix, dense
+from algorithms.linear.links import IDENTITY, SOFTMAX
+from algorithms.linear.losses import to_residuals
+from algorithms.linear.stochastic import step_through_batches
+from algorithms.optimize.objective import Objective
+from algorithms.optimize.steps import Stepper
+from algorithms.rows import BLOCK_ROWS, Block, Rows
+
+# With more parameters than this, factoring a matrix of them costs more than it saves.
+NARROW = 800
+_HESSIAN_CELLS = 2**18
+
+
+@dataclass(kw_only=True)
+class LinearObjective(Objective):
+    """`sample` is some of `rows`, whose curvature stands in for that of them all."""
+
+    rows: Rows
+    sample: Block
+    total_weight: float
+    link: int
+    outputs: int
+    lasso: float
+    ridge: float
+
+    def __post_init__(self) -> None:
+        penalised = np.ones((self.outputs, len(self.rows.features) + 1))
+        penalised[:, 0] = 0
+        self.size = penalised.size
+        self.count = self.rows.count
+        self.l1 = penalised.ravel() * self.lasso / self.total_weight if self.lasso else None
+        self._l2 = penalised.ravel() * self.ridge / self.total_weight
+        # Slicing sparse rows copies them, and each block's gradient is as wide as the matrix.
+        self._block_rows = 2**16 if sparse.issparse(self.sample.X) else BLOCK_ROWS
+
+    def on_sample(self) -> Self:
+        """The same cost over the sample alone."""
+        rows = Rows(self.sample, self.rows.features)
+        return replace(self, rows=rows, total_weight=self._sample_weight)
+
+    def evaluate(self, theta: Floats) -> tuple[float, Floats]:
+        def loss_and_gradient(block: Block) -> tuple[float, Floats, Floats]:
+            residuals = self._scores(block.X, theta)
+            y = block.y.astype(np.float64, copy=False)
+            loss = to_residuals(self.link, y, block.weight, residuals)
+            return loss, residuals.sum(axis=0), block.X.T @ residuals
+
+        loss, by_intercept, by_coef = self.rows.total(loss_and_gradient, self._block_rows)
+        gradient = np.column_stack([by_intercept, by_coef.T]).ravel() / self.total_weight
+        shrinkage = self._l2 * theta
+        return loss / self.total_weight + float(shrinkage @ theta) / 2, gradient + shrinkage
+
+    def hessian(self, theta: Floats) -> Floats:
+        return self._hessian(self.rows, self.total_weight, theta)
+
+    def curvature(self, theta: Floats) -> Floats:
+        if self.size <= NARROW:
+            # A product with the matrix takes rows · size² operations: keep that near a billion.
+            stride = math.ceil(len(self.sample.y) / max(2048, 1e9 / self.size**2))
+            block = self.sample.take(slice(None, None, stride))
+            return self._hessian(Rows(block, self.rows.features), block.weight.sum() or 1, theta)
+        X, _, weight = self.sample
+        bends = self._bends(self._scores(X, theta)) * weight[:, None] / self._sample_weight
+        return np.column_stack([bends.sum(axis=0), (self._squares.T @ bends).T]).ravel() + self._l2
+
+    def steepness(self, batch_size: int) -> float:
+        X, _, weight = self.sample
+        share = weight / self._sample_weight
+        axis = np.random.default_rng(0).normal(size=X.shape[1] + 1)
+        for _ in range(20):
+            along = share * (axis[0] + X @ axis[1:]) / (np.linalg.norm(axis) or 1)
+            axis = np.append(along.sum(), X.T @ along)
+        largest = float(np.linalg.norm(axis))
+        if batch_size < self.count:
+            # One long or heavy row can make its batch far steeper than the mean.
+            lengths = (1 + self._squares.sum(axis=1)) * share * len(share)
+            largest += lengths.max() / batch_size
+        bend = {IDENTITY: 1.0, SOFTMAX: 0.5}.get(self.link, 0.25)
+        return float(bend * largest + self._l2.max()) or 1.0
+
+    def sweep(
+        self, theta: Floats, stepper: Stepper, batch_size: int, rng: np.random.Generator
+    ) -> Floats:
+        penalties = (np.empty(0) if self.l1 is None else self.l1, self._l2)
+        state = (stepper.rule, stepper.settings, stepper.first, stepper.second)
+        scores, losses = np.empty((1, self.outputs)), []
+        for X, y, weight in self.rows.blocks(rng):
+            losses.append(np.zeros(math.ceil(len(y) / batch_size)))
+            share = weight * (self.count / self.total_weight) * (len(losses[-1]) / len(y))
+            if sparse.issparse(X):
+                matrix = (X.data, X.indices, X.indptr.astype(np.int64))
+            else:
+                matrix = (X.reshape(-1), np.empty(0, np.int32), np.arange(len(y) + 1) * X.shape[1])
+            rows, order = (*matrix, y.astype(np.float64), share), rng.permutation(len(y))
+            step_through_batches(
+                rows, order, self.link, penalties, state, theta, scores, losses[-1]
+            )
+        return np.concatenate(losses)
+
+    @cached_property
+    def _sample_weight(self) -> float:
+        return float(self.sample.weight.sum()) or 1.0
+
+    @cached_property
+    def _squares(self) -> Matrix:
+        return self.sample.X * self.sample.X
+
+    def _scores(self, X: Matrix, theta: Floats) -> Floats:
+        weights = theta.reshape(self.outputs, -1)
+        scores = np.ascontiguousarray(X @ weights[:, 1:].T)
+        scores += weights[:, 0]
+        return scores
+
+    def _bends(self, scores: Floats) -> Floats:
+        """The loss's second derivative by each score."""
+        if self.link == IDENTITY:
+            return np.ones_like(scores)
+        if self.link == SOFTMAX:
+            chances = special.softmax(scores, axis=1)
+            return np.asarray(chances * (1 - chances))
+        return np.asarray(special.expit(scores) * special.expit(-scores))
+
+    def _hessian(self, rows: Rows, total_weight: float, theta: Floats) -> Floats:
+        width = self.size // self.outputs
+
+        def second_derivatives(block: Block) -> Floats:
+            scores, hessian = self._scores(block.X, theta), np.zeros((self.size, self.size))
+            X = np.column_stack([np.ones(len(scores)), dense(block.X)])
+            if self.link == SOFTMAX:
+                chances = special.softmax(scores, axis=1)
+                bends = chances * (1 - chances)
+                X *= np.sqrt(block.weight)[:, None]
+                coupled = (chances[:, :, None] * X[:, None, :]).reshape(len(X), -1)
+                hessian -= coupled.T @ coupled
+            else:
+                bends = self._bends(scores) * block.weight[:, None]
+            for k in range(self.outputs):
+                own, scaled = slice(k * width, (k + 1) * width), X * np.sqrt(bends[:, k, None])
+                hessian[own, own] = scaled.T @ scaled
+            return hessian
+
+        size = min(max(_HESSIAN_CELLS // self.size, 512), BLOCK_ROWS)
+        return np.asarray(rows.total(second_derivatives, size) / total_weight + np.diag(self._l2))

@@ -1,0 +1,61 @@
+"""A linear model's outputs for dense or sparse rows, and its weights in the user's units."""
+
+from typing import Any
+
+import numpy as np
+
+from algorithms.arrays import Floats, Matrix, dense
+from algorithms.errors import DamagedModelError
+from algorithms.features import Features
+from algorithms.linear.links import dense_outputs, sparse_outputs
+from algorithms.parallel import chunks, spread
+
+_CHUNK_ROWS = 8192
+_COEFFICIENTS_SHOWN = 1000
+
+
+def outputs(X: Matrix, coef: Floats, intercept: Floats, link: int, width: int) -> Floats:
+    """Rows by `width`: the `link` of X·coefᵀ + intercept."""
+    out = np.empty((X.shape[0], width))
+    if not isinstance(X, np.ndarray):
+        sparse_outputs(X.data, X.indices, X.indptr, coef, intercept, link, out)
+    elif len(X) <= _CHUNK_ROWS:
+        dense_outputs(X, coef, intercept, link, out)
+    else:
+        parts = chunks(len(X), _CHUNK_ROWS)
+        spread(lambda part: dense_outputs(X[part], coef, intercept, link, out[part]), parts)
+    return out
+
+
+def contributions(
+    X: Matrix, coef: Floats, intercept: Floats, center: Floats
+) -> tuple[Floats, Floats]:
+    """The scores of the row `center`, and what each feature of each row of `X` adds to them."""
+    return intercept + coef @ center, (dense(X) - center)[:, :, None] * coef.T
+
+
+def in_user_units(
+    coef: Floats, intercept: Floats, features: Features, labels: list[Any]
+) -> dict[str, Any]:
+    """`intercept` and `coefficients` by name; for several outputs, each by its label first.
+
+    Of very many features, only the most influential are named.
+    """
+    slopes = coef / features.scales
+    intercepts = (intercept - slopes @ features.offsets).tolist()
+    if len(features) > _COEFFICIENTS_SHOWN:
+        shown = np.argsort(-np.abs(coef).max(axis=0), kind="stable")[:_COEFFICIENTS_SHOWN]
+        features, slopes = features.take(shown), slopes[:, shown]
+    named = [features.by_name(row) for row in slopes]
+    if len(coef) == 1:
+        return {"intercept": intercepts[0], "coefficients": named[0]}
+    return {
+        "intercept": dict(zip(map(str, labels), intercepts, strict=True)),
+        "coefficients": dict(zip(map(str, labels), named, strict=True)),
+    }
+
+
+def require_shapes(*pairs: tuple[Any, tuple[int, ...]]) -> None:
+    """Raise `DamagedModelError` unless each array has the shape beside it."""
+    if any(np.shape(array) != shape for array, shape in pairs):
+        raise DamagedModelError("Its weights do not match its features and classes.")

@@ -1,0 +1,147 @@
+"""Linear regression: J = 1/2m · Σ(θᵀx − y)² + l2/2m · Σθ² + l1/m · Σ|θ|."""
+
+import math
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from algorithms import memory
+from algorithms.arrays import Floats, Matrix
+from algorithms.base import Progress
+from algorithms.errors import FitError
+from algorithms.estimator import Explanation
+from algorithms.features import Features
+from algorithms.linear.links import IDENTITY
+from algorithms.linear.model import L2_DESCRIPTION, PENALTIES, LinearModel
+from algorithms.linear.normal_equation import least_squares
+from algorithms.linear.objective import LinearObjective
+from algorithms.linear.outputs import contributions, in_user_units, outputs, require_shapes
+from algorithms.optimize.solvers import Solver
+from algorithms.parameters import param
+from algorithms.roles import Regressor
+from algorithms.rows import Block, Rows
+from algorithms.stored import learned
+
+# The normal equation is chosen up to the first width, and allowed up to the second.
+_USUAL_WIDTH, _MOST_WIDTH = 1500, 10_000
+
+
+class LinearRegression(LinearModel, Regressor):
+    """Predicts a number as a weighted sum of the features, fitted by least squares."""
+
+    solver: Literal["auto", "normal_equation", Solver] = param(
+        "auto", "How to minimise the cost: auto is the normal equation, or lbfgs for wide data."
+    )
+    l2: float | None = param(
+        None,
+        f"{L2_DESCRIPTION} By default 0, or 1 when there are many features for the rows.",
+        search=PENALTIES,
+        ge=0,
+        le=1e15,
+    )
+
+    coef_: Floats = learned()
+    intercept_: Floats = learned()
+    """An array without dimensions."""
+    l2_: float = learned()
+    noise_variance_: float = learned()
+    """The maximum-likelihood estimate: the mean squared residual."""
+    log_likelihood_: float = learned()
+    """Of the training rows, under Gaussian noise of that variance."""
+
+    def _fit(self, rows: Rows, progress: Progress) -> None:
+        frame, rows, sample = self._framed(rows, IDENTITY)
+        width = len(rows.features)
+        crowded = width > _USUAL_WIDTH or (width > 50 and rows.count < 10 * width)
+        self.l2_ = float(crowded) if self.l2 is None else self.l2
+
+        # On a standard target, a learning rate means the same in any unit.
+        with np.errstate(all="ignore"):
+            unit = float(sample.y.std()) or float(np.abs(sample.y).max()) or 1.0
+        if not unit < 1e150:
+            raise FitError("The target is too large to be squared: give it in a larger unit.")
+        origin = 0.0 if self.solver == "gradient_descent" else float(sample.y.mean())
+
+        def standard(block: Block) -> Block:
+            return block._replace(y=(block.y - origin) / unit)
+
+        rows, l1 = rows.map(standard, rows.features), self.l1 / unit
+        if self.solver == "normal_equation" or (self.solver == "auto" and width <= _USUAL_WIDTH):
+            _require_narrow(width)
+            solution, weight = least_squares(rows, l1, self.l2_)
+        else:
+            weight = rows.total(lambda block: float(block.weight.sum()), 2**18)
+            objective = LinearObjective(
+                rows=rows,
+                sample=standard(sample),
+                total_weight=weight,
+                link=IDENTITY,
+                outputs=1,
+                lasso=l1,
+                ridge=self.l2_,
+            )
+            solution = self._minimize(
+                objective,
+                np.zeros(objective.size),
+                lambda fraction, cost=None: progress(fraction, cost and cost * unit**2),
+            )
+        self._record(solution, unit**2)
+        coef, intercept = frame.weights(solution.theta * unit, 1)
+        self.coef_, self.intercept_ = coef[0], np.array(intercept[0] + origin)
+
+        penalty = self.l2_ / 2 * self.coef_ @ self.coef_ + self.l1 * np.abs(self.coef_).sum()
+        # An exact fit leaves only rounding, and still needs a finite likelihood.
+        noise = max(2 * (self.cost_ - penalty / weight), 1e-16 * unit**2, 1e-300)
+        self.noise_variance_ = float(noise)
+        self.log_likelihood_ = -weight / 2 * (math.log(2 * math.pi * noise) + 1)
+        progress(1.0, self.cost_)
+
+    def values(self, X: Matrix) -> Floats:
+        return outputs(X, self.coef_[None], self.intercept_[None], IDENTITY, 1).ravel()
+
+    def learn(self, block: Block) -> None:
+        coef, intercept, noise = self._updated(
+            block, IDENTITY, self.coef_[None], self.intercept_[None], self.l2_, self.noise_variance_
+        )
+        self.coef_, self.intercept_ = coef[0], np.array(intercept[0])
+        # A bound of zero on the residuals would end all learning.
+        self.noise_variance_ = max(noise, 1e-30)
+
+    def explain(self, X: Matrix) -> Explanation:
+        parts = contributions(X, self.coef_[None], self.intercept_[None], self.center_)
+        return Explanation(*parts, "prediction")
+
+    def summary(self, features: Features) -> dict[str, Any]:
+        return {
+            **in_user_units(self.coef_[None], self.intercept_[None], features, []),
+            "l2": self.l2_,
+            "noise_variance": self.noise_variance_,
+            "log_likelihood": self.log_likelihood_,
+            **self._course(),
+        }
+
+    def settled(self) -> Self:
+        return self.clone(l2=self.l2_)
+
+    def parameter_count(self) -> int:
+        return self.n_features_in_ + 1
+
+    def vc_dimension(self) -> int:
+        """That of its predictions against a threshold."""
+        return self.n_features_in_ + 1
+
+    def verify(self) -> None:
+        if "coef_" in vars(self):
+            width = self.n_features_in_
+            require_shapes(
+                (self.coef_, (width,)), (self.intercept_, ()), (self.evidence_, (width + 1,))
+            )
+
+
+def _require_narrow(width: int) -> None:
+    advice = "use solver 'lbfgs'"
+    if width > _MOST_WIDTH:
+        raise FitError(
+            f"The normal equation takes at most {_MOST_WIDTH:,} features, not {width:,}: {advice}."
+        )
+    memory.require(64 * width**2, "The normal equation", advice)
