@@ -41,10 +41,14 @@ CATALOGUE = {
     "kmeans": _in("cluster.kmeans", clustering="KMeans"),
     "pca": _in("decomposition.pca", projection="PCA", anomaly="PCADetector"),
     "ica": _in("decomposition.ica", projection="ICA"),
-    "autoencoder": _in("neural.autoencoder", projection="Autoencoder", anomaly="AutoencoderDetector"),
+    "autoencoder": _in(
+        "neural.autoencoder", projection="Autoencoder", anomaly="AutoencoderDetector"
+    ),
     "gaussian_anomaly": _in("anomaly.gaussian", anomaly="GaussianDetector"),
     "isolation_forest": _in("anomaly.isolation_forest", anomaly="IsolationForest"),
-    "collaborative_filtering": _in("recommend.collaborative", recommendation="CollaborativeFiltering"),
+    "collaborative_filtering": _in(
+        "recommend.collaborative", recommendation="CollaborativeFiltering"
+    ),
     "implicit_als": _in("recommend.implicit_als", recommendation="ImplicitALS"),
     "item_neighbors": _in("recommend.neighbors", recommendation="ItemNeighbors"),
     "content_based": _in("recommend.content", recommendation="ContentBased"),
@@ -53,7 +57,7 @@ CATALOGUE = {
     "knowledge_graph": _in("knowledge.graph", link_prediction="KnowledgeGraph"),
     "q_learning": _in("reinforcement.q_learning", policy="QLearning"),
     "contextual_bandit": _in("reinforcement.bandit", policy="ContextualBandit"),
-}  # fmt: skip
+}
 
 _NAME = {"type": "string", "enum": list(CATALOGUE)}
 _SPEC = {"type": "object", "properties": {"algorithm": _NAME, "params": {"type": "object"}}}

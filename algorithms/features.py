@@ -40,21 +40,27 @@ class Features(Stored):
     """Height, width and channels, when the features are the pixels of one image, in that order."""
 
     @classmethod
+    def numbers(cls, names: list[str], sources: Ints, inputs: list[str]) -> Self:
+        """Unscaled number features."""
+        return cls(
+            names=names,
+            kinds=np.full(len(names), Kind.NUMBER, np.int8),
+            sources=sources,
+            inputs=inputs,
+            offsets=np.zeros(len(names)),
+            scales=np.ones(len(names)),
+            levels={},
+        )
+
+    @classmethod
     def plain(cls, width: int, categories: dict[int, int] | None = None) -> Self:
         """Numbers named x0, x1, …, but for `categories`: how many codes each such position has."""
         names = [f"x{position}" for position in range(width)]
-        levels = {at: list(map(str, range(size))) for at, size in (categories or {}).items()}
-        kinds = np.full(width, Kind.NUMBER, np.int8)
-        kinds[list(levels)] = Kind.CATEGORY
-        return cls(
-            names=names,
-            kinds=kinds,
-            sources=np.arange(width),
-            inputs=names,
-            offsets=np.zeros(width),
-            scales=np.ones(width),
-            levels=levels,
-        )
+        features = cls.numbers(names, np.arange(width), names)
+        for position, size in (categories or {}).items():
+            features.kinds[position] = Kind.CATEGORY
+            features.levels[position] = list(map(str, range(size)))
+        return features
 
     def __len__(self) -> int:
         return len(self.names)
@@ -70,6 +76,18 @@ class Features(Stored):
             offsets=self.offsets[positions],
             scales=self.scales[positions],
             levels={new: self.levels[old] for new, old in enumerate(kept) if old in self.levels},
+        )
+
+    def joined(self, other: "Features") -> Self:
+        """These features, then the `other` ones of the same inputs."""
+        return type(self)(
+            names=self.names + other.names,
+            kinds=np.append(self.kinds, other.kinds),
+            sources=np.append(self.sources, other.sources),
+            inputs=self.inputs,
+            offsets=np.append(self.offsets, other.offsets),
+            scales=np.append(self.scales, other.scales),
+            levels=self.levels | {len(self) + at: names for at, names in other.levels.items()},
         )
 
     def by_name(self, values: Floats) -> dict[str, float]:

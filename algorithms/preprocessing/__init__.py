@@ -1,0 +1,1 @@
+"""The steps between a raw matrix (NaN, category codes, token counts) and an estimator."""

@@ -1,0 +1,45 @@
+"""Loops over the cells of a raw matrix."""
+
+from algorithms.arrays import Floats, Ints
+from algorithms.compiled import kernel
+
+
+@kernel
+def tally_cells(X: Floats, shift: Floats, sums: Floats, bounds: Floats) -> None:
+    """Add each column's count, sum and sum of squares about `shift`, and widen its bounds."""
+    for row in range(X.shape[0]):
+        for column in range(X.shape[1]):
+            value = X[row, column]
+            present = value == value
+            step = value - shift[column] if present else 0.0
+            sums[0, column] += present
+            sums[1, column] += step
+            sums[2, column] += step * step
+            bounds[0, column] = value if value < bounds[0, column] else bounds[0, column]
+            bounds[1, column] = value if value > bounds[1, column] else bounds[1, column]
+
+
+@kernel
+def standardise_cells(X: Floats, layout: Ints, numbers: Floats, out: Floats) -> None:
+    """Write each cell scaled, imputed or one-hot into the zeros of `out`.
+
+    For each column, `layout` holds its first output, its count of one-hot levels (-1 for a
+    number) and the output that flags it as missing (-1 for none). `numbers` holds its offset,
+    its inverse scale, the output for a missing cell and the largest output.
+    """
+    for row in range(X.shape[0]):
+        for column in range(X.shape[1]):
+            value, first, levels = X[row, column], layout[column, 0], layout[column, 1]
+            if levels >= 0:
+                if 0 <= value < levels:
+                    out[row, first + int(value)] = 1
+            elif value == value:
+                scaled, limit = (
+                    (value - numbers[column, 0]) * numbers[column, 1],
+                    numbers[column, 3],
+                )
+                out[row, first] = min(max(scaled, -limit), limit)
+            else:
+                out[row, first] = numbers[column, 2]
+                if layout[column, 2] >= 0:
+                    out[row, layout[column, 2]] = 1

@@ -1,0 +1,221 @@
+"""Makes a raw matrix finite: numbers imputed and scaled, categories one-hot, tokens weighted."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from algorithms.arrays import Floats, Ints, Matrix, as_matrix, dense
+from algorithms.errors import DamagedModelError, FitError
+from algorithms.estimator import Scale, Traits
+from algorithms.features import Features, Kind
+from algorithms.parallel import chunks, spread
+from algorithms.preprocessing.cell_kernels import standardise_cells, tally_cells
+from algorithms.preprocessing.steps import Step, owed_to
+from algorithms.rows import BLOCK_ROWS, Block, Rows
+
+# A category with more levels is one-hot in sparse form, or else keeps only its commonest.
+DENSE_LEVELS = 100
+# A text weighs as much as ten scaled columns, so that one penalty suits both.
+_TEXT_NORM = np.sqrt(10)
+# Far enough that no real value is touched, near enough that its square fits a float32.
+_MOST_DEVIATIONS = 1e15
+
+
+@dataclass
+class _Tally:
+    sums: Floats
+    bounds: Floats
+
+    def __add__(self, other: "_Tally") -> "_Tally":
+        low, high = np.stack([self.bounds, other.bounds], axis=1)
+        return _Tally(self.sums + other.sums, np.stack([low.min(axis=0), high.max(axis=0)]))
+
+
+def _columns(X: Matrix, positions: Ints) -> Floats:
+    return as_matrix(X if len(positions) == X.shape[1] else X[:, positions])
+
+
+def _describe(rows: Rows, cells: Ints) -> tuple[Floats, Floats, Floats, Floats]:
+    """The count, mean, deviation and range of the values present in each of these columns."""
+    # Summing about a typical value keeps the deviation accurate beside a huge mean.
+    shift = np.nan_to_num(np.fmin.reduce(_columns(rows.sample(64, seed=0).X, cells)))
+
+    def tally(block: Block) -> _Tally:
+        bounds = np.repeat([[np.inf], [-np.inf]], len(cells), axis=1)
+        result = _Tally(np.zeros((3, len(cells))), bounds)
+        tally_cells(_columns(block.X, cells), shift, result.sums, result.bounds)
+        return result
+
+    total = rows.total(tally)
+    if (overflowing := np.flatnonzero(~np.isfinite(total.sums[2]))).size:
+        name = rows.features.names[cells[overflowing[0]]]
+        raise FitError(f"The values of {name!r} are too large to scale: use a larger unit.")
+    count, (mean, square) = total.sums[0], total.sums[1:] / np.maximum(total.sums[0], 1)
+    extent = np.where(count > 0, total.bounds[1] - total.bounds[0], 0)
+    return count, shift + mean, np.sqrt(np.maximum(square - mean**2, 0)), extent
+
+
+def document_counts(rows: Rows, tokens: Ints) -> Floats:
+    """In how many rows each token occurs."""
+    counts: Floats = rows.total(lambda block: np.asarray((block.X != 0).sum(axis=0))[tokens])
+    return counts
+
+
+class Standardiser(Step):
+    """Its outputs are the dense ones, then the categories with many levels, then the tokens."""
+
+    cells: Ints
+    """The inputs that `standardise_cells` handles, as `layout` and `numbers` tell it to."""
+    layout: Ints
+    numbers: Floats
+    dense_width: int
+    wide: dict[int, int]
+    """The number of levels of each category input that is one-hot in sparse form."""
+    tokens: Ints
+    idf: Floats | None
+    origins: Ints
+    """The input behind each output."""
+    dtype: str
+
+    @classmethod
+    def fit(cls, rows: Rows, traits: Traits, scale: Scale, flag_missing: bool) -> Self:
+        source = rows.features
+        sizes = {at: len(levels) for at, levels in source.levels.items()}
+        wide = {at: size for at, size in sizes.items() if traits.sparse and size > DENSE_LEVELS}
+        tokens = np.flatnonzero(source.kinds == Kind.COUNT)
+        cells = np.setdiff1d(np.arange(len(source)), [*tokens, *wide]).astype(int)
+
+        count, mean, deviation, extent = _describe(rows, cells)
+        scaled = (source.kinds[cells] == Kind.NUMBER) & (scale != "none")
+        offset = np.where(scaled, mean, 0)
+        unit = np.where(scaled & (extent > 0), extent if scale == "range" else deviation, 1)
+        unit[unit == 0] = 1
+        limit = np.where(scaled, _MOST_DEVIATIONS, np.finfo(traits.dtype).max)
+
+        outputs = _Outputs(source)
+        layout = np.full((len(cells), 3), -1)
+        for slot, at in enumerate(cells.tolist()):
+            layout[slot, 0] = len(outputs.origins)
+            if at in sizes:
+                layout[slot, 1] = min(sizes[at], DENSE_LEVELS)
+                outputs.add_levels(at, layout[slot, 1])
+                continue
+            outputs.add(at, source.names[at], source.kinds[at], offset[slot], unit[slot])
+            if flag_missing and 0 < count[slot] < rows.count:
+                layout[slot, 2] = len(outputs.origins)
+                outputs.add(at, f"{source.names[at]} is missing", Kind.INDICATOR)
+        dense_width = len(outputs.origins)
+        for at, size in wide.items():
+            outputs.add_levels(at, size)
+
+        idf = None
+        if len(tokens) and traits.tf_idf:
+            idf = np.log((1 + rows.count) / (1 + document_counts(rows, tokens))) + 1
+        return cls(
+            features=outputs.features().joined(source.take(tokens)),
+            cells=cells,
+            layout=layout,
+            numbers=np.column_stack([offset, 1 / unit, (mean - offset) / unit, limit]),
+            dense_width=dense_width,
+            wide=wide,
+            tokens=tokens,
+            idf=idf,
+            origins=np.array([*outputs.origins, *tokens], int),
+            dtype=np.dtype(traits.dtype).name,
+        )
+
+    def apply(self, X: Matrix) -> Matrix:
+        if self._all_dense and type(X) is np.ndarray:
+            return self._standardise(X)
+        parts = [sparse.csr_array(self._standardise(_columns(X, self.cells)))]
+        parts += [_one_hot(dense(X[:, [at]])[:, 0], size) for at, size in self.wide.items()]
+        if len(self.tokens):
+            parts.append(self._weigh(sparse.csr_array(X[:, self.tokens])))
+        return sparse.hstack(parts, "csr")
+
+    def invert(self, X: Floats) -> Floats:
+        values = X * self.features.scales + self.features.offsets
+        raw = np.full((len(X), self._input_width), np.nan)
+        origins, firsts, sizes = np.unique(self.origins, return_index=True, return_counts=True)
+        raw[:, origins] = values[:, firsts]
+        categories = np.isin(origins, [*self.cells[self.layout[:, 1] >= 0], *self.wide])
+        for at, first, size in np.column_stack([origins, firsts, sizes])[categories]:
+            raw[:, at] = values[:, first : first + size].argmax(axis=1)
+        return raw
+
+    def shares(self) -> Matrix:
+        return owed_to(self.origins, self._input_width)
+
+    def verify(self) -> None:
+        first, levels, flag = self.layout.T
+        last = np.maximum(first + np.where(levels < 0, 1, levels) - 1, flag)
+        shaped = len(first) == len(self.cells) and self.numbers.shape == (len(first), 4)
+        if not shaped or (first < 0).any() or (last >= self.dense_width).any():
+            raise DamagedModelError("Its scaling does not match its features.")
+
+    @cached_property
+    def _all_dense(self) -> bool:
+        return not self.wide and not len(self.tokens)
+
+    @property
+    def _input_width(self) -> int:
+        return len(self.cells) + len(self.wide) + len(self.tokens)
+
+    def _standardise(self, X: Floats) -> Floats:
+        out = np.zeros((len(X), self.dense_width), self.dtype)
+        if len(X) <= BLOCK_ROWS:
+            standardise_cells(X, self.layout, self.numbers, out)
+        else:
+            spread(
+                lambda part: standardise_cells(X[part], self.layout, self.numbers, out[part]),
+                chunks(len(X), BLOCK_ROWS),
+            )
+        return out
+
+    def _weigh(self, counts: Matrix) -> Matrix:
+        if self.idf is not None:
+            rows = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
+            weights = np.log1p(counts.data) * self.idf[counts.indices]
+            norms = np.sqrt(np.bincount(rows, weights**2))
+            counts.data = weights * _TEXT_NORM / np.maximum(norms, 1e-12)[rows]
+        return counts
+
+
+def _one_hot(codes: Floats, size: int) -> Matrix:
+    known = (codes >= 0) & (codes < size)
+    parts = np.ones(known.sum()), codes[known].astype(np.int32), np.append(0, np.cumsum(known))
+    return sparse.csr_array(parts, shape=(len(codes), size))
+
+
+class _Outputs:
+    """Collects the description of a standardiser's outputs."""
+
+    def __init__(self, source: Features) -> None:
+        self.source = source
+        self.origins: list[int] = []
+        self._names: list[str] = []
+        self._numbers: list[tuple[int, float, float]] = []
+
+    def add(self, origin: int, name: str, kind: int, offset: float = 0, scale: float = 1) -> None:
+        self.origins.append(origin)
+        self._names.append(name)
+        self._numbers.append((kind, offset, scale))
+
+    def add_levels(self, origin: int, count: int) -> None:
+        for level in self.source.levels[origin][:count]:
+            self.add(origin, f"{self.source.names[origin]}={level}", Kind.INDICATOR)
+
+    def features(self) -> Features:
+        kinds, offsets, scales = np.array(self._numbers, float).reshape(-1, 3).T.copy()
+        return Features(
+            names=self._names,
+            kinds=kinds.astype(np.int8),
+            sources=self.source.sources[np.array(self.origins, int)],
+            inputs=self.source.inputs,
+            offsets=offsets,
+            scales=scales,
+            levels={},
+        )

@@ -1,0 +1,25 @@
+"""Finds the features that tell the target all by themselves."""
+
+import numpy as np
+
+from algorithms.arrays import Array, Floats, Ints
+
+_LEAST_ROWS = 30
+
+
+def giveaways(X: Floats, y: Array, *, classes: bool) -> Ints:
+    """The columns along which neighbouring rows have nearly the same target.
+
+    The rows must come shuffled: their own order is the measure of chance.
+    """
+
+    def roughness(targets: Array) -> float:
+        steps = np.diff(targets)
+        # In a perfect order, the class still changes once for each class but the first.
+        return float(np.count_nonzero(steps) - changes if classes else steps @ steps)
+
+    changes = len(np.unique(y)) - 1
+    if len(y) < _LEAST_ROWS or roughness(y) < (10 if classes else np.finfo(float).tiny):
+        return np.empty(0, int)
+    limit = roughness(y) * (0.01 if classes else 0.001)
+    return np.flatnonzero([roughness(y[np.argsort(x, kind="stable")]) <= limit for x in X.T])
