@@ -1,0 +1,134 @@
+"""Random forests (Breiman, 2001): the mean of deep trees that were made to differ."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from algorithms import memory
+from algorithms.arrays import Array, Floats, Ints
+from algorithms.base import Progress
+from algorithms.features import Features
+from algorithms.parallel import chunks, distribute, thread_count
+from algorithms.parameters import param
+from algorithms.rows import Rows
+from algorithms.stored import learned
+from algorithms.trees.cart import MIXED, Limits, Sample, class_weights, grow_cart
+from algorithms.trees.columns import Columns
+from algorithms.trees.draws import Urn, random_states
+from algorithms.trees.grove import Grove, Tree, packed
+from algorithms.trees.model import (
+    DEEPEST,
+    TreeClassifier,
+    TreeModel,
+    TreeRegressor,
+    max_depth_param,
+    min_leaf_param,
+)
+
+# The out-of-bag score comes from this many rows at most: its standard error is then 0.005 or less.
+_SCORED_ROWS = 10_000
+
+
+class RandomForest(TreeModel):
+    """Each tree grows on a bootstrap sample, choosing each split among a few random columns."""
+
+    flexibility: ClassVar[str] = "min_leaf"
+
+    trees: int = param(100, "How many trees. More are steadier and slower.", ge=1, le=10_000)
+    max_depth: int | None = max_depth_param()
+    min_leaf: int = min_leaf_param(1, 30, 10, 3, 1)
+    column_share: float | None = param(
+        None,
+        "The share of the columns that each split chooses from. Null means the square root of "
+        "their number for classes, and all of them for a number.",
+        gt=0,
+        le=1,
+        search=(0.15, 0.33, 0.6, 1.0),
+    )
+
+    out_of_bag_score_: float | None = learned()
+    """Accuracy or R², each row being answered by only the trees that did not grow on it."""
+
+    def summary(self, features: Features) -> dict[str, Any]:
+        metric = "accuracy" if self._class_count else "r2"
+        out_of_bag = {metric: self.out_of_bag_score_}
+        return self._shape(features) | {"trees": self.trees, "out_of_bag": out_of_bag}
+
+    def _fit(self, rows: Rows, progress: Progress) -> None:
+        block = self._whole(self._weighted(rows))
+        sample, columns, values = self._sample(block, rows.features)
+        limits = Limits(self.max_depth or DEEPEST, self.min_leaf, 0.0, self._tried(len(columns)))
+        count, urn = len(sample.y), Urn(sample.weight)
+        rng = np.random.default_rng(self.seed)
+        scored = np.sort(rng.choice(count, min(count, _SCORED_ROWS), replace=False))
+
+        def grow(first_state: Array) -> tuple[Tree, Array]:
+            state = first_state.copy()
+            drawn, counts = urn.bootstrap(state)
+            return _grow_tree(sample._replace(weight=counts), drawn, limits, state), counts[
+                scored
+            ] > 0
+
+        states = list(random_states(self.seed, self.trees))
+        grown: list[tuple[Tree, Array]] = []
+        for wave in chunks(self.trees, max(20, 10 * thread_count())):
+            grown += distribute(grow, states[wave])
+            self._require_room(grown[0][0])
+            progress(wave.stop / self.trees)
+
+        trees, in_bag = zip(*grown, strict=True)
+        # Most leaves hold one class. They share a row of values for each, which keeps models small.
+        pure = np.eye(sample.classes) if sample.classes else None
+        self.grove_ = Grove.of(
+            columns, trees, np.zeros(self._output_count), self.trees, shared=pure
+        )
+        self.out_of_bag_score_ = self._out_of_bag(sample, values, scored, np.stack(in_bag, axis=1))
+
+    def _tried(self, columns: int) -> int:
+        if self.column_share is not None:
+            return max(1, round(self.column_share * columns))
+        return math.isqrt(columns) if self._class_count else columns
+
+    def _require_room(self, typical: Tree) -> None:
+        """The trees exist twice while they are joined."""
+        size = 2 * self.trees * sum(part.nbytes for part in typical)
+        memory.require(size, "This forest", "use fewer trees or a larger min_leaf")
+
+    def _out_of_bag(
+        self, sample: Sample, values: list[Floats], scored: Ints, in_bag: Array
+    ) -> float | None:
+        # The training values, not the tables: those know each row's own target.
+        grove = self.grove_.reading(Columns.plain(len(values)))
+        sums = grove.outputs(np.stack([column[scored] for column in values], axis=1), in_bag)
+        voters = 1 - in_bag.mean(axis=1)
+        if not (answered := voters > 0).any():
+            return None
+        outputs, rows = sums[answered] / voters[answered, None], scored[answered]
+        y, weight = sample.y[rows], sample.weight[rows]
+        if sample.classes:
+            return float(np.average(outputs.argmax(axis=1) == y, weights=weight))
+        variance = weight @ (y - np.average(y, weights=weight)) ** 2
+        return float(1 - weight @ (y - outputs[:, 0]) ** 2 / variance) if variance else None
+
+
+def _grow_tree(sample: Sample, rows: Array, limits: Limits, state: Array) -> Tree:
+    draft = grow_cart(sample, rows, limits, state)
+    leaves = np.flatnonzero(draft["child"] == 0)
+    values = draft["value"][leaves]
+    if not sample.classes:
+        return packed(draft, len(sample.codes), values[:, None])
+    mixed = np.flatnonzero(values == MIXED)
+    weights = class_weights(sample, rows, draft[leaves[mixed]])
+    values[mixed] = sample.classes + np.arange(len(mixed))
+    return packed(draft, len(sample.codes), weights / weights.sum(axis=1, keepdims=True), values)
+
+
+class RandomForestClassifier(RandomForest, TreeClassifier):
+    """Many deep decision trees, each grown on a random sample, vote on the class. A strong model
+    for most tables that needs no tuning."""
+
+
+class RandomForestRegressor(RandomForest, TreeRegressor):
+    """The mean of many deep decision trees, each grown on a random sample. A strong model for most
+    tables that needs no tuning; it never predicts outside the range of the training targets."""

@@ -1,0 +1,148 @@
+"""What a tree answers when some of a row's values are unknown, and the Shapley values of that.
+
+At a split on an unknown value, the row goes down both sides in the shares that the training rows
+did. A leaf's part in feature i's Shapley value is then
+
+    value · (oᵢ − zᵢ) · ∫₀¹ Πⱼ≠ᵢ (zⱼ·(1 − t) + oⱼ·t) dt,
+
+where oⱼ and zⱼ are how much of the row passes the path's splits on j when j is known and when it is
+not. This is TreeSHAP (Lundberg et al., 2018). The integrand is a polynomial, so Gauss-Legendre
+points give it exactly, and sums over subtrees make the work linear in the number of nodes.
+"""
+
+import numpy as np
+
+from algorithms.arrays import Array, Floats, Ints
+from algorithms.compiled import kernel
+from algorithms.trees.walk import fill_cells
+
+
+@kernel(inline=True)
+def _training_share(covers: Floats, child: int, side: int) -> float:
+    return float(np.float64(covers[child + side]) / (np.float64(covers[child]) + covers[child + 1]))
+
+
+@kernel(inline=True)
+def _row_share(
+    nodes: Array, covers: Floats, at: int, side: int, cells: Floats, blends: bool
+) -> float:
+    """How much of the row goes to one side of node `at`."""
+    node = nodes[at]
+    if blends and np.isinf(cells[node.cell]):
+        return _training_share(covers, node.child, side)
+    return 1.0 if (cells[node.cell] > node.threshold) == side else 0.0
+
+
+@kernel
+def add_blended(
+    cells: Floats, nodes: Array, covers: Floats, roots: Array, values: Floats, outputs: Floats
+) -> int:
+    """Add up the leaves of one row, blending at each missing value. Return the greatest depth."""
+    width, deepest = values.shape[1], 0
+    for tree in range(len(roots)):
+        waiting = [(np.int64(roots[tree]), 1.0, 0)]
+        while waiting:
+            at, reach, depth = waiting.pop()
+            if nodes[at].child == at:
+                deepest = max(deepest, depth)
+                for output in range(width):
+                    value = values[nodes[at].value_row, output]
+                    outputs[tree * width % len(outputs) + output] += reach * value
+                continue
+            for side in range(2):
+                share = _row_share(nodes, covers, at, side, cells, True)
+                if share:
+                    waiting.append((np.int64(nodes[at].child) + side, reach * share, depth + 1))
+    return deepest
+
+
+@kernel
+def sum_blended(
+    X: Floats,
+    layout: Ints,
+    tables: Floats,
+    nodes: Array,
+    covers: Floats,
+    roots: Array,
+    values: Floats,
+    outputs: Floats,
+) -> None:
+    """`add_blended` for each row of `X`."""
+    cells = np.empty(2 * len(layout))
+    for row in range(len(X)):
+        fill_cells(X, row, layout, tables, cells, 0)
+        add_blended(cells, nodes, covers, roots, values, outputs[row])
+
+
+@kernel(reorder=True)
+def add_shapley_values(
+    row: Floats,
+    layout: Ints,
+    tables: Floats,
+    nodes: Array,
+    covers: Floats,
+    roots: Array,
+    values: Floats,
+    blends: bool,
+    depth_limit: int,
+    points: Floats,
+    point_weights: Floats,
+    contributions: Floats,
+) -> None:
+    """Add the Shapley values of the one row in `row` to `contributions`, features by outputs."""
+    width, count, levels = values.shape[1], len(points), depth_limit + 1
+    cells = np.empty(2 * len(layout))
+    fill_cells(row, 0, layout, tables, cells, 0)
+    passing = np.empty((len(contributions), 2))  # o and z, by feature
+    for feature in range(len(passing)):
+        passing[feature, 0] = passing[feature, 1] = 1.0
+    # By depth: the node, its next side and the feature split on above it; that feature's earlier
+    # o and z; and at each point the product over all features, the factor that turns the product
+    # into this split's part of the feature's value, and the sum of product · value over leaves.
+    path = np.empty((levels, 3), np.int64)
+    earlier = np.empty((levels, 2))
+    products, factors = np.empty((levels, count)), np.empty((levels, count))
+    sums = np.empty((levels, width, count))
+    for point in range(count):
+        products[0, point] = 1.0
+
+    for tree in range(len(roots)):
+        first_output = tree * width % contributions.shape[1]
+        depth, path[0, 0], path[0, 1] = 0, roots[tree], 0
+        while True:
+            at, side = path[depth, 0], path[depth, 1]
+            node = nodes[at]
+            is_leaf = node.child == at
+            if side == 0:
+                for output in range(width):
+                    value = values[node.value_row, output] if is_leaf else 0.0
+                    for point in range(count):
+                        sums[depth, output, point] = value * products[depth, point]
+            if not is_leaf and side < 2:
+                feature = layout[node.cell >> 1, 0]
+                was_known, was_unknown = passing[feature, 0], passing[feature, 1]
+                known = was_known * _row_share(nodes, covers, at, side, cells, blends)
+                unknown = was_unknown * _training_share(covers, node.child, side)
+                passing[feature, 0], passing[feature, 1] = known, unknown
+                path[depth, 1] += 1
+                depth += 1
+                path[depth, 0], path[depth, 1], path[depth, 2] = node.child + side, 0, feature
+                earlier[depth, 0], earlier[depth, 1] = was_known, was_unknown
+                for point in range(count):
+                    before = was_unknown + (was_known - was_unknown) * points[point]
+                    after = unknown + (known - unknown) * points[point]
+                    products[depth, point] = products[depth - 1, point] * after / before
+                    change = (known - unknown) / after - (was_known - was_unknown) / before
+                    factors[depth, point] = point_weights[point] * change
+                continue
+            if depth == 0:
+                break
+            feature = path[depth, 2]
+            for output in range(width):
+                part = 0.0
+                for point in range(count):
+                    part += factors[depth, point] * sums[depth, output, point]
+                    sums[depth - 1, output, point] += sums[depth, output, point]
+                contributions[feature, first_output + output] += part
+            passing[feature, 0], passing[feature, 1] = earlier[depth, 0], earlier[depth, 1]
+            depth -= 1
