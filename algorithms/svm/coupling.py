@@ -1,0 +1,58 @@
+"""Kernels that turn the boundaries between pairs of classes into one probability a class.
+
+Pairs run (0, 1), (0, 2), …, (1, 2), …, and a positive margin favours the second of a pair.
+"""
+
+import math
+
+from algorithms.arrays import Floats, Ints
+from algorithms.compiled import kernel
+
+
+@kernel(reorder=True)
+def _dot(left: Floats, right: Floats) -> float:
+    total = 0.0
+    for at in range(len(left)):
+        total += left[at] * right[at]
+    return total
+
+
+@kernel
+def pair_margins(
+    similarities: Floats, starts: Ints, coef: Floats, intercept: Floats, out: Floats
+) -> None:
+    """Margins from similarities to support vectors, where class k's begin at `starts[k]`.
+
+    `coef` holds each support vector's β against every class but its own.
+    """
+    for i in range(len(out)):
+        pair = 0
+        for first in range(len(starts) - 1):
+            for second in range(first + 1, len(starts) - 1):
+                out[i, pair] = intercept[pair]
+                for own, other in ((first, second - 1), (second, first)):
+                    start, stop = starts[own], starts[own + 1]
+                    out[i, pair] += _dot(similarities[i, start:stop], coef[other, start:stop])
+                pair += 1
+
+
+@kernel
+def couple(margins: Floats, slope: float, offsets: Floats, present: Ints, out: Floats) -> None:
+    """Fill the zeroed `out`: a class's probability is 1 / (1 + Σ its rivals' odds against it).
+
+    That is exact when the pairs agree with one another (Price et al., 1995).
+    """
+    for i in range(len(out)):
+        pair, total = 0, 0.0
+        for first in range(len(present)):
+            for second in range(first + 1, len(present)):
+                score = slope * margins[i, pair] + offsets[second] - offsets[first]
+                odds = 1.0 if math.isnan(score) else math.exp(min(max(score, -200.0), 200.0))
+                out[i, present[first]] += odds
+                out[i, present[second]] += 1 / odds
+                pair += 1
+        for k in present:
+            out[i, k] = 1 / (1 + out[i, k])
+            total += out[i, k]
+        for k in present:
+            out[i, k] /= total

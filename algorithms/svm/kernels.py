@@ -1,0 +1,46 @@
+"""Mercer kernels: inner products of rows in a space that is never built."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+from scipy import sparse
+
+from algorithms.arrays import Floats, Matrix, dense
+from algorithms.distances import Centers, squared_norms
+from algorithms.stored import Stored
+
+Similarity = Callable[[Matrix], Floats]
+
+
+class Kernel(Stored):
+    """x·z, (γ x·z + coef0)^degree or exp(−γ‖x − z‖²)."""
+
+    name: Literal["linear", "polynomial", "gaussian"]
+    gamma: float = 1.0
+    degree: int = 1
+    coef0: float = 0.0
+
+    def against(self, points: Matrix) -> Similarity:
+        """The function from rows to their kernel values, rows by `points`."""
+        if self.name == "gaussian":
+            centers = Centers(points)
+            return lambda X: centers.gaussian_kernel(X, self.gamma)
+        columns = points.T.tocsr() if sparse.issparse(points) else points.T
+        return lambda X: self._of_products(dense(X @ columns))
+
+    def diagonal(self, X: Matrix) -> Floats:
+        """Each row's kernel value with itself."""
+        if self.name == "gaussian":
+            return np.ones(X.shape[0])
+        return self._of_products(squared_norms(X))
+
+    def _of_products(self, products: Floats) -> Floats:
+        if self.name == "linear":
+            return products
+        base = self.gamma * products + self.coef0
+        # Several times faster than a general power.
+        powers = base.copy()
+        for _ in range(self.degree - 1):
+            powers *= base
+        return powers

@@ -1,0 +1,107 @@
+"""Sequential minimal optimisation of the dual, for any kernel.
+
+Pairs are optimised within a working set of the rows that most violate optimality, whose kernel
+matrix is small. The other rows then learn of all its moves at once, by matrix products.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from algorithms.arrays import Floats, Ints, Matrix
+from algorithms.base import Progress, silent
+from algorithms.svm.cache import KernelCache
+from algorithms.svm.dual import Boundary, box
+from algorithms.svm.kernels import Kernel
+from algorithms.svm.pair_steps import optimise_pairs
+
+_WORKING_ROWS = 256
+_WHOLE_ROWS = 512
+
+
+def solve_by_pairs(
+    X: Matrix,
+    signs: Floats,
+    limits: Floats,
+    kernel: Kernel,
+    tolerance: float,
+    most_steps: int,
+    progress: Progress,
+) -> Boundary:
+    """The boundary at which no pair of rows violates optimality by more than `tolerance`."""
+    beta, residuals = np.zeros(len(signs)), signs.copy()
+    low, high = box(signs, limits)
+    solver = _Solver(kernel, tolerance, most_steps)
+    converged = solver.solve(X, low, high, beta, residuals, progress)
+    if (free := (low < beta) & (beta < high)).any():
+        intercept = residuals[free].mean()
+    else:
+        intercept = (residuals[beta < high].max() + residuals[beta > low].min()) / 2
+    return Boundary(beta, float(intercept), signs - residuals + intercept, converged)
+
+
+@dataclass
+class _Solver:
+    kernel: Kernel
+    tolerance: float
+    steps_left: int
+
+    def solve(
+        self,
+        X: Matrix,
+        low: Floats,
+        high: Floats,
+        beta: Floats,
+        residuals: Floats,
+        progress: Progress = silent,
+    ) -> bool:
+        """Update `beta` and `residuals` in place; return whether they converged."""
+        if len(beta) <= _WHOLE_ROWS:
+            return self._optimise(X, (low, high, beta, residuals), self.tolerance, self.steps_left)
+        cache, working = KernelCache(X, self.kernel), np.empty(0, np.int64)
+        least_gap = 2.0
+        while True:
+            rising = np.where(beta < high, residuals, -np.inf)
+            falling = np.where(beta > low, residuals, np.inf)
+            top, bottom = rising.max(), falling.min()
+            gap = float(top - bottom)
+            if not gap > self.tolerance or self.steps_left <= 0:
+                return gap <= self.tolerance
+            least_gap = min(least_gap, gap)
+            progress(math.log(2 / least_gap) / math.log(2 / self.tolerance))
+
+            # Shrinking: a row at a bound that no partner could move is likely to stay there.
+            movable = np.flatnonzero((rising >= bottom) | (falling <= top))
+            if shrink := len(movable) < len(beta) / 8:
+                rows = movable
+            else:
+                kept = working[(low[working] < beta[working]) & (beta[working] < high[working])]
+                rows = working = _working_set(rising, falling, kept)
+            points, moved = X[rows], beta[rows]
+            state = (low[rows], high[rows], moved, residuals[rows])
+            if shrink:
+                self.solve(points, *state)
+            else:
+                # Precision on a few rows is wasted while the others are still far off.
+                self._optimise(points, state, max(self.tolerance / 2, gap / 10), 100 * len(rows))
+            changed = moved != beta[rows]
+            cache.subtract(rows[changed], (moved - beta[rows])[changed], residuals)
+            beta[rows] = moved
+
+    def _optimise(
+        self, X: Matrix, state: tuple[Floats, Floats, Floats, Floats], tolerance: float, most: int
+    ) -> bool:
+        """Solve for rows few enough to have their whole kernel matrix."""
+        gram = self.kernel.against(X)(X).astype(np.float64, copy=False)
+        steps = optimise_pairs(gram, *state, tolerance, min(most, self.steps_left))
+        self.steps_left -= max(steps, 1)
+        return steps < most
+
+
+def _working_set(rising: Floats, falling: Floats, kept: Ints) -> Ints:
+    """The worst violators on each side, then some `kept` rows, which stop the search zigzagging."""
+    kept = kept[: _WORKING_ROWS // 2]
+    each = (_WORKING_ROWS - len(kept)) // 2
+    worst = np.append(np.argpartition(-rising, each)[:each], np.argpartition(falling, each)[:each])
+    return np.array(list(dict.fromkeys(np.append(worst, kept).tolist())))
