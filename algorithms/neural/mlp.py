@@ -1,0 +1,128 @@
+"""The multilayer perceptron: dense layers with an activation between them."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+from scipy.special import expit
+
+from algorithms.arrays import Array, Floats, Matrix
+from algorithms.base import Progress
+from algorithms.class_weights import ClassWeight, class_weight_param, weighted
+from algorithms.moments import ColumnMoments
+from algorithms.neural.estimator import NeuralEstimator
+from algorithms.neural.losses import (
+    Loss,
+    class_chances,
+    sigmoid_cross_entropy,
+    softmax_cross_entropy,
+    squared_error,
+)
+from algorithms.neural.stack import Description, Stack
+from algorithms.parameters import param
+from algorithms.roles import Classifier, Labeller, Regressor
+from algorithms.rows import Rows
+from algorithms.stored import learned
+
+Activation = Literal["relu", "tanh", "sigmoid", "maxout"]
+Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=65_536)], ...], Field(max_length=32)]
+
+
+def hidden_layers(
+    widths: Sequence[int],
+    activation: Activation,
+    *,
+    pieces: int = 2,
+    batch_norm: bool = False,
+    dropout: float = 0.0,
+) -> list[Description]:
+    """Dense layers that each give one of `widths` outputs, after their activation."""
+    layers: list[Description] = []
+    maxout = activation == "maxout"
+    for width in widths:
+        layers.append({"type": "dense", "units": width * pieces if maxout else width})
+        if batch_norm:
+            layers.append({"type": "batch_norm"})
+        layers.append({"type": "maxout", "pieces": pieces} if maxout else {"type": activation})
+        if dropout:
+            layers.append({"type": "dropout", "rate": dropout})
+    return layers
+
+
+class _Perceptron(NeuralEstimator):
+    hidden: Widths = param(
+        (128, 128),
+        "The number of units in each hidden layer.",
+        search=((32,), (128, 128), (256, 256)),
+    )
+    activation: Activation = param("relu", "The function after each hidden layer.")
+    pieces: int = param(2, "For maxout, how many linear pieces a unit has.", ge=2, le=16)
+    dropout: float = param(0.0, "The share of hidden units silenced in a step.", ge=0, le=0.95)
+    batch_norm: bool = param(False, "Standardise each hidden layer over the batch.")
+
+    def _stack(self, outputs: int) -> Stack:
+        layers = hidden_layers(
+            self.hidden,
+            self.activation,
+            pieces=self.pieces,
+            batch_norm=self.batch_norm,
+            dropout=self.dropout,
+        )
+        return Stack([*layers, {"type": "dense", "units": outputs}], (self.n_features_in_,))
+
+
+class MLPClassifier(_Perceptron, Classifier):
+    """A neural network of dense layers, for curved boundaries among many rows.
+
+    Its loss is the cross-entropy of a softmax over the classes.
+    """
+
+    class_weight: ClassWeight = class_weight_param()
+
+    def probabilities(self, X: Matrix) -> Floats:
+        return class_chances(self.network_.outputs(X))
+
+    def _fit(self, rows: Rows, progress: Progress) -> None:
+        super()._fit(weighted(rows, self.class_weight, self.classes_), progress)
+
+    def _design(self, rows: Rows) -> tuple[Stack, Loss]:
+        return self._stack(len(self.classes_)), softmax_cross_entropy
+
+
+class MLPLabeller(_Perceptron, Labeller):
+    """A neural network of dense layers that all the labels share.
+
+    Its loss is the cross-entropy of one sigmoid a label.
+    """
+
+    def probabilities(self, X: Matrix) -> Floats:
+        chances: Floats = expit(self.network_.outputs(X), dtype=float)
+        return chances
+
+    def _design(self, rows: Rows) -> tuple[Stack, Loss]:
+        return self._stack(len(self.classes_)), sigmoid_cross_entropy
+
+
+class MLPRegressor(_Perceptron, Regressor):
+    """A neural network of dense layers, for smooth curved relations among many rows.
+
+    Its loss is half the squared error of the standardised target.
+    """
+
+    target_mean_: float = learned()
+    target_deviation_: float = learned()
+
+    def values(self, X: Matrix) -> Floats:
+        standard = self.network_.outputs(X)[:, 0].astype(float)
+        return standard * self.target_deviation_ + self.target_mean_
+
+    def _design(self, rows: Rows) -> tuple[Stack, Loss]:
+        moments = rows.total(lambda block: ColumnMoments.of(block.y[:, None], block.weight))
+        self.target_mean_ = moments.mean.item()
+        self.target_deviation_ = moments.variance.item() ** 0.5
+        return self._stack(1), squared_error
+
+    def _examples(self, X: Floats, y: Array) -> tuple[Floats, Array]:
+        standard = (y - self.target_mean_) / (self.target_deviation_ or 1)
+        return X, standard.astype(np.float32).reshape(-1, 1)

@@ -1,0 +1,136 @@
+"""The radial basis function network: a linear model of the units exp(−γ‖x − centre‖²)."""
+
+import math
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from algorithms import memory
+from algorithms.arrays import Array, Floats, Matrix
+from algorithms.base import Progress, stage
+from algorithms.class_weights import ClassWeight, class_weight_param
+from algorithms.cluster.kmeans import KMeans
+from algorithms.distances import Centers
+from algorithms.errors import DamagedModelError
+from algorithms.estimator import Estimator, Traits
+from algorithms.features import Features
+from algorithms.linear.logistic import LogisticRegression
+from algorithms.linear.regression import LinearRegression
+from algorithms.parallel import chunks, spread
+from algorithms.parameters import param
+from algorithms.roles import Classifier, Regressor
+from algorithms.rows import BLOCK_ROWS, Rows, StreamedRows
+from algorithms.stored import learned
+
+_CLUSTERING_ROUNDS = 20
+# A unit reaches about this many of its neighbours, so that the units overlap smoothly.
+_NEIGHBOURS = 8
+
+
+class _RadialBasis(Estimator):
+    flexibility: ClassVar[str | None] = "l2"
+
+    clusters: int | None = param(
+        None,
+        "How many units, each at a k-means centre; by default 4 √rows, up to 400.",
+        search=(10, 50, 400),
+        ge=1,
+        le=5000,
+    )
+    gamma: float | None = param(
+        None,
+        "How narrow the units are; by default each spans its neighbouring centres.",
+        gt=0,
+        le=1e12,
+    )
+    l2: float = param(
+        0.01,
+        "The penalty on the output weights: larger values give a smoother model.",
+        search=(1.0, 0.1, 0.01, 0.001),
+        ge=0,
+        le=1e15,
+    )
+
+    centers_: Floats = learned()
+    gamma_: float = learned()
+    output_: Any = learned()
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(streams=True)
+
+    def parameter_count(self) -> int:
+        return int(self.centers_.size + self.output_.parameter_count())
+
+    def summary(self, features: Features) -> dict[str, Any]:
+        output = self.output_.summary(Features.plain(len(self.centers_)))
+        course = {key: output[key] for key in ("cost_curve", "stopped") if key in output}
+        return {"units": len(self.centers_), "gamma": self.gamma_, **course}
+
+    def verify(self) -> None:
+        if "centers_" in vars(self) and len(self.centers_) != self.output_.n_features_in_:
+            raise DamagedModelError("Its output layer does not match its units.")
+
+    def _fit_layers(
+        self, output: Estimator, rows: Rows, classes: Array | None, progress: Progress
+    ) -> None:
+        count = min(self.clusters or min(round(4 * math.sqrt(rows.count)), 400), rows.count)
+        if not isinstance(rows, StreamedRows):
+            purpose = f"A layer of {count:,} units on {rows.count:,} rows"
+            memory.require(16 * count * rows.count, purpose, "lower `clusters`")
+        single = rows.map(lambda block: block._replace(X=np.float32(block.X)), rows.features)
+        clustering = KMeans(
+            clusters=count, restarts=1, iterations=_CLUSTERING_ROUNDS, seed=self.seed
+        )
+        self.centers_ = np.unique(clustering.fit_rows(single).centers_, axis=0).astype(float)
+        self.gamma_ = self.gamma or self._usual_gamma()
+        progress(0.3)
+        units = Features.plain(len(self.centers_))
+        rows = rows.map(lambda block: block._replace(X=self._activations(block.X)), units)
+        self.output_ = output.fit_rows(rows, classes, stage(progress, 0.3, 1))
+
+    def _usual_gamma(self) -> float:
+        squares = np.sort(self._centers.squared_distances(self.centers_), axis=1)
+        reach = squares[:, min(_NEIGHBOURS, len(squares) - 1)].mean()
+        return float(1 / (2 * reach)) if reach > 1e-300 else 1.0
+
+    @cached_property
+    def _centers(self) -> Centers:
+        return Centers(self.centers_)
+
+    def _activations(self, X: Floats) -> Floats:
+        if len(X) <= BLOCK_ROWS:
+            return self._centers.gaussian_kernel(X, self.gamma_)
+        activations = np.empty((len(X), len(self.centers_)))
+
+        def fill(rows: slice) -> None:
+            activations[rows] = self._activations(X[rows])
+
+        spread(fill, chunks(len(X), BLOCK_ROWS))
+        return activations
+
+
+class RBFNetworkRegressor(_RadialBasis, Regressor):
+    """Adds up Gaussian bumps around k-means centres, their heights solved by least squares."""
+
+    def values(self, X: Matrix) -> Floats:
+        values: Floats = self.output_.values(self._activations(X))
+        return values
+
+    def _fit(self, rows: Rows, progress: Progress) -> None:
+        self._fit_layers(LinearRegression(l2=self.l2, seed=self.seed), rows, None, progress)
+
+
+class RBFNetworkClassifier(_RadialBasis, Classifier):
+    """Scores each class by Gaussian bumps around k-means centres, in a logistic regression."""
+
+    class_weight: ClassWeight = class_weight_param()
+
+    def probabilities(self, X: Matrix) -> Floats:
+        probabilities: Floats = self.output_.probabilities(self._activations(X))
+        return probabilities
+
+    def _fit(self, rows: Rows, progress: Progress) -> None:
+        output = LogisticRegression(l2=self.l2, class_weight=self.class_weight, seed=self.seed)
+        self._fit_layers(output, rows, self.classes_, progress)
