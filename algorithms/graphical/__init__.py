@@ -1,0 +1,1 @@
+"""Probabilistic graphical models: hidden Markov models and Markov networks."""

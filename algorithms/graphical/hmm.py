@@ -1,0 +1,285 @@
+"""Hidden Markov models.
+
+P(x, z) = π(z₁) · Π A(zₜ₋₁, zₜ) · Π B(zₜ, xₜ), for observations x and hidden states z.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from algorithms import memory
+from algorithms.arrays import Array, Floats
+from algorithms.base import Algorithm, Progress, silent, stage
+from algorithms.errors import FitError, suggestion
+from algorithms.graphical.baum_welch import Run, baum_welch, count, random_start
+from algorithms.graphical.chain import Chain, Emissions, Sequences
+from algorithms.graphical.gaussians import GaussianEmissions
+from algorithms.graphical.given_chain import given_chain
+from algorithms.graphical.symbols import SymbolEmissions, distinct, is_present
+from algorithms.optimize.objective import thinned
+from algorithms.parallel import single_threaded_blas, spread, thread_count
+from algorithms.parameters import param
+from algorithms.stored import learned
+
+MOST_STATES = 1000
+_MOST_STATES_TRIED = 8
+_SYMBOLS_SHOWN = 10
+
+
+class HiddenMarkovModel(Algorithm):
+    """Explains sequences by a hidden state that changes step by step: tags words, finds regimes
+    and scores how usual a sequence is.
+
+    It learns by counting when the states are known, and otherwise by Baum-Welch. Methods take
+    sequences laid end to end, with their `lengths`; without those, one sequence. Floats are
+    Gaussian observations, and anything else is a symbol. None or NaN is a missing step.
+    """
+
+    flexibility: ClassVar[str | None] = "states"
+
+    states: int | None = param(
+        None,
+        "How many hidden states to find. Default: from 2 to 8, by the information criterion BIC.",
+        ge=1,
+        le=MOST_STATES,
+        search=(2, 3, 5, 8, 12),
+    )
+    distribution: Literal["auto", "discrete", "gaussian"] = param(
+        "auto", "Whether observations are symbols or measurements. Default: by their type."
+    )
+    covariance: Literal["diagonal", "full"] = param(
+        "diagonal", "Whether the measurements of one step may be correlated within a state."
+    )
+    smoothing: float = param(
+        0.1, "A count added so that nothing unseen becomes impossible.", ge=0, le=1e6
+    )
+    restarts: int = param(4, "Random starts of Baum-Welch; the best is kept.", ge=1, le=100)
+    iterations: int = param(200, "The most rounds of Baum-Welch.", ge=1, le=100_000)
+    tolerance: float = param(
+        1e-5, "Stop when a round changes a step's log-likelihood by less than this.", ge=0
+    )
+    initial: list[float] | None = param(
+        None,
+        "π of a given model: each state's chance to be first. With data, learning starts here.",
+    )
+    transitions: list[list[float]] | None = param(
+        None, "A of a given model: a row a state, with the chance of each state to follow it."
+    )
+    emissions: list[list[float]] | None = param(
+        None, "B of a given model: a row a state, with the chance of each symbol."
+    )
+    symbols: list[int | str] | None = param(
+        None, "What the columns of `emissions` stand for. Default: 0, 1, 2 and so on."
+    )
+    means: list[float] | list[list[float]] | None = param(
+        None, "Each state's mean, in a given model of measurements."
+    )
+    variances: list[float] | list[list[float]] | None = param(
+        None, "Each state's variance, beside `means`."
+    )
+
+    chain_: Chain = learned()
+    states_: list[Any] = learned()
+    curve_: list[float] = learned()
+    stopped_: str = learned()
+
+    def check_params(self) -> None:
+        given_chain(self.get_params())
+
+    def fit(
+        self,
+        observations: Any = None,
+        lengths: Any = None,
+        states: Any = None,
+        *,
+        progress: Progress = silent,
+    ) -> Self:
+        """Learn from sequences, or with none, become the model that the parameters give."""
+        self._begin_fit()
+        given = given_chain(self.get_params())
+        if observations is None:
+            if not given:
+                raise FitError(
+                    "Give sequences to learn from, or `initial`, `transitions` and `emissions`."
+                )
+            self.chain_, self.curve_, self.stopped_ = given, [], "the model was given"
+            self.states_ = list(range(len(given.initial)))
+            return self
+        if given and states is not None:
+            raise FitError("Known states are counted: leave out the given model, or the states.")
+        pooled = given.emissions if given else self._pooled_emissions(observations)
+        sequences = _sequences(pooled, observations, lengths)
+        with single_threaded_blas:
+            if states is not None:
+                run = self._count(pooled, sequences, states)
+            elif given:
+                run = self._improve(given, sequences, progress)
+            else:
+                run = self._discover(pooled, sequences, progress)
+        if states is None:
+            self.states_ = list(range(len(run.chain.initial)))
+        self.chain_, self.curve_, self.stopped_ = run.chain, thinned(run.curve), run.stopped
+        if isinstance(emissions := run.chain.emissions, SymbolEmissions):
+            self.chain_ = replace(run.chain, emissions=emissions.with_forms(run.emitted))
+        return self
+
+    def encode(self, observations: Any, lengths: Any = None) -> Sequences:
+        """Observations in the form that `chain_` takes."""
+        self._require_fitted()
+        return _sequences(self.chain_.emissions, observations, lengths)
+
+    def predict(self, observations: Any, lengths: Any = None) -> Array:
+        """The state of each step on the likeliest path, by Viterbi."""
+        path = over_chunks(self.encode(observations, lengths), self.chain_.decode)
+        states: Array = np.array(self.states_)[path]
+        return states
+
+    def predict_proba(self, observations: Any, lengths: Any = None) -> Floats:
+        """Steps by states: the posteriors, given each whole sequence."""
+        sequences = self.encode(observations, lengths)
+        return over_chunks(sequences, lambda chunk: self.chain_.smooth(chunk).posteriors)
+
+    def log_likelihoods(self, observations: Any, lengths: Any = None) -> Floats:
+        """log P(observations) of each sequence."""
+        return over_chunks(
+            self.encode(observations, lengths),
+            lambda chunk: self.chain_.smooth(chunk, look_ahead=False).log_likelihoods,
+        )
+
+    def score(self, observations: Any, lengths: Any = None) -> float:
+        """The log-likelihood of all the sequences."""
+        return float(self.log_likelihoods(observations, lengths).sum())
+
+    def log_joint(self, observations: Any, states: Any, lengths: Any = None) -> Floats:
+        """log P(observations, states) of each sequence."""
+        sequences = self._with_states(self.encode(observations, lengths), states)
+        return over_chunks(sequences, self.chain_.joint)
+
+    def predict_next(self, observations: Any, lengths: Any = None) -> list[Any]:
+        """What follows each sequence: its likeliest symbol, or its expected measurement."""
+        chances = over_chunks(self.encode(observations, lengths), self.chain_.next_states)
+        return self.chain_.emissions.forecast(chances)
+
+    def sample(self, count: int, length: int, seed: int | None = None) -> tuple[list[Any], Array]:
+        """The observations and the states of `count` new sequences, end to end."""
+        self._require_fitted()
+        rng = np.random.default_rng(seed)
+        path = self.chain_.draw_states(count, length, rng).reshape(-1)
+        return self.chain_.emissions.draw(path, rng), np.array(self.states_)[path]
+
+    def settled(self) -> Self:
+        return self.clone(states=len(self.states_))
+
+    def parameter_count(self) -> int:
+        return self.chain_.free_parameters
+
+    def summary(self) -> dict[str, Any]:
+        """The chain, with each state's commonest symbols or its mean and variance."""
+        chain, emissions = self.chain_, self.chain_.emissions
+        described: dict[str, Any] = {
+            "states": self.states_,
+            "initial": chain.initial.tolist(),
+            "transitions": chain.transitions.tolist(),
+            "cost_curve": self.curve_,
+            "stopped": self.stopped_,
+        }
+        if isinstance(emissions, GaussianEmissions):
+            described["means"] = emissions.means.tolist()
+            described["variances"] = emissions.covariances.diagonal(axis1=1, axis2=2).tolist()
+        elif isinstance(emissions, SymbolEmissions):
+            described["commonest_symbols"] = [
+                {
+                    str(emissions.symbols[at]): float(column[at])
+                    for at in np.argsort(-column, kind="stable")[:_SYMBOLS_SHOWN]
+                }
+                for column in emissions.probabilities.T
+            ]
+        return described
+
+    def _pooled_emissions(self, observations: Any) -> Emissions:
+        """Emissions of one state, which fix how observations are encoded."""
+        guessed = self.distribution == "auto" and _holds_floats(observations)
+        if guessed or self.distribution == "gaussian":
+            return GaussianEmissions.pooled(observations, self.covariance == "diagonal")
+        return SymbolEmissions.pooled(observations)
+
+    def _count(self, pooled: Emissions, sequences: Sequences, states: Any) -> Run:
+        self.states_ = sorted(filter(is_present, distinct(states)[0]))
+        if not 0 < (size := len(self.states_)) <= MOST_STATES:
+            raise FitError(f"There are {size:,} different states: give from 1 to {MOST_STATES:,}.")
+        blank = _blank(pooled, size, sequences)
+        return count(blank, self._with_states(sequences, states, partly=True), self.smoothing)
+
+    def _discover(self, pooled: Emissions, sequences: Sequences, progress: Progress) -> Run:
+        """Add states for as long as BIC improves."""
+        sizes = [self.states] if self.states else range(2, _MOST_STATES_TRIED + 1)
+        steps, tried = len(sequences.steps), list[tuple[float, Run]]()
+        for turn, size in enumerate(sizes):
+            part = stage(progress, turn / len(sizes), (turn + 1) / len(sizes))
+            run = self._restart(_blank(pooled, size, sequences), sequences, part)
+            criterion = 2 * steps * run.curve[-1] + run.chain.free_parameters * np.log(steps)
+            if tried and criterion >= tried[-1][0]:
+                break
+            tried.append((criterion, run))
+        best = tried[-1][1]
+        if isinstance(emissions := best.chain.emissions, GaussianEmissions):
+            # Numbered by their means, regimes keep their numbers from one training to the next.
+            return best._replace(chain=best.chain.take(np.argsort(emissions.means[:, 0])))
+        return best
+
+    def _restart(self, blank: Chain, sequences: Sequences, progress: Progress) -> Run:
+        def attempt(turn: int) -> Run:
+            start = random_start(blank, sequences, turn, self.seed)
+            return self._improve(start, sequences, silent if turn else progress)
+
+        return min(spread(attempt, range(self.restarts)), key=lambda run: run.curve[-1])
+
+    def _improve(self, start: Chain, sequences: Sequences, progress: Progress) -> Run:
+        return baum_welch(
+            start, sequences, self.smoothing, self.iterations, self.tolerance, progress
+        )
+
+    def _with_states(self, sequences: Sequences, states: Any, partly: bool = False) -> Sequences:
+        codes = {state: code for code, state in enumerate(self.states_)}
+        values, places = distinct(states)
+        if len(places) != len(sequences.steps):
+            raise FitError(
+                f"There are {len(sequences.steps)} observations but {len(places)} states."
+            )
+        for value in values:
+            if value not in codes and not partly:
+                raise FitError(f"There is no state {value!r}{suggestion(value, codes)}")
+        known = np.array([codes.get(value, -1) for value in values], np.int32)
+        return sequences._replace(states=known[places])
+
+
+def over_chunks(sequences: Sequences, infer: Callable[[Sequences], Array]) -> Array:
+    """`infer` on all cores."""
+    return np.concatenate(spread(infer, sequences.chunks()))
+
+
+def _blank(pooled: Emissions, size: int, sequences: Sequences) -> Chain:
+    """A chain of `size` states that are all alike."""
+    cells = size * (np.diff(sequences.bounds).max() + 4 * pooled.free_parameters)
+    memory.require(24 * cells * thread_count(), f"A chain of {size} states", "use fewer `states`")
+    chain = Chain(initial=np.ones(1) / size, transitions=np.ones((1, 1)) / size, emissions=pooled)
+    return chain.take(np.zeros(size, int))
+
+
+def _sequences(emissions: Emissions, observations: Any, lengths: Any) -> Sequences:
+    steps = emissions.encode(observations)
+    bounds = np.zeros(2 if lengths is None else len(lengths) + 1, np.int64)
+    bounds[1:] = len(steps) if lengths is None else lengths
+    if bounds.min() < 0 or bounds.sum() != len(steps):
+        raise FitError(f"`lengths` must add up to the {len(steps)} observations.")
+    return Sequences(steps, bounds.cumsum())
+
+
+def _holds_floats(observations: Any) -> bool:
+    if isinstance(observations, np.ndarray) and observations.dtype != object:
+        return observations.dtype.kind == "f" or observations.size > len(observations)
+    return any(
+        isinstance(value, float | list | tuple) and is_present(value) for value in observations
+    )

@@ -1,0 +1,1 @@
+"""Facts of the form (head, relation, tail): matching them, and predicting missing ones."""

@@ -1,0 +1,1 @@
+"""Policies: which action to take, learned from the rewards of earlier ones."""
