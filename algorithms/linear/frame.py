@@ -27,7 +27,9 @@ class Frame:
             # Taken from one of the rows, so that a constant column centres to exactly zero.
             apart = (X := sample.X[:: max(1, len(sample.y) // 2048)]) - X[0]
             self.center = X[0] + apart.mean(axis=0)
-            if centre and (np.abs(self.center) > 100 * np.abs(apart).max(axis=0)).any():
+            # Centring copies the rows, and a rare indicator that only looks constant is no reason.
+            reach = np.abs(apart).max(axis=0)
+            if centre and (np.abs(self.center) > 100 * np.where(reach > 0, reach, 1)).any():
                 self._shift = self.center
         elif width > _MANY_COLUMNS:
             uses = rows.total(lambda block: np.bincount(block.X.indices, minlength=width), 2**18)

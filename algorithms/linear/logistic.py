@@ -72,7 +72,7 @@ class LogisticRegression(LinearModel, Classifier):
         if len(present) == 1:
             self.intercept_[fitted] = _ABSENT if classes == 2 and present[0] == 0 else -_ABSENT
             self._record(Solution(self.intercept_, 0.0, [0.0], 0, "converged"))
-            return progress(1.0, 0.0)
+            return
         objective = LinearObjective(
             rows=rows,
             sample=sample,
@@ -84,8 +84,11 @@ class LogisticRegression(LinearModel, Classifier):
         )
         solution = self._minimize(objective, np.zeros(objective.size), progress)
         self.coef_[fitted], self.intercept_[fitted] = frame.weights(solution.theta, len(fitted))
+        if self.link_ == SOFTMAX:
+            # A softmax ignores what is added to every class, so solvers leave that to chance.
+            self.intercept_[fitted] -= self.intercept_[fitted].mean()
         self._record(solution)
-        return progress(1.0, self.cost_)
+        progress(1.0, self.cost_)
 
     def probabilities(self, X: Matrix) -> Floats:
         return outputs(X, self.coef_, self.intercept_, self.link_, len(self.classes_))

@@ -100,14 +100,15 @@ class LinearModel(Estimator):
         return frame, frame.rows(rows), frame.block(sample)
 
     def _minimize(self, objective: LinearObjective, start: Floats, progress: Progress) -> Solution:
-        solver, narrow = self.solver, objective.size <= NARROW
-        tolerance = (1e-9 if narrow else 1e-6) if self.tolerance is None else self.tolerance
+        solver: Any = self.solver
+        narrow = objective.size <= NARROW
+        tolerance = (1e-9 if narrow else 1e-5) if self.tolerance is None else self.tolerance
         if solver == "auto":
-            if narrow and objective.count > 4 * len(objective.sample.y):
-                # A sample's optimum is cheap, and a few passes away from that of all rows.
-                start = minimize(objective.on_sample(), start, "lbfgs", tolerance=1e-3).theta
             cheap = objective.count * objective.size**2 < 1e8
             solver = "newton" if narrow and (cheap or objective.lasso) else "lbfgs"
+            if narrow and objective.count > 4 * len(objective.sample.y):
+                # A sample's optimum is cheap, and a few passes away from that of all rows.
+                start = minimize(objective.on_sample(), start, solver, tolerance=1e-3).theta
         if solver == "newton" and objective.size > _NEWTON_PARAMETERS:
             raise FitError(
                 f"Newton's method takes at most {_NEWTON_PARAMETERS:,} parameters, not "

@@ -22,7 +22,6 @@ from algorithms.rows import BLOCK_ROWS, Block, Rows
 
 # With more parameters than this, factoring a matrix of them costs more than it saves.
 NARROW = 800
-_HESSIAN_CELLS = 2**18
 
 
 @dataclass(kw_only=True)
@@ -69,13 +68,14 @@ class LinearObjective(Objective):
 
     def curvature(self, theta: Floats) -> Floats:
         if self.size <= NARROW:
-            # A product with the matrix takes rows · size² operations: keep that near a billion.
-            stride = math.ceil(len(self.sample.y) / max(2048, 1e9 / self.size**2))
+            # The matrix takes rows · size² operations: keep it to about a pass.
+            stride = math.ceil(len(self.sample.y) / max(1024, 2e8 / self.size**2))
             block = self.sample.take(slice(None, None, stride))
             return self._hessian(Rows(block, self.rows.features), block.weight.sum() or 1, theta)
         X, _, weight = self.sample
         bends = self._bends(self._scores(X, theta)) * weight[:, None] / self._sample_weight
-        return np.column_stack([bends.sum(axis=0), (self._squares.T @ bends).T]).ravel() + self._l2
+        diagonal = np.column_stack([bends.sum(axis=0), (self._squares.T @ bends).T])
+        return np.asarray(diagonal.ravel() + self._l2)
 
     def steepness(self, batch_size: int) -> float:
         X, _, weight = self.sample
@@ -153,5 +153,6 @@ class LinearObjective(Objective):
                 hessian[own, own] = scaled.T @ scaled
             return hessian
 
-        size = min(max(_HESSIAN_CELLS // self.size, 512), BLOCK_ROWS)
+        # Each block returns a whole matrix, so blocks grow with it.
+        size = max(1024, 4 * self.size)
         return np.asarray(rows.total(second_derivatives, size) / total_weight + np.diag(self._l2))

@@ -45,7 +45,7 @@ def _along(
     objective: Objective, start: Point, step: Floats, direction: Direction, trials: int
 ) -> Point | None:
     """A point on the line that meets Wolfe's conditions, else the lowest that was found."""
-    first_slope = start.slope @ step
+    first_slope = float(start.slope @ step)
     short, short_slope, long, long_slope = 0.0, first_slope, np.inf, np.nan
     length, best = 1.0, None
     # Near the minimum, rounding hides a true decrease.
@@ -56,8 +56,8 @@ def _along(
         if objective.l1 is not None and not isinstance(direction, Newton):
             stop_at_zero(start.theta, start.slope, objective.l1, theta)
         point = objective.at(theta)
-        slope = point.slope @ step
-        enough = start.cost + 1e-4 * min(start.slope @ (theta - start.theta), 0) + rounding
+        slope = float(point.slope @ step)
+        enough = start.cost + 1e-4 * min(float(start.slope @ (theta - start.theta)), 0) + rounding
         if lower := point.cost <= (best.cost if best else enough):
             best = point
             if objective.l1 is not None or abs(slope) <= -direction.flatness * first_slope:
@@ -69,6 +69,9 @@ def _along(
         if long == np.inf:
             length *= 3
         else:
-            share = short_slope / (short_slope - long_slope) if long_slope > 0 else 0.5
+            # Where the slope would be zero, were it linear between the two ends.
+            share = (
+                short_slope / (short_slope - long_slope) if short_slope < 0 < long_slope else 0.5
+            )
             length = short + (long - short) * (min(share, 0.9) if share > 0.1 else 0.1)
     return best

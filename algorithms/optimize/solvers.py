@@ -60,9 +60,14 @@ def minimize(
         if half_life is None and steps_a_pass > 1:
             half_life = max(iterations * steps_a_pass / 100, 100)
         rule = cast(Rule, "sgd" if solver in ("gradient_descent", "minibatch") else solver)
-        rate = learning_rate or _ADAPTIVE_RATES.get(rule) or 1 / objective.steepness(batch_size)
-        if not learning_rate and rule in ("momentum", "nesterov"):
-            rate *= min(1, 2 * (1 - momentum))
+        rate = learning_rate or _safe_rate(rule, objective.steepness(batch_size), momentum)
         stepper = Stepper(rule, start, rate, momentum=momentum, half_life=half_life)
         rng = np.random.default_rng(seed)
         return descend(objective, start, stepper, batch_size, iterations, tolerance, rng, progress)
+
+
+def _safe_rate(rule: Rule, steepness: float, momentum: float) -> float:
+    if rule in _ADAPTIVE_RATES:
+        return _ADAPTIVE_RATES[rule] * min(1, 2 / math.sqrt(steepness))
+    # Momentum adds up about 1 / (1 − momentum) gradients.
+    return (1 if rule == "sgd" else min(1, 2 * (1 - momentum))) / steepness

@@ -47,7 +47,8 @@ class Platt(Objective):
         chances, _ = self._chances(theta)
         leads = chances * self._leads
         by_slope = ((leads * self._leads).sum(axis=0) - leads.sum(axis=0) ** 2) @ self._weight
-        return np.append(by_slope, (chances * (1 - chances)) @ self._weight) + self._precision
+        by_offset = (chances * (1 - chances)) @ self._weight
+        return np.asarray(np.append(by_slope, by_offset) + self._precision)
 
     def _chances(self, theta: Floats) -> tuple[Floats, Floats]:
         scores = theta[0] * self._leads + theta[1:, None]

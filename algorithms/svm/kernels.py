@@ -1,6 +1,7 @@
 """Mercer kernels: inner products of rows in a space that is never built."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -24,16 +25,19 @@ class Kernel(Stored):
     def against(self, points: Matrix) -> Similarity:
         """The function from rows to their kernel values, rows by `points`."""
         if self.name == "gaussian":
-            centers = Centers(points)
-            return lambda X: centers.gaussian_kernel(X, self.gamma)
-        columns = points.T.tocsr() if sparse.issparse(points) else points.T
-        return lambda X: self._of_products(dense(X @ columns))
+            return partial(Centers(points).gaussian_kernel, gamma=self.gamma)
+        return partial(
+            self._with_columns, points.T.tocsr() if sparse.issparse(points) else points.T
+        )
 
     def diagonal(self, X: Matrix) -> Floats:
         """Each row's kernel value with itself."""
         if self.name == "gaussian":
             return np.ones(X.shape[0])
         return self._of_products(squared_norms(X))
+
+    def _with_columns(self, columns: Matrix, X: Matrix) -> Floats:
+        return self._of_products(dense(X @ columns))
 
     def _of_products(self, products: Floats) -> Floats:
         if self.name == "linear":

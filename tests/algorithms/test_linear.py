@@ -186,7 +186,7 @@ def test_wide_sparse_rows_are_solved_iteratively():
     rng = np.random.default_rng(0)
     X = sparse.random_array((500, 50_000), density=4e-4, rng=rng, format="csr")
     y = X @ rng.normal(size=50_000)
-    model = LinearRegression().fit(X, y)
+    model = LinearRegression(tolerance=1e-7).fit(X, y)
     expected = linear_model.Ridge(1.0, tol=1e-10).fit(X, y)
     assert model.n_iter_ > 1
     np.testing.assert_allclose(model.coef_, expected.coef_, atol=0.01)
