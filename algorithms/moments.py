@@ -10,9 +10,25 @@ from scipy import sparse
 
 from algorithms.arrays import Floats, Ints, Matrix
 from algorithms.compiled import kernel
+from algorithms.errors import FitError
+from algorithms.rows import BLOCK_ROWS, Rows
 from algorithms.stored import Stored
 
+# A row that is learned online counts as at most this far out, so that one cannot wreck a model.
+MOST_ONLINE_DEVIATIONS = 5
 _TINY = np.finfo(float).tiny
+
+
+def require_finite(squares: Floats) -> Floats:
+    """`squares`, unless they overflowed."""
+    if not np.isfinite(squares).all():
+        raise FitError("Some values are too large to be squared: use a larger unit for them.")
+    return squares
+
+
+def scatter_block_size(rows: Rows) -> int:
+    """How many rows to sum at once: wide rows go in few blocks, as each keeps a large scatter."""
+    return max(BLOCK_ROWS, rows.count // 8 if len(rows.features) > 500 else 0)
 
 
 class Moments(Stored):
@@ -41,6 +57,11 @@ class Moments(Stored):
             scatter = moved.T @ moved
         scatter -= np.outer(total * shift, shift)
         return cls(weight=total, mean=origin + shift, scatter=scatter)
+
+    @classmethod
+    def over(cls, rows: Rows) -> Self:
+        """The moments of all `rows`."""
+        return rows.total(lambda block: cls.of(block.X, block.weight), scatter_block_size(rows))
 
     def __add__(self, other: Self) -> Self:
         total, gap = self.weight + other.weight, other.mean - self.mean

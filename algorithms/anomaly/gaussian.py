@@ -1,0 +1,209 @@
+"""Anomaly detection by a Gaussian density."""
+
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, Literal
+
+import numpy as np
+
+from algorithms import memory
+from algorithms.anomaly.density_kernels import read_numbers, score_rows
+from algorithms.anomaly.normal import Normal
+from algorithms.arrays import Floats, Ints, Matrix
+from algorithms.base import Progress
+from algorithms.bayes.frequencies import Levels
+from algorithms.blockwise import in_blocks
+from algorithms.errors import DamagedModelError, FitError
+from algorithms.estimator import Explanation, Traits
+from algorithms.features import Features, Kind
+from algorithms.moments import ColumnMoments, Moments, require_finite, scatter_block_size
+from algorithms.parameters import param
+from algorithms.roles import Detector
+from algorithms.rows import Block, Rows
+from algorithms.stored import learned
+
+_SKEW_SAMPLE = 4096
+_EM_ROUNDS = 30
+# A column that never varied gets this deviation, as a share of its value, so any change is strange.
+_CONSTANT_DEVIATION = 1e-6
+_RARE_ROWS = 0.01
+_NO_PARTS = np.empty((0, 0))
+
+
+class GaussianDetector(Detector):
+    """Scores a row by how unlikely it is under a bell curve fitted to normal rows.
+
+    The score is −log p(x): a Gaussian density for the numbers, times the frequency of each
+    category. A missing number counts as an ordinary one; a category never seen is strange.
+    """
+
+    covariance: Literal["diagonal", "full"] = param(
+        "diagonal",
+        "One Gaussian a column, or one over all, which also notices unusual combinations.",
+        search=("diagonal", "full"),
+    )
+    log_transform: bool = param(
+        True,
+        "Take the logarithm of columns that are never negative and have a long upper tail.",
+        search=(False, True),
+    )
+    ridge: float = param(
+        1e-6,
+        "The share of each variance that is added to a full covariance, to keep it invertible.",
+        ge=1e-10,
+        le=100,
+    )
+
+    numbers_: Ints = learned()
+    knees_: Floats = learned()
+    """A number x above 0 is read as knee · log(1 + x/knee), unless its knee is 0."""
+    normal_: Normal = learned()
+    levels_: Levels = learned()
+    counts_: Floats = learned()
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(raw=True, tf_idf=False, streams=True, online=True)
+
+    def _fit(self, rows: Rows, progress: Progress) -> None:
+        continuous = np.isin(rows.features.kinds, (Kind.NUMBER, Kind.PIXEL))
+        self.levels_ = Levels.of(rows.features, np.flatnonzero(~continuous))
+        self.numbers_ = np.flatnonzero(continuous)
+        self.knees_ = np.zeros(len(self.numbers_))
+        if self.log_transform:
+            X, _, weight = rows.sample(_SKEW_SAMPLE, self.seed)
+            self.knees_ = np.array([_knee(X[:, at], weight) for at in self.numbers_], float)
+
+        def statistics(block: Block) -> tuple[ColumnMoments, Floats]:
+            return ColumnMoments.of(self._values(block.X), block.weight), self._count(block)
+
+        columns, self.counts_ = rows.total(statistics)
+        if not (filled := columns.weight[0] > 0).all():
+            self.numbers_, self.knees_ = self.numbers_[filled], self.knees_[filled]
+            columns = rows.total(statistics)[0]
+        if not len(self.numbers_) and not len(self.counts_):
+            raise FitError("No input column has a value in the training rows.")
+        constant, sizes = require_finite(columns.variance[0]) == 0, np.abs(columns.mean[0])
+        floors = constant * _CONSTANT_DEVIATION * np.where(sizes > 1e-100, sizes, 1)
+        self.normal_ = Normal(columns=columns, floors=floors, ridge=self.ridge)
+        if self.covariance == "full" and len(self.numbers_):
+            self._fit_correlations(rows, progress)
+
+    def _fit_correlations(self, rows: Rows, progress: Progress) -> None:
+        """One pass, or expectation-maximisation where values are missing."""
+        width = len(self.numbers_)
+        memory.require(64 * width**2, f"A covariance of {width:,} columns", "make it `diagonal`")
+
+        def expected(normal: Normal, block: Block) -> Moments:
+            return normal.expected_moments(self._values(block.X), block.weight)
+
+        for step in range(_EM_ROUNDS):
+            before = self.normal_
+            joint = rows.total(partial(expected, before), scatter_block_size(rows))
+            self.normal_ = replace(before, joint=joint)
+            progress((step + 1) / _EM_ROUNDS)
+            complete = before.columns.weight.min() > joint.weight * (1 - 1e-9)
+            if complete or abs(self.normal_.entropy - before.entropy) < 1e-3:
+                break
+
+    def scores(self, X: Matrix) -> Floats:
+        return in_blocks(self._scores, X)
+
+    def explain(self, X: Matrix) -> Explanation:
+        self._scores(X, parts := np.zeros(X.shape))
+        return Explanation(np.array([self._tables[-1]]), parts[:, :, None], "score")
+
+    def learn(self, block: Block) -> None:
+        self.normal_ = self.normal_.updated(self._values(block.X), block.weight)
+        self.counts_ = self.counts_ + self._count(block)
+        vars(self).pop("_tables", None)
+
+    def summary(self, features: Features) -> dict[str, Any]:
+        numbers, normal, logged = features.take(self.numbers_), self.normal_, self.knees_ > 0
+        knees = np.where(logged, self.knees_, 1)
+
+        def unbent(values: Floats) -> Floats:
+            values = np.where(
+                logged & (values > 0), knees * np.expm1(logged * values / knees), values
+            )
+            return np.asarray(values * numbers.scales + numbers.offsets)
+
+        low, high = (unbent(normal.mean + side * normal.deviations).tolist() for side in (-3, 3))
+        return {
+            "covariance": self.covariance,
+            "typical": numbers.by_name(unbent(normal.mean)),
+            "normal_range": {
+                name: ends for name, *ends in zip(numbers.names, low, high, strict=True)
+            },
+            "log_transformed": [numbers.names[at] for at in np.flatnonzero(logged)],
+            "constant": [numbers.names[at] for at in np.flatnonzero(normal.floors)],
+        }
+
+    def parameter_count(self) -> int:
+        width = len(self.numbers_)
+        pairs = width * (width - 1) // 2 if self.normal_.joint else 0
+        return 2 * width + pairs + len(self.counts_) - len(self.levels_.positions)
+
+    def verify(self) -> None:
+        if not hasattr(self, "normal_"):
+            return
+        width, joint = len(self.numbers_), self.normal_.joint
+        if not (
+            self.levels_.fits(self.n_features_in_, len(self.counts_))
+            and np.isin(self.numbers_, np.arange(self.n_features_in_)).all()
+            and self.knees_.shape == self.normal_.mean.shape == (width,)
+            and (not joint or joint.scatter.shape == (width, width))
+        ):
+            raise DamagedModelError("Its Gaussian does not match its features.")
+
+    def _scores(self, X: Matrix, parts: Floats = _NO_PARTS) -> Floats:
+        score_rows(X, *self._tables, parts, scores := np.empty(len(X)))
+        return scores
+
+    def _values(self, X: Matrix) -> Floats:
+        if len(self.numbers_) == X.shape[1] and not self.knees_.any():
+            return np.asarray(X)
+        values = np.empty((len(X), len(self.numbers_)))
+        read_numbers(X, self.numbers_, self.knees_, values)
+        return values
+
+    def _count(self, block: Block) -> Floats:
+        return self.levels_.count(block.X, block.weight, np.zeros(len(block.X), np.int32), 1)[:, 0]
+
+    @cached_property
+    def _tables(self) -> tuple[Ints, Floats, Floats, Ints, Ints, Floats, float]:
+        """What `score_rows` needs to know of this model."""
+        normal, levels, owners = self.normal_, self.levels_, self.levels_.owners
+        counts = self.counts_ + _RARE_ROWS
+        # The more levels were seen only once, the less strange is another new one.
+        counts[levels.others] += levels.sums(1.0 * (self.counts_ == 1)) / np.diff(levels.starts)
+        chances = counts / levels.sums(counts)[owners]
+        entropies = -levels.sums(chances * np.log(chances))
+        return (
+            self.numbers_,
+            np.stack([self.knees_, normal.mean, 1 / normal.deviations]),
+            normal.precision,
+            levels.positions,
+            levels.starts,
+            -np.log(chances) - entropies[owners],
+            normal.entropy + float(entropies.sum()),
+        )
+
+
+def _knee(values: Floats, weight: Floats) -> float:
+    """A column's typical size if a logarithm at least halves its marked skew, else 0."""
+    if (values < 0).any():
+        return 0.0
+    known = np.isfinite(values) & (weight > 0)
+    values, weight = values[known], weight[known]
+    if not values.any() or (skew := _skew(values / values.max(), weight)) < 1:
+        return 0.0
+    knee = float(np.median(values) or values.mean())
+    return knee if abs(_skew(np.log(values + knee), weight)) < skew / 2 else 0.0
+
+
+def _skew(values: Floats, weight: Floats) -> float:
+    shares = weight / weight.sum()
+    gaps = values - shares @ values
+    squares = shares * gaps * gaps
+    return float(squares @ gaps / squares.sum() ** 1.5) if squares.sum() > 1e-24 else 0.0

@@ -1,0 +1,51 @@
+"""What projections by one matrix have in common."""
+
+from typing import Any
+
+import numpy as np
+
+from algorithms.arrays import Floats, Matrix
+from algorithms.blockwise import in_blocks
+from algorithms.features import Features
+from algorithms.roles import Projector
+from algorithms.stored import learned
+
+_MOST_SHOWN = 20
+
+
+def signs(components: Floats) -> Floats:
+    """A column of ±1 that makes each row's largest entry positive: solvers pick either sign."""
+    largest = np.take_along_axis(components, np.abs(components).argmax(axis=1)[:, None], axis=1)
+    return np.where(largest < 0, -1.0, 1.0)
+
+
+def loadings(components: Floats, features: Features) -> list[dict[str, float]]:
+    """For the first components, the features that weigh most, each per unit of the user's."""
+    shown = []
+    for component in components[:_MOST_SHOWN]:
+        heaviest = np.argsort(-np.abs(component), kind="stable")[:_MOST_SHOWN]
+        shown.append(features.take(heaviest).by_name((component / features.scales)[heaviest]))
+    return shown
+
+
+class LinearProjector(Projector):
+    """A row's codes are (x − mean) · componentsᵀ, and codes · mixing + mean leads back."""
+
+    mean_: Floats = learned()
+    components_: Floats = learned()
+    mixing_: Floats = learned()
+
+    def project(self, X: Matrix) -> Floats:
+        return in_blocks(lambda rows: (rows - self.mean_) @ self.components_.T, X)
+
+    def reconstruct(self, codes: Floats) -> Floats:
+        return in_blocks(lambda rows: rows @ self.mixing_ + self.mean_, codes)
+
+    def summary(self, features: Features) -> dict[str, Any]:
+        return {
+            "components": len(self.components_),
+            "loadings": loadings(self.components_, features),
+        }
+
+    def parameter_count(self) -> int:
+        return self.mean_.size + self.components_.size
