@@ -1,0 +1,339 @@
+"""The cells that a model is asked about, wherever they come from, read as in training."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+from difflib import get_close_matches
+from functools import partial
+from itertools import chain
+from math import isfinite, nan
+from operator import itemgetter
+from struct import error as struct_error
+from struct import pack_into
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from algorithms.arrays import Array, Floats, Ints
+from algorithms.stored import Stored
+from service.errors import InvalidError
+from service.tables.rules import NUMERIC, WORDS, ColumnType, Rule
+from service.tables.schema import Column, match_name
+from service.tables.series import read_series
+
+EPOCH = datetime(1970, 1, 1)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+class Input(Stored):
+    """A column that a model reads."""
+
+    name: str
+    type: ColumnType
+    rule: Rule
+    identifier: bool = False
+    """Its values match only as they are spelled."""
+    exact_name: bool = False
+    """Another input has the same name but for letter case."""
+
+    @classmethod
+    def of(cls, column: Column) -> Self:
+        return cls(
+            name=column.name, type=column.type, rule=column.rule, identifier=column.identifier
+        )
+
+
+class Block:
+    """Inputs that give one feature each, and whose usual cells need no rule to be read."""
+
+    def __init__(self, names: list[str], codes: dict[int, dict[Any, float]]) -> None:
+        self.names = names
+        self.pick = _picker(names)
+        self.lookups = [(at, code.__getitem__) for at, code in codes.items()]
+        """By position, for the inputs that are not numbers."""
+
+
+class Cells(ABC):
+    """Rows to be answered. In messages they count from 0."""
+
+    __slots__ = ("count", "warnings")
+    count: int
+    warnings: list[str]
+
+    @abstractmethod
+    def names(self) -> list[str]:
+        """The columns that are there, as the caller spelled them."""
+
+    @abstractmethod
+    def raw(self, name: str, *, exact: bool = False) -> list[Any]:
+        """A column's cells, untouched."""
+
+    def has(self, name: str) -> bool:
+        """Whether the column is there."""
+        return match_name(name, self.names()) is not None
+
+    def values(self, input: Input) -> list[Any]:
+        """A column's typed values, with None for a missing one."""
+        read, values = input.rule.read, []
+        try:
+            for cell in self.raw(input.name, exact=input.exact_name):
+                values.append(read(cell))
+        except ValueError as error:
+            raise bad_cell(len(values), input, error) from None
+        return values
+
+    def numbers(self, input: Input) -> Floats:
+        """Numbers, booleans or dates (in microseconds since 1970), with NaN for a missing one."""
+        values = self.values(input)
+        if input.type == "datetime":
+            values = [value and (value - EPOCH) / _MICROSECOND for value in values]
+        return np.array(values, np.float64)
+
+    def distinct(self, input: Input) -> tuple[list[Any], Ints | list[int]]:
+        """A column's different values, and the position of each row's value among them."""
+        seen: dict[Any, int] = {}
+        positions = [seen.setdefault(value, len(seen)) for value in self.values(input)]
+        return list(seen), positions
+
+    def block(self, block: Block) -> Floats | None:
+        """The block's matrix in one step, or None if some cell needs its rule."""
+        return None
+
+    def warn(self, warning: str) -> None:
+        """Tell the caller something, once."""
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
+
+class RowCells(Cells):
+    """The rows of a request: objects, or arrays in the order of `names`."""
+
+    __slots__ = ("_names", "_rows")
+
+    def __init__(self, rows: list[Any], names: list[str] | None = None) -> None:
+        self.count = len(rows)
+        self.warnings = []
+        self._rows = rows
+        self._names = names
+        if names is None:
+            for row in rows:
+                if type(row) is not dict:
+                    raise self._wrong_shape(row)
+        elif rows and type(rows[0]) is dict:
+            self._names = RowCells(rows)._names
+        else:
+            width = len(names)
+            for row in rows:
+                if type(row) is not list or len(row) != width:
+                    raise self._wrong_shape(row)
+            if len(set(names)) < width:
+                twice = next(name for name in names if names.count(name) > 1)
+                raise InvalidError(f'"columns" names {twice!r} twice.')
+
+    def _wrong_shape(self, row: Any) -> InvalidError:
+        at = next(at for at, other in enumerate(self._rows) if other is row)
+        if self._names is None:
+            return InvalidError(
+                f'Row {at} must be an object such as {{"column": 1.5}}, or an array with the names'
+                ' of its cells in "columns".'
+            )
+        return InvalidError(
+            f'Row {at} must be an array of {len(self._names)} cells, one for each of "columns".'
+        )
+
+    def names(self) -> list[str]:
+        if self._names is not None:
+            return self._names
+        return list(dict.fromkeys(chain.from_iterable(self._rows)))
+
+    def raw(self, name: str, *, exact: bool = False) -> list[Any]:
+        if self._names is not None:
+            at = self._names.index(_find(name, self._names, exact))
+            return [row[at] for row in self._rows]
+        try:
+            return [row[name] for row in self._rows]
+        except KeyError:
+            cells, key = [], name
+            for at, row in enumerate(self._rows):
+                if name in row or key not in row:
+                    key = _find(name, list(row), exact, f"Row {at} lacks")
+                cells.append(row[key])
+            return cells
+
+    def block(self, block: Block) -> Floats | None:
+        rows, width = self._rows, len(block.names)
+        try:
+            if self._names is None:
+                pick = block.pick
+            elif self._names == block.names:
+                pick = iter
+            else:
+                pick = _picker(list(map(self._names.index, block.names)))
+            cells: list[Any] = []
+            for row in rows:
+                cells += pick(row)
+            for at, lookup in block.lookups:
+                cells[at::width] = map(lookup, cells[at::width])
+            try:
+                total = sum(cells)
+            except TypeError:
+                cells = [nan if cell is None else cell for cell in cells]
+                total = nan
+            matrix = np.empty((self.count, width))
+            pack_into(f"{len(cells)}d", matrix, 0, *cells)  # type: ignore[arg-type]
+            return matrix if isfinite(total) or not np.isinf(matrix).any() else None
+        except (KeyError, TypeError, ValueError, OverflowError, struct_error):
+            return None
+
+
+class ColumnCells(Cells):
+    """Named columns, each a list or an array: the tensors of a request."""
+
+    __slots__ = ("_columns", "_matrix", "_names")
+
+    def __init__(self, columns: dict[str, Any]) -> None:
+        self._columns = columns
+        self._names = list(columns)
+        self._matrix: Array | None = None
+        self.count = len(next(iter(columns.values()), ()))
+        self.warnings = []
+        for name, cells in columns.items():
+            if len(cells) != self.count:
+                raise InvalidError(
+                    f"Column {name!r} has {len(cells)} cells, but {self._names[0]!r} has"
+                    f" {self.count}."
+                )
+
+    @classmethod
+    def of_matrix(cls, matrix: Array, names: list[str]) -> Self:
+        """Rows by columns, in the order of `names`."""
+        if matrix.ndim != 2 or matrix.shape[1] != len(names):
+            raise InvalidError(f"The shape must be [rows, {len(names)}], not {list(matrix.shape)}.")
+        cells = cls({})
+        cells._matrix, cells._names, cells.count = matrix, names, len(matrix)
+        return cells
+
+    def names(self) -> list[str]:
+        return self._names
+
+    def _column(self, name: str, exact: bool) -> Any:
+        name = _find(name, self._names, exact)
+        if self._matrix is None:
+            return self._columns[name]
+        return self._matrix[:, self._names.index(name)]
+
+    def raw(self, name: str, *, exact: bool = False) -> list[Any]:
+        cells = self._column(name, exact)
+        return list(cells.tolist() if isinstance(cells, np.ndarray) else cells)
+
+    def numbers(self, input: Input) -> Floats:
+        if input.type in NUMERIC and not input.rule.missing_numbers:
+            cells = self._column(input.name, input.exact_name)
+            is_vector = isinstance(cells, np.ndarray) and cells.ndim == 1
+            if is_vector and (numbers := _plain_numbers(cells)) is not None:
+                return numbers
+        return super().numbers(input)
+
+    def block(self, block: Block) -> Floats | None:
+        if self._matrix is not None:
+            usable = not block.lookups and self._names == block.names
+            return _plain_numbers(self._matrix) if usable else None
+        columns = [self._columns.get(name) for name in block.names]
+        if all(type(cells) is list for cells in columns):
+            return RowCells(list(map(list, zip(*columns, strict=True))), block.names).block(block)
+        return None
+
+
+class FrameCells(Cells):
+    """Rows of a stored table. `first_row` is where they start in it, for messages."""
+
+    __slots__ = ("_first_row", "_frame", "_names", "_rules")
+
+    def __init__(
+        self, frame: pl.DataFrame, columns: Sequence[Column] = (), first_row: int = 0
+    ) -> None:
+        self.count = frame.height
+        self.warnings = []
+        self._frame = frame
+        self._names = frame.columns
+        self._rules = {column.name: column.rule for column in columns}
+        self._first_row = first_row
+
+    def names(self) -> list[str]:
+        return self._names
+
+    def _column(self, name: str, exact: bool) -> pl.Series:
+        return self._frame.get_column(_find(name, self._names, exact, "The dataset lacks"))
+
+    def raw(self, name: str, *, exact: bool = False) -> list[Any]:
+        return self._column(name, exact).to_list()
+
+    def series(self, input: Input) -> pl.Series:
+        """A column's typed values, by the model's rule rather than the table's own."""
+        cells = self._column(input.name, input.exact_name)
+        rule, own = input.rule, self._rules.get(cells.name)
+        if own and input.type in WORDS:
+            if own.type == input.type and own.missing == rule.missing:
+                return cells
+            if lost := [mark for mark in own.missing if mark not in rule.missing]:
+                self.warn(
+                    f"The dataset reads {lost[0]!r} in column {cells.name!r} as missing and the"
+                    f" model does not; upload it with types={cells.name}:{input.type}."
+                )
+        if own and own.unit and rule.unit and own.unit != rule.unit:
+            raise InvalidError(
+                f"Column {cells.name!r} is in {own.unit}, but the model learned it in {rule.unit}."
+            )
+        values, refused = read_series(rule, cells)
+        for cell in refused[:1]:
+            try:
+                rule.read(cell)
+            except ValueError as error:
+                row = self._first_row + cells.to_list().index(cell)
+                raise bad_cell(row, input, error) from None
+        return values
+
+    def values(self, input: Input) -> list[Any]:
+        return self.series(input).to_list()
+
+    def numbers(self, input: Input) -> Floats:
+        return self.series(input).to_physical().cast(pl.Float64).to_numpy()
+
+    def distinct(self, input: Input) -> tuple[list[Any], Ints | list[int]]:
+        values = self.series(input)
+        if values.dtype != pl.String:
+            return super().distinct(input)
+        levels = values.drop_nulls().unique(maintain_order=True)
+        positions = values.cast(pl.Enum(levels)).to_physical().cast(pl.Int64)
+        return [*levels, None], positions.fill_null(len(levels)).to_numpy()
+
+
+def bad_cell(row: int, input: Input, error: Exception) -> InvalidError:
+    """The refusal of one cell."""
+    return InvalidError(f"In row {row}, column {input.name!r}, {error}.")
+
+
+def _find(name: str, names: list[str], exact: bool, subject: str = "The rows lack") -> str:
+    match = match_name(name, names)
+    if match is None or (exact and match != name):
+        near = get_close_matches(name, [other[:200] for other in names[:1000]], n=1, cutoff=0.75)
+        hint = f"is {near[0]!r} meant to be it?" if near else "give null for a missing value."
+        raise InvalidError(f"{subject} the column {name!r}; {hint}")
+    return match
+
+
+def _picker(keys: list[Any]) -> Callable[[Any], Any]:
+    """Like `itemgetter`, which gives no tuple for a single key."""
+    return itemgetter(*keys) if len(keys) > 1 else partial(_pick_few, keys)
+
+
+def _pick_few(keys: list[Any], row: Any) -> list[Any]:
+    return [row[key] for key in keys]
+
+
+def _plain_numbers(cells: Array) -> Floats | None:
+    """A copy that the model may keep or change, if no cell needs a rule."""
+    if cells.dtype.kind not in "biuf" or np.isinf(cells).any():
+        return None
+    return cells.astype(np.float64, order="C")

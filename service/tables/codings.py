@@ -1,0 +1,235 @@
+"""How a column of each type becomes features, and how features become a value again."""
+
+from collections import Counter
+from datetime import timedelta
+from functools import cached_property
+from math import isfinite, nan
+from typing import Any, ClassVar, Self
+from zlib import crc32
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from algorithms.arrays import Floats, Matrix
+from algorithms.features import Kind
+from algorithms.stored import Stored
+from service.tables.cells import EPOCH, Cells, Input
+from service.tables.images import ImageEncoding
+from service.tables.numerals import PLAIN
+from service.tables.rules import folded, spelling
+from service.tables.tokens import tokens
+
+MOST_LEVELS = 50_000
+MOST_TOKENS = 50_000
+HASHED_TOKENS = 2**16
+_MICROSECONDS_A_DAY = 86_400e6
+
+
+class Coding(Stored):
+    """The features of one input."""
+
+    kind: ClassVar[Kind]
+    input: Input
+    typical: Any
+
+    def names(self) -> list[str]:
+        """One for each feature."""
+        return [self.input.name]
+
+    def encode(self, cells: Cells) -> Matrix:
+        """Rows by features; a vector will do for one feature."""
+        return cells.numbers(self.input)
+
+    def decode(self, features: Floats) -> list[Any]:
+        """For each row of features, the nearest value in the user's terms."""
+        raise NotImplementedError
+
+
+class NumberCoding(Coding):
+    kind = Kind.NUMBER
+
+    def decode(self, features: Floats) -> list[Any]:
+        return [value if isfinite(value) else None for value in features[:, 0].tolist()]
+
+
+class BooleanCoding(Coding):
+    kind = Kind.INDICATOR
+    codes: ClassVar[dict[Any, float]] = {True: 1.0, False: 0.0, None: nan}
+
+    def decode(self, features: Floats) -> list[Any]:
+        return [value >= 0.5 if isfinite(value) else None for value in features[:, 0].tolist()]
+
+
+class CategoryCoding(Coding):
+    kind = Kind.CATEGORY
+    levels: list[str]
+    """Commonest first."""
+
+    @classmethod
+    def fit(cls, input: Input, rows: pl.LazyFrame) -> Self:
+        counts = rows.select(level=pl.selectors.by_name(input.name).cast(pl.String)).drop_nulls()
+        counts = counts.group_by("level").len().sort("len", "level", descending=[True, False])
+        levels = counts.head(MOST_LEVELS).collect(engine="streaming")["level"].to_list()
+        return cls(input=input, typical=next(iter(levels), None), levels=levels)
+
+    @cached_property
+    def codes(self) -> dict[Any, float]:
+        return {level: float(code) for code, level in enumerate(self.levels)} | {None: nan}
+
+    @cached_property
+    def _loose_codes(self) -> dict[str, float]:
+        """For the levels that stay apart when their spelling does not count."""
+        keys = [] if self.input.identifier else list(map(_loose, self.levels))
+        counts = Counter(keys)
+        return {key: float(code) for code, key in enumerate(keys) if counts[key] == 1}
+
+    def encode(self, cells: Cells) -> Matrix:
+        values, positions = cells.distinct(self.input)
+        codes, unseen = [], []
+        for value in values:
+            code = self.codes.get(value)
+            if code is None and (code := self._loose_codes.get(_loose(value))) is None:
+                unseen.append(value)
+            codes.append(code)
+        if unseen:
+            shown = ", ".join(repr(value[:60]) for value in unseen[:3])
+            more = f" and {len(unseen) - 3} more" if len(unseen) > 3 else ""
+            cells.warn(
+                f"Column {self.input.name!r} has categories that the model has not seen and takes"
+                f" as missing: {shown}{more}."
+            )
+        return np.array(codes, np.float64)[positions]
+
+    def decode(self, features: Floats) -> list[Any]:
+        codes = np.rint(features[:, 0]).tolist()
+        return [self.levels[int(code)] if 0 <= code < len(self.levels) else None for code in codes]
+
+
+def _loose(level: str) -> str:
+    """The same for Red and red, and for 1.50 and 1.5; not for 007 and 7."""
+    number = PLAIN.read(level) if "." in level else None
+    return folded(spelling(number) or level)
+
+
+class DateCoding(Coding):
+    """Days since 1970, and those `parts` of the calendar that varied in training."""
+
+    kind = Kind.NUMBER
+    parts: list[str]
+
+    @classmethod
+    def fit(cls, input: Input, rows: pl.LazyFrame, typical: float | None) -> Self:
+        moment = pl.selectors.by_name(input.name).cast(pl.Datetime("us")).dt
+        parts = {"month": moment.month(), "weekday": moment.weekday(), "hour": moment.hour()}
+        varies = rows.select(**{name: part.min() < part.max() for name, part in parts.items()})
+        found = varies.collect(engine="streaming").row(0, named=True)
+        coding = cls(input=input, typical=None, parts=[part for part in parts if found[part]])
+        if typical is not None:
+            coding.typical = coding._written(typical / _MICROSECONDS_A_DAY)
+        return coding
+
+    def names(self) -> list[str]:
+        return [f"{self.input.name} ({part})" for part in ("days", *self.parts)]
+
+    def encode(self, cells: Cells) -> Matrix:
+        microseconds = cells.numbers(self.input)
+        days = microseconds / _MICROSECONDS_A_DAY
+        whole_days = np.floor(days)
+        features = np.empty((len(days), 1 + len(self.parts)))
+        features[:, 0] = days
+        for at, part in enumerate(self.parts, 1):
+            if part == "month":
+                months = np.nan_to_num(whole_days).astype("M8[D]").astype("M8[M]").astype(np.int64)
+                features[:, at] = months % 12 + 1 + 0 * days  # The last term restores NaN.
+            elif part == "weekday":
+                features[:, at] = (whole_days + 3) % 7 + 1
+            else:
+                features[:, at] = microseconds % _MICROSECONDS_A_DAY // 3_600e6
+        return features
+
+    def decode(self, features: Floats) -> list[Any]:
+        return list(map(self._written, features[:, 0].tolist()))
+
+    def _written(self, days: float) -> str | None:
+        try:
+            moment = EPOCH + timedelta(seconds=round(days * 86_400))
+        except (ValueError, OverflowError):
+            return None
+        rule = self.input.rule
+        return moment.isoformat() + "Z" * rule.zoned if rule.timed else moment.date().isoformat()
+
+
+class TextCoding(Coding):
+    """Token counts. Without a vocabulary tokens are hashed, so that new words count too."""
+
+    kind = Kind.COUNT
+    vocabulary: list[str] | None
+
+    @classmethod
+    def fit(cls, input: Input, rows: pl.LazyFrame, hashed: bool) -> Self:
+        texts = rows.select(pl.selectors.by_name(input.name).cast(pl.String)).drop_nulls()
+        holders: Counter[str] = Counter()
+        for batch in texts.collect_batches():
+            for text in batch.to_series():
+                holders.update(set(tokens(text)))
+                if len(holders) > 40 * MOST_TOKENS:
+                    holders = Counter(
+                        {t: holders[t] for t in _commonest(holders, 10 * MOST_TOKENS)}
+                    )
+        vocabulary = _commonest(holders, MOST_TOKENS)
+        typical = " ".join(token for token in vocabulary[:5] if holders[token] > 1)
+        return cls(input=input, typical=typical, vocabulary=None if hashed else vocabulary or [""])
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {token: at for at, token in enumerate(self.vocabulary or ())}
+
+    def names(self) -> list[str]:
+        vocabulary = self.vocabulary or (f"#{at}" for at in range(HASHED_TOKENS))
+        return [f"{self.input.name}: {token}" for token in vocabulary]
+
+    def encode(self, cells: Cells) -> Matrix:
+        positions: list[int] = []
+        ends, known = [0], self._positions
+        for text in cells.values(self.input):
+            found = tokens(text or "")
+            if self.vocabulary is None:
+                positions += [crc32(token.encode()) % HASHED_TOKENS for token in found]
+            else:
+                positions += [known[token] for token in found if token in known]
+            ends.append(len(positions))
+        parts = np.ones(len(positions)), np.array(positions, np.int32), np.array(ends, np.int32)
+        counts = sparse.csr_array(parts, shape=(cells.count, len(known) or HASHED_TOKENS))
+        counts.sum_duplicates()
+        return counts
+
+    def decode(self, features: Floats) -> list[Any]:
+        if (vocabulary := self.vocabulary) is None:
+            return [None] * len(features)
+        return [" ".join(vocabulary[at] for at in np.flatnonzero(row >= 0.5)) for row in features]
+
+
+class ImageCoding(Coding):
+    kind = Kind.PIXEL
+    images: ImageEncoding
+
+    @classmethod
+    def fit(cls, input: Input, rows: pl.LazyFrame, size: tuple[int, int] | None) -> Self:
+        files = rows.select(pl.selectors.by_name(input.name)).collect().to_series()
+        images = ImageEncoding.fit(files, size)
+        return cls(input=input, typical=images.example(), images=images)
+
+    def names(self) -> list[str]:
+        return [f"{self.input.name} {list(place)}" for place in np.ndindex(self.images.shape)]
+
+    def encode(self, cells: Cells) -> Matrix:
+        return self.images.encode(cells.values(self.input))
+
+    def decode(self, features: Floats) -> list[Any]:
+        """Brightnesses from 0 to 1, by height, width and channel."""
+        return list(features.clip(0, 1).reshape(-1, *self.images.shape).tolist())
+
+
+def _commonest(counts: Counter[str], most: int) -> list[str]:
+    return sorted(counts, key=lambda token: (-counts[token], token))[:most]

@@ -1,0 +1,178 @@
+"""Cells to the matrix that algorithms read. It is fitted on training rows and kept in the model.
+
+The matrix is raw: NaN for a missing value, a code for a category, counts for a text. Filling,
+one-hot columns and scaling depend on the algorithm, and happen behind it.
+"""
+
+from collections import Counter
+from collections.abc import Collection
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from algorithms.arrays import Ints, Matrix, as_matrix, dense
+from algorithms.features import Features, Kind
+from algorithms.stored import Stored
+from service.tables.cells import Block, Cells, Input
+from service.tables.codings import (
+    BooleanCoding,
+    CategoryCoding,
+    Coding,
+    DateCoding,
+    ImageCoding,
+    NumberCoding,
+    TextCoding,
+)
+from service.tables.rules import WORDS, folded
+from service.tables.schema import Column
+from service.tables.series import MOMENT
+
+_TYPICAL_ROWS = 2_000
+_BAND_ROWS = 2_048
+
+
+class Encoder(Stored):
+    """Features come in this order: those of the block, other dense ones, then token counts."""
+
+    codings: list[Coding]
+    """In the order of the table's columns."""
+
+    @classmethod
+    def fit(
+        cls,
+        frame: pl.DataFrame | pl.LazyFrame,
+        columns: list[Column],
+        hashed: bool = False,
+        image_size: tuple[int, int] | None = None,
+    ) -> Self:
+        """Learn the categories, vocabularies and typical values of `columns` in these rows."""
+        rows = frame.lazy()
+        spellings = Counter(folded(column.name) for column in columns)
+        medians = _medians(rows, columns)
+        codings: list[Coding] = []
+        for column in columns:
+            input, median = Input.of(column), medians.get(column.name)
+            input.exact_name = spellings[folded(column.name)] > 1
+            match column.type:
+                case "integer":
+                    typical = None if median is None else round(median)
+                    codings.append(NumberCoding(input=input, typical=typical))
+                case "number":
+                    typical = median and float(f"{median:.6g}")
+                    codings.append(NumberCoding(input=input, typical=typical))
+                case "boolean":
+                    codings.append(BooleanCoding(input=input, typical=(median or 0) > 0.5))
+                case "category":
+                    codings.append(CategoryCoding.fit(input, rows))
+                case "datetime":
+                    codings.append(DateCoding.fit(input, rows, median))
+                case "text":
+                    codings.append(TextCoding.fit(input, rows, hashed))
+                case "image":
+                    codings.append(ImageCoding.fit(input, rows, image_size))
+        return cls(codings=codings)
+
+    @cached_property
+    def inputs(self) -> list[Input]:
+        return [coding.input for coding in self.codings]
+
+    @cached_property
+    def features(self) -> Features:
+        """What each column of the matrix means."""
+        inputs = [input.name for input in self.inputs]
+        names = [name for coding in self._spans for name in coding.names()]
+        features = Features.numbers(names, np.empty(len(names), np.int64), inputs)
+        for source, coding in enumerate(self.codings):
+            span = self._spans[coding]
+            features.sources[span], features.kinds[span] = source, coding.kind
+            if isinstance(coding, CategoryCoding):
+                features.levels[span.start] = coding.levels
+            if isinstance(coding, ImageCoding) and len(self.codings) == 1:
+                features.image_shape = coding.images.shape
+        return features
+
+    def encode(self, cells: Cells) -> Matrix:
+        """Rows by features: C-ordered, or CSR if there is a text column."""
+        block, in_block, others, texts = self._plan
+        matrix = cells.block(block)
+        if matrix is None or others:
+            parts = [coding.encode(cells) for coding in in_block] if matrix is None else [matrix]
+            matrix = _side_by_side(parts + [coding.encode(cells) for coding in others], cells.count)
+        if not texts:
+            return matrix
+        parts = [sparse.csr_array(matrix)] if matrix.shape[1] else []
+        parts += [coding.encode(cells) for coding in texts]
+        joined = sparse.hstack(parts, "csr") if len(parts) > 1 else parts[0]
+        return as_matrix(joined, keep_sparse=True)
+
+    def decode(self, matrix: Matrix) -> list[dict[str, Any]]:
+        """The rows that come nearest to these features, in the user's names and units."""
+        names = [input.name for input in self.inputs]
+        columns = [coding.decode(dense(matrix[:, self._spans[coding]])) for coding in self.codings]
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def example(self) -> dict[str, Any]:
+        """A row of each column's typical value."""
+        return {coding.input.name: coding.typical for coding in self.codings}
+
+    def narrowed(self, input_names: Collection[str]) -> tuple[Self, Ints]:
+        """The encoder of just these inputs, and where its features are among this one's."""
+        kept = [at for at, input in enumerate(self.inputs) if input.name in input_names]
+        positions = np.flatnonzero(np.isin(self.features.sources, kept))
+        return type(self)(codings=[self.codings[at] for at in kept]), positions
+
+    @cached_property
+    def _plan(self) -> tuple[Block, list[Coding], list[Coding], list[Coding]]:
+        in_block: list[Coding] = []
+        others: list[Coding] = []
+        texts: list[Coding] = []
+        codes = {}
+        for coding in self.codings:
+            if isinstance(coding, BooleanCoding | CategoryCoding):
+                codes[len(in_block)] = coding.codes
+                in_block.append(coding)
+            elif isinstance(coding, NumberCoding) and not coding.input.rule.missing_numbers:
+                in_block.append(coding)
+            else:
+                (texts if coding.kind == Kind.COUNT else others).append(coding)
+        return Block([coding.input.name for coding in in_block], codes), in_block, others, texts
+
+    @cached_property
+    def _spans(self) -> dict[Coding, slice]:
+        """Where each coding's features are, in the matrix's order."""
+        _, in_block, others, texts = self._plan
+        spans, end = {}, 0
+        for coding in in_block + others + texts:
+            spans[coding] = slice(end, end := end + len(coding.names()))
+        return spans
+
+
+def _medians(rows: pl.LazyFrame, columns: list[Column]) -> dict[str, Any]:
+    """Of evenly spread rows, for the columns that have an order. Dates are in microseconds."""
+    ordered = [column for column in columns if column.type not in (*WORDS, "image")]
+    if not ordered:
+        return {}
+    step = rows.select(pl.len()).collect(engine="streaming").item() // _TYPICAL_ROWS + 1
+    names = pl.selectors.by_name([column.name for column in ordered])
+    medians = {}
+    for values in rows.select(names).gather_every(step).collect(engine="streaming"):
+        if values.dtype.is_temporal():
+            values = values.cast(MOMENT).to_physical()
+        medians[values.name] = values.cast(pl.Float64).median()
+    return medians
+
+
+def _side_by_side(parts: list[Matrix], count: int) -> Matrix:
+    parts = [part if part.ndim == 2 else part[:, None] for part in parts]
+    parts = [part for part in parts if part.shape[1]]
+    if len(parts) == 1 and parts[0].flags.writeable:
+        return np.ascontiguousarray(parts[0])
+    matrix = np.empty((count, sum(part.shape[1] for part in parts)))
+    # A band of rows stays in the cache while it is written one column at a time.
+    for start in range(0, count if parts else 0, _BAND_ROWS):
+        band = slice(start, start + _BAND_ROWS)
+        np.concatenate([part[band] for part in parts], axis=1, out=matrix[band])
+    return matrix

@@ -1,0 +1,3 @@
+"""Until images.py imports it from schema."""
+
+from service.tables.schema import Limits as Limits

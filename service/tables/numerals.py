@@ -1,0 +1,49 @@
+"""Numbers as people write them: decimal commas, grouped digits, a currency or a unit."""
+
+import re
+from functools import lru_cache
+
+GROUP_MARKS = " \u00a0\u202f\u2009'’"
+EXACT_FLOATS = 2**53
+"""Below this, a float holds every whole number."""
+
+_EXPONENT = "(?:[eE][+-]?[0-9]+)?"
+_WHOLE = re.compile(r"([+-]?[0-9]{1,300})(?:\.0*)?")
+
+
+class Notation:
+    """One way to write numbers. Its patterns mean the same to Python and to Polars."""
+
+    def __init__(self, decimal: str, grouped: bool, unit: str) -> None:
+        self.decimal = decimal
+        group = f"[{GROUP_MARKS}{',' if decimal == '.' else '.'}]"
+        # Groups of two are the Indian way: 12,34,567.
+        groups = f"[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+|[1-9][0-9]?(?:,[0-9]{{2}})+,[0-9]{{3}}"
+        digits = f"(?:[0-9]+|{groups})" if grouped else "[0-9]+"
+        self.number = re.compile(
+            f"[+-]?(?:{digits}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+){_EXPONENT}"
+        )
+        self.group = re.compile(group) if grouped else None
+        sign, gap = re.escape(unit), "[ \u00a0\u202f]*"
+        self.unit = re.compile(f"^([+-]?){sign}{gap}|{gap}{sign}$") if unit else None
+
+    def read(self, text: str) -> int | float | None:
+        """The number in `text`, exact if whole. Plain notation is understood beside this one."""
+        if len(text) > 400:
+            return None
+        text = text.replace("−", "-")
+        if text.startswith("(") and text.endswith(")"):
+            text = "-" + text[1:-1]
+        if self.unit:
+            text = self.unit.sub(r"\1", text, count=1)
+        if self.number.fullmatch(text):
+            text = (self.group.sub("", text) if self.group else text).replace(self.decimal, ".")
+        elif not PLAIN.number.fullmatch(text):
+            return None
+        if whole := _WHOLE.fullmatch(text):
+            return int(whole[1])
+        return float(text) if "," not in text else None
+
+
+notation = lru_cache(maxsize=256)(Notation)
+PLAIN = notation(".", False, "")

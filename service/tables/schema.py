@@ -1,0 +1,175 @@
+"""What is known about a stored table, and what a caller may say about a file."""
+
+import codecs
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self, TypeAlias, cast, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from algorithms.errors import suggestion
+from service.errors import InvalidError
+from service.tables.rules import ColumnType, Rule, folded
+
+Value: TypeAlias = bool | int | float | str
+
+
+class Frequency(BaseModel):
+    """How many rows hold a value."""
+
+    value: Value
+    count: int
+
+
+class Column(BaseModel):
+    """A column's type and statistics."""
+
+    name: str
+    type: ColumnType
+    missing: int = Field(0, description="How many rows have no value.")
+    distinct: int = Field(0, description="How many values differ; estimated past a million rows.")
+    min: Value | None = None
+    max: Value | None = None
+    mean: float | None = None
+    std: float | None = None
+    commonest: list[Frequency] = Field(
+        [], description="Of categories, and of any column with few values."
+    )
+    identifier: bool = Field(False, description="A row counter or an id: no input by default.")
+    sentinel: int | None = Field(None, description="A number that seems to stand for no value.")
+    rule: Rule = Field(description="How a cell is read, here and in requests to a model.")
+
+    @property
+    def commonest_values(self) -> list[Value]:
+        return [frequency.value for frequency in self.commonest]
+
+
+class ReadOptions(BaseModel):
+    """Overrides for what is otherwise guessed from the file."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    types: str | None = Field(
+        None,
+        description="Column types, such as `zip:category,age:number`. Choose from integer, number,"
+        " boolean, category, text, datetime and image.",
+    )
+    delimiter: str | None = Field(None, description="The character between cells, or `tab`.")
+    header_row: int | None = Field(
+        None, ge=0, le=1000, description="The line of the column names, from 1; 0 if there is none."
+    )
+    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
+    day_first: bool | None = Field(None, description="Whether 01/02/2024 is the 1st of February.")
+    missing: str | None = Field(
+        None,
+        description="Cells that stand for no value, such as `-200,unknown`. `age:0` holds for one"
+        " column.",
+    )
+    encoding: str | None = Field(None, description="The text encoding, such as `cp1252`.")
+    sheet: str | None = Field(None, description="A workbook's sheet, by name or number from 1.")
+    append: bool = Field(False, description="Add these rows to those of the newest version.")
+    key: str | None = Field(
+        None, description="With `append`, a column: a new row replaces the old one of its value."
+    )
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, delimiter: str | None) -> str | None:
+        names = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": " "}
+        if delimiter is None:
+            return None
+        delimiter = names.get(delimiter, delimiter)
+        if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
+            raise ValueError("give one ASCII character other than a quote, or 'tab'")
+        return delimiter
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str | None) -> str | None:
+        if encoding is None:
+            return None
+        try:
+            "a".encode(encoding)
+        except (LookupError, ValueError):
+            raise ValueError("name a text encoding such as 'utf-8' or 'cp1252'") from None
+        return codecs.lookup(encoding).name
+
+    def column_types(self) -> dict[str, ColumnType]:
+        """`types`, by column. A name may hold commas and colons."""
+        types, name = {}, ""
+        for part in self.types.split(",") if self.types else ():
+            if ":" not in part:
+                name += part + ","
+                continue
+            rest, _, kind = part.rpartition(":")
+            if (kind := folded(kind)) not in (known := get_args(ColumnType)):
+                raise InvalidError(f"{kind!r} is not a column type{suggestion(kind, known)}")
+            types[(name + rest).strip()], name = cast(ColumnType, kind), ""
+        if name.strip(", "):
+            raise InvalidError(f"In types, {name[:-1]!r} needs a type, as in zip:category.")
+        return types
+
+    def missing_marks(self, column: str) -> list[str]:
+        """The marks in `missing` that hold for `column`."""
+        marks = (
+            mark.strip().removeprefix(f"{column}:") for mark in (self.missing or "").split(",")
+        )
+        return [mark for mark in marks if mark]
+
+    def over(self, earlier: "ReadOptions") -> Self:
+        """These options, with the `earlier` ones where these are silent."""
+        kept = earlier.model_dump(exclude={"append", "key", "types"}, exclude_none=True)
+        return self.model_copy(update=kept | self.model_dump(exclude_none=True))
+
+
+class Limits(BaseModel):
+    """The largest table that is taken in."""
+
+    unpacked_bytes: int = Field(20 * 2**30, gt=0, description="A file's size once decompressed.")
+    document_bytes: int = Field(
+        512 * 2**20,
+        gt=0,
+        description="The same for what is read whole: a workbook, a JSON array, a zip of images.",
+    )
+    columns: int = Field(20_000, gt=0, description="Columns in a table.")
+    cell_length: int = Field(1_000_000, gt=0, description="Characters in a cell.")
+    json_depth: int = Field(32, gt=1, description="Levels of nesting in a JSON file.")
+
+
+class TableInfo(BaseModel):
+    """Everything about a stored table but its cells."""
+
+    rows: int
+    columns: list[Column]
+    notes: list[str] = Field([], description="Every guess made and every line set aside.")
+    options: ReadOptions = Field(ReadOptions(), description="The overrides that it was read with.")
+
+    def column(self, name: str) -> Column:
+        """The column that a caller means by `name`."""
+        names = [column.name for column in self.columns]
+        return self.columns[names.index(require_name(name, names))]
+
+
+@dataclass(frozen=True)
+class Previous:
+    """The version that a new upload follows."""
+
+    info: TableInfo
+    path: Path
+    """Its Parquet file, which only an append reads."""
+
+
+def match_name(name: str, names: list[str]) -> str | None:
+    """`name`, or else the only one of `names` that differs from it just in case or spaces."""
+    if name in names:
+        return name
+    wanted = folded(name)
+    matches = [other for other in names if folded(other) == wanted]
+    return matches[0] if len(matches) == 1 else None
+
+
+def require_name(name: str, names: list[str]) -> str:
+    """Like `match_name`, for a column that has to be there."""
+    if (match := match_name(name, names)) is None:
+        raise InvalidError(f"There is no column {name!r}{suggestion(name, names)}")
+    return match
