@@ -16,6 +16,9 @@ from algorithms.svm.kernels import Kernel
 
 # The work grows with the cube of this. Beyond it, the margins err on the cautious side.
 _MOST_ROWS = 1024
+# The estimate supposes that no other row steps in, so with a large c it can run far past the
+# boundary. A limit of 1 leaves probabilities too confident, and 1.5 too cautious.
+_OVERSHOOT = 1.25
 
 
 def left_out_margins(
@@ -31,8 +34,7 @@ def left_out_margins(
     for rows, spans in zip(groups, squared_spans(X, free, bound, kernel), strict=True):
         # Rows that were not measured borrow the span of one that was.
         drops[rows] = alpha[rows] * spans.repeat(math.ceil(len(rows) / _MOST_ROWS))[: len(rows)]
-    # The estimate supposes that no other row steps in, so it can far overshoot.
-    return np.asarray(np.maximum(margins - drops, np.minimum(margins, 0) - 1))
+    return np.asarray(np.maximum(margins - drops, np.minimum(margins, 0) - _OVERSHOOT))
 
 
 def squared_spans(X: Matrix, free: Ints, bound: Ints, kernel: Kernel) -> tuple[Floats, Floats]:
