@@ -1,3 +1,0 @@
-"""Until images.py imports it from schema."""
-
-from service.tables.schema import Limits as Limits
