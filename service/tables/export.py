@@ -9,11 +9,11 @@ import polars as pl
 from polars import selectors
 
 from service.errors import InvalidError
+from service.tables.parquet import slices
 from service.tables.rules import NUMERIC
 from service.tables.schema import Column
 
 MOST_CORRELATED = 1_000
-_CELLS_A_BATCH = 1_000_000
 
 # A spreadsheet runs what starts with one of these, but shows a signed number as it is.
 _FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
@@ -35,7 +35,7 @@ def csv_chunks(path: Path) -> Iterator[bytes]:
     table = pl.scan_parquet(path, glob=False)
     names = table.collect_schema().names()
     yield _csv(pl.DataFrame([[name] for name in names], orient="col"))
-    for batch in _batches(table):
+    for batch in slices(table):
         yield _csv(_spelled(batch))
 
 
@@ -52,7 +52,7 @@ def correlation(path: Path, columns: list[Column]) -> dict[str, Any]:
     pairs, sums, squares, products = np.zeros((4, len(names), len(names)))
     table = pl.scan_parquet(path, glob=False).select(selectors.by_name(names).cast(pl.Float64))
     with np.errstate(all="ignore"):
-        for batch in _batches(table) if names else ():
+        for batch in slices(table) if names else ():
             values = batch.to_numpy() - means
             present = np.isfinite(values).astype(np.float64)
             values[present == 0] = 0
@@ -70,13 +70,6 @@ def correlation(path: Path, columns: list[Column]) -> dict[str, Any]:
 
 def _lists(matrix: Any) -> Any:
     return np.where(np.isfinite(matrix), matrix, None).tolist()  # type: ignore[call-overload]
-
-
-def _batches(table: pl.LazyFrame) -> Iterator[pl.DataFrame]:
-    """By slices, so that a reader who stops halfway leaves nothing running."""
-    rows = table.select(pl.len()).collect().item()
-    step = min(100_000, max(1_000, _CELLS_A_BATCH // len(table.collect_schema())))
-    return (table.slice(start, step).collect() for start in range(0, rows, step))
 
 
 def _spelled(frame: pl.DataFrame) -> pl.DataFrame:

@@ -46,17 +46,24 @@ def read_series(rule: Rule, cells: pl.Series) -> tuple[pl.Series, list[Any]]:
 
     Integers come as floats if one of them is not a 64-bit integer.
     """
+    values, _, refused = read_closely(rule, cells)
+    return values, refused
+
+
+def read_closely(rule: Rule, cells: pl.Series) -> tuple[pl.Series, pl.Series, list[Any]]:
+    """Like `read_series`, with the cells that were not spelled the common way in between."""
     if rule.type == "image" and cells.dtype in (pl.Binary, pl.String):
-        return cells, []
+        return cells, cells.clear(), []
     if rule.type in WORDS and (cells.dtype == pl.String or cells.dtype.is_integer()):
         words = cells.cast(pl.String).str.strip_chars()
-        return _without(words, ["", *rule.missing]), []
+        return _without(words, ["", *rule.missing]), cells.clear(), []
     values = _common_values(rule, cells)
-    refused: list[Any] = []
-    if values.null_count() > cells.null_count():
-        positions = (values.is_null() & cells.is_not_null()).arg_true()
-        values, refused = _with_the_rest(rule, values, positions, cells.gather(positions))
-    return _without(values, rule.missing_numbers), refused
+    if values.null_count() == cells.null_count():
+        return _without(values, rule.missing_numbers), cells.clear(), []
+    positions = (values.is_null() & cells.is_not_null()).arg_true()
+    unusual = cells.gather(positions)
+    values, refused = _with_the_rest(rule, values, positions, unusual)
+    return _without(values, rule.missing_numbers), unusual, refused
 
 
 def _with_the_rest(

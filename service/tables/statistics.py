@@ -52,7 +52,7 @@ def describe(path: Path, rules: dict[str, Rule], guessed: set[str]) -> tuple[int
             _interpret(column, cells, rows - column.missing, column.name in guessed)
     if len(columns) < 3:
         for column in columns:
-            column.identifier &= column.type in WORDS or _named_as_id(column.name)
+            column.identifier &= column.type in WORDS or named_as_id(column.name)
     return rows, columns
 
 
@@ -116,7 +116,7 @@ def _is_free_text(sample: pl.Series, distinct: int, count: int) -> bool:
     return words >= 1.8 and distinct > max(0.7 * count, 20)
 
 
-def _named_as_id(name: str) -> bool:
+def named_as_id(name: str) -> bool:
     return bool(_ID_NAME.search(name) or _COUNTER_NAME.fullmatch(name))
 
 
@@ -124,7 +124,7 @@ def _is_id_by_name(column: Column, count: int) -> bool:
     """An id may repeat, as a customer's does. One with few values, as a shop's, is a category."""
     if _ID_NAME.search(column.name):
         return column.distinct >= min(0.45 * count, max(count / 25, 20))
-    return _named_as_id(column.name) and column.distinct >= 0.45 * count
+    return named_as_id(column.name) and column.distinct >= 0.45 * count
 
 
 def _is_code(sample: pl.Series, distinct: int, count: int) -> bool:

@@ -1,0 +1,358 @@
+"""The rule for each column, from a tally of its cells and from the habits of the whole file."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from datetime import date, datetime
+from typing import Any, TypeAlias
+
+from service.errors import InvalidError
+from service.tables.dates import has_time, has_zone
+from service.tables.rules import NUMERIC, SPACES, WORDS, ColumnType, Rule, is_mark, is_whole
+from service.tables.schema import ReadOptions
+from service.tables.series import is_int64
+from service.tables.source import listed
+from service.tables.statistics import named_as_id
+
+Tally: TypeAlias = dict[Any, float]
+"""Some of a column's cells, and about how many rows each stands for."""
+
+MOST_STRAYS = 100
+CODE = r"^\s*0[0-9]+\s*$"
+"""A number would lose its leading zeros."""
+
+_CODE = re.compile(CODE)
+_PHONE = re.compile(r"\+[0-9 ]{9,}")
+_CURRENCY = r"(?:US|[ACR])?\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?|kr\.?|zł|元|円"
+_MEASURE = r"[%‰]|°[CF]?|[kmµ]?g|[kcm]?m[²³23]?|m?l|lbs?|oz|ft|ms|s|h|min|km/h|mph|[kMG]B|kWh?|k?Hz"
+_DIGITS = r"[0-9.,]([0-9.,'’\s]*[0-9])?"
+_UNIT = re.compile(
+    rf"\(?[-+−]?(?:(?P<before>{_CURRENCY})\s?-?{_DIGITS}"
+    rf"|{_DIGITS}(?:\s?(?P<after>{_CURRENCY}|{_MEASURE})|\s(?P<word>[^\W\d_]{{1,12}})))\)?"
+)
+_EXCUSE = re.compile(
+    r"(?i)unknown|unk|error|err|refused|pending|tbd|n\.?d\.?|no data|not .*|-?inf.*"
+)
+
+
+@dataclass
+class Brief:
+    """What is known about a column before its cells are seen."""
+
+    name: str
+    forced: ColumnType | None
+    earlier: Rule | None
+    """Its rule in the previous version."""
+    quotes_text: bool
+
+
+@dataclass
+class Guess:
+    rule: Rule
+    notes: list[str] = field(default_factory=list)
+    rival: Rule | None = None
+    """Another rule that reads all the same cells, as other values."""
+    doubtful: Any = None
+    """A cell on which the two differ."""
+    empty: bool = False
+    could_be_numbers: bool = False
+    """It is taken for words, but the tally is too small a part to be sure."""
+
+
+def guess_rules(
+    briefs: list[Brief], tallies: dict[str, Tally], options: ReadOptions, separator: str
+) -> dict[str, Guess]:
+    """Each column by itself, and then what one column proves for another."""
+    cleaned = {name: _stripped(tally) for name, tally in tallies.items()}
+    guesses = {brief.name: _guess(brief, cleaned[brief.name], options) for brief in briefs}
+    decimals, orders, marks = set(), set(), set()
+    for name, guess in guesses.items():
+        rule, texts = guess.rule, [cell for cell in cleaned[name] if isinstance(cell, str)]
+        if rule.type not in WORDS:
+            marks.update(filter(is_mark, texts))
+        if not guess.rival and rule.type == "datetime" and rule.day_first is not None:
+            orders.add(rule.day_first)
+        if not guess.rival and rule.type in NUMERIC:
+            decimals.update(rule.decimal for cell in texts if rule.decimal in cell[:-1])
+    for brief in briefs:
+        guess, tally = guesses[brief.name], cleaned[brief.name]
+        if guess.rival:
+            _settle(guess, brief.earlier, decimals, orders, separator)
+        if guess.rule.type in WORDS and not brief.earlier:
+            _mark_missing(guess, brief.name, tally, marks)
+    return guesses
+
+
+def doubt(name: str, guess: Guess) -> InvalidError:
+    """The refusal of a column whose rival rule is still standing."""
+    assert guess.rival
+    first, second = (rule.read(guess.doubtful) for rule in (guess.rule, guess.rival))
+    if isinstance(first, datetime):
+        first, second = (f"{day.day} {day:%B}" for day in (first, second))
+        remedy = "day_first=true or day_first=false"
+    else:
+        remedy = "decimal=. or decimal=,"
+    return InvalidError(
+        f"In column {name!r}, {guess.doubtful!r} could be {first} or {second}: set {remedy} to"
+        " say which."
+    )
+
+
+def _stripped(tally: Tally) -> Tally:
+    cleaned: Tally = {}
+    for cell, weight in tally.items():
+        cell = cell.strip(SPACES) if isinstance(cell, str) else cell
+        if cell is not None and cell != "" and cell == cell:
+            cleaned[cell] = cleaned.get(cell, 0) + weight
+    return cleaned
+
+
+def _guess(brief: Brief, tally: Tally, options: ReadOptions) -> Guess:
+    missing = options.missing_marks(brief.name)
+    wanted = brief.forced or (brief.earlier and brief.earlier.type)
+    if wanted == "image" or any(isinstance(cell, bytes) for cell in tally):
+        return Guess(Rule(type="image"))
+    if wanted in WORDS:
+        kept = brief.earlier.missing if brief.earlier and not brief.forced else []
+        return Guess(Rule(type=wanted, missing=list(dict.fromkeys(missing + kept))))
+    cells = {cell: weight for cell, weight in tally.items() if cell not in missing}
+    cells = {cell: weight for cell, weight in cells.items() if not is_mark(cell)}
+    words = Guess(Rule(type="category", missing=missing))
+    if not cells:
+        rule = Rule(type=wanted or "category", missing=missing)
+        return Guess(rule if brief.forced else brief.earlier or rule, empty=True)
+
+    kinds = [wanted] if wanted else ["boolean", "number", "datetime"]
+    rules, strays = _best_rules(kinds, cells, missing, options, bool(wanted))
+    readable = [cell for cell in cells if cell not in strays]
+    share = sum(strays.values()) / sum(cells.values())
+    if strays and readable and rules[0].type == "datetime" and options.day_first is None:
+        _refuse_mixed_dates(brief.name, rules[0], strays, share)
+    if strays and not _are_strays(strays, readable, share, brief, bool(wanted)):
+        if brief.forced or (wanted and options.append):
+            raise InvalidError(
+                f"Column {brief.name!r} is to be of type {wanted}, but holds {listed(strays, 3)}:"
+                f" list such cells in missing, or set types={brief.name}:category."
+            )
+        if wanted:
+            return _changed(brief, tally, options)
+        words.could_be_numbers = share > 0.5
+        if share < 0.5:
+            words.notes.append(
+                f"Column {brief.name!r} is read as categories, because among its {rules[0].type}s"
+                f" are {listed(strays, 3)}; missing or types={brief.name}:{rules[0].type} changes"
+                " that."
+            )
+        return words
+
+    if not brief.forced and (reason := _why_codes(rules[0], readable, brief)):
+        words.notes.append(f"Column {brief.name!r} is kept as written, because {reason}.")
+        return words
+    rules = [_fitted(rule, readable, brief, list(map(str, strays))) for rule in rules]
+    guess = Guess(rules[0])
+    for rival in rules[1:]:
+        for cell in readable:
+            if not guess.rival and rival.read(cell) != rules[0].read(cell):
+                guess.rival, guess.doubtful = rival, cell
+    if strays:
+        guess.notes.append(
+            f"In column {brief.name!r}, read as missing among the {rules[0].type}s:"
+            f" {listed(strays)}; types={brief.name}:category keeps them."
+        )
+    return guess
+
+
+def _changed(brief: Brief, tally: Tally, options: ReadOptions) -> Guess:
+    guess = _guess(replace(brief, earlier=None), tally, options)
+    guess.notes.append(f"Column {brief.name!r} no longer fits its type in the previous version.")
+    return guess
+
+
+def _best_rules(
+    kinds: list[Any], cells: Tally, missing: list[str], options: ReadOptions, wanted: bool
+) -> tuple[list[Rule], Tally]:
+    """The rules that read the most rows, plainest first, and the cells that they cannot read."""
+    best: list[Rule] = []
+    strays, least = cells, float("inf")
+    for kind in kinds:
+        for rule in _candidates(kind, cells, missing, options):
+            unread = {cell: cells[cell] for cell in cells if not _reads(rule, cell, wanted)}
+            if (weight := sum(unread.values())) < least:
+                best, strays, least = [rule], unread, weight
+            elif unread.keys() == strays.keys() and rule.type == best[0].type:
+                best.append(rule)
+        if not strays:
+            break
+    return best, strays
+
+
+def _candidates(kind: Any, cells: Tally, missing: list[str], options: ReadOptions) -> list[Rule]:
+    if kind == "boolean":
+        return [Rule(type=kind, missing=missing)]
+    if kind == "datetime":
+        orders = (None, True, False) if options.day_first is None else (options.day_first,)
+        return [Rule(type=kind, missing=missing, day_first=order) for order in orders]
+    texts = {cell: weight for cell, weight in cells.items() if isinstance(cell, str)}
+    unit, symbols = _unit(texts), set("".join(texts))
+    decimals = [options.decimal] if options.decimal else [".", ","]
+    plain = symbols <= set("0123456789+-")
+    return [
+        Rule(type="integer", missing=missing, decimal=decimal, grouped=grouped, unit=unit)
+        for grouped in (False, True)
+        for decimal in decimals
+    ][: 1 if plain else None]
+
+
+def _unit(texts: Tally) -> str:
+    """The currency or unit that nearly all the numbers bear."""
+    units: Counter[str] = Counter()
+    for cell, weight in texts.items():
+        if found := _UNIT.fullmatch(cell[:60]):
+            units[found["before"] or found["after"] or found["word"]] += weight  # type: ignore[assignment]
+    numbers = sum(weight for cell, weight in texts.items() if re.search("[1-9]", cell))
+    if len(units) != 1:
+        return ""
+    unit, weight = units.popitem()
+    return unit if weight >= 0.8 * numbers or re.fullmatch(_CURRENCY, unit) else ""
+
+
+def _reads(rule: Rule, cell: Any, wanted: bool) -> bool:
+    """Stricter than a request: 1 proves no boolean, and 1.5 speaks against a decimal comma."""
+    if rule.type == "boolean" and not wanted:
+        return str(cell).lower() in ("true", "false")
+    if isinstance(cell, str) and rule.decimal == "," and rule.grouped and "." in cell:
+        digits = re.sub(r"^[^0-9.,]+|[^0-9]+$", "", cell)
+        if not rule.notation.number.fullmatch(digits):
+            return False
+    try:
+        rule.read(cell)
+    except ValueError:
+        return False
+    return True
+
+
+def _are_strays(
+    strays: Tally, readable: list[Any], share: float, brief: Brief, wanted: bool
+) -> bool:
+    """Whether the cells that fit no rule are slips and excuses, and not values of their own."""
+    if not readable or len(strays) > MOST_STRAYS:
+        return False
+    texts = list(map(str, strays))
+    if brief.forced or all(map(_EXCUSE.fullmatch, texts)):
+        return share < 0.9
+    with_digits = [text for text in texts if re.search("[0-9]", text)]
+    if wanted:
+        return share <= (0.05 if with_digits else 0.5)
+    if named_as_id(brief.name) or sum(bool(re.match("[A-Z]+-?[0-9]", t)) for t in texts) > 2:
+        return False
+    rows = sum(strays.values()) / share
+    if len(readable) <= 12 and rows > 3 * len(readable):
+        # Among a few values that repeat, a word that repeats too is one more: 1, 2, 3+.
+        return share <= 0.05 and max(strays.values()) < max(3, rows / 200)
+    few = len(strays) <= 3 and len(readable) >= 3 and not with_digits
+    return share <= (1 / 3 if few else 0.05) or (len(strays) == 1 and share <= 0.1)
+
+
+def _refuse_mixed_dates(name: str, rule: Rule, strays: Tally, share: float) -> None:
+    swapped = replace(rule, day_first=not rule.day_first)
+    if others := [cell for cell in strays if _reads(swapped, cell, True)]:
+        raise InvalidError(
+            f"Column {name!r} has dates with the day first and others with the month first, such"
+            f" as {others[0]!r}: write them one way, or set types={name}:category."
+        )
+
+
+def _why_codes(rule: Rule, readable: list[Any], brief: Brief) -> str | None:
+    """Why cells that could be read as values are not."""
+    texts = [cell for cell in readable if isinstance(cell, str)]
+    if rule.type == "datetime":
+        return None
+    if code := next(filter(_CODE.match, texts), None):
+        return f"{code!r} has a leading zero"
+    values = list(map(rule.read, readable))
+    if all(isinstance(value, int | None) for value in values):
+        large = (
+            cell
+            for cell, value in zip(readable, values, strict=True)
+            if value and not is_int64(value)
+        )
+        if code := next(large, None):
+            return f"{code!r} is too long for an integer"
+        if texts and all(map(_PHONE.fullmatch, texts)):
+            return "it holds telephone numbers"
+        if brief.quotes_text and not brief.earlier and all(map(str.isalnum, texts)):
+            return "the file gives it as text" if len(texts) == len(readable) else None
+    return None
+
+
+def _fitted(rule: Rule, readable: list[Any], brief: Brief, strays: list[str]) -> Rule:
+    """The rule with the narrowest type that holds the cells."""
+    earlier = brief.earlier if not brief.forced else None
+    rule = replace(rule, missing=rule.missing + sorted(strays))
+    if rule.type == "datetime":
+        rule.timed = any(map(_is_timed, readable)) or bool(earlier and earlier.timed)
+        rule.zoned = any(map(_is_zoned, readable)) or bool(earlier and earlier.zoned)
+        if earlier and rule.day_first is None:
+            rule.day_first = earlier.day_first
+    elif rule.type == "integer":
+        broken = [cell for cell in readable if not _is_integer(rule.read(cell))]
+        if broken and brief.forced == "integer":
+            raise InvalidError(
+                f"Column {brief.name!r} is to be of type integer, but holds {listed(broken, 3)}:"
+                f" set types={brief.name}:number."
+            )
+        if broken or "number" in (brief.forced, earlier and earlier.type):
+            rule = replace(rule, type="number")
+    return rule
+
+
+def _is_integer(value: Any) -> bool:
+    return value is None or is_int64(value) or (isinstance(value, float) and is_whole(value))
+
+
+def _is_timed(cell: Any) -> bool:
+    return has_time(cell) if isinstance(cell, str) else type(cell) is not date
+
+
+def _is_zoned(cell: Any) -> bool:
+    return has_zone(cell) if isinstance(cell, str) else bool(getattr(cell, "tzinfo", None))
+
+
+def _settle(
+    guess: Guess, earlier: Rule | None, decimals: set[str], orders: set[bool], separator: str
+) -> None:
+    """Choose between two readings by the other columns, the previous version or plain custom."""
+    assert guess.rival
+    rules = guess.rule, guess.rival
+    if guess.rule.type == "datetime":
+        order = next(iter(orders)) if len(orders) == 1 else earlier and earlier.day_first
+        if order is None and re.match(r"\d+\.", guess.doubtful):
+            order = True
+        chosen = [rule for rule in rules if rule.day_first == order]
+    else:
+        decimal = next(iter(decimals)) if len(decimals) == 1 else None
+        if not decimal and earlier and (earlier.type == "number" or earlier.grouped):
+            decimal = earlier.decimal
+        if not decimal and guess.rule.unit in ("$", "£", "USD", "GBP"):
+            decimal = "."
+        if not decimal and (separator in ("", ",") or (separator != ";" and "." in guess.doubtful)):
+            decimal = "."
+        chosen = [rule for rule in rules if rule.decimal == decimal]
+    if chosen:
+        guess.rule, guess.rival = chosen[0], None
+
+
+def _mark_missing(guess: Guess, name: str, tally: Tally, marks: set[str]) -> None:
+    """A mark is a category like any other, unless the file's numbers use it too."""
+    found = sorted(cell for cell in tally if is_mark(cell) and cell not in guess.rule.missing)
+    if any(re.fullmatch("[A-Z]{2}", str(cell)) and cell != "NA" for cell in tally):
+        marks = marks - {"NA"}  # Namibia, North America.
+    if missing := [mark for mark in found if mark in marks]:
+        guess.rule.missing = guess.rule.missing + missing
+        guess.notes.append(
+            f"In column {name!r}, read as missing, as among the numbers: {listed(missing)}."
+        )
+    if kept := [mark for mark in found if mark not in marks]:
+        guess.notes.append(
+            f"In column {name!r}, kept as written: {listed(kept)}; missing={kept[0]} changes that."
+        )

@@ -1,0 +1,156 @@
+"""A file, or a frame that a job made, becomes a stored table."""
+
+import gzip
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import polars as pl
+
+from service.errors import InvalidError
+from service.tables.append import append_rows
+from service.tables.formats import open_table
+from service.tables.guess import Brief, Guess, Tally
+from service.tables.notes import column_notes, reading_notes
+from service.tables.parquet import flat, write
+from service.tables.proof import write_proven
+from service.tables.rules import NUMERIC, WORDS, ColumnType, Rule
+from service.tables.schema import (
+    Column,
+    Limits,
+    Previous,
+    ReadOptions,
+    TableInfo,
+    match_name,
+    require_name,
+)
+from service.tables.series import stored_dtype
+from service.tables.source import Source, listed
+from service.tables.statistics import describe
+
+_INDEX_NAMES = ("Unnamed: 0", "__index_level_0__")
+
+
+def ingest(
+    source: Path,
+    target: Path,
+    options: ReadOptions,
+    limits: Limits,
+    previous: Previous | None = None,
+) -> TableInfo:
+    """Read the file at `source` and write its table to `target` as Parquet."""
+    if options.key and not options.append:
+        raise InvalidError("key says which old rows new ones replace, so it needs append=true.")
+    if previous:
+        options = options.over(previous.info.options)
+    with TemporaryDirectory(dir=target.parent) as folder, _damage_explained(options):
+        scratch = Path(folder)
+        table = open_table(source, scratch, options, limits)
+        briefs = _briefs(table, options, previous)
+
+        def is_spare(name: str, guess: Guess, tally: Tally) -> bool:
+            return _is_spare(table, name, guess, tally)
+
+        written = scratch / "table.parquet"
+        proven = write_proven(table, briefs, is_spare, written, options, limits)
+        rules = {name: guess.rule for name, guess in proven.guesses.items()}
+        notes = table.notes + proven.aside.notes()
+        if spare := [name for name in table.names if name not in rules]:
+            notes.append(f"Left out as unnamed, and empty or just a row index: {listed(spare)}.")
+        notes += reading_notes(proven.guesses, proven.tallies, options)
+        if previous and options.append:
+            rules, note = append_rows(previous, written, rules, options.key, target)
+            notes.append(note)
+        else:
+            written.replace(target)
+
+    guessed = {brief.name for brief in briefs if not (brief.forced or brief.earlier)}
+    rows, columns = describe(target, rules, guessed)
+    if previous and options.append:
+        _keep_identifiers(columns, previous.info.columns)
+    kept = options.model_copy(update={"append": False, "key": None})
+    return TableInfo(rows=rows, columns=columns, notes=notes + column_notes(columns), options=kept)
+
+
+def store_frame(
+    frame: pl.DataFrame | pl.LazyFrame, target: Path, like: Sequence[Column] = ()
+) -> TableInfo:
+    """Write typed rows to `target`. Columns named as in `like` keep their rules."""
+    table = flat(frame.lazy())
+    known = {column.name: column.rule for column in like}
+    rules = {
+        name: _rule_for(kind, known.get(name)) for name, kind in table.collect_schema().items()
+    }
+    columns = []
+    for at, rule in enumerate(rules.values()):
+        cells = pl.nth(at).cast(stored_dtype(rule))
+        columns.append(pl.when(cells.is_finite()).then(cells) if rule.type == "number" else cells)
+    write(table.select(columns), target)
+    rows, described = describe(target, rules, rules.keys() - known.keys())
+    _keep_identifiers(described, like)
+    return TableInfo(rows=rows, columns=described)
+
+
+@contextmanager
+def _damage_explained(options: ReadOptions) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise InvalidError(
+            f"The file is not all {options.encoding or 'in one encoding'}: save it as UTF-8, or set"
+            " encoding."
+        ) from None
+    except (gzip.BadGzipFile, zipfile.BadZipFile, zlib.error, EOFError):
+        raise InvalidError("The compressed file is damaged or cut short: send it again.") from None
+
+
+def _briefs(table: Source, options: ReadOptions, previous: Previous | None) -> list[Brief]:
+    forced = {
+        require_name(name, table.names): kind for name, kind in options.column_types().items()
+    }
+    earlier = {}
+    for column in previous.info.columns if previous else ():
+        name = match_name(column.name, table.names)
+        if name and (column.distinct or column.type != "category"):
+            earlier[name] = replace(column.rule)
+    return [
+        Brief(name, forced.get(name), earlier.get(name), table.quotes_text) for name in table.names
+    ]
+
+
+def _is_spare(table: Source, name: str, guess: Guess, tally: Tally) -> bool:
+    """Left by a trailing separator, or by pandas."""
+    unnamed = name in table.unnamed
+    if unnamed and not any(str(cell).strip() for cell in tally):
+        return True
+    is_index = name in _INDEX_NAMES or (unnamed and name == table.names[0])
+    return is_index and guess.rule.type == "integer" and len(table.names) > 1
+
+
+def _rule_for(dtype: pl.DataType, known: Rule | None) -> Rule:
+    kind: ColumnType
+    if dtype.is_temporal():
+        zoned = bool(getattr(dtype, "time_zone", None))
+        if known and known.type == "datetime":
+            return replace(known, timed=known.timed or dtype != pl.Date)
+        return Rule(type="datetime", timed=dtype != pl.Date, zoned=zoned)
+    if dtype.is_numeric():
+        kind = "integer" if dtype.is_integer() else "number"
+        if known and known.type in NUMERIC:
+            return replace(known, type="number" if known.type == "number" else kind)
+    else:
+        kind = "boolean" if dtype == pl.Boolean else "image" if dtype == pl.Binary else "category"
+        if known and (known.type == kind or (kind == "category" and known.type in WORDS)):
+            return replace(known)
+    return Rule(type=kind)
+
+
+def _keep_identifiers(columns: list[Column], earlier: Sequence[Column]) -> None:
+    """Rows that come again repeat their ids, which are ids all the same."""
+    identifiers = {column.name for column in earlier if column.identifier}
+    for column in columns:
+        column.identifier |= column.name in identifiers

@@ -1,0 +1,60 @@
+"""The guesses made about cells, in words. Columns read the same way share a note."""
+
+from collections.abc import Iterator
+
+from service.tables.guess import Guess, Tally
+from service.tables.rules import NUMERIC, WORDS, Rule, is_mark
+from service.tables.schema import Column, ReadOptions
+from service.tables.source import listed
+
+
+def reading_notes(
+    guesses: dict[str, Guess], tallies: dict[str, Tally], options: ReadOptions
+) -> list[str]:
+    """How the cells were read, wherever that is not plain."""
+    shared: dict[str, list[str]] = {}
+    for name, guess in guesses.items():
+        for reading in _readings(guess.rule, tallies[name]):
+            shared.setdefault(reading, []).append(name)
+    notes = [f"{reading} in {_columns(names)}." for reading, names in shared.items()]
+    if options.missing:
+        notes.append(f"Read as missing on request: {listed(options.missing.split(','))}.")
+    return notes + [note for guess in guesses.values() for note in guess.notes]
+
+
+def column_notes(columns: list[Column]) -> list[str]:
+    """What the statistics suggest."""
+    notes = []
+    for sentinel in dict.fromkeys(column.sentinel for column in columns if column.sentinel):
+        names = [column.name for column in columns if column.sentinel == sentinel]
+        notes.append(
+            f"{sentinel} stands apart from the other values in {_columns(names)}; if it means that"
+            f" there is no value, upload again with missing={sentinel}."
+        )
+    findings = {
+        "There are no values": [column.name for column in columns if not column.distinct],
+        "Found identifiers": [column.name for column in columns if column.identifier],
+        "Found free text": [column.name for column in columns if column.type == "text"],
+    }
+    return notes + [f"{what} in {_columns(names)}." for what, names in findings.items() if names]
+
+
+def _readings(rule: Rule, tally: Tally) -> Iterator[str]:
+    texts = [cell.strip() for cell in tally if isinstance(cell, str)]
+    if rule.type not in WORDS:
+        yield from (f"Read {mark!r} as missing" for mark in sorted(set(filter(is_mark, texts))))
+    if rule.type in NUMERIC:
+        if rule.decimal == "," and any("," in text for text in texts):
+            yield "Read decimal commas"
+        if rule.grouped:
+            yield f"Read {'1,234' if rule.decimal == '.' else '1.234'} and the like as thousands"
+        if rule.unit:
+            yield f"Took {rule.unit!r} off the numbers"
+    if rule.type == "datetime" and rule.day_first is not None:
+        yield f"Read dates with the {'day' if rule.day_first else 'month'} first"
+    if rule.zoned:
+        yield "Brought times to UTC"
+
+
+def _columns(names: list[str]) -> str:
+    return f"column{'s' * (len(names) > 1)} {listed(names, 20)}"

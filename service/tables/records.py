@@ -1,0 +1,151 @@
+"""JSON records and JSON Lines. A nested object gives columns such as address.city."""
+
+import json
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from pydantic_core import from_json
+
+from service.errors import InvalidError, TooLargeError
+from service.tables.delimited import LONGEST_LINE
+from service.tables.numerals import EXACT_FLOATS
+from service.tables.rules import spelling
+from service.tables.schema import Limits
+from service.tables.series import is_int64
+from service.tables.source import SetAside, Source, check_size, check_width, column_names
+
+_CELLS_A_BATCH = 500_000
+
+
+def read_records(path: Path, scratch: Path, limits: Limits) -> Source:
+    """Batches wait in `scratch`, because the last record may still bring a new column."""
+    keys: dict[str, None] = {}
+    parts: list[Path] = []
+    rows: list[dict[str, Any]] = []
+    skipped, has_numbers = SetAside(), False
+
+    def spool() -> None:
+        nonlocal has_numbers
+        columns = [_series([row.get(key) for row in rows]) for key in keys]
+        has_numbers |= any(column.dtype.is_numeric() for column in columns)
+        parts.append(scratch / f"records-{len(parts)}")
+        frame = pl.DataFrame({str(at): column for at, column in enumerate(columns)})
+        frame.write_ipc(parts[-1], compression="lz4")
+        rows.clear()
+
+    for record in _records(path, limits, skipped):
+        rows.append(row := _flattened(record, "", limits.json_depth - 1, limits))
+        if not row.keys() <= keys.keys():
+            keys |= dict.fromkeys(row)
+            check_width(len(keys), limits)
+        if len(rows) * len(keys) >= _CELLS_A_BATCH:
+            spool()
+    if rows and keys:
+        spool()
+    names, notes = column_names(list(keys), limits)
+
+    def batches(floats: Collection[str], aside: SetAside) -> Iterator[pl.DataFrame]:
+        for part in parts:
+            frame = pl.read_ipc(part.read_bytes())
+            absent = [
+                pl.lit(None, pl.String).alias(str(at)) for at in range(frame.width, len(keys))
+            ]
+            frame = frame.with_columns(absent)
+            frame.columns = names
+            yield frame
+
+    return Source(names, batches, skipped.notes() + notes, quotes_text=has_numbers)
+
+
+def _records(path: Path, limits: Limits, skipped: SetAside) -> Iterator[dict[str, Any]]:
+    with path.open("rb") as file:
+        lines = iter(lambda: file.readline(LONGEST_LINE), b"")
+        filled = (line.strip() for line in lines if line.strip())
+        first, second = next(filled), next(filled, b"")
+        file.seek(0)
+        if not (first.startswith(b"{") and first.endswith(b"}") and second):
+            check_size(path.stat().st_size, limits.document_bytes, "send JSON Lines or CSV")
+            yield from _listed_records(_parsed(file.read(), "The file", limits))
+            return
+        good = 0
+        for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE), b""), 1):
+            if not line.strip():
+                continue
+            try:
+                record = _parsed(line, f"Line {number}", limits)
+                if not isinstance(record, dict):
+                    raise InvalidError(f"Line {number} is not a JSON object.")
+            except InvalidError:
+                if skipped.counts.total() > good / 5 + 2:
+                    raise
+                skipped.add("Set aside as not a JSON object", [number])
+            else:
+                good += 1
+                yield record
+
+
+def _parsed(data: bytes, subject: str, limits: Limits) -> Any:
+    try:
+        return from_json(data)
+    except ValueError as error:
+        if "recursion" in str(error):
+            raise _too_deep(limits) from None
+        raise InvalidError(f"{subject} is not valid JSON: {error}.") from None
+
+
+def _listed_records(document: Any) -> list[dict[str, Any]]:
+    """The records of a bare array, of one wrapped as in {"data": […]}, or of a lone object."""
+    if isinstance(document, dict):
+        lists = [value for value in document.values() if value and isinstance(value, list)]
+        tables = [value for value in lists if isinstance(value[0], dict)]
+        if len(tables) == 1:
+            document = tables[0]
+        elif not all(isinstance(value, list | dict) for value in document.values()):
+            document = [document]
+    if not isinstance(document, list) or not all(isinstance(row, dict) for row in document):
+        raise InvalidError(
+            'JSON must hold one object for each row, as in [{"a": 1}, {"a": 2}]; from pandas, use'
+            ' orient="records".'
+        )
+    return document
+
+
+def _flattened(record: dict[str, Any], prefix: str, depth: int, limits: Limits) -> dict[str, Any]:
+    row: dict[str, Any] = {}
+    for key, value in record.items():
+        if not isinstance(value, dict | list):
+            row[prefix + key] = value
+        elif _deeper_than(value, depth):
+            raise _too_deep(limits)
+        elif isinstance(value, dict):
+            row |= _flattened(value, f"{prefix}{key}.", depth - 1, limits)
+        else:
+            row[prefix + key] = json.dumps(value, ensure_ascii=False)
+    return row
+
+
+def _deeper_than(value: Any, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return depth < 1 or any(_deeper_than(item, depth - 1) for item in items)
+
+
+def _too_deep(limits: Limits) -> TooLargeError:
+    return TooLargeError(f"The JSON is nested past the limit of {limits.json_depth} levels.")
+
+
+def _series(values: list[Any]) -> pl.Series:
+    """Values of one kind keep their type. A mixture becomes text, to be read like CSV."""
+    kinds = set(map(type, values)) - {type(None)}
+    integers = [value for value in values if type(value) is int]
+    if kinds == {bool}:
+        return pl.Series(values, dtype=pl.Boolean)
+    if kinds == {int} and is_int64(min(integers)) and is_int64(max(integers)):
+        return pl.Series(values, dtype=pl.Int64)
+    if float in kinds and kinds <= {int, float} and max(map(abs, [0, *integers])) < EXACT_FLOATS:
+        return pl.Series(values, dtype=pl.Float64)
+    texts = [value if value is None else spelling(value) or str(value) for value in values]
+    return pl.Series(texts, dtype=pl.String)

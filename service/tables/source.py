@@ -1,0 +1,109 @@
+"""What every format is brought to before its cells are typed: named columns, in batches."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from service.errors import TooLargeError
+from service.tables.schema import Limits
+
+CELLS_A_BATCH = 2_000_000
+
+
+class SetAside:
+    """The lines that are not rows of the table, by reason."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, list[int]] = {}
+        self.counts: Counter[str] = Counter()
+
+    def add(self, reason: str, lines: Sequence[int]) -> None:
+        if len(lines):
+            first = self._first.setdefault(reason, [])
+            first += map(int, lines[: 100 - len(first)])
+            self.counts[reason] += len(lines)
+
+    def notes(self) -> list[str]:
+        notes = []
+        for reason, lines in self._first.items():
+            count = self.counts[reason]
+            more = f" and {count - len(lines):,} more" if count > len(lines) else ""
+            notes.append(f"{reason}: line{'s' * (count > 1)} {_ranges(lines)}{more}.")
+        return notes
+
+
+@dataclass
+class Source:
+    """A table whose cells are still as the file has them."""
+
+    names: list[str]
+    batches: Callable[[Collection[str], SetAside], Iterator[pl.DataFrame]]
+    """Reads the file from the start. The columns given may come as floats, to save time."""
+    notes: list[str] = field(default_factory=list)
+    unnamed: set[str] = field(default_factory=set)
+    """Columns that the header leaves blank."""
+    separator: str = ","
+    """A hint at whether 1,234 and 1.234 are near one or near a thousand."""
+    quotes_text: bool = False
+    """Whether the format tells "7" from 7."""
+
+
+def column_names(given: Sequence[str], limits: Limits) -> tuple[list[str], list[str]]:
+    """Names that are neither blank nor repeated, and notes on those that had to change."""
+    check_width(len(given), limits)
+    given = [" ".join(name.replace("\ufeff", "").split()) for name in given]
+    check_length(max(map(len, given), default=0), "A column name", limits)
+    taken, names, renamed = set(given), [], []
+    copies: Counter[str] = Counter()
+    for position, name in enumerate(given, 1):
+        unique = name
+        if name.startswith("^") and name.endswith("$"):
+            unique = name[1:]  # Polars would take it for a pattern.
+        copies[unique] += 1
+        if not name or unique != name or copies[name] > 1:
+            stem = unique or f"column_{position}"
+            unique = stem if stem != name else f"{stem}_{copies[stem]}"
+            while unique in taken:
+                unique += "_"
+            taken.add(unique)
+            renamed += [unique] if name else []
+        names.append(unique)
+    return names, [f"Renamed to keep names apart: {listed(renamed)}."] if renamed else []
+
+
+def check_width(columns: int, limits: Limits) -> None:
+    if columns > limits.columns:
+        raise TooLargeError(
+            f"The table has {columns:,} columns or more, past the limit of {limits.columns:,}."
+        )
+
+
+def check_length(length: int, subject: str, limits: Limits) -> None:
+    if length > limits.cell_length:
+        raise TooLargeError(f"{subject} is past the limit of {limits.cell_length:,} characters.")
+
+
+def check_size(size: int, limit: int, advice: str = "split it") -> None:
+    if size > limit:
+        raise TooLargeError(f"Unpacked, the file is past the limit of {limit:,} bytes: {advice}.")
+
+
+def listed(items: Iterable[object], most: int = 8) -> str:
+    """The first few of `items`, quoted, for a note."""
+    shown = [repr(item[:80] if isinstance(item, str) else item) for item in items]
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
+
+
+def _ranges(lines: list[int]) -> str:
+    runs: list[list[int]] = []
+    for line in sorted(lines):
+        if runs and runs[-1][-1] == line - 1:
+            runs[-1].append(line)
+        else:
+            runs.append([line])
+    return ", ".join(
+        f"{run[0]} to {run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs
+    )
