@@ -1,0 +1,1 @@
+"""HTTP only: the guard, and a router with its schemas for each resource."""

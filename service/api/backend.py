@@ -1,0 +1,120 @@
+"""What the routes of one API process share, and the loop that keeps it up to date."""
+
+import asyncio
+import signal
+import threading
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from types import FrameType
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Depends, Request
+
+from service import logs
+from service.api.access import Caller, Gate
+from service.api.tally import Tally
+from service.serving.registry import Registry
+from service.settings import Settings
+from service.store.bell import silence
+from service.store.store import Store
+
+Part = TypeVar("Part")
+
+# How soon a change made on another machine shows here.
+_POLL_SECONDS = 0.5
+
+
+class Backend:
+    def __init__(self, settings: Settings, tallies: Path) -> None:
+        self.settings = settings
+        self.store = Store(settings)
+        self.registry = Registry(self.store)
+        self.gate = Gate(self.store)
+        self.tally = Tally(tallies)
+        self.draining = False
+        """Whether the process has been told to stop."""
+        self.news = asyncio.Event()
+        """Set, and replaced, when a job on this machine may have ended."""
+        self._parts: dict[Any, Any] = {}
+        self._parts_lock = threading.RLock()
+
+    def shared(self, make: Callable[[Store, Registry], Part]) -> Part:
+        """This process's one `make(store, registry)`."""
+        if make not in self._parts:
+            with self._parts_lock:
+                if make not in self._parts:
+                    self._parts[make] = make(self.store, self.registry)
+        part: Part = self._parts[make]
+        return part
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        loop = asyncio.get_running_loop()
+        # Most of these threads wait for the database, so cores are no measure of how many.
+        loop.set_default_executor(ThreadPoolExecutor(40))
+        self._notice_signals(loop)
+        with self.store.changes.bell.listening() as bell:
+            self.store.changes.refresh()
+            loop.add_reader(bell, lambda: silence(bell) and self._spread_news())
+            tasks = [loop.create_task(self._follow_changes()), loop.create_task(self._share())]
+            try:
+                yield
+            finally:
+                for task in tasks:
+                    task.cancel()
+                loop.remove_reader(bell)
+                self.tally.share()
+                self.registry.close()
+                self.store.close()
+
+    def _spread_news(self) -> None:
+        news, self.news = self.news, asyncio.Event()
+        news.set()
+
+    async def _follow_changes(self) -> None:
+        while True:
+            news = self.news
+            try:
+                await asyncio.to_thread(self.store.changes.try_refresh)
+            except Exception as error:
+                logs.failure("refresh failed", error)
+            await until(news, _POLL_SECONDS)
+
+    async def _share(self) -> None:
+        while True:
+            await asyncio.sleep(0.5)
+            self.tally.share()
+
+    def _notice_signals(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Uvicorn stops the process; this makes readiness fail, and long waits end, meanwhile."""
+        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+
+        def drain(number: int, frame: FrameType | None) -> None:
+            self.draining = True
+            loop.call_soon_threadsafe(self._spread_news)
+            if callable(handler := handlers[signal.Signals(number)]):
+                handler(number, frame)
+
+        for number in handlers:
+            signal.signal(number, drain)
+
+
+async def until(event: asyncio.Event, seconds: float) -> None:
+    """Wait for the event, or for that long."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+async def _backend(request: Request) -> Any:
+    return request.scope["backend"]
+
+
+async def _caller(request: Request) -> Any:
+    return request.scope["caller"]
+
+
+BackendOf = Annotated[Backend, Depends(_backend)]
+CallerOf = Annotated[Caller, Depends(_caller)]

@@ -1,0 +1,197 @@
+"""Datasets: upload a table, see how it was understood, and get it back."""
+
+import asyncio
+import re
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import quote
+
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi.responses import FileResponse, StreamingResponse
+from pydantic import Field
+
+from service.api.access import needs
+from service.api.backend import BackendOf, CallerOf
+from service.api.intake import take_in
+from service.api.models import Everything
+from service.api.paging import Page, PagingOf
+from service.api.problems import Schema
+from service.api.submission import IdempotencyKey, receipt_for
+from service.api.uploads import receive_file
+from service.errors import InvalidError
+from service.store import blobs, datasets, references
+from service.tables import export
+from service.tables.schema import Column, ReadOptions, TableInfo
+
+router = APIRouter(tags=["Datasets"])
+
+DatasetRef = Annotated[str, Path(description="`churn:3`, or `churn` for its newest version.")]
+_PARQUET = "application/vnd.apache.parquet"
+_FILE = {"type": "string", "format": "binary"}
+_FORM = {"type": "object", "required": ["file"], "properties": {"file": _FILE}}
+_UPLOAD = {
+    "required": True,
+    "content": {
+        "multipart/form-data": {"schema": _FORM},
+        "application/octet-stream": {"schema": _FILE},
+    },
+}
+_EXTENSIONS = re.compile(r"(\.\w+)?(\.gz)?$", re.IGNORECASE)
+
+
+class Dataset(Schema):
+    """One immutable version of a table."""
+
+    name: str
+    """Shared by all its versions."""
+    version: int
+    """Counts from 1, and is never reused."""
+    ref: str
+    """`name:version`, which always means these rows."""
+    rows: int
+    """How many rows it has."""
+    columns: list[Column]
+    """Each column's type and statistics."""
+    notes: list[str]
+    """Every guess that was made, and every line that was set aside."""
+    options: ReadOptions
+    """The overrides that it was read with, which the next version keeps."""
+    created_at: datetime
+    """When it was stored."""
+
+    @classmethod
+    def of(cls, stored: datasets.Dataset) -> Self:
+        own = {key: getattr(stored, key) for key in ("name", "version", "ref", "created_at")}
+        return cls.model_validate(dict(TableInfo.model_validate(stored.info)) | own)
+
+
+class Correlation(Schema):
+    """How the numeric columns vary together; null where that is undefined."""
+
+    columns: list[str]
+    """The rows and columns of both matrices."""
+    covariance: list[list[float | None]]
+    """Sample covariances, each over the rows that have both values."""
+    correlation: list[list[float | None]]
+    """Pearson correlations, over the same rows."""
+
+
+class UploadOptions(ReadOptions):
+    name: str | None = Field(
+        None, description="A known name gets its next version. Default: the file's stem."
+    )
+
+
+def _named_dataset(ref: DatasetRef, backend: BackendOf) -> datasets.Dataset:
+    return backend.store.datasets.get(ref)
+
+
+NamedDataset = Annotated[datasets.Dataset, Depends(_named_dataset)]
+
+
+@router.post("/datasets", status_code=201, openapi_extra={"requestBody": _UPLOAD})
+@needs("write", streams=True)
+async def upload_dataset(
+    request: Request,
+    response: Response,
+    query: Annotated[UploadOptions, Query()],
+    backend: BackendOf,
+    caller: CallerOf,
+    idempotency_key: IdempotencyKey = None,
+) -> Dataset:
+    """Take a table as the form field `file`, or as the raw body.
+
+    CSV or TSV (also gzipped), xlsx, Parquet, JSON records, JSON Lines, or a zip of images with
+    one folder a class. The options are only needed where `notes` shows a wrong guess.
+    """
+    if query.name is not None:
+        caller.require_dataset(references.check_name(query.name))
+    options = ReadOptions(**query.model_dump(exclude={"name"}, exclude_defaults=True))
+    with backend.store.scratch() as scratch:
+        source = scratch / "upload"
+        filename = await receive_file(request, source, backend.settings.max_upload_mb)
+        if not (name := query.name or _name_of_file(filename)):
+            raise InvalidError("Give the dataset a name, as in `/datasets?name=churn`.")
+        caller.require_dataset(name)
+        receipt = None
+        if idempotency_key:
+            content = name + await asyncio.to_thread(blobs.checksum, source)
+            receipt = receipt_for(request, idempotency_key, content.encode())
+        made = await take_in(backend.store, name, source, options, receipt)
+    response.headers["location"] = f"/datasets/{quote(made.ref, safe=':')}"
+    return Dataset.of(made)
+
+
+def _name_of_file(filename: str) -> str:
+    return references.name_from(_EXTENSIONS.sub("", re.split(r"[/\\]", filename)[-1][:255]))
+
+
+@router.get("/datasets")
+def list_datasets(backend: BackendOf, caller: CallerOf, paging: PagingOf) -> Page[Dataset]:
+    """The newest version of each dataset, in order of name."""
+    stored = backend.store.datasets
+    names, after = paging.names(list(filter(caller.may_use_dataset, stored.names())))
+    return Page(items=[Dataset.of(dataset) for dataset in stored.latest(names)], next=after)
+
+
+@router.get("/datasets/{ref}")
+def get_dataset(dataset: NamedDataset) -> Dataset:
+    """A dataset's columns, their statistics, and notes on how it was read."""
+    return Dataset.of(dataset)
+
+
+@router.get("/datasets/{name}/versions")
+def list_dataset_versions(
+    name: Annotated[str, Path(description="The dataset's name.")],
+    backend: BackendOf,
+    paging: PagingOf,
+) -> Page[Dataset]:
+    """Newest first."""
+    found = backend.store.datasets.versions(name, paging.number, paging.limit + 1)
+    items, after = paging.cut(found, lambda dataset: dataset.version)
+    return Page(items=[Dataset.of(dataset) for dataset in items], next=after)
+
+
+@router.get("/datasets/{ref}/rows")
+def list_rows(dataset: NamedDataset, backend: BackendOf, paging: PagingOf) -> Page[dict[str, Any]]:
+    """The rows as they were understood. A cursor is a row's number, from 0."""
+    start = paging.number or 0
+    rows = export.read_rows(backend.store.blobs.path(dataset.blob), start, paging.limit)
+    end = start + paging.limit
+    return Page(items=rows, next=str(end) if end < dataset.info["rows"] else None)
+
+
+@router.get(
+    "/datasets/{ref}/download",
+    response_class=Response,
+    responses={200: {"content": {"text/csv": {"schema": _FILE}, _PARQUET: {"schema": _FILE}}}},
+)
+def download_dataset(
+    dataset: NamedDataset,
+    backend: BackendOf,
+    format: Annotated[
+        Literal["csv", "parquet"],
+        Query(description="Parquet is exact. In CSV, no cell can run as a spreadsheet formula."),
+    ] = "csv",
+) -> Response:
+    """The whole table."""
+    path = backend.store.blobs.path(dataset.blob)
+    filename = quote(f"{dataset.name}-{dataset.version}.{format}")
+    headers = {"content-disposition": f"attachment; filename*=utf-8''{filename}"}
+    if format == "parquet":
+        return FileResponse(path, media_type=_PARQUET, headers=headers)
+    return StreamingResponse(export.csv_chunks(path), media_type="text/csv", headers=headers)
+
+
+@router.get("/datasets/{ref}/correlation")
+def get_correlation(dataset: NamedDataset, backend: BackendOf) -> Correlation:
+    """The covariance and correlation of every pair of numeric columns."""
+    columns = TableInfo.model_validate(dataset.info).columns
+    return Correlation(**export.correlation(backend.store.blobs.path(dataset.blob), columns))
+
+
+@router.delete("/datasets/{ref}", status_code=204)
+@needs("admin")
+def delete_dataset(ref: DatasetRef, backend: BackendOf, everything: Everything = False) -> None:
+    """Delete an exact version, or a whole name. 409 while a job is using it."""
+    backend.store.datasets.delete(ref, everything)

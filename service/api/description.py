@@ -1,0 +1,50 @@
+"""The OpenAPI document: FastAPI's own, with the errors and the keys that the guard adds."""
+
+from typing import Any
+
+from fastapi import FastAPI
+
+from service.api import problems
+from service.api.route_table import RouteTable
+
+SUMMARY = "A table goes in, a prediction API comes out."
+INTRODUCTION = """
+Upload a table with `POST /datasets`, train on it with `POST /train`, and ask with `POST /predict`.
+
+Datasets and models have a name and immutable, numbered versions, such as `churn:3`. A bare dataset
+name means its newest version, and a bare model name the version that its alias `live` points to.
+"""
+TAGS = {
+    "Datasets": "Upload a table, and see how it was understood.",
+    "Training": "Fit a model in the background.",
+    "Jobs": "Follow background work, or cancel it.",
+    "Models": "Compare versions, promote one, or roll back.",
+    "Predictions": "Ask a model.",
+    "Recommendations": "Ask a recommender.",
+    "Feedback": "Tell a model what happened.",
+    "Operations": "Probes and metrics.",
+}
+_PROBLEM = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+_ERROR = {"type": "object", "required": ["error"], "properties": {"error": {"type": "string"}}}
+
+
+def complete(app: FastAPI, document: dict[str, Any]) -> dict[str, Any]:
+    components = document["components"]
+    for unused in ("HTTPValidationError", "ValidationError"):
+        del components["schemas"][unused]
+    components["schemas"]["Problem"] = problems.Problem.model_json_schema()
+    components["securitySchemes"] = {
+        "key": {"type": "http", "scheme": "bearer", "description": "Needed once any key exists."}
+    }
+    for route in RouteTable(app).routes:
+        if not (operation := document["paths"].get(route.path, {}).get(route.method.lower())):
+            continue
+        plain = problems.speaks_inference_protocol(route.path)
+        content = {"application/json": {"schema": _ERROR}} if plain else _PROBLEM
+        responses = operation["responses"]
+        responses.pop("422", None)
+        responses["4XX"] = {"description": "The request cannot be met.", "content": content}
+        responses["5XX"] = {"description": "The service cannot meet it now.", "content": content}
+        if route.need != "open":
+            operation["security"] = [{"key": [] if route.need == "any" else [route.need]}, {}]
+    return document

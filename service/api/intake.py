@@ -1,0 +1,56 @@
+"""From an uploaded file to a dataset's next version."""
+
+import asyncio
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from service.store import datasets, receipts
+from service.store.datasets import Dataset
+from service.store.receipts import Receipt
+from service.store.references import Reference
+from service.store.store import Store
+from service.tables.schema import Previous, ReadOptions, TableInfo
+
+# Each reading uses every core and a good deal of memory.
+_readers = asyncio.Semaphore(2)
+_names_in_hand: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+
+async def take_in(
+    store: Store, name: str, source: Path, options: ReadOptions, receipt: Receipt | None
+) -> Dataset:
+    async with _names_in_hand.setdefault(name, asyncio.Lock()), _readers:
+        while not (
+            made := await asyncio.to_thread(_attempt, store, name, source, options, receipt)
+        ):
+            pass
+    return made
+
+
+def _attempt(
+    store: Store, name: str, source: Path, options: ReadOptions, receipt: Receipt | None
+) -> Dataset | None:
+    """None if another process added a version that this one has to build on."""
+    from service.tables.ingest import ingest  # Its file readers would slow the server's start.
+
+    with store.database.read() as connection:
+        done = receipts.recall(connection, receipt)
+        last = datasets.find(connection, Reference(name))
+    if done:
+        return store.datasets.get(done)
+    previous = None
+    if last:
+        # Only an append reads the old rows, which may have to be fetched.
+        rows = store.blobs.path(last.blob) if options.append else Path()
+        previous = Previous(TableInfo.model_validate(last.info), rows)
+    target = source.with_name("table.parquet")
+    info = ingest(source, target, options, store.settings.limits, previous)
+    blob = store.blobs.put(target, "datasets")
+    with store.database.exclusive() as connection:
+        overtaken = options.append and datasets.find(connection, Reference(name)) != last
+        if not overtaken and not receipts.recall(connection, receipt):
+            made = datasets.add(connection, name, blob, info.model_dump(mode="json"))
+            receipts.keep(connection, receipt, made.ref)
+            return made
+    store.blobs.discard([blob.key])
+    return None

@@ -1,0 +1,139 @@
+"""Models: their versions, and the aliases that promote and roll back."""
+
+from datetime import datetime
+from typing import Annotated, Any, Self
+
+from fastapi import APIRouter, Path, Query
+from pydantic import ConfigDict, Field
+
+from service.api.access import needs
+from service.api.backend import BackendOf, CallerOf
+from service.api.paging import Page, PagingOf
+from service.api.problems import Schema
+from service.store.models import ModelVersion
+from service.tasks.request import Body
+
+router = APIRouter(tags=["Models"])
+
+ModelRef = Annotated[
+    str, Path(description="`churn:3`, `churn@staging`, or `churn` for its live version.")
+]
+ModelName = Annotated[str, Path(description="The model's name.")]
+Alias = Annotated[str, Path(description="`live`, or any other name such as `staging`.")]
+Everything = Annotated[
+    bool, Query(alias="all", description="Delete every version; the path then gives a bare name.")
+]
+
+
+class Metrics(Schema):
+    """Metric names and values on each set of rows; null where there was no such set."""
+
+    model_config = ConfigDict(extra="allow")
+
+    train: dict[str, Any] | None = None
+    """On the rows that the measured model was fitted on."""
+    validation: dict[str, Any] | None = None
+    """On the rows that choices were made on."""
+    test: dict[str, Any] | None = None
+    """On rows that steered nothing: what to expect on new ones."""
+    baseline: dict[str, Any] | None = None
+    """The trivial model on the test rows."""
+
+
+class Model(Schema):
+    """One immutable version of a model."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+    """Shared by all its versions."""
+    version: int
+    """Counts from 1, and is never reused."""
+    ref: str
+    """`name:version`, which always means this model."""
+    aliases: list[str]
+    """The aliases that point to it."""
+    task: str
+    """What kind of answer it gives."""
+    target: str | list[str] | None
+    """The column, or columns, that it predicts."""
+    algorithm: str
+    """What was fitted."""
+    params: dict[str, Any]
+    """The algorithm's parameters, defaults included."""
+    dataset: str | None
+    """The dataset version that it was trained on."""
+    inputs: list[dict[str, Any]]
+    """The columns that a row to predict must have, with their types."""
+    example: dict[str, Any]
+    """A `/predict` body that works, made of typical values."""
+    metrics: Metrics
+    """How well it does."""
+    summary: dict[str, Any]
+    """What it learned, in the data's own names and units."""
+    warnings: list[str]
+    """What to know before relying on it."""
+    request: dict[str, Any]
+    """The `/train` body that makes it again."""
+    created_at: datetime
+    """When it was published."""
+
+    @classmethod
+    def of(cls, stored: ModelVersion) -> Self:
+        own = ("name", "version", "ref", "aliases", "task", "target", "created_at")
+        example = {"model": stored.ref} | stored.card["example"]
+        fields = {field: getattr(stored, field) for field in own}
+        return cls.model_validate(stored.card | fields | {"example": example})
+
+
+class AliasTarget(Body):
+    """Where an alias is to point."""
+
+    version: int = Field(ge=1, lt=2**31, strict=True)
+    """One of the name's versions."""
+
+
+@router.get("/models")
+@needs("any")
+def list_models(backend: BackendOf, caller: CallerOf, paging: PagingOf) -> Page[Model]:
+    """The live version of each model, in order of name."""
+    names, after = paging.names(list(filter(caller.may_use_model, backend.store.models.names())))
+    return Page(items=[Model.of(model) for model in backend.store.models.live(names)], next=after)
+
+
+@router.get("/models/{ref}")
+@needs("any")
+def get_model(ref: ModelRef, backend: BackendOf) -> Model:
+    """A model's inputs and metrics, and what it learned."""
+    return Model.of(backend.store.models.get(ref))
+
+
+@router.get("/models/{name}/versions")
+@needs("any")
+def list_model_versions(name: ModelName, backend: BackendOf, paging: PagingOf) -> Page[Model]:
+    """Newest first."""
+    found = backend.store.models.versions(name, paging.number, paging.limit + 1)
+    items, after = paging.cut(found, lambda model: model.version)
+    return Page(items=[Model.of(model) for model in items], next=after)
+
+
+@router.put("/models/{name}/aliases/{alias}")
+def set_alias(name: ModelName, alias: Alias, body: AliasTarget, backend: BackendOf) -> Model:
+    """Promote or roll back. Every process follows within a second, with no restart."""
+    return Model.of(backend.store.models.set_alias(name, alias, body.version))
+
+
+@router.delete("/models/{name}/aliases/{alias}", status_code=204)
+def delete_alias(name: ModelName, alias: Alias, backend: BackendOf) -> None:
+    """Remove any alias but `live`."""
+    backend.store.models.delete_alias(name, alias)
+
+
+@router.delete("/models/{ref}", status_code=204)
+@needs("admin")
+def delete_model(ref: ModelRef, backend: BackendOf, everything: Everything = False) -> None:
+    """Delete an exact version, or a whole name with its aliases and feedback.
+
+    409 for a version that an alias points to, or that a job is using.
+    """
+    backend.store.models.delete(ref, everything)

@@ -1,0 +1,127 @@
+"""Probes and Prometheus metrics."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import accumulate
+from typing import Literal
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+    SummaryMetricFamily,
+)
+from prometheus_client.registry import Collector
+
+from service.api.access import needs
+from service.api.backend import Backend, BackendOf, CallerOf
+from service.api.problems import Schema
+from service.api.tally import BOUNDS
+from service.errors import ForbiddenError, UnavailableError
+
+router = APIRouter(tags=["Operations"])
+
+
+class Liveness(Schema):
+    """The process is answering."""
+
+    status: Literal["ok"]
+    """Always `ok`."""
+
+
+class Readiness(Schema):
+    """The process can reach its database and its files."""
+
+    status: Literal["ok"]
+    """Always `ok`: otherwise the answer is a 503 that says what is wrong."""
+    workers: int
+    """How many jobs can run at once, on all machines. With none, jobs wait in the queue."""
+
+
+@router.get("/health/live")
+@needs("open")
+async def check_live() -> Liveness:
+    """Answers for as long as loaded models do, even while the database is down."""
+    return Liveness(status="ok")
+
+
+@router.get("/health/ready")
+@needs("open")
+def check_ready(backend: BackendOf) -> Readiness:
+    """503 while the database or the file storage is out of reach, and once told to stop."""
+    if backend.draining:
+        raise UnavailableError("This process is stopping: use another.")
+    workers = backend.store.leases.worker_count()
+    backend.store.blobs.check()
+    return Readiness(status="ok", workers=workers)
+
+
+@router.get(
+    "/metrics",
+    response_class=Response,
+    responses={200: {"content": {"text/plain": {"schema": {"type": "string"}}}}},
+)
+@needs("any")
+async def get_metrics(backend: BackendOf, caller: CallerOf) -> Response:
+    """Requests to all of this server's processes, and the jobs of the whole installation."""
+    if caller.models:
+        raise ForbiddenError("The metrics name every model: use a key that is not limited.")
+    backend.tally.share()
+    text = await asyncio.to_thread(generate_latest, _Figures(backend))
+    return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+class _Figures(Collector):
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._requests()
+        reachable = 0
+        with suppress(UnavailableError):
+            yield from self._jobs()
+            reachable = 1
+        yield GaugeMetricFamily("fitserve_database_up", "Whether the database answers.", reachable)
+
+    def _requests(self) -> Iterator[Metric]:
+        labels = ["method", "route", "status", "model"]
+        requests = CounterMetricFamily("fitserve_requests", "Requests answered.", labels=labels)
+        latency = HistogramMetricFamily(
+            "fitserve_request_seconds", "Time to answer.", labels=labels
+        )
+        rows = CounterMetricFamily("fitserve_rows", "Rows answered.", labels=["model"])
+        rows_by_model: dict[str, float] = defaultdict(float)
+        for key, (row_count, seconds, *counts) in self._backend.tally.of_all_processes().items():
+            values = list(map(str, key))
+            buckets = zip([*map(str, BOUNDS), "+Inf"], accumulate(counts), strict=True)
+            requests.add_metric(values, sum(counts))
+            latency.add_metric(values, list(buckets), seconds)
+            rows_by_model[key[-1]] += row_count
+        for model, total in rows_by_model.items():
+            if model:
+                rows.add_metric([model], total)
+        yield from (requests, latency, rows)
+
+    def _jobs(self) -> Iterator[Metric]:
+        store, labels = self._backend.store, ["kind", "status"]
+        waited = SummaryMetricFamily(
+            "fitserve_job_wait_seconds", "Time that ended jobs spent queued.", labels=labels
+        )
+        ran = SummaryMetricFamily("fitserve_job_seconds", "Time that they ran.", labels=labels)
+        unfinished = {"queued": 0, "running": 0}
+        for kind, status, count, wait_seconds, run_seconds in store.jobs.totals():
+            if status in unfinished:
+                unfinished[status] += count
+            else:
+                waited.add_metric([kind, status], count, wait_seconds)
+                ran.add_metric([kind, status], count, run_seconds)
+        workers = store.leases.worker_count()
+        for status, count in unfinished.items():
+            yield GaugeMetricFamily(f"fitserve_jobs_{status}", f"Jobs that are {status}.", count)
+        yield GaugeMetricFamily("fitserve_workers", "How many jobs can run at once.", workers)
+        yield from (waited, ran)

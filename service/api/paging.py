@@ -1,0 +1,56 @@
+"""Lists, a page at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Generic, TypeVar
+
+from fastapi import Depends, Query
+
+from service.api.problems import Schema
+from service.errors import InvalidError
+
+Item = TypeVar("Item")
+
+
+class Page(Schema, Generic[Item]):
+    """Part of a list."""
+
+    items: list[Item]
+    """This page's entries."""
+    next: str | None
+    """The `cursor` of the next page, or null on the last."""
+
+
+@dataclass
+class Paging:
+    limit: int
+    cursor: str | None
+
+    @property
+    def number(self) -> int | None:
+        """The cursor of a list that is ordered by a number."""
+        if self.cursor is None:
+            return None
+        if not (self.cursor.isdecimal() and len(self.cursor) <= 10 and int(self.cursor) < 2**31):
+            raise InvalidError("`cursor` must be the `next` of the page before.")
+        return int(self.cursor)
+
+    def cut(
+        self, found: Sequence[Item], key: Callable[[Item], object]
+    ) -> tuple[list[Item], str | None]:
+        """A page and its `next`, from entries that go on past the page unless it is the last."""
+        items = list(found[: self.limit])
+        return items, str(key(items[-1])) if len(found) > self.limit else None
+
+    def names(self, ordered: list[str]) -> tuple[list[str], str | None]:
+        return self.cut([name for name in ordered if name > (self.cursor or "")], str)
+
+
+async def _paging(
+    limit: Annotated[int, Query(ge=1, le=10_000, description="The most entries to give.")] = 100,
+    cursor: Annotated[str | None, Query(description="The `next` of the page before.")] = None,
+) -> Paging:
+    return Paging(limit, cursor or None)
+
+
+PagingOf = Annotated[Paging, Depends(_paging)]

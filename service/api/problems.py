@@ -1,0 +1,137 @@
+"""Any error as RFC 9457 problem details, whose `detail` is one sentence."""
+
+import re
+from collections.abc import Iterator, Sequence
+from http import HTTPStatus
+from typing import Any, get_args
+
+import orjson
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
+from starlette.exceptions import HTTPException
+
+from algorithms.errors import FitError, suggestion
+from service.errors import InvalidError, ServiceError, TooLargeError
+from service.store.blobs import full_disk
+
+MEDIA_TYPE = "application/problem+json"
+Headers = list[tuple[bytes, bytes]]
+
+# Pydantic puts the name of a union's member among the keys that lead to a fault.
+_UNION_MEMBER = re.compile(r"(constrained-)?(int|float|str|bool)|.*\[.*\]|([A-Z][a-z]+)+")
+_PLACES = {"query": "The query parameter", "header": "The header", "path": "In the path,"}
+
+
+class Schema(BaseModel):
+    """Part of an answer. Docstrings describe the fields."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True, from_attributes=True)
+
+
+class Problem(Schema):
+    """An error, as RFC 9457 problem details."""
+
+    type: str
+    """Always `about:blank`: the status says what kind of problem it is."""
+    title: str
+    """The status's name."""
+    status: int
+    """The HTTP status."""
+    detail: str
+    """What went wrong, and what to do about it."""
+    request_id: str
+    """Names this request in the service's log."""
+
+
+class _RoutingError(ServiceError):
+    def __init__(self, cause: HTTPException) -> None:
+        phrases = {
+            404: "There is nothing at this path: see /docs.",
+            405: "This path does not take this method: see /docs.",
+        }
+        super().__init__(phrases.get(cause.status_code, cause.detail))
+        vars(self)["status"] = cause.status_code
+
+
+def explain(error: BaseException, body: type[BaseModel] | None = None) -> ServiceError | None:
+    """What to tell the caller, or None if the fault is ours. `body` is what was being read."""
+    match error:
+        case ServiceError():
+            return error
+        case FitError():
+            return InvalidError(str(error))
+        case RequestValidationError():
+            return InvalidError(_sentence(error.errors(), body, located=True))
+        case ValidationError():
+            return InvalidError(_sentence(error.errors(), body, located=False))
+        case HTTPException():
+            return _RoutingError(error)
+        case MemoryError():
+            return TooLargeError("The request needs more memory than there is: send less at once.")
+    return full_disk(error)
+
+
+def render(error: ServiceError, path: str, request_id: str) -> tuple[Headers, bytes]:
+    """The headers and body of the answer."""
+    detail = error.detail[:4000].encode(errors="replace").decode()
+    headers = [(b"www-authenticate", b"Bearer")] if error.status == 401 else []
+    if error.retry_after is not None:
+        headers.append((b"retry-after", b"%d" % error.retry_after))
+    if speaks_inference_protocol(path):
+        return [*headers, (b"content-type", b"application/json")], orjson.dumps({"error": detail})
+    problem = Problem(
+        type="about:blank",
+        title=HTTPStatus(error.status).phrase,
+        status=error.status,
+        detail=detail,
+        request_id=request_id,
+    )
+    return [*headers, (b"content-type", MEDIA_TYPE.encode())], problem.model_dump_json().encode()
+
+
+def speaks_inference_protocol(path: str) -> bool:
+    return path == "/v2" or path.startswith("/v2/")
+
+
+def _sentence(faults: Sequence[Any], body: type[BaseModel] | None, located: bool) -> str:
+    """Describe the most telling fault: a misspelt field also shows up as a missing one."""
+    fault = max(faults, key=lambda fault: (fault["type"] == "extra_forbidden", len(fault["loc"])))
+    place, *keys = fault["loc"] if located else ("body", *fault["loc"])
+    named = fault["type"] in ("extra_forbidden", "missing")
+    last = keys[-1:] if named else []
+    keys = [key for key in keys[: len(keys) - len(last)] if not _UNION_MEMBER.fullmatch(str(key))]
+    steps = (f"[{key}]" if isinstance(key, int) else f".{key[:100]}" for key in keys + last)
+    field = "".join(steps).removeprefix(".")
+    subject = f"{_PLACES.get(place, 'The field')} `{field}`" if field else "The JSON body"
+    if fault["type"] == "missing":
+        return f"{subject} is required."
+    if fault["type"] == "extra_forbidden":
+        known = _fields_at(body, keys) if place == "body" else []
+        return f"{subject} is unknown{suggestion(last[0], known)}"
+    if fault["type"] in ("model_type", "model_attributes_type", "dict_type"):
+        return f"{subject} should be an object."
+    if fault["type"] in ("literal_error", "enum") and isinstance(fault["input"], str):
+        choices = re.findall(r"'([^']*)'", fault["ctx"]["expected"])
+        return f"{subject} cannot be {fault['input'][:100]!r}{suggestion(fault['input'], choices)}"
+    message = fault["msg"].removeprefix("Value error, ").rstrip(".")
+    if rest := re.match(r"\w+ (should .*)", message):
+        return f"{subject} {rest[1]}."
+    return f"{subject} is not valid: {message}."
+
+
+def _fields_at(annotation: Any, keys: list[str | int]) -> list[str]:
+    """The fields of the object that these keys lead to."""
+    for model in _models_in(annotation):
+        names = [key for key in keys if isinstance(key, str)]
+        if not names:
+            return list(model.model_fields)
+        if field := model.model_fields.get(names[0]):
+            return _fields_at(field.annotation, [*names[1:]])
+    return []
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)

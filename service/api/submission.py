@@ -1,0 +1,70 @@
+"""What every route that starts a job shares: `wait`, `Idempotency-Key` and the answer."""
+
+import asyncio
+import hashlib
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import Depends, Header, Request, Response
+
+from service.api.backend import BackendOf, CallerOf
+from service.api.jobs import Job, Wait, awaited
+from service.store.jobs import Submission
+from service.store.models import Purpose
+from service.store.receipts import Receipt
+
+__all__ = ["STARTS_JOB", "IdempotencyKey", "Purpose", "ReceiptOf", "Submission", "Submit"]
+
+STARTS_JOB: dict[str, Any] = {
+    "status_code": 202,
+    "response_model": Job,
+    "response_description": "The job has been accepted; `Location` is its address.",
+    "responses": {200: {"model": Job, "description": "The job ended, whichever way, in `wait`."}},
+}
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        max_length=255,
+        description="Any unique text. For a week, repeating the request with it changes nothing.",
+    ),
+]
+
+
+def receipt_for(request: Request, key: str, content: bytes) -> Receipt:
+    """Keys belong to their caller. `wait` is no part of what a request asks for."""
+    query = sorted(pair for pair in request.query_params.multi_items() if pair[0] != "wait")
+    asked = repr((request.url.path, query)).encode()
+    owner = request.scope["caller"].name
+    return Receipt(f"{owner} {key}", hashlib.sha256(asked + content).hexdigest())
+
+
+async def _receipt(request: Request, idempotency_key: IdempotencyKey = None) -> Receipt | None:
+    return receipt_for(request, idempotency_key, await request.body()) if idempotency_key else None
+
+
+ReceiptOf = Annotated[Receipt | None, Depends(_receipt)]
+
+
+@dataclass
+class Submitter:
+    backend: BackendOf
+    caller: CallerOf
+    receipt: ReceiptOf
+    wait: Wait = 0
+
+    async def __call__(self, submission: Submission) -> Response:
+        for name in (submission.model or "", *(model.name for model in submission.models)):
+            self.caller.require_model(name)
+        for dataset in submission.datasets:
+            self.caller.require_dataset(dataset.name)
+        job = await asyncio.to_thread(self.backend.store.jobs.submit, submission, self.receipt)
+        job = await awaited(self.backend, job, self.wait)
+        return Response(
+            Job.model_validate(job).model_dump_json(),
+            status_code=200 if job.ended and self.wait else 202,
+            headers={"location": f"/jobs/{job.id}"},
+            media_type="application/json",
+        )
+
+
+Submit = Annotated[Submitter, Depends(Submitter)]

@@ -1,0 +1,55 @@
+"""Request counts and latencies that add up across a server's processes.
+
+Counting is a few list increments. Each process writes its totals to a file twice a second, and
+a scrape adds up the files; a dead process's file stays, so no counter ever goes down.
+"""
+
+import uuid
+from bisect import bisect_left
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+import orjson
+
+BOUNDS = (5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0, 30.0)
+Labels = tuple[str, str, int, str]
+"""Method, route, status and model."""
+Counts = dict[Labels, list[float]]
+"""Rows, seconds, then the requests that fell under each bound, and over the last."""
+
+
+def _no_counts() -> Counts:
+    return defaultdict(lambda: [0] * (len(BOUNDS) + 3))
+
+
+class Tally:
+    def __init__(self, folder: Path) -> None:
+        self._file = folder / f"{uuid.uuid4().hex}.json"
+        self._counts = _no_counts()
+        self._changed = False
+
+    def count(self, labels: Labels, rows: int, seconds: float) -> None:
+        counts = self._counts[labels]
+        counts[0] += rows
+        counts[1] += seconds
+        counts[2 + bisect_left(BOUNDS, seconds)] += 1
+        self._changed = True
+
+    def share(self) -> None:
+        if self._changed:
+            with suppress(OSError):  # On a full disk the figures lag, and requests go on.
+                self._file.parent.mkdir(exist_ok=True)
+                partial = self._file.with_suffix(".partial")
+                partial.write_bytes(orjson.dumps(list(self._counts.items())))
+                partial.replace(self._file)
+                self._changed = False
+
+    def of_all_processes(self) -> Counts:
+        """The sum of what has been shared."""
+        totals = _no_counts()
+        for file in self._file.parent.glob("*.json"):
+            for labels, counts in orjson.loads(file.read_bytes()):
+                key = tuple(labels)
+                totals[key] = [sum(pair) for pair in zip(totals[key], counts, strict=True)]
+        return totals

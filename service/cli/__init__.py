@@ -1,0 +1,26 @@
+"""The `fitserve` command. Each command imports what it needs when run, so `--help` is quick."""
+
+import sys
+
+import typer
+
+from service.cli import keys, maintenance, server
+from service.errors import ServiceError
+
+app = typer.Typer(
+    help="A table goes in, a prediction API comes out.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(server.commands)
+app.add_typer(keys.commands, name="keys")
+app.add_typer(maintenance.commands)
+
+
+def main() -> None:
+    try:
+        app(prog_name="fitserve")
+    except ServiceError as error:
+        sys.exit(f"Error: {error.detail}")

@@ -1,0 +1,5 @@
+"""`python -m service.cli` is the `fitserve` command."""
+
+from service.cli import main
+
+main()

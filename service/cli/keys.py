@@ -1,0 +1,54 @@
+"""Making, listing and revoking API keys. A running service follows within a second."""
+
+from typing import Annotated
+
+import typer
+
+commands = typer.Typer(help="Make, list and revoke API keys.", no_args_is_help=True)
+Name = Annotated[str, typer.Argument(help="Who or what uses the key.")]
+
+
+@commands.command()
+def create(
+    name: Name,
+    scope: Annotated[
+        list[str] | None,
+        typer.Option(help="predict (the default), feedback, write or admin. May be repeated."),
+    ] = None,
+    model: Annotated[
+        list[str] | None, typer.Option(help="Limit it to this model. May be repeated.")
+    ] = None,
+    rate: Annotated[float | None, typer.Option(min=0.001, help="Requests a second.")] = None,
+) -> None:
+    """Print a new key, which is not stored and cannot be shown again."""
+    from service.cli.installation import opened_store
+
+    with opened_store() as store:
+        print(store.keys.create(name, _split(scope) or ["predict"], _split(model), rate))
+
+
+@commands.command("list")
+def list_keys() -> None:
+    """Show each key's name and rights."""
+    from service.cli.installation import opened_store
+
+    with opened_store() as store:
+        for key in store.keys.all():
+            rate = f"{key.rate:g} a second" if key.rate else "usual rate"
+            state = "revoked" if key.revoked_at else "active"
+            models = ",".join(key.models) or "all models"
+            print(key.name, state, ",".join(key.scopes), models, rate, sep="\t")
+
+
+@commands.command()
+def revoke(name: Name) -> None:
+    """Stop a key from working."""
+    from service.cli.installation import opened_store
+
+    with opened_store() as store:
+        store.keys.revoke(name)
+    print(f"The key {name!r} is revoked.")
+
+
+def _split(values: list[str] | None) -> list[str]:
+    return [part.strip() for value in values or [] for part in value.split(",")]

@@ -1,0 +1,51 @@
+"""The commands that keep running: the API, and workers."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+commands = typer.Typer()
+_WORKERS = "How many jobs may run at once."
+
+
+@commands.command()
+def serve(
+    host: Annotated[str, typer.Option(help="Any but loopback needs an API key.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65_535, help="0 picks a free one.")] = 8000,
+    processes: Annotated[int, typer.Option(min=1, help="How many processes answer.")] = 1,
+    workers: Annotated[int, typer.Option(min=0, help=_WORKERS)] = 2,
+) -> None:
+    """Run the API, and workers for its jobs."""
+    from service import logs
+    from service.cli import listener
+    from service.cli.installation import opened_store
+    from service.jobs.supervisor import supervising
+
+    _exit_on_signals()
+    with opened_store() as store, listener.bind(store, host, port) as socket:
+        logs.configure(store.settings.log_level)
+        with supervising(store, workers):
+            listener.answer(store.settings, socket, processes)
+
+
+@commands.command()
+def worker(workers: Annotated[int, typer.Option(min=1, help=_WORKERS)] = 2) -> None:
+    """Run workers alone, on the same database and storage as an API."""
+    from service import logs
+    from service.cli.installation import opened_store
+    from service.jobs.supervisor import supervising
+
+    _exit_on_signals()
+    with opened_store() as store, supervising(store, workers):
+        logs.configure(store.settings.log_level)
+        logs.info("working", workers=workers, home=store.settings.home)
+        while True:
+            signal.pause()
+
+
+def _exit_on_signals() -> None:
+    """Unwind, so that running jobs go back in the queue."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: sys.exit(0))

@@ -1,0 +1,1 @@
+"""Background work: the supervisor, its warm processes and the kinds of job."""

@@ -1,0 +1,57 @@
+"""A job's last step: store its files, then add its versions and end it in one transaction."""
+
+import time
+from dataclasses import replace
+
+from sqlalchemy import update
+
+from service.errors import ServiceError, UnavailableError
+from service.jobs.context import Outcome
+from service.store import datasets, leases, models
+from service.store.blobs import Blob
+from service.store.leases import Lease
+from service.store.schema import jobs
+from service.store.store import Store
+
+# Finished work is worth holding while a database restarts.
+_PATIENCE_SECONDS = 120
+
+
+def publish(store: Store, lease: Lease, outcome: Outcome) -> None:
+    """Publish nothing if the lease has been lost."""
+    parts = {"datasets": outcome.dataset, "models": outcome.model}
+    blobs = {folder: store.blobs.put(new.path, folder) for folder, new in parts.items() if new}
+    keys = [blob.key for blob in blobs.values()]
+    deadline, in_doubt = time.monotonic() + _PATIENCE_SECONDS, False
+    while True:
+        try:
+            # A commit whose answer was lost may have happened: then the files are the sweep's.
+            if not _commit(store, lease, outcome, blobs) and not in_doubt:
+                store.blobs.discard(keys)
+            return
+        except UnavailableError:
+            if time.monotonic() > deadline:
+                raise
+            in_doubt = True
+            time.sleep(0.5)
+        except ServiceError:
+            store.blobs.discard(keys)
+            raise
+
+
+def _commit(store: Store, lease: Lease, outcome: Outcome, blobs: dict[str, Blob]) -> bool:
+    result, model, ref = dict(outcome.result), outcome.model, None
+    with store.database.exclusive() as connection:
+        if not leases.end(connection, lease, "succeeded", progress=1.0):
+            return False
+        if new := outcome.dataset:
+            result["dataset"] = datasets.add(connection, new.name, blobs["datasets"], new.info).ref
+            model = model and replace(model, card=model.card | {"dataset": result["dataset"]})
+        if model:
+            ref, result["promoted"], result["promotion"] = models.add(
+                connection, model, blobs["models"]
+            )
+        if outcome.write:
+            outcome.write(connection)
+        connection.execute(update(jobs).filter_by(id=lease.job).values(model=ref, result=result))
+    return True

@@ -1,0 +1,1 @@
+"""Loaded models, and the answers that they give."""

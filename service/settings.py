@@ -1,0 +1,90 @@
+"""Every setting, read from `FITSERVE_*` environment variables."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Literal
+
+import psutil
+from platformdirs import user_data_path
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from service.tables.schema import Limits
+
+MEGABYTE = 2**20
+
+
+def _split(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="FITSERVE_",
+        env_ignore_empty=True,
+        env_nested_delimiter="_",
+        env_nested_max_split=1,
+        use_attribute_docstrings=True,
+    )
+
+    home: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = (
+        user_data_path("fitserve")
+    )
+    """The folder of the default database and files, and of scratch space."""
+    database_url: str | None = Field(None, pattern=r"^postgres(ql)?(\+psycopg)?://", repr=False)
+    """A `postgresql://` URL. Default: a SQLite file in the home folder."""
+    storage_url: str | None = Field(None, pattern=r"^s3://.+")
+    """An `s3://bucket/prefix` URL. Default: a folder in the home folder."""
+    api_key: SecretStr | None = None
+    """The admin key."""
+    cors_origins: Annotated[list[str], NoDecode, BeforeValidator(_split)] = []
+    """Web origins whose pages may call the API, separated by commas."""
+    rate_limit: float | None = Field(None, gt=0)
+    """Requests a second for each key that has no rate of its own, in each API process."""
+
+    max_upload_mb: float = Field(10_240, gt=0)
+    """The largest uploaded file."""
+    max_request_mb: float = Field(32, gt=0)
+    """The largest body of any other request."""
+    max_request_rows: int = Field(100_000, gt=0)
+    """The most rows in one prediction or feedback request."""
+    max_queued_jobs: int = Field(1000, gt=0)
+    """The most jobs that may wait for a worker."""
+    limits: Limits = Limits()
+    """The largest table: `FITSERVE_LIMITS_COLUMNS` and so on."""
+
+    job_memory_mb: int | None = Field(None, gt=0)
+    """What one job may use. Default: 60% of the machine, divided among its workers."""
+    job_seconds: float = Field(6 * 3600, gt=0)
+    """How long one job may run."""
+    job_niceness: int = Field(15, ge=0, le=19)
+    """How far jobs yield the CPU to predictions."""
+    lease_seconds: float = Field(15, ge=1)
+    """How long a silent worker keeps its job."""
+
+    model_cache_mb: float | None = Field(None, gt=0)
+    """The models that an API process keeps loaded. Default: a quarter of the machine."""
+    file_cache_mb: float = Field(10_240, gt=0)
+    """The local copies of files from S3."""
+    orphan_seconds: float = Field(24 * 3600, gt=0)
+    """How old a file that nothing refers to must be before it is swept."""
+    drain_seconds: int = Field(0, ge=0)
+    """After SIGTERM, how long to keep answering while readiness fails."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """`debug` adds every prediction request, and errors' messages, which may quote data."""
+
+    def job_memory(self, workers: int) -> float:
+        """The bytes that each of this machine's `workers` may use for a job."""
+        return (self.job_memory_mb or 0) * MEGABYTE or 0.6 * _machine_memory() / workers
+
+    def model_cache(self) -> float:
+        """The bytes of model files that one API process keeps loaded."""
+        return (self.model_cache_mb or 0) * MEGABYTE or _machine_memory() / 4
+
+
+def _machine_memory() -> int:
+    """The machine's memory, or its container's if that is less."""
+    total: int = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):  # No such file, or it says "max".
+        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total

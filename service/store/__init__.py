@@ -1,0 +1,1 @@
+"""What outlives a process: the database's tables and queries, and the files they name."""

@@ -1,0 +1,60 @@
+"""API keys. Only their digests are stored; a key is long and random, so a fast hash is enough."""
+
+import hashlib
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Row, insert, select, update
+
+from algorithms.errors import suggestion
+from service.errors import ConflictError, InvalidError, NotFoundError
+from service.store.changes import Changes
+from service.store.database import Database
+from service.store.references import check_name
+from service.store.schema import Now, api_keys
+
+TOPIC = "keys"
+SCOPES = ("predict", "feedback", "write", "admin")
+
+
+def digest(key: bytes) -> str:
+    return hashlib.sha256(key).hexdigest()
+
+
+class Keys:
+    def __init__(self, database: Database, changes: Changes) -> None:
+        self._database = database
+        self._changes = changes
+
+    def create(self, name: str, scopes: list[str], models: list[str], rate: float | None) -> str:
+        """Make a key and return it, for the only time."""
+        for scope in scopes:
+            if scope not in SCOPES:
+                raise InvalidError(f"There is no scope {scope!r}{suggestion(scope, SCOPES)}")
+        key = f"fs_{secrets.token_urlsafe(32)}"
+        statement = insert(api_keys).values(
+            name=check_name(name),
+            digest=digest(key.encode()),
+            scopes=scopes,
+            models=[check_name(model) for model in models],
+            rate=rate,
+        )
+        with self._changes.announcing(TOPIC) as connection:
+            if connection.scalar(select(api_keys.c.name).filter_by(name=name)):
+                raise ConflictError(f"There has been a key named {name!r}: choose another name.")
+            connection.execute(statement)
+        return key
+
+    def revoke(self, name: str) -> None:
+        """The row stays, so that revoking the last key does not open the service to all."""
+        statement = update(api_keys).filter_by(name=name).values(revoked_at=Now())
+        with self._changes.announcing(TOPIC) as connection:
+            if not connection.execute(statement).rowcount:
+                known = connection.scalars(select(api_keys.c.name))
+                raise NotFoundError(f"There is no key named {name!r}{suggestion(name, known)}")
+
+    def all(self) -> Sequence[Row[Any]]:
+        """Every key's row, revoked or not."""
+        with self._database.read() as connection:
+            return connection.execute(select(api_keys).order_by(api_keys.c.created_at)).all()

@@ -1,0 +1,36 @@
+"""What a request with an `Idempotency-Key` did, kept in the transaction that did it."""
+
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, delete, insert, select
+
+from service.errors import InvalidError
+from service.store.schema import Now, receipts
+
+_KEPT_SECONDS = 7 * 24 * 3600
+
+
+class Receipt(NamedTuple):
+    key: str
+    fingerprint: str
+    """A digest of the request, which tells a retry from a key that was used twice."""
+
+
+def recall(connection: Connection, receipt: Receipt | None) -> Any:
+    """The value that was kept for this request, or None if it is new."""
+    if receipt is None:
+        return None
+    row = connection.execute(select(receipts).where(receipts.c.key == receipt.key)).first()
+    if row and row.fingerprint != receipt.fingerprint:
+        raise InvalidError("This Idempotency-Key was used for another request: send a new key.")
+    return row.value if row else None
+
+
+def keep(connection: Connection, receipt: Receipt | None, value: Any) -> None:
+    """Remember a JSON value, in the exclusive transaction in which `recall` found none."""
+    if receipt:
+        connection.execute(insert(receipts).values(**receipt._asdict(), value=value))
+
+
+def expire(connection: Connection) -> None:
+    connection.execute(delete(receipts).where(receipts.c.created_at < Now() - _KEPT_SECONDS))

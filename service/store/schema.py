@@ -1,0 +1,171 @@
+"""The tables. Times are seconds since 1970, by the database's clock."""
+
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    Double,
+    ForeignKeyConstraint,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+)
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.functions import FunctionElement
+
+
+class Now(FunctionElement[float]):
+    """The database's clock, which all machines agree on."""
+
+    type = Double()
+    inherit_cache = True
+
+
+@compiles(Now, "sqlite")
+def _sqlite_now(*_: Any, **__: Any) -> str:
+    return "((julianday('now') - 2440587.5) * 86400.0)"
+
+
+@compiles(Now, "postgresql")
+def _postgres_now(*_: Any, **__: Any) -> str:
+    return "date_part('epoch', clock_timestamp())"
+
+
+def _required(name: str, kind: Any, **options: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False, **options)
+
+
+def _created_at() -> Column[Any]:
+    return _required("created_at", Double, default=Now())
+
+
+def _blob() -> list[Column[Any]]:
+    return [_required("blob", Text), _required("checksum", Text), _required("size", BigInteger)]
+
+
+metadata = MetaData()
+
+counters = Table(
+    "counters",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    _required("value", BigInteger),
+)
+
+datasets = Table(
+    "datasets",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    _required("info", JSON),
+    *_blob(),
+    _created_at(),
+)
+
+models = Table(
+    "models",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    _required("task", Text),
+    _required("target", JSON),
+    _required("needs", JSON),
+    _required("card", JSON),
+    *_blob(),
+    _created_at(),
+)
+
+aliases = Table(
+    "aliases",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("alias", Text, primary_key=True),
+    _required("version", Integer),
+    ForeignKeyConstraint(["name", "version"], ["models.name", "models.version"]),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("number", BigInteger, unique=True),
+    _required("kind", Text),
+    _required("status", Text, index=True),
+    _required("request", JSON),
+    _required("reads", JSON),
+    Column("model_name", Text),
+    Column("purpose", JSON),
+    Column("series", Text),
+    _required("attempt", Integer, default=0),
+    _required("crashes", Integer, default=0),
+    Column("lease_until", Double),
+    _required("progress", Double, default=0.0),
+    Column("cost", Double),
+    Column("model", Text),
+    Column("result", JSON),
+    Column("error", Text),
+    _created_at(),
+    Column("started_at", Double),
+    Column("finished_at", Double),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("host", Text, primary_key=True),
+    Column("pid", Integer, primary_key=True),
+    _required("slots", Integer),
+    _required("alive_until", Double),
+)
+
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("key", Text, primary_key=True),
+    _required("fingerprint", Text),
+    _required("value", JSON),
+    _created_at(),
+)
+
+api_keys = Table(
+    "api_keys",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _required("digest", Text, unique=True),
+    _required("scopes", JSON),
+    _required("models", JSON),
+    Column("rate", Double),
+    _created_at(),
+    Column("revoked_at", Double),
+)
+
+feedback = Table(
+    "feedback",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("position", BigInteger, primary_key=True),
+    _required("kind", Text),
+    Column("user_key", Text),
+    _required("payload", JSON),
+    _created_at(),
+    Index("ix_feedback_user", "model", "user_key", "position"),
+    Index("ix_feedback_kind", "model", "kind", "position"),
+)
+
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    _required("position", BigInteger),
+    *_blob(),
+    _required("state", JSON),
+    _created_at(),
+)
+
+TABLES_WITH_BLOBS = (datasets, models, checkpoints)

@@ -1,0 +1,94 @@
+"""What datasets and models share: numbered versions, which a job can hold against deletion."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from sqlalchemy import ColumnElement, Connection, Row, Table, delete, select
+
+from service.errors import ConflictError, NotFoundError
+from service.store.blobs import Blob
+from service.store.references import Reference, UnknownNameError, parse
+from service.store.schema import jobs
+
+UNFINISHED = jobs.c.status.in_(["queued", "running"])
+
+
+@dataclass(frozen=True)
+class Version:
+    kind: ClassVar[str]
+    table: ClassVar[Table]
+
+    name: str
+    version: int
+    blob: Blob
+    created_at: float
+
+    @property
+    def ref(self) -> str:
+        return f"{self.name}:{self.version}"
+
+    def hold(self, connection: Connection) -> str:
+        """The entry for a job's `reads`. Raises if the version has been deleted meanwhile."""
+        reference = Reference(self.name, self.version)
+        if not connection.scalar(select(self.table.c.name).where(*self.matching(reference))):
+            raise self.not_found(connection, reference)
+        return f"{self.kind} {self.ref}"
+
+    @classmethod
+    def matching(cls, reference: Reference) -> list[ColumnElement[bool]]:
+        """Selects the reference's version, or all of its name's if it gives none."""
+        named = cls.table.c.name == reference.name
+        if reference.version is None:
+            return [named]
+        return [named, cls.table.c.version == reference.version]
+
+    @classmethod
+    def names(cls, connection: Connection) -> list[str]:
+        return sorted(connection.scalars(select(cls.table.c.name).distinct()))
+
+    @classmethod
+    def history(
+        cls, connection: Connection, name: str, before: int | None, limit: int
+    ) -> Sequence[Row[Any]]:
+        """The rows of a name's versions below `before`, newest first."""
+        reference = Reference(parse(name).name)
+        query = select(cls.table).where(*cls.matching(reference))
+        if before is not None:
+            query = query.where(cls.table.c.version < before)
+        rows = connection.execute(query.order_by(cls.table.c.version.desc()).limit(limit)).all()
+        if not rows and before is None:
+            raise cls.not_found(connection, reference)
+        return rows
+
+    @classmethod
+    def not_found(cls, connection: Connection, reference: Reference) -> NotFoundError:
+        known = connection.execute(select(cls.table.c.name, cls.table.c.version))
+        return cls.not_among(known, reference)
+
+    @classmethod
+    def not_among(cls, known: Iterable[Any], reference: Reference) -> NotFoundError:
+        """Say why none of these pairs of name and version is the one asked for."""
+        newest = dict(sorted(map(tuple, known)))
+        name, version, alias = reference
+        if name not in newest:
+            return UnknownNameError(cls.kind, name, newest)
+        lacking = f"alias {alias!r}" if alias else f"version {version}"
+        return NotFoundError(
+            f"The {cls.kind} {name!r} has no {lacking}: its newest is {name}:{newest[name]}."
+        )
+
+    @classmethod
+    def remove(cls, connection: Connection, reference: Reference) -> list[str]:
+        """Delete the matching versions, unless a job holds one, and return their files' keys."""
+        statement = delete(cls.table).where(*cls.matching(reference))
+        rows = connection.execute(statement.returning(cls.table.c.version, cls.table.c.blob)).all()
+        if not rows:
+            raise cls.not_found(connection, reference)
+        going = {f"{cls.kind} {reference.name}:{row.version}" for row in rows}
+        for job in connection.execute(select(jobs.c.id, jobs.c.reads).where(UNFINISHED)).all():
+            if held := going.intersection(job.reads):
+                raise ConflictError(
+                    f"Job {job.id} is using the {min(held)}: wait for it, or cancel it."
+                )
+        return [row.blob for row in rows]
