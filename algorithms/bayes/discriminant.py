@@ -146,6 +146,10 @@ class LDAProjector(_Discriminant, LinearProjector):
 
     explained_variance_ratio_: Floats = learned()
 
+    @property
+    def traits(self) -> Traits:
+        return Traits(streams=True, needs_classes=True)
+
     def _fit(self, rows: Rows, progress: Progress) -> None:
         priors, gaps, within, overall, deviations = self._describe(rows)
         most = max(1, min(int(np.count_nonzero(priors)) - 1, len(within)))

@@ -74,8 +74,6 @@ class NaiveBayes(Classifier):
         cells, numbers, tokens = self._split(block.X)
         means, variances = self._gaussians()
         reach = MOST_ONLINE_DEVIATIONS * np.sqrt(variances[block.y])
-        # A column that never varied has no scale to judge a value by, and no model to wreck.
-        reach[reach == 0] = np.inf
         numbers = np.clip(numbers, means[block.y] - reach, means[block.y] + reach)
         if tokens is not None:
             tokens = tokens.minimum(_MOST_ONLINE_COUNT)
@@ -188,7 +186,7 @@ class NaiveBayes(Classifier):
 
     def _level_logs(self) -> Floats:
         """Slots by classes. Levels that no row had are left out of the smoothing, and are 0."""
-        seen = self.level_counts_.any(axis=1, keepdims=True)
+        seen = self.level_counts_.sum(axis=1, keepdims=True) > 0
         seen[self.levels_.others] = False
         counts = seen * (self.level_counts_ + self.smoothing)
         logs: Floats = seen * _log_ratio(counts, self.levels_.sums(counts)[self.levels_.owners])

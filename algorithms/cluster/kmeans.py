@@ -151,7 +151,8 @@ class KMeans(Clusterer):
         self, rows: Rows, sample: _Sample, start: _Run, size: int, progress: Progress
     ) -> _Run:
         """Each centre is the running mean of the rows that were nearest to it when drawn."""
-        rng, costs, done = np.random.default_rng(self.seed), [], 0
+        rng, done = np.random.default_rng(self.seed), 0
+        costs: list[float] = []
         centers, seen = start.centers, start.tally.weights
         for block in rows.blocks(rng):
             done += len(block.X)

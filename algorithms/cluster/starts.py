@@ -20,7 +20,8 @@ def kmeans_plus_plus(block: Block, count: int, rng: np.random.Generator) -> Floa
 
     def draw(chances: Floats, size: int) -> Ints:
         ends = chances.cumsum()
-        return np.searchsorted(ends[:-1], rng.random(size) * ends[-1], side="right")
+        drawn: Ints = np.searchsorted(ends[:-1], rng.random(size) * ends[-1], side="right")
+        return drawn
 
     chosen = [draw(weight, 1)[0]]
     nearest = everyone.squared_distances(X[chosen])[0]

@@ -81,6 +81,7 @@ def test_a_class_without_rows_is_never_predicted(algorithm):
 
 def test_naive_bayes_learns_as_it_fits_and_resists_a_wild_row():
     X, y, features = mixed(count=1500)
+    X[:, 1] = 7
     model = NaiveBayes().fit(X[:500], y[:500], features=features)
     model.probabilities(X)
     model.learn(block_of(X[500:], y[500:]))

@@ -1,0 +1,89 @@
+"""Bootstrap aggregation of any algorithm."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from algorithms.arrays import Floats, Matrix
+from algorithms.base import Progress
+from algorithms.catalogue import Member
+from algorithms.ensembles.members import built, fit_all, mean_explanation, total_parameters
+from algorithms.estimator import Estimator, Explanation, Traits
+from algorithms.features import Features
+from algorithms.parameters import param
+from algorithms.roles import Classifier, Regressor
+from algorithms.rows import Rows
+from algorithms.stored import learned
+
+
+class _Bagging(Estimator):
+    task: ClassVar[str]
+
+    base: Member = param("decision_tree", "The algorithm that is fitted to each sample.")
+    bags: int = param(25, "How many samples, and so how many models.", ge=1, le=1000)
+    sample_share: float = param(
+        1.0, "The size of each sample, as a share of the rows.", gt=0, le=1, search=(0.25, 0.5, 1.0)
+    )
+
+    members_: list[Any] = learned()
+
+    def check_params(self) -> None:
+        built(self.base, self.task, self.seed)
+
+    @property
+    def traits(self) -> Traits:
+        traits: Traits = built(self.base, self.task, self.seed).traits
+        return replace(traits, streams=False, online=False)
+
+    def _fit(self, rows: Rows, progress: Progress) -> None:
+        block, base = rows.whole(), built(self.base, self.task, self.seed)
+        usable = np.flatnonzero(block.weight)
+        size = max(1, round(self.sample_share * len(usable)))
+
+        def fit(number: int) -> Any:
+            rng = np.random.default_rng([self.seed, number])
+            # A row that is drawn twice is one row of twice the weight.
+            draws = np.bincount(rng.choice(usable, size))
+            bag = block.take(np.flatnonzero(draws))
+            bag = bag._replace(weight=bag.weight * draws[draws > 0])
+            return base.clone(seed=int(rng.integers(2**32))).fit_rows(
+                Rows(bag, rows.features, rows.validation), getattr(self, "classes_", None)
+            )
+
+        self.members_ = fit_all(fit, self.bags, progress)
+
+    def explain(self, X: Matrix) -> Explanation | None:
+        return mean_explanation(self.members_, np.full(self.bags, 1 / self.bags), X)
+
+    def settled(self) -> Self:
+        return self.clone(base=self.members_[0].settled())
+
+    def summary(self, features: Features) -> dict[str, Any]:
+        importances: Counter[str] = Counter()
+        for estimator in self.members_:
+            importances.update(estimator.summary(features).get("importances", {}))
+        means = {name: total / self.bags for name, total in importances.most_common()}
+        return {"bags": self.bags} | ({"importances": means} if means else {})
+
+    def parameter_count(self) -> int | None:
+        return total_parameters(self.members_)
+
+
+class BaggingClassifier(_Bagging, Classifier):
+    """Averages the probabilities of one algorithm, fitted to many random samples of the rows."""
+
+    task: ClassVar[str] = "classification"
+
+    def probabilities(self, X: Matrix) -> Floats:
+        return sum((one.probabilities(X) for one in self.members_), np.zeros(1)) / self.bags
+
+
+class BaggingRegressor(_Bagging, Regressor):
+    """Averages the predictions of one algorithm, fitted to many random samples of the rows."""
+
+    task: ClassVar[str] = "regression"
+
+    def values(self, X: Matrix) -> Floats:
+        return sum((one.values(X) for one in self.members_), np.zeros(1)) / self.bags

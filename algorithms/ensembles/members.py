@@ -1,0 +1,61 @@
+"""What algorithms that are made of other algorithms have in common."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from algorithms.arrays import Floats, Matrix
+from algorithms.base import Progress
+from algorithms.catalogue import Member, member
+from algorithms.errors import ParameterError
+from algorithms.estimator import Explanation
+from algorithms.parallel import chunks, distribute
+from algorithms.roles import Classifier, Regressor
+
+_ROLES = {"classification": Classifier, "regression": Regressor}
+_MOST_NESTING = 12
+_PROGRESS_STEPS = 5
+_LEAST_WAVE = 32
+
+
+def built(spec: Member, task: str, seed: int) -> Any:
+    """The unfitted estimator of `spec`, which must suit `task`."""
+    if _deeper_than(_MOST_NESTING, spec):
+        raise ParameterError("These algorithms are nested too deeply inside one another.")
+    if not isinstance(estimator := member(spec, task, seed), _ROLES[task]):
+        raise ParameterError(f"{type(estimator).__name__} is not for {task}.")
+    return estimator
+
+
+def fit_all(fit: Callable[[int], Any], count: int, progress: Progress) -> list[Any]:
+    """`fit` of each number, on all cores or machines, in waves so that progress can be told."""
+    fitted: list[Any] = []
+    for wave in chunks(count, max(_LEAST_WAVE, count // _PROGRESS_STEPS)):
+        fitted += distribute(fit, range(count)[wave])
+        progress(len(fitted) / count)
+    return fitted
+
+
+def mean_explanation(members: Sequence[Any], shares: Floats, X: Matrix) -> Explanation | None:
+    """The members' explanations, weighted. A mean of log-odds would explain no probability."""
+    base, contributions = np.zeros(1), np.zeros(1)
+    for estimator, share in zip(members, shares, strict=True):
+        part = estimator.explain(X)
+        if part is None or part.scale not in ("prediction", "probability"):
+            return None
+        base, contributions = base + share * part.base, contributions + share * part.contributions
+    return Explanation(base, contributions, part.scale)
+
+
+def total_parameters(members: Sequence[Any]) -> int | None:
+    """How many numbers the members learned, if each of them can tell."""
+    counts = [estimator.parameter_count() for estimator in members]
+    return None if None in counts else sum(counts)
+
+
+def _deeper_than(levels: int, value: Any) -> bool:
+    if not isinstance(value, Mapping | list | tuple):
+        return False
+    inner = value.values() if isinstance(value, Mapping) else value
+    return levels == 0 or any(_deeper_than(levels - 1, item) for item in inner)

@@ -1,0 +1,148 @@
+"""Feature selection: by a filter, by wrapping the estimator, or embedded in an L1 penalty.
+
+What is kept or dropped is a unit: all the features of one of the user's columns, or one token.
+"""
+
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from algorithms.arrays import Array, Floats, Ints, as_matrix
+from algorithms.errors import FitError, ParameterError
+from algorithms.features import Features
+from algorithms.moments import Moments
+from algorithms.optimize.quadratic import solve_lasso
+from algorithms.parallel import single_threaded_blas, spread
+from algorithms.roles import Classifier, Labeller, Regressor
+from algorithms.rows import Block, Rows
+from algorithms.selection.filters import Score, filter_scores, target_matrix, units
+
+Method = Literal["filter", "forward", "l1"]
+
+# Forward selection fits a model for every candidate at every step, so both are bounded.
+_FORWARD_ROWS = 4000
+_FORWARD_CANDIDATES = 40
+_FOLDS = 3
+_LASSO_FEATURES = 1000
+_LASSO_PENALTIES = np.geomspace(0.99, 1e-4, 50)
+
+
+def select(
+    block: Block,
+    features: Features,
+    classes: Array | None,
+    method: Method = "filter",
+    k: int | None = None,
+    score: Score = "mutual_information",
+    estimator: Any = None,
+    seed: int = 0,
+) -> Ints:
+    """The sorted positions of the features in the best `k` units of a finite, scaled matrix.
+
+    Without `k`, `filter` keeps the better half, `forward` stops when a unit no longer clearly helps
+    `estimator`, and `l1` takes the penalty with the best Bayesian information criterion.
+    """
+    if classes is not None and block.y.ndim == 1 and (block.y < 0).any():
+        block = block.take(np.flatnonzero(block.y >= 0))
+    if (block.y == block.y[:1]).all():
+        raise FitError("Selecting features needs a target that varies: leave out `select`.")
+    unit = units(features)
+    if k is not None and k > unit.max():
+        return np.arange(len(features))
+    with single_threaded_blas:
+        scores = filter_scores(block, features, classes, score, seed)
+        ranking = _ranked(scores, unit)
+        if method == "filter":
+            kept = ranking[: k or (len(ranking) + 1) // 2]
+        elif method == "forward":
+            sample = Rows(block, features).sample(_FORWARD_ROWS, seed)
+            candidates = ranking[: max(_FORWARD_CANDIDATES, 2 * (k or 0))].tolist()
+            kept = _forward(sample, features, classes, estimator, candidates, k, seed)
+        else:
+            shortlist = np.argsort(-scores, kind="stable")[: max(_LASSO_FEATURES, 2 * (k or 0))]
+            columns = block._replace(X=block.X[:, shortlist])
+            kept = _lasso(columns, classes, unit[shortlist], k)
+    return np.flatnonzero(np.isin(unit, kept if len(kept) else ranking[0]))
+
+
+def _ranked(scores: Floats, unit: Ints) -> Ints:
+    """The units in the order of their best feature's score."""
+    ordered = unit[np.argsort(-scores, kind="stable")]
+    ranking: Ints = ordered[np.sort(np.unique(ordered, return_index=True)[1])]
+    return ranking
+
+
+def _forward(
+    block: Block,
+    features: Features,
+    classes: Array | None,
+    estimator: Any,
+    candidates: list[int],
+    k: int | None,
+    seed: int,
+) -> Ints:
+    """Add, one at a time, the unit that most lowers the estimator's cross-validated error."""
+    if not isinstance(estimator, Classifier | Labeller | Regressor):
+        raise ParameterError("Forward selection needs an algorithm that predicts: use `filter`.")
+    unit, targets, traits = units(features), target_matrix(block.y, classes), estimator.traits
+    folds = np.random.default_rng(seed).permutation(len(targets)) % _FOLDS
+
+    def errors(chosen: list[int], added: int) -> Floats:
+        positions = np.flatnonzero(np.isin(unit, [*chosen, added]))
+        X = as_matrix(block.X[:, positions], traits.dtype, keep_sparse=traits.sparse)
+        found = np.empty_like(targets)
+        for fold in np.unique(folds):
+            held, others = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
+            rows = Rows(block._replace(X=X).take(others), features.take(positions))
+            model: Any = estimator.clone().fit_rows(rows, classes)
+            output = model.values if classes is None else model.probabilities
+            found[held] = output(X[held]).reshape(len(held), -1)
+        squared: Floats = block.weight * np.square(found - targets).sum(axis=1)
+        return squared
+
+    chosen: list[int] = []
+    current = None
+    while candidates and len(chosen) != k:
+        tried = spread(partial(errors, chosen), candidates)
+        best = int(np.argmin(np.sum(tried, axis=1)))
+        if k is None and current is not None:
+            gains = current - tried[best]
+            if gains.mean() <= gains.std() / np.sqrt(len(gains)):
+                break
+        current = tried[best]
+        chosen.append(candidates.pop(best))
+    return np.array(chosen)
+
+
+def _lasso(block: Block, classes: Array | None, unit: Ints, k: int | None) -> Ints:
+    """Relax an L1 penalty on the least-squares fit of the target, and see which units enter."""
+    moments, shares = Moments.of(block.X, block.weight), block.weight / block.weight.sum()
+    targets = target_matrix(block.y, classes)
+    targets = targets[:, np.ptp(targets, axis=0) > 0]
+    targets = targets - shares @ targets
+    targets /= np.sqrt(np.maximum(shares @ targets**2, 1e-300))
+    variances = moments.covariance.diagonal()
+    deviations = np.sqrt(np.where(variances > 1e-20, variances, np.inf))
+    correlations = moments.covariance / deviations / deviations[:, None]
+    links = np.ascontiguousarray((block.X.T @ (targets * shares[:, None])).T / deviations)
+
+    theta, count = np.zeros(links.shape), len(targets)
+    kept, least = unit[:0], np.inf
+    for penalty in np.abs(links).max() * _LASSO_PENALTIES:
+        for start, link in zip(theta, links, strict=True):
+            slope = correlations @ start - link
+            start[:] = solve_lasso(correlations, slope, start, np.full(len(link), penalty))
+        active = theta.any(axis=0)
+        entered = _ranked(np.abs(theta).max(axis=0)[active], unit[active])
+        if k is not None:
+            if len(kept := entered[:k]) == k:
+                break
+            continue
+        unexplained = np.maximum(1 - np.vecdot(theta, 2 * links - theta @ correlations), 1e-12)
+        criterion = count * np.log(unexplained).sum() + np.log(count) * np.count_nonzero(theta)
+        if criterion < least:
+            kept, least = entered, criterion
+        if active.sum() > count / 2:
+            break
+    return kept

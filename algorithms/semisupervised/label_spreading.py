@@ -1,0 +1,146 @@
+"""Label spreading on a graph of nearest neighbours."""
+
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+
+from algorithms import memory
+from algorithms.arrays import Floats, Ints, Matrix
+from algorithms.base import Progress
+from algorithms.distances import Centers, squared_norms
+from algorithms.estimator import Traits
+from algorithms.features import Features
+from algorithms.optimize.objective import Stop
+from algorithms.parallel import chunks, spread
+from algorithms.parameters import param
+from algorithms.roles import Classifier
+from algorithms.rows import Block, Rows
+from algorithms.semisupervised.labels import labelled_rows
+from algorithms.stored import learned
+from algorithms.top_k import top_k_rows
+
+_ROWS_AT_ONCE = 64
+# The share of every answer that is the classes' frequency: a few neighbours prove nothing.
+_DOUBT = 0.01
+
+
+class LabelSpreading(Classifier):
+    """Lets labels flow between similar rows, so that rows without one show where classes lie.
+
+    It iterates F ← αSF + (1 − α)Y, where Y holds the labels and S = D^(-1/2) W D^(-1/2) links
+    each row to its nearest neighbours. A new row takes the weighted mean of its neighbours' F.
+    """
+
+    flexibility: ClassVar[str] = "neighbors"
+
+    neighbors: int = param(
+        7,
+        "How many of the nearest rows each row is linked to.",
+        ge=1,
+        le=200,
+        search=(30, 15, 7, 3),
+    )
+    alpha: float | None = param(
+        None,
+        "How much a row trusts its neighbours over its own label. By default, the more the fewer "
+        "rows have labels.",
+        gt=0,
+        lt=1,
+        search=(0.99, 0.9, 0.5, 0.2),
+    )
+    max_rows: int = param(
+        20_000,
+        "The most rows in the graph, labelled ones first. Time grows with its square.",
+        ge=2,
+        le=1_000_000,
+    )
+    iterations: int = param(500, "The most rounds of spreading.", ge=1, le=100_000)
+    tolerance: float = param(1e-4, "Stop when no row's probability changes more.", ge=0, le=1)
+
+    points_: Floats = learned()
+    distributions_: Floats = learned()
+    labelled_: int = learned()
+    n_iter_: int = learned()
+    stopped_: Stop = learned()
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(unlabelled=True)
+
+    def _fit(self, rows: Rows, progress: Progress) -> None:
+        self.points_, y, weight = self._graph_rows(rows.whole())
+        size = 8 * len(y) * (3 * len(rows.features) + 5 * len(self.classes_) + 10 * self.neighbors)
+        memory.require(size, f"A graph of {len(y):,} rows", "lower `max_rows`")
+        labels = (y[:, None] == np.arange(len(self.classes_))) * (weight / weight.max())[:, None]
+        priors, self.labelled_ = labels.sum(axis=0) / labels.sum(), int((y >= 0).sum())
+        alpha = self.alpha or float(np.clip(1 - self.labelled_ / len(y), 0.2, 0.99))
+
+        links, scores, shares = self._links(), labels, labels
+        self.stopped_ = "reached the iteration limit"
+        for step in range(1, self.iterations + 1):
+            scores = alpha * (links @ scores) + (1 - alpha) * labels
+            # A row that no label has reached has the classes' frequencies.
+            reached = scores + 1e-300 * priors
+            before, shares = shares, reached / reached.sum(axis=1, keepdims=True)
+            progress(0.5 + step / self.iterations / 2)
+            if np.abs(shares - before).max() <= self.tolerance:
+                self.stopped_ = "converged"
+                break
+        self.n_iter_ = step
+        self.distributions_ = (1 - _DOUBT) * shares + _DOUBT * priors
+
+    def probabilities(self, X: Matrix) -> Floats:
+        nearest, weights = self._neighbors(X, self.neighbors)
+        weights /= weights.sum(axis=1, keepdims=True)
+        chances = np.zeros((len(X), len(self.classes_)))
+        for points, shares in zip(nearest.T, weights.T, strict=True):
+            chances += shares[:, None] * self.distributions_[points]
+        return chances
+
+    def summary(self, features: Features) -> dict[str, Any]:
+        sizes = np.bincount(self.distributions_.argmax(axis=1), minlength=len(self.classes_))
+        return {
+            "graph_rows": len(self.points_),
+            "labelled_rows": self.labelled_,
+            "rows_by_class": dict(zip(map(str, self.classes_), sizes.tolist(), strict=True)),
+            "iterations": self.n_iter_,
+            "stopped": self.stopped_,
+        }
+
+    def _graph_rows(self, block: Block) -> Block:
+        rng = np.random.default_rng(self.seed)
+        unlabelled = np.flatnonzero((block.y < 0) & (block.weight > 0))
+        order = np.append(rng.permutation(labelled_rows(block)), rng.permutation(unlabelled))
+        return block.take(np.sort(order[: self.max_rows]))
+
+    def _links(self) -> Matrix:
+        count = len(self.points_)
+        nearest, weights = self._neighbors(self.points_, self.neighbors + 1)
+        weights[nearest == np.arange(count)[:, None]] = 0
+        starts = np.arange(count + 1) * nearest.shape[1]
+        links = sparse.csr_array((weights.ravel(), nearest.ravel(), starts), shape=(count, count))
+        links = links + links.T
+        scaling = sparse.diags_array(np.maximum(links.sum(axis=1), 1e-300) ** -0.5)
+        return scaling @ links @ scaling
+
+    def _neighbors(self, X: Matrix, count: int) -> tuple[Ints, Floats]:
+        """Each row's nearest points, and a Gaussian weight as wide as the way to the farthest."""
+        centers, count = self._centers, min(count, len(self.points_))
+
+        def search(part: slice) -> tuple[Ints, Floats]:
+            squares = centers.squared_distances(X[part])
+            squares /= np.maximum(squares.max(axis=1, keepdims=True), 1e-300)
+            nearest = top_k_rows(np.negative(squares, dtype=np.float32), count)
+            # Measured again directly, so that a row's copies are exactly as near as one another.
+            squares = squared_norms(self.points_[nearest] - X[part, None])
+            widths = np.maximum(squares.max(axis=1, keepdims=True), 1e-300)
+            return nearest, np.exp(-3 * squares / widths)
+
+        nearest, weights = zip(*spread(search, chunks(len(X) or 1, _ROWS_AT_ONCE)), strict=True)
+        return np.concatenate(nearest), np.concatenate(weights)
+
+    @cached_property
+    def _centers(self) -> Centers:
+        return Centers(self.points_)

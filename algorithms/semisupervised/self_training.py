@@ -1,0 +1,100 @@
+"""Self-training of any classifier."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from algorithms.arrays import Floats, Matrix
+from algorithms.base import Progress
+from algorithms.catalogue import Member
+from algorithms.ensembles.members import built
+from algorithms.estimator import Explanation, Traits
+from algorithms.features import Features
+from algorithms.parameters import param
+from algorithms.roles import Classifier
+from algorithms.rows import Block, Rows
+from algorithms.semisupervised.labels import labelled_rows
+from algorithms.stored import learned
+
+
+class SelfTraining(Classifier):
+    """Labels the rows that a classifier is sure of, and fits it again with them, round by round.
+
+    A classifier can also teach itself its own mistakes, so with validation rows the round that
+    is most accurate on them is kept.
+    """
+
+    base: Member = param("logistic_regression", "The classifier that teaches itself.")
+    confidence: float = param(
+        0.8,
+        "The least probability at which a row takes its predicted label.",
+        gt=0,
+        le=1,
+        search=(0.99, 0.9, 0.8, 0.6),
+    )
+    iterations: int = param(10, "The most rounds of labelling.", ge=0, le=1000)
+
+    model_: Any = learned()
+    labelled_: list[int] = learned()
+    """How many rows had a label, at first and after each round that was kept."""
+
+    def check_params(self) -> None:
+        built(self.base, "classification", self.seed)
+
+    @property
+    def traits(self) -> Traits:
+        traits: Traits = built(self.base, "classification", self.seed).traits
+        return replace(traits, streams=False, online=False, unlabelled=True)
+
+    def _fit(self, rows: Rows, progress: Progress) -> None:
+        X, y, weight = rows.whole()
+        block = Block(X, y.copy(), weight)
+        validation = rows.validation and rows.validation.take(
+            np.flatnonzero(rows.validation.y >= 0)
+        )
+        if validation and not len(validation.y):
+            validation = None
+        counts, best = [], -1.0
+        for step in range(self.iterations + 1):
+            known = Rows(block.take(labelled_rows(block)), rows.features, validation)
+            model = built(self.base, "classification", self.seed).fit_rows(known, self.classes_)
+            counts.append(known.count)
+            if (accuracy := _accuracy(model, validation)) >= best:
+                best, self.model_, self.labelled_ = accuracy, model, counts.copy()
+            progress((step + 1) / (self.iterations + 1))
+            if step == self.iterations or not len(unknown := np.flatnonzero(block.y < 0)):
+                break
+            chances = model.probabilities(block.X[unknown])
+            if not (sure := chances.max(axis=1) >= self.confidence).any():
+                break
+            block.y[unknown[sure]] = chances[sure].argmax(axis=1)
+
+    def probabilities(self, X: Matrix) -> Floats:
+        chances: Floats = self.model_.probabilities(X)
+        return chances
+
+    def explain(self, X: Matrix) -> Explanation | None:
+        explanation: Explanation | None = self.model_.explain(X)
+        return explanation
+
+    def settled(self) -> Self:
+        return self.clone(base=self.model_.settled(), iterations=len(self.labelled_) - 1)
+
+    def summary(self, features: Features) -> dict[str, Any]:
+        return {
+            **self.model_.summary(features),
+            "labelled_rows": self.labelled_[0],
+            "self_labelled_rows": self.labelled_[-1] - self.labelled_[0],
+            "rounds": len(self.labelled_) - 1,
+        }
+
+    def parameter_count(self) -> int | None:
+        count: int | None = self.model_.parameter_count()
+        return count
+
+
+def _accuracy(model: Classifier, validation: Block | None) -> float:
+    if validation is None:
+        return 0.0
+    return float(np.mean(model.probabilities(validation.X).argmax(axis=1) == validation.y))
