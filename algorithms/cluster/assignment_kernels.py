@@ -79,11 +79,11 @@ def reassign(
         for center in range(len(centers)):
             half, code = half_norms[center], np.int32(center)
             for slot in range(size):
-                cost, best, runner_up = half - products[center, slot], first[slot], second[slot]
-                loser = best if cost < best else cost
-                second[slot] = loser if loser < runner_up else runner_up
-                first[slot] = cost if cost < best else best
-                winner[slot] = code if cost < best else winner[slot]
+                # Only minima and maxima: conditional stores would compile to slow masked ones.
+                cost, best = half - products[center, slot], first[slot]
+                winner[slot] = max(winner[slot], np.int32(code * (cost < best)))
+                second[slot] = max(best, min(second[slot], cost))
+                first[slot] = min(best, cost)
         for slot in range(size):
             row, new, square = rows[start + slot], winner[slot], np.float32(0)
             for column in range(width):
