@@ -15,7 +15,7 @@ from algorithms.rows import Rows
 from algorithms.stored import learned
 from algorithms.trees.cart import MIXED, Limits, Sample, class_weights, grow_cart
 from algorithms.trees.columns import Columns
-from algorithms.trees.draws import Urn, random_states
+from algorithms.trees.draws import Urn, generator, random_states
 from algorithms.trees.grove import Grove, Tree, packed
 from algorithms.trees.model import (
     DEEPEST,
@@ -60,7 +60,7 @@ class RandomForest(TreeModel):
         sample, columns, values = self._sample(block, rows.features)
         limits = Limits(self.max_depth or DEEPEST, self.min_leaf, 0.0, self._tried(len(columns)))
         count, urn = len(sample.y), Urn(sample.weight)
-        rng = np.random.default_rng(self.seed)
+        rng = generator(self.seed)
         scored = np.sort(rng.choice(count, min(count, _SCORED_ROWS), replace=False))
 
         def grow(first_state: Array) -> tuple[Tree, Array]:

@@ -17,6 +17,7 @@ from algorithms.errors import DamagedModelError
 from algorithms.features import Features
 from algorithms.rows import Block
 from algorithms.stored import Stored
+from algorithms.trees.draws import generator
 
 _FOLDS = 10
 _MOST_DIRECTIONS = 4
@@ -64,10 +65,12 @@ class Columns(Stored):
 
     def values(self, X: Matrix) -> list[Floats]:
         """Each column's values for the rows of `X`."""
-        return [
-            X[:, feature] if start < 0 else self.tables[start + level_codes(X[:, feature], levels)]
-            for feature, start, levels in self.layout.tolist()
-        ]
+        return [self.column_values(X, column) for column in range(len(self))]
+
+    def column_values(self, X: Matrix, column: int) -> Floats:
+        values: Floats = X[:, self.features[column]]
+        table = self.table(column)
+        return values if table is None else table[level_codes(values, len(table) - 1)]
 
     def shares(self, columns: Ints, amounts: Floats) -> Floats:
         """Each feature's share of `amounts`, which belong to `columns`."""
@@ -146,7 +149,7 @@ class _Levels:
 
         Means shrink towards 0 by the ratio of the variance within levels to that between them.
         """
-        folds = np.random.default_rng(seed).integers(_FOLDS, size=len(effect))
+        folds = generator(seed).integers(_FOLDS, size=len(effect))
         cells, size = self.codes * _FOLDS + folds, len(self.weights) * _FOLDS
         fold_sums = np.bincount(cells, self.weight * effect, size)
         fold_weights = np.bincount(cells, self.weight, size)

@@ -6,6 +6,11 @@ from algorithms.arrays import Array, Floats
 from algorithms.compiled import kernel
 
 
+def generator(seed: int) -> np.random.Generator:
+    """Not `default_rng(seed)`: folds drawn from it would line up with data that was, too."""
+    return np.random.default_rng([seed, *b"trees"])
+
+
 def random_states(seed: int, count: int) -> Array:
     """One state for each of `count` trees. More trees leave the earlier ones as they were."""
     return np.random.SeedSequence(seed).generate_state(count, np.uint64).reshape(count, 1)

@@ -150,17 +150,17 @@ class Grove(Stored):
     @cached_property
     def _walked(self) -> tuple[Array, Array, Array, Array, Array, Array]:
         layout, tables, nodes, _, roots, values = self._covered
-        return layout, tables, nodes, roots, values, _read_only(self.base)
+        return layout, tables, nodes, roots, values, read_only(self.base)
 
     @cached_property
     def _covered(self) -> tuple[Array, Array, Array, Array, Array, Array]:
         return (
-            _read_only(self.columns.layout),
-            _read_only(self.columns.tables),
-            _read_only(self.nodes.view(NODE)[:, 0]),
-            _read_only(self.covers),
-            _read_only(self.roots),
-            _read_only(self.values),
+            read_only(self.columns.layout),
+            read_only(self.columns.tables),
+            read_only(self.nodes.view(NODE)[:, 0]),
+            read_only(self.covers),
+            read_only(self.roots),
+            read_only(self.values),
         )
 
     @cached_property
@@ -197,7 +197,7 @@ class Grove(Stored):
         return bool(reached.all()) and len(self.roots) + 2 * len(first) == count
 
 
-def _read_only(array: Array) -> Array:
+def read_only(array: Array) -> Array:
     """As a loaded model's arrays are, so that one compilation serves both."""
     view = array.view()
     view.flags.writeable = False

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from algorithms import memory
-from algorithms.arrays import Floats, Matrix
+from algorithms.arrays import Floats, Ints, Matrix
 from algorithms.class_weights import ClassWeight, class_weight_param, weighted
 from algorithms.errors import DamagedModelError, FitError
 from algorithms.estimator import Estimator, Explanation, Traits
@@ -17,6 +17,7 @@ from algorithms.stored import learned
 from algorithms.trees.bins import binned
 from algorithms.trees.cart import Sample
 from algorithms.trees.columns import Columns, ordered_columns
+from algorithms.trees.draws import generator
 from algorithms.trees.grove import Grove
 
 DEEPEST = 10_000
@@ -28,10 +29,10 @@ def max_depth_param(*search: int | None) -> Any:
     return param(None, description, ge=1, le=DEEPEST, search=search)
 
 
-def min_leaf_param(default: int, *search: int) -> Any:
+def min_leaf_param(default: int, *search: int, note: str = "") -> Any:
     """Declare `min_leaf: int`."""
     description = "The fewest training rows behind an answer. More gives smaller, smoother trees."
-    return param(default, description, ge=1, le=10**9, search=search)
+    return param(default, description + note, ge=1, le=10**9, search=search)
 
 
 def weighty(block: Block) -> Block:
@@ -41,6 +42,19 @@ def weighty(block: Block) -> Block:
     if not block.weight.all():
         block = block.take(np.flatnonzero(block.weight))
     return block._replace(weight=block.weight / block.weight.mean())
+
+
+def held_apart(y: Floats, share: float, seed: int) -> list[tuple[Ints, Ints]]:
+    """For each fold of about `share` of the rows: the other rows, and its own.
+
+    Folds are dealt in the order of `y`, so each has its part of every class or range.
+    """
+    count = round(1 / share)
+    order = generator(seed).permutation(len(y))
+    order = order[np.argsort(y[order], kind="stable")]
+    folds = np.empty(len(y), np.intp)
+    folds[order] = (np.arange(len(y)) + 1) % count
+    return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(count)]
 
 
 class TreeModel(Estimator):

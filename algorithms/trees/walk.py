@@ -1,5 +1,7 @@
 """The predictor: rows step down grown trees, many at once, so that their cache misses overlap."""
 
+import math
+
 import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints
@@ -14,16 +16,23 @@ _MOST_CELLS = 1 << 15
 
 
 @kernel(inline=True)
+def column_value(X: Floats, row: int, layout: Ints, tables: Floats, column: int) -> float:
+    """A row's value in one of the `Columns`: finite, or NaN."""
+    value: float = X[row, np.uint32(layout[column, 0])]
+    start, levels = layout[column, 1], layout[column, 2]
+    if start >= 0:
+        value = tables[start + (int(value) if 0 <= value < levels else levels)]
+    return math.copysign(LARGEST, value) if abs(value) > LARGEST else value
+
+
+@kernel(inline=True)
 def fill_cells(
     X: Floats, row: int, layout: Ints, tables: Floats, cells: Floats, first: int
 ) -> None:
     """Write a row's two cells a column (see `NODE`) from `cells[first]` on."""
     for column in range(len(layout)):
-        value = X[row, np.uint32(layout[column, 0])]
-        start, levels = layout[column, 1], layout[column, 2]
-        if start >= 0:
-            value = tables[start + (int(value) if 0 <= value < levels else levels)]
-        missing, value = np.isnan(value), min(max(value, -LARGEST), LARGEST)
+        value = column_value(X, row, layout, tables, column)
+        missing = np.isnan(value)
         cells[np.uint64(first + 2 * column)] = -np.inf if missing else value
         cells[np.uint64(first + 2 * column + 1)] = np.inf if missing else value
 

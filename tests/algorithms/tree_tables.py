@@ -23,3 +23,19 @@ def held_out(X, y):
     """Training X and y, then the fifth of the rows that tests them."""
     test, train = np.split(np.random.default_rng(0).permutation(len(y)), [len(y) // 5])
     return X[train], y[train], X[test], y[test]
+
+
+def mixed_table(count, seed=0):
+    """Three numbers, one of them often missing, a category of six levels, and a target."""
+    rng = np.random.default_rng(seed)
+    X = np.column_stack([rng.normal(size=(count, 3)), rng.integers(6, size=count)])
+    y = X[:, 0] * X[:, 1] + X[:, 2] + np.array([0, 2, -1, 2, 0, -1])[X[:, 3].astype(int)]
+    X[rng.random(count) < 0.2, 1] = np.nan
+    return X, y, Features.plain(4, {3: 6})
+
+
+QUALITY_TABLES = {
+    "adult": ("adult.csv.gz", "income", ["split"]),
+    "california_housing": ("california_housing.csv.gz", "median_house_value"),
+    "letter": ("letter.csv.gz", "letter"),
+}

@@ -1,0 +1,111 @@
+import lightgbm
+import numpy as np
+import pytest
+from scipy.special import expit, softmax
+
+from algorithms import parallel
+from algorithms.ensembles.boosting import GradientBoostingClassifier, GradientBoostingRegressor
+from algorithms.ensembles.boosting_losses import derivatives, mean_loss
+from algorithms.rows import Block, Rows
+from tests.algorithms.tree_tables import QUALITY_TABLES, held_out, mixed_table, public_table
+
+
+@pytest.mark.parametrize(("classes", "outputs"), [(0, 1), (2, 1), (4, 4)])
+def test_derivatives_match_finite_differences(classes, outputs):
+    rng = np.random.default_rng(0)
+    scores, y, weight = rng.normal(size=(outputs, 1)), np.ones(1), np.full(1, 3.0)
+    slopes, curvatures = np.empty((2, outputs, 1))
+    derivatives(scores, y, weight, classes, 0, 1, slopes, curvatures)
+    for output, step in enumerate(np.eye(outputs)[:, :, None] * 1e-4):
+        low, mid, high = (
+            3 * mean_loss(scores + k * step, y, weight, classes, 1) for k in (-1, 0, 1)
+        )
+        caution = 4 / 3 if classes == 4 else 1
+        assert slopes[output, 0] == pytest.approx((high - low) / 2e-4, rel=1e-6)
+        assert curvatures[output, 0] == pytest.approx(
+            caution * (high - 2 * mid + low) / 1e-8, rel=1e-4
+        )
+
+
+@pytest.mark.parametrize("classes", [0, 2, 3])
+def test_it_grows_the_trees_of_lightgbm_when_every_value_has_a_bin(classes):
+    rng = np.random.default_rng(0)
+    X = rng.integers(1, 30, size=(2000, 6)).astype(float)
+    y = X[:, 0] * X[:, 1] / 30 + X[:, 5] + rng.normal(size=2000) * 3
+    y = np.digitize(y, [20, 30][: classes - 1]) if classes else y
+    X[rng.random(2000) < 0.2, 1] = np.nan
+    weight = rng.permutation(np.linspace(0.5, 1.5, 2000))
+    settings = {"n_estimators": 5, "num_leaves": 8, "reg_lambda": 2, "min_child_samples": 1}
+    ours = (GradientBoostingClassifier if classes else GradientBoostingRegressor)(
+        iterations=5, leaves=8, l2=2, min_leaf=1
+    ).fit(X, y, weight)
+    theirs = (lightgbm.LGBMClassifier if classes else lightgbm.LGBMRegressor)(
+        **settings, verbose=-1, n_jobs=1
+    ).fit(X, y, sample_weight=weight)
+    found = (
+        ours.predict_proba(X)[:, 1 if classes == 2 else slice(None)] if classes else ours.predict(X)
+    )
+    np.testing.assert_allclose(found, theirs.booster_.predict(X), atol=1e-4)
+
+
+def test_it_keeps_the_rounds_up_to_the_best_on_validation_rows():
+    X, y, features = mixed_table(1200)
+    y += np.random.default_rng(1).normal(size=1200)
+    rows = Block(X, y, np.ones(1200))
+    train, held = rows.take(slice(800)), rows.take(slice(800, None))
+    model = GradientBoostingRegressor().fit_rows(Rows(train, features, held))
+    curve = model.summary(features)["cost_curve"]
+    assert model.stopped_ == "the validation cost stopped falling"
+    assert len(curve) == model.iterations_ + model.patience
+    assert min(curve) == pytest.approx(np.mean((model.predict(held.X) - held.y) ** 2) / 2)
+
+    refit = model.settled().fit_rows(Rows(train, features))
+    np.testing.assert_array_equal(refit.predict(X), model.predict(X))
+
+
+def test_without_validation_rows_it_chooses_the_round_and_then_uses_every_row():
+    X, y, features = mixed_table(600)
+    noise = GradientBoostingRegressor().fit(X, np.random.default_rng(5).normal(size=600))
+    signal = GradientBoostingRegressor().fit(X, y, features=features)
+    assert noise.iterations_ < 15 < 30 < signal.iterations_
+    pinned = signal.settled().fit(X, y, features=features)
+    np.testing.assert_array_equal(pinned.predict(X), signal.predict(X))
+
+
+def test_it_learns_from_a_handful_of_rows():
+    X = np.arange(12.0)[:, None]
+    assert GradientBoostingClassifier().fit(X, X > 5).score(X, X > 5) == 1
+
+
+@pytest.mark.parametrize("edges", [[0], [-1, 1]])
+def test_contributions_add_up_to_the_log_odds(edges):
+    X, y, features = mixed_table(300)
+    model = GradientBoostingClassifier(iterations=9).fit(
+        X, np.digitize(y, edges), features=features
+    )
+    base, contributions, _ = model.explain(X[:9])
+    scores = base + contributions.sum(axis=1)
+    chances = expit(scores) if len(edges) == 1 else softmax(scores, axis=1)
+    np.testing.assert_allclose(chances, model.predict_proba(X[:9]))
+
+
+def test_histograms_counted_on_several_threads_give_the_same_trees():
+    X = np.random.default_rng(0).normal(size=(30_000, 41))
+    groves = []
+    for threads in 1, 3:
+        with parallel.using(threads=threads):
+            groves.append(GradientBoostingRegressor(iterations=2).fit(X, X.sum(axis=1)).grove_)
+    assert len({(grove.nodes.tobytes(), grove.values.tobytes()) for grove in groves}) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", QUALITY_TABLES)
+def test_it_is_within_half_a_point_of_lightgbm(name):
+    X, y, features = public_table(*QUALITY_TABLES[name])
+    X, y, test_X, test_y = held_out(X, y)
+    numeric = y.dtype.kind == "f"
+    ours = GradientBoostingRegressor() if numeric else GradientBoostingClassifier()
+    theirs = (lightgbm.LGBMRegressor if numeric else lightgbm.LGBMClassifier)(verbose=-1, n_jobs=1)
+    theirs.fit(X, y, categorical_feature=list(features.levels))
+    found = ours.fit(X, y, features=features).score(test_X, test_y)
+    assert found > theirs.score(test_X, test_y) - 0.005
