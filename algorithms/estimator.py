@@ -33,6 +33,10 @@ class Traits:
     """It implements `learn`."""
     unlabelled: bool = False
     """It also learns from rows whose class code is -1."""
+    needs_classes: bool = False
+    """It is no classifier, yet it learns from class codes."""
+    image_size: tuple[int, int] | None = None
+    """The height and width that image files should be brought to, if it has a wish."""
 
 
 class Explanation(NamedTuple):

@@ -33,6 +33,8 @@ def standardise_cells(X: Floats, layout: Ints, numbers: Floats, out: Floats) -> 
             if levels >= 0:
                 if 0 <= value < levels:
                     out[row, first + int(value)] = 1
+                elif layout[column, 2] >= 0:
+                    out[row, layout[column, 2]] = 1
             elif value == value:
                 scaled, limit = (
                     (value - numbers[column, 0]) * numbers[column, 1],

@@ -15,7 +15,7 @@ from algorithms.estimator import Estimator, Explanation, Scale, Traits
 from algorithms.features import Features, Kind
 from algorithms.preprocessing.standardiser import Standardiser, document_counts
 from algorithms.preprocessing.steps import Keep, Rotation, Step, Terms
-from algorithms.roles import Classifier, Labeller, Regressor
+from algorithms.roles import Classifier, Detector, Labeller, Regressor
 from algorithms.rows import Block, Rows, StreamedRows
 from algorithms.selection.features import select
 from algorithms.stored import Stored, learned
@@ -75,8 +75,9 @@ class Pipeline(Stored):
             rows = self._add(Terms.of(rows.features, wanted.polynomial, wanted.sqrt), rows)
         if (wanted.pca or not traits.raw) and not rows.features.image_shape:
             supervised = isinstance(self.estimator, Classifier | Regressor | Labeller)
+            watchful = isinstance(self.estimator, Detector)
             scale = wanted.scale or ("standard" if wanted.pca else traits.scale)
-            rows = self._add(Standardiser.fit(rows, traits, scale, supervised), rows)
+            rows = self._add(Standardiser.fit(rows, traits, scale, supervised, watchful), rows)
         if not len(rows.features):
             raise FitError("No input column has a value in the training rows.")
         if wanted.pca:

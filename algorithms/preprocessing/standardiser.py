@@ -81,7 +81,10 @@ class Standardiser(Step):
     dtype: str
 
     @classmethod
-    def fit(cls, rows: Rows, traits: Traits, scale: Scale, flag_missing: bool) -> Self:
+    def fit(
+        cls, rows: Rows, traits: Traits, scale: Scale, flag_missing: bool, flag_unseen: bool = False
+    ) -> Self:
+        """Flags are extra outputs: for a number that was ever missing, and for any category."""
         source = rows.features
         sizes = {at: len(levels) for at, levels in source.levels.items()}
         wide = {at: size for at, size in sizes.items() if traits.sparse and size > DENSE_LEVELS}
@@ -102,9 +105,9 @@ class Standardiser(Step):
             if at in sizes:
                 layout[slot, 1] = min(sizes[at], DENSE_LEVELS)
                 outputs.add_levels(at, layout[slot, 1])
-                continue
-            outputs.add(at, source.names[at], source.kinds[at], offset[slot], unit[slot])
-            if flag_missing and 0 < count[slot] < rows.count:
+            else:
+                outputs.add(at, source.names[at], source.kinds[at], offset[slot], unit[slot])
+            if flag_unseen if at in sizes else flag_missing and 0 < count[slot] < rows.count:
                 layout[slot, 2] = len(outputs.origins)
                 outputs.add(at, f"{source.names[at]} is missing", Kind.INDICATOR)
         dense_width = len(outputs.origins)

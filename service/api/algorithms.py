@@ -1,0 +1,66 @@
+"""The catalogue of algorithms, with the JSON Schema of each one's parameters."""
+
+from functools import cache
+from inspect import cleandoc
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict
+
+from algorithms import catalogue
+from algorithms.parameters import parameter_model
+from service.api.access import needs
+from service.api.paging import Page, PagingOf
+from service.tasks.registry import tasks_of
+
+router = APIRouter(tags=["Training"])
+
+
+class AlgorithmInfo(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    name: str
+    """What to send as `algorithm`."""
+    description: str
+    """What it is, and what it suits."""
+    tasks: list[str]
+    """What it can be trained for."""
+    params: dict[str, Any]
+    """The JSON Schema of `params`. A parameter of only some tasks lists them in `x-tasks`."""
+
+
+@cache
+def describe_algorithms() -> list[AlgorithmInfo]:
+    auto = AlgorithmInfo(
+        name="auto",
+        description="Races the algorithms that suit the table, and keeps the simplest of the best.",
+        tasks=tasks_of("auto"),
+        params={"type": "object", "properties": {}, "additionalProperties": False},
+    )
+    return [auto, *map(_describe, catalogue.CATALOGUE)]
+
+
+def _describe(name: str) -> AlgorithmInfo:
+    classes = {task: catalogue.lookup(name, task) for task in catalogue.tasks_of(name)}
+    schemas = {task: parameter_model(owner).model_json_schema() for task, owner in classes.items()}
+    first, *others = schemas.values()
+    for schema in others:
+        for section in schema.keys() & {"properties", "$defs"}:
+            first[section] = first.get(section, {}) | schema[section] | first.get(section, {})
+    for parameter, rules in first["properties"].items():
+        owners = [t for t in classes if parameter in parameter_model(classes[t]).model_fields]
+        if len(owners) < len(classes):
+            rules["x-tasks"] = owners
+    opening = cleandoc(next(iter(classes.values())).__doc__ or "").split("\n\n")[0]
+    description = " ".join(opening.split())
+    params = first | {"title": f"{name} params"}
+    return AlgorithmInfo(name=name, description=description, tasks=tasks_of(name), params=params)
+
+
+@router.get("/algorithms")
+@needs("any")
+def list_algorithms(paging: PagingOf) -> Page[AlgorithmInfo]:
+    """Every algorithm, its tasks and its parameters."""
+    start, everything = paging.number or 0, describe_algorithms()
+    stop = start + paging.limit
+    return Page(items=everything[start:stop], next=str(stop) if stop < len(everything) else None)

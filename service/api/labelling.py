@@ -1,0 +1,41 @@
+"""Active learning: which rows are most worth labelling."""
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+from starlette.concurrency import run_in_threadpool
+
+from algorithms.selection.active import Strategy
+from service.api.backend import BackendOf, CallerOf
+from service.api.lookups import dataset_for
+from service.serving.labelling import rows_to_label
+from service.tasks.request import Body
+
+router = APIRouter(tags=["Predictions"])
+
+
+class LabelQuery(Body):
+    dataset: str
+    """The rows to choose from. If only some have a target, those are passed over."""
+    n: int = Field(10, ge=1, le=10_000)
+    """How many rows to choose."""
+    strategy: Strategy = "margin"
+    """The closest calls, the least sure answers, or those that a committee disagrees on."""
+
+
+class RowsToLabel(BaseModel):
+    model: str = Field(description="The exact version that chose.")
+    rows: list[int] = Field(description="Row numbers from 0, the most useful first.")
+    scores: list[float] = Field(description="How unsure the model is of each; higher is less sure.")
+
+
+@router.post("/models/{ref}/query-labels")
+async def query_labels(
+    ref: str, body: LabelQuery, backend: BackendOf, caller: CallerOf
+) -> RowsToLabel:
+    """Choose the rows whose labels would teach a classifier most, without near-duplicates."""
+    served = await backend.registry.get(ref)
+    pool = await dataset_for(backend, caller, body.dataset)
+    rows, scores = await run_in_threadpool(
+        rows_to_label, backend.store, served, pool, body.n, body.strategy
+    )
+    return RowsToLabel(model=served.ref, rows=rows, scores=scores)

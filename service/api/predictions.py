@@ -1,0 +1,148 @@
+"""Predictions: at once for the rows of a request, or as a job for a dataset."""
+
+from typing import Any
+
+from fastapi import APIRouter, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from service.api.backend import BackendOf, CallerOf
+from service.api.lean import Call, Reply, lean
+from service.api.lookups import dataset_for, model_for
+from service.api.submission import STARTS_JOB, Submit
+from service.serving.answers import answer, to_json, too_many_rows
+from service.store.jobs import Submission
+from service.store.references import check_name
+from service.tables.cells import RowCells
+from service.tasks.model import PLAIN, Options
+from service.tasks.table import find_column
+from service.training.planning import table_info
+
+router = APIRouter(tags=["Predictions"])
+
+
+class Rows(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    model: str
+    """A name (its live version), `name:3` or `name@alias`."""
+    rows: list[Any] = Field(min_length=1)
+    """Objects keyed by column, or arrays in the order of `columns`. `null` is a missing value."""
+    columns: list[str] | None = None
+    """The names of the cells, when rows are arrays."""
+
+
+class PredictRequest(Options, Rows):
+    """The rows to answer. Cells are matched by name, and extra ones are ignored."""
+
+
+class Prediction(BaseModel):
+    """Every array but `classes`, `states` and `actions` has one entry a row."""
+
+    model_config = ConfigDict(extra="allow", use_attribute_docstrings=True)
+
+    model: str
+    """The exact version that answered."""
+    predictions: list[Any]
+    """A number, label, cluster, vector, flag, path, row, ranking or action, by the task."""
+    classes: list[Any] | None = None
+    """The sorted classes or labels, in the order of `probabilities`."""
+    probabilities: list[list[float | None]] | None = None
+    """For classification and multi-label."""
+    distances: list[float | None] | None = None
+    """For clustering: how far the row is from its centre, in the scaled features."""
+    scores: list[float | None] | None = None
+    """For anomalies; higher is stranger."""
+    threshold: float | None = None
+    """The score above which a row is an anomaly."""
+    reconstructions: list[dict[str, Any]] | None = None
+    """With `reconstruct`."""
+    log_likelihoods: list[float | None] | None = None
+    """For sequences: of the observations."""
+    path_log_probabilities: list[float | None] | None = None
+    """For sequences: of the observations together with the given, or else likeliest, states."""
+    posteriors: list[Any] | None = None
+    """With `posteriors`: each step's probabilities of `states`."""
+    states: list[Any] | None = None
+    """With `posteriors`: the states in order."""
+    next_observations: list[Any] | None = None
+    """With `next`: what is likeliest to follow."""
+    marginals: list[dict[str, Any]] | None = None
+    """For inference: the probabilities of each null field's values."""
+    log_probabilities: list[float | None] | None = None
+    """For inference: of the given cells."""
+    approximate: bool | None = None
+    """For inference: whether the network was too large for an exact answer."""
+    actions: list[Any] | None = None
+    """For policies: the actions in order."""
+    values: Any = None
+    """For policies, each action's value; for inference, each field's values in order."""
+    propensities: list[float] | None = None
+    """For policies: the probability with which the action was chosen."""
+    contributions: list[dict[str, float | None]] | None = None
+    """With `explain`: by input column, for the positive class of two or else the predicted one."""
+    base: list[float | None] | None = None
+    """With `explain`: this plus the row's `contributions` is the output that `explained` names."""
+    explained: str | None = None
+    """With `explain`: `prediction`, `probability`, `log_odds` or `score`."""
+    feedback: int | None = None
+    """The last entry of the feedback log that the answer reflects."""
+    warnings: list[str] | None = None
+    """Such as a category that training never saw."""
+
+
+class BatchRequest(Options):
+    """Answers every row of a dataset, as a new dataset."""
+
+    model: str
+    """The model's reference."""
+    dataset: str
+    """The dataset's reference."""
+    keep: list[str] = []
+    """Columns to copy beside the answers, such as an id."""
+    name: str | None = None
+    """The name of the answers. Default: the dataset's, with `-predictions`."""
+
+
+@lean(router, "/predict", body=PredictRequest, scope="predict", response_model=Prediction)
+async def predict(call: Call) -> Reply:
+    """Answer some rows with a model."""
+    ref, rows, names, options = _read(call.json())
+    if len(rows) > (limit := call.backend.settings.max_request_rows):
+        raise too_many_rows(len(rows), limit)
+    served = await call.model(ref)
+    call.rows, cells = len(rows), RowCells(rows, names)
+    outputs = {"model": served.ref, **await answer(served.model, cells, len(call.body), options)}
+    if cells.warnings:
+        outputs["warnings"] = cells.warnings
+    return Reply(to_json(outputs))
+
+
+def _read(body: Any) -> tuple[str, list[Any], list[str] | None, Options]:
+    """The usual body is checked by hand, since Pydantic would cost more than the prediction."""
+    if type(body) is dict and len(body) == 2:
+        ref, rows = body.get("model"), body.get("rows")
+        if type(ref) is str and type(rows) is list and rows:
+            return ref, rows, None, PLAIN
+    request = PredictRequest.model_validate(body)
+    has_options = request.model_fields_set - Rows.model_fields.keys()
+    return request.model, request.rows, request.columns, request if has_options else PLAIN
+
+
+@router.post("/predict/batch", **STARTS_JOB)
+async def predict_batch(
+    body: BatchRequest, backend: BackendOf, caller: CallerOf, submit: Submit
+) -> Response:
+    """Answer a whole dataset in a job. Its `result.dataset` holds the answers, row for row."""
+    model = await model_for(backend, caller, body.model)
+    dataset = await dataset_for(backend, caller, body.dataset)
+    columns = table_info(dataset).columns
+    (await backend.registry.get(model.ref)).model.require_options(body)
+    request = {
+        "model": model.ref,
+        "dataset": dataset.ref,
+        "keep": list({find_column(columns, name, "keep").name: None for name in body.keep}),
+        "name": check_name(body.name or f"{dataset.name[:116]}-predictions"),
+        "options": body.model_dump(include=set(Options.model_fields)),
+    }
+    caller.require_dataset(str(request["name"]))
+    return await submit(Submission("batch", request, model.name, [dataset], [model]))

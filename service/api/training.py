@@ -1,0 +1,69 @@
+"""The jobs that make and judge models: train, evaluate and diagnose."""
+
+from fastapi import APIRouter, Response
+from starlette.concurrency import run_in_threadpool
+
+from service.api.backend import BackendOf, CallerOf
+from service.api.lookups import dataset_for, model_for
+from service.api.submission import STARTS_JOB, Submit
+from service.errors import InvalidError
+from service.store.jobs import Submission
+from service.store.models import Purpose
+from service.store.references import name_of
+from service.tasks.request import Body, TrainRequest
+from service.training.planning import plan_training
+
+router = APIRouter(tags=["Training"])
+
+
+class EvaluateRequest(Body):
+    model: str
+    """The model's reference."""
+    dataset: str
+    """A dataset with the model's inputs and its target."""
+
+
+class DiagnoseRequest(Body):
+    model: str
+    """A classification, multi-label or regression model whose dataset still exists."""
+
+
+@router.post("/train", **STARTS_JOB)
+async def train(
+    body: TrainRequest, backend: BackendOf, caller: CallerOf, submit: Submit
+) -> Response:
+    """Train a new version of a model, and measure it on held-out rows beside a baseline."""
+    for ref in filter(None, (body.dataset, body.items)):
+        caller.require_dataset(name_of(ref))
+    caller.require_model(body.name or name_of(body.dataset or ""))
+    plan = await run_in_threadpool(plan_training, backend.store, body)
+    request = {"train": plan.task.request.model_dump(mode="json")}
+    purpose = Purpose(plan.task.name, plan.task.target)
+    return await submit(Submission("train", request, plan.name, plan.datasets, trains=purpose))
+
+
+@router.post("/evaluate", **STARTS_JOB)
+async def evaluate(
+    body: EvaluateRequest, backend: BackendOf, caller: CallerOf, submit: Submit
+) -> Response:
+    """Measure a model on a dataset's rows, less those that it was trained on."""
+    model = await model_for(backend, caller, body.model)
+    dataset = await dataset_for(backend, caller, body.dataset)
+    request = {"model": model.ref, "dataset": dataset.ref}
+    return await submit(Submission("evaluate", request, model.name, [dataset], [model]))
+
+
+@router.post("/diagnose", **STARTS_JOB)
+async def diagnose(
+    body: DiagnoseRequest, backend: BackendOf, caller: CallerOf, submit: Submit
+) -> Response:
+    """Tell high bias from high variance, and measure what each remedy would gain."""
+    model = await model_for(backend, caller, body.model)
+    trained = TrainRequest.model_validate(model.card["request"])
+    # Rows that the model was not given a split for are split now, or nothing could be measured.
+    changes = {"dataset": model.card["dataset"], "split": trained.split or TrainRequest().split}
+    plan = await run_in_threadpool(plan_training, backend.store, trained.model_copy(update=changes))
+    if not plan.task.references():
+        raise InvalidError(f"A diagnosis needs a target to predict, which {model.task} lacks.")
+    request = {"model": model.ref, "train": plan.task.request.model_dump(mode="json")}
+    return await submit(Submission("diagnose", request, model.name, plan.datasets, [model]))

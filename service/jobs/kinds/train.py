@@ -1,0 +1,63 @@
+"""The job of `POST /train`."""
+
+from typing import Any
+
+import orjson
+
+from algorithms.base import stage
+from service.jobs.context import JobContext, NewModel, Outcome
+from service.jobs.kinds.reading import read_table, read_task
+from service.tasks import model_file
+from service.tasks.base import Task
+from service.tasks.request import TrainRequest
+from service.training import loop
+
+
+def train(job: JobContext) -> Outcome:
+    request = TrainRequest.model_validate(job.request["train"])
+    table = read_table(job, request.dataset)
+    task = read_task(job, request, table)
+    trained = loop.train(task, table, stage(job.progress, 0.02, 0.97))
+    path = job.scratch / "model.safetensors"
+    model_file.save(trained.model, path)
+    # This proves the file, and compiles here the kernels that the API would otherwise wait for.
+    model_file.load(path).warm()
+    model = NewModel(
+        name=str(request.name),
+        path=path,
+        task=task.name,
+        target=task.target,
+        card=_card(task, trained),
+        needs=[column.name for column in trained.model.inputs],
+        promote=request.promote,
+        beats_baseline=trained.beats_baseline,
+    )
+    return Outcome({key: model.card[key] for key in ("metrics", "warnings")}, model)
+
+
+def _card(task: Task[Any], trained: loop.Trained) -> dict[str, Any]:
+    model, request = trained.model, task.request
+    # The request that trains the same candidate again, with no search and no race.
+    settled = request.model_dump(
+        mode="json", exclude_defaults=True, exclude={"search", "preprocess"}
+    )
+    card = {
+        "algorithm": trained.candidate.algorithm,
+        "params": model.params,
+        "dataset": request.dataset,
+        "columns": {role: column.name for role, column in task.assigned.items()},
+        "inputs": [{"name": column.name, "type": column.type} for column in model.inputs],
+        "example": {"rows": [model.example()]},
+        "metrics": trained.metrics,
+        "summary": trained.summary,
+        "warnings": list(dict.fromkeys(task.warnings)),
+        "request": settled | trained.candidate.as_request(),
+    }
+    return plain_json(card)
+
+
+def plain_json(value: dict[str, Any]) -> dict[str, Any]:
+    """`value` with arrays as lists, and null where a number is undefined."""
+    options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
+    plain: dict[str, Any] = orjson.loads(orjson.dumps(value, option=options))
+    return plain

@@ -1,0 +1,1 @@
+"""What the service knows of each kind of problem: its columns, split, metrics and outputs."""

@@ -1,0 +1,122 @@
+"""The model of every task whose input is one table of features."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from algorithms.arrays import Array, Ints, Matrix
+from algorithms.ensembles.multilabel import MultiLabel
+from algorithms.parallel import chunks
+from algorithms.preprocessing.pipeline import Pipeline
+from algorithms.preprocessing.steps import owed_to
+from algorithms.rows import Block
+from service.errors import InvalidError
+from service.tables.cells import Cells, Input
+from service.tables.encoder import Encoder
+from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
+from service.tasks.table import Table
+from service.tasks.targets import Target
+
+# Explanations are dense in rows, features and outputs, so they are made a piece at a time.
+_EXPLAINED_CELLS = 1_000_000
+
+
+class FeatureModel(Model):
+    """Cells pass through `encoder` and the pipeline's steps, then `answer` calls the estimator."""
+
+    shared_outputs: ClassVar[frozenset[str]] = frozenset({"explained"})
+    options: ClassVar[frozenset[str]] = frozenset({"explain"})
+
+    encoder: Encoder
+    pipeline: Pipeline
+    target: Target
+
+    def answer(self, X: Matrix, options: Options) -> Outputs:
+        """The outputs for prepared rows."""
+        raise NotImplementedError
+
+    def judge(self, X: Matrix, y: Array) -> Metrics:
+        """The metrics on prepared rows."""
+        raise NotImplementedError
+
+    @property
+    def inputs(self) -> list[Input]:
+        return self.encoder.inputs
+
+    @property
+    def training_inputs(self) -> list[Input]:
+        return [*self.encoder.inputs, *self.target.inputs]
+
+    @property
+    def params(self) -> dict[str, Any]:
+        estimator = self.pipeline.estimator
+        chosen = estimator.base if isinstance(estimator, MultiLabel) else estimator
+        params: dict[str, Any] = chosen.get_params()
+        return params
+
+    @property
+    def learns_online(self) -> bool:
+        return bool(self.pipeline.estimator.traits.online)
+
+    def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
+        raw = self.encoder.encode(cells)
+        outputs = self.answer(self.pipeline.prepare(raw), options)
+        if options.explain:
+            outputs |= self._explain(raw, self._explained_outputs(outputs))
+        return outputs
+
+    def measure(self, table: Table) -> Metrics:
+        return self.judge(*self.labelled(table))
+
+    def labelled(self, table: Table) -> tuple[Matrix, Array]:
+        """The prepared rows that have a target, and that target."""
+        table = table.where(self.target.known(table))
+        if not len(table):
+            raise InvalidError("None of the rows has a value in the target column.")
+        return self.pipeline.prepare(table.encoded(self.encoder)), self.target.encode(table.cells())
+
+    def scatter(self, train: Table, test: Table) -> float:
+        """The summed squared distance of the prepared `test` rows from the mean of `train`."""
+        center, X = self.labelled(train)[0].mean(axis=0), self.labelled(test)[0]
+        return float((X * X).sum(dtype=float) - center @ (2 * X.sum(axis=0) - X.shape[0] * center))
+
+    def learn(self, cells: Cells) -> Metrics:
+        X, y = self.pipeline.prepare(self.encoder.encode(cells)), self.target.encode(cells)
+        metrics = self.judge(X, y)
+        self.pipeline.estimator.learn(self.learnable(Block(X, y, np.ones(len(y)))))
+        return metrics
+
+    def learnable(self, block: Block) -> Block:
+        """The rows of `block` that the estimator should learn from."""
+        return block
+
+    def summary(self) -> dict[str, Any]:
+        summary: dict[str, Any] = self.pipeline.estimator.summary(self.pipeline.features)
+        return summary
+
+    def example(self) -> dict[str, Any]:
+        return self.encoder.example()
+
+    def _explained_outputs(self, outputs: Outputs) -> Ints:
+        """For each row, which of the estimator's outputs to explain."""
+        return np.zeros(len(outputs["predictions"]), int)
+
+    def _explain(self, raw: Matrix, chosen: Ints) -> Outputs:
+        features = self.encoder.features
+        by_input = owed_to(features.sources, len(features.inputs))
+        width = max(len(features), len(self.pipeline.features)) * len(self.target.classes or [0])
+        contributions, bases, scale = [], [], None
+        for part in chunks(raw.shape[0], max(1, _EXPLAINED_CELLS // width)):
+            if (explanation := self.pipeline.explain(raw[part])) is None:
+                raise InvalidError("This model cannot explain its answers: leave out `explain`.")
+            base, parts, scale = explanation
+            picked = np.arange(len(parts)), np.minimum(chosen[part], parts.shape[2] - 1)
+            contributions += (parts[picked[0], :, picked[1]] @ by_input).tolist()
+            bases += np.broadcast_to(base, parts.shape[::2])[picked].tolist()
+        return {
+            "contributions": [
+                dict(zip(features.inputs, row, strict=True)) for row in contributions
+            ],
+            "base": bases,
+            "explained": scale,
+        }

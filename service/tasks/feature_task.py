@@ -1,0 +1,164 @@
+"""What the tasks that learn from one table of features have in common."""
+
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from algorithms.arrays import Ints
+from algorithms.base import Progress
+from algorithms.preprocessing.pipeline import Pipeline, Preparation, Selection
+from algorithms.rows import Block, Rows
+from service.errors import InvalidError
+from service.tables.encoder import Encoder
+from service.tables.schema import Column
+from service.tasks.base import Candidate, Setting, Task
+from service.tasks.feature_model import FeatureModel
+from service.tasks.splits import Split, repeats_are_natural, split_table
+from service.tasks.table import Table, find_column
+from service.tasks.targets import Target
+
+Fitted = TypeVar("Fitted", bound=FeatureModel)
+
+
+class FeatureTask(Task[Fitted]):
+    """A subclass says what its target is and wraps a fitted pipeline as its own model."""
+
+    accepts: ClassVar[frozenset[str]] = frozenset({"features", "ignore", "preprocess"})
+    needs_target: ClassVar[bool] = False
+    model: type[Fitted]
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        self.targets = self._find_targets()
+        self.features = self._find_features()
+        self.coding = Target(inputs=[])
+        """How the target becomes `y`. A subclass has set it by the end of `usable`."""
+
+    @property
+    def target(self) -> str | list[str] | None:
+        return self.targets[0].name if self.targets else None
+
+    @property
+    def natural_repeats(self) -> bool:
+        return repeats_are_natural([*self.features, *self.targets], self.setting.rows)
+
+    def strata(self, table: Table) -> Ints | None:
+        """The kinds of row that each side of the split should hold in proportion."""
+        return None
+
+    def learnable(self, table: Table) -> Table:
+        """The rows that the estimator is fitted on."""
+        return table
+
+    def finish(self, model: Fitted, train: Table, validation: Table | None) -> None:
+        """Choose what is left to choose once the pipeline is fitted, such as a threshold."""
+
+    def carry_over(self, measured: Fitted, model: Fitted, table: Table) -> None:
+        """Give a refitted model what `finish` chose for the measured one."""
+
+    def learns_online(self, algorithm: Any) -> bool:
+        return bool(algorithm.traits.online)
+
+    def usable(self, table: Table) -> Table:
+        known = self.coding.known(table)
+        if not known.any():
+            raise InvalidError(f"No row has a value in the target {self.target!r}.")
+        if not known.all():
+            self.warnings.append(f"Rows with an empty target were left out: {(~known).sum():,}.")
+        return table.where(known)
+
+    def split(self, table: Table) -> Split:
+        used = [column.name for column in (*self.features, *self.targets)]
+        identifiers = [column.name for column in table.columns if column.identifier]
+        together = [[name] for name in identifiers if name not in used]
+        if not self.natural_repeats:
+            together.append(used)
+        strata = self.strata(table)
+        return split_table(table, self.rule, self.request.seed, strata=strata, together=together)
+
+    def fit(
+        self, candidate: Candidate, train: Table, validation: Table | None, progress: Progress
+    ) -> Fitted:
+        wanted = candidate.preprocess
+        select = Selection(**dict(wanted.select)) if wanted.select else None
+        preparation = Preparation(**dict(wanted) | {"select": select})
+        pipeline = Pipeline(estimator=self.build(candidate), preparation=preparation)
+        model = self._fit(pipeline, self.features, train, validation, progress)
+        self.finish(model, train, validation)
+        return model
+
+    def refit(self, model: Fitted, table: Table, progress: Progress) -> Fitted:
+        kept = {column.name for column in model.inputs}
+        features = [column for column in self.features if column.name in kept]
+        refitted = self._fit(model.pipeline.settled(), features, table, None, progress)
+        self.carry_over(model, refitted, table)
+        return refitted
+
+    def _fit(
+        self,
+        pipeline: Pipeline,
+        features: list[Column],
+        train: Table,
+        validation: Table | None,
+        progress: Progress,
+    ) -> Fitted:
+        train = self.learnable(train)
+        if not len(train):
+            raise InvalidError("None of the training rows can be learned from: check the `target`.")
+        encoder = train.encoder(features, self.request.online, pipeline.estimator.traits.image_size)
+        if validation is not None:
+            validation = self.learnable(validation.where(self.coding.known(validation)))
+        held_out = self._block(validation, encoder) if validation else None
+        classes = None if self.coding.classes is None else np.array(self.coding.classes, object)
+        rows = Rows(self._block(train, encoder), encoder.features, held_out)
+        pipeline.fit_rows(rows, classes, progress)
+        if keep := pipeline.selection():
+            names = [encoder.features.inputs[at] for at in np.unique(keep.features.sources)]
+            encoder, positions = encoder.narrowed(names)
+            keep.positions, keep.width = np.searchsorted(positions, keep.positions), len(positions)
+        return self.model(encoder=encoder, pipeline=pipeline, target=self.coding)
+
+    def _block(self, table: Table, encoder: Encoder) -> Block:
+        y = self.coding.encode(table.cells())
+        return Block(table.encoded(encoder), y, np.ones(len(table)))
+
+    def _find_targets(self) -> list[Column]:
+        target = self.request.target
+        if target is None and self.needs_target:
+            raise InvalidError(f"Name the column to predict in `target`: {self.name} needs one.")
+        if isinstance(target, list) and self.name != "multilabel":
+            raise InvalidError(f"`target` must be one column for {self.name}, not a list.")
+        names = [target] if isinstance(target, str) else dict.fromkeys(target or ())
+        return [find_column(self.setting.columns, name, "target") for name in names]
+
+    def _find_features(self) -> list[Column]:
+        request, columns = self.request, self.setting.columns
+        targets = {column.name for column in self.targets}
+        left_out = targets | {find_column(columns, name, "ignore").name for name in request.ignore}
+        if request.features:
+            named = [find_column(columns, name, "features") for name in request.features]
+            for name in targets & {column.name for column in named}:
+                raise InvalidError(f"{name!r} is the target, so it cannot be among the `features`.")
+            features = list({c.name: c for c in named if c.name not in left_out}.values())
+        else:
+            left_out |= {self.split_column or "", self.rule.group or "" if self.rule else ""}
+            features = self._informative([c for c in columns if c.name not in left_out])
+        if not features:
+            raise InvalidError("No column is left to learn from: name the inputs in `features`.")
+        self.warnings += [
+            f"In {column.name!r}, {column.sentinel} seems to stand for no value but is used as a "
+            f"number: if so, upload the file again with missing={column.sentinel}."
+            for column in (*self.targets, *features)
+            if column.sentinel is not None
+        ]
+        return features
+
+    def _informative(self, columns: list[Column]) -> list[Column]:
+        for reason, names in {
+            "identifiers": [column.name for column in columns if column.identifier],
+            "empty": [column.name for column in columns if not column.distinct],
+        }.items():
+            if names:
+                listed = ", ".join(map(repr, names))
+                self.warnings.append(f"Left out as {reason}, unless named in `features`: {listed}.")
+        return [column for column in columns if column.distinct and not column.identifier]

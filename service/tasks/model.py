@@ -1,0 +1,127 @@
+"""A fitted model as the service sees it: one function from input columns to output columns."""
+
+import math
+import time
+from functools import cached_property
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from algorithms.arrays import Array
+from algorithms.stored import Stored
+from service.errors import InvalidError
+from service.tables.cells import Cells, Input, RowCells
+from service.tasks.fingerprints import Fingerprints
+from service.tasks.request import Body
+from service.tasks.table import Table
+
+Metrics = dict[str, Any]
+"""Metric names to numbers, or to None where a metric is undefined."""
+Outputs = dict[str, Any]
+"""`predictions` and its parallel outputs, each a list or a C-ordered numeric array."""
+
+
+class Options(Body):
+    """What a caller may ask for beside the predictions."""
+
+    explain: bool = False
+    """Add `contributions`: how much each input column moved each answer from `base`."""
+    reconstruct: bool = False
+    """For projections, add `reconstructions`: the rows that the vectors stand for."""
+    posteriors: bool = False
+    """For sequences, add each step's state probabilities."""
+    next: bool = False
+    """For sequences, add `next_observations`: what is likeliest to follow."""
+    n: int = Field(10, ge=1)
+    """For link prediction, how many entities to rank."""
+    seed: int | None = Field(None, ge=0, lt=2**32)
+    """Makes a policy's exploration repeatable."""
+
+
+PLAIN = Options()
+_QUICK_SECONDS = 0.002
+_WARM_ROWS = 64
+
+
+class Model(Stored):
+    """Everything a prediction needs. A loaded one is read-only and shared between threads."""
+
+    task: ClassVar[str]
+    shared_outputs: ClassVar[frozenset[str]] = frozenset()
+    """The outputs that describe the whole answer; all others have one entry a row."""
+    options: ClassVar[frozenset[str]] = frozenset()
+    """The `Options` that it understands."""
+
+    follows_feedback: ClassVar[bool] = False
+    """Whether, behind an alias, it takes the feedback log into account request by request."""
+
+    fingerprints: Fingerprints | None = None
+    feedback_end: int = 0
+    """The last entry of its name's feedback log that it has learned from."""
+
+    @property
+    def inputs(self) -> list[Input]:
+        """The columns of a row to predict."""
+        raise NotImplementedError
+
+    @property
+    def training_inputs(self) -> list[Input]:
+        """The columns of a row to learn from or be measured on."""
+        raise NotImplementedError
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The algorithm's parameters, defaults included."""
+        raise NotImplementedError
+
+    @property
+    def learns_online(self) -> bool:
+        """Whether `learn` works."""
+        return False
+
+    def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
+        """Answer each row. A row's answer never depends on its neighbours."""
+        raise NotImplementedError
+
+    def require_options(self, options: Options) -> None:
+        """Refuse an option that would otherwise be ignored."""
+        for name in sorted(Options.model_fields.keys() - self.options - {"seed"}):
+            if getattr(options, name) != getattr(PLAIN, name):
+                raise InvalidError(f"`{name}` does not apply to a {self.task} model: remove it.")
+
+    def measure(self, table: Table) -> Metrics:
+        """The task's metrics on rows that hold `training_inputs`."""
+        raise NotImplementedError
+
+    def summary(self) -> dict[str, Any]:
+        """What was learned, as JSON values in the user's names and units."""
+        raise NotImplementedError
+
+    def example(self) -> dict[str, Any]:
+        """A row for `predict`, made of typical values."""
+        raise NotImplementedError
+
+    def learn(self, cells: Cells) -> Metrics:
+        """Measure on these rows of `training_inputs`, then learn from them, in order."""
+        raise InvalidError("This model cannot learn online: train a new version.")
+
+    def trained_on(self, table: Table) -> Array:
+        """For each row, whether the model was fitted on it."""
+        assert self.fingerprints
+        return self.fingerprints.recognise(table, self.training_inputs)
+
+    def warm(self) -> None:
+        """Load every kernel that a request may need, so that no caller waits for one."""
+        if self.row_seconds < _QUICK_SECONDS:
+            self.predict(RowCells([self.example()] * _WARM_ROWS))
+
+    @cached_property
+    def row_seconds(self) -> float:
+        """How long one row takes, which decides whether a request may hold up the event loop."""
+        rows = RowCells([self.example()])
+        fastest = math.inf
+        for _ in range(3):
+            started = time.perf_counter()
+            self.predict(rows)
+            fastest = min(fastest, time.perf_counter() - started)
+        return fastest

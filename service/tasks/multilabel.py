@@ -1,0 +1,117 @@
+"""Predicting which of several labels apply."""
+
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from algorithms import catalogue
+from algorithms.arrays import Array, Floats, Ints, Matrix
+from algorithms.ensembles.multilabel import MultiLabel
+from algorithms.metrics.classification import multilabel_metrics
+from service.errors import InvalidError
+from service.tables.cells import Input
+from service.tables.schema import Column
+from service.tasks import thresholds
+from service.tasks.base import Candidate, Setting
+from service.tasks.feature_model import FeatureModel
+from service.tasks.model import Metrics, Options, Outputs
+from service.tasks.supervised import SupervisedTask
+from service.tasks.table import Table
+from service.tasks.targets import LabelsTarget, is_yes_or_no
+
+
+class MultiLabelModel(FeatureModel):
+    task = "multilabel"
+    shared_outputs = FeatureModel.shared_outputs | {"classes"}
+
+    target: LabelsTarget
+    threshold: float = 0.5
+    """One for all labels: the rare ones have too few rows to choose their own."""
+
+    def answer(self, X: Matrix, options: Options) -> Outputs:
+        labels, probabilities = self.target.classes, self.pipeline.estimator.probabilities(X)
+        flags = (probabilities > self.threshold).tolist()
+        return {
+            "predictions": [list(compress(labels, row)) for row in flags],
+            "classes": labels,
+            "probabilities": probabilities,
+        }
+
+    def judge(self, X: Matrix, y: Array) -> Metrics:
+        chances = self.pipeline.estimator.probabilities(X)
+        return multilabel_metrics(y, chances, chances > self.threshold)
+
+    def chances(self, table: Table) -> tuple[Ints, Floats]:
+        """The labels of the labelled rows, and their probabilities."""
+        X, y = self.labelled(table)
+        return y, self.pipeline.estimator.probabilities(X)
+
+    def summary(self) -> dict[str, Any]:
+        return super().summary() | {"classes": self.target.classes, "threshold": self.threshold}
+
+    def _explained_outputs(self, outputs: Outputs) -> Ints:
+        """Each row's likeliest label."""
+        return np.asarray(outputs["probabilities"].argmax(1))
+
+
+class MultiLabelling(SupervisedTask[MultiLabelModel]):
+    name = "multilabel"
+    model = MultiLabelModel
+    metrics = ("log_loss", "accuracy", "precision", "recall", "f1", "roc_auc", "average_precision")
+    accepts = SupervisedTask.accepts | {"chain", "threshold"}
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        for column in self.targets:
+            if not is_yes_or_no(column):
+                raise InvalidError(
+                    f"Each multi-label target must hold only 0 and 1, but {column.name!r} does not."
+                )
+        self.coding = LabelsTarget(inputs=list(map(Input.of, self.targets)), classes=self.target)
+
+    @property
+    def target(self) -> list[str]:
+        return sorted(column.name for column in self.targets)
+
+    def build(self, candidate: Candidate) -> Any:
+        if self.name in catalogue.tasks_of(candidate.algorithm) and not self.request.chain:
+            return super().build(candidate)
+        params = {"seed": self.request.seed, **candidate.params}
+        base = catalogue.lookup(candidate.algorithm, "classification").build(params)
+        return MultiLabel(base=base, chain=self.request.chain, seed=base.seed)
+
+    def finish(self, model: MultiLabelModel, train: Table, validation: Table | None) -> None:
+        if (wanted := self.request.threshold) is None:
+            return
+        if thresholds.needs_labels(wanted):
+            y, chances = model.chances(validation or train)
+            model.threshold = thresholds.from_labels(wanted, y.ravel() == 1, chances.ravel())
+        else:
+            model.threshold = thresholds.from_scores(wanted, model.chances(train)[1].ravel())
+
+    def carry_over(self, measured: MultiLabelModel, model: MultiLabelModel, table: Table) -> None:
+        model.threshold = measured.threshold
+        if not thresholds.needs_labels(self.request.threshold):
+            self.finish(model, table, None)
+
+    def row_losses(self, model: MultiLabelModel, table: Table) -> Floats:
+        y, chances = model.chances(table)
+        right = np.maximum(np.where(y, chances, 1 - chances), 1e-15, dtype=float)
+        losses: Floats = -np.log(right).mean(axis=1)
+        return losses
+
+    def baseline(self, model: MultiLabelModel, train: Table, test: Table) -> Metrics:
+        y = self.coding.encode(test.cells())
+        prior = np.broadcast_to(self.coding.encode(train.cells()).mean(axis=0), y.shape)
+        return multilabel_metrics(y, prior, prior > 0.5)
+
+    def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
+        """By ranking, since a useful model may still be overconfident."""
+        return metrics["roc_auc"] is None or bool(metrics["roc_auc"] > baseline["roc_auc"])
+
+    def _find_targets(self) -> list[Column]:
+        return sorted(super()._find_targets(), key=lambda column: column.name)
+
+
+TASK = MultiLabelling

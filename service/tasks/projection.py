@@ -1,0 +1,71 @@
+"""Mapping each row to a short vector."""
+
+from typing import Any
+
+import numpy as np
+
+from algorithms.arrays import Array, Matrix, dense
+from service.errors import InvalidError
+from service.tasks.base import Candidate, Setting
+from service.tasks.feature_model import FeatureModel
+from service.tasks.feature_task import FeatureTask
+from service.tasks.model import Metrics, Options, Outputs
+from service.tasks.table import Table
+from service.tasks.targets import ClassTarget, require_classes
+
+
+class ProjectionModel(FeatureModel):
+    task = "projection"
+    options = frozenset({"reconstruct"})
+
+    def answer(self, X: Matrix, options: Options) -> Outputs:
+        codes = self.pipeline.estimator.project(X)
+        if not options.reconstruct:
+            return {"predictions": codes}
+        raw = self.pipeline.invert(self.pipeline.estimator.reconstruct(codes))
+        return {"predictions": codes, "reconstructions": self.encoder.decode(raw)}
+
+    def judge(self, X: Matrix, y: Array) -> Metrics:
+        """The error of the reconstruction, in the scaled features."""
+        estimator = self.pipeline.estimator
+        errors = dense(X) - estimator.reconstruct(estimator.project(X))
+        return {"rmse": float(np.sqrt(np.mean(np.square(errors), dtype=float)))}
+
+
+class Projection(FeatureTask[ProjectionModel]):
+    name = "projection"
+    model = ProjectionModel
+    metrics = ("rmse",)
+    accepts = FeatureTask.accepts | {"target"}
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        for column in self.targets:
+            require_classes(column, setting.rows)
+
+    def build(self, candidate: Candidate) -> Any:
+        projector = super().build(candidate)
+        if projector.traits.needs_classes != bool(self.targets):
+            advice = "needs the classes in" if projector.traits.needs_classes else "does not use a"
+            raise InvalidError(f"As a projection, {candidate.algorithm} {advice} `target`.")
+        return projector
+
+    def shortlist(self, table: Table) -> list[Candidate]:
+        return [Candidate("lda" if self.targets else "pca")]
+
+    def usable(self, table: Table) -> Table:
+        if self.targets:
+            self.coding = ClassTarget.of(table, self.targets[0], None, None)
+        return super().usable(table)
+
+    def baseline(self, model: ProjectionModel, train: Table, test: Table) -> Metrics:
+        """Every row reconstructed as the mean."""
+        cells = len(test) * len(model.pipeline.features)
+        return {"rmse": float(np.sqrt(model.scatter(train, test) / cells))}
+
+    def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
+        # A projection that separates classes does not try to reconstruct.
+        return bool(self.targets) or super().beats(metrics, baseline, rows)
+
+
+TASK = Projection

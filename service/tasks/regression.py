@@ -1,0 +1,83 @@
+"""Predicting a number."""
+
+from typing import Any
+
+import numpy as np
+
+from algorithms.arrays import Array, Floats, Matrix
+from algorithms.metrics.regression import regression_metrics
+from service.errors import InvalidError
+from service.tables.cells import Input
+from service.tasks.base import Setting
+from service.tasks.feature_model import FeatureModel
+from service.tasks.model import Metrics, Options, Outputs
+from service.tasks.supervised import SupervisedTask
+from service.tasks.table import Table
+from service.tasks.targets import NumberTarget
+
+_RESIDUAL_BINS = 30
+_RESIDUAL_BANDS = 20
+
+
+class RegressionModel(FeatureModel):
+    task = "regression"
+
+    def answer(self, X: Matrix, options: Options) -> Outputs:
+        return {"predictions": self.pipeline.estimator.values(X)}
+
+    def judge(self, X: Matrix, y: Array) -> Metrics:
+        return regression_metrics(y, self.pipeline.estimator.values(X))
+
+    def errors(self, table: Table) -> tuple[Floats, Floats]:
+        """The predictions, and by how much the truth exceeds them."""
+        X, y = self.labelled(table)
+        predicted = self.pipeline.estimator.values(X)
+        return predicted, y - predicted
+
+
+class Regression(SupervisedTask[RegressionModel]):
+    name = "regression"
+    model = RegressionModel
+    metrics = ("rmse", "mae", "r2")
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        if (target := self.targets[0]).type not in ("integer", "number", "boolean"):
+            raise InvalidError(
+                f"Regression needs numbers, but the target {target.name!r} is of type "
+                f"{target.type}: use a classifier, or upload it with types={target.name}:number."
+            )
+        self.coding = NumberTarget(inputs=[Input.of(target)])
+
+    def row_losses(self, model: RegressionModel, table: Table) -> Floats:
+        return model.errors(table)[1] ** 2
+
+    def baseline(self, model: RegressionModel, train: Table, test: Table) -> Metrics:
+        y = self.coding.encode(test.cells())
+        return regression_metrics(y, np.full(len(y), self.coding.encode(train.cells()).mean()))
+
+    def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
+        # By luck alone, a model of noise rarely removes more than 4/rows of the squared error.
+        needed = np.sqrt(1 - min(4 / rows, 0.25))
+        return bool(metrics["rmse"] <= baseline["rmse"] * needed)
+
+    def describe(self, model: RegressionModel, held_out: Table) -> dict[str, Any]:
+        """The residuals, in aggregate so that no row can be read from the model."""
+        predicted, residuals = model.errors(held_out)
+        counts, edges = np.histogram(residuals.round(12), _RESIDUAL_BINS)
+        band_count = max(1, min(_RESIDUAL_BANDS, len(predicted) // 5))
+        bands = np.array_split(np.argsort(predicted), band_count)
+        low, middle, high = np.array([np.quantile(residuals[b], [0.1, 0.5, 0.9]) for b in bands]).T
+        return {
+            "residuals": {
+                "counts": counts.tolist(),
+                "edges": edges.tolist(),
+                "predicted": [float(predicted[band].mean()) for band in bands],
+                "p10": low.tolist(),
+                "median": middle.tolist(),
+                "p90": high.tolist(),
+            }
+        }
+
+
+TASK = Regression

@@ -1,0 +1,137 @@
+"""Turns target columns into the `y` of an estimator."""
+
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from algorithms.arrays import Array
+from algorithms.errors import suggestion
+from algorithms.stored import Stored
+from service.errors import InvalidError
+from service.tables.cells import Cells, Input
+from service.tables.schema import Column
+from service.tasks.table import Table
+
+MOST_CLASSES = 1000
+UNLABELLED = -1
+_YES = ("1", "1.0", "true", "yes")
+_NO = ("0", "0.0", "false", "no")
+
+
+class Target(Stored):
+    """No target at all; the base of the others."""
+
+    inputs: list[Input]
+    classes: list[Any] | None = None
+
+    def encode(self, cells: Cells) -> Array:
+        return np.zeros(cells.count)
+
+    def known(self, table: Table) -> Array:
+        """For each row, whether it has a value to learn from or be measured by."""
+        cells = table.cells()
+        present = [cells.series(column).is_not_null().to_numpy() for column in self.inputs]
+        return np.all(present, axis=0) if present else np.ones(len(table), bool)
+
+
+class NumberTarget(Target):
+    def encode(self, cells: Cells) -> Array:
+        return np.array(cells.numbers(self.inputs[0]))
+
+
+class ClassTarget(Target):
+    """Codes are positions in the sorted `classes`; any other value, and none, is -1."""
+
+    classes: list[Any]
+    positive: int | None = None
+
+    @classmethod
+    def of(cls, table: Table, column: Column, wanted: Any, previous: Any) -> Self:
+        """The column's classes. The positive one is `wanted`, `previous`, a yes or the rarer."""
+        counts = table.frame[column.name].drop_nulls().rename("class").value_counts().sort("class")
+        classes, target = counts["class"].to_list(), Input.of(column)
+        words = [str(label).casefold() for label in classes]
+        positive = cls.find_positive(column, wanted, classes)
+        if positive is None and len(classes) == 2:
+            yes = next((at for at, word in enumerate(words) if word in _YES), None)
+            rarer = int(counts["count"][1] <= counts["count"][0])
+            positive = next(
+                at for at in (_position(previous, classes), yes, rarer) if at is not None
+            )
+        if positive is None and len(classes) == 1 and words[0] in _YES:
+            positive = 0
+        return cls(inputs=[target], classes=classes, positive=positive)
+
+    @staticmethod
+    def find_positive(column: Column, wanted: Any, classes: list[Any]) -> int | None:
+        """The position of the class that the request calls `positive`, if it names one."""
+        if wanted is not None and _position(wanted, classes) is None:
+            hint = suggestion(wanted, classes)
+            raise InvalidError(f"`positive` is {wanted!r}, not a value of {column.name!r}{hint}")
+        return _position(wanted, classes)
+
+    def encode(self, cells: Cells) -> Array:
+        labels = cells.series(self.inputs[0])
+        known = pl.Series(self.classes, dtype=labels.dtype)
+        codes = labels.replace_strict(
+            known, range(len(known)), default=UNLABELLED, return_dtype=pl.Int32
+        )
+        return codes.to_numpy(writable=True)
+
+
+class AnomalyTarget(Target):
+    """1 where the label is `anomalous`. Any other row is normal, one with no label included."""
+
+    anomalous: Any = None
+
+    def encode(self, cells: Cells) -> Array:
+        if self.anomalous is None:
+            return np.zeros(cells.count, np.int32)
+        flags = cells.series(self.inputs[0]).eq_missing(self.anomalous)
+        return flags.to_numpy().astype(np.int32)
+
+    def known(self, table: Table) -> Array:
+        return np.ones(len(table), bool)
+
+
+class LabelsTarget(Target):
+    """One 0/1 column for each label."""
+
+    classes: list[Any]
+
+    def encode(self, cells: Cells) -> Array:
+        words = [cells.series(column).cast(pl.String).str.to_lowercase() for column in self.inputs]
+        return np.column_stack([word.is_in(_YES).fill_null(False) for word in words]).astype(
+            np.int32
+        )
+
+
+def require_classes(column: Column, rows: int) -> None:
+    """Refuse a target that holds measurements, dates or more classes than can be learned."""
+    measured = column.type in ("number", "integer") and column.distinct > max(20, rows // 2)
+    if measured or column.type in ("datetime", "image") or column.distinct > MOST_CLASSES:
+        advice = "use regression" if column.type in ("number", "integer") else "choose another"
+        raise InvalidError(
+            f"The target {column.name!r} holds {column.distinct:,} different values of type "
+            f"{column.type}, not up to {MOST_CLASSES:,} recurring classes: {advice}."
+        )
+
+
+def is_yes_or_no(column: Column) -> bool:
+    """Whether a column holds only 0 and 1, true and false, or yes and no."""
+    words = {str(value).casefold() for value in column.commonest_values}
+    return column.distinct <= 2 and words <= {*_YES, *_NO}
+
+
+def _position(label: Any, classes: list[Any]) -> int | None:
+    """Where `label` is among `classes`, which a caller may spell as text or in another case."""
+    if label is None:
+        return None
+    for same in (
+        lambda known: known == label,
+        lambda known: str(known).casefold() == str(label).strip().casefold(),
+    ):
+        if found := [at for at, known in enumerate(classes) if same(known)]:
+            return found[0]
+    return None

@@ -1,0 +1,95 @@
+"""Successive halving: all candidates on few rows, then the best of them on more."""
+
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from algorithms.base import Progress, silent
+from algorithms.errors import FitError
+from algorithms.parallel import distribute
+from service.tasks.base import Candidate, Task
+from service.training.trials import Fold, Folds, Trial, run_trial
+
+# On fewer rows than this, a ranking says little about the ranking on all of them.
+_LEAST_RUNG_ROWS = 3000
+_FINALISTS = 3
+# Of a larger field no model is kept, to bound memory: the winner is fitted again.
+_KEPT_MODELS = 12
+
+
+class OutOfTimeError(FitError):
+    """The time budget ended during this trial."""
+
+
+@dataclass
+class Race:
+    """Runs trials in parallel until `deadline`, on the wall clock that a cluster shares."""
+
+    task: Task[Any]
+    folds: Folds
+    metric: str
+    deadline: float = math.inf
+    history: list[Trial] = field(default_factory=list)
+
+    def run(self, candidates: list[Candidate], progress: Progress) -> list[Trial]:
+        """The trials of the last rung that gave any result, best first."""
+        shares = self._shares(len(candidates))
+        best: list[Trial] = []
+        for rung, share in enumerate(shares):
+            trials = self._rung(candidates, self.folds.tables(share))
+            best = sorted((t for t in trials if not t.error), key=self.loss) or best
+            candidates = [trial.candidate for trial in best[: max(_FINALISTS, len(best) // 3)]]
+            progress((rung + 1) / len(shares))
+        return best
+
+    def loss(self, trial: Trial) -> float:
+        return trial.loss(self.metric)
+
+    def leaderboard(self) -> list[dict[str, Any]]:
+        """Each candidate's furthest trial, best first."""
+        furthest: dict[str, Trial] = {}
+        for trial in self.history:
+            if not trial.error or repr(trial.candidate) not in furthest:
+                furthest[repr(trial.candidate)] = trial
+        ranked = sorted(furthest.values(), key=lambda t: (bool(t.error), -t.rows, self.loss(t)))
+        return [
+            {
+                **trial.candidate.as_request(),
+                "score": trial.validation.get(self.metric),
+                "rows": trial.rows,
+                "seconds": round(trial.seconds, 3),
+                **({"error": str(trial.error)} if trial.error else {}),
+            }
+            for trial in ranked
+        ]
+
+    def _shares(self, count: int) -> list[float]:
+        shares = [1.0]
+        while self.folds.split.position is not None and count > _FINALISTS:
+            if shares[0] / 3 * self.folds.train_size < _LEAST_RUNG_ROWS:
+                break
+            shares.insert(0, shares[0] / 3)
+            count //= 3
+        return shares
+
+    def _rung(self, candidates: list[Candidate], folds: list[Fold]) -> list[Trial]:
+        task, deadline = self.task, self.deadline
+        # Until there is a result, the first candidate may run late.
+        exempt = None if any(not trial.error for trial in self.history) else candidates[:1]
+
+        def watch_clock(fraction: float, cost: float | None = None, /) -> None:
+            if time.time() > deadline:
+                raise OutOfTimeError("The time budget ran out.")
+
+        def attempt(candidate: Candidate) -> Trial:
+            trial = run_trial(
+                task, candidate, folds, silent if [candidate] == exempt else watch_clock
+            )
+            if len(candidates) > _KEPT_MODELS:
+                trial.model = None
+            return trial
+
+        trials = distribute(attempt, candidates)
+        self.history += trials
+        return trials

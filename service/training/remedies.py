@@ -1,0 +1,59 @@
+"""The changes to a model's features that a diagnosis tries."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from service.tasks.base import Candidate, Task
+from service.tasks.request import Select
+from service.tasks.table import Table
+from service.training.candidates import requested, varied
+
+_MOST_TERMS = 2000
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """Of the remedies of one `kind`, only the best is shown."""
+
+    kind: str
+    advice: str
+    task: Task[Any]
+    candidate: Candidate
+
+    def request(self) -> dict[str, Any]:
+        """The `/train` body that applies it."""
+        own = {"algorithm", "params", "preprocess"}
+        body = self.task.request.model_dump(mode="json", exclude_defaults=True, exclude=own)
+        return body | self.candidate.as_request()
+
+
+def feature_remedies(task: Any, table: Table) -> Iterator[Remedy]:
+    """Fewer features, unused features and polynomial features, for a task with `features`."""
+    candidate, request = requested(task), task.request
+    preprocess, degree = candidate.preprocess, candidate.preprocess.polynomial
+
+    width = min(len(task.features), (preprocess.select and preprocess.select.k) or math.inf)
+    for k in sorted({int(width) // divisor for divisor in (2, 4, 10)} - {0}):
+        fewer = varied(candidate, {"select": Select(k=k)})
+        yield Remedy("fewer_features", f"Keep only the {k} most telling columns.", task, fewer)
+    for lower in sorted({1, 2, 3, degree // 2, degree - 1} & set(range(1, degree))):
+        plainer = varied(candidate, {"polynomial": lower})
+        yield Remedy("fewer_features", f"Lower the polynomial degree to {lower}.", task, plainer)
+
+    everything = request.model_copy(update={"features": None, "ignore": []})
+    wider = type(task)(replace(task.setting, request=everything))
+    unused = [column.name for column in wider.features if column not in task.features]
+    if unused or preprocess.select:
+        wider.usable(table)
+        names = ", ".join(map(repr, unused[:10])) or "those that selection dropped"
+        advice = f"Add the unused columns, if they are known when predicting: {names}."
+        yield Remedy("unused_features", advice, wider, varied(candidate, {"select": None}))
+
+    numbers = sum(column.type in ("integer", "number") for column in task.features)
+    for higher in (degree + 1, degree + 2):
+        if numbers and higher <= 30 and math.comb(numbers + higher, higher) <= _MOST_TERMS:
+            curved = varied(candidate, {"polynomial": higher})
+            advice = f"Add polynomial features of degree {higher}."
+            yield Remedy("polynomial_features", advice, task, curved)

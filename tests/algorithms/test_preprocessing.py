@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
+
+from algorithms.errors import FitError
+from algorithms.estimator import Traits
+from algorithms.features import Features, Kind
+from algorithms.linear.regression import LinearRegression
+from algorithms.preprocessing.pipeline import Pipeline, Preparation, Selection
+from algorithms.preprocessing.standardiser import DENSE_LEVELS, Standardiser
+from algorithms.preprocessing.steps import Terms
+from algorithms.rows import Block, Rows, StreamedRows
+from algorithms.selection.leaks import giveaways
+
+rng = np.random.default_rng(0)
+
+
+def rows_of(X, y=None, categories=None):
+    y = np.zeros(X.shape[0]) if y is None else y
+    return Rows(Block(X, y, np.ones(X.shape[0])), Features.plain(X.shape[1], categories))
+
+
+def test_numbers_are_scaled_and_categories_one_hot_as_in_scikit_learn():
+    numbers = rng.normal([0, 1e12], [3, 1], (9000, 2))
+    codes = rng.integers(4, size=(9000, 1))
+    X = np.hstack([numbers, codes])
+    step = Standardiser.fit(rows_of(X, categories={2: 4}), Traits(), "standard", True)
+    one_hot = OneHotEncoder(sparse_output=False).fit_transform(codes)
+    expected = np.hstack([StandardScaler().fit_transform(numbers - [0, 1e12]), one_hot])
+    np.testing.assert_allclose(step.apply(X), expected, atol=1e-3)
+    np.testing.assert_allclose(step.invert(step.apply(X)), X)
+
+
+def test_range_scaling_divides_by_the_spread_about_the_mean():
+    X = np.array([[1.0], [2.0], [9.0]])
+    step = Standardiser.fit(rows_of(X), Traits(), "range", True)
+    np.testing.assert_allclose(step.apply(X), (X - 4) / 8)
+
+
+def test_a_missing_number_takes_the_mean_and_is_flagged_only_if_training_had_one():
+    X = np.array([[1.0, 1.0], [3.0, 2.0], [np.nan, 6.0]])
+    step = Standardiser.fit(rows_of(X), Traits(), "none", True)
+    assert step.features.names == ["x0", "x0 is missing", "x1"]
+    assert step.apply(np.full((1, 2), np.nan)).tolist() == [[2, 1, 3]]
+
+
+def test_a_category_with_many_levels_stays_sparse_and_whole():
+    levels = 30 * DENSE_LEVELS
+    X = np.append(np.arange(levels), np.nan)[:, None]
+    step = Standardiser.fit(rows_of(X, categories={0: levels}), Traits(sparse=True), "none", True)
+    assert (step.apply(X) != sparse.eye_array(levels + 1, levels)).nnz == 0
+
+
+def test_rare_tokens_weigh_more_and_every_text_weighs_the_same():
+    X = sparse.csr_array(np.array([[1.0, 1], [1, 0], [5, 0], [0, 0]]))
+    rows = rows_of(X)
+    rows.features.kinds[:] = Kind.COUNT
+    weighted = Standardiser.fit(rows, Traits(sparse=True), "standard", True).apply(X).toarray()
+    assert weighted[0, 1] > weighted[0, 0]
+    np.testing.assert_allclose((weighted**2).sum(axis=1), [10, 10, 10, 0])
+
+
+def test_polynomial_terms_are_those_of_scikit_learn():
+    X = rng.normal(size=(20, 3))
+    step = Terms.of(Features.plain(3), 4, roots=False)
+    oracle = PolynomialFeatures(4, include_bias=False)
+    np.testing.assert_allclose(step.apply(X), oracle.fit_transform(X))
+    assert step.features.names == [n.replace(" ", "*") for n in oracle.get_feature_names_out()]
+
+
+def test_too_many_terms_are_refused_before_they_are_made():
+    with pytest.raises(FitError, match="lower `polynomial`"):
+        Terms.of(Features.plain(300), 6, roots=False)
+
+
+def test_contributions_of_added_terms_return_to_the_raw_features():
+    X = rng.uniform(1, 2, (200, 2))
+    y = X[:, 0] * X[:, 1] + np.sqrt(X[:, 0])
+    preparation = Preparation(polynomial=2, sqrt=True)
+    pipeline = Pipeline(estimator=LinearRegression(), preparation=preparation)
+    base, contributions, _ = pipeline.fit_rows(rows_of(X, y)).explain(X)
+    assert contributions.shape == (200, 2, 1)
+    np.testing.assert_allclose((base + contributions.sum(axis=1))[:, 0], y, atol=1e-4)
+
+
+def test_selection_keeps_the_columns_that_matter():
+    X = rng.normal(size=(500, 8))
+    preparation = Preparation(select=Selection(k=2))
+    pipeline = Pipeline(estimator=LinearRegression(), preparation=preparation)
+    pipeline.fit_rows(rows_of(X, X[:, 2] - X[:, 5]))
+    assert pipeline.features.names == ["x2", "x5"]
+
+
+def test_streamed_rows_give_the_pipeline_of_rows_in_memory():
+    X = np.column_stack([rng.normal(5, 2, 900), rng.integers(3, size=900)])
+    y = X.sum(axis=1) + rng.normal(size=900)
+    X[::7, 0] = np.nan
+    rows = rows_of(X, y, {1: 3})
+    parts = [rows.whole().take(slice(start, start + 300)) for start in (0, 300, 600)]
+    streamed = StreamedRows(parts.__getitem__, [300] * 3, rows.features)
+    whole, pieces = (Pipeline(estimator=LinearRegression()).fit_rows(r) for r in (rows, streamed))
+    np.testing.assert_allclose(
+        whole.estimator.values(whole.prepare(X)), pieces.estimator.values(pieces.prepare(X))
+    )
+
+
+def test_only_a_column_that_tells_the_target_is_a_giveaway():
+    y = rng.integers(2, size=400)
+    X = np.column_stack([y + rng.normal(0, 0.5, 400), np.where(y, 1, np.nan), np.zeros(400)])
+    assert giveaways(X, y, classes=True).tolist() == [1]
