@@ -75,9 +75,11 @@ class Pipeline(Stored):
             rows = self._add(Terms.of(rows.features, wanted.polynomial, wanted.sqrt), rows)
         if (wanted.pca or not traits.raw) and not rows.features.image_shape:
             supervised = isinstance(self.estimator, Classifier | Regressor | Labeller)
+            # Pixel columns must keep their places, so they get no flags between them.
+            flagged = supervised and not traits.image_size
             watchful = isinstance(self.estimator, Detector)
             scale = wanted.scale or ("standard" if wanted.pca else traits.scale)
-            rows = self._add(Standardiser.fit(rows, traits, scale, supervised, watchful), rows)
+            rows = self._add(Standardiser.fit(rows, traits, scale, flagged, watchful), rows)
         if not len(rows.features):
             raise FitError("No input column has a value in the training rows.")
         if wanted.pca:

@@ -82,8 +82,11 @@ class FeatureModel(Model):
 
     def learn(self, cells: Cells) -> Metrics:
         X, y = self.pipeline.prepare(self.encoder.encode(cells)), self.target.encode(cells)
-        metrics = self.judge(X, y)
-        self.pipeline.estimator.learn(self.learnable(Block(X, y, np.ones(len(y)))))
+        block = Block(X, y, np.ones(len(y))).take(np.flatnonzero(~np.isnan(y)))
+        if not len((learnable := self.learnable(block)).y):
+            return {}
+        metrics = self.judge(block.X, block.y)
+        self.pipeline.estimator.learn(learnable)
         return metrics
 
     def learnable(self, block: Block) -> Block:

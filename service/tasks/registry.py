@@ -51,9 +51,9 @@ def _infer(setting: Setting, possible: list[str]) -> str:
         required = {role for role in roles if roles[role].required}
         if request.columns.keys() <= roles.keys() and request.columns.keys() & required:
             return name
-    if "projection" in possible and (request.target is None or "classification" not in possible):
-        if request.algorithm != "auto":
-            return "projection"
+    projects = "projection" in possible and request.algorithm != "auto"
+    if projects and (request.target is None or "classification" not in possible):
+        return "projection"
     if isinstance(request.target, list):
         return "multilabel"
     if request.target is not None:

@@ -16,7 +16,7 @@ from service.tables.schema import Column, match_name
 
 
 def find_column(columns: Iterable[Column], name: str, source: str) -> Column:
-    """The column that the request's field `source` names, in any letter case if that is unambiguous."""
+    """The column that the request's field `source` names."""
     named = {column.name: column for column in columns}
     if (match := match_name(name, list(named))) is None:
         hint = suggestion(name, named)

@@ -50,6 +50,7 @@ def _card(task: Task[Any], trained: loop.Trained) -> dict[str, Any]:
         "example": {"rows": [model.example()]},
         "metrics": trained.metrics,
         "summary": trained.summary,
+        "learns_online": model.learns_online,
         "warnings": list(dict.fromkeys(task.warnings)),
         "request": settled | trained.candidate.as_request(),
     }
