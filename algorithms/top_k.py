@@ -4,13 +4,17 @@ Equal scores keep the order of their positions. A score of -inf or NaN is never 
 how a caller rules a position out.
 """
 
+from typing import Any
+
 import numpy as np
 
 from algorithms.arrays import Floats, Ints
 from algorithms.compiled import kernel
 
 # Most blocks hold no score above the k-th best so far, which one vectorised test shows.
-_BLOCK = 64
+BLOCK = 64
+# A literal 0 would make Numba compile the callee again, for that value alone.
+ZERO: Any = np.int64(0)
 
 
 def top_k(scores: Floats, k: int) -> Ints:
@@ -29,12 +33,19 @@ def top_k_rows(scores: Floats, k: int) -> Ints:
 @kernel
 def select_top(scores: Floats, best: Ints) -> int:
     """`top_k` for kernels: fill `best` from its start, and return how many positions it holds."""
-    if len(best) == 0:
+    held = admit(scores, ZERO, len(scores), best, ZERO)
+    put_in_order(scores, best, held)
+    return held
+
+
+@kernel
+def admit(scores: Floats, start: int, stop: int, heap: Ints, held: int) -> int:
+    """Offer a range of later positions to a heap of `held`, whose root is the worst one kept."""
+    if len(heap) == 0:
         return 0
-    # Until the end, `best` is a heap whose root is the worst position kept.
-    held, bar = 0, np.float32(-np.inf)
-    for start in range(0, len(scores), _BLOCK):
-        block = scores[start : start + _BLOCK]
+    bar = scores[heap[0]] if held == len(heap) else np.float32(-np.inf)
+    for first in range(start, stop, BLOCK):
+        block = scores[first : min(first + BLOCK, stop)]
         promising = False
         for at in range(len(block)):
             promising |= block[at] > bar
@@ -43,18 +54,23 @@ def select_top(scores: Floats, best: Ints) -> int:
         for at in range(len(block)):
             if not block[at] > bar:
                 continue
-            if held < len(best):
-                _rise(scores, best, held, start + at)
+            if held < len(heap):
+                _rise(scores, heap, held, first + at)
                 held += 1
             else:
-                _sink(scores, best, held, start + at)
-            if held == len(best):
-                bar = scores[best[0]]
-    for last in range(held - 1, 0, -1):
-        worst = best[0]
-        _sink(scores, best, last, best[last])
-        best[last] = worst
+                _sink(scores, heap, held, first + at)
+            if held == len(heap):
+                bar = scores[heap[0]]
     return held
+
+
+@kernel
+def put_in_order(scores: Floats, heap: Ints, held: int) -> None:
+    """Turn the heap that `admit` built into a list, best first."""
+    for last in range(held - 1, 0, -1):
+        worst = heap[0]
+        _sink(scores, heap, last, heap[last])
+        heap[last] = worst
 
 
 @kernel

@@ -1,0 +1,34 @@
+"""How well lists of recommended items find the items that their users went on to like."""
+
+import numpy as np
+
+from algorithms.arrays import Floats, Ints, Matrix
+
+
+def hits(ranked: Ints, relevant: Matrix) -> Floats:
+    """Whether each item of `ranked` (-1: none) is stored in its row of the sparse `relevant`."""
+    rows, width = np.arange(len(ranked)), relevant.shape[1]
+    wanted = np.sort(np.repeat(rows, np.diff(relevant.indptr)) * width + relevant.indices)
+    shown = rows[:, None] * width + ranked
+    found: Floats = (wanted.take(wanted.searchsorted(shown), mode="clip") == shown) & (ranked >= 0)
+    return found
+
+
+def ndcg(ranked: Ints, relevant: Matrix) -> Floats:
+    """For each row, Σ 1/log₂(1 + rank) over its hits, as a share of the most that is possible."""
+    discounts = 1 / np.log2(np.arange(ranked.shape[1]) + 2)
+    ideal = discounts.cumsum()[np.minimum(np.diff(relevant.indptr), len(discounts)) - 1]
+    shares: Floats = hits(ranked, relevant) @ discounts / ideal
+    return shares
+
+
+def ranking_metrics(ranked: Ints, relevant: Matrix, item_count: int) -> dict[str, float | None]:
+    """NDCG, recall and coverage of one list a user. Every user has a relevant item."""
+    at = ranked.shape[1]
+    names = f"ndcg_at_{at}", f"recall_at_{at}", "coverage"
+    if not len(ranked):
+        return dict.fromkeys(names)
+    recall = hits(ranked, relevant).sum(axis=1) / np.diff(relevant.indptr)
+    coverage = len(np.unique(ranked[ranked >= 0])) / item_count
+    figures = float(ndcg(ranked, relevant).mean()), float(recall.mean()), coverage
+    return dict(zip(names, figures, strict=True))

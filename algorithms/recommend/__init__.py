@@ -1,0 +1,1 @@
+"""Recommenders: which items to show a user, learned from who did what."""

@@ -1,0 +1,68 @@
+"""The best items by  affinity × gain + prior."""
+
+import numpy as np
+
+from algorithms.arrays import Array, Floats, Ints
+from algorithms.compiled import kernel
+from algorithms.top_k import BLOCK, ZERO, admit, put_in_order, select_top
+
+
+@kernel
+def best_blends(
+    affinities: Floats, gain: Floats, prior: Floats, scores: Floats, best: Ints
+) -> None:
+    """Fill a row of `best` for each row of `affinities`, in which NaN rules an item out."""
+    for row in range(len(affinities)):
+        for item in range(len(scores)):
+            scores[item] = affinities[row, item] * gain[item] + prior[item]
+        select_top(scores, best[row])
+
+
+@kernel(reorder=True)
+def best_products(
+    vectors: Floats,
+    gain: Floats,
+    prior: Floats,
+    reaches: Floats,
+    ceilings: Floats,
+    taste: Floats,
+    allowed: Array,
+    start: int,
+    stop: int,
+    scores: Floats,
+    best: Ints,
+) -> int:
+    """Select from a range of items whose affinity is `vectors` · `taste`, or 0 past its end.
+
+    A block's `reaches` is its largest ‖vector‖ × gain and `ceilings` its largest prior, so by
+    Cauchy–Schwarz most blocks of a long tail are known to lose before they are read.
+    """
+    zero, last, held = np.float32(0), len(vectors) - 1, ZERO
+    length = zero
+    for k in range(len(taste)):
+        length += taste[k] * taste[k]
+    # The margin covers rounding in the products.
+    length = np.sqrt(length) * np.float32(1.001)
+    for first in range(start, stop, BLOCK):
+        end, block = min(first + BLOCK, stop), first // BLOCK
+        if held == len(best) and length * reaches[block] + ceilings[block] < scores[best[0]]:
+            continue
+        # Four items share each load of the taste.
+        for a in range(first, end, 4):
+            b, c, d = min(a + 1, end - 1), min(a + 2, end - 1), min(a + 3, end - 1)
+            on_a = on_b = on_c = on_d = zero
+            if a <= last and (allowed[a] | allowed[b] | allowed[c] | allowed[d]):
+                row_b, row_c, row_d = min(b, last), min(c, last), min(d, last)
+                for k in range(len(taste)):
+                    on_a += vectors[a, k] * taste[k]
+                    on_b += vectors[row_b, k] * taste[k]
+                    on_c += vectors[row_c, k] * taste[k]
+                    on_d += vectors[row_d, k] * taste[k]
+            scores[d], scores[c], scores[b], scores[a] = on_d, on_c, on_b, on_a
+        for item in range(np.uint64(first), np.uint64(end)):
+            affinity = scores[item] if np.int64(item) <= last else zero
+            blended = affinity * gain[item] + prior[item]
+            scores[item] = blended if allowed[item] else np.float32(-np.inf)
+        held = admit(scores, first, end, best, held)
+    put_in_order(scores, best, held)
+    return int(held)

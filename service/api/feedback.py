@@ -1,0 +1,175 @@
+"""A model name's feedback log: new rows, changes to items, and erasing a user."""
+
+import asyncio
+from datetime import datetime
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Query
+from pydantic import Field
+
+from service.api.access import needs
+from service.api.backend import Backend, BackendOf, CallerOf
+from service.api.paging import Page, PagingOf
+from service.api.problems import Schema
+from service.api.submission import ReceiptOf
+from service.errors import InvalidError, TooLargeError
+from service.serving.feedback import Applied, Feedback
+from service.store.feedback import Entry, FeedbackLog, Kind, Span
+from service.store.references import check_name
+from service.tables.cells import RowCells
+from service.tasks.request import Body
+
+router = APIRouter(tags=["Feedback"])
+
+_LAST_POSITION = 2**62
+_NOTES: dict[Applied, str] = {
+    "now": "The rows count from now on, and the next training under this name includes them.",
+    "next_training": "The rows are stored, and wait for the next training under this name.",
+}
+
+
+class NewRows(Body):
+    rows: list[Any] = Field(min_length=1)
+    """Objects keyed by column, or arrays in the order of `columns`."""
+    columns: list[str] | None = None
+    """The names of the cells, when rows are arrays."""
+
+    def objects(self, backend: Backend) -> list[dict[str, Any]]:
+        """The rows by column, once their number and shape are checked."""
+        if len(self.rows) > (limit := backend.settings.max_request_rows):
+            raise TooLargeError(f"Send at most {limit:,} rows at a time, not {len(self.rows):,}.")
+        names = RowCells(self.rows, self.columns).names()
+        if isinstance(self.rows[0], dict):
+            return self.rows
+        return [dict(zip(names, row, strict=True)) for row in self.rows]
+
+
+class FeedbackRequest(NewRows):
+    """Rows in the columns that the model was trained on, its target included."""
+
+    model: str
+    """The model whose columns the rows have. They are logged under its name."""
+
+
+class ItemsRequest(NewRows):
+    """Each row has an item's id, and whichever attributes or `available` are to change."""
+
+
+class Logged(Schema):
+    """What was added to the log. It is on disk."""
+
+    model: str
+    """The exact version that the rows were checked against."""
+    accepted: int
+    first: int
+    """The position of the first row in the log."""
+    feedback: int
+    """The position of the last. An answer whose `feedback` is at least this reflects them all."""
+
+
+class Accepted(Logged):
+    applied: Applied
+    """When the rows begin to change answers."""
+    note: str
+
+
+class LogEntry(Schema):
+    position: int
+    kind: Kind
+    """A training row, a change to an item, an erased user, or a range that was taken back."""
+    user: str | None
+    row: dict[str, Any]
+    """What was logged, as it was understood."""
+    created_at: datetime
+
+    @classmethod
+    def of(cls, entry: Entry) -> "LogEntry":
+        return cls.model_validate(entry._asdict() | {"row": entry.payload})
+
+
+class Deleted(Schema):
+    deleted: int
+    """How many entries were deleted."""
+
+
+class Erased(Deleted):
+    feedback: int
+    """The erasure's position in the log."""
+
+
+Name = Annotated[str, Path(description="The model's name, with no version or alias.")]
+
+
+def _position(description: str) -> Any:
+    return Query(ge=0, le=_LAST_POSITION, description=description)
+
+
+@router.post("/feedback")
+@needs("feedback")
+async def send_feedback(
+    body: FeedbackRequest, backend: BackendOf, caller: CallerOf, receipt: ReceiptOf
+) -> Accepted:
+    """Store new rows for a model. A recommender uses them at once, others when retrained."""
+    caller.require_model(body.model)
+    served, rows = await backend.registry.get(body.model), body.objects(backend)
+    (first, last), applied = await asyncio.to_thread(
+        backend.shared(Feedback).add_rows, served, rows, receipt
+    )
+    return Accepted(
+        model=served.ref,
+        accepted=len(rows),
+        first=first,
+        feedback=last,
+        applied=applied,
+        note=_NOTES[applied],
+    )
+
+
+@router.get("/models/{name}/feedback")
+def list_feedback(name: Name, backend: BackendOf, paging: PagingOf) -> Page[LogEntry]:
+    """List a name's feedback log, oldest first."""
+    entries = _log(backend, name).page(paging.number or 0, paging.limit + 1)
+    page, following = paging.cut(entries, lambda entry: entry.position)
+    return Page(items=list(map(LogEntry.of, page)), next=following)
+
+
+@router.delete("/models/{name}/feedback")
+def delete_feedback(
+    name: Name,
+    backend: BackendOf,
+    first: Annotated[int | None, _position("The first position to take back.")] = None,
+    last: Annotated[int | None, _position("The last. Default: the end of the log.")] = None,
+    everything: Annotated[bool, Query(alias="all", description="Take it all back.")] = False,
+) -> Deleted:
+    """Take back a range of rows and item changes. A version trained on them is unchanged."""
+    if everything == (first is not None) or (everything and last is not None):
+        raise InvalidError(
+            "Give `first` and perhaps `last`, the positions to delete, or `all=true`."
+        )
+    span = Span(first or 0, _LAST_POSITION if last is None else last)
+    if span.first > span.last:
+        raise InvalidError("`first` must not come after `last`.")
+    return Deleted(deleted=_log(backend, name).retract(span))
+
+
+@router.put("/models/{name}/items")
+@needs("feedback")
+async def change_items(name: Name, body: ItemsRequest, backend: BackendOf) -> Logged:
+    """Add items to a recommender, change their attributes, or make them unavailable."""
+    served, rows = await backend.registry.get(check_name(name)), body.objects(backend)
+    first, last = await asyncio.to_thread(backend.shared(Feedback).change_items, served, rows)
+    return Logged(model=served.ref, accepted=len(rows), first=first, feedback=last)
+
+
+@router.delete("/models/{name}/users/{user:path}")
+async def erase_user(
+    name: Name, user: Annotated[str, Path(description="The user's id.")], backend: BackendOf
+) -> Erased:
+    """Delete a user's feedback. Aliases treat them as unknown, and trainings leave them out."""
+    served = await backend.registry.get(check_name(name))
+    deleted, position = await asyncio.to_thread(backend.shared(Feedback).erase, served, user)
+    return Erased(deleted=deleted, feedback=position)
+
+
+def _log(backend: Backend, name: str) -> FeedbackLog:
+    return FeedbackLog(backend.store, backend.store.models.get(check_name(name)).name)

@@ -1,0 +1,110 @@
+"""The rows of a training: its dataset's and the logged ones, less repeats and erased users."""
+
+import base64
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from service.jobs.context import JobContext, NewDataset
+from service.store.feedback import FeedbackLog
+from service.tables.ingest import store_frame
+from service.tables.schema import Column, match_name
+from service.tables.series import MOMENT, is_int64
+from service.tasks.base import Task
+from service.tasks.table import Table
+
+
+class Merged(NamedTuple):
+    table: Table
+    dataset: NewDataset | None
+    """The same rows to publish, so that the model can be reproduced; None if nothing changed."""
+    result: dict[str, Any]
+    """`feedback_rows` added and `erased_rows` left out, and `warnings` if there are any."""
+
+
+def with_feedback(job: JobContext, task: Task[Any], table: Table, end: int) -> Merged:
+    """`table` after the log of the request's name, up to the position `end`."""
+    name, frame, warnings = str(task.request.name), table.frame, []
+    if not end or task.request.dataset is None:
+        return Merged(table, None, {"feedback_rows": 0, "erased_rows": 0})
+    log, user = FeedbackLog(job.store, name), task.assigned.get("user")
+    # Even an erasure that came while the job was queued.
+    if user and (erased := list(log.users("erasure", 0, log.end()))):
+        frame = frame.filter(~pl.col(user.name).cast(pl.String).is_in(erased).fill_null(False))
+    kept = frame.height
+    # Where equal rows are no copies, only this mark shows that the dataset has some of the log.
+    included = job.store.datasets.get(task.request.dataset).info.get("feedback", {})
+    after = included.get(name, 0) if task.natural_repeats else 0
+    if task.request.feedback and (rows := [entry.payload for entry in log.read("row", after, end)]):
+        columns = [column for column in table.columns if column.name != task.split_column]
+        logged = _as_frame(rows, columns, frame.schema, user)
+        if unfit := len(rows) - logged.height:
+            warnings.append(f"{unfit:,} rows of feedback do not fit the dataset's columns.")
+        if logged.height:
+            frame = frame.cast(dict(logged.schema))  # type: ignore[arg-type]
+            logged = logged if task.natural_repeats else _without_repeats(logged, frame, task)
+            if task.split_column:
+                logged = logged.with_columns(pl.lit("train").alias(task.split_column))
+            frame = pl.concat([frame, logged], how="diagonal")
+    result: dict[str, Any] = {
+        "feedback_rows": frame.height - kept,
+        "erased_rows": len(table) - kept,
+    }
+    dataset = None
+    if any(result.values()):
+        path = job.scratch / "rows.parquet"
+        info = store_frame(frame, path, like=table.columns)
+        table = replace(table, frame=frame, columns=info.columns)
+        marks = {"feedback": included | ({name: end} if task.request.feedback else {})}
+        dataset = NewDataset(f"{name[:119]}-feedback", path, info.model_dump(mode="json") | marks)
+    return Merged(table, dataset, result | {"warnings": warnings} if warnings else result)
+
+
+def _without_repeats(logged: pl.DataFrame, frame: pl.DataFrame, task: Task[Any]) -> pl.DataFrame:
+    logged = logged.unique(keep="last", maintain_order=True)
+    numbered = logged.with_row_index(place := "\0")
+    old = numbered.join(frame, on=logged.columns, how="semi", nulls_equal=True)[place]
+    is_new = ~numbered[place].is_in(old.implode())
+    pair = [task.assigned[role].name for role in ("user", "item") if role in task.assigned]
+    if pair and set(pair) <= set(logged.columns):
+        # A rating that was changed and then changed back must come last.
+        is_new |= logged.select(pair).is_duplicated()
+    return logged.filter(is_new)
+
+
+def _as_frame(
+    rows: list[dict[str, Any]], columns: list[Column], schema: pl.Schema, user: Column | None
+) -> pl.DataFrame:
+    """The rows that the columns can read, which may have changed since the rows were logged."""
+    names = list({name for row in rows for name in row})
+    parts, fits = [], [True] * len(rows)
+    for column in columns:
+        if (name := match_name(column.name, names)) is None:
+            continue
+        cells, dtype = [row.get(name) for row in rows], schema[column.name]
+        if user and column.name == user.name:
+            # A new user's id may be a word where all others are numbers.
+            if dtype == pl.String or not all(cell is None or is_int64(cell) for cell in cells):
+                cells, dtype = [None if cell is None else str(cell) for cell in cells], pl.String()
+            parts.append(pl.Series(column.name, cells, dtype))
+            continue
+        values: list[Any] = []
+        for at, cell in enumerate(cells):
+            try:
+                values.append(_stored(column, cell))
+            except ValueError:
+                values.append(None)
+                fits[at] = False
+        if column.type == "integer" and not all(cell is None or is_int64(cell) for cell in values):
+            values, dtype = [cell and float(cell) for cell in values], pl.Float64()
+        read_as = MOMENT if column.type == "datetime" else dtype
+        parts.append(pl.Series(column.name, values, read_as).cast(dtype))
+    return pl.DataFrame(parts).filter(fits) if parts else pl.DataFrame()
+
+
+def _stored(column: Column, cell: Any) -> Any:
+    value = column.rule.read(cell)
+    if column.type == "image" and value:
+        return base64.urlsafe_b64decode(value.rpartition(",")[2])
+    return value

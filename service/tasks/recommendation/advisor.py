@@ -1,0 +1,117 @@
+"""Answers questions in the caller's ids, from a recommender and whatever has happened since."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from algorithms.arrays import Array
+from algorithms.recommend.base import Ranked, Recommender
+from algorithms.recommend.events import History
+from service.errors import NotFoundError
+from service.tables.cells import Cells, bad_cell
+from service.tasks.model import PLAIN, Options, Outputs
+from service.tasks.recommendation.catalogue import ItemCatalogue
+from service.tasks.recommendation.identifiers import Id, Identifiers
+
+Source = Literal["personal", "history", "popular"]
+Scored = list[tuple[Id, float]]
+
+
+class Advisor(NamedTuple):
+    """`histories` stands in for what training saw of the users whom feedback has touched."""
+
+    recommender: Recommender
+    users: Identifiers
+    catalogue: ItemCatalogue
+    histories: Mapping[Id | None, History]
+
+    def allowed(
+        self,
+        where: dict[str, Any] | None = None,
+        candidates: Sequence[Any] | None = None,
+        exclude: Sequence[Any] | None = None,
+    ) -> Array:
+        """The mask of the items that an answer may hold. Unknown ids are ignored."""
+        catalogue = self.catalogue
+        mask = catalogue.matching(where) if where else catalogue.available
+        if candidates is not None:
+            numbers = catalogue.items.known(candidates)
+            mask, among = np.zeros(len(mask), bool), mask[numbers]
+            mask[numbers] = among
+        if exclude:
+            mask = mask.copy()
+            mask[catalogue.items.known(exclude)] = False
+        return mask
+
+    def recommend(
+        self,
+        user: Id | None,
+        n: int,
+        allowed: Array,
+        events: Sequence[tuple[Any, float | None]] = (),
+        include_seen: bool = False,
+    ) -> tuple[Source, Scored]:
+        """A user's best items, given also some `events`: pairs of an item and maybe a rating."""
+        who = self._who(user)
+        history = self.recommender.history(who)
+        source: Source = "personal" if len(history.items) else "popular"
+        if events and (longer := self.extended(history, events)) is not history:
+            who, source = longer, "history" if source == "popular" else source
+        best = self.recommender.recommend(who, n, allowed, include_seen=include_seen)
+        return source, self._scored(best)
+
+    def similar(self, item: Any, n: int, allowed: Array | None = None) -> Scored:
+        """The items most like `item`."""
+        items = self.catalogue.items
+        if (number := items.number(items.read(item))) < 0:
+            raise NotFoundError(f"The model knows no item {item!r:.200}.")
+        allowed = self.catalogue.available if allowed is None else allowed
+        return self._scored(self.recommender.similar(number, n, allowed))
+
+    def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
+        """The rating or score of each row's pair."""
+        ids = read_ids(self.users, cells)
+        users = np.array(list(map(self.users.number, ids)), np.int64)
+        items = self.catalogue.items
+        numbers = np.array(list(map(items.number, read_ids(items, cells))), np.int64)
+        values, strangers = self.recommender.predict(users, numbers), users < 0
+        touched: dict[Id | None, list[int]] = {}
+        for row, user in enumerate(ids if self.histories else ()):
+            if user in self.histories:
+                touched.setdefault(user, []).append(row)
+        for user, rows in touched.items():
+            values[rows] = self.recommender.predict_from(self.histories[user], numbers[rows])
+            strangers[rows] = not len(self.histories[user].items)
+        for column, unknown in ((self.users.input, strangers), (items.input, numbers < 0)):
+            if unknown.any():
+                cells.warn(
+                    f"Column {column.name!r} holds ids that the model does not know, first in row "
+                    f"{unknown.argmax()}: they get the answer for an average one."
+                )
+        return {"predictions": values}
+
+    def extended(self, history: History, events: Sequence[tuple[Any, float | None]]) -> History:
+        """`history` after those of `events` whose items are in the catalogue."""
+        items = self.catalogue.items
+        numbered = ((items.number(items.read(item)), rating) for item, rating in events)
+        if known := [event for event in numbered if event[0] >= 0]:
+            return self.recommender.scale_.extended(history, *zip(*known, strict=True))
+        return history
+
+    def _who(self, user: Id | None) -> int | History:
+        return self.histories.get(user) or self.users.number(user)
+
+    def _scored(self, best: Ranked) -> Scored:
+        return list(zip(self.catalogue.items.ids(best.items), best.scores.tolist(), strict=True))
+
+
+def read_ids(ids: Identifiers, cells: Cells) -> list[Id | None]:
+    """The ids in their column of `cells`, known or not."""
+    found: list[Id | None] = []
+    try:
+        for cell in cells.raw(ids.input.name):
+            found.append(ids.read(cell))
+    except ValueError as error:
+        raise bad_cell(len(found), ids.input, error) from None
+    return found

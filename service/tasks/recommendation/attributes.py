@@ -1,0 +1,138 @@
+"""A column of the items dataset: which values each item has, for filters and for learning."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from algorithms.arrays import Array, Floats, Ints, Matrix
+from algorithms.stored import Stored
+from service.tables.cells import Input
+from service.tables.rules import NUMERIC, SPACES, WORDS, spelling
+from service.tables.tokens import tokens
+
+_LIST_SEPARATOR = "|"
+# Standard scores are scaled so that a number counts about as much as a category does.
+_NUMBER_SCALE = 0.5
+
+
+class ItemAttribute(Stored):
+    """`cells` marks each item's values among `levels`. A cell such as `Drama|Comedy` has two."""
+
+    input: Input
+    levels: list[str]
+    cells: Matrix
+    listed: bool = False
+    """Whether any item has several values."""
+
+    @classmethod
+    def blank(cls, input: Input) -> Self:
+        return cls(input=input, levels=[], cells=sparse.csr_array((0, 0), dtype=np.float32))
+
+    def read(self, cell: Any) -> list[str]:
+        """The levels in a cell or a list of cells, or a `ValueError`."""
+        values = map(self.input.rule.read, cell if isinstance(cell, list) else [cell])
+        words = [spelling(value) or "" for value in values]
+        if self.input.type in WORDS:
+            words = [part.strip(SPACES) for word in words for part in word.split(_LIST_SEPARATOR)]
+        return [word for word in words if word]
+
+    def changed(self, item_count: int, items: list[int], values: Iterable[list[str]]) -> Self:
+        """For `item_count` items, of which `items` have `values` in place of their old ones."""
+        places, rows, columns = dict(self._places), [], []
+        for item, levels in zip(items, values, strict=True):
+            rows += [item] * len(levels)
+            columns += [places.setdefault(level, len(places)) for level in levels]
+        old_rows, old_columns = self.cells.tocoo().coords
+        kept = ~np.isin(old_rows, items)
+        coords = _joined(old_rows[kept], rows), _joined(old_columns[kept], columns)
+        marks = np.ones(len(coords[0]), np.float32)
+        cells = sparse.csr_array((marks, coords), shape=(item_count, len(places)))
+        listed = bool(np.diff(cells.indptr).max(initial=0) > 1)
+        return replace(self, levels=list(places), cells=cells, listed=listed)
+
+    def having(self, levels: list[str]) -> Array:
+        """The mask of the items that have any of `levels`."""
+        wanted = np.zeros(len(self.levels), np.float32)
+        wanted[[self._places[level] for level in levels if level in self._places]] = 1
+        mask: Array = self.cells @ wanted > 0
+        return mask
+
+    def verify(self) -> None:
+        self.cells.check_format()
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {level: place for place, level in enumerate(self.levels)}
+
+
+class AttributeCoding(Stored):
+    """Turns an attribute into features: one standard score, or TF-IDF weights of its terms."""
+
+    name: str
+    terms: list[str]
+    weights: Floats
+    by_word: bool = False
+    mean: float = 0.0
+    deviation: float | None = None
+
+    @classmethod
+    def fit(cls, attribute: ItemAttribute, most_terms: int) -> Self | None:
+        """None for an attribute that cannot tell items apart."""
+        name, kind, cells = attribute.input.name, attribute.input.type, attribute.cells
+        if kind in NUMERIC:
+            numbers = _numbers(attribute.levels)[cells.indices]
+            if not len(numbers) or not (deviation := float(numbers.std())):
+                return None
+            mean = float(numbers.mean())
+            return cls(name=name, terms=[], weights=np.empty(0), mean=mean, deviation=deviation)
+        by_word, items = kind == "text" and not attribute.listed, cells.shape[0]
+        counts: Counter[str] = Counter()
+        sizes = np.bincount(cells.indices, minlength=len(attribute.levels)).tolist()
+        for level, size in zip(attribute.levels, sizes, strict=True):
+            counts.update(dict.fromkeys(_terms(level, by_word), size))
+        # A term of one item links it to no other.
+        shared = {
+            term: count for term, count in counts.most_common(most_terms) if 1 < count < items
+        }
+        if not shared or kind == "datetime":
+            return None
+        weights = np.log1p(items / np.array(list(shared.values())))
+        return cls(name=name, terms=list(shared), weights=weights, by_word=by_word)
+
+    def features(self, attribute: ItemAttribute) -> Matrix:
+        """A sparse row for each item; a missing value is 0."""
+        cells = attribute.cells
+        if self.deviation:
+            scores = ((_numbers(attribute.levels) - self.mean) / self.deviation).clip(-3, 3)
+            means = cells @ scores / np.maximum(cells.sum(axis=1), 1)
+            return sparse.csr_array(_NUMBER_SCALE * means[:, None])
+        places = {term: place for place, term in enumerate(self.terms)}
+        pairs = [
+            (level, places[term])
+            for level, text in enumerate(attribute.levels)
+            for term in _terms(text, self.by_word)
+            if term in places
+        ]
+        levels, terms = np.array(pairs, np.int32).reshape(-1, 2).T
+        shape = len(attribute.levels), len(places)
+        weighted = cells @ sparse.csr_array((self.weights[terms], (levels, terms)), shape=shape)
+        lengths = np.sqrt(weighted.power(2).sum(axis=1))
+        weighted.data /= np.repeat(lengths, np.diff(weighted.indptr))
+        return weighted
+
+
+def _terms(level: str, by_word: bool) -> Iterable[str]:
+    return dict.fromkeys(tokens(level)) if by_word else (level,)
+
+
+def _numbers(levels: list[str]) -> Floats:
+    return np.array(levels, np.float64).clip(-1e100, 1e100)
+
+
+def _joined(old: Ints, new: list[int]) -> Ints:
+    return np.concatenate([old, np.array(new, np.int32)], dtype=np.int32)

@@ -1,0 +1,171 @@
+"""The items that can be recommended, what is known of them, and changes to both."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import field, replace
+from difflib import get_close_matches
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from algorithms.arrays import Array, Matrix
+from algorithms.errors import suggestion
+from algorithms.stored import Stored
+from service.errors import InvalidError
+from service.tables.cells import Input, bad_cell
+from service.tables.rules import Rule, folded
+from service.tables.schema import match_name
+from service.tables.series import is_int64
+from service.tasks.recommendation.attributes import AttributeCoding, ItemAttribute
+from service.tasks.recommendation.identifiers import Id, Identifiers
+from service.tasks.table import Table
+
+AVAILABLE = Input(name="available", type="boolean", rule=Rule(type="boolean"))
+_MOST_TERMS, _FEWEST_TERMS_EACH = 768, 32
+_MOST_ATTRIBUTES = 1000
+_MASK_BYTES_KEPT = 1 << 25
+
+ItemChange = dict[str, Any]
+"""`{"item": id, "attributes": {name: [values]}}`, and `"available"` if that changes."""
+
+
+class ItemCatalogue(Stored):
+    """Items in the algorithm's order, which puts the most chosen first."""
+
+    items: Identifiers
+    available: Array
+    attributes: dict[str, ItemAttribute] = field(default_factory=dict)
+    key: str | None = None
+    """The id column of the items dataset, if there was one."""
+    codings: list[AttributeCoding] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, items: Identifiers, table: Table | None, key: str | None) -> Self:
+        """`items`, and then those that only the items dataset `table` has."""
+        if table is None or key is None:
+            return cls(items=items, available=np.ones(len(items), bool))
+        table = table.where(table.frame[key].is_not_null().to_numpy())
+        cells = table.cells()
+        ids = cells.values(replace(items.input, name=key))
+        items = items.including(ids)
+        numbers, available = list(map(items.number, ids)), np.ones(len(items), bool)
+        attributes = {}
+        for column in table.columns:
+            if folded(column.name) == AVAILABLE.name:
+                available[numbers] = cells.numbers(replace(AVAILABLE, name=column.name)) != 0
+            elif column.name != key and column.type != "image":
+                blank = ItemAttribute.blank(Input.of(column))
+                values, places = cells.distinct(blank.input)
+                levels = list(map(blank.read, values))
+                each = (levels[place] for place in places)
+                attributes[column.name] = blank.changed(len(items), numbers, each)
+        return cls(items=items, available=available, attributes=attributes, key=key)
+
+    def described(self) -> Self:
+        """With the codings that `features` needs."""
+        most = max(_MOST_TERMS // max(len(self.attributes), 1), _FEWEST_TERMS_EACH)
+        codings = (AttributeCoding.fit(attribute, most) for attribute in self.attributes.values())
+        return replace(self, codings=[coding for coding in codings if coding])
+
+    def features(self) -> Matrix | None:
+        """Items by the numbers that describe them."""
+        parts = [coding.features(self.attributes[coding.name]) for coding in self.codings]
+        return sparse.hstack(parts, format="csr") if parts else None
+
+    def matching(self, where: dict[str, Any]) -> Array:
+        """The mask of the available items that have, for each attribute, one of its values."""
+        if (mask := self._masks.get(question := repr(where))) is None:
+            mask = self.available.copy()
+            for name, wanted in where.items():
+                attribute = self._attribute(name, "`where`")
+                try:
+                    mask &= attribute.having(attribute.read(wanted))
+                except ValueError as error:
+                    raise InvalidError(f"In `where`, for {name!r}, {error}.") from None
+            if len(self._masks) * (len(mask) + len(question) + 10_000) > _MASK_BYTES_KEPT:
+                self._masks.clear()
+            self._masks[question] = mask
+        return mask
+
+    def new_id(self, cell: Any) -> Id:
+        """The id of an item that may be new. It must keep the ids' type, which answers show."""
+        id = self.items.read(cell)
+        if id is None:
+            raise ValueError("an item's id is needed")
+        if self.items.input.type == "integer" and not is_int64(id):
+            raise ValueError(f"{cell!r:.60} is not a whole number, as this model's items are")
+        return id
+
+    def read_change(self, row: dict[str, Any], number: int) -> ItemChange:
+        """A row of `PUT items`, checked."""
+        names = list(row)
+        keys = filter(None, (self.items.input.name, self.key, "item"))
+        if not (key := next(filter(None, (match_name(key, names) for key in keys)), None)):
+            raise InvalidError(f"Row {number} lacks the column {self.items.input.name!r}.")
+        change: ItemChange = {"attributes": {}}
+        for name, cell in row.items():
+            try:
+                if name == key:
+                    change["item"] = self.new_id(cell)
+                elif folded(name) == AVAILABLE.name:
+                    change["available"] = AVAILABLE.rule.read(cell) is not False
+                else:
+                    attribute = self._changeable(name, number)
+                    attribute.read(cell)
+                    change["attributes"][attribute.input.name] = cell
+            except ValueError as error:
+                raise bad_cell(number, replace(AVAILABLE, name=name), error) from None
+        return change
+
+    def changed(self, changes: Iterable[ItemChange]) -> Self:
+        """After `changes`, in order. One that was meant for another version may be skipped."""
+        cells: dict[str, dict[Id, Any]] = {}
+        availability: dict[Id, bool | None] = {}
+        for change in changes:
+            with suppress(ValueError):
+                id = self.new_id(change["item"])
+                availability[id] = change.get("available", availability.get(id))
+                for name, cell in change["attributes"].items():
+                    cells.setdefault(name, {})[id] = cell
+        items = self.items.including(availability)
+        available = np.append(self.available, np.ones(len(items) - len(self.items), bool))
+        for id, is_available in availability.items():
+            if is_available is not None:
+                available[items.number(id)] = is_available
+        attributes = self.attributes
+        if cells or items is not self.items:
+            attributes = {name: _category(name) for name in cells} | attributes
+            for name, attribute in attributes.items():
+                values = {}
+                for id, cell in cells.get(name, {}).items():
+                    with suppress(ValueError):
+                        values[items.number(id)] = attribute.read(cell)
+                attributes[name] = attribute.changed(len(items), list(values), values.values())
+        return replace(self, items=items, available=available, attributes=attributes)
+
+    def _attribute(self, name: str, subject: str) -> ItemAttribute:
+        if match := match_name(name, list(self.attributes)):
+            return self.attributes[match]
+        hint = suggestion(name, self.attributes) if self.attributes else ": train with `items`."
+        raise InvalidError(f"{subject} names {name[:200]!r}, which the items do not have{hint}")
+
+    def _changeable(self, name: str, number: int) -> ItemAttribute:
+        """Without an items dataset, any name that is not a typo makes a new attribute."""
+        if get_close_matches(folded(name)[:200], [AVAILABLE.name], cutoff=0.7) and not match_name(
+            name, list(self.attributes)
+        ):
+            raise InvalidError(f"Row {number} names {name!r}; did you mean {AVAILABLE.name!r}?")
+        is_open = self.key is None and len(self.attributes) < _MOST_ATTRIBUTES
+        if is_open and not match_name(name, list(self.attributes)):
+            return _category(name)
+        return self._attribute(name, f"Row {number}")
+
+    @cached_property
+    def _masks(self) -> dict[str, Array]:
+        return {}
+
+
+def _category(name: str) -> ItemAttribute:
+    return ItemAttribute.blank(Input(name=name, type="category", rule=Rule(type="category")))

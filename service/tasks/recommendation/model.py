@@ -1,0 +1,191 @@
+"""A fitted recommender, with the ids and the catalogue that turn its numbers into answers."""
+
+import time
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from algorithms.arrays import Array
+from algorithms.errors import DamagedModelError
+from algorithms.recommend import quality
+from algorithms.recommend.base import Recommender
+from algorithms.recommend.events import LARGEST_RATING, Events
+from algorithms.stored import Stored
+from service.tables.cells import Cells, Input, RowCells, bad_cell
+from service.tasks.feedback import optional_values
+from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
+from service.tasks.recommendation.advisor import Advisor, read_ids
+from service.tasks.recommendation.catalogue import ItemCatalogue
+from service.tasks.recommendation.identifiers import Id, Identifiers
+from service.tasks.table import Table
+
+_MICROSECONDS_A_DAY = 86_400e6
+_MOST_MEASURED_RATINGS = 500_000
+_LONGEST_USER_ID = 500
+_UNIX_SECONDS_FROM = 1e8
+
+
+class EventColumns(Stored):
+    """The column of each role."""
+
+    user: Input
+    item: Input
+    rating: Input | None = None
+    time: Input | None = None
+
+    @property
+    def needed(self) -> list[Input]:
+        """The columns without which a row is no event."""
+        return [self.user, self.item, *filter(None, [self.rating])]
+
+    def complete(self, table: Table) -> Array:
+        """The mask of the rows that are events."""
+        cells = table.cells()
+        return np.logical_and.reduce([cells.series(one).is_not_null() for one in self.needed])
+
+    def times(self, table: Table) -> Array | None:
+        """Dates in days, or numbers as they are. An event with no time counts as the oldest."""
+        cells = table.cells()
+        if self.time is None or not cells.has(self.time.name):
+            return None
+        times = cells.numbers(self.time) / (
+            _MICROSECONDS_A_DAY if self.time.type == "datetime" else 1
+        )
+        if (missing := np.isnan(times)).all():
+            return None
+        return np.where(missing, np.nanmin(times), times)
+
+    def events(self, table: Table, users: Identifiers, items: Identifiers) -> Events:
+        """The complete rows of `table`, in numbers that continue those of `users` and `items`."""
+        cells = table.cells()
+        return Events.of(
+            users.numbers(cells.series(self.user)),
+            items.numbers(cells.series(self.item)),
+            self.rating and cells.numbers(self.rating),
+            self.times(table),
+            (len(users), len(items)),
+        )
+
+
+class RecommendationModel(Model):
+    task: ClassVar[str] = "recommendation"
+    follows_feedback: ClassVar[bool] = True
+
+    recommender: Recommender
+    columns: EventColumns
+    users: Identifiers
+    catalogue: ItemCatalogue
+    latest: float | None
+    """The time of the last event."""
+
+    @cached_property
+    def advisor(self) -> Advisor:
+        """The answers of this version alone."""
+        return Advisor(self.recommender, self.users, self.catalogue, {})
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [self.columns.user, self.columns.item]
+
+    @property
+    def training_inputs(self) -> list[Input]:
+        return self.columns.needed
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.recommender.get_params()
+
+    def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
+        return self.advisor.predict(cells)
+
+    def measure(self, table: Table) -> Metrics:
+        events = self.events(table)
+        return quality.measure_ranking(self.recommender, events) | self.rating_errors(events)
+
+    def rating_errors(self, events: Events) -> Metrics:
+        """RMSE and MAE, if the recommender predicts ratings."""
+        if not self.recommender.predicts_ratings:
+            return {}
+        events = events.take(np.arange(0, len(events), len(events) // _MOST_MEASURED_RATINGS + 1))
+        predicted = self.recommender.predict(events.users, events.items)
+        return quality.rating_errors(events.values, predicted)
+
+    def events(self, table: Table) -> Events:
+        """The events among the rows of `table`."""
+        table = table.where(self.columns.complete(table))
+        return self.columns.events(table, self.users, self.catalogue.items)
+
+    def trained_on(self, table: Table) -> Array:
+        """A pair that the fit saw is never recommended again, whatever its rating or time."""
+        seen = self.columns.complete(table)
+        seen[seen] = self.events(table).among(self.recommender.seen_)
+        return seen
+
+    def summary(self) -> dict[str, Any]:
+        sizes = {"users": len(self.users), "items": len(self.catalogue.items)}
+        return self.recommender.summary() | sizes | {"attributes": list(self.catalogue.attributes)}
+
+    def example(self) -> dict[str, Any]:
+        commonest = np.zeros(1, int)
+        ids = (self.users, self.catalogue.items)
+        return {column.input.name: column.ids(commonest)[0] for column in ids}
+
+    def read_feedback(self, rows: list[dict[str, Any]]) -> tuple[dict[str, list[Any]], list[str]]:
+        """The checked cells of new events by column, and each event's user."""
+        cells, columns = RowCells(rows), self.columns
+        readers = {columns.user: self.user_key, columns.item: self.catalogue.new_id}
+        if columns.rating:
+            readers[columns.rating] = self._rating
+        values: dict[str, list[Any]] = {}
+        for column, read in readers.items():
+            found = values[column.name] = []
+            try:
+                for cell in cells.raw(column.name):
+                    found.append(read(cell))
+            except ValueError as error:
+                raise bad_cell(len(found), column, error) from None
+        users, values[columns.user.name] = values[columns.user.name], read_ids(self.users, cells)
+        if columns.time:
+            now, times = self._now(columns.time), optional_values(rows, columns.time)
+            values[columns.time.name] = [now if moment is None else moment for moment in times]
+        return values, users
+
+    def user_key(self, cell: Any) -> str:
+        """What the feedback log files a user under."""
+        user: Id | None = self.users.read(cell)
+        if user is None:
+            raise ValueError("a user's id is needed")
+        if len(key := str(user)) > _LONGEST_USER_ID or "\0" in key:
+            raise ValueError(f"a user's id has at most {_LONGEST_USER_ID} characters, and no NUL")
+        return key
+
+    def warm(self) -> None:
+        super().warm()
+        advisor, (user, item) = self.advisor, self.example().values()
+        for asked in (user, None):
+            advisor.recommend(asked, 1, advisor.allowed())
+        advisor.recommend(None, 1, advisor.allowed(), [(item, None)])
+        advisor.similar(item, 1)
+
+    def verify(self) -> None:
+        catalogue = self.catalogue
+        sizes = {len(catalogue.items), len(catalogue.available), self.recommender.item_count}
+        if len(sizes | {one.cells.shape[0] for one in catalogue.attributes.values()}) > 1:
+            raise DamagedModelError("Its catalogue does not match its items.")
+
+    def _rating(self, cell: Any) -> float:
+        assert self.columns.rating
+        rating: float | None = self.columns.rating.rule.read(cell)
+        if rating is None or abs(rating) > LARGEST_RATING:
+            raise ValueError(f"a rating within ±{LARGEST_RATING:g} is needed")
+        return rating
+
+    def _now(self, column: Input) -> datetime | float | None:
+        """The time of an event that states none. Unless it is Unix time, a number has no clock."""
+        if column.type == "datetime":
+            return datetime.now(UTC).replace(tzinfo=None)
+        if self.latest is not None and _UNIX_SECONDS_FROM < self.latest < time.time():
+            return int(time.time())
+        return self.latest

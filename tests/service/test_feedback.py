@@ -1,0 +1,225 @@
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+import polars as pl
+import pytest
+
+from tests.servers import eventually, unique
+from tests.service.shop import ask, genres_of, items_of, open_shop, ratings
+
+FOLK = ["folk-2", "folk-5", "folk-8"]
+
+
+def likes(user, items):
+    return [{"user_id": user, "item_id": item, "rating": 5} for item in items]
+
+
+def tell(server, model, rows, **body):
+    answer = server.post("/feedback", json={"model": model, "rows": rows, **body})
+    return server.checked(answer, 200)
+
+
+def change(server, name, *rows):
+    return server.checked(server.put(f"/models/{name}/items", json={"rows": rows}), 200)
+
+
+def logged(server, name, **query):
+    return server.checked(server.get(f"/models/{name}/feedback", params=query), 200)
+
+
+def retrain(server, model, **request):
+    """The job's result, the new model and the rows that it was trained on."""
+    body = {**model["request"], "promote": True, **request}
+    job = server.job("/train", **body)
+    assert job["status"] == "succeeded", job["error"]
+    new = server.get(f"/models/{job['model']}").json()
+    content = server.get(f"/datasets/{new['dataset']}/download", params={"format": "parquet"})
+    return job["result"], new, pl.read_parquet(content.content)
+
+
+@pytest.fixture
+def shop(server):
+    return open_shop(server)
+
+
+def test_feedback_changes_the_aliases_next_answer_but_never_the_versions(server, shop):
+    name, pinned = shop["name"], ask(server, shop["ref"], user=0)
+    best = items_of(pinned)[0]
+    told = tell(server, name, likes("0", [best]) + likes("newcomer", FOLK))
+    assert (told["accepted"], told["feedback"], told["applied"]) == (4, 4, "now")
+    assert best not in items_of(ask(server, name, user=0))
+    answer = ask(server, name, user="newcomer", n=4)
+    assert (answer["source"], answer["feedback"], genres_of(answer)) == ("personal", 4, {"folk"})
+    assert answer["recommendations"] == ask(server, name, history=FOLK, n=4)["recommendations"]
+    rows = likes("newcomer", ["folk-11", "jazz-9"])
+    liked, other = server.predict(name, rows)["predictions"]
+    assert liked > other
+    assert ask(server, shop["ref"], user=0) == pinned
+    assert server.job("/recommend/batch", model=name, n=1)["result"]["users"] == 91
+
+
+def test_a_range_can_be_listed_and_taken_back(server, shop):
+    name, before = shop["name"], ask(server, shop["name"], user=0)["recommendations"]
+    tell(server, name, likes("kept", FOLK))
+    told = tell(server, name, [[0, item, 5] for item in FOLK], columns=list(ratings()))
+    assert ask(server, name, user=0)["recommendations"] != before
+    page = logged(server, name, limit=4)
+    assert [entry["row"] for entry in page["items"]] == likes("kept", FOLK) + likes(0, FOLK[:1])
+    assert [e["position"] for e in logged(server, name, cursor=page["next"])["items"]] == [5, 6]
+    assert server.delete(f"/models/{name}/feedback").status_code == 422
+    span = {"first": told["first"], "last": told["feedback"]}
+    assert server.delete(f"/models/{name}/feedback", params=span).json() == {"deleted": 3}
+    assert ask(server, name, user=0)["recommendations"] == before
+    assert ask(server, name, user="kept")["source"] == "personal"
+
+
+def test_one_bad_row_is_named_and_nothing_is_logged(server, shop):
+    name, good = shop["name"], likes(1, FOLK[:1])[0]
+    for bad, cause in [
+        (good | {"rating": "high"}, "row 1, column 'rating'"),
+        (good | {"rating": None}, "row 1, column 'rating'"),
+        (good | {"user_id": None}, "row 1, column 'user_id'"),
+        (good | {"user_id": "a\0b"}, "row 1, column 'user_id'"),
+        (good | {"item_id": {}}, "row 1, column 'item_id'"),
+        ({"user_id": 1, "rating": 3}, "lacks the column 'item_id'"),
+        (7, "Row 1 must be an object"),
+    ]:
+        answer = server.post("/feedback", json={"model": name, "rows": [good, bad]})
+        assert cause in server.checked(answer, 422)["detail"]
+    for bad, cause in [
+        ({"genre": "jazz"}, "lacks the column 'item_id'"),
+        ({"item_id": "a", "availble": False}, "did you mean 'available'"),
+        ({"item_id": "a", "gnre": "jazz"}, "did you mean 'genre'"),
+        ({"item_id": "a", "year": "old"}, "column 'year'"),
+    ]:
+        answer = server.put(f"/models/{name}/items", json={"rows": [bad]})
+        assert cause in server.checked(answer, 422)["detail"]
+    assert logged(server, name)["items"] == []
+
+
+def test_concurrent_rows_are_numbered_without_gaps_and_a_retry_adds_nothing(server, shop):
+    def send(number):
+        body = {"model": shop["name"], "rows": likes(number % 8, FOLK)}
+        headers = {"idempotency-key": f"{shop['name']} {number % 8}"}
+        return server.checked(server.post("/feedback", json=body, headers=headers), 200)
+
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(send, range(16)))
+    assert answers[:8] == answers[8:]
+    assert sorted(answer["first"] for answer in answers[:8]) == list(range(1, 25, 3))
+    assert len(logged(server, shop["name"])["items"]) == 24
+
+
+@pytest.mark.parametrize("algorithm", ["implicit_als", "content_based"])
+def test_the_catalogue_changes_at_once_and_outlasts_a_training(server, algorithm):
+    model = open_shop(server, algorithm)
+    name = model["name"]
+    gone, moved = items_of(ask(server, name, user=0, n=2))
+    change(
+        server,
+        name,
+        {"item_id": gone, "available": False},
+        {"item_id": moved, "genre": ["swing", "jazz"]},
+        {"item_id": "jazz-new", "genre": "jazz|swing"},
+        {"item_id": "rock-new", "genre": "rock"},
+    )
+    for _ in range(2):
+        ranking = items_of(ask(server, name, user=0, n=99))
+        assert gone not in ranking + items_of(ask(server, name, "/similar", item=moved, n=99))
+        swing = items_of(ask(server, name, user=0, where={"genre": "swing"}))
+        assert set(swing) == {moved, "jazz-new"}
+        if algorithm == "content_based":
+            assert ranking.index("jazz-new") < 12 < ranking.index("rock-new")
+        retrain(server, model)
+    change(server, name, {"item_id": gone, "available": True})
+    tell(server, name, likes(0, ["jazz-new"]))
+    assert {gone, "jazz-new"} & set(items_of(ask(server, name, user=0, n=99))) == {gone}
+
+
+def test_the_next_training_has_the_new_rows_once_and_no_erased_user(server, shop):
+    name, old = shop["name"], pl.DataFrame(ratings())
+    tell(server, name, likes("newcomer", FOLK) * 2 + [old.row(0, named=True)] + likes(1, FOLK))
+    assert server.delete(f"/models/{name}/users/1").json()["deleted"] == 3
+    assert ask(server, name, user=1)["source"] == "popular"
+    assert "warnings" in server.predict(name, likes(1, FOLK))
+    assert all(entry["row"].get("user_id") != 1 for entry in logged(server, name)["items"])
+
+    result, new, rows = retrain(server, shop)
+    assert (result["feedback_rows"], result["erased_rows"]) == (3, 18)
+    assert rows.height == old.height + 3 - 18
+    assert server.get(f"/datasets/{name}").json()["version"] == 1
+    assert ask(server, new["ref"], user="newcomer", n=4)["source"] == "personal"
+    assert ask(server, new["ref"], user=1)["source"] == "popular"
+    assert (
+        ask(server, name, user=0)["recommendations"]
+        == ask(server, new["ref"], user=0)["recommendations"]
+    )
+    assert retrain(server, shop, dataset=new["dataset"])[0]["feedback_rows"] == 0
+
+    result, new, _ = retrain(server, shop, feedback=False)
+    assert (result["feedback_rows"], result["erased_rows"]) == (0, 18)
+    tell(server, name, likes(1, FOLK))
+    assert genres_of(ask(server, name, user=1, n=4)) == {"folk"}
+
+
+def test_an_event_with_no_time_happens_now_and_items_keep_their_type(server):
+    table = "user,item,date\n1,10,2020-01-01\n2,10,2020-01-05\n2,11,2020-02-01\n"
+    model = server.train(server.upload(table), algorithm="item_neighbors")
+    tell(server, model["name"], [{"user": 1, "item": "12"}])
+    word = server.post(
+        "/feedback", json={"model": model["name"], "rows": [{"user": 1, "item": "x"}]}
+    )
+    assert "not a whole number" in server.checked(word, 422)["detail"]
+    _, new, rows = retrain(server, model)
+    assert (datetime.now(UTC).date() - rows["date"][-1]).days in (0, 1)
+    assert items_of(ask(server, new["ref"], user=2)) == [12]
+
+
+def test_rows_for_any_other_model_wait_for_its_next_training(server):
+    sizes = [number * 1.5 for number in range(40)]
+    table = {
+        "size": sizes,
+        "rooms": [number % 7 for number in range(40)],
+        "note": ["a", "b"] * 20,
+        "split": ["train"] * 30 + ["test"] * 10,
+        "price": [3 * size for size in sizes],
+    }
+    request = {"algorithm": "decision_tree", "target": "price", "ignore": ["note"]}
+    model = server.train(server.upload(table), **request)
+    rows = [{"SIZE": "100", "rooms": 2.5, "note": "c", "price": 300, "extra": "dropped"}]
+    assert tell(server, model["name"], rows)["applied"] == "next_training"
+    untold = server.post(
+        "/feedback", json={"model": model["name"], "rows": [{"size": 1, "rooms": 1}]}
+    )
+    assert "'price'" in server.checked(untold, 422)["detail"]
+    refused = server.post("/recommend", json={"model": model["name"], "user": 1})
+    assert "needs a recommender" in server.checked(refused, 422)["detail"]
+    result, _, trained = retrain(server, model)
+    assert result["feedback_rows"] == 1
+    assert trained.row(-1) == (100, 2.5, "c", "train", 300)
+
+
+def test_a_deleted_name_takes_its_log_with_it(server, shop):
+    name = shop["name"]
+    tell(server, name, likes("newcomer", FOLK))
+    change(server, name, {"item_id": "jazz-0", "available": False})
+    assert server.delete(f"/models/{name}", params={"all": True}).is_success
+    assert server.get(f"/models/{name}/feedback").status_code == 404
+    assert retrain(server, shop)[0]["feedback_rows"] == 0
+    answer = ask(server, name, user="newcomer", n=99)
+    assert (answer["source"], len(answer["recommendations"])) == ("popular", 45)
+
+
+def test_feedback_reaches_another_process_and_survives_a_kill(start_server):
+    first, second, user = start_server(), start_server(workers=0), unique()
+    name = open_shop(first)["name"]
+    assert ask(second, name, user=user)["source"] == "popular"
+    tell(first, name, likes(user, FOLK))
+    answer = ask(first, name, user=user)
+    eventually(lambda: ask(second, name, user=user) == answer)
+    tell(second, name, likes(user, items_of(answer)[:1]))
+    second.kill()
+    first.kill()
+    restarted = ask(start_server(workers=0), name, user=user)
+    assert (restarted["source"], restarted["feedback"]) == ("personal", 4)
+    assert items_of(answer)[0] not in items_of(restarted)
