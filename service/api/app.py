@@ -15,10 +15,14 @@ from service.api import (
     algorithms,
     datasets,
     description,
+    feedback,
     jobs,
+    labelling,
+    learning,
     models,
     operations,
     predictions,
+    recommendations,
     training,
 )
 from service.api.backend import Backend
@@ -32,6 +36,10 @@ ROUTERS = [
     jobs.router,
     models.router,
     predictions.router,
+    labelling.router,
+    recommendations.router,
+    feedback.router,
+    learning.router,
     operations.router,
 ]
 

@@ -15,6 +15,7 @@ from fastapi import Depends, Request
 from service import logs
 from service.api.access import Caller, Gate
 from service.api.tally import Tally
+from service.serving.learners import Learners
 from service.serving.registry import Registry
 from service.settings import Settings
 from service.store.bell import silence
@@ -31,6 +32,7 @@ class Backend:
         self.settings = settings
         self.store = Store(settings)
         self.registry = Registry(self.store)
+        self.learners = Learners(self.store)
         self.gate = Gate(self.store)
         self.tally = Tally(tallies)
         self.draining = False

@@ -24,6 +24,7 @@ router = APIRouter(tags=["Feedback"])
 _LAST_POSITION = 2**62
 _NOTES: dict[Applied, str] = {
     "now": "The rows count from now on, and the next training under this name includes them.",
+    "soon": "A worker applies the rows to its aliases, and the next training includes them.",
     "next_training": "The rows are stored, and wait for the next training under this name.",
 }
 
@@ -109,7 +110,7 @@ def _position(description: str) -> Any:
 async def send_feedback(
     body: FeedbackRequest, backend: BackendOf, caller: CallerOf, receipt: ReceiptOf
 ) -> Accepted:
-    """Store new rows for a model. A recommender uses them at once, others when retrained."""
+    """Store new rows for a model. Recommenders and online learners use them as they serve."""
     caller.require_model(body.model)
     served, rows = await backend.registry.get(body.model), body.objects(backend)
     (first, last), applied = await asyncio.to_thread(

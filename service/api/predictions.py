@@ -5,11 +5,11 @@ from typing import Any
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, ConfigDict, Field
 
+from service.api.answering import answer, to_json
 from service.api.backend import BackendOf, CallerOf
 from service.api.lean import Call, Reply, lean
 from service.api.lookups import dataset_for, model_for
 from service.api.submission import STARTS_JOB, Submit
-from service.serving.answers import answer, to_json, too_many_rows
 from service.store.jobs import Submission
 from service.store.references import check_name
 from service.tables.cells import RowCells
@@ -107,14 +107,8 @@ class BatchRequest(Options):
 async def predict(call: Call) -> Reply:
     """Answer some rows with a model."""
     ref, rows, names, options = _read(call.json())
-    if len(rows) > (limit := call.backend.settings.max_request_rows):
-        raise too_many_rows(len(rows), limit)
     served = await call.model(ref)
-    call.rows, cells = len(rows), RowCells(rows, names)
-    outputs = {"model": served.ref, **await answer(served.model, cells, len(call.body), options)}
-    if cells.warnings:
-        outputs["warnings"] = cells.warnings
-    return Reply(to_json(outputs))
+    return Reply(to_json(await answer(call, served, RowCells(rows, names), options)))
 
 
 def _read(body: Any) -> tuple[str, list[Any], list[str] | None, Options]:

@@ -16,13 +16,13 @@ from pydantic import (
     model_validator,
 )
 
+from service.api.answering import to_json
 from service.api.backend import BackendOf, CallerOf
 from service.api.lean import Call, Reply, lean
 from service.api.lookups import model_for
 from service.api.problems import Schema
 from service.api.submission import STARTS_JOB, Submission, Submit
 from service.errors import InvalidError, TooLargeError
-from service.serving.answers import to_json
 from service.serving.feedback import Feedback, recommender_of
 from service.store.references import check_name
 from service.tasks.recommendation.advisor import Advisor, Scored, Source

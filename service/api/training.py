@@ -7,6 +7,7 @@ from service.api.backend import BackendOf, CallerOf
 from service.api.lookups import dataset_for, model_for
 from service.api.submission import STARTS_JOB, Submit
 from service.errors import InvalidError
+from service.store.feedback import FeedbackLog
 from service.store.jobs import Submission
 from service.store.models import Purpose
 from service.store.references import name_of
@@ -37,7 +38,8 @@ async def train(
         caller.require_dataset(name_of(ref))
     caller.require_model(body.name or name_of(body.dataset or ""))
     plan = await run_in_threadpool(plan_training, backend.store, body)
-    request = {"train": plan.task.request.model_dump(mode="json")}
+    end = await run_in_threadpool(FeedbackLog(backend.store, plan.name).end)
+    request = {"train": plan.task.request.model_dump(mode="json"), "feedback_end": end}
     purpose = Purpose(plan.task.name, plan.task.target)
     return await submit(Submission("train", request, plan.name, plan.datasets, trains=purpose))
 

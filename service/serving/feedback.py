@@ -21,7 +21,7 @@ from service.tasks.recommendation.model import RecommendationModel
 from service.tasks.recommendation.updates import Updates
 from service.training.planning import table_info
 
-Applied = Literal["now", "next_training"]
+Applied = Literal["now", "soon", "next_training"]
 
 
 def recommender_of(served: Served) -> RecommendationModel:
@@ -52,7 +52,9 @@ class Feedback:
             values = training_values(model, rows)
         entries = payloads(values, rows, self._dataset_columns(served))
         span = FeedbackLog(self._store, served.name).append("row", entries, users, receipt)
-        return span, "now" if model.follows_feedback else "next_training"
+        if model.follows_feedback:
+            return span, "now"
+        return span, "soon" if model.learns_online else "next_training"
 
     def change_items(self, served: Served, rows: list[dict[str, Any]]) -> Span:
         """Check and log new items, and changes to known ones."""

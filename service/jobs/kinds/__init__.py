@@ -4,6 +4,8 @@ from service.jobs.context import Kind
 from service.jobs.kinds.batch import predict_batch
 from service.jobs.kinds.diagnose import diagnose
 from service.jobs.kinds.evaluate import evaluate
+from service.jobs.kinds.learn import learn
+from service.jobs.kinds.recommendations import recommend_to_all
 from service.jobs.kinds.train import train
 from service.tasks.model_file import import_model_classes
 
@@ -15,4 +17,6 @@ KINDS: dict[str, Kind] = {
     "batch": predict_batch,
     "evaluate": evaluate,
     "diagnose": diagnose,
+    "learn": learn,
+    "recommend": recommend_to_all,
 }

@@ -6,6 +6,7 @@ import orjson
 
 from algorithms.base import stage
 from service.jobs.context import JobContext, NewModel, Outcome
+from service.jobs.kinds.feedback_rows import with_feedback
 from service.jobs.kinds.reading import read_table, read_task
 from service.tasks import model_file
 from service.tasks.base import Task
@@ -17,7 +18,12 @@ def train(job: JobContext) -> Outcome:
     request = TrainRequest.model_validate(job.request["train"])
     table = read_table(job, request.dataset)
     task = read_task(job, request, table)
+    rows, dataset, result = with_feedback(job, task, table, job.request["feedback_end"])
+    if rows is not table:
+        task, table = read_task(job, request, rows), rows
+    task.warnings += result.get("warnings", [])
     trained = loop.train(task, table, stage(job.progress, 0.02, 0.97))
+    trained.model.feedback_end = job.request["feedback_end"]
     path = job.scratch / "model.safetensors"
     model_file.save(trained.model, path)
     # This proves the file, and compiles here the kernels that the API would otherwise wait for.
@@ -32,7 +38,9 @@ def train(job: JobContext) -> Outcome:
         promote=request.promote,
         beats_baseline=trained.beats_baseline,
     )
-    return Outcome({key: model.card[key] for key in ("metrics", "warnings")}, model)
+    return Outcome(
+        result | {key: model.card[key] for key in ("metrics", "warnings")}, model, dataset
+    )
 
 
 def _card(task: Task[Any], trained: loop.Trained) -> dict[str, Any]:
@@ -50,6 +58,7 @@ def _card(task: Task[Any], trained: loop.Trained) -> dict[str, Any]:
         "example": {"rows": [model.example()]},
         "metrics": trained.metrics,
         "summary": trained.summary,
+        "feedback": model.feedback_end,
         "learns_online": model.learns_online,
         "warnings": list(dict.fromkeys(task.warnings)),
         "request": settled | trained.candidate.as_request(),

@@ -1,0 +1,40 @@
+"""How a model that learns online is doing."""
+
+from fastapi import APIRouter
+
+from service.api.access import needs
+from service.api.backend import BackendOf
+from service.api.models import ModelRef
+from service.api.problems import Schema
+from service.errors import InvalidError
+from service.store import checkpoints
+
+router = APIRouter(tags=["Feedback"])
+
+
+class Learning(Schema):
+    """What a version behind an alias has learned since it was trained."""
+
+    model: str
+    """The exact version."""
+    feedback: int
+    """The last entry of the feedback log that it has taken in."""
+    rows: int = 0
+    """How many rows that is."""
+    metrics: dict[str, float] = {}
+    """Test-then-train: each row was measured before it was learned from."""
+
+
+@router.get("/models/{ref}/learning")
+@needs("any")
+def get_learning(ref: ModelRef, backend: BackendOf) -> Learning:
+    """The progress and running metrics of a model that learns from `/feedback` as it serves."""
+    model = backend.store.models.get(ref)
+    if not model.card["learns_online"]:
+        raise InvalidError(f"{model.ref} does not learn online: train one with `online` true.")
+    with backend.store.database.read() as connection:
+        last = checkpoints.aliased(connection, [model.name]).get((model.name, model.version))
+    if last is None:
+        return Learning(model=model.ref, feedback=model.card["feedback"])
+    rows, metrics = last.state["rows"], last.state["metrics"]
+    return Learning(model=model.ref, feedback=last.position, rows=rows, metrics=metrics)
