@@ -1,10 +1,10 @@
 """Real servers for tests: on SQLite, or on Postgres when FITSERVE_TEST_POSTGRES has its URL."""
 
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
-from tests.postgres import fresh_database
+from tests.postgres import Postgres, fresh_database
 from tests.servers import Server
 
 
@@ -41,3 +41,20 @@ def start_server(installation):
             return started
 
         yield start
+
+
+@pytest.fixture
+def postgres():
+    """A Postgres server of this test's own."""
+    with closing(Postgres()) as started:
+        yield started
+
+
+@pytest.fixture
+def store(installation):
+    """The store of `installation`, opened in the test's own process."""
+    from service.settings import Settings
+    from service.store.store import Store
+
+    with closing(Store(Settings(**installation), migrate=True)) as opened:
+        yield opened

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 
 ROOT = Path(__file__).parents[1]
 # Generous, because a first run compiles kernels and machines are shared. No passing test waits it.
@@ -29,6 +31,16 @@ def eventually(probe, seconds=PATIENCE):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
     return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        return taken.getsockname()[1]
+
+
+def unavailable(reason):
+    """Skip for want of a program, unless every test is required to run."""
+    (pytest.fail if os.environ.get("FITSERVE_TEST_REQUIRE_ALL") else pytest.skip)(reason)
 
 
 def environment(settings):

@@ -1,6 +1,7 @@
 """What the routes of one API process share, and the loop that keeps it up to date."""
 
 import asyncio
+import gc
 import signal
 import threading
 from collections.abc import AsyncIterator, Callable
@@ -60,6 +61,8 @@ class Backend:
         with self.store.changes.bell.listening() as bell:
             self.store.changes.refresh()
             loop.add_reader(bell, lambda: silence(bell) and self._spread_news())
+            # A full collection would otherwise walk every imported module, amid requests.
+            gc.freeze()
             tasks = [loop.create_task(self._follow_changes()), loop.create_task(self._share())]
             try:
                 yield

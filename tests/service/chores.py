@@ -1,0 +1,47 @@
+"""A real worker whose jobs do what a test tells them: wait, crash, fail or fill memory."""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from algorithms import memory, parallel
+from algorithms.errors import FitError
+from service.jobs.context import NewModel, Outcome
+from service.settings import Settings
+from service.store.store import Store
+
+
+def chore(job):
+    request = job.request
+    if gate := request.get("gate"):
+        Path(f"{gate}.{os.getpid()}").touch()
+        job.progress(0.5, 7.0)
+        while not Path(gate).exists():
+            time.sleep(0.01)
+    if request.get("crash"):
+        os.kill(os.getpid(), signal.SIGKILL)
+    if megabytes := request.get("megabytes"):
+        held = np.ones(megabytes * 2**20, np.uint8)
+        time.sleep(600)
+        del held
+    if name := request.get("error"):
+        raise {"fit": FitError, "memory": MemoryError, "bug": KeyError}[name]("a secret cell")
+    (path := job.scratch / "model.bin").write_text(job.id)
+    result = {"pid": os.getpid(), "threads": parallel.thread_count(), "budget": memory.budget()}
+    return Outcome(result, NewModel("made", path, "regression", "y", {}, []))
+
+
+KINDS = {"chore": chore}
+
+if __name__ == "__main__":
+    from service import logs
+    from service.jobs.supervisor import supervising
+
+    logs.configure("info")
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with supervising(Store(Settings()), int(sys.argv[1]), "tests.service.chores:KINDS"):
+        signal.pause()

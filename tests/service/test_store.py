@@ -1,0 +1,221 @@
+"""The store's rules, on a real database built by the migrations."""
+
+import os
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from dataclasses import replace
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+from sqlalchemy import text
+
+from service.errors import ConflictError, InvalidError, NotFoundError, TooManyRequestsError
+from service.jobs.context import NewDataset, NewModel, Outcome
+from service.jobs.publication import publish
+from service.settings import Settings
+from service.store import datasets, schema
+from service.store.blobs import DamagedBlobError
+from service.store.jobs import Submission
+from service.store.leases import Leases
+from service.store.models import Purpose
+from service.store.receipts import Receipt
+from service.store.store import Store
+from tests.servers import fitserve, unique
+
+CHORE = Submission("chore", {})
+
+
+def new_file(store):
+    (path := store.settings.home / f"{unique()}.bin").write_text("content")
+    return path
+
+
+def new_model(store, **changes):
+    return replace(NewModel("m", new_file(store), "regression", "y", {}, ["a", "b"]), **changes)
+
+
+def run(store, outcome):
+    job = store.jobs.submit(CHORE)
+    publish(store, store.leases.claim(), outcome)
+    return store.jobs.get(job.id)
+
+
+def add_dataset(store, name="d"):
+    blob = store.blobs.put(new_file(store), "datasets")
+    with store.database.exclusive() as connection:
+        return datasets.add(connection, name, blob, {})
+
+
+def stored_files(store):
+    return [path for path in (store.settings.home / "blobs").rglob("*") if path.is_file()]
+
+
+def test_the_migrations_build_the_schema_that_the_code_uses(store):
+    with store.database.read() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+
+
+def test_a_database_from_a_newer_release_is_refused(store, installation):
+    with store.database.write() as connection:
+        connection.execute(text("UPDATE alembic_version SET version_num = '0099'"))
+    refused = fitserve("serve", "--port", 0, **installation)
+    assert refused.returncode == 1
+    assert "newer release" in refused.stderr
+    assert "Traceback" not in refused.stderr
+
+
+def test_racing_workers_never_claim_the_same_job(store):
+    submitted = {store.jobs.submit(CHORE).id for _ in range(40)}
+    with ThreadPoolExecutor(6) as pool:
+        claims = pool.map(lambda _: list(iter(store.leases.claim, None)), range(6))
+    assert sorted(lease.job for claimed in claims for lease in claimed) == sorted(submitted)
+
+
+def test_only_the_latest_attempt_can_write(store):
+    job = store.jobs.submit(CHORE)
+    stale = Leases(store.database, seconds=-1).claim()
+    assert store.leases.retry_expired()
+    current = store.leases.claim()
+
+    publish(store, stale, Outcome(model=new_model(store)))
+    store.leases.fail(stale, "too late")
+    store.leases.release(stale)
+    assert not store.leases.renew(stale, 0.5, None)
+    assert (store.jobs.get(job.id).status, stored_files(store)) == ("running", [])
+
+    for _ in range(2):
+        publish(store, current, Outcome(model=new_model(store)))
+    assert list(store.models.catalogue()[0]) == [("m", 1)]
+
+
+def test_putting_a_job_back_spends_no_retry(store):
+    job = store.jobs.submit(CHORE)
+    for _ in range(6):
+        store.leases.release(store.leases.claim())
+    states = []
+    for _ in range(4):
+        store.leases.retry(store.leases.claim(), "it crashed")
+        states.append(store.jobs.get(job.id).status)
+    assert states == ["queued", "queued", "queued", "failed"]
+
+
+def test_when_cancel_races_finish_exactly_one_wins(store):
+    chance = random.Random(0)
+
+    def cancel(job, delay):
+        time.sleep(delay)
+        with suppress(ConflictError):
+            return store.jobs.cancel(job.id)
+
+    with ThreadPoolExecutor(1) as pool:
+        for number in range(25):
+            job, lease, name = store.jobs.submit(CHORE), store.leases.claim(), f"m{number}"
+            cancelling = pool.submit(cancel, job, chance.uniform(0, 0.02))
+            publish(store, lease, Outcome(model=new_model(store, name=name)))
+            cancelled = cancelling.result() is not None
+            assert store.jobs.get(job.id).status == ("cancelled" if cancelled else "succeeded")
+            assert (store.models.find(name) is None) == cancelled
+    assert len(stored_files(store)) == len(store.models.names())
+
+
+@pytest.mark.parametrize(
+    ("changes", "promoted"),
+    [
+        ({}, True),
+        ({"needs": ["a"]}, True),
+        ({"needs": ["a", "c"]}, False),
+        ({"beats_baseline": False}, False),
+        ({"promote": False}, False),
+        ({"promote": True, "needs": ["c"], "beats_baseline": False}, True),
+    ],
+)
+def test_a_new_version_goes_live_only_when_that_is_safe_or_asked_for(store, changes, promoted):
+    first = run(store, Outcome(model=new_model(store, promote=False, beats_baseline=False)))
+    assert first.result["promoted"]
+    second = run(store, Outcome(model=new_model(store, **changes)))
+    assert second.result["promoted"] == promoted
+    assert store.models.get("m").version == (2 if promoted else 1)
+
+
+def test_a_name_keeps_its_purpose_at_submission_and_at_publication(store):
+    clustering = Submission("chore", {}, "m", trains=Purpose("clustering", None))
+    store.jobs.submit(replace(clustering, trains=Purpose("regression", "y")))
+    with pytest.raises(ConflictError, match="choose another"):
+        store.jobs.submit(clustering)
+    publish(store, store.leases.claim(), Outcome(model=new_model(store)))
+    with pytest.raises(ConflictError, match="choose another"):
+        store.jobs.submit(clustering)
+
+    both = Outcome(model=new_model(store, target="z"), dataset=NewDataset("d", new_file(store), {}))
+    with pytest.raises(ConflictError, match="choose another"):
+        run(store, both)
+    assert (store.datasets.names(), len(stored_files(store))) == ([], 1)
+
+
+def test_what_a_job_reads_cannot_be_deleted_until_it_ends(store):
+    dataset = add_dataset(store)
+    run(store, Outcome(model=new_model(store)))
+    reader = Submission("chore", {}, datasets=[dataset], models=[store.models.get("m")])
+    job = store.jobs.submit(reader)
+    for stored, name in [(store.datasets, "d"), (store.models, "m")]:
+        with pytest.raises(ConflictError, match=job.id):
+            stored.delete(name, everything=True)
+    assert store.models.get("m").aliases == ["live"]
+
+    store.jobs.cancel(job.id)
+    store.datasets.delete("d:1", everything=False)
+    store.models.delete("m", everything=True)
+    assert stored_files(store) == []
+    with pytest.raises(NotFoundError):
+        store.jobs.submit(reader)
+    assert add_dataset(store).ref == "d:2"
+    assert run(store, Outcome(model=new_model(store))).model == "m:2"
+
+
+def test_a_full_queue_refuses_new_jobs_but_answers_a_retry(installation):
+    with closing(Store(Settings(**installation, max_queued_jobs=2), migrate=True)) as store:
+        with ThreadPoolExecutor(4) as pool:
+            retries = pool.map(lambda _: store.jobs.submit(CHORE, Receipt("k", "a")).id, range(8))
+        (first,) = set(retries)
+        store.jobs.submit(CHORE)
+        with pytest.raises(TooManyRequestsError):
+            store.jobs.submit(CHORE)
+        assert store.jobs.submit(CHORE, Receipt("k", "a")).id == first
+        with pytest.raises(InvalidError, match="another request"):
+            store.jobs.submit(CHORE, Receipt("k", "b"))
+
+
+def test_jobs_of_a_series_merge_while_queued_and_run_one_at_a_time(store):
+    learning = replace(CHORE, series="learn")
+    assert store.jobs.submit(learning).id == store.jobs.submit(learning).id
+    running = store.leases.claim()
+    following = store.jobs.submit(learning)
+    assert store.leases.claim() is None
+    publish(store, running, Outcome())
+    assert store.leases.claim().job == following.id
+
+
+def test_the_sweep_takes_only_old_orphans_of_its_own_installation(store):
+    named = store.blobs.path(add_dataset(store).blob)
+    old, young = (store.blobs.path(store.blobs.put(new_file(store), "models")) for _ in range(2))
+    store.blobs.write("another/models/x.bin", new_file(store))
+    foreign, scratch = store.settings.home / "blobs/another/models/x.bin", store.new_scratch()
+    for path in (named, old, foreign, scratch):
+        os.utime(path, (1e9, 1e9))
+    in_use = store.new_scratch()
+    store.sweep()
+    assert set(stored_files(store)) == {named, young, foreign}
+    assert (scratch.exists(), in_use.exists()) == (False, True)
+
+
+def test_a_changed_or_missing_file_is_noticed(store):
+    blob = add_dataset(store).blob
+    store.blobs.verified(blob).write_text("Content")
+    with pytest.raises(DamagedBlobError, match="damaged"):
+        store.blobs.verified(blob)
+    store.blobs.path(blob).unlink()
+    with pytest.raises(DamagedBlobError, match="missing"):
+        store.blobs.verified(blob)
