@@ -7,8 +7,8 @@ from pathlib import Path
 import polars as pl
 
 from service.errors import InvalidError
-from service.tables.parquet import slices, write, write_batches
-from service.tables.rules import Rule
+from service.tables.parquet import row_count, slices, write, write_batches
+from service.tables.rules import WORDS, Rule
 from service.tables.schema import Column, Previous, match_name, require_name
 from service.tables.series import read_series, stored_dtype
 from service.tables.source import listed
@@ -37,10 +37,7 @@ def append_rows(
         old = old.join(new.select(value), on=key, how="anti", maintain_order="left")
     write(pl.concat([old, new]), target)
 
-    total, count = (
-        pl.scan_parquet(path, glob=False).select(pl.len()).collect().item()
-        for path in (target, added)
-    )
+    total, count = (row_count(pl.scan_parquet(path, glob=False)) for path in (target, added))
     note = f"Added {count:,} rows to the {previous.info.rows:,} of the previous version"
     replaced = previous.info.rows + count - total
     return joint, note + (
@@ -71,7 +68,9 @@ def _joint_rule(column: Column, rule: Rule) -> Rule:
         raise InvalidError(
             f"Column {column.name!r} is in {rule.unit} here, but in {earlier.unit} in the dataset."
         )
-    return replace(rule, unit=rule.unit or earlier.unit)
+    alike = (earlier.type in WORDS) == (rule.type in WORDS)
+    missing = list(dict.fromkeys(earlier.missing * alike + rule.missing))
+    return replace(rule, unit=rule.unit or earlier.unit, missing=missing)
 
 
 def _changes(earlier: Rule, rule: Rule) -> bool:

@@ -264,7 +264,10 @@ class FrameCells(Cells):
         return self._names
 
     def _column(self, name: str, exact: bool) -> pl.Series:
-        return self._frame.get_column(_find(name, self._names, exact, "The dataset lacks"))
+        cells = self._frame.get_column(name, default=None)
+        if cells is None:
+            return self._frame.get_column(_find(name, self._names, exact, "The dataset lacks"))
+        return cells
 
     def raw(self, name: str, *, exact: bool = False) -> list[Any]:
         return self._column(name, exact).to_list()
@@ -273,14 +276,13 @@ class FrameCells(Cells):
         """A column's typed values, by the model's rule rather than the table's own."""
         cells = self._column(input.name, input.exact_name)
         rule, own = input.rule, self._rules.get(cells.name)
-        if own and input.type in WORDS:
-            if own.type == input.type and own.missing == rule.missing:
-                return cells
-            if lost := [mark for mark in own.missing if mark not in rule.missing]:
-                self.warn(
-                    f"The dataset reads {lost[0]!r} in column {cells.name!r} as missing and the"
-                    f" model does not; upload it with types={cells.name}:{input.type}."
-                )
+        if own == rule and input.type in WORDS:
+            return cells
+        if own and (lost := [mark for mark in own.missing if mark not in rule.missing]):
+            self.warn(
+                f"The dataset was read with {lost[0]!r} as missing in column {cells.name!r}, and"
+                " the model was not."
+            )
         if own and own.unit and rule.unit and own.unit != rule.unit:
             raise InvalidError(
                 f"Column {cells.name!r} is in {own.unit}, but the model learned it in {rule.unit}."

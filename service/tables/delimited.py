@@ -91,15 +91,15 @@ def _line(file: BinaryIO) -> bytes:
 
 def _lines(file: BinaryIO) -> Iterator[str]:
     while line := _line(file):
-        yield _with_plain_ends(line).decode()
+        yield _plain(line).decode()
 
 
-def _with_plain_ends(data: bytes) -> bytes:
-    """A carriage return that ends no line is a space: both readers then see the same lines."""
-    if b"\r" not in data:
-        return data
-    data = data.replace(b"\r\n", b"\n")
-    return data.replace(b"\r\n", b"\n").replace(b"\r", b" ") if b"\r" in data else data
+def _plain(data: bytes) -> bytes:
+    """With LF for CRLF, a space for any other CR, and no NUL: both readers then see the same."""
+    for odd, plain in ((b"\r\n", b"\n"), (b"\r", b" "), (b"\0", b"")):
+        if odd[0] in data:
+            data = data.replace(odd, plain)
+    return data
 
 
 def _records(lines: Iterator[str], separator: str, first: int, limits: Limits) -> Iterator[Line]:
@@ -129,23 +129,21 @@ class _Reader:
                 _line(file)
             while block := _block(file):
                 ends = _record_ends(block, self.separator, len(self.layout.names))
-                if ends is None:
+                rows = None if ends is None else self._read_regular(block, floats)
+                if rows is None or rows.height != len(ends):
                     lines, count = self._read_ragged(block, file, number, aside)
                 else:
                     starts = pl.Series(np.append(0, ends[:-1]) + number)
-                    lines, count = Lines(self._read_regular(block, floats), starts), int(ends[-1])
+                    lines, count = Lines(rows, starts), int(ends[-1])
                 yield lines
                 number += count
 
-    def _read_regular(self, block: bytes, floats: Collection[str]) -> pl.DataFrame:
+    def _read_regular(self, block: bytes, floats: Collection[str]) -> pl.DataFrame | None:
         schema = {name: pl.Float64 if name in floats else pl.String for name in self.layout.names}
         try:
             return pl.read_csv(block, has_header=False, separator=self.separator, schema=schema)
-        except pl.exceptions.ComputeError:
-            if floats:
-                return self._read_regular(block, ())
-            block.decode()
-            raise
+        except (pl.exceptions.PolarsError, OSError):
+            return self._read_regular(block, ()) if floats else None
 
     def _read_ragged(
         self, block: bytes, file: BinaryIO, first: int, aside: SetAside
@@ -221,7 +219,7 @@ def _block(file: BinaryIO) -> bytes:
     while quotes % 2 and len(parts) < 1000 and len(parts[-1]) < 2**16 and (line := _line(file)):
         parts.append(line)
         quotes += line.count(b'"')
-    block = _with_plain_ends(b"".join(parts))
+    block = _plain(b"".join(parts))
     return block if block.endswith(b"\n") or not block else block + b"\n"
 
 

@@ -26,6 +26,7 @@ from service.tables.codings import (
     NumberCoding,
     TextCoding,
 )
+from service.tables.parquet import row_count
 from service.tables.rules import WORDS, folded
 from service.tables.schema import Column
 from service.tables.series import MOMENT
@@ -155,7 +156,7 @@ def _medians(rows: pl.LazyFrame, columns: list[Column]) -> dict[str, Any]:
     ordered = [column for column in columns if column.type not in (*WORDS, "image")]
     if not ordered:
         return {}
-    step = rows.select(pl.len()).collect(engine="streaming").item() // _TYPICAL_ROWS + 1
+    step = row_count(rows) // _TYPICAL_ROWS + 1
     names = pl.selectors.by_name([column.name for column in ordered])
     medians = {}
     for values in rows.select(names).gather_every(step).collect(engine="streaming"):

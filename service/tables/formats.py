@@ -20,9 +20,12 @@ from service.tables.source import Source, check_size
 from service.tables.workbook import is_workbook, read_workbook
 
 _CHUNK = 2**20
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252", "cp1250", "cp1251"]
-_ENCODINGS += ["gb18030", "cp932", "cp949", "cp950", "cp1253", "cp1254", "cp1255", "cp1256"]
+_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
+_LATIN = ["cp1252", "cp1250"]
+_OTHER_SCRIPTS = ["cp1251", "gb18030", "cp932", "cp949", "cp950", "cp1253", "cp1255", "cp1256"]
 _JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*([\[{]|\]\s*$))')
+_REMARK = re.compile(rb"\s*((//|```|#).*\n)+")
+_CONTROLS = bytes([*range(9), *range(14, 26)])
 _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook",
     b"%PDF-": "a PDF",
@@ -32,6 +35,7 @@ _OTHER_FORMATS = {
     b"<html": "a web page",
     b"<?xml": "XML",
 }
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _ADVICE = "send CSV, xlsx, Parquet, JSON or a zip of images"
 
 
@@ -47,8 +51,13 @@ def open_table(path: Path, scratch: Path, options: ReadOptions, limits: Limits) 
             names = [name for name in archive.namelist() if not re.search(r"(^|/)\.|/$", name)]
             if len(names) != 1 or not re.search(r"(?i)\.([ct]sv|txt|jsonl?)$", names[0]):
                 images, notes = read_archive(path, limits)
-                return Source(images.columns, lambda *_: iter([images]), notes, quotes_text=True)
-            with archive.open(names[0]) as packed:
+                return Source(
+                    images.columns, lambda *_: iter([images]), notes, quoted=images.columns
+                )
+            entry = archive.getinfo(names[0])
+            if entry.flag_bits & 1 or entry.compress_type not in _ZIP_METHODS:
+                raise InvalidError("The zip has a password or an unusual method: send a plain one.")
+            with archive.open(entry) as packed:
                 path = _unpacked(packed, scratch / "unzipped", limits)
     head = _head(path)
     if head.startswith(b"PAR1\x15"):
@@ -60,8 +69,11 @@ def open_table(path: Path, scratch: Path, options: ReadOptions, limits: Limits) 
     plain = b"\r" not in head or b"\n" in head
     if encoding != "utf-8" or head.startswith(codecs.BOM_UTF8) or not plain:
         path = _recoded(path, encoding, scratch / "recoded")
-    if b"\0" in (head := _head(path)):
+    head = _head(path)
+    if len(head) - len(head.translate(None, _CONTROLS)) > 2 + len(head) / 25:
         raise InvalidError(f"The file is not text in {encoding}: set encoding, or {_ADVICE}.")
+    if (start := _REMARK.match(head)) and _JSON.match(head, start.end()):
+        raise InvalidError("The JSON starts with a comment or a code fence: remove that line.")
     if _JSON.match(head):
         source = read_records(path, scratch, limits)
     else:
@@ -89,17 +101,32 @@ def _unpacked(packed: IO[bytes] | gzip.GzipFile, target: Path, limits: Limits) -
 
 
 def _encoding(path: Path) -> str:
-    """Judged where the file first leaves ASCII. Of the plausible ones, the commonest wins."""
+    """Judged where the file first leaves ASCII.
+
+    On a few words the detector finds many encodings equally good, so it is offered only those that
+    suit the bytes, and the commoner one wins a close call.
+    """
     with path.open("rb") as file:
         telling = (chunk for chunk in _chunks(file) if not chunk.isascii() or b"\0" in chunk)
         sample = next(telling, b"")
-        if b"\0" not in sample:
+        if sample.count(0) > len(sample) / 10 or sample[:2] in (b"\xff\xfe", b"\xfe\xff"):
+            choices = _WIDE
+        else:
             lines = (sample + file.readline(_CHUNK)).splitlines(keepends=True)
             sample = b"".join([line for line in lines if not line.isascii()][:200])
-    matches = from_bytes(sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False, threshold=1)
-    if not matches:
+            if sample.decode(errors="ignore").encode() == sample:
+                return "utf-8"
+            runs = re.findall(rb"[\x80-\xff]+", sample)
+            in_words = sum(map(len, runs)) >= 1.9 * len(runs)
+            choices = [*_OTHER_SCRIPTS, "cp1252"] if in_words else [*_LATIN, "cp932"]
+    scores = {
+        name: match.chaos - match.coherence / 4 - (0.45 if name == choices[0] == "cp1252" else 0)
+        for match in from_bytes(sample, cp_isolation=choices, threshold=1, enable_fallback=False)
+        for name in match.could_be_from_charset
+    }
+    if not (plausible := [name for name in choices if name in scores]):
         raise InvalidError(f"The file is not text: set encoding, or {_ADVICE}.")
-    return codecs.lookup(matches.best().encoding).name
+    return codecs.lookup(min(plausible, key=scores.__getitem__)).name
 
 
 def _recoded(path: Path, encoding: str, target: Path) -> Path:

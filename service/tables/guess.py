@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from service.errors import InvalidError
 from service.tables.dates import has_time, has_zone
-from service.tables.rules import NUMERIC, SPACES, WORDS, ColumnType, Rule, is_mark, is_whole
+from service.tables.rules import NUMERIC, WORDS, ColumnType, Rule, is_mark, is_whole, tidied
 from service.tables.schema import ReadOptions
 from service.tables.series import is_int64
 from service.tables.source import listed
@@ -43,7 +43,8 @@ class Brief:
     forced: ColumnType | None
     earlier: Rule | None
     """Its rule in the previous version."""
-    quotes_text: bool
+    missing: list[str]
+    quoted: bool
 
 
 @dataclass
@@ -78,8 +79,8 @@ def guess_rules(
         guess, tally = guesses[brief.name], cleaned[brief.name]
         if guess.rival:
             _settle(guess, brief.earlier, decimals, orders, separator)
-        if guess.rule.type in WORDS and not brief.earlier:
-            _mark_missing(guess, brief.name, tally, marks)
+        if guess.rule.type in WORDS:
+            _mark_missing(guess, brief.name, tally, set() if brief.earlier else marks)
     return guesses
 
 
@@ -101,14 +102,14 @@ def doubt(name: str, guess: Guess) -> InvalidError:
 def _stripped(tally: Tally) -> Tally:
     cleaned: Tally = {}
     for cell, weight in tally.items():
-        cell = cell.strip(SPACES) if isinstance(cell, str) else cell
+        cell = tidied(cell) if isinstance(cell, str) else cell
         if cell is not None and cell != "" and cell == cell:
             cleaned[cell] = cleaned.get(cell, 0) + weight
     return cleaned
 
 
 def _guess(brief: Brief, tally: Tally, options: ReadOptions) -> Guess:
-    missing = options.missing_marks(brief.name)
+    missing = brief.missing
     wanted = brief.forced or (brief.earlier and brief.earlier.type)
     if wanted == "image" or any(isinstance(cell, bytes) for cell in tally):
         return Guess(Rule(type="image"))
@@ -126,8 +127,8 @@ def _guess(brief: Brief, tally: Tally, options: ReadOptions) -> Guess:
     rules, strays = _best_rules(kinds, cells, missing, options, bool(wanted))
     readable = [cell for cell in cells if cell not in strays]
     share = sum(strays.values()) / sum(cells.values())
-    if strays and readable and rules[0].type == "datetime" and options.day_first is None:
-        _refuse_mixed_dates(brief.name, rules[0], strays, share)
+    if strays:
+        _refuse_mixed_dates(brief.name, rules[0], strays, sum(cells.values()), options)
     if strays and not _are_strays(strays, readable, share, brief, bool(wanted)):
         if brief.forced or (wanted and options.append):
             raise InvalidError(
@@ -136,7 +137,7 @@ def _guess(brief: Brief, tally: Tally, options: ReadOptions) -> Guess:
             )
         if wanted:
             return _changed(brief, tally, options)
-        words.could_be_numbers = share > 0.5
+        words.could_be_numbers = len(strays) < MOST_STRAYS / 2
         if share < 0.5:
             words.notes.append(
                 f"Column {brief.name!r} is read as categories, because among its {rules[0].type}s"
@@ -154,6 +155,8 @@ def _guess(brief: Brief, tally: Tally, options: ReadOptions) -> Guess:
         for cell in readable:
             if not guess.rival and rival.read(cell) != rules[0].read(cell):
                 guess.rival, guess.doubtful = rival, cell
+    if len(rules) > 1 and not guess.rival:
+        guess.rule.day_first = brief.earlier.day_first if brief.earlier else None
     if strays:
         guess.notes.append(
             f"In column {brief.name!r}, read as missing among the {rules[0].type}s:"
@@ -173,13 +176,13 @@ def _best_rules(
 ) -> tuple[list[Rule], Tally]:
     """The rules that read the most rows, plainest first, and the cells that they cannot read."""
     best: list[Rule] = []
-    strays, least = cells, float("inf")
+    strays, least = cells, (float("inf"), False)
     for kind in kinds:
         for rule in _candidates(kind, cells, missing, options):
             unread = {cell: cells[cell] for cell in cells if not _reads(rule, cell, wanted)}
-            if (weight := sum(unread.values())) < least:
-                best, strays, least = [rule], unread, weight
-            elif unread.keys() == strays.keys() and rule.type == best[0].type:
+            if (fault := (sum(unread.values()), _mixes_notations(rule, cells))) < least:
+                best, strays, least = [rule], unread, fault
+            elif fault == least and unread.keys() == strays.keys() and rule.type == best[0].type:
                 best.append(rule)
         if not strays:
             break
@@ -190,7 +193,7 @@ def _candidates(kind: Any, cells: Tally, missing: list[str], options: ReadOption
     if kind == "boolean":
         return [Rule(type=kind, missing=missing)]
     if kind == "datetime":
-        orders = (None, True, False) if options.day_first is None else (options.day_first,)
+        orders = (True, False) if options.day_first is None else (options.day_first,)
         return [Rule(type=kind, missing=missing, day_first=order) for order in orders]
     texts = {cell: weight for cell, weight in cells.items() if isinstance(cell, str)}
     unit, symbols = _unit(texts), set("".join(texts))
@@ -216,14 +219,18 @@ def _unit(texts: Tally) -> str:
     return unit if weight >= 0.8 * numbers or re.fullmatch(_CURRENCY, unit) else ""
 
 
+def _mixes_notations(rule: Rule, cells: Tally) -> bool:
+    """A rule of decimal commas can read 1.5, but that speaks against it."""
+    if rule.decimal == ".":
+        return False
+    dotted = (cell for cell in cells if isinstance(cell, str) and "." in cell)
+    digits = (re.sub(r"^[^0-9.,]+|[^0-9]+$", "", cell[:400]) for cell in dotted)
+    return any(text and not rule.notation.number.fullmatch(text) for text in digits)
+
+
 def _reads(rule: Rule, cell: Any, wanted: bool) -> bool:
-    """Stricter than a request: 1 proves no boolean, and 1.5 speaks against a decimal comma."""
     if rule.type == "boolean" and not wanted:
         return str(cell).lower() in ("true", "false")
-    if isinstance(cell, str) and rule.decimal == "," and rule.grouped and "." in cell:
-        digits = re.sub(r"^[^0-9.,]+|[^0-9]+$", "", cell)
-        if not rule.notation.number.fullmatch(digits):
-            return False
     try:
         rule.read(cell)
     except ValueError:
@@ -253,12 +260,18 @@ def _are_strays(
     return share <= (1 / 3 if few else 0.05) or (len(strays) == 1 and share <= 0.1)
 
 
-def _refuse_mixed_dates(name: str, rule: Rule, strays: Tally, share: float) -> None:
-    swapped = replace(rule, day_first=not rule.day_first)
-    if others := [cell for cell in strays if _reads(swapped, cell, True)]:
+def _refuse_mixed_dates(
+    name: str, rule: Rule, strays: Tally, rows: float, options: ReadOptions
+) -> None:
+    """Dates in the other order are no strays: they put the ambiguous ones in doubt."""
+    order = rule.day_first if rule.type == "datetime" else options.day_first
+    swapped = Rule(type="datetime", day_first=not order)
+    others = [cell for cell in strays if order is not None and _reads(swapped, cell, True)]
+    if others and sum(strays.values()) - sum(strays[cell] for cell in others) < rows / 2:
         raise InvalidError(
-            f"Column {name!r} has dates with the day first and others with the month first, such"
-            f" as {others[0]!r}: write them one way, or set types={name}:category."
+            f"In column {name!r}, {others[0]!r} has the {'month' if order else 'day'} first, unlike"
+            f" {'other dates' if options.day_first is None else 'what day_first says'}: write them"
+            f" one way, or set day_first or types={name}:category."
         )
 
 
@@ -280,8 +293,13 @@ def _why_codes(rule: Rule, readable: list[Any], brief: Brief) -> str | None:
             return f"{code!r} is too long for an integer"
         if texts and all(map(_PHONE.fullmatch, texts)):
             return "it holds telephone numbers"
-        if brief.quotes_text and not brief.earlier and all(map(str.isalnum, texts)):
-            return "the file gives it as text" if len(texts) == len(readable) else None
+        if (
+            brief.quoted
+            and not brief.earlier
+            and rule.type != "boolean"
+            and all(map(str.isdigit, texts))
+        ):
+            return "the file gives it as text" if texts else None
     return None
 
 
@@ -292,8 +310,6 @@ def _fitted(rule: Rule, readable: list[Any], brief: Brief, strays: list[str]) ->
     if rule.type == "datetime":
         rule.timed = any(map(_is_timed, readable)) or bool(earlier and earlier.timed)
         rule.zoned = any(map(_is_zoned, readable)) or bool(earlier and earlier.zoned)
-        if earlier and rule.day_first is None:
-            rule.day_first = earlier.day_first
     elif rule.type == "integer":
         broken = [cell for cell in readable if not _is_integer(rule.read(cell))]
         if broken and brief.forced == "integer":

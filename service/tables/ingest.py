@@ -117,8 +117,10 @@ def _briefs(table: Source, options: ReadOptions, previous: Previous | None) -> l
         name = match_name(column.name, table.names)
         if name and (column.distinct or column.type != "category"):
             earlier[name] = replace(column.rule)
+    missing, quoted = options.missing_marks(table.names), set(table.quoted)
     return [
-        Brief(name, forced.get(name), earlier.get(name), table.quotes_text) for name in table.names
+        Brief(name, forced.get(name), earlier.get(name), missing[name], name in quoted)
+        for name in table.names
     ]
 
 

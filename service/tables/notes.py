@@ -1,9 +1,10 @@
 """The guesses made about cells, in words. Columns read the same way share a note."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from service.tables.guess import Guess, Tally
-from service.tables.rules import NUMERIC, WORDS, Rule, is_mark
+from service.tables.rules import NUMERIC, WORDS, Rule, folded, is_mark
 from service.tables.schema import Column, ReadOptions
 from service.tables.source import listed
 
@@ -31,6 +32,14 @@ def column_notes(columns: list[Column]) -> list[str]:
             f"{sentinel} stands apart from the other values in {_columns(names)}; if it means that"
             f" there is no value, upload again with missing={sentinel}."
         )
+    for column in columns:
+        values = list(map(str, column.commonest_values))
+        spellings = Counter(map(folded, values))
+        if twins := [value for value in values if spellings[folded(value)] > 1]:
+            notes.append(
+                f"In column {column.name!r}, {listed(twins)} differ only in letter case, and are"
+                " kept apart."
+            )
     findings = {
         "There are no values": [column.name for column in columns if not column.distinct],
         "Found identifiers": [column.name for column in columns if column.identifier],

@@ -8,6 +8,7 @@ EXACT_FLOATS = 2**53
 """Below this, a float holds every whole number."""
 
 _EXPONENT = "(?:[eE][+-]?[0-9]+)?"
+_TO_ASCII = str.maketrans("０１２３４５６７８９．，＋－−–", "0123456789.,+---")
 _WHOLE = re.compile(r"([+-]?[0-9]{1,300})(?:\.0*)?")
 
 
@@ -31,7 +32,8 @@ class Notation:
         """The number in `text`, exact if whole. Plain notation is understood beside this one."""
         if len(text) > 400:
             return None
-        text = text.replace("−", "-")
+        if not text.isascii():
+            text = text.translate(_TO_ASCII)
         if text.startswith("(") and text.endswith(")"):
             text = "-" + text[1:-1]
         if self.unit:

@@ -1,38 +1,54 @@
 """Parquet: as an upload, and as the form in which every table rests."""
 
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from service.errors import InvalidError
 from service.tables.schema import Limits
-from service.tables.source import CELLS_A_BATCH, SetAside, Source, check_size, column_names
+from service.tables.source import SetAside, Source, check_size, column_names
 
 _GROUP_ROWS = 100_000
 _GROUP_CELLS = 8_000_000
+_SLICE_CELLS = 2_000_000
 
 
 def read_parquet(path: Path, limits: Limits) -> Source:
     """An uploaded file's table."""
-    table = pl.scan_parquet(path, glob=False)
-    while structs := [name for name, kind in table.collect_schema().items() if kind == pl.Struct]:
-        table = table.unnest(structs, separator=".")
-    given = table.collect_schema().names()
-    names, notes = column_names(given, limits)
-    table = flat(table.rename(dict(zip(given, names, strict=True))))
-    rows = table.select(pl.len()).collect().item()
-    # Runs of equal values take no room in the file, so its own size says nothing.
-    check_size(rows * len(names) * 2, limits.unpacked_bytes)
+    with _damage_explained():
+        table = pl.scan_parquet(path, glob=False)
+        while structs := table.select(pl.selectors.struct()).collect_schema().names():
+            table = table.unnest(pl.selectors.by_name(structs), separator=".")
+        given = table.collect_schema().names()
+        names, notes = column_names(given, limits)
+        table = flat(table.rename(dict(zip(given, names, strict=True))))
+        # Runs of equal values take no room in the file, so its own size says nothing.
+        check_size(row_count(table) * len(names) * 2, limits.unpacked_bytes)
 
     def batches(floats: Collection[str], aside: SetAside) -> Iterator[pl.DataFrame]:
         size = 0
-        for batch in slices(table):
-            check_size(size := size + int(batch.estimated_size()), limits.unpacked_bytes)
-            yield batch
+        with _damage_explained():
+            for batch in slices(table):
+                check_size(size := size + int(batch.estimated_size()), limits.unpacked_bytes)
+                yield batch
 
-    return Source(names, batches, notes, quotes_text=True)
+    return Source(names, batches, notes, quoted=names)
+
+
+@contextmanager
+def _damage_explained() -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+        raise InvalidError("The Parquet file is damaged or cut short: write it again.") from None
+
+
+def row_count(table: pl.LazyFrame) -> int:
+    return int(table.select(pl.len()).collect(engine="streaming").item())
 
 
 def flat(table: pl.LazyFrame) -> pl.LazyFrame:
@@ -55,8 +71,8 @@ def flat(table: pl.LazyFrame) -> pl.LazyFrame:
 
 def slices(table: pl.LazyFrame) -> Iterator[pl.DataFrame]:
     """A scanned file, piece by piece. A reader who stops halfway leaves nothing running."""
-    rows = table.select(pl.len()).collect().item()
-    step = _group_rows(len(table.collect_schema()), CELLS_A_BATCH)
+    rows = row_count(table)
+    step = _group_rows(len(table.collect_schema()), _SLICE_CELLS)
     return (table.slice(start, step).collect() for start in range(0, rows, step))
 
 

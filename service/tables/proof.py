@@ -14,10 +14,11 @@ import polars as pl
 
 from service.errors import InvalidError
 from service.tables.guess import CODE, MOST_STRAYS, Brief, Guess, Tally, doubt, guess_rules
+from service.tables.numerals import PLAIN
 from service.tables.parquet import write_batches
 from service.tables.rules import MISSING_MARKS, NUMERIC, WORDS, Rule
 from service.tables.schema import Limits, ReadOptions
-from service.tables.series import read_series, stored_dtype, read_closely
+from service.tables.series import read_closely, read_series, stored_dtype
 from service.tables.source import SetAside, Source, check_length
 
 _SAMPLED_ROWS = 64
@@ -54,6 +55,7 @@ def write_proven(
         aside = SetAside()
         trials = {name: _Trial(name, guess, limits) for name, guess in guesses.items()}
         kept = [name for name, guess in guesses.items() if not is_spare(name, guess, tallies[name])]
+        spare = guesses.keys() - kept
         write_batches(_typed(source, trials, kept or source.names, aside), target)
 
         surprised = {name: trial for name, trial in trials.items() if trial.surprises}
@@ -65,7 +67,7 @@ def write_proven(
             for name, trial in trials.items()
             if trial.refused
             or trial.guess.rule != guesses[name].rule
-            or (name not in kept and not is_spare(name, guesses[name], tallies[name]))
+            or (name in spare and not is_spare(name, guesses[name], tallies[name]))
         ]
         if not unsettled:
             for name, guess in guesses.items():
@@ -137,6 +139,8 @@ class _Trial:
     def merged(self, tally: Tally) -> Tally:
         """The sample and the surprises, each weighted by the rows that it stands for."""
         usual = {cell: weight for cell, weight in tally.items() if cell not in self.surprises}
+        if self.guess.could_be_numbers:
+            usual = {cell: usual[cell] for cell in usual if PLAIN.read(str(cell).strip()) is None}
         odd = {cell: count for cell, count in self.surprises.items() if cell not in self.refused}
         scaled = _scaled(usual, self.present - self.surprising)
         return scaled | _scaled(odd, self.surprising - self.refused.total()) | dict(self.refused)

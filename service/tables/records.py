@@ -24,12 +24,16 @@ def read_records(path: Path, scratch: Path, limits: Limits) -> Source:
     keys: dict[str, None] = {}
     parts: list[Path] = []
     rows: list[dict[str, Any]] = []
-    skipped, has_numbers = SetAside(), False
+    skipped, unquoted = SetAside(), set()
 
     def spool() -> None:
-        nonlocal has_numbers
-        columns = [_series([row.get(key) for row in rows]) for key in keys]
-        has_numbers |= any(column.dtype.is_numeric() for column in columns)
+        columns = []
+        for at, key in enumerate(keys):
+            values = [row.get(key) for row in rows]
+            kinds = set(map(type, values)) - {type(None)}
+            columns.append(_series(values, kinds))
+            if kinds & {int, float}:
+                unquoted.add(at)
         parts.append(scratch / f"records-{len(parts)}")
         frame = pl.DataFrame({str(at): column for at, column in enumerate(columns)})
         frame.write_ipc(parts[-1], compression="lz4")
@@ -56,7 +60,9 @@ def read_records(path: Path, scratch: Path, limits: Limits) -> Source:
             frame.columns = names
             yield frame
 
-    return Source(names, batches, skipped.notes() + notes, quotes_text=has_numbers)
+    # A converter that quotes every cell says nothing by it.
+    quoted = [name for at, name in enumerate(names) if unquoted and at not in unquoted]
+    return Source(names, batches, skipped.notes() + notes, quoted=quoted)
 
 
 def _records(path: Path, limits: Limits, skipped: SetAside) -> Iterator[dict[str, Any]]:
@@ -65,7 +71,7 @@ def _records(path: Path, limits: Limits, skipped: SetAside) -> Iterator[dict[str
         filled = (line.strip() for line in lines if line.strip())
         first, second = next(filled), next(filled, b"")
         file.seek(0)
-        if not (first.startswith(b"{") and first.endswith(b"}") and second):
+        if not (first.startswith(b"{") and first.endswith((b"}", b"},")) and second):
             check_size(path.stat().st_size, limits.document_bytes, "send JSON Lines or CSV")
             yield from _listed_records(_parsed(file.read(), "The file", limits))
             return
@@ -74,7 +80,7 @@ def _records(path: Path, limits: Limits, skipped: SetAside) -> Iterator[dict[str
             if not line.strip():
                 continue
             try:
-                record = _parsed(line, f"Line {number}", limits)
+                record = _parsed(line.rstrip().removesuffix(b","), f"Line {number}", limits)
                 if not isinstance(record, dict):
                     raise InvalidError(f"Line {number} is not a JSON object.")
             except InvalidError:
@@ -137,9 +143,8 @@ def _too_deep(limits: Limits) -> TooLargeError:
     return TooLargeError(f"The JSON is nested past the limit of {limits.json_depth} levels.")
 
 
-def _series(values: list[Any]) -> pl.Series:
+def _series(values: list[Any], kinds: set[type]) -> pl.Series:
     """Values of one kind keep their type. A mixture becomes text, to be read like CSV."""
-    kinds = set(map(type, values)) - {type(None)}
     integers = [value for value in values if type(value) is int]
     if kinds == {bool}:
         return pl.Series(values, dtype=pl.Boolean)

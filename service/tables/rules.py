@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime
 from functools import cached_property
 from math import isfinite
 from typing import Any, Literal, TypeAlias
+from unicodedata import normalize
 
 from algorithms.stored import Stored
 from service.tables.dates import read_date
@@ -68,7 +69,7 @@ class Rule(Stored):
     def missing_numbers(self) -> list[int | float]:
         """The numbers among `missing`, so that -200 also covers -200,0."""
         numbers = map(self.notation.read, self.missing if self.type in NUMERIC else ())
-        return [number for number in numbers if number is not None and isfinite(number)]
+        return [number for number in numbers if number is not None and abs(number) < EXACT_FLOATS]
 
     def read(self, cell: Any) -> Any:
         """The value of `cell`, None if it is missing, or a `ValueError` that says what is wanted.
@@ -76,7 +77,7 @@ class Rule(Stored):
         An integer column lets 1.5 through: a model can answer for it.
         """
         if isinstance(cell, str):
-            cell = cell.strip(SPACES)
+            cell = tidied(cell)
             if not cell or cell in self.missing:
                 return None
         elif cell is None or (isinstance(cell, float) and cell != cell):
@@ -117,6 +118,12 @@ class Rule(Stored):
         return read_date(spelling(cell) or "", self.day_first)
 
 
+def tidied(text: str) -> str:
+    """Without surrounding spaces, and with é as one character however it was typed."""
+    text = text.strip(SPACES)
+    return text if text.isascii() else normalize("NFC", text)
+
+
 def is_mark(cell: Any) -> bool:
     """Whether `cell` is one of the usual marks for a missing number."""
     return isinstance(cell, str) and cell.lower() in MISSING_MARKS
@@ -145,4 +152,4 @@ def spelling(cell: Any) -> str | None:
 
 def folded(name: str) -> str:
     """What is left of a name when letter case and surrounding spaces do not count."""
-    return name.strip().casefold()
+    return tidied(name).casefold()

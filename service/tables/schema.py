@@ -109,12 +109,17 @@ class ReadOptions(BaseModel):
             raise InvalidError(f"In types, {name[:-1]!r} needs a type, as in zip:category.")
         return types
 
-    def missing_marks(self, column: str) -> list[str]:
-        """The marks in `missing` that hold for `column`."""
-        marks = (
-            mark.strip().removeprefix(f"{column}:") for mark in (self.missing or "").split(",")
-        )
-        return [mark for mark in marks if mark]
+    def missing_marks(self, names: list[str]) -> dict[str, list[str]]:
+        """`missing`, by column."""
+        marks: dict[str, list[str]] = {name: [] for name in names}
+        for mark in filter(None, map(str.strip, (self.missing or "").split(","))):
+            column, colon, own = mark.rpartition(":")
+            if colon and (name := match_name(column, names)):
+                marks[name].append(own.strip())
+            else:
+                for name in names:
+                    marks[name].append(mark)
+        return marks
 
     def over(self, earlier: "ReadOptions") -> Self:
         """These options, with the `earlier` ones where these are silent."""

@@ -14,6 +14,9 @@ from service.tables.rules import NUMERIC, WORDS, Rule
 
 MOMENT = pl.Datetime("us")
 
+_TRUTHS = {
+    spell(str(truth)): truth for truth in (True, False) for spell in (str, str.lower, str.upper)
+}
 _YEAR, _PAIR = "[1-9][0-9]{3}", "[0-9]{2}"
 _MINUTE, _SECOND = f"{_PAIR}:{_PAIR}", f"{_PAIR}:{_PAIR}:[0-5][0-9]"
 _FRACTION = r"(?:\.[0-9]{1,6})?"
@@ -56,6 +59,8 @@ def read_closely(rule: Rule, cells: pl.Series) -> tuple[pl.Series, pl.Series, li
         return cells, cells.clear(), []
     if rule.type in WORDS and (cells.dtype == pl.String or cells.dtype.is_integer()):
         words = cells.cast(pl.String).str.strip_chars()
+        if words.str.len_bytes().sum() != words.str.len_chars().sum():
+            words = words.str.normalize("NFC")
         return _without(words, ["", *rule.missing]), cells.clear(), []
     values = _common_values(rule, cells)
     if values.null_count() == cells.null_count():
@@ -96,9 +101,10 @@ def is_int64(value: Any) -> bool:
 def _without(values: pl.Series, missing: list[Any]) -> pl.Series:
     if not missing:
         return values
-    marks = pl.Series(missing, strict=False)
-    comparable = values if marks.dtype == values.dtype else values.cast(pl.Float64)
-    marked = comparable.is_in(marks.cast(comparable.dtype).implode())
+    if values.dtype == pl.String:
+        marked = values.is_in(missing)
+    else:
+        marked = values.cast(pl.Float64).is_in(list(map(float, missing)))
     return values.set(marked.fill_null(False), None) if marked.any() else values
 
 
@@ -107,12 +113,14 @@ def _common_values(rule: Rule, cells: pl.Series) -> pl.Series:
     dtype = cells.dtype
     if rule.type in NUMERIC and (dtype == pl.String or dtype.is_numeric()):
         return _numbers(rule, cells)
-    if rule.type == "datetime" and dtype == pl.String and not rule.missing:
-        return _moments(rule, cells)
+    if rule.type == "datetime" and dtype == pl.String:
+        return _moments(rule, _without(cells, rule.missing))
     if rule.type == "datetime" and dtype in (pl.Date, pl.Datetime):
         return cells.cast(MOMENT)
     if rule.type == "boolean" and dtype == pl.Boolean:
         return cells
+    if rule.type == "boolean" and dtype == pl.String:
+        return _without(cells, rule.missing).replace_strict(_TRUTHS, default=None)
     unread = MOMENT if rule.type == "datetime" else stored_dtype(rule)
     return pl.Series(cells.name, dtype=unread).extend_constant(None, len(cells))
 

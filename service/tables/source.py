@@ -7,30 +7,37 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from service.errors import TooLargeError
+from service.tables.rules import tidied
 from service.tables.schema import Limits
 
-CELLS_A_BATCH = 2_000_000
+_NAMED_RUNS = 100
 
 
 class SetAside:
-    """The lines that are not rows of the table, by reason."""
+    """The lines that are not plain rows of the table, by reason."""
 
     def __init__(self) -> None:
-        self._first: dict[str, list[int]] = {}
+        self._runs: dict[str, list[range]] = {}
         self.counts: Counter[str] = Counter()
 
     def add(self, reason: str, lines: Sequence[int]) -> None:
-        if len(lines):
-            first = self._first.setdefault(reason, [])
-            first += map(int, lines[: 100 - len(first)])
-            self.counts[reason] += len(lines)
+        for line in lines:
+            runs = self._runs.setdefault(reason, [])
+            if runs and line in (runs[-1].stop, runs[-1].start - 1):
+                runs[-1] = range(min(runs[-1].start, line), max(runs[-1].stop, line + 1))
+            elif len(runs) < _NAMED_RUNS:
+                runs.append(range(line, line + 1))
+            else:
+                break
+        self.counts[reason] += len(lines)
 
     def notes(self) -> list[str]:
         notes = []
-        for reason, lines in self._first.items():
-            count = self.counts[reason]
-            more = f" and {count - len(lines):,} more" if count > len(lines) else ""
-            notes.append(f"{reason}: line{'s' * (count > 1)} {_ranges(lines)}{more}.")
+        for reason, runs in self._runs.items():
+            count, named = self.counts[reason], sum(map(len, runs))
+            lines = (f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+            more = f" and {count - named:,} more" if count > named else ""
+            notes.append(f"{reason}: line{'s' * (count > 1)} {', '.join(lines)}{more}.")
         return notes
 
 
@@ -46,14 +53,14 @@ class Source:
     """Columns that the header leaves blank."""
     separator: str = ","
     """A hint at whether 1,234 and 1.234 are near one or near a thousand."""
-    quotes_text: bool = False
-    """Whether the format tells "7" from 7."""
+    quoted: Collection[str] = ()
+    """Columns that the file gives as text on purpose: "7" where it could have said 7."""
 
 
 def column_names(given: Sequence[str], limits: Limits) -> tuple[list[str], list[str]]:
     """Names that are neither blank nor repeated, and notes on those that had to change."""
     check_width(len(given), limits)
-    given = [" ".join(name.replace("\ufeff", "").split()) for name in given]
+    given = [tidied(" ".join(name.replace("\ufeff", "").split())) for name in given]
     check_length(max(map(len, given), default=0), "A column name", limits)
     taken, names, renamed = set(given), [], []
     copies: Counter[str] = Counter()
@@ -95,15 +102,3 @@ def listed(items: Iterable[object], most: int = 8) -> str:
     shown = [repr(item[:80] if isinstance(item, str) else item) for item in items]
     more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + more
-
-
-def _ranges(lines: list[int]) -> str:
-    runs: list[list[int]] = []
-    for line in sorted(lines):
-        if runs and runs[-1][-1] == line - 1:
-            runs[-1].append(line)
-        else:
-            runs.append([line])
-    return ", ".join(
-        f"{run[0]} to {run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs
-    )

@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from service.tables.export import as_json
+from service.tables.parquet import row_count
 from service.tables.rules import NUMERIC, WORDS, Rule
 from service.tables.schema import Column, Frequency
 from service.tables.tokens import UNSPACED
@@ -37,7 +38,7 @@ _SENTINEL = re.compile(r"-1|-9+|-[1-9]00+|-32768|99+")
 def describe(path: Path, rules: dict[str, Rule], guessed: set[str]) -> tuple[int, list[Column]]:
     """The number of rows, and the columns. Those `guessed` may turn from category to text."""
     table = pl.scan_parquet(path, glob=False)
-    rows = table.select(pl.len()).collect().item()
+    rows = row_count(table)
     columns: list[Column] = []
     names = list(rules)
     # Exact counts of distinct values keep whole columns in memory, so a few are taken at a time.
@@ -133,7 +134,7 @@ def _is_code(sample: pl.Series, distinct: int, count: int) -> bool:
         return False
     if sample.str.contains("[0-9]").sum() < 0.9 * len(sample):
         return distinct >= max(0.9 * count, 30)
-    return distinct >= 0.9 * count or distinct >= max(count / 5, 50)
+    return distinct >= 0.9 * count or distinct >= max(0.45 * count, 50)
 
 
 def _is_counter(column: Column, cells: pl.LazyFrame, count: int) -> bool:

@@ -24,8 +24,8 @@ def is_workbook(archive: zipfile.ZipFile) -> bool:
 
 def read_workbook(path: Path, options: ReadOptions, limits: Limits) -> Source:
     """The table on the chosen sheet, or else on the first that has one."""
-    _check_extent(path, limits)
     try:
+        _check_extent(path, limits)
         workbook = fastexcel.read_excel(path.read_bytes())
         sheets = workbook.sheet_names
         if options.sheet is None:
@@ -33,7 +33,7 @@ def read_workbook(path: Path, options: ReadOptions, limits: Limits) -> Source:
         else:
             sheet = _chosen(options.sheet, sheets)
         grid = _grid(workbook, sheet)
-    except (fastexcel.FastExcelError, IndexError):
+    except (fastexcel.FastExcelError, IndexError, RuntimeError):
         raise InvalidError("The workbook is damaged: save it again as xlsx or CSV.") from None
     head = grid.head(HEAD_ROWS + (options.header_row or 0)).fill_null("").rows()
     lines = [Line(number, list(cells)) for number, cells in enumerate(head, 1)]
@@ -83,18 +83,21 @@ def _chosen(wanted: str, sheets: list[str]) -> str:
 
 
 def _grid(workbook: fastexcel.ExcelReader, sheet: str) -> pl.DataFrame:
-    """As text, the reader rounds numbers to nine decimals, so they are read again as numbers."""
-    texts, numbers = (
+    """As text, the reader rounds numbers to nine decimals, so they are read again as numbers.
+
+    Read as booleans, only the cells that really are numbers (or booleans) have a value.
+    """
+    dtypes: tuple[fastexcel.DType, ...] = ("string", "float", "boolean")
+    readings = (
         workbook.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
-        for dtype in ("string", "float")
+        for dtype in dtypes
     )
     columns = []
-    for text, number in zip(texts, numbers, strict=True):
-        shown = text.cast(pl.Float64, strict=False)
-        spelled = number.cast(pl.String)
-        # 1.234 is a number here, whatever a column of text beside it makes of such a spelling.
+    for text, number, truth in zip(*readings, strict=True):
+        is_number = truth.is_not_null() & text.cast(pl.Float64, strict=False).is_not_null()
+        # A fourth decimal keeps 1.234 from being taken for thousands.
+        spelled = number.cast(pl.String).str.strip_suffix(".0")
         spelled = spelled.str.replace(r"\.[0-9]{3}$", "${0}0")
-        is_number = (shown != number) | (text == number.cast(pl.String))
-        cells = spelled.zip_with(is_number.fill_null(False), text)
-        columns.append(cells.str.strip_suffix(" 00:00:00").alias(text.name))
+        cells = spelled.zip_with(is_number, text.str.strip_suffix(" 00:00:00"))
+        columns.append(cells.alias(text.name))
     return pl.DataFrame(columns)
