@@ -66,6 +66,10 @@ class _Autoencoding(NeuralEstimator):
         scaled = self.scale_.apply(X)
         return scaled, scaled
 
+    def _usual_l2(self) -> float:
+        # The loss is a sum over the features, so the penalty has to keep pace with them.
+        return max(1.0, self.n_features_in_ / 8)
+
     @cached_property
     def _encoder_depth(self) -> int:
         return len(self.network_.acting_layers) // 2
@@ -92,6 +96,10 @@ class AutoencoderDetector(_Autoencoding, Detector):
 
     A row's score is its squared reconstruction error, and each feature's part is its reason.
     """
+
+    activation: Activation = param(
+        "tanh", "The function after each hidden layer. A bounded one cannot rebuild far rows."
+    )
 
     def scores(self, X: Matrix) -> Floats:
         scores: Floats = self._squared_errors(X).sum(axis=1)

@@ -36,14 +36,17 @@ _EPOCHS_TO_NEED_CROPS = 20
 _MOST_LAYERS = 200
 
 
-def _layer_schema(kind: str) -> dict[str, Any]:
-    schema = parameter_model(LAYERS[kind]).model_json_schema()
+def _layer_schema(kind: str, layer: type) -> dict[str, Any]:
+    schema = parameter_model(layer).model_json_schema()
     properties = {"type": {"const": kind}, **schema["properties"]}
     return schema | {"title": kind, "properties": properties, "required": ["type"]}
 
 
 _PRESETS = {"type": "string", "enum": ["small", "alexnet"]}
-_LAYER_LIST = {"type": "array", "items": {"oneOf": list(map(_layer_schema, LAYERS))}}
+_LAYER_LIST = {
+    "type": "array",
+    "items": {"oneOf": list(map(_layer_schema, LAYERS, LAYERS.values()))},
+}
 Layout = Annotated[
     Literal["small", "alexnet"] | Annotated[list[Description], Field(max_length=_MOST_LAYERS)],
     WithJsonSchema({"anyOf": [_PRESETS, _LAYER_LIST]}),
@@ -92,14 +95,10 @@ class ConvolutionalNetwork(NeuralEstimator, Classifier):
 
     @property
     def traits(self) -> Traits:
-        return replace(super().traits, scale="none")
-
-    @property
-    def image_size(self) -> tuple[int, int] | None:
-        """The height and width that image files should be brought to, if it has a wish."""
+        size = (ALEXNET_SIDE, ALEXNET_SIDE) if self.layers == "alexnet" else None
         if self.shape:
-            return self.shape[0], self.shape[1]
-        return (ALEXNET_SIDE, ALEXNET_SIDE) if self.layers == "alexnet" else None
+            size = self.shape[0], self.shape[1]
+        return replace(super().traits, scale="none", image_size=size)
 
     def check_params(self) -> None:
         if not isinstance(self.layers, str):

@@ -73,10 +73,11 @@ class NeuralEstimator(Estimator):
     batch_size: int | None = param(
         None, "The rows in a step; by default, by their number.", ge=1, le=2**20
     )
-    l2: float = param(
-        0.3,
-        "Weight decay: larger values give a smoother model.",
-        search=(10.0, 3.0, 0.3, 0.03),
+    l2: float | None = param(
+        None,
+        "Weight decay: larger values give a smoother model. By default 1, or more for an "
+        "autoencoder of many features.",
+        search=(10.0, 3.0, 1.0, 0.1),
         ge=0,
         le=1e9,
     )
@@ -143,6 +144,9 @@ class NeuralEstimator(Estimator):
     def _usual_rate(self) -> float:
         return USUAL_RATES[self.solver]
 
+    def _usual_l2(self) -> float:
+        return 1.0
+
     def _usual_epochs(self, stack: Stack, count: int) -> int:
         return min(max(20_000_000 // count, 3), 300)
 
@@ -157,7 +161,7 @@ class NeuralEstimator(Estimator):
             epochs=self.iterations or self.stop_after or self._usual_epochs(stack, count),
             stop_after=self.stop_after,
             batch_size=min(self.batch_size or self._usual_batch_size(count), count),
-            l2=self.l2,
+            l2=self._usual_l2() if self.l2 is None else self.l2,
             averaging=self.averaging,
             patience=self.patience,
             tolerance=self.tolerance,

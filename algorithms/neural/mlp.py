@@ -114,7 +114,7 @@ class MLPRegressor(_Perceptron, Regressor):
     target_deviation_: float = learned()
 
     def values(self, X: Matrix) -> Floats:
-        standard = self.network_.outputs(X)[:, 0].astype(float)
+        standard: Floats = self.network_.outputs(X)[:, 0].astype(float)
         return standard * self.target_deviation_ + self.target_mean_
 
     def _design(self, rows: Rows) -> tuple[Stack, Loss]:

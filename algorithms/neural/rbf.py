@@ -46,7 +46,7 @@ class _RadialBasis(Estimator):
     )
     l2: float = param(
         0.01,
-        "The penalty on the output weights: larger values give a smoother model.",
+        "The penalty on the output layer: larger values give a smoother model.",
         search=(1.0, 0.1, 0.01, 0.001),
         ge=0,
         le=1e15,
@@ -86,9 +86,20 @@ class _RadialBasis(Estimator):
         self.centers_ = np.unique(clustering.fit_rows(single).centers_, axis=0).astype(float)
         self.gamma_ = self.gamma or self._usual_gamma()
         progress(0.3)
-        units = Features.plain(len(self.centers_))
-        rows = rows.map(lambda block: block._replace(X=self._activations(block.X)), units)
+        units, whitening = Features.plain(len(self.centers_)), self._whitening()
+        rows = rows.map(lambda b: b._replace(X=self._activations(b.X) @ whitening), units)
         self.output_ = output.fit_rows(rows, classes, stage(progress, 0.3, 1))
+        self.output_.coef_ = self.output_.coef_ @ whitening
+
+    def _whitening(self) -> Floats:
+        """K^(−1/2), for the units' activations K at the centres.
+
+        Neighbouring units say nearly the same, which stalls a solver. In this basis they do not,
+        and the penalty is on the roughness of the function, wᵀKw.
+        """
+        values, vectors = np.linalg.eigh(self._activations(self.centers_))
+        whitening: Floats = vectors / np.sqrt(np.maximum(values, 1e-8)) @ vectors.T
+        return whitening
 
     def _usual_gamma(self) -> float:
         squares = np.sort(self._centers.squared_distances(self.centers_), axis=1)

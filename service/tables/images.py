@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 import polars as pl
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from algorithms import memory
 from algorithms.arrays import Floats
@@ -37,6 +37,16 @@ _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
+}
+# By EXIF orientation. Pillow's `exif_transpose` also rewrites the other tags, and fails on odd ones.
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
 }
 _BROKEN_IMAGE = (OSError, ValueError, SyntaxError, EOFError)
 # zipfile raises RuntimeError for a password and for a method that it lacks.
@@ -116,8 +126,9 @@ def _decode(cell: bytes | str, subject: str, side: int) -> tuple[Image.Image, fl
         full_width = image.width
         image.draft(None, (side, side))
         shrinkage = full_width / image.width
-        ImageOps.exif_transpose(image, in_place=True)
-        return _opaque(image), shrinkage
+        image.load()
+        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        return _opaque(image if turn is None else image.transpose(turn)), shrinkage
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise TooLargeError(f"{subject} has over {MOST_PIXELS:,} pixels: shrink it.") from None
     except _BROKEN_IMAGE:
