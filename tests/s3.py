@@ -47,7 +47,7 @@ def s3_server(folder, bucket):
 
     try:
         eventually(has_bucket)
-        yield _CREDENTIALS | {"AWS_ENDPOINT_URL": endpoint, "AWS_ALLOW_HTTP": "true"}
+        yield _CREDENTIALS | {"AWS_ENDPOINT_URL": endpoint}
     finally:
         process.kill()
         process.wait()

@@ -22,6 +22,7 @@ from service.api import (
     models,
     operations,
     predictions,
+    queries,
     recommendations,
     training,
 )
@@ -36,6 +37,7 @@ ROUTERS = [
     jobs.router,
     models.router,
     predictions.router,
+    queries.router,
     labelling.router,
     recommendations.router,
     feedback.router,

@@ -24,3 +24,5 @@ def main() -> None:
         app(prog_name="fitserve")
     except ServiceError as error:
         sys.exit(f"Error: {error.detail}")
+    except OSError as error:
+        sys.exit(f"Error: {error}")

@@ -47,3 +47,15 @@ def openapi() -> None:
     from service.api.app import create_app
 
     print(json.dumps(create_app().openapi(), indent=2, ensure_ascii=False))
+
+
+@commands.command("compile")
+def compile_kernels() -> None:
+    """Compile each algorithm now, rather than in its first job. Takes a few minutes."""
+    from service.cli.rehearsal import rehearse
+
+    failed = False
+    for name, error in rehearse():
+        print(f"{name}: {error or 'ready'}", flush=True)
+        failed |= error is not None
+    raise typer.Exit(failed)

@@ -16,6 +16,7 @@ import obstore
 from obstore.exceptions import BaseError
 from obstore.store import LocalStore, ObjectStore, S3Store
 
+from service import logs
 from service.errors import ServiceError, StorageFullError, UnavailableError
 
 # A copy that was asked for this recently may be about to be opened.
@@ -163,7 +164,8 @@ def in_bucket(url: str, cache: Path, prefix: str, capacity: float) -> Blobs:
     bucket = S3Store.from_url(
         url,
         # The default of 30 s covers the whole transfer, which a large dataset outlasts.
-        client_options={"timeout": "1h", "read_timeout": "30s"},
+        # Plain HTTP is used only if `AWS_ENDPOINT_URL` asks for it.
+        client_options={"timeout": "1h", "read_timeout": "30s", "allow_http": True},
         retry_config={"max_retries": 3},
     )
     return _BucketBlobs(bucket, cache, prefix, capacity)
@@ -194,6 +196,7 @@ def _reaching_storage() -> Iterator[None]:
     try:
         yield
     except BaseError as error:
+        logs.warning("file storage failed", reason=str(error).partition("\n")[0])
         detail = "The file storage cannot be reached: try again shortly."
         raise UnavailableError(detail, retry_after=2) from error
 

@@ -15,7 +15,7 @@ from service.store.blobs import Blob, DamagedBlobError, sync
 from service.store.store import BLOB_FOLDER, DATABASE_FILE, Store, named_blobs
 
 _BATCH_ROWS = 1000
-_ATTEMPTS = 3
+_ATTEMPTS = 20
 # A copy keeps a prefix of its own, so that it can share a bucket with the original.
 _COUNTED = schema.counters.c.kind != "installation"
 
@@ -99,7 +99,7 @@ def _copy(source: Store, settings: Settings) -> int:
 
 def _copy_files(
     source: Store, target: Store, blobs: list[Blob], copied: set[str]
-) -> DamagedBlobError | None:
+) -> Exception | None:
     """Copy those not yet in `copied`, and return the fault of one that could not be."""
     fault = None
     with target.scratch() as scratch:
@@ -107,7 +107,7 @@ def _copy_files(
             if (key := target.blobs.own(blob.key)) not in copied:
                 try:
                     shutil.copyfile(source.blobs.verified(blob), scratch / "copy")
-                except DamagedBlobError as error:
+                except (DamagedBlobError, FileNotFoundError) as error:
                     fault = error
                     continue
                 target.blobs.write(key, scratch / "copy")

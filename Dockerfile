@@ -1,0 +1,20 @@
+FROM python:3.11-slim AS build
+WORKDIR /source
+COPY pyproject.toml constraints.txt README.md ./
+COPY algorithms algorithms
+COPY migrations migrations
+COPY service service
+RUN python -m venv /opt/fitserve \
+    && /opt/fitserve/bin/pip install --no-cache-dir --constraint constraints.txt .
+
+FROM python:3.11-slim
+COPY --from=build /opt/fitserve /opt/fitserve
+RUN useradd --create-home --uid 10001 fitserve && install -d -o fitserve -m 700 /data
+USER 10001
+ENV PATH=/opt/fitserve/bin:$PATH FITSERVE_HOME=/data
+# Kernels are compiled for the builder's CPU. On another kind, each compiles again at first use.
+RUN fitserve compile
+VOLUME /data
+EXPOSE 8000
+ENTRYPOINT ["fitserve"]
+CMD ["serve", "--host", "0.0.0.0"]

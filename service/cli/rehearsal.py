@@ -1,0 +1,87 @@
+"""Trains every algorithm once on a throwaway service, which leaves its kernels in the cache."""
+
+import base64
+import io
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import httpx
+from PIL import Image
+
+_COLUMNS = {"features": ["a", "b", "kind"]}
+_REQUESTS: dict[str, dict[str, Any]] = {
+    "regression": _COLUMNS | {"target": "amount"},
+    "classification": _COLUMNS | {"target": "label"},
+    "clustering": _COLUMNS,
+    "projection": _COLUMNS,
+    "anomaly": _COLUMNS,
+    "recommendation": {},
+    "sequence": {"columns": {"sequence": "user", "observation": "kind"}},
+    "inference": {"features": ["kind", "label"]},
+    "link_prediction": {"columns": {"head": "user", "relation": "kind", "tail": "item"}},
+    "policy": {"columns": {"action": "kind", "reward": "rating"}},
+}
+_SPECIAL: dict[str, dict[str, Any]] = {
+    "cnn": {"features": ["image"]},
+    "lda": {"target": "label"},
+    "content_based": {"items": "items"},
+    "contextual_bandit": {"features": ["a", "b"]},
+    "q_learning": {
+        "columns": {"action": "kind", "reward": "rating", "state": "user", "next_state": "friend"}
+    },
+}
+
+
+def rehearse() -> Iterator[tuple[str, str | None]]:
+    """Each algorithm and task as it ends, with its error if it had one."""
+    command = [sys.executable, "-P", "-m", "service.cli", "serve", "--port=0", "--workers=1"]
+    unset = {key: value for key, value in os.environ.items() if not key.startswith("FITSERVE_")}
+    with tempfile.TemporaryDirectory() as home:
+        settings = unset | {"FITSERVE_HOME": home, "FITSERVE_LOG_LEVEL": "error"}
+        with subprocess.Popen(command, env=settings, stdout=subprocess.PIPE, text=True) as server:
+            try:
+                assert server.stdout
+                url = next(word for word in server.stdout.readline().split() if "://" in word)
+                with httpx.Client(base_url=url, timeout=None, trust_env=False) as client:
+                    yield from _train_all(client)
+            finally:
+                server.terminate()
+
+
+def _train_all(client: httpx.Client) -> Iterator[tuple[str, str | None]]:
+    items = [{"item": f"i{number}", "genre": "xyz"[number % 3]} for number in range(30)]
+    client.post("/datasets?name=items", json=items).raise_for_status()
+    client.post("/datasets?name=table&types=image:image", json=_rows()).raise_for_status()
+    for algorithm in client.get("/algorithms").raise_for_status().json()["items"]:
+        for task in (task for task in algorithm["tasks"] if task in _REQUESTS):
+            name = f"{algorithm['name']}-{task}"
+            body = {"dataset": "table", "name": name, "algorithm": algorithm["name"], "task": task}
+            body |= _REQUESTS[task] | _SPECIAL.get(algorithm["name"], {})
+            job = client.post("/train?wait=3600", json=body).json()
+            yield name, job.get("error") or job.get("detail")
+
+
+def _rows() -> list[dict[str, Any]]:
+    chance, rows = random.Random(0), []
+    for _ in range(300):
+        a, b, picture = chance.gauss(), chance.gauss(), io.BytesIO()
+        Image.frombytes("L", (8, 8), chance.randbytes(64)).save(picture, "png")
+        row = {
+            "a": a,
+            "b": b,
+            "kind": chance.choice("pqr"),
+            "amount": a + 2 * b + chance.gauss(),
+            "label": "yes" if a + b + chance.gauss() > 0 else "no",
+            "user": f"u{chance.randrange(20)}",
+            "friend": f"u{chance.randrange(20)}",
+            "item": f"i{chance.randrange(30)}",
+            "rating": chance.randint(1, 5),
+            "image": base64.b64encode(picture.getvalue()).decode(),
+        }
+        rows.append(row)
+    return rows
