@@ -1,0 +1,56 @@
+"""Taking in a file's bytes, and reading back what was understood."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+import polars as pl
+
+from service.tables.cells import FrameCells
+from service.tables.encoder import Encoder
+from service.tables.export import read_rows
+from service.tables.ingest import ingest
+from service.tables.schema import Limits, Previous, ReadOptions, TableInfo
+
+
+@dataclass
+class Upload:
+    info: TableInfo
+    path: Path
+
+    @property
+    def rows(self):
+        return read_rows(self.path, 0, self.info.rows)
+
+    @property
+    def types(self):
+        return {column.name: column.type for column in self.info.columns}
+
+    @property
+    def notes(self):
+        return " ".join(self.info.notes)
+
+    def __getitem__(self, name):
+        return [row[name] for row in self.rows]
+
+    def cells(self):
+        return FrameCells(pl.read_parquet(self.path), self.info.columns)
+
+    def encoder(self, **options):
+        return Encoder.fit(pl.read_parquet(self.path), self.info.columns, **options)
+
+
+def upload(folder, content, previous=None, limits=None, **options):
+    source = content
+    if not isinstance(content, Path):
+        source = folder / uuid4().hex
+        source.write_bytes(content.encode() if isinstance(content, str) else content)
+    target = folder / f"{uuid4().hex}.parquet"
+    previous = previous and Previous(previous.info, previous.path)
+    info = ingest(source, target, ReadOptions(**options), Limits(**limits or {}), previous)
+    return Upload(TableInfo.model_validate_json(info.model_dump_json()), target)
+
+
+def column(*cells, name="x"):
+    """A CSV file with these cells beside a column of words."""
+    return f"label,{name}\n" + "".join(f'r,"{cell}"\n' for cell in cells)
