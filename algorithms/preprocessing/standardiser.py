@@ -35,7 +35,8 @@ class _Tally:
 
 
 def _columns(X: Matrix, positions: Ints) -> Floats:
-    return as_matrix(X if len(positions) == X.shape[1] else X[:, positions])
+    chosen: Floats = as_matrix(X if len(positions) == X.shape[1] else X[:, positions])
+    return chosen
 
 
 def _describe(rows: Rows, cells: Ints) -> tuple[Floats, Floats, Floats, Floats]:

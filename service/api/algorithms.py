@@ -41,7 +41,9 @@ def describe_algorithms() -> list[AlgorithmInfo]:
 
 
 def _describe(name: str) -> AlgorithmInfo:
-    classes = {task: catalogue.lookup(name, task) for task in catalogue.tasks_of(name)}
+    classes: dict[str, type] = {
+        task: catalogue.lookup(name, task) for task in catalogue.tasks_of(name)
+    }
     schemas = {task: parameter_model(owner).model_json_schema() for task, owner in classes.items()}
     first, *others = schemas.values()
     for schema in others:

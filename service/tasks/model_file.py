@@ -54,14 +54,10 @@ def load(path: Path) -> Model:
 @cache
 def import_model_classes() -> None:
     """Import every class that a model file may name."""
-    from contextlib import suppress  # UNTIL-ALL-LAND
-
     for name, task in catalogue.entries():
-        with suppress(ImportError):
-            catalogue.lookup(name, task)
+        catalogue.lookup(name, task)
     for task in TASK_NAMES:
-        with suppress(ImportError):
-            task_class(task)
+        task_class(task)
 
 
 def _read_only_arrays(path: Path) -> dict[str, Array]:

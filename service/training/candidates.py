@@ -80,7 +80,8 @@ def searched(task: Task[Any]) -> list[Candidate]:
     if search is None:
         return [candidate]
     usual = usual_space(task, candidate)
-    space = search.params or {name: usual[name] for name in usual if name not in candidate.params}
+    free = {name: values for name, values in usual.items() if name not in candidate.params}
+    space: Mapping[str, Sequence[Any]] = search.params or free
     if not space:
         raise InvalidError(f"Say in `search.params` what to vary for {candidate.algorithm}.")
     return grid(candidate, space, search.trials or _MOST_TRIALS, task.request.seed)

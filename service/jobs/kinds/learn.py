@@ -88,6 +88,6 @@ def _running_means(before: Metrics, rows: int, batch: Metrics, added: int) -> Me
     means = dict(before)
     for name, power in _POWERS.items():
         if (value := batch.get(name)) is not None:
-            total = before.get(name, value) ** power * rows + value**power * added
+            total = float(before.get(name, value) or 0) ** power * rows + value**power * added
             means[name] = float((total / (rows + added)) ** (1 / power))
     return means
