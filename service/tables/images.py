@@ -38,7 +38,7 @@ _SPLITS = {
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-# By EXIF orientation. Pillow's `exif_transpose` also rewrites the other tags, and fails on odd ones.
+# By EXIF orientation. Pillow's `exif_transpose` also rewrites other tags, and fails on odd ones.
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,

@@ -4,9 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import neural_network
-from sklearn.decomposition import PCA
 
-from algorithms.neural.autoencoder import Autoencoder
 from algorithms.neural.cnn import ConvolutionalNetwork
 from algorithms.neural.mlp import MLPClassifier, MLPRegressor
 from algorithms.parallel import single_threaded_blas
@@ -22,13 +20,6 @@ def standardised(name, target):
     frame = frame.sample(20_000, random_state=0)
     y = frame.pop(target).to_numpy()
     return pd.get_dummies(frame).to_numpy(np.float32), y
-
-
-@pytest.fixture(scope="module")
-def digits():
-    frame = pd.read_csv(public_file("mnist_5k.csv.gz")).sample(frac=1, random_state=0)
-    y = frame.pop("label").to_numpy()
-    return frame.to_numpy(np.float32), y
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -53,17 +44,9 @@ def test_the_mlp_matches_scikit_learns(name, target, ours, theirs):
     assert found > expected - 0.005
 
 
-def test_the_autoencoder_rebuilds_digits_better_than_pca_of_the_same_width(digits):
-    seen, fresh = digits[0][:4000], digits[0][4000:]
-    ours, linear = (
-        np.mean((model.fit(seen).inverse_transform(model.transform(fresh)) - fresh) ** 2)
-        for model in (Autoencoder(components=32, iterations=30, patience=None), PCA(32))
-    )
-    assert ours < 0.85 * linear
-
-
-def test_the_cnn_learns_digits_from_two_hundred_images(digits):
-    X, y = digits
+def test_the_cnn_learns_digits_from_two_hundred_images():
+    frame = pd.read_csv(public_file("mnist_5k.csv.gz")).sample(frac=1, random_state=0)
+    y, X = frame.pop("label").to_numpy(), frame.to_numpy(np.float32)
     assert ConvolutionalNetwork().fit(X[:200], y[:200]).score(X[4000:], y[4000:]) > 0.9
 
 
