@@ -137,7 +137,7 @@ def _rarity_columns(block: Block, features: Features) -> Columns:
 def _bounds(X: Matrix, usual: Ints, columns: Columns) -> Floats:
     """The rows of `IsolationForest.bounds_`. `usual` rows give the range, all rows the scale."""
     low, high = np.fmin.reduce(X), np.fmax.reduce(X)
-    for at in np.flatnonzero(columns.layout[:, 1] >= 0):
+    for at in np.flatnonzero(columns.layout[:, 1] >= 0).tolist():
         values = columns.column_values(X, at)
         low[at], high[at] = values.min(), values.max()
     ordered = np.sort(np.clip(columns.values(X[usual]), -LARGEST, LARGEST), axis=1)

@@ -91,8 +91,8 @@ class RandomForest(TreeModel):
         return math.isqrt(columns) if self._class_count else columns
 
     def _require_room(self, typical: Tree) -> None:
-        """The trees exist twice while they are joined."""
-        size = 2 * self.trees * sum(part.nbytes for part in typical)
+        """The trees, and the values that they share, exist twice while they are joined."""
+        size = 2 * (self.trees * sum(part.nbytes for part in typical) + 8 * self._class_count**2)
         memory.require(size, "This forest", "use fewer trees or a larger min_leaf")
 
     def _out_of_bag(

@@ -107,7 +107,7 @@ def _grow(
     waiting[0], pending, size = 0, 1, 1
     while pending:
         pending -= 1
-        at = np.int64(waiting[pending])
+        at = int(np.int64(waiting[pending]))
         node = draft[at]
         start, count = np.uint64(node.start), node.stop - node.start
         if classes > 2:
@@ -150,7 +150,7 @@ def _grow(
                         histogram, touched, first, stop, width, totals, left_sums, least
                     )
                 if gain > best * _CLEARLY and cut > 0:
-                    best, below, above = gain, np.int64(touched[cut]), np.int64(touched[cut + 1])
+                    best, below, above = gain, touched[cut], touched[cut + 1]
                     node.column = column
                     node.missing_right = first if any_missing else 2 * left < node.weight
             _clear(histogram, touched, used, width)

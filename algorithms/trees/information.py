@@ -85,8 +85,10 @@ class InformationGrower:
                 continue
             nodes[at] |= {"child": len(nodes), "column": column, "gain": gain}
             nodes[at]["threshold"] = self.threshold(found, column)
-            for level, *part in self._branches(rows, fractions, column, int(found.below[column])):
-                waiting.append((len(nodes), depth + 1, *part))
+            for level, own, shares in self._branches(
+                rows, fractions, column, int(found.below[column])
+            ):
+                waiting.append((len(nodes), depth + 1, own, shares))
                 nodes.append(blank | {"level": level})
                 nodes[at]["fan"] += 1
         fields = {

@@ -42,7 +42,7 @@ def grow_isolating(
     while at < size:
         node = draft[at]
         at += 1
-        start, stop = np.int64(node.start), np.int64(node.stop)
+        start, stop = int(np.int64(node.start)), int(np.int64(node.stop))
         node.weight, node.value = stop - start, node.depth + expected_depth(stop - start)
         if stop - start < 2 or node.depth >= max_depth:
             continue

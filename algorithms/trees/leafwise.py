@@ -90,7 +90,7 @@ def _round_into_pairs(
         # At least 1, so that a bin with any row in it is not empty.
         curvature = np.int64(np.int32(max(np.rint(curvatures[row] * curvature_unit), 1.0)))
         pairs[row] = lined_up[row] = (slope << 32) + curvature
-        total += (slope << 32) + curvature
+        total += int((slope << 32) + curvature)
     begin_node(draft, 0, 0, len(slopes), 0)
     ledger[0, _SUMS] = total
     return slope_unit, curvature_unit
@@ -186,9 +186,7 @@ def _advance(
             lined_up[position] = pairs[rows[position]]
         if draft[at].stop - draft[at].start >= many_rows:
             return at, size
-        _count(
-            draft, at, ledger, codes, np.int64(0), len(codes), starts, rows, lined_up, histograms
-        )
+        _count(draft, at, ledger, codes, 0, len(codes), starts, rows, lined_up, histograms)
 
     for done in range(size):
         node, sums = draft[done], ledger[done, _SUMS]

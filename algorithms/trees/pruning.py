@@ -39,7 +39,7 @@ def benefits(tree: Outline, held: Block, classes: int, *, mistakes: bool) -> Flo
 
     def loss(at: Ints, y: Floats) -> Floats:
         if not classes:
-            return np.square(y - tree.means[at, 0])
+            return np.asarray((y - tree.means[at, 0]) ** 2)
         codes = y.astype(np.intp)
         losses: Floats = (
             1.0 * (guesses[at] != codes) if mistakes else squares[at] - 2 * tree.means[at, codes]

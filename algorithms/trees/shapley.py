@@ -40,7 +40,7 @@ def add_blended(
     """Add up the leaves of one row, blending at each missing value. Return the greatest depth."""
     width, deepest = values.shape[1], 0
     for tree in range(len(roots)):
-        waiting = [(np.int64(roots[tree]), 1.0, 0)]
+        waiting = [(int(np.int64(roots[tree])), 1.0, 0)]
         while waiting:
             at, reach, depth = waiting.pop()
             if nodes[at].child == at:
@@ -52,7 +52,7 @@ def add_blended(
             for side in range(2):
                 share = _row_share(nodes, covers, at, side, cells, True)
                 if share:
-                    waiting.append((np.int64(nodes[at].child) + side, reach * share, depth + 1))
+                    waiting.append((nodes[at].child + side, reach * share, depth + 1))
     return deepest
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from algorithms import memory
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.parallel import spread
+from algorithms.trees.bins import Bins
 from algorithms.trees.cart import Limits, Sample, class_weights, grow_cart
 from algorithms.trees.outline import Outline
 
@@ -31,7 +32,7 @@ def root_splits(sample: Sample, limits: Limits) -> tuple[Floats, Floats]:
 
     def stump(column: int) -> tuple[float, float]:
         one = slice(column, column + 1)
-        bins = sample.bins._make(part[one] for part in sample.bins)
+        bins = Bins(*(part[one] for part in sample.bins))
         rows = np.arange(len(sample.y), dtype=np.uint32)
         alone = sample._replace(bins=bins, codes=sample.codes[one])
         root = _grow(alone, rows, limits._replace(max_depth=1, min_gain=0.0))[0]

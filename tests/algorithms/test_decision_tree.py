@@ -193,6 +193,6 @@ def test_alpha_is_refused_with_another_kind_of_pruning():
 def test_it_is_within_half_a_point_of_scikit_learn(name):
     X, y, features = public_table(*QUALITY_TABLES[name])
     X, y, *test = held_out(X, y)
-    ours = DecisionTreeRegressor() if y.dtype.kind == "f" else DecisionTreeClassifier()
+    ours = DecisionTreeRegressor() if name == "california_housing" else DecisionTreeClassifier()
     theirs = getattr(oracle, type(ours).__name__)(random_state=0).fit(X, y)
     assert ours.fit(X, y, features=features).score(*test) > theirs.score(*test) - 0.005

@@ -103,7 +103,7 @@ def test_histograms_counted_on_several_threads_give_the_same_trees():
 def test_it_is_within_half_a_point_of_lightgbm(name):
     X, y, features = public_table(*QUALITY_TABLES[name])
     X, y, test_X, test_y = held_out(X, y)
-    numeric = y.dtype.kind == "f"
+    numeric = name == "california_housing"
     ours = GradientBoostingRegressor() if numeric else GradientBoostingClassifier()
     theirs = (lightgbm.LGBMRegressor if numeric else lightgbm.LGBMClassifier)(verbose=-1, n_jobs=1)
     theirs.fit(X, y, categorical_feature=list(features.levels))

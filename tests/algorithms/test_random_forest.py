@@ -107,7 +107,7 @@ def test_a_forest_too_large_for_memory_is_refused_early(monkeypatch):
 def test_it_is_within_half_a_point_of_scikit_learn(name):
     X, y, features = public_table(*QUALITY_TABLES[name])
     X, y, *test = held_out(X, y)
-    kind = "Regressor" if y.dtype.kind == "f" else "Classifier"
+    kind = "Regressor" if name == "california_housing" else "Classifier"
     ours = RandomForestRegressor() if kind == "Regressor" else RandomForestClassifier()
-    theirs = getattr(ensemble, f"RandomForest{kind}")(random_state=0, n_jobs=2).fit(X, y)
+    theirs = getattr(ensemble, f"RandomForest{kind}")(random_state=0).fit(X, y)
     assert ours.fit(X, y, features=features).score(*test) > theirs.score(*test) - 0.005
