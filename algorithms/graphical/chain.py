@@ -139,6 +139,12 @@ class Chain(Stored):
         # The recursions divide 0 by 0 on a sequence that cannot happen.
         return Smoothed(np.fmax(totals, -np.inf), beliefs, moves)
 
+    def log_likelihoods(self, sequences: Sequences) -> Floats:
+        return self.smooth(sequences, look_ahead=False).log_likelihoods
+
+    def posteriors(self, sequences: Sequences) -> Floats:
+        return self.smooth(sequences).posteriors
+
     def decode(self, sequences: Sequences) -> Ints:
         """The likeliest path through each sequence."""
         initial, _, arrivals = self._logs

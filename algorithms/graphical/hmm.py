@@ -138,15 +138,11 @@ class HiddenMarkovModel(Algorithm):
 
     def predict_proba(self, observations: Any, lengths: Any = None) -> Floats:
         """Steps by states: the posteriors, given each whole sequence."""
-        sequences = self.encode(observations, lengths)
-        return over_chunks(sequences, lambda chunk: self.chain_.smooth(chunk).posteriors)
+        return over_chunks(self.encode(observations, lengths), self.chain_.posteriors)
 
     def log_likelihoods(self, observations: Any, lengths: Any = None) -> Floats:
         """log P(observations) of each sequence."""
-        return over_chunks(
-            self.encode(observations, lengths),
-            lambda chunk: self.chain_.smooth(chunk, look_ahead=False).log_likelihoods,
-        )
+        return over_chunks(self.encode(observations, lengths), self.chain_.log_likelihoods)
 
     def score(self, observations: Any, lengths: Any = None) -> float:
         """The log-likelihood of all the sequences."""

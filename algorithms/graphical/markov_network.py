@@ -6,7 +6,7 @@ P(x) = Π ψ_C(x_C) / Z, with one table of potentials ψ for each clique C.
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -111,7 +111,7 @@ class MarkovNetwork(Algorithm):
         *,
         progress: Progress = silent,
     ) -> Self:
-        """Learn from rows, whose columns have these names and numbers of values; or be `factors`."""
+        """Learn from rows, with their columns' names and numbers of values; or be `factors`."""
         self._begin_fit()
         if (X is None) == (self.factors is None):
             raise FitError("Give either rows to learn from or `factors`.")
@@ -153,6 +153,14 @@ class MarkovNetwork(Algorithm):
         rows = self._unknown(count)
         self._beliefs().draw(rows, np.random.default_rng(seed))
         return rows
+
+    def scopes(self, variables: list[str]) -> list[Scope]:
+        """The `cliques` as positions among `variables`, or a `ParameterError`."""
+        cliques = [list(map(str, clique)) for clique in self.cliques or () if clique]
+        for name in sorted({*chain.from_iterable(cliques)}.difference(variables)):
+            hint = suggestion(name, variables)
+            raise ParameterError(f"`cliques` names {name!r}, which is not an input{hint}")
+        return [tuple(sorted({*map(variables.index, clique)})) for clique in cliques]
 
     def maximal_cliques(self, limit: int | None = None) -> list[list[str]]:
         """The largest groups of variables that are all linked to one another."""
@@ -197,25 +205,19 @@ class MarkovNetwork(Algorithm):
         if self.cliques is None:
             self._connect(structure.chow_liu(np.ascontiguousarray(rows.T), self.sizes_, weights))
         else:
-            self._connect([self._scope(clique) for clique in self.cliques if clique])
+            self._connect(self.scopes(self.variables_))
         learner = Learner(self._graph, self.scopes_, rows, weights, self.smoothing)
         result = learner.run(not self.cliques, self.iterations, self.tolerance, progress)
         self.potentials_, self.stopped_ = result.potentials, result.stopped
         self.curve_ = thinned(result.curve)
 
-    def _scope(self, clique: list[str | int]) -> Scope:
-        for name in map(str, clique):
-            if name not in self.variables_:
-                hint = suggestion(name, self.variables_)
-                raise ParameterError(f"`cliques` names {name!r}, which is not an input{hint}")
-        scope = tuple(sorted({self.variables_.index(str(name)) for name in clique}))
-        if (entries := math.prod(self.sizes_[at] + 1 for at in scope)) > _LARGEST_FACTOR:
-            raise FitError(f"The clique {clique} has about {entries:,} combinations: split it.")
-        return scope
-
     def _connect(self, scopes: list[Scope]) -> None:
         count = len(self.sizes_)
         self.scopes_ = list(dict.fromkeys([*((at,) for at in range(count)), *scopes]))
+        for scope in scopes:
+            if (entries := math.prod(self.sizes_[at] for at in scope)) > _LARGEST_FACTOR:
+                names = [self.variables_[at] for at in scope]
+                raise FitError(f"The clique {names} has {entries:,} combinations: split it.")
         limit = min(self.max_entries, memory.budget() / _BYTES_AN_ENTRY)
         linked = structure.neighbours(self.scopes_, count)
         self.junctions_ = structure.eliminate(linked, self.sizes_, limit * (self.method == "auto"))

@@ -15,6 +15,9 @@ from algorithms.parallel import chunks, spread
 
 _ROWS_AT_ONCE = 256
 _FITTING_SWEEPS = 10
+# Table entries that one round may visit to complete rows: some seconds' worth.
+_WORK_A_ROUND = 2**27
+_FEWEST_ROWS = 1000
 
 
 class Learned(NamedTuple):
@@ -44,7 +47,7 @@ class Learner:
         self._nothing = np.full(len(sizes), -1, np.int32)
         self._total = float(weights.sum())
         partial = (rows < 0).any(axis=1)
-        self._partial = rows[partial], weights[partial]
+        self._partial = _thinned(rows[partial], weights[partial], _WORK_A_ROUND // graph.size)
         columns, whole = np.ascontiguousarray(rows.T), weights * ~partial
         self._counts = np.concatenate(
             [contingency(columns, sizes, at, whole).ravel() for at in scopes]
@@ -107,6 +110,16 @@ class Learner:
             if gap < 1e-9:
                 break
         return potentials
+
+
+def _thinned(rows: Ints, weights: Floats, most: int) -> tuple[Ints, Floats]:
+    """About `most` of the rows, evenly spaced along their weights, standing for them all."""
+    if len(rows) <= (most := max(most, _FEWEST_ROWS)):
+        return rows, weights
+    step = weights.sum() / most
+    marks = np.searchsorted(weights.cumsum(), step * (np.arange(most) + 0.5))
+    kept, repeats = np.unique(marks, return_counts=True)
+    return rows[kept], step * repeats
 
 
 def _log_ratio(wanted: Floats, actual: Floats) -> Floats:

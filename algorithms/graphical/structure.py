@@ -83,13 +83,14 @@ def eliminate(linked: list[set[int]], sizes: list[int], limit: float) -> dict[in
 
 def contingency(columns: Ints, sizes: Sequence[int], scope: Scope, weights: Floats) -> Floats:
     """The weight of each combination of values, among the rows that have all of `scope`."""
-    shape = [sizes[at] + 1 for at in scope]
-    cells = np.zeros(len(weights), np.intp)
-    for variable, size in zip(scope, shape, strict=True):
-        cells *= size
-        cells += columns[variable] + 1
-    counts = np.bincount(cells, weights, math.prod(shape)).reshape(shape)
-    return counts[(slice(1, None),) * len(scope)]
+    shape = [sizes[at] for at in scope]
+    cells, missing = np.zeros(len(weights), np.intp), np.zeros(len(weights), bool)
+    for variable in scope:
+        cells *= sizes[variable]
+        cells += columns[variable]
+        missing |= columns[variable] < 0
+    cells[missing] = size = math.prod(shape)
+    return np.bincount(cells, weights, size + 1)[:-1].reshape(shape)
 
 
 def chow_liu(columns: Ints, sizes: Sequence[int], weights: Floats) -> list[Scope]:

@@ -38,12 +38,12 @@ class Facts(Stored):
         return np.column_stack([heads, kinds, tails])
 
     def joined(self, triples: Ints) -> Self:
-        """These facts and some more."""
-        both = np.concatenate([self.triples(slice(len(self))), triples])
+        """These facts, and those of `triples` that have no code of -1."""
+        both = np.concatenate([self.triples(slice(len(self))), triples[(triples >= 0).all(axis=1)]])
         return self.of(both, self.entities, self.relations)
 
     def find(self, relations: Ints, *ends: Ints) -> tuple[Ints, Ints]:
-        """Where the facts of each relation start and stop; given `ends`, with that head and tail."""
+        """Where each relation's facts start and stop; with `ends`, those of that head and tail."""
         first, span = relations.astype(np.int64), self.entities**2
         first *= span
         for end in ends:

@@ -25,6 +25,8 @@ from algorithms.top_k import top_k, top_k_rows
 
 _FACTS_TO_SEE = 3_000_000
 _VALIDATION_FACTS = 2000
+# Fewer would stop a fit by chance.
+_FEWEST_VALIDATION_FACTS = 100
 _CHECKS = 20
 _PATIENCE = 4
 
@@ -90,8 +92,9 @@ class KnowledgeGraph(Algorithm):
         memory.require(size, f"Embedding {entities:,} entities", "lower `factors`")
         self.facts_ = Facts.of(triples, entities, relations)
         checks = self._coded([] if validation is None or self.iterations else validation)
+        checks = checks[(checks >= 0).all(axis=1)]
         with single_threaded_blas:
-            self._train(checks[(checks >= 0).all(axis=1)], progress)
+            self._train(checks if len(checks) >= _FEWEST_VALIDATION_FACTS else checks[:0], progress)
         return self
 
     def predict(self, triples: Any) -> Floats:
@@ -135,10 +138,9 @@ class KnowledgeGraph(Algorithm):
         return best, cosines[best]
 
     def evaluate(self, triples: Any, known: Facts | None = None) -> dict[str, float | None]:
-        """Filtered MRR and hits. Other true answers, in `known` or in `triples`, do not count."""
+        """Filtered MRR and hits. `known` answers do not count: by default, all facts at hand."""
         triples = self._coded(triples)
-        known = known or self.facts_.joined(triples[(triples >= 0).all(axis=1)])
-        return ranking_metrics(self.scores, triples, known)
+        return ranking_metrics(self.scores, triples, known or self.facts_.joined(triples))
 
     def settled(self) -> Self:
         return self.clone(iterations=self.iterations_)

@@ -162,7 +162,7 @@ def _conjugate(vectors: Floats) -> Floats:
 
 
 def _chances(counts: Ints, size: int) -> Floats:
-    """Each entity's chance to be among `size` drawn: half evenly, half by how often it is a tail."""
+    """Each entity's chance to be among `size` drawn: half evenly, half by its count of facts."""
     if size >= len(counts):
         return np.ones(len(counts))
     weights, certain = counts + counts.mean(), np.zeros(len(counts), bool)

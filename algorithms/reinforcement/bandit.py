@@ -215,7 +215,7 @@ def _weigh_actions(
     values: Floats,
     chances: Floats,
 ) -> None:
-    """Each action's expected reward, and its chance: mostly the share of the trials that it wins."""
+    """Each action's expected reward, and its chance: mostly its share of the trials' wins."""
     actions, width = weights.shape
     trials, deviations = len(draws) - actions + 1, np.empty(actions)
     for row in range(len(design)):

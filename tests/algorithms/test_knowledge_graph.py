@@ -112,12 +112,12 @@ def test_the_vectors_are_the_same_on_any_number_of_threads():
 
 
 def test_a_refit_to_the_chosen_pass_gives_the_vectors_that_validation_kept():
-    triples = random_triples(np.random.default_rng(4), 120, 20, 2)
+    triples = random_triples(np.random.default_rng(4), 220, 20, 2)
 
-    graph = KnowledgeGraph(factors=4).fit(triples[20:], triples[:20])
+    graph = KnowledgeGraph(factors=4).fit(triples[120:], triples[:120])
 
     assert graph.iterations_ < 100
-    assert_array_equal(graph.settled().fit(triples[20:]).entities_, graph.entities_)
+    assert_array_equal(graph.settled().fit(triples[120:]).entities_, graph.entities_)
 
 
 def test_defaults_reach_a_filtered_mrr_of_ninety_percent_on_umls():

@@ -1,0 +1,127 @@
+"""A Markov network behind its columns."""
+
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, ClassVar
+
+import numpy as np
+
+from algorithms.arrays import Ints
+from algorithms.graphical.markov_network import MarkovNetwork
+from service.errors import TooLargeError
+from service.tables.cells import Cells, Input
+from service.tasks.inference.variables import Variable
+from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
+from service.tasks.selection import some_of
+from service.tasks.table import Table
+
+_MOST_SAMPLED_VALUES = 1_000_000
+
+
+class InferenceModel(Model):
+    """A row's null cells are its question, and the others its evidence."""
+
+    task: ClassVar[str] = "inference"
+    shared_outputs: ClassVar[frozenset[str]] = frozenset({"values", "approximate"})
+
+    variables: list[Variable]
+    network: MarkovNetwork
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [variable.input for variable in self.variables]
+
+    @property
+    def training_inputs(self) -> list[Input]:
+        return self.inputs
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.network.get_params()
+
+    def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
+        columns = [cells.values(input) for input in self.inputs]
+        codes = encode(self.variables, cells, columns)
+        posterior, completed = self.network.infer(codes), self.network.predict(codes)
+        possible = (posterior.log_probabilities > -np.inf).tolist()
+        marginals: list[dict[str, Any]] = [{} for _ in possible]
+        asked = {}
+        for at, (variable, column) in enumerate(zip(self.variables, columns, strict=True)):
+            name, chances = variable.input.name, posterior.marginals[:, self._spans[at]]
+            for row in (row for row, value in enumerate(column) if value is None):
+                asked[name] = variable.values
+                column[row] = variable.values[completed[row, at]] if possible[row] else None
+                marginals[row][name] = chances[row].tolist() if possible[row] else None
+        if impossible := [row for row, can_happen in enumerate(possible) if not can_happen]:
+            cells.warn(f"These rows cannot happen, so their nulls stay: {some_of(impossible)}.")
+        if not posterior.settled:
+            cells.warn("Belief propagation did not settle, so the answer may be far off.")
+        return {
+            "predictions": self._as_rows(columns),
+            "marginals": marginals,
+            "log_probabilities": posterior.log_probabilities,
+            "values": asked,
+            "approximate": not self.network.exact,
+        }
+
+    def sample(self, count: int, length: int, seed: int | None) -> Outputs:
+        """New rows, which have no `length`."""
+        if count > (most := _MOST_SAMPLED_VALUES // len(self.variables)):
+            raise TooLargeError(f"`n` may be at most {most:,} for this model.")
+        samples = self._decode(self.network.sample(count, seed))
+        return {"samples": samples, "approximate": not self.network.exact}
+
+    def measure(self, table: Table) -> Metrics:
+        """A row's mean log probability, and how often one hidden cell a row is filled in right."""
+        codes = encode_table(self.variables, table)
+        mean = self.network.infer(codes).log_probabilities.mean()
+        rows = np.flatnonzero((codes >= 0).any(axis=1))
+        hidden = (
+            rows,
+            (np.random.default_rng(0).random(codes.shape) + (codes >= 0))[rows].argmax(axis=1),
+        )
+        truth, codes[hidden] = codes[hidden], -1
+        hits = self.network.predict(codes)[hidden] == truth
+        return {
+            "log_likelihood": float(mean) if np.isfinite(mean) else None,
+            "accuracy": float(hits.mean()) if len(hits) else None,
+        }
+
+    def summary(self) -> dict[str, Any]:
+        edges = {one.input.name: one.edges for one in self.variables if one.edges is not None}
+        return self.network.summary() | {
+            "values": {one.input.name: one.values for one in self.variables},
+            "range_ends": {name: ends.tolist() for name, ends in edges.items()},
+        }
+
+    def example(self) -> dict[str, Any]:
+        """The likeliest row, asking for its last field."""
+        likeliest = self.network.predict([[-1] * len(self.variables)])
+        return self._decode(likeliest)[0] | {self.variables[-1].input.name: None}
+
+    def _decode(self, codes: Ints) -> list[dict[str, Any]]:
+        pairs = zip(self.variables, codes.T.tolist(), strict=True)
+        return self._as_rows([[one.values[code] for code in column] for one, column in pairs])
+
+    def _as_rows(self, columns: list[list[Any]]) -> list[dict[str, Any]]:
+        names = self.network.variables_
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        """Where each variable's values are in a row of marginals."""
+        return [slice(*ends) for ends in pairwise(np.cumsum([0, *self.network.sizes_]).tolist())]
+
+
+def encode(variables: list[Variable], cells: Cells, columns: list[list[Any]]) -> Ints:
+    """Rows by variables, from each variable's typed values."""
+    codes = [one.encode(cells, column) for one, column in zip(variables, columns, strict=True)]
+    return np.array(codes, np.int32).T
+
+
+def encode_table(variables: list[Variable], table: Table) -> Ints:
+    cells, codes = table.cells(), np.empty((len(table), len(variables)), np.int32)
+    for at, variable in enumerate(variables):
+        values, positions = cells.distinct(variable.input)
+        codes[:, at] = np.take(variable.encode(cells, values), positions)
+    return codes

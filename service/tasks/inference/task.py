@@ -1,0 +1,86 @@
+"""Learning how the columns of a table go together."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from algorithms.base import Progress, silent
+from algorithms.graphical.markov_network import MarkovNetwork
+from service.errors import InvalidError
+from service.tables.cells import Input
+from service.tables.rules import NUMERIC
+from service.tasks.base import Candidate, Setting, Task
+from service.tasks.inference.model import InferenceModel, encode_table
+from service.tasks.inference.variables import MOST_VALUES, Variable
+from service.tasks.model import Metrics
+from service.tasks.selection import input_columns, kept_together, without_types
+from service.tasks.splits import Split, repeats_are_natural, split_table
+from service.tasks.table import Table
+
+# Each measured row is two passes of inference.
+_MEASURED_ROWS = 2000
+
+
+class Inference(Task[InferenceModel]):
+    name: ClassVar[str] = "inference"
+    metrics: ClassVar[tuple[str, ...]] = ("log_likelihood", "accuracy")
+    accepts: ClassVar[frozenset[str]] = frozenset({"features", "ignore"})
+    dataset_optional: ClassVar[bool] = True
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        is_given = self.request.params.get("factors") is not None
+        if is_given == (self.request.dataset is not None):
+            raise InvalidError("Give either a `dataset` to learn from, or `params.factors`.")
+        self.columns = without_types(self, input_columns(self), "text", "datetime", "image")
+        if not self.columns and not is_given:
+            raise InvalidError("No column is left to learn from: name the inputs in `features`.")
+        self.warnings += [
+            f"Only the {MOST_VALUES} commonest values of {column.name!r} are modelled."
+            for column in self.columns
+            if column.distinct > MOST_VALUES and (column.identifier or column.type not in NUMERIC)
+        ]
+
+    @property
+    def natural_repeats(self) -> bool:
+        return repeats_are_natural(self.columns, self.setting.rows)
+
+    def build(self, candidate: Candidate) -> MarkovNetwork:
+        network: MarkovNetwork = super().build(candidate)
+        network.scopes([column.name for column in self.columns])
+        return network
+
+    def learns_online(self, algorithm: MarkovNetwork) -> bool:
+        return False
+
+    def split(self, table: Table) -> Split:
+        together = kept_together(self, table, self.columns)
+        return split_table(table, self.rule, self.request.seed, together=together)
+
+    def fit(
+        self, candidate: Candidate, train: Table, validation: Table | None, progress: Progress
+    ) -> InferenceModel:
+        network = self.build(candidate)
+        if self.columns:
+            return self._learn(network, train, progress)
+        network.fit()
+        variables = list(map(Variable.given, network.variables_, network.sizes_))
+        return InferenceModel(variables=variables, network=network)
+
+    def refit(self, model: InferenceModel, table: Table, progress: Progress) -> InferenceModel:
+        return self._learn(model.network.settled(), table, progress)
+
+    def measure(self, model: InferenceModel, table: Table) -> Metrics:
+        rows = np.random.default_rng(0).permutation(len(table))[:_MEASURED_ROWS]
+        return model.measure(table.take(rows))
+
+    def baseline(self, model: InferenceModel, train: Table, test: Table) -> Metrics:
+        """Columns that are independent of one another."""
+        return self.measure(self._learn(model.network.clone(cliques=[]), train, silent), test)
+
+    def _learn(self, network: MarkovNetwork, table: Table, progress: Progress) -> InferenceModel:
+        variables = [Variable.fit(Input.of(column), table) for column in self.columns]
+        names = [column.name for column in self.columns]
+        sizes = [len(variable.values) for variable in variables]
+        network.fit(encode_table(variables, table), names, sizes, progress=progress)
+        return InferenceModel(variables=variables, network=network)

@@ -1,0 +1,70 @@
+"""A column as a variable with a few values: its categories, or ranges of its numbers."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from algorithms.arrays import Floats, Ints
+from algorithms.stored import Stored
+from service.tables.cells import Cells, Input, bad_cell
+from service.tables.rules import NUMERIC, Rule
+from service.tasks.selection import some_of
+from service.tasks.table import Table
+
+MOST_VALUES = 500
+"""A pair of columns has a table of the square of this."""
+_MOST_EXACT_NUMBERS = 32
+_RANGES = 10
+
+
+class Variable(Stored):
+    """`values` are sorted. With `edges`, each is the median of the numbers in its range."""
+
+    input: Input
+    values: list[Any]
+    edges: Floats | None = None
+    is_given: bool = False
+    """Whether `values` are all that can exist."""
+
+    @classmethod
+    def given(cls, name: str, size: int) -> Self:
+        input = Input(name=name, type="integer", rule=Rule(type="integer"))
+        return cls(input=input, values=list(range(size)), is_given=True)
+
+    @classmethod
+    def fit(cls, input: Input, table: Table) -> Self:
+        cells = table.cells().series(input).drop_nulls().rename("value")
+        if (
+            input.type in NUMERIC
+            and cells.n_unique() > _MOST_EXACT_NUMBERS
+            and not input.identifier
+        ):
+            ordered = cells.sort().to_numpy()
+            edges = np.unique(ordered[np.arange(1, _RANGES) * len(ordered) // _RANGES])
+            # A range starts after each edge, so a value that most rows share keeps its own.
+            parts = np.split(ordered, np.searchsorted(ordered, edges[edges < ordered[-1]], "right"))
+            medians = [part[len(part) // 2].item() for part in parts]
+            return cls(input=input, values=medians, edges=edges[: len(parts) - 1].astype(float))
+        counts = cells.value_counts().sort("count", "value", descending=[True, False])
+        return cls(input=input, values=counts["value"].head(MOST_VALUES).sort().to_list() or [None])
+
+    def encode(self, cells: Cells, values: list[Any]) -> list[int] | Ints:
+        """The code of each of the column's `values`; -1 where it is missing or unknown."""
+        if self.edges is not None:
+            numbers = np.array(values, float)
+            return np.where(np.isnan(numbers), -1, np.searchsorted(self.edges, numbers))
+        codes = self._codes
+        if unseen := [value for value in dict.fromkeys(values) if value not in codes]:
+            if self.is_given:
+                error = ValueError(f"{unseen[0]!r} is not a value from 0 to {len(self.values) - 1}")
+                raise bad_cell(values.index(unseen[0]), self.input, error)
+            cells.warn(
+                f"Column {self.input.name!r} has values that the model does not know, and so "
+                f"learns nothing from: {some_of(unseen)}."
+            )
+        return [codes.get(value, -1) for value in values]
+
+    @cached_property
+    def _codes(self) -> dict[Any, int]:
+        return {value: code for code, value in enumerate(self.values)} | {None: -1}

@@ -1,0 +1,171 @@
+"""A knowledge graph behind the names of its entities and relations."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import polars as pl
+
+from algorithms.arrays import Array, Ints
+from algorithms.knowledge import patterns
+from algorithms.knowledge.graph import KnowledgeGraph
+from algorithms.stored import Stored
+from service.errors import InvalidError, NotFoundError, TooLargeError
+from service.tables.cells import Cells, Input, bad_cell
+from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
+from service.tasks.recommendation.identifiers import Id, Identifiers
+from service.tasks.selection import some_of
+from service.tasks.table import Table
+
+ROLES = ("head", "relation", "tail")
+_MOST_RANKED = 2_000_000
+
+
+class TripleNames(Stored):
+    """The three columns of a fact, and the numbers that their values go by."""
+
+    inputs: list[Input]
+    entities: Identifiers
+    relations: Identifiers
+
+    @classmethod
+    def of(cls, inputs: list[Input], table: Table) -> Self:
+        heads, relations, tails = map(table.cells().series, inputs)
+        entities = Identifiers.of(inputs[0], pl.concat([heads, tails]))
+        return cls(inputs=inputs, entities=entities, relations=Identifiers.of(inputs[1], relations))
+
+    @property
+    def by_position(self) -> tuple[Identifiers, Identifiers, Identifiers]:
+        return self.entities, self.relations, self.entities
+
+    def encode(self, table: Table) -> Ints:
+        """The table's triples, with -1 for an empty or unknown value."""
+        cells, columns = table.cells(), []
+        for input, ids in zip(self.inputs, self.by_position, strict=True):
+            numbers = ids.numbers(cells.series(input))
+            columns.append(np.where(numbers < len(ids), numbers, -1))
+        return np.column_stack(columns).astype(np.int64)
+
+
+class LinkModel(Model):
+    """A row names a relation and one or both of its ends."""
+
+    task: ClassVar[str] = "link_prediction"
+    options: ClassVar[frozenset[str]] = frozenset({"n"})
+
+    names: TripleNames
+    graph: KnowledgeGraph
+
+    @property
+    def inputs(self) -> list[Input]:
+        return self.names.inputs
+
+    @property
+    def training_inputs(self) -> list[Input]:
+        return self.inputs
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.graph.get_params()
+
+    def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
+        triples, asked = self._read(cells)
+        answerable, is_query = ((triples >= 0) | asked).all(axis=1), asked.any(axis=1)
+        predictions: list[Any] = [[] if query else None for query in is_query.tolist()]
+        if len(rows := np.flatnonzero(answerable & ~is_query)):
+            for row, score in zip(rows, self.graph.predict(triples[rows]).tolist(), strict=True):
+                predictions[row] = score
+        if len(rows := np.flatnonzero(answerable & is_query)):
+            if len(rows) * min(options.n, len(self.names.entities)) > _MOST_RANKED:
+                raise TooLargeError(f"The rows times `n` may be at most {_MOST_RANKED:,}.")
+            ranking = self.graph.complete(triples[rows], options.n)
+            for row, entities, scores, known in zip(rows, *ranking, strict=True):
+                listed = self.names.entities.ids(entities), scores.tolist(), known.tolist()
+                predictions[row] = [
+                    {"entity": entity, "score": score, "known": is_known}
+                    for entity, score, is_known in zip(*listed, strict=True)
+                ]
+        return {"predictions": predictions}
+
+    def similar(self, item: Any, n: int) -> list[tuple[Id, float]]:
+        """The entities that play the most alike part in the facts, with their cosines."""
+        entities = self.names.entities
+        if (number := _number(entities, item)) < 0:
+            raise NotFoundError(f"The model has no entity {item!r:.60}.")
+        best, cosines = self.graph.similar(number, n)
+        return list(zip(entities.ids(best), cosines.tolist(), strict=True))
+
+    def match(self, asked: Sequence[Sequence[Any]], limit: int) -> Outputs:
+        """The values of the `?variables` that make each pattern a stored fact."""
+        kinds: dict[str, Identifiers] = {}
+        unknown = []
+
+        def term(cell: Any, ids: Identifiers) -> patterns.Term:
+            if isinstance(cell, str) and cell.startswith("?"):
+                cell = cell[1:]
+                if not cell.startswith("?"):
+                    kinds[cell] = ids
+                    return str(cell)
+            if (number := _number(ids, cell)) < 0:
+                unknown.append(cell)
+            return number
+
+        entities, relations = self.names.entities, self.names.relations
+        coded = [(term(h, entities), term(r, relations), term(t, entities)) for h, r, t in asked]
+        if unknown:
+            return {"matches": [], "total": 0, "warnings": [f"No fact names {some_of(unknown)}."]}
+        bindings, total = patterns.match(self.graph.facts_, coded)
+        columns = {name: ids.ids(bindings[name][:limit]) for name, ids in kinds.items() if total}
+        rows = range(min(total, limit))
+        matches = [{name: values[row] for name, values in columns.items()} for row in rows]
+        return {"matches": matches, "total": total}
+
+    def measure(self, table: Table) -> Metrics:
+        return self.graph.evaluate(self.names.encode(table))
+
+    def trained_on(self, table: Table) -> Array:
+        triples = self.names.encode(table)
+        known: Array = self.graph.facts_.holds(*triples.T) & (triples >= 0).all(axis=1)
+        return known
+
+    def summary(self) -> dict[str, Any]:
+        return self.graph.summary()
+
+    def example(self) -> dict[str, Any]:
+        """Asks for the commonest relation of the commonest entity."""
+        head, relation, _ = (ids.ids(np.zeros(1, int))[0] for ids in self.names.by_position)
+        return dict(zip((input.name for input in self.inputs), (head, relation, None), strict=True))
+
+    def warm(self) -> None:
+        super().warm()
+        self.graph.similar(0, 1)
+
+    def _read(self, cells: Cells) -> tuple[Ints, Array]:
+        """The rows' codes, and which cells are null. A column may also go by its role's name."""
+        columns, numbers = [], []
+        for role, input, ids in zip(ROLES, self.inputs, self.names.by_position, strict=True):
+            if not cells.has(input.name) and cells.has(role):
+                input = replace(input, name=role)
+            values: list[Id | None] = []
+            try:
+                for cell in cells.raw(input.name):
+                    values.append(ids.read(cell))
+            except ValueError as error:
+                raise bad_cell(len(values), input, error) from None
+            if unseen := {one: None for one in values if one is not None and ids.number(one) < 0}:
+                cells.warn(f"No fact names {some_of(unseen)}, so those rows get an empty answer.")
+            columns.append([value is None for value in values])
+            numbers.append(list(map(ids.number, values)))
+        asked = np.array(columns).T
+        for row in np.flatnonzero(asked[:, 1] | (asked[:, 0] & asked[:, 2]))[:1]:
+            head, relation, tail = (repr(input.name) for input in self.inputs)
+            raise InvalidError(f"Row {row} needs a {relation}, and a {head} or a {tail}.")
+        return np.array(numbers).T, asked
+
+
+def _number(ids: Identifiers, cell: Any) -> int:
+    try:
+        return ids.number(ids.read(cell))
+    except ValueError as error:
+        raise InvalidError(f"{error}.") from None

@@ -1,0 +1,68 @@
+"""Reads a log of decisions from its columns."""
+
+import numpy as np
+import polars as pl
+
+from algorithms.arrays import Floats
+from algorithms.reinforcement.policy import Log
+from algorithms.stored import Stored
+from service.errors import InvalidError
+from service.tables.cells import Cells, FrameCells, Input, bad_cell
+from service.tables.encoder import Encoder
+from service.tasks.table import Table
+
+_ANSWERS = {None: np.nan, "yes": 1.0, "true": 1.0, "1": 1.0, "no": 0.0, "false": 0.0, "0": 0.0}
+
+
+class LogReader(Stored):
+    """`encoder` reads a state or context, and `following` holds each of its inputs one step on."""
+
+    encoder: Encoder
+    action: Input
+    reward: Input
+    following: list[Input]
+    done: Input | None = None
+    propensity: Input | None = None
+
+    @property
+    def inputs(self) -> list[Input]:
+        """What every decision must have."""
+        ends = [self.done] if self.done else []
+        return [*self.encoder.inputs, self.action, self.reward, *self.following, *ends]
+
+    def states(self, cells: Cells) -> Floats:
+        states: Floats = (
+            self.encoder.encode(cells) if self.encoder.inputs else np.empty((cells.count, 0))
+        )
+        return states
+
+    def rewarded(self, cells: Cells, **others: Floats | None) -> Log:
+        """The rows that have an action and a reward."""
+        actions, rewards = np.array(cells.values(self.action), object), _numbers(cells, self.reward)
+        whole = np.not_equal(actions, np.array(None)) & ~np.isnan(rewards)
+        return Log(self.states(cells), actions, rewards, **others).take(np.flatnonzero(whole))
+
+    def from_table(self, table: Table) -> Log:
+        cells, others = table.cells(), dict[str, Floats | None]()
+        if self.following:
+            pairs = zip(self.encoder.inputs, self.following, strict=True)
+            frame = pl.DataFrame([cells.series(later).alias(now.name) for now, later in pairs])
+            others["next_states"] = self.states(FrameCells(frame))
+        if self.done:
+            others["done"] = _numbers(cells, self.done) > 0
+        if self.propensity and cells.has(self.propensity.name):
+            others["propensities"] = cells.numbers(self.propensity)
+        if not len((log := self.rewarded(cells, **others)).rewards):
+            raise InvalidError("None of the rows has both an action and a reward.")
+        return log
+
+
+def _numbers(cells: Cells, input: Input) -> Floats:
+    """A column of numbers, or of yes and no."""
+    if input.type != "category":
+        return cells.numbers(input)
+    words = [word and word.lower() for word in cells.values(input)]
+    for row, word in enumerate(words):
+        if word not in _ANSWERS:
+            raise bad_cell(row, input, ValueError(f"{word!r:.60} is neither yes nor no"))
+    return np.array([_ANSWERS[word] for word in words])

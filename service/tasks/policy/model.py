@@ -1,0 +1,67 @@
+"""A policy behind its columns."""
+
+from typing import Any, ClassVar
+
+from algorithms.reinforcement.policy import Policy
+from service.tables.cells import Cells, Input
+from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
+from service.tasks.policy.decisions import LogReader
+from service.tasks.table import Table
+
+
+class PolicyModel(Model):
+    """A row is a state, or a bandit's context."""
+
+    task: ClassVar[str] = "policy"
+    shared_outputs: ClassVar[frozenset[str]] = frozenset({"actions"})
+
+    reader: LogReader
+    policy: Policy
+
+    @property
+    def inputs(self) -> list[Input]:
+        return self.reader.encoder.inputs
+
+    @property
+    def training_inputs(self) -> list[Input]:
+        return self.reader.inputs
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.policy.get_params()
+
+    @property
+    def learns_online(self) -> bool:
+        return self.policy.online
+
+    def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
+        actions = self.policy.actions_
+        decisions = self.policy.decide(self.reader.states(cells), options.seed)
+        if decisions.unseen:
+            cells.warn("A state that is not in the log gets the action that is best on average.")
+        outputs: Outputs = {
+            "predictions": [actions[choice] for choice in decisions.choices.tolist()],
+            "actions": actions,
+            "values": decisions.values,
+        }
+        if decisions.propensities is not None:
+            outputs["propensities"] = decisions.propensities
+        return outputs
+
+    def learn(self, cells: Cells) -> Metrics:
+        """Feedback is this policy's own doing, so it is measured by its mean reward."""
+        if not self.learns_online:
+            return super().learn(cells)
+        if not len((log := self.reader.rewarded(cells)).rewards):
+            return {"reward": None}
+        self.policy.learn(log)
+        return {"reward": self.policy.logged_value(log)}
+
+    def measure(self, table: Table) -> Metrics:
+        return self.policy.evaluate(self.reader.from_table(table))
+
+    def summary(self) -> dict[str, Any]:
+        return self.policy.summary()
+
+    def example(self) -> dict[str, Any]:
+        return self.reader.encoder.example()

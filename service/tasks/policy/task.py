@@ -1,0 +1,176 @@
+"""Learning from a table with a row a decision."""
+
+import re
+from typing import Any, ClassVar
+
+from algorithms import catalogue
+from algorithms.base import Progress
+from algorithms.reinforcement.policy import Policy
+from service.errors import InvalidError
+from service.tables.cells import Input
+from service.tables.encoder import Encoder
+from service.tables.rules import NUMERIC
+from service.tables.schema import Column
+from service.tasks.base import Candidate, Setting, Task
+from service.tasks.model import Metrics
+from service.tasks.policy.decisions import LogReader
+from service.tasks.policy.model import PolicyModel
+from service.tasks.roles import Role
+from service.tasks.selection import (
+    as_categories,
+    filled_rows,
+    input_columns,
+    kept_together,
+    without_types,
+)
+from service.tasks.splits import Split, split_table
+from service.tasks.table import Table, find_column
+from service.tasks.targets import is_yes_or_no
+
+
+class PolicyTask(Task[PolicyModel]):
+    """A state of several columns pairs each `x` with a `next_x`. A bandit's context is the rest."""
+
+    name: ClassVar[str] = "policy"
+    metrics: ClassVar[tuple[str, ...]] = ("value",)
+    roles: ClassVar[dict[str, Role]] = {
+        "action": Role(("arm",)),
+        "reward": Role(is_target=True),
+        "state": Role(required=False),
+        "next_state": Role(("statenext", "newstate"), required=False),
+        "done": Role(("terminal", "terminated"), required=False),
+        "propensity": Role(required=False),
+    }
+    accepts: ClassVar[frozenset[str]] = frozenset({"target", "features", "ignore"})
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        if isinstance(self.request.target, list):
+            raise InvalidError("`target` must be one column, the reward, and not a list.")
+        pairs = self._state_pairs()
+        self.sequential = bool(pairs) and not self.request.online
+        if self.request.algorithm != "auto":
+            self.sequential = _plans_ahead(self.request.algorithm)
+        self.following: list[Column] = []
+        if not self.sequential:
+            taken = {column.name for role, column in self.assigned.items() if role != "state"}
+            context = input_columns(self, taken | {later.name for _, later in pairs})
+            self.state = without_types(self, context, "text", "image")
+        elif pairs:
+            self.state, self.following = map(list, zip(*map(_alike, pairs), strict=True))
+        else:
+            raise InvalidError(
+                f"{self.request.algorithm} needs the state before and after each action: name them "
+                'with "columns": {"state": "…", "next_state": "…"}, or pair each x with a next_x.'
+            )
+        self._check_types()
+
+    @property
+    def target(self) -> str:
+        return self.assigned["reward"].name
+
+    @property
+    def natural_repeats(self) -> bool:
+        """The same decision with the same outcome is new evidence each time."""
+        return True
+
+    def learns_online(self, algorithm: Policy) -> bool:
+        return algorithm.online
+
+    def shortlist(self, table: Table) -> list[Candidate]:
+        every = super().shortlist(table)
+        return [one for one in every if _plans_ahead(one.algorithm) == self.sequential]
+
+    def usable(self, table: Table) -> Table:
+        return filled_rows(self, table, self._outcome)
+
+    def split(self, table: Table) -> Split:
+        together = kept_together(self, table, [*self.state, *self._outcome, *self.following])
+        return split_table(table, self.rule, self.request.seed, together=together)
+
+    def fit(
+        self, candidate: Candidate, train: Table, validation: Table | None, progress: Progress
+    ) -> PolicyModel:
+        return self._learn(self.build(candidate), train, progress)
+
+    def refit(self, model: PolicyModel, table: Table, progress: Progress) -> PolicyModel:
+        return self._learn(model.policy.settled(), table, progress)
+
+    def baseline(self, model: PolicyModel, train: Table, test: Table) -> Metrics:
+        """Carrying on as in the log."""
+        return {"value": model.policy.logged_value(model.reader.from_table(test))}
+
+    def review(self, model: PolicyModel, train: Table) -> dict[str, Any]:
+        if self.rule and not self.sequential and "propensity" not in self.assigned:
+            self.warnings.append(
+                "There is no `propensity` column, so the metrics estimate how likely each logged "
+                "action was: they hold only if the inputs include all that decided it."
+            )
+        return {}
+
+    @property
+    def _outcome(self) -> list[Column]:
+        return [self.assigned["action"], self.assigned["reward"]]
+
+    def _learn(self, policy: Policy, table: Table, progress: Progress) -> PolicyModel:
+        inputs = {role: Input.of(column) for role, column in self.assigned.items()}
+        reader = LogReader(
+            encoder=Encoder.fit(table.frame, self.state),
+            action=inputs["action"],
+            reward=inputs["reward"],
+            following=list(map(Input.of, self.following)),
+            done=inputs.get("done") if self.sequential else None,
+            propensity=None if self.sequential else inputs.get("propensity"),
+        )
+        policy.fit(reader.from_table(table), features=reader.encoder.features, progress=progress)
+        return PolicyModel(reader=reader, policy=policy)
+
+    def _state_pairs(self) -> list[tuple[Column, Column]]:
+        """Each column of the state, beside the one that holds its next value."""
+        request, columns, roles = self.request, self.setting.columns, self.assigned
+        taken = {column.name for column in roles.values()}
+        free = {_plain(column.name): column for column in columns if column.name not in taken}
+        pairs = (
+            [(roles["state"], roles["next_state"])]
+            if roles.keys() >= {"state", "next_state"}
+            else []
+        )
+        named = (
+            {} if pairs or "state" not in roles else {_plain(roles["state"].name): roles["state"]}
+        )
+        for stem, column in (named | free).items():
+            if later := free.get(f"next{stem}") or free.get(f"{stem}next"):
+                pairs.append((column, later))
+        wanted = {find_column(columns, name, "features").name for name in request.features or ()}
+        ignored = {find_column(columns, name, "ignore").name for name in request.ignore}
+        return [pair for pair in pairs if pair[0].name in (wanted or {pair[0].name}) - ignored]
+
+    def _check_types(self) -> None:
+        for role, column in self.assigned.items():
+            is_number = column.type in (*NUMERIC, "boolean")
+            if role == "action" and column.type in ("datetime", "image"):
+                wanted = "words or numbers"
+            elif role in ("reward", "done") and not (is_number or is_yes_or_no(column)):
+                wanted = "numbers, or yes and no"
+            elif role == "propensity" and column.distinct and not is_number:
+                wanted = "probabilities"
+            else:
+                continue
+            raise InvalidError(f"The {role} column {column.name!r} must hold {wanted}.")
+
+
+def _plans_ahead(algorithm: str) -> bool:
+    owner = catalogue.lookup(algorithm, PolicyTask.name)
+    return issubclass(owner, Policy) and owner.sequential
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _alike(pair: tuple[Column, Column]) -> tuple[Column, Column]:
+    """A state's two columns, as categories unless both can be read in one other way."""
+    types = {column.type for column in pair}
+    if types <= {*NUMERIC} or types in ({"boolean"}, {"datetime"}):
+        return pair
+    return as_categories(pair[0]), as_categories(pair[1])

@@ -1,0 +1,157 @@
+"""A hidden Markov model behind its columns."""
+
+import math
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from algorithms.arrays import Array, Floats, Ints
+from algorithms.errors import suggestion
+from algorithms.graphical.chain import Sequences
+from algorithms.graphical.hmm import HiddenMarkovModel, over_chunks
+from algorithms.graphical.symbols import SymbolEmissions
+from service.errors import InvalidError, TooLargeError
+from service.tables.cells import Cells, Input, RowCells
+from service.tables.rules import Rule, spelling
+from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
+from service.tasks.selection import some_of
+from service.tasks.sequence.steps import StepReader, read_lists
+from service.tasks.table import Table
+
+_OBSERVATIONS = Input(name="observations", type="text", rule=Rule(type="text"))
+_MOST_SAMPLED_VALUES = 1_000_000
+_MOST_STEP_STATES = 50_000_000
+
+
+class SequenceModel(Model):
+    """A row is `{"observations": [...]}`, and may give `states`: a path to be scored."""
+
+    task: ClassVar[str] = "sequence"
+    shared_outputs: ClassVar[frozenset[str]] = frozenset({"states"})
+    options: ClassVar[frozenset[str]] = frozenset({"posteriors", "next"})
+
+    reader: StepReader
+    hmm: HiddenMarkovModel
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [_OBSERVATIONS]
+
+    @property
+    def training_inputs(self) -> list[Input]:
+        return self.reader.inputs
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.hmm.get_params()
+
+    def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
+        hmm, chain = self.hmm, self.hmm.chain_
+        observations, lengths, _ = self.reader.from_request(cells)
+        if len(observations) > (most := _MOST_STEP_STATES // len(hmm.states_)):
+            raise TooLargeError(f"This model takes {most:,} steps at a time: send fewer.")
+        self._warn_of_unseen(cells, observations)
+        sequences = hmm.encode(observations, lengths)
+        path = over_chunks(sequences, chain.decode)
+        likelihoods = over_chunks(sequences, chain.log_likelihoods)
+        scored = sequences._replace(states=self._asked_paths(cells, sequences, path))
+        outputs: Outputs = {
+            "predictions": sequences.split([hmm.states_[state] for state in path.tolist()]),
+            "log_likelihoods": likelihoods,
+            "path_log_probabilities": over_chunks(scored, chain.joint),
+        }
+        if options.posteriors:
+            posteriors = over_chunks(sequences, chain.posteriors)
+            outputs |= {"states": hmm.states_, "posteriors": sequences.split(posteriors)}
+        if options.next:
+            chances = over_chunks(sequences, chain.next_states)
+            outputs["next_observations"] = chain.emissions.forecast(chances)
+        _blank_impossible(cells, outputs, likelihoods)
+        return outputs
+
+    def sample(self, count: int, length: int, seed: int | None) -> Outputs:
+        """New sequences, and the states that emitted them."""
+        if count * length > (most := _MOST_SAMPLED_VALUES // len(self.reader.observed)):
+            raise TooLargeError(f"`n` times `length` may be at most {most:,}.")
+        observations, states = self.hmm.sample(count, length, seed)
+        starts = range(0, count * length, length)
+        return {
+            "samples": [observations[start : start + length] for start in starts],
+            "states": states.reshape(count, length).tolist(),
+        }
+
+    def measure(self, table: Table) -> Metrics:
+        observations, lengths, states = self.reader.from_table(table)
+        mean = self.hmm.score(observations, lengths) / len(table)
+        metrics: Metrics = {"log_likelihood": mean if math.isfinite(mean) else None}
+        if states is not None:
+            metrics["accuracy"] = accuracy(self.hmm.predict(observations, lengths).tolist(), states)
+        return metrics
+
+    def trained_on(self, table: Table) -> Array:
+        """Single steps recur by chance, so only a whole sequence counts as seen."""
+        if not self.reader.sequence:
+            return super().trained_on(table)
+        assert self.fingerprints
+        seen = replace(self.fingerprints, natural_repeats=False).recognise(
+            table, self.reader.inputs
+        )
+        numbers = self.reader.sequence_numbers(table)
+        whole: Array = (np.bincount(numbers, ~seen) == 0)[numbers]
+        return whole
+
+    def summary(self) -> dict[str, Any]:
+        return {"observed": [input.name for input in self.reader.observed]} | self.hmm.summary()
+
+    def example(self) -> dict[str, Any]:
+        """What is typical of each of the first states."""
+        chain = self.hmm.chain_
+        return {"observations": chain.emissions.forecast(np.eye(len(chain.initial))[:3])}
+
+    def warm(self) -> None:
+        super().warm()
+        self.predict(RowCells([self.example()]), Options(posteriors=True))
+        self.sample(1, 1, seed=0)
+
+    def _asked_paths(self, cells: Cells, sequences: Sequences, likeliest: Ints) -> Ints:
+        """Each row's `states`, or its likeliest path where that is null."""
+        if not cells.has("states"):
+            return likeliest
+        codes = {spelling(state): code for code, state in enumerate(self.hmm.states_)}
+
+        def read(state: Any) -> int:
+            if (code := codes.get(spelling(state))) is None:
+                hint = suggestion(state, self.hmm.states_).rstrip(".?")
+                raise ValueError(f"there is no state {state!r:.60}{hint}")
+            return code
+
+        decoded = sequences.split([self.hmm.states_[state] for state in likeliest.tolist()])
+        asked = cells.raw("states")
+        paths = [
+            best if given is None else given for given, best in zip(asked, decoded, strict=True)
+        ]
+        states, lengths = read_lists(paths, "states", read)
+        for row in np.flatnonzero(np.diff(sequences.bounds) != lengths)[:1]:
+            raise InvalidError(f"In row {row}, 'states' needs one entry for each observation.")
+        return np.array(states, np.int32)
+
+    def _warn_of_unseen(self, cells: Cells, observations: list[Any]) -> None:
+        if isinstance(emissions := self.hmm.chain_.emissions, SymbolEmissions):
+            symbols = dict.fromkeys(observations)
+            if unseen := [one for one in symbols if one is not None and not emissions.knows(one)]:
+                cells.warn(f"The model has never seen the observations {some_of(unseen)}.")
+
+
+def accuracy(predicted: list[Any], states: list[Any]) -> float | None:
+    """The share of the known `states` that were predicted."""
+    hits = [one == state for one, state in zip(predicted, states, strict=True) if state is not None]
+    return sum(hits) / len(hits) if hits else None
+
+
+def _blank_impossible(cells: Cells, outputs: Outputs, likelihoods: Floats) -> None:
+    if impossible := np.flatnonzero(likelihoods == -np.inf).tolist():
+        cells.warn(f"The model cannot produce these rows, so they get null: {some_of(impossible)}.")
+        for name in outputs.keys() & {"predictions", "posteriors", "next_observations"}:
+            for row in impossible:
+                outputs[name][row] = None

@@ -1,0 +1,171 @@
+"""Learning from a table with a row a step."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+from typing import ClassVar
+
+import polars as pl
+
+from algorithms.base import Progress
+from algorithms.graphical.hmm import HiddenMarkovModel
+from service.errors import InvalidError
+from service.tables.cells import Input
+from service.tables.rules import NUMERIC, ColumnType, Rule
+from service.tables.schema import Column
+from service.tasks.base import Candidate, Setting, Task
+from service.tasks.model import Metrics
+from service.tasks.roles import Role
+from service.tasks.selection import filled_rows, input_columns
+from service.tasks.sequence.model import SequenceModel, accuracy
+from service.tasks.sequence.steps import StepReader
+from service.tasks.splits import Split, split_table
+from service.tasks.table import Table
+
+# With fewer, it is the end of each sequence that is held out.
+_ENOUGH_SEQUENCES = 10
+_MOST_INTEGER_SYMBOLS = 20
+_NAMED_LIKE_A_CODE = re.compile(
+    r"(?i:(^|[\W_])(id|code|symbol|token|word|page|event))$|[a-z](Id|ID|Code)$"
+)
+
+
+class SequenceTask(Task[SequenceModel]):
+    """`features` names further number columns that are observed at each step."""
+
+    name: ClassVar[str] = "sequence"
+    metrics: ClassVar[tuple[str, ...]] = ("log_likelihood", "accuracy")
+    roles: ClassVar[dict[str, Role]] = {
+        "observation": Role(("obs", "word", "token", "symbol", "event", "page")),
+        "sequence": Role(("seq", "sentence", "session"), required=False),
+        "state": Role(("tag",), required=False, is_target=True),
+        "time": Role(("timestamp", "step", "date", "t"), required=False),
+    }
+    accepts: ClassVar[frozenset[str]] = frozenset({"target", "features", "ignore"})
+    dataset_optional: ClassVar[bool] = True
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        self.observed: list[Column] = []
+        if self.request.dataset is None:
+            if "initial" not in self.request.params:
+                raise InvalidError(
+                    "Name the `dataset` to train on, or give the model in `params`: `initial`, "
+                    "`transitions` and `emissions`."
+                )
+            return
+        if isinstance(self.request.target, list):
+            raise InvalidError("`target` must be one column, the states, and not a list.")
+        first = self.assigned["observation"]
+        taken = {column.name for column in self.assigned.values()} - {first.name}
+        further = input_columns(self, taken) if self.request.features else []
+        self.observed = [first, *(column for column in further if column.name != first.name)]
+        self._check_types()
+
+    @property
+    def target(self) -> str | None:
+        return self.assigned["state"].name if "state" in self.assigned else None
+
+    @property
+    def metric(self) -> str:
+        return "accuracy" if self.target else "log_likelihood"
+
+    @property
+    def natural_repeats(self) -> bool:
+        return True
+
+    def learns_online(self, algorithm: HiddenMarkovModel) -> bool:
+        return False
+
+    def usable(self, table: Table) -> Table:
+        placing = [self.assigned[role] for role in ("sequence", "time") if role in self.assigned]
+        return filled_rows(self, table, placing)
+
+    def split(self, table: Table) -> Split:
+        rule, seed, ids = self.rule, self.request.seed, self.assigned.get("sequence")
+        if rule is None or rule.time or rule.group or (ids and ids.distinct >= _ENOUGH_SEQUENCES):
+            return split_table(table, rule, seed, together=[[ids.name]] if ids else [])
+        time = self.assigned.get("time")
+        place = (pl.nth(table.frame.get_column_index(time.name)) if time else pl.row_index()).rank()
+        share = (
+            (place / pl.len()).over(pl.nth(table.frame.get_column_index(ids.name)))
+            if ids
+            else place
+        )
+        name = self.observed[0].name
+        ordered = replace(table, frame=table.frame.with_columns(share.alias(name)))
+        return split_table(ordered, rule.model_copy(update={"time": name}), seed)
+
+    def fit(
+        self, candidate: Candidate, train: Table, validation: Table | None, progress: Progress
+    ) -> SequenceModel:
+        hmm: HiddenMarkovModel = self.build(candidate)
+        reader = self._reader(hmm)
+        if not self.observed:
+            return SequenceModel(reader=reader, hmm=hmm.fit())
+        hmm.distribution = "gaussian" if reader.measured else "discrete"
+        return SequenceModel(
+            reader=reader, hmm=hmm.fit(*reader.from_table(train), progress=progress)
+        )
+
+    def refit(self, model: SequenceModel, table: Table, progress: Progress) -> SequenceModel:
+        hmm = model.hmm.settled().fit(*model.reader.from_table(table), progress=progress)
+        return SequenceModel(reader=model.reader, hmm=hmm)
+
+    def baseline(self, model: SequenceModel, train: Table, test: Table) -> Metrics:
+        """Steps that are independent of one another, and always the commonest state."""
+        (seen, _, states), (unseen, _, truth) = map(model.reader.from_table, (train, test))
+        flat = HiddenMarkovModel(states=1, restarts=1, distribution=model.hmm.distribution)
+        metrics: Metrics = {"log_likelihood": flat.fit(seen).score(unseen) / len(test)}
+        if states and truth:
+            commonest = Counter(state for state in states if state is not None).most_common(1)[0][0]
+            metrics["accuracy"] = accuracy([commonest] * len(truth), truth)
+        return metrics
+
+    def _check_types(self) -> None:
+        recurring = ("integer", "number", "boolean", "category", "text")
+        wants_numbers = (
+            len(self.observed) > 1 or self.request.params.get("distribution") == "gaussian"
+        )
+        wanted = [(column, NUMERIC if wants_numbers else recurring) for column in self.observed]
+        for role, types in (("state", recurring), ("time", (*NUMERIC, "datetime"))):
+            wanted += [(self.assigned[role], types)] if role in self.assigned else []
+        for column, allowed in wanted:
+            if column.type not in allowed:
+                raise InvalidError(
+                    f"The {column.type} column {column.name!r} cannot play its role, which needs "
+                    f"{' or '.join(allowed)}: choose another in `columns`, or `ignore` it."
+                )
+
+    def _reader(self, hmm: HiddenMarkovModel) -> StepReader:
+        symbols = hmm.emissions and (hmm.symbols or list(range(len(hmm.emissions[0]))))
+        if not self.observed:
+            kind: ColumnType = "number" if hmm.means else "category"
+            width = len(hmm.means[0]) if hmm.means and isinstance(hmm.means[0], list) else 1
+            observed = [
+                Input(name=f"x{at}", type=kind, rule=Rule(type=kind)) for at in range(width)
+            ]
+            return StepReader(observed=observed, measured=bool(hmm.means), given_symbols=symbols)
+        inputs = {role: Input.of(column) for role, column in self.assigned.items()}
+        return StepReader(
+            observed=list(map(Input.of, self.observed)),
+            measured=bool(hmm.means) if hmm.initial else self._is_measured(hmm.distribution),
+            given_symbols=symbols,
+            sequence=inputs.get("sequence"),
+            time=inputs.get("time"),
+            state=inputs.get("state"),
+        )
+
+    def _is_measured(self, distribution: str) -> bool:
+        column = self.observed[0]
+        if len(self.observed) > 1 or distribution != "auto":
+            return len(self.observed) > 1 or distribution == "gaussian"
+        if column.type != "integer" or column.distinct <= _MOST_INTEGER_SYMBOLS:
+            return column.type == "number"
+        measured = not _NAMED_LIKE_A_CODE.search(column.name)
+        taken, other = ("measurements", "discrete") if measured else ("symbols", "gaussian")
+        self.warnings.append(
+            f"The whole numbers of {column.name!r} were taken as {taken}: if they are not, set "
+            f'the parameter "distribution": "{other}".'
+        )
+        return measured
