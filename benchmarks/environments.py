@@ -1,0 +1,47 @@
+"""The peers' virtual environments, each made on first use."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+FOLDER = Path(__file__).parent / ".peers"
+OURS = "fitserve"
+
+# Peers share an environment only where their requirements agree.
+PACKAGES = {
+    "models": "scikit-learn scikit-learn-intelex lightgbm xgboost-cpu faiss-cpu implicit hmmlearn "
+    "flaml pandas pyarrow",
+    "onnx": "scikit-learn skl2onnx onnxruntime implicit fastapi uvicorn uvloop httptools orjson",
+    "torch": "torch==2.13.0 numpy",
+    "surprise": "scikit-surprise pandas",
+    "mlserver": "mlserver mlserver-sklearn",
+    "bentoml": "bentoml scikit-learn",
+    "mlflow": "mlflow uvloop httptools",
+}
+
+_NO_TELEMETRY = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "BENTOML_DO_NOT_TRACK": "True",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "DO_NOT_TRACK": "1",
+}
+
+
+def variables():
+    """The environment variables of a peer's process."""
+    return os.environ | _NO_TELEMETRY | {"PYTHONPATH": str(FOLDER.parents[1])}
+
+
+def interpreter(name):
+    """The Python of an environment, installed first if its list of packages is new."""
+    if name == OURS:
+        return Path(sys.executable)
+    python, receipt = FOLDER / name / "bin" / "python", FOLDER / name / "installed"
+    if not receipt.exists() or receipt.read_text() != PACKAGES[name]:
+        print(f"Installing {PACKAGES[name]}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", FOLDER / name], check=True)
+        install = [python, "-m", "pip", "install", "--quiet"]
+        subprocess.run([*install, *PACKAGES[name].split()], check=True)
+        receipt.write_text(PACKAGES[name])
+    return python

@@ -1,0 +1,80 @@
+"""Markdown tables, and the latest result of each case."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from benchmarks.comparison import AMOUNTS, Comparison
+from benchmarks.run import SIZES
+
+RESULTS = Path(__file__).parent / "results"
+_COLUMNS = ("Case", "Work", "Ours", "Peer", "Theirs", "Ratio", "Goal", "Verdict")
+_PAIRS = ("Quality, ours / theirs", "Peak MB", "Also")
+HEADER = f"| {' | '.join(_COLUMNS + _PAIRS)} |\n" + "|---" * len(_COLUMNS + _PAIRS) + "|"
+
+
+def lines(name, comparisons):
+    rows = ([name, *_cells(comparison)] for comparison in comparisons)
+    return "\n".join(f"| {' | '.join(cell.replace('|', '/') for cell in row)} |" for row in rows)
+
+
+def keep(name, size, comparisons):
+    (RESULTS / size).mkdir(parents=True, exist_ok=True)
+    records = [asdict(comparison) for comparison in comparisons]
+    (RESULTS / size / f"{name}.json").write_text(json.dumps(records, indent=1))
+
+
+def latest(names):
+    """A table for each group of cases at each size, then the cases that were never run."""
+    tables, unmeasured = {}, dict.fromkeys(names)
+    for size in SIZES:
+        for name in names:
+            if (path := RESULTS / size / f"{name}.json").exists():
+                kept = [Comparison(**record) for record in json.loads(path.read_text())]
+                title = f"`{name.partition('.')[0]}`, {size} size"
+                tables.setdefault(title, [HEADER]).append(lines(name, kept))
+                unmeasured.pop(name, None)
+    parts = [f"### {title}\n\n" + "\n".join(table) for title, table in tables.items()]
+    if unmeasured:
+        parts.append(f"Not measured: {', '.join(unmeasured)}.")
+    return "\n\n".join(parts)
+
+
+def _cells(line):
+    others = [unit for unit in line.ours if unit not in (line.unit, "error")]
+    scores = [unit for unit in others if unit not in AMOUNTS or unit == "RMSE"]
+    rest = [unit for unit in others if unit not in (*scores, "MB")]
+    return [
+        line.work,
+        _headline(line.ours, line.unit),
+        line.peer,
+        _headline(line.theirs, line.unit),
+        _advantage(line.advantage(), line.unit),
+        _advantage(line.goal, line.unit),
+        line.verdict,
+        "; ".join(f"{unit} {_pair(line, unit)}" for unit in scores),
+        _pair(line, "MB") if "MB" in others else "",
+        "; ".join(f"{_pair(line, unit)} {unit}" for unit in rest),
+    ]
+
+
+def _headline(figures, unit):
+    return f"{_number(figures[unit], unit)} {unit}" if unit in figures else ""
+
+
+def _pair(line, unit):
+    return " / ".join(
+        _number(side[unit], unit) for side in (line.ours, line.theirs) if unit in side
+    )
+
+
+def _advantage(value, unit):
+    if value is None:
+        return ""
+    return f"{_number(value, 's')}x" if unit in AMOUNTS else f"{value:+.3f}"
+
+
+def _number(value, unit):
+    if value >= 100 or unit == "MB":
+        return f"{value:,.0f}"
+    return f"{value:.3g}" if unit in AMOUNTS and unit != "RMSE" else f"{value:.3f}"

@@ -1,0 +1,60 @@
+"""One invocation of the benchmarks: its options, scratch space and the servers that cases share."""
+
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+SIZES = ("small", "usual", "large")
+
+
+@dataclass
+class Run:
+    size: str
+    smoke: bool
+    ours_only: bool
+    without: list[str]
+    budget: float
+
+    def __post_init__(self):
+        self._stack, self._shared = ExitStack(), {}
+        self._root = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-"))
+
+    @property
+    def is_whole(self):
+        """Whether its results are worth keeping."""
+        return not (self.smoke or self.ours_only or self.without)
+
+    def rows(self, usual):
+        return {"small": min(usual, 1000), "usual": usual, "large": 10 * usual}[self.size]
+
+    def turns(self, usual):
+        return 1 if self.smoke else usual
+
+    def wants(self, peer):
+        return not self.ours_only and peer not in self.without
+
+    def folder(self):
+        """A new, empty folder that lasts as long as the run."""
+        return Path(tempfile.mkdtemp(dir=self._root))
+
+    def shared(self, opener, *arguments):
+        """The value of the context manager `opener(run, *arguments)`, entered once a run."""
+        if (key := (opener, *arguments)) not in self._shared:
+            self._shared[key] = self._stack.enter_context(opener(self, *arguments))
+        return self._shared[key]
+
+    def fastest(self, function, turns=3):
+        """The seconds of the quickest call."""
+        return min(timed(function)[0] for _ in range(self.turns(turns)))
+
+    def close(self):
+        self._stack.close()
+
+
+def timed(function, *arguments, **keywords):
+    """The seconds that a call takes, and its result."""
+    start = time.perf_counter()
+    result = function(*arguments, **keywords)
+    return time.perf_counter() - start, result

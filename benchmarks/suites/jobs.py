@@ -1,0 +1,186 @@
+"""What a user waits for: starting, jobs, uploads and the command line."""
+
+import io
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from unittest import mock
+
+import numpy as np
+import polars as pl
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+
+from algorithms.catalogue import lookup
+from benchmarks import data, servers
+from benchmarks.comparison import Comparison, against, within
+from benchmarks.run import timed
+from tests.servers import fitserve, unique
+
+ALGORITHMS = ("logistic_regression", "random_forest")
+_POLARS = """
+import sys, time, polars
+start = time.perf_counter()
+polars.read_csv(sys.argv[1]).write_parquet(sys.argv[2])
+print(time.perf_counter() - start)
+"""
+
+
+def uploaded(run, server, rows, columns=20):
+    problem = data.classes(rows, columns)
+    return problem, servers.upload(run, server, data.frame(problem.X, problem.y))
+
+
+def start_up(run):
+    def until_ready():
+        start = time.perf_counter()
+        with servers.installed(run) as server:
+            server.checked(server.get("/health/ready"), 200)
+            return time.perf_counter() - start
+
+    seconds = min(until_ready() for _ in range(run.turns(3)))
+    yield within("a new installation, until ready", "s", {"s": seconds}, 3)
+
+
+def first_model(algorithm, run):
+    with (
+        mock.patch.dict(os.environ, NUMBA_CACHE_DIR=str(run.folder())),
+        servers.installed(run) as server,
+    ):
+        start = time.perf_counter()
+        _, dataset = uploaded(run, server, 1000)
+        model = server.train(dataset, algorithm=algorithm, target="y")
+        server.predict(model, model["example"]["rows"])
+        seconds = time.perf_counter() - start
+    yield within("upload, train and predict, with no kernel compiled", "s", {"s": seconds}, 30)
+
+
+def training_seconds(run, server, dataset, **body):
+    """The quickest of enough jobs for each of the two workers to have had a warm one."""
+    body |= {"dataset": dataset["ref"], "target": "y"}
+    return run.fastest(partial(servers.succeeded, server, "/train", **body), turns=4)
+
+
+def small_job(algorithm, run):
+    server = run.shared(servers.installed)
+    seconds = training_seconds(run, server, uploaded(run, server, 1000)[1], algorithm=algorithm)
+    yield within("/train 1,000 × 20, on a warm worker", "s", {"s": seconds}, 0.3)
+
+
+def overhead(algorithm, run):
+    server, rows = run.shared(servers.installed), run.rows(100_000)
+    problem, dataset = uploaded(run, server, rows, 30)
+    job = training_seconds(run, server, dataset, algorithm=algorithm, split=None)
+    fit = run.fastest(partial(lookup(algorithm, "classification")().fit, problem.X, problem.y))
+    allowed = fit / (fit + max(0.2, fit / 5))
+    work = f"/train {rows:,} × 30 with no split: at most 0.2 s or 20% over"
+    yield Comparison(work, "s", {"s": job}, "our fit alone", {"s": fit}, allowed)
+
+
+def batch(algorithm, peer, run):
+    server, rows = run.shared(servers.installed), run.rows(500_000)
+    problem, dataset = uploaded(run, server, run.rows(20_000))
+    model = server.train(dataset, algorithm=algorithm, target="y", split=None)
+    data.frame(data.classes(rows, 20).X).write_parquet(path := run.folder() / "rows.parquet")
+    body = {"model": model["ref"], "dataset": server.upload(path)["ref"]}
+    seconds = run.fastest(partial(servers.succeeded, server, "/predict/batch", **body))
+
+    def script():
+        chances = peer.predict_proba(pl.read_parquet(path).to_numpy())
+        data.frame(chances, chances.argmax(axis=1)).write_parquet(path.with_stem("answers"))
+
+    rivals = []
+    if run.wants(name := "Polars + scikit-learn"):
+        peer.fit(problem.X, problem.y)
+        rivals.append((name, {"s": run.fastest(script, turns=2)}, None))
+    return against(f"/predict/batch {rows:,} × 20", "s", {"s": seconds}, rivals)
+
+
+def write_csv(path, rows):
+    """Ids, numbers, categories, dates and flags: about 100 bytes a row."""
+    rng = np.random.default_rng(0)
+    with path.open("wb") as file:
+        for start in range(0, rows, 500_000):
+            count = min(500_000, rows - start)
+            table = data.frame(rng.normal(50, 20, (count, 8)).round(4)).with_columns(
+                id=np.arange(start, start + count),
+                units=rng.integers(1000, size=count),
+                plan=rng.choice(["basic", "plus", "family", "business"], count),
+                day=np.datetime64("2020-01-01") + rng.integers(2000, size=count),
+                paid=rng.random(count) < 0.5,
+            )
+            table.write_csv(file, include_header=not start)
+
+
+def send_file(server, path):
+    with path.open("rb") as file:
+        chunks = iter(partial(file.read, 2**20), b"")
+        return server.checked(
+            server.post("/datasets", params={"name": unique()}, content=chunks), 201
+        )
+
+
+def upload(run):
+    write_csv(path := run.folder() / "large.csv", run.rows(5_000_000))
+    work = f"a CSV of {path.stat().st_size / 1e6:,.0f} MB"
+    with servers.installed(run, workers=1) as server, ThreadPoolExecutor(1) as pool:
+        model = server.train(uploaded(run, server, 1000)[1], algorithm=ALGORITHMS[0], target="y")
+        ask = partial(server.predict, model, model["example"]["rows"])
+        ask()
+        with servers.peak_memory(server.process) as mine:
+            sending, waits = pool.submit(timed, send_file, server, path), []
+            while not (waits and sending.done()):
+                waits.append(timed(ask)[0])
+                time.sleep(0.05)
+        mine["s"] = sending.result()[0]
+    rivals = []
+    if run.wants("Polars"):
+        command = [sys.executable, "-c", _POLARS, path, path.with_suffix(".parquet")]
+        with (
+            subprocess.Popen(command, stdout=subprocess.PIPE) as process,
+            servers.peak_memory(process) as theirs,
+        ):
+            theirs["s"] = float(process.stdout.read())
+        rivals.append(("Polars", theirs, 0.5))
+    path.unlink()
+    yield from against(work, "s", mine, rivals)
+    yield within("memory of the server and its worker", "MB", {"MB": mine["MB"]}, 1536)
+    yield Comparison("the slowest /predict meanwhile", "ms", {"ms": 1000 * max(waits)})
+
+
+def command(*arguments, **settings):
+    if (ended := fitserve(*arguments, **settings)).returncode:
+        raise RuntimeError(ended.stderr[-200:])
+    return ended.stdout
+
+
+def help_text(run):
+    yield Comparison("fitserve --help", "s", {"s": run.fastest(partial(command, "--help"))})
+
+
+def clients(run):
+    server, rows = run.shared(servers.installed), run.rows(100_000)
+    problem, name = data.classes(rows, 20), unique()
+    data.frame(problem.X.round(4), problem.y).write_csv(path := run.folder() / f"{name}.csv")
+    client = partial(command, url=server.url, api_key=servers.KEY)
+    train = partial(client, "train", path, "--target", "y", "--algorithm", ALGORITHMS[0])
+    yield Comparison(f"fitserve train, logistic, {rows:,} × 20", "s", {"s": run.fastest(train)})
+    seconds, output = timed(client, "predict", name, path)
+    answered = len(pl.read_csv(io.StringIO(output)))
+    yield Comparison(f"fitserve predict, {answered:,} × 20", "s", {"s": seconds})
+
+
+CASES = {
+    "job.start_up": start_up,
+    **{f"job.small.{name}": partial(small_job, name) for name in ALGORITHMS},
+    **{f"job.overhead.{name}": partial(overhead, name) for name in ALGORITHMS},
+    "job.batch.logistic_regression": partial(batch, ALGORITHMS[0], LogisticRegression()),
+    "job.batch.random_forest": partial(batch, ALGORITHMS[1], RandomForestClassifier(n_jobs=-1)),
+    "job.upload": upload,
+    "job.command.help": help_text,
+    "job.command.clients": clients,
+    **{f"job.first_model.{name}": partial(first_model, name) for name in ("random_forest", "auto")},
+}

@@ -1,0 +1,243 @@
+"""Default models, trained and asked through HTTP, on rows that they never saw.
+
+Our seconds are the whole job, which measures and refits; a peer's are one fit on encoded rows.
+"""
+
+from functools import partial
+from statistics import mean
+
+import numpy as np
+import polars as pl
+
+from benchmarks import data, scores, servers, tables
+from benchmarks.comparison import HALF_A_POINT, against
+from benchmarks.run import timed
+from benchmarks.sides import Side, adapted, merged, sklearn, take_turns
+from benchmarks.suites.recommending import asking, rankings
+from tests.servers import unique
+
+_MEASURED_USERS = 2000
+
+
+def trained(run, table, **body):
+    """The server, a new model's reference, and the seconds of its job."""
+    server = run.shared(servers.installed)
+    body |= {"dataset": servers.upload(run, server, table)["ref"], "name": unique()}
+    seconds, job = timed(servers.succeeded, server, "/train", **body)
+    return server, job["model"], {"s": seconds}
+
+
+def answers(server, model, table, output="predictions", **options):
+    slices = table.iter_slices(1000)
+    asked = (server.predict(model, part.rows(), columns=part.columns, **options) for part in slices)
+    return np.array([value for answer in asked for value in answer[output]])
+
+
+def rivals(run, peers, problem, score, method="predict", seeds=1):
+    """Each peer's name, figures and goal. They run one at a time, as some keep to a budget."""
+    for peer in peers:
+        if run.wants(peer.name):
+            turns = [
+                take_turns(run, [_seeded(peer, seed)], problem, score, method, 1, warm=False)[0][0]
+                for seed in range(seeds)
+            ]
+            figures = next((turn for turn in turns if "error" in turn), None) or merged(turns, mean)
+            kept = figures.keys() - {"fit", "predict", "row", "MB"}
+            seconds = {"s": figures["fit"]} if "fit" in figures else {}
+            yield peer.name, {unit: figures[unit] for unit in kept} | seconds, peer.goal
+
+
+def _seeded(peer, seed):
+    return peer._replace(estimator=peer.estimator.replace("SEED", str(seed)))
+
+
+def compared(work, quality, seconds, peers):
+    [unit] = quality
+    return against(work, unit, quality | seconds, list(peers))
+
+
+def supervised(algorithm, name, peers, run, **body):
+    parts, is_classes = tables.parted(run, name), name in tables.CLASSES
+    problem, score = tables.encoded(name, parts), scores.accuracy if is_classes else scores.r2
+    server, model, seconds = trained(run, parts.train, algorithm=algorithm, target="y", **body)
+    predicted = answers(server, model, parts.test.drop("y"))
+    if is_classes:
+        predicted = np.searchsorted(tables.classes_of(parts), predicted)
+    kind = "Classifier" if is_classes else "Regressor"
+    peers = [
+        peer._replace(estimator=peer.estimator.replace("KIND", kind), goal=-HALF_A_POINT)
+        for peer in peers
+    ]
+    return compared(
+        "defaults", score(problem, predicted), seconds, rivals(run, peers, problem, score)
+    )
+
+
+def auto(name, run):
+    budget, task = run.budget, "classification" if name in tables.CLASSES else "regression"
+    linear = LOGISTIC if task == "classification" else sklearn("linear_model.Ridge()")
+    peers = [
+        linear._replace(name="scikit-learn, linear"),
+        FOREST._replace(name="scikit-learn, forest"),
+        LIGHTGBM,
+        adapted("FLAML", "models", f"Flaml({task!r}, {budget})"),
+    ]
+    for line in supervised("auto", name, peers, run, search={"seconds": budget}):
+        line.work = f"a budget of {budget:g} s"
+        yield line
+
+
+def clustering(name, clusters, run):
+    parts = tables.parted(run, name)
+    problem, params = tables.encoded(name, parts), {"clusters": clusters}
+    server, model, seconds = trained(run, parts.train.drop("y"), algorithm="kmeans", params=params)
+    quality = scores.clustered(problem, answers(server, model, parts.test.drop("y")))
+    peer = sklearn(f"cluster.KMeans({clusters}, random_state=0)", -HALF_A_POINT)
+    peers = rivals(run, [peer], problem, scores.clustered)
+    return compared(f"{clusters} clusters", quality, seconds, peers)
+
+
+def detection(algorithm, name, peer, run, seeds=1, labelled=False):
+    parts, seeds = tables.parted(run, name), run.turns(seeds)
+    problem, turns = tables.encoded(name, parts), []
+    table, body = (parts.train, {"target": "y"}) if labelled else (parts.train.drop("y"), {})
+    for seed in range(seeds):
+        body |= {"algorithm": algorithm, "task": "anomaly", "seed": seed}
+        server, model, seconds = trained(run, table, **body)
+        turns.append(
+            scores.roc_auc(problem, -answers(server, model, parts.test.drop("y"), "scores"))
+        )
+    peers = rivals(
+        run, [peer._replace(goal=-0.01)], problem, scores.roc_auc, "score_samples", seeds
+    )
+    work = (
+        ("with" if labelled else "without") + " labels" + f", mean of {seeds} seeds" * (seeds > 1)
+    )
+    return compared(work, merged(turns, mean), seconds, peers)
+
+
+def reconstruction(run):
+    train, test = (part.drop("y") for part in tables.parted(run, "mnist_5k"))
+    X, unseen = train.to_numpy().astype(float), test.to_numpy().astype(float)
+    problem, params = data.Problem(X, np.zeros(len(X)), unseen, unseen), {"components": 32}
+    server, model, seconds = trained(run, train, algorithm="autoencoder", params=params)
+    rows = answers(server, model, test, "reconstructions", reconstruct=True)
+    # Pixels that are blank in every training image are no inputs of the model.
+    rebuilt = np.array([[row.get(pixel, 0) for pixel in test.columns] for row in rows])
+    peer = adapted("scikit-learn", "models", "Reconstruction(sklearn.decomposition.PCA(32))")
+    peers = rivals(run, [peer], problem, scores.rmse)
+    return compared("32 codes, against PCA's", scores.rmse(problem, rebuilt), seconds, peers)
+
+
+def pairs(table):
+    return table.select("user_id", "item_id").to_numpy(order="c")
+
+
+def ratings(name, run):
+    train, test = (part.rename({"y": "rating"}) for part in tables.parted(run, name))
+    rated, truth = (part["rating"].cast(float).to_numpy() for part in (train, test))
+    problem = data.Problem(pairs(train), rated, pairs(test), truth)
+    server, model, seconds = trained(run, train, algorithm="collaborative_filtering")
+    predicted = answers(server, model, test.select("user_id", "item_id"))
+    peers = [
+        adapted("Surprise, SVD", "surprise", "Surprise(surprise.SVD(random_state=0))"),
+        adapted("Surprise, biases", "surprise", "Surprise(surprise.BaselineOnly(verbose=False))"),
+    ]
+    peers = rivals(run, peers, problem, scores.rmse)
+    return compared("defaults", scores.rmse(problem, predicted), seconds, peers)
+
+
+def popular(train, users, half_life):
+    """Each user's ten most popular unseen items, where an event's weight halves in so many days."""
+    weight = pl.lit(1.0)
+    if half_life:
+        weight = 0.5 ** ((pl.col("timestamp").max() - pl.col("timestamp")) / 86_400 / half_life)
+    totals = train.with_columns(weight=weight).group_by("item_id").agg(pl.sum("weight"))
+    best = totals.sort("weight", "item_id", descending=True)["item_id"][:500].to_list()
+    seen = {user: set(items) for user, items in train.group_by("user_id").agg("item_id").rows()}
+    return [[item for item in best if item not in seen[user]][:10] for user in users.tolist()]
+
+
+def ranking(name, run):
+    """The peers are tuned on the test events, which favours them."""
+    train, test = tables.by_user(run, name)
+    wanted = test.group_by("user_id").agg("item_id").sort("user_id")
+    wanted = wanted.sample(min(len(wanted), _MEASURED_USERS), seed=0)
+    users, truth = wanted["user_id"].to_numpy(), list(map(set, wanted["item_id"].to_list()))
+    problem = data.Problem(pairs(train), np.ones(len(train)), users[:, None], truth)
+    server, model, seconds = trained(run, train, task="recommendation")
+    quality = scores.ndcg(problem, rankings(asking(server, model, users)))
+
+    half_lives = (None, 3, 10, 30) if "timestamp" in train.columns else (None,)
+    by_age = [scores.ndcg(problem, popular(train, users, days)) for days in half_lives]
+    peers = [("popularity, recent if timed", merged(by_age, max), 0)]
+    als = "Implicit(implicit.als.AlternatingLeastSquares({}, {}, alpha={}, random_state=0))"
+    grid = [(factors, l2, alpha) for factors in (8, 64) for l2, alpha in ((10, 1), (100, 10))]
+    tried = [adapted("implicit, tuned", "models", als.format(*point), 0) for point in grid]
+    if tried := list(rivals(run, tried[: run.turns(len(grid))], problem, scores.ndcg)):
+        peers.append(max(tried, key=lambda rival: rival[1].get("NDCG@10", np.inf)))
+    return compared("the default recommender", quality, seconds, peers)
+
+
+LOGISTIC = sklearn("linear_model.LogisticRegression(max_iter=1000)")
+FOREST = sklearn("ensemble.RandomForestKIND(n_jobs=-1, random_state=0)")
+LIGHTGBM = Side("LightGBM", "models", "lightgbm.LGBMKIND(verbose=-1)")
+# scikit-learn leaves the scaling of a target to its user.
+SCALED_MLP = (
+    "compose.TransformedTargetRegressor(sklearn.neural_network.MLPRegressor(random_state=0, "
+    "early_stopping=True), transformer=sklearn.preprocessing.StandardScaler())"
+)
+WORDS = "pipeline.make_pipeline(sklearn.feature_extraction.text.{}Vectorizer(), sklearn.{}())"
+TEXT_LOGISTIC = WORDS.format("Tfidf", "linear_model.LogisticRegression")
+GAUSSIAN = "mixture.GaussianMixture(covariance_type='diag')"
+
+LARGER = ["adult", "letter"]
+SMALLER = ["titanic", "breast_cancer_wdbc", "penguins", "mushroom"]
+EVERY = [*LARGER, *SMALLER, *tables.NUMBERS]
+COUNTERPARTS = [
+    ("linear_regression", sklearn("linear_model.LinearRegression()"), tables.NUMBERS),
+    ("logistic_regression", LOGISTIC, LARGER + SMALLER),
+    ("logistic_regression", sklearn(TEXT_LOGISTIC), ["sms_spam"]),
+    ("svm", sklearn("svm.SVC(cache_size=1000)"), LARGER + SMALLER),
+    ("naive_bayes", sklearn("naive_bayes.GaussianNB()"), LARGER + SMALLER),
+    ("naive_bayes", sklearn(WORDS.format("Count", "naive_bayes.MultinomialNB")), ["sms_spam"]),
+    ("lda", sklearn("discriminant_analysis.LinearDiscriminantAnalysis()"), LARGER + SMALLER),
+    ("decision_tree", sklearn("tree.DecisionTreeKIND(random_state=0)"), EVERY),
+    ("random_forest", FOREST, EVERY),
+    ("bagging", sklearn("ensemble.BaggingKIND(n_estimators=25, random_state=0)"), LARGER),
+    ("gradient_boosting", LIGHTGBM, EVERY),
+    ("mlp", sklearn("neural_network.MLPClassifier(early_stopping=True, random_state=0)"), LARGER),
+    ("mlp", sklearn(SCALED_MLP), ["california_housing"]),
+]  # fmt: skip
+DETECTORS = {
+    "isolation_forest": (sklearn("ensemble.IsolationForest(random_state=SEED)"), 3),
+    "gaussian_anomaly": (sklearn(GAUSSIAN), 1),
+    "pca": (sklearn("decomposition.PCA(0.99)"), 1),
+}
+
+CASES = {
+    **{
+        f"quality.{algorithm}.{name}": partial(supervised, algorithm, name, [peer])
+        for algorithm, peer, names in COUNTERPARTS
+        for name in names
+    },
+    "quality.kmeans.letter": partial(clustering, "letter", 26),
+    "quality.autoencoder.mnist_5k": reconstruction,
+    **{
+        f"quality.{algorithm}.{name}": partial(detection, algorithm, name, peer, seeds=seeds)
+        for algorithm, (peer, seeds) in DETECTORS.items()
+        for name in tables.ANOMALIES
+    },
+    "quality.gaussian_anomaly.labelled_thyroid": partial(
+        detection,
+        "gaussian_anomaly",
+        "anomaly_thyroid",
+        adapted("scikit-learn", "models", f"NormalOnly(sklearn.{GAUSSIAN})"),
+        labelled=True,
+    ),
+    "quality.ratings.movietweetings": partial(ratings, "movietweetings_ratings"),
+    "quality.ratings.jester": partial(ratings, "jester_ratings"),
+    "quality.ranking.movietweetings": partial(ranking, "movietweetings_ratings"),
+    "quality.ranking.msweb": partial(ranking, "msweb_visits"),
+    **{f"long.auto.{name}": partial(auto, name) for name in EVERY if name != "mushroom"},
+}

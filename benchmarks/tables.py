@@ -1,0 +1,86 @@
+"""Public tables, parted into rows to learn from and rows that no served model sees."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from benchmarks import data
+
+CLASSES = {
+    "adult": "income",
+    "letter": "letter",
+    "titanic": "Survived",
+    "mushroom": "type",
+    "breast_cancer_wdbc": "diagnosis",
+    "penguins": "species",
+    "sms_spam": "label",
+    "mnist_5k": "label",
+}
+NUMBERS = {"california_housing": "median_house_value", "diamonds": "price", "concrete": "strength"}
+ANOMALIES = [f"anomaly_{name}" for name in ("thyroid", "annthyroid", "mammography", "shuttle")]
+TARGETS = CLASSES | NUMBERS | dict.fromkeys(ANOMALIES, "is_anomaly")
+
+
+class Parts(NamedTuple):
+    train: pl.DataFrame
+    test: pl.DataFrame
+
+
+def read(run, name):
+    table = pl.read_csv(data.public(name), infer_schema_length=None)
+    return table.sample(min(len(table), 1000 if run.smoke else len(table)), shuffle=True, seed=0)
+
+
+def parted(run, name):
+    """By the table's own split, or else 75 to 25 at random. The target is renamed `y`."""
+    table = read(run, name).drop("PassengerId", strict=False)
+    table = table.rename({TARGETS.get(name, "rating"): "y"})
+    if "split" in table.columns:
+        tested, table = table["split"] == "test", table.drop("split")
+    else:
+        tested = pl.Series(np.arange(len(table)) % 4 == 0)
+    return Parts(table.filter(~tested), table.filter(tested))
+
+
+def classes_of(parts):
+    return np.unique(pl.concat(parts)["y"].to_list())
+
+
+def encoded(name, parts):
+    """For peers: numbers imputed and standardised, categories one-hot, classes as codes.
+
+    A lone text column is left for the peer's own vectoriser.
+    """
+    y, truth = (np.array(part["y"].to_list()) for part in parts)
+    if name in CLASSES:
+        y, truth = (np.searchsorted(classes_of(parts), labels) for labels in (y, truth))
+    if "text" in parts.train.columns:
+        X, test = (np.array(part["text"].to_list()) for part in parts)
+        return data.Problem(X, y, test, truth)
+    train, test = (part.drop("y").to_pandas() for part in parts)
+    numeric = list(train.select_dtypes("number"))
+    encoder = make_column_transformer(
+        (make_pipeline(SimpleImputer(add_indicator=True), StandardScaler()), numeric),
+        remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+    )
+    X, test = map(np.ascontiguousarray, (encoder.fit_transform(train), encoder.transform(test)))
+    return data.Problem(X, y, test, truth)
+
+
+def by_user(run, name):
+    """A fifth of the events of each user with five or more is held out: the latest, if timed."""
+    table = pl.read_csv(data.public(name))
+    if run.smoke:
+        table = table.filter(pl.col("user_id").rank("dense") <= 300)
+    table = table.sample(fraction=1, shuffle=True, seed=0)
+    if "timestamp" in table.columns:
+        table = table.sort("timestamp", maintain_order=True)
+    total, place = pl.len().over("user_id"), pl.int_range(pl.len()).over("user_id")
+    tested = (total >= 5) & (place >= total - total // 5)
+    table = table.with_columns(pl.col("user_id", "item_id").rank("dense").cast(pl.Int64) - 1)
+    return Parts(table.filter(~tested), table.filter(tested))
