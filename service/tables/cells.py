@@ -264,7 +264,7 @@ class FrameCells(Cells):
         return self._names
 
     def _column(self, name: str, exact: bool) -> pl.Series:
-        cells = self._frame.get_column(name, default=None)
+        cells: pl.Series | None = self._frame.get_column(name, default=None)
         if cells is None:
             return self._frame.get_column(_find(name, self._names, exact, "The dataset lacks"))
         return cells

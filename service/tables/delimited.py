@@ -54,10 +54,10 @@ def read_delimited(path: Path, options: ReadOptions, limits: Limits) -> Source:
     layout = Layout.of(list(_records(iter(head), separator, 1, limits)), options.header_row, limits)
     source = layout.source(_Reader(path, separator, layout, limits).read)
     source.separator = "\t" if separator == _ONE_COLUMN else separator
-    if not options.delimiter and separator != ",":
-        found = _SEPARATORS.get(separator, repr(separator))
-        found = "nothing: there is one column" if separator == _ONE_COLUMN else found
-        source.notes.insert(0, f"Cells are separated by {found}.")
+    if separator == _ONE_COLUMN:
+        source.notes.insert(0, "Found no separator, so there is one column; delimiter names one.")
+    elif not options.delimiter and separator != ",":
+        source.notes.insert(0, f"Cells are separated by {_SEPARATORS.get(separator, separator)}.")
     return source
 
 
@@ -185,7 +185,7 @@ class _Reader:
         aside.add("Set aside as empty", [number for number, cells in records if not any(cells)])
         records = [line for line in records if any(line.cells)]
         long = [number for number, cells in records if "".join(cells[width:]).strip(" ,;\t")]
-        if len(long) > max(2, len(records) / 5):
+        if len(long) > max(2, len(records) / 5) or len(long) == len(records) > 1:
             raise InvalidError(
                 f"Line {long[0]} and many more have more cells than the {width} of the header:"
                 " quote the cells that hold the separator, or set delimiter or header_row."
@@ -214,9 +214,14 @@ class _Reader:
 
 def _block(file: BinaryIO) -> bytes:
     """Whole lines, and whole records unless a quote is astray."""
-    parts = [file.read(BLOCK_BYTES), _line(file)]
+    # Finding the end first saves copying the block to add its last line.
+    start = file.tell()
+    file.seek(BLOCK_BYTES, io.SEEK_CUR)
+    size = BLOCK_BYTES + len(_line(file))
+    file.seek(start)
+    parts = [file.read(size)]
     quotes = sum(part.count(b'"') for part in parts if b'"' in part)
-    while quotes % 2 and len(parts) < 1000 and len(parts[-1]) < 2**16 and (line := _line(file)):
+    while quotes % 2 and file.tell() < start + 2 * size and (line := _line(file)):
         parts.append(line)
         quotes += line.count(b'"')
     block = _plain(b"".join(parts))

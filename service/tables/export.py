@@ -1,6 +1,7 @@
 """A stored table on its way out: as JSON values, as CSV, as covariances."""
 
 from collections.abc import Iterator
+from math import isfinite
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import polars as pl
 from polars import selectors
 
+from algorithms.arrays import Floats
 from service.errors import InvalidError
 from service.tables.parquet import slices
 from service.tables.rules import NUMERIC
@@ -68,8 +70,8 @@ def correlation(path: Path, columns: list[Column]) -> dict[str, Any]:
     return {"columns": names, "covariance": _lists(covariance), "correlation": _lists(pearson)}
 
 
-def _lists(matrix: Any) -> Any:
-    return np.where(np.isfinite(matrix), matrix, None).tolist()  # type: ignore[call-overload]
+def _lists(matrix: Floats) -> list[list[float | None]]:
+    return [[value if isfinite(value) else None for value in row] for row in matrix.tolist()]
 
 
 def _spelled(frame: pl.DataFrame) -> pl.DataFrame:

@@ -72,7 +72,7 @@ def open_table(path: Path, scratch: Path, options: ReadOptions, limits: Limits) 
     head = _head(path)
     if len(head) - len(head.translate(None, _CONTROLS)) > 2 + len(head) / 25:
         raise InvalidError(f"The file is not text in {encoding}: set encoding, or {_ADVICE}.")
-    if (start := _REMARK.match(head)) and _JSON.match(head, start.end()):
+    if (remark := _REMARK.match(head)) and _JSON.match(head, remark.end()):
         raise InvalidError("The JSON starts with a comment or a code fence: remove that line.")
     if _JSON.match(head):
         source = read_records(path, scratch, limits)

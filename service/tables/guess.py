@@ -66,7 +66,9 @@ def guess_rules(
     """Each column by itself, and then what one column proves for another."""
     cleaned = {name: _stripped(tally) for name, tally in tallies.items()}
     guesses = {brief.name: _guess(brief, cleaned[brief.name], options) for brief in briefs}
-    decimals, orders, marks = set(), set(), set()
+    decimals: set[str] = set()
+    orders: set[bool] = set()
+    marks: set[str] = set()
     for name, guess in guesses.items():
         rule, texts = guess.rule, [cell for cell in cleaned[name] if isinstance(cell, str)]
         if rule.type not in WORDS:
@@ -110,10 +112,10 @@ def _stripped(tally: Tally) -> Tally:
 
 def _guess(brief: Brief, tally: Tally, options: ReadOptions) -> Guess:
     missing = brief.missing
-    wanted = brief.forced or (brief.earlier and brief.earlier.type)
+    wanted = brief.forced or (brief.earlier.type if brief.earlier else None)
     if wanted == "image" or any(isinstance(cell, bytes) for cell in tally):
         return Guess(Rule(type="image"))
-    if wanted in WORDS:
+    if wanted and wanted in WORDS:
         kept = brief.earlier.missing if brief.earlier and not brief.forced else []
         return Guess(Rule(type=wanted, missing=list(dict.fromkeys(missing + kept))))
     cells = {cell: weight for cell, weight in tally.items() if cell not in missing}

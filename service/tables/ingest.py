@@ -61,6 +61,8 @@ def ingest(
         notes = table.notes + proven.aside.notes()
         if spare := [name for name in table.names if name not in rules]:
             notes.append(f"Left out as unnamed, and empty or just a row index: {listed(spare)}.")
+        if unnamed := [name for name in rules if name in table.unnamed]:
+            notes.append(f"Named by position, as the header leaves them blank: {listed(unnamed)}.")
         notes += reading_notes(proven.guesses, proven.tallies, options)
         if previous and options.append:
             rules, note = append_rows(previous, written, rules, options.key, target)

@@ -92,8 +92,8 @@ class Layout:
         given = first.cells if has_header else []
         if len(given) == width - 1 and all(line.cells[-1] for line in body) and _counts_rows(body):
             given = ["", *given]  # R names every column but the row numbers.
-        if has_header and len(body) < 3:
-            width = len(given)
+        if has_header and any(any(line.cells[len(given) :]) for line in body):
+            width = len(given)  # Cells past the names are a separator astray, not a column.
         given = given + [""] * (width - len(given))
         names, notes = column_names(given, limits)
         if not has_header:
@@ -110,10 +110,16 @@ class Layout:
             held = None
             for lines in read(floats, aside):
                 lines = self._without_filler(lines, aside)
-                if lines.rows.height:
-                    if held:
-                        yield held.rows
-                    held = lines
+                if held and lines.rows.height <= _TAIL_ROWS < held.rows.height:
+                    # What may be a footer has to be judged beside some rows.
+                    rows = pl.concat(
+                        [held.rows.tail(_TAIL_ROWS), lines.rows], how="vertical_relaxed"
+                    )
+                    lines = Lines(rows, held.numbers.tail(_TAIL_ROWS).append(lines.numbers))
+                    yield held.rows.head(-_TAIL_ROWS)
+                elif held and lines.rows.height:
+                    yield held.rows
+                held = lines if lines.rows.height else held
             if held:
                 yield self._without_footer(held, aside)
 
@@ -282,12 +288,11 @@ def _is_units(cells: list[str], typed: list[int], surely: bool = False) -> bool:
     filled = [cell for cell in cells if cell]
     if all(_RULER.fullmatch(cell) or cell[0] + cell[-1] in ("()", "[]") for cell in filled):
         return not any(_is_value(cell) for cell in filled)
-    if surely or not _names_values(cells, typed):
+    if surely or len(cells) < 2 or not _names_values(cells, typed):
         return False
     others = [cell for at, cell in enumerate(cells) if at not in typed]
     words = [cell for cell in _at(cells, typed) if _is_word(cell)]
-    short = len(words) > 1 and max(map(len, words)) < 5
-    return not any(map(_is_word, others)) or len(set(words)) > 1 or short
+    return not any(map(_is_word, others)) or (len(words) > 1 and max(map(len, words)) < 7)
 
 
 def _counts_rows(body: list[Line]) -> bool:
@@ -302,7 +307,7 @@ def _is_total(cells: list[str], above: pl.DataFrame, typed: list[int]) -> bool:
     if not words:
         return not cells[0] and above.height > 2 and all(_is_sum(cells, above, at) for at in filled)
     label = cells[words[0]]
-    if len(words) > 1 or (above.to_series(words[0]).cast(pl.String) == label).any():
+    if words != filled[:1] or (above.to_series(words[0]).cast(pl.String) == label).any():
         return False
     out_of_place = words[0] in typed or len(cells) - len(typed) > 1
     return bool(_TOTAL.fullmatch(label) or (out_of_place and _STATISTIC.fullmatch(label)))

@@ -5,7 +5,7 @@ rule the table is written again.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -180,12 +180,13 @@ class _Trial:
         return files
 
 
-def _scaled(tally: Tally, total: float) -> Tally:
+def _scaled(tally: Mapping[Any, float], total: float) -> Tally:
     factor = max(total, len(tally)) / (sum(tally.values()) or 1)
     return {cell: weight * factor for cell, weight in tally.items()}
 
 
 def _codes(cells: pl.Series) -> pl.Series:
+    cells = cells.filter(cells.str.starts_with("0"))
     return cells.filter(cells.str.contains(CODE)).head(3)
 
 

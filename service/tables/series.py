@@ -5,6 +5,7 @@ distinct cell, so the two interpreters cannot differ on anything unusual.
 """
 
 import re
+from math import isfinite
 from typing import Any
 
 import polars as pl
@@ -144,7 +145,7 @@ def _numbers(rule: Rule, cells: pl.Series) -> pl.Series:
     if rule.type == "integer":
         whole = (numbers == numbers.floor()) & (numbers.abs() < EXACT_FLOATS)
         return numbers.set(~whole.fill_null(False), None).cast(pl.Int64)
-    if abs(numbers.sum()) < float("inf"):
+    if isfinite(numbers.sum()):
         return numbers
     return numbers.set(~numbers.is_finite().fill_null(False), None)
 

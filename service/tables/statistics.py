@@ -109,7 +109,7 @@ def _interpret(column: Column, cells: pl.LazyFrame, count: int, guessed: bool) -
 def _is_free_text(sample: pl.Series, distinct: int, count: int) -> bool:
     """Several words to a cell; the fewer the words, the more the cells have to differ."""
     spaced, unspaced = sample.str.count_matches(r"\S+"), sample.str.count_matches(f"[{UNSPACED}]")
-    words = (spaced.sum() + unspaced.sum() / 2) / len(sample)
+    words = float((spaced + unspaced / 2).sum()) / len(sample)
     if words >= 5:
         return distinct >= 8 or distinct > count / 2
     if words >= 3:

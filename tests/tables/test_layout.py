@@ -88,7 +88,14 @@ def test_one_column_of_decimal_commas_is_not_two_columns(upload):
 def test_a_last_row_that_only_resembles_a_footer_is_kept(upload):
     assert upload("quality,n\nGood,1\nPoor,2\nAverage,3\n").info.rows == 3
     assert upload("firm,n\nTotal,1\nShell,2\nTotal,3\n").info.rows == 3
+    assert upload("n,word\n1,Add\n2,Sum\n").info.rows == 2
     assert upload(CLEAN + "Eve,,\n").info.rows == 5
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_totals_that_fall_alone_in_the_last_block_are_set_aside(upload):
+    for count in range(1020, 1030):
+        assert upload("a,b\n" + "x,1\n" * count + f"Total,{count}\n").info.rows == count
 
 
 def test_a_word_in_the_first_row_is_not_a_unit(upload):
@@ -125,6 +132,8 @@ def test_a_quote_that_would_swallow_rows_is_refused(upload):
 def test_unquoted_separators_in_many_lines_are_refused(upload):
     with pytest.raises(InvalidError, match="Line 6 and many more"):
         upload(CLEAN + "Doe, J,1,2\n" * 3 + BODY)
+    with pytest.raises(InvalidError, match="Line 2 and many more"):
+        upload(CLEAN.replace(".", ","))
 
 
 @pytest.mark.parametrize(
