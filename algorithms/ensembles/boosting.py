@@ -41,7 +41,7 @@ _USUAL_ROUNDS = 100
 _FEWEST_VALIDATION_ROWS = 50
 _OWN_VALIDATION_SHARE = 0.15
 # A fall in the validation cost counts if it is this much of the cost after the first round.
-_TOLERANCE = 1e-5
+_TOLERANCE = 1e-4
 _ROWS_A_TASK = 32_768
 _ROWS_BEHIND_CURVE = 2000
 
@@ -83,7 +83,7 @@ class GradientBoosting(TreeModel):
     leaves: int = param(31, "The most leaves in a tree.", ge=2, le=4096, search=(4, 12, 31, 90))
     max_depth: int | None = max_depth_param()
     min_leaf: int = min_leaf_param(20, 60, 20, 5, note=" At most a tenth of the rows is asked for.")
-    l2: float = param(1.0, "How strongly leaves are pulled towards zero.", ge=0, le=1e9)
+    l2: float = param(0.1, "How strongly leaves are pulled towards zero.", ge=0, le=1e9)
     patience: int = param(20, "Rounds without a gain before stopping early.", ge=1, le=1000)
 
     iterations_: int = learned()

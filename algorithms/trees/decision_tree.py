@@ -135,7 +135,7 @@ class DecisionTree(TreeModel):
             folds = folds if count <= _MOST_ROWS_FOR_ALL_FOLDS else folds[:1]
         tree, *others = spread(growth.grow, [np.arange(count), *(kept for kept, _ in folds)])
         trials = [
-            (other, benefits(other, _part(growth, block, held), self._class_count, mistakes=False))
+            (other, benefits(other, _part(growth, block, held), self._class_count))
             for other, (_, held) in zip(others, folds, strict=True)
         ]
         self.alpha_ = best_alpha(tree, trials) if trials else self.alpha or 0.0
@@ -152,7 +152,7 @@ class DecisionTree(TreeModel):
             kept, others = held_apart(block.y, 1 / 3, self.seed)[0]
             held = _part(growth, block, others)
         tree = growth.grow(kept)
-        profits = benefits(tree, held, self._class_count, mistakes=True)
+        profits = benefits(tree, held, self._class_count)[-1]
         return tree.keeping(paying(tree, profits, look_ahead=self.pruning == "reduced_error"))
 
 

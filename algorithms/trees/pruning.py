@@ -19,17 +19,24 @@ def cost_complexity(tree: Outline, alpha: float) -> Array:
 
 
 def best_alpha(tree: Outline, trials: Iterable[tuple[Outline, Floats]]) -> float:
-    """The largest price that does best on `trials`: trees, with their splits' `benefits`."""
-    dearest = tree.gain.max() / tree.weight[0]
-    alphas = dearest * np.append(np.logspace(0, -8, _ALPHAS_TRIED), 0)
-    totals = np.zeros(len(alphas))
-    for trial, benefit in trials:
-        totals += [benefit @ cost_complexity(trial, alpha) for alpha in alphas]
-    return float(alphas[totals.argmax()])
+    """The price that does best on `trials`: trees, with their splits' `benefits`.
+
+    Where the measures disagree, the lower price wins: mistakes alone would drop the splits that
+    find a rare class, and squared error alone those that name the right one too confidently.
+    """
+    alphas = tree.gain.max() / tree.weight[0] * np.append(np.logspace(0, -8, _ALPHAS_TRIED), 0)
+    totals = np.sum(
+        [
+            [benefit @ cost_complexity(trial, alpha) for alpha in alphas]
+            for trial, benefit in trials
+        ],
+        axis=0,
+    )
+    return float(alphas[totals.argmax(axis=0)].min())
 
 
-def benefits(tree: Outline, held: Block, classes: int, *, mistakes: bool) -> Floats:
-    """How much each split lowers the squared error of `held` rows, or their count of `mistakes`.
+def benefits(tree: Outline, held: Block, classes: int) -> Floats:
+    """By split: the fall in the squared error of `held` rows and then, for classes, in mistakes.
 
     `held.X` has the values of the tree's columns.
     """
@@ -37,19 +44,17 @@ def benefits(tree: Outline, held: Block, classes: int, *, mistakes: bool) -> Flo
     at = tree.grove(Columns.plain(held.X.shape[1]), numbers).outputs(held.X)[:, 0].astype(np.intp)
     squares, guesses = np.vecdot(tree.means, tree.means), tree.means.argmax(axis=1)
 
-    def loss(at: Ints, y: Floats) -> Floats:
-        if not classes:
-            return np.asarray((y - tree.means[at, 0]) ** 2)
-        codes = y.astype(np.intp)
-        losses: Floats = (
-            1.0 * (guesses[at] != codes) if mistakes else squares[at] - 2 * tree.means[at, codes]
-        )
-        return losses
+    def losses(at: Ints, y: Array) -> Floats:
+        if classes:
+            return np.array([squares[at] - 2 * tree.means[at, y], guesses[at] != y])
+        return np.array([(y - tree.means[at, 0]) ** 2])
 
-    parents, totals, y, weight = tree.parents(), np.zeros(len(tree)), held.y, held.weight
+    parents, y, weight = tree.parents(), held.y, held.weight
+    totals = np.zeros((2 if classes else 1, len(tree)))
     while (below_root := at > 0).any():
         at, y, weight = at[below_root], y[below_root], weight[below_root]
-        np.add.at(totals, parents[at], weight * (loss(parents[at], y) - loss(at, y)))
+        for total, fall in zip(totals, losses(parents[at], y) - losses(at, y), strict=True):
+            np.add.at(total, parents[at], weight * fall)
         at = parents[at]
     return totals
 

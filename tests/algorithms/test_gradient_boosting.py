@@ -57,7 +57,9 @@ def test_it_keeps_the_rounds_up_to_the_best_on_validation_rows():
     curve = model.summary(features)["cost_curve"]
     assert model.stopped_ == "the validation cost stopped falling"
     assert len(curve) == model.iterations_ + model.patience
-    assert min(curve) == pytest.approx(np.mean((model.predict(held.X) - held.y) ** 2) / 2)
+    assert curve[model.iterations_ - 1] == pytest.approx(
+        np.mean((model.predict(held.X) - held.y) ** 2) / 2
+    )
 
     refit = model.settled().fit_rows(Rows(train, features))
     np.testing.assert_array_equal(refit.predict(X), model.predict(X))
