@@ -60,7 +60,7 @@ class Backend:
         self._notice_signals(loop)
         with self.store.changes.bell.listening() as bell:
             self.store.changes.refresh()
-            loop.add_reader(bell, lambda: silence(bell) and self._spread_news())
+            loop.add_reader(bell, self._hear, bell)
             # A full collection would otherwise walk every imported module, amid requests.
             gc.freeze()
             tasks = [loop.create_task(self._follow_changes()), loop.create_task(self._share())]
@@ -73,6 +73,10 @@ class Backend:
                 self.tally.share()
                 self.registry.close()
                 self.store.close()
+
+    def _hear(self, bell: int) -> None:
+        silence(bell)
+        self._spread_news()
 
     def _spread_news(self) -> None:
         news, self.news = self.news, asyncio.Event()

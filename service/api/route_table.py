@@ -57,10 +57,10 @@ class RouteTable:
 
 
 def _describe(context: RouteContext, method: str) -> Route:
-    path, marks = context.path or "", getattr(context.endpoint, "__dict__", {})
+    path, marks = context.path_format or "", getattr(context.endpoint, "__dict__", {})
     body = getattr(context, "body_field", None)
     model, dataset = _NAMES_A_MODEL.match(path), _NAMES_A_DATASET.match(path)
-    need = "open" if _SWAGGER.fullmatch(path) else marks.get("need", "write")
+    need: Need = "open" if _SWAGGER.fullmatch(path) else marks.get("need", "write")
     return Route(
         method,
         path,

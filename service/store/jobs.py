@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, Self
 
-from sqlalchemy import Connection, Row, func, insert, select, update
+from sqlalchemy import Connection, func, insert, select, update
 
 from service.errors import ConflictError, NotFoundError, TooManyRequestsError
 from service.store import counters, receipts
@@ -56,7 +56,7 @@ class Job:
     finished_at: float | None
 
     @classmethod
-    def of(cls, row: Row[Any]) -> Self:
+    def of(cls, row: Sequence[Any]) -> Self:
         return cls(*row)
 
     @property
@@ -142,13 +142,13 @@ class Jobs:
         self._changes.bell.ring()
         return job
 
-    def totals(self) -> Sequence[Row[Any]]:
+    def totals(self) -> Sequence[tuple[str, Status, int, float, float]]:
         """For each kind and status: the count, and the seconds spent waiting and running."""
         waited = func.coalesce(jobs.c.started_at, jobs.c.finished_at, Now()) - jobs.c.created_at
         ran = func.coalesce(jobs.c.finished_at - jobs.c.started_at, 0.0)
         query = select(jobs.c.kind, jobs.c.status, func.count(), func.sum(waited), func.sum(ran))
         with self._database.read() as connection:
-            return connection.execute(query.group_by(jobs.c.kind, jobs.c.status)).all()
+            return list(map(tuple, connection.execute(query.group_by(jobs.c.kind, jobs.c.status))))
 
 
 def _get(connection: Connection, job_id: str) -> Job:

@@ -184,8 +184,8 @@ def test_a_body_past_its_limit_is_refused(keyed, path, declared):
 
 def test_the_limits_on_tables_can_be_set(keyed):
     answer = keyed.post("/datasets?name=wide", content="a,b,c,d,e,f\n1,2,3,4,5,6\n")
-    assert answer.status_code in (413, 422)
-    assert "5" in answer.json()["detail"]
+    assert answer.status_code == 413
+    assert "limit of 5" in answer.json()["detail"]
 
 
 @pytest.mark.parametrize(
