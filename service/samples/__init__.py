@@ -1,0 +1,1 @@
+"""Small generated tables for every task, and requests that work on them."""
