@@ -45,20 +45,20 @@ def admit(scores: Floats, start: int, stop: int, heap: Ints, held: int) -> int:
         return 0
     bar = scores[heap[0]] if held == len(heap) else np.float32(-np.inf)
     for first in range(start, stop, BLOCK):
-        block = scores[first : min(first + BLOCK, stop)]
-        promising = False
-        for at in range(len(block)):
-            promising |= block[at] > bar
+        end, promising = min(first + BLOCK, stop), False
+        # Unsigned positions need no test for negative ones, which lets this loop vectorise.
+        for unsigned in range(np.uint64(first), np.uint64(end)):
+            promising |= scores[unsigned] > bar
         if not promising:
             continue
-        for at in range(len(block)):
-            if not block[at] > bar:
+        for position in range(first, end):
+            if not scores[position] > bar:
                 continue
             if held < len(heap):
-                _rise(scores, heap, held, first + at)
+                _rise(scores, heap, held, position)
                 held += 1
             else:
-                _sink(scores, heap, held, first + at)
+                _sink(scores, heap, held, position)
             if held == len(heap):
                 bar = scores[heap[0]]
     return held
@@ -81,7 +81,9 @@ def _select_top_rows(scores: Floats, best: Ints) -> None:
 
 @kernel(inline=True)
 def _worse(scores: Floats, one: int, other: int) -> bool:
-    return bool(scores[one] < scores[other] or (scores[one] == scores[other] and one > other))
+    # With no branch here, Numba counts no references to `scores`.
+    mine, theirs = scores[one], scores[other]
+    return bool((mine < theirs) | ((mine == theirs) & (one > other)))
 
 
 @kernel(inline=True)

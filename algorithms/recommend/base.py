@@ -10,7 +10,7 @@ import numpy as np
 from algorithms.arrays import Array, Floats, Ints, Matrix
 from algorithms.base import Algorithm, Progress, silent, stage
 from algorithms.errors import DamagedModelError, FitError
-from algorithms.parallel import single_threaded_blas
+from algorithms.parallel import chunks, single_threaded_blas
 from algorithms.parameters import param
 from algorithms.recommend import blend
 from algorithms.recommend.blend import Blend, Judge, Likings, Terms
@@ -209,7 +209,8 @@ class Recommender(Algorithm):
         """The items with no events, if their attributes give them an affinity all the same."""
         if not self.needs_attributes:
             return None
-        return np.bincount(self.seen_.indices, minlength=item_count) == 0
+        unrated: Array = np.bincount(self.seen_.indices, minlength=item_count) == 0
+        return unrated
 
     @cached_property
     def _terms(self) -> Terms:
@@ -273,7 +274,8 @@ class Recommender(Algorithm):
     def _unit(self) -> float:
         active = np.flatnonzero(np.diff(self.seen_.indptr))
         sample = active[:: -(-len(active) // _UNIT_SAMPLE)]
-        unit = float(np.abs(self._affinities(sample)).max(axis=1).mean())
+        parts = (self._affinities(sample[rows]) for rows in chunks(len(sample), 8))
+        unit = float(np.concatenate([np.abs(part).max(axis=1) for part in parts]).mean())
         if not np.isfinite(unit):
             raise FitError("The fit is not finite: raise l2.")
         # Affinities that the penalty has crushed to nothing must not be blown up again.

@@ -2,6 +2,7 @@
 
 Ratings are fitted in units of their deviation s, so that float32 suits any scale. Dividing λ by s
 there leaves the minimum where `biased_factors` puts it for the ratings as they were given.
+The biases there are what is left after the trends of `activity`.
 """
 
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from algorithms.base import Progress, silent, stage
 from algorithms.optimize.objective import thinned
 from algorithms.optimize.solvers import minimize
 from algorithms.parameters import param
+from algorithms.recommend.activity import ActivityTrend, activity_trends
 from algorithms.recommend.biased_factors import Alternation, Gradient, Sides
 from algorithms.recommend.events import Events, History
 from algorithms.recommend.factorisation import Factorisation
@@ -24,13 +26,15 @@ from algorithms.stored import learned
 
 _ROUNDS, _TRIAL_ROUNDS, _GRADIENT_STEPS = 15, 8, 400
 _L2_STEP, _MOST_L2_STEPS = 1.5, 12
+# Errors that differ by less than this share count as equal.
+_LEVEL = 1e-3
 _FEWEST_CHECKS, _MOST_CHECKS = 30, 100_000
 
 
 class CollaborativeFiltering(Factorisation):
     """Predicts ratings from other users' ratings, by matrix factorisation with biases.
 
-    A user with no ratings gets each item's own mean, shrunk towards the overall one.
+    A user with no ratings gets each item's mean, shrunk towards that of items as popular.
     """
 
     needs_ratings = True
@@ -48,7 +52,7 @@ class CollaborativeFiltering(Factorisation):
         search=(100.0, 30.0, 10.0, 3.0, 1.0),
     )
     bias_l2: float = param(
-        2.5, "The penalty on biases, as a number of average ratings added to each.", ge=0, le=1e12
+        2.2, "The penalty on biases, as a number of average ratings added to each.", ge=0, le=1e12
     )
     solver: Literal["als", "gradient_descent", "conjugate_gradient", "lbfgs"] = param(
         "als", "Alternating least squares is much the quickest; the others follow the gradient."
@@ -63,6 +67,7 @@ class CollaborativeFiltering(Factorisation):
     mean_: float = learned()
     deviation_: float = learned()
     l2_: float = learned()
+    user_trend_: ActivityTrend = learned()
     cost_curve_: list[float] = learned()
 
     @property
@@ -81,8 +86,15 @@ class CollaborativeFiltering(Factorisation):
         ratings = sparse.csr_array(
             (self._standard(seen.data), seen.indices, seen.indptr), seen.shape
         )
-        self.l2_ = self._choose_l2(ratings, validation) if self.l2 is None else self.l2
+        self.user_trend_, item_trend = activity_trends(ratings)
+        user_levels = self.user_trend_.at(np.diff(seen.indptr))
+        item_levels = item_trend.at(np.bincount(seen.indices, minlength=seen.shape[1]))
+        levels = Sides(user_levels[:, None], item_levels[:, None])
+        ratings.data -= levels.predict(*ratings.tocoo().coords)
+        self.l2_ = self._choose_l2(ratings, levels, validation) if self.l2 is None else self.l2
         (users, items), costs = self._solve(ratings, stage(progress, 0.5, 1))
+        users[:, -1] += user_levels
+        items[:, -1] += item_levels
         # A taste is (x, 1, bᵤ) and an item (y, bᵢ, 0): a user's bias cannot change their ranking.
         self.user_vectors_ = np.insert(users, -1, 1, axis=1).astype(np.float32)
         self.item_vectors_ = np.pad(items, ((0, 0), (0, 1))).astype(np.float32)
@@ -105,16 +117,16 @@ class CollaborativeFiltering(Factorisation):
         )
         return objective.sides(solution.theta), solution.curve
 
-    def _choose_l2(self, ratings: Matrix, validation: Events | None) -> float:
+    def _choose_l2(self, ratings: Matrix, levels: Sides, validation: Events | None) -> float:
         """Walk from about the size of noise in the ratings to the λ that predicts best."""
         guess = self.deviation_ * sum(np.sqrt(ratings.nnz / side) for side in ratings.shape)
         pairs = ratings.tocoo()
-        fitted = Events(*pairs.coords, pairs.data, None, ratings.shape)
+        fitted = Events(pairs.row, pairs.col, pairs.data, None, ratings.shape)
         if validation:
             checks = validation.take(
                 (validation.users < ratings.shape[0]) & (validation.items < ratings.shape[1])
             )
-            truth = self._standard(checks.values)
+            truth = self._standard(checks.values) - levels.predict(checks.users, checks.items)
         else:
             held = np.random.default_rng(self.seed).random(len(fitted)) < 0.1
             checks, ratings = fitted.take(held), fitted.take(~held).matrix()
@@ -151,10 +163,10 @@ class CollaborativeFiltering(Factorisation):
 
     def _taste(self, history: History) -> Floats:
         items, ratings = history.within(len(self.item_vectors_))
-        rows = self.item_vectors_[items]
-        targets = self._standard(ratings) - rows[:, -2]
+        rows, level = self.item_vectors_[items], self.user_trend_.at(len(items))
+        targets = self._standard(ratings) - rows[:, -2] - level
         solution = regress(rows[:, :-2], targets, self._penalties(self.l2_))
-        return np.concatenate([solution[:-1], [1], solution[-1:]], dtype=np.float32)
+        return np.concatenate([solution[:-1], [1], solution[-1:] + level], dtype=np.float32)
 
     def _values(self, tastes: Floats, items: Ints) -> Floats:
         standard = super()._values(tastes, items) + tastes[:, -1]
@@ -169,11 +181,15 @@ class CollaborativeFiltering(Factorisation):
 
 
 def _downhill(error: Callable[[int], float]) -> int:
-    """The whole number near 0 at which `error` stops falling; on level ground, go down."""
-    direction = 1 if error(1) < error(0) * (1 - 1e-4) else -1
-    step = 0
-    for _ in range(_MOST_L2_STEPS):
-        if error(step + direction) > error(step) * (1 + 1e-4 * -direction):
+    """Walk from 0 until `error` rises, and give the highest step that is about as good as any.
+
+    The walk goes down over level ground, where the penalty leaves no factors at all.
+    """
+    direction = 1 if error(1) < error(0) * (1 - _LEVEL) else -1
+    steps = [0]
+    while len(steps) <= _MOST_L2_STEPS:
+        if error(steps[-1] + direction) > error(steps[-1]) * (1 - _LEVEL * direction):
             break
-        step += direction
-    return step
+        steps.append(steps[-1] + direction)
+    good = min(map(error, steps)) * (1 + _LEVEL)
+    return max(step for step in (*steps, 1) if error(step) <= good)

@@ -86,7 +86,7 @@ class Events:
 
     def among(self, matrix: Matrix) -> Array:
         """Whether `matrix` stores each event's pair, even as a 0."""
-        found = (self.users < matrix.shape[0]) & (self.items < matrix.shape[1])
+        found: Array = (self.users < matrix.shape[0]) & (self.items < matrix.shape[1])
         if found.any():
             parts = np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr
             found[found] = sparse.csr_array(parts, matrix.shape)[
@@ -120,12 +120,13 @@ class RatingScale(Stored):
     def of(cls, events: Events, liked_from: float | None = None) -> Self:
         if (ratings := events.ratings) is None:
             return cls(low=1.0, high=1.0, liked_from=None, usual=1.0)
-        low, high = float(ratings.min()), float(ratings.max())
+        low, high = _range_less_typos(ratings)
         middle = (low + high) / 2
-        if liked_from is None and (
-            low < 0 or high == 0 or np.mean(ratings >= middle) > _SHARE_ABOVE_MIDDLE
-        ):
-            liked_from = middle
+        if liked_from is None:
+            if low < 0 or high == 0 or np.mean(ratings >= middle) > _SHARE_ABOVE_MIDDLE:
+                liked_from = middle
+            else:
+                low, high = float(ratings.min()), float(ratings.max())
         usual = float(np.median(ratings[ratings > 0])) if high > 0 else 1.0
         return cls(low=low, high=high, liked_from=liked_from, usual=usual)
 
@@ -162,6 +163,14 @@ class RatingScale(Stored):
     def hearty(self) -> float:
         """The value of an event that states none: a clear liking."""
         return self.usual if self.liked_from is None else max(self.high, self.liked_from)
+
+
+def _range_less_typos(ratings: Floats) -> tuple[float, float]:
+    """The lowest and the highest rating, less any as far out as a 55 among five stars."""
+    low, high = np.quantile(ratings, [0.01, 0.99], method="nearest")
+    if high > low:
+        ratings = ratings[(ratings >= 2 * low - high) & (ratings <= 2 * high - low)]
+    return float(ratings.min()), float(ratings.max())
 
 
 def _codes(values: Any, name: str) -> Ints:

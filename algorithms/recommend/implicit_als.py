@@ -34,10 +34,10 @@ class ImplicitALS(Preferences):
         "Default: 100, or less for few events.",
         ge=1e-6,
         le=1e12,
-        search=(1000.0, 300.0, 100.0, 30.0, 10.0),
+        search=(500.0, 200.0, 100.0, 50.0),
     )
     factors: int = param(
-        64, "How many numbers describe each user and item.", ge=1, le=1024, search=(16, 64)
+        64, "How many numbers describe each user and item.", ge=1, le=1024, search=(32, 64, 128)
     )
     iterations: int = param(15, "How many times users and items are solved for.", ge=1, le=1000)
 

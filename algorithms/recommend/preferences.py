@@ -27,7 +27,7 @@ class Preferences(Factorisation):
         "How much more an event counts than the absence of one.",
         ge=0,
         le=1e4,
-        search=(3.0, 10.0, 30.0),
+        search=(5.0, 10.0, 30.0),
     )
 
     l2_: float = learned()

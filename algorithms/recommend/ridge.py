@@ -56,7 +56,7 @@ class Regressions(NamedTuple):
         def solve(rows: tuple[int, int]) -> float:
             first, stop = rows
             starts, part = self.starts[first : stop + 1], solutions[first:stop]
-            scratch = np.empty((4, solutions.shape[1]), np.float32)
+            scratch = np.empty((5, solutions.shape[1]), np.float32)
             return solve_rows(starts, *self[1:], *fixed, steps, part, scratch)
 
         if len(self.columns) <= _ENTRIES_A_CHUNK:

@@ -26,15 +26,18 @@ def solve_rows(
     solutions: Floats,
     scratch: Floats,
 ) -> float:
-    """Improve `solutions` in place and return the sum of their costs. `scratch` has four rows."""
+    """Improve `solutions` in place and return the sum of their costs. `scratch` has five rows."""
     residual, direction, product, scaling = scratch[0], scratch[1], scratch[2], scratch[3]
+    # A view of each row would count references on memory that all threads share.
+    x = scratch[4]
     width, zero, cost = len(diagonal), np.float32(0), 0.0
     for row in range(len(solutions)):
-        x, start, stop = solutions[row], starts[row], starts[row + 1]
+        start, stop = starts[row], starts[row + 1]
         mass = zero
         for entry in range(start, stop):
             mass += weights[entry]
         for k in range(width):
+            x[k] = solutions[row, k]
             residual[k] = -diagonal[k] * x[k]
         cost -= _add_pulls(columns, weights, targets, fixed, start, stop, True, x, residual)
         size = overlap = zero
@@ -43,7 +46,7 @@ def solve_rows(
             direction[k] = scaling[k] * residual[k]
             size += direction[k] * residual[k]
             overlap += x[k] * residual[k]
-        cost -= overlap
+        cost -= float(overlap)
         enough = size * _SOLVED + 1e-30
         for _ in range(steps):
             if size <= enough:
@@ -57,7 +60,7 @@ def solve_rows(
             if not curvature > 0:
                 break
             length, previous, size = size / curvature, size, zero
-            cost -= length * previous
+            cost -= float(length * previous)
             for k in range(width):
                 x[k] += length * direction[k]
                 residual[k] += length * product[k]
@@ -65,6 +68,8 @@ def solve_rows(
             kept = size / previous
             for k in range(width):
                 direction[k] = scaling[k] * residual[k] + kept * direction[k]
+        for k in range(width):
+            solutions[row, k] = x[k]
     return cost
 
 

@@ -1,7 +1,7 @@
 """Ranked items: for users, like an item, or for everyone as a job."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Annotated, Any, Literal, Self
 
@@ -125,7 +125,8 @@ async def recommend(call: Call) -> Reply:
     """Rank items for a user, a visitor's history, or several users."""
     body = RecommendRequest.model_validate(call.json())
     served = await call.model(body.model)
-    users = list(map(recommender_of(served).users.read, body.users or [body.user]))
+    asked: Sequence[Any] = body.users if body.users else (body.user,)
+    users = list(map(recommender_of(served).users.read, asked))
     if len(users) > (limit := call.backend.settings.max_request_rows):
         raise TooLargeError(f"Ask for at most {limit:,} users, or use /recommend/batch.")
     advisor, position = await call.backend.shared(Feedback).advisor(served, users)

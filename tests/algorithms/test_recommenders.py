@@ -250,12 +250,13 @@ def test_ranking_metrics_agree_with_scikit_learn():
     ("ratings", "liked"),
     [
         ([1, 2, 3, 4, 5], [3, 4, 5]),
+        ([1, 2, 3, 4, 5] * 40 + [55], [3, 4, 5, 55]),
         ([-10, -1, 2, 10], [2, 10]),
         ([0, 0, 1], [1]),
         ([0] * 20 + [1], [1]),
         ([1] * 10 + [2, 3, 400], [1, 2, 3, 400]),
     ],
-    ids=["stars", "signed", "thumbs", "rare clicks", "plays"],
+    ids=["stars", "a typo", "signed", "thumbs", "rare clicks", "plays"],
 )
 def test_a_rating_is_a_liking_from_the_middle_of_its_scale_and_an_amount_always(ratings, liked):
     events = Events.of(range(len(ratings)), [0] * len(ratings), ratings)

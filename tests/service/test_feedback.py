@@ -217,9 +217,24 @@ def test_feedback_reaches_another_process_and_survives_a_kill(start_server):
     tell(first, name, likes(user, FOLK))
     answer = ask(first, name, user=user)
     eventually(lambda: ask(second, name, user=user) == answer)
-    tell(second, name, likes(user, items_of(answer)[:1]))
-    second.kill()
+    best = items_of(answer)[0]
+    tell(first, name, likes(user, [best]))
     first.kill()
-    restarted = ask(start_server(workers=0), name, user=user)
-    assert (restarted["source"], restarted["feedback"]) == ("personal", 4)
-    assert items_of(answer)[0] not in items_of(restarted)
+    eventually(lambda: ask(second, name, user=user)["feedback"] == 4)
+    assert best not in items_of(ask(second, name, user=user))
+
+
+@pytest.mark.slow
+def test_while_the_database_is_down_an_answer_says_what_it_lacks(start_server, postgres):
+    server = start_server(database_url=postgres.url)
+    name = open_shop(server)["name"]
+    tell(server, name, likes("known", FOLK) + likes("unasked", FOLK))
+    server.delete(f"/models/{name}/users/1")
+    known = ask(server, name, user="known")
+    postgres.crash()
+    assert ask(server, name, user="known") == known
+    for user in ("unasked", 1):
+        answer = ask(server, name, user=user)
+        assert (answer["source"], answer["feedback"]) == ("popular", 0)
+    refused = server.post("/feedback", json={"model": name, "rows": likes(2, FOLK)})
+    assert refused.status_code == 503

@@ -3,8 +3,12 @@ from datetime import date, timedelta
 import numpy as np
 import polars as pl
 import pytest
+from sklearn.linear_model import Ridge
+from sklearn.metrics import root_mean_squared_error
+from sklearn.preprocessing import OneHotEncoder
 
 from tests.service.shop import ALBUMS, GENRES, ask, genres_of, items_of, open_shop, ratings, seen_by
+from tests.shared_data import public_file
 
 ALGORITHMS = ["implicit_als", "item_neighbors", "collaborative_filtering", "content_based"]
 
@@ -164,3 +168,41 @@ def test_a_bad_question_is_refused_with_its_cause(server, shop, path, body, stat
 def test_a_training_that_cannot_work_is_refused_at_once(server, table, algorithm, cause):
     body = {"dataset": server.upload(table)["ref"], "algorithm": algorithm}
     assert cause in server.checked(server.post("/train", json=body), 422)["detail"]
+
+
+def test_an_items_dataset_may_spread_a_list_over_rows_and_say_what_is_available(server):
+    items = "id,tag,available\n1,a,Yes\n1,b,Yes\n2,b,No\n3,b,\n4,c,Yes\n"
+    events = server.upload("user,item\nann,1\nbob,2\n")
+    name = server.train(events, algorithm="content_based", items=server.upload(items)["ref"])[
+        "name"
+    ]
+    assert items_of(ask(server, name, user="ann")) == [3, 4]
+    assert items_of(ask(server, name, where={"tag": "b"})) == [1, 3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "gain"), [("msweb_visits", 1.25), ("movietweetings_ratings", 1.1)]
+)
+def test_the_default_recommender_clearly_beats_popularity_on_public_data(server, name, gain):
+    dataset = server.upload(public_file(f"{name}.csv.gz"))
+    metrics = server.train(dataset, task="recommendation")["metrics"]
+    assert metrics["test"]["ndcg_at_10"] > gain * metrics["baseline"]["ndcg_at_10"]
+
+
+@pytest.mark.slow
+def test_film_ratings_beat_the_best_biases_alone_and_rank_as_well_as_popularity(server):
+    table = pl.read_csv(public_file("movietweetings_ratings.csv.gz"))
+    is_test = np.random.default_rng(0).random(table.height) < 0.2
+    dataset = server.upload(table.with_columns(split=np.where(is_test, "test", "train")))
+    model = server.train(dataset, algorithm="collaborative_filtering")
+    served = server.job("/evaluate", model=model["ref"], dataset=dataset["ref"])["result"]
+    marks = OneHotEncoder().fit_transform(table.select("user_id", "item_id").to_numpy())
+    truth = table["rating"].to_numpy()
+    for l2 in (1, 2, 3, 5):
+        biases = Ridge(l2).fit(marks[~is_test], truth[~is_test]).predict(marks[is_test])
+        assert served["metrics"]["rmse"] < root_mean_squared_error(
+            truth[is_test], biases.clip(0, 10)
+        )
+    test, baseline = model["metrics"]["test"], model["metrics"]["baseline"]
+    assert test["ndcg_at_10"] > 0.97 * baseline["ndcg_at_10"]

@@ -1,7 +1,6 @@
 """The rows of a training: its dataset's and the logged ones, less repeats and erased users."""
 
 import base64
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -25,40 +24,47 @@ class Merged(NamedTuple):
 
 def with_feedback(job: JobContext, task: Task[Any], table: Table, end: int) -> Merged:
     """`table` after the log of the request's name, up to the position `end`."""
-    name, frame, warnings = str(task.request.name), table.frame, []
+    unchanged = Merged(table, None, {"feedback_rows": 0, "erased_rows": 0})
     if not end or task.request.dataset is None:
-        return Merged(table, None, {"feedback_rows": 0, "erased_rows": 0})
-    log, user = FeedbackLog(job.store, name), task.assigned.get("user")
+        return unchanged
+    name, user = str(task.request.name), task.assigned.get("user")
+    log = FeedbackLog(job.store, name)
     # Even an erasure that came while the job was queued.
-    if user and (erased := list(log.users("erasure", 0, log.end()))):
-        frame = frame.filter(~pl.col(user.name).cast(pl.String).is_in(erased).fill_null(False))
-    kept = frame.height
+    erased = list(log.users("erasure", 0, log.end()))
     # Where equal rows are no copies, only this mark shows that the dataset has some of the log.
     included = job.store.datasets.get(task.request.dataset).info.get("feedback", {})
     after = included.get(name, 0) if task.natural_repeats else 0
-    if task.request.feedback and (rows := [entry.payload for entry in log.read("row", after, end)]):
-        columns = [column for column in table.columns if column.name != task.split_column]
-        logged = _as_frame(rows, columns, frame.schema, user)
-        if unfit := len(rows) - logged.height:
-            warnings.append(f"{unfit:,} rows of feedback do not fit the dataset's columns.")
-        if logged.height:
-            frame = frame.cast(dict(logged.schema))  # type: ignore[arg-type]
-            logged = logged if task.natural_repeats else _without_repeats(logged, frame, task)
-            if task.split_column:
-                logged = logged.with_columns(pl.lit("train").alias(task.split_column))
-            frame = pl.concat([frame, logged], how="diagonal")
-    result: dict[str, Any] = {
-        "feedback_rows": frame.height - kept,
-        "erased_rows": len(table) - kept,
-    }
-    dataset = None
-    if any(result.values()):
-        path = job.scratch / "rows.parquet"
-        info = store_frame(frame, path, like=table.columns)
-        table = replace(table, frame=frame, columns=info.columns)
-        marks = {"feedback": included | ({name: end} if task.request.feedback else {})}
-        dataset = NewDataset(f"{name[:119]}-feedback", path, info.model_dump(mode="json") | marks)
-    return Merged(table, dataset, result | {"warnings": warnings} if warnings else result)
+    rows = [entry.payload for entry in log.read("row", after, end)] if task.request.feedback else []
+    # Before `frame`, which loads a table that could otherwise be streamed.
+    if not rows and not erased:
+        return unchanged
+    kept = table.frame
+    if user and erased:
+        kept = kept.filter(~pl.col(user.name).cast(pl.String).is_in(erased).fill_null(False))
+    columns = [column for column in table.columns if column.name != task.split_column]
+    logged = _as_frame(rows, columns, kept.schema, user)
+    frame = _joined(kept, logged, task) if logged.height else kept
+    added, left_out = frame.height - kept.height, len(table) - kept.height
+    result: dict[str, Any] = {"feedback_rows": added, "erased_rows": left_out}
+    if unfit := len(rows) - logged.height:
+        result["warnings"] = [f"{unfit:,} rows of feedback do not fit the dataset's columns."]
+    if not added and not left_out:
+        return Merged(table, None, result)
+    path = job.scratch / "rows.parquet"
+    info = store_frame(frame, path, like=table.columns)
+    marks = {"feedback": included | ({name: end} if task.request.feedback else {})}
+    dataset = NewDataset(f"{name[:119]}-feedback", path, info.model_dump(mode="json") | marks)
+    return Merged(Table(frame, info.columns), dataset, result)
+
+
+def _joined(frame: pl.DataFrame, logged: pl.DataFrame, task: Task[Any]) -> pl.DataFrame:
+    """`frame`, in types that `logged` may have widened, and then the new rows."""
+    frame = frame.with_columns(frame[name].cast(dtype) for name, dtype in logged.schema.items())
+    if not task.natural_repeats:
+        logged = _without_repeats(logged, frame, task)
+    if task.split_column:
+        logged = logged.with_columns(pl.lit("train").alias(task.split_column))
+    return pl.concat([frame, logged], how="diagonal")
 
 
 def _without_repeats(logged: pl.DataFrame, frame: pl.DataFrame, task: Task[Any]) -> pl.DataFrame:

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import polars as pl
 from scipy import sparse
 
 from algorithms.arrays import Array, Matrix
@@ -23,6 +24,7 @@ from service.tasks.recommendation.identifiers import Id, Identifiers
 from service.tasks.table import Table
 
 AVAILABLE = Input(name="available", type="boolean", rule=Rule(type="boolean"))
+_NOT_AVAILABLE = ["false", "0", "no", "n"]
 _MOST_TERMS, _FEWEST_TERMS_EACH = 768, 32
 _MOST_ATTRIBUTES = 1000
 _MASK_BYTES_KEPT = 1 << 25
@@ -54,7 +56,8 @@ class ItemCatalogue(Stored):
         attributes = {}
         for column in table.columns:
             if folded(column.name) == AVAILABLE.name:
-                available[numbers] = cells.numbers(replace(AVAILABLE, name=column.name)) != 0
+                words = table.frame[column.name].cast(pl.String).str.to_lowercase()
+                available[numbers] = ~words.is_in(_NOT_AVAILABLE).fill_null(False).to_numpy()
             elif column.name != key and column.type != "image":
                 blank = ItemAttribute.blank(Input.of(column))
                 values, places = cells.distinct(blank.input)
@@ -110,7 +113,7 @@ class ItemCatalogue(Stored):
                 if name == key:
                     change["item"] = self.new_id(cell)
                 elif folded(name) == AVAILABLE.name:
-                    change["available"] = AVAILABLE.rule.read(cell) is not False
+                    change["available"] = AVAILABLE.rule.read(cell)
                 else:
                     attribute = self._changeable(name, number)
                     attribute.read(cell)
@@ -126,7 +129,8 @@ class ItemCatalogue(Stored):
         for change in changes:
             with suppress(ValueError):
                 id = self.new_id(change["item"])
-                availability[id] = change.get("available", availability.get(id))
+                stated = change.get("available")
+                availability[id] = availability.get(id) if stated is None else stated
                 for name, cell in change["attributes"].items():
                     cells.setdefault(name, {})[id] = cell
         items = self.items.including(availability)

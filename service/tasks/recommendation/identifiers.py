@@ -49,7 +49,7 @@ class Identifiers(Stored):
             return known
         if not isinstance(cell, bool):
             with suppress(ValueError):
-                value = self.input.rule.read(cell)
+                value: Id | None = self.input.rule.read(cell)
                 if is_int64(value) or isinstance(value, str):
                     return value
         if (word := spelling(cell)) is None and cell is not None and cell == cell:

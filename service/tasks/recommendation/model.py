@@ -1,6 +1,7 @@
 """A fitted recommender, with the ids and the catalogue that turn its numbers into answers."""
 
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, ClassVar
@@ -43,7 +44,9 @@ class EventColumns(Stored):
     def complete(self, table: Table) -> Array:
         """The mask of the rows that are events."""
         cells = table.cells()
-        return np.logical_and.reduce([cells.series(one).is_not_null() for one in self.needed])
+        given = [cells.series(column).is_not_null().to_numpy() for column in self.needed]
+        mask: Array = np.logical_and.reduce(given)
+        return mask
 
     def times(self, table: Table) -> Array | None:
         """Dates in days, or numbers as they are. An event with no time counts as the oldest."""
@@ -135,7 +138,10 @@ class RecommendationModel(Model):
     def read_feedback(self, rows: list[dict[str, Any]]) -> tuple[dict[str, list[Any]], list[str]]:
         """The checked cells of new events by column, and each event's user."""
         cells, columns = RowCells(rows), self.columns
-        readers = {columns.user: self.user_key, columns.item: self.catalogue.new_id}
+        readers: dict[Input, Callable[[Any], Any]] = {
+            columns.user: self.user_key,
+            columns.item: self.catalogue.new_id,
+        }
         if columns.rating:
             readers[columns.rating] = self._rating
         values: dict[str, list[Any]] = {}

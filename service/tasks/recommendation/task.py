@@ -1,7 +1,7 @@
 """Training a recommender: its roles, its split, and popularity as the baseline."""
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -21,7 +21,7 @@ from service.tasks.recommendation.identifiers import Identifiers
 from service.tasks.recommendation.model import EventColumns, RecommendationModel
 from service.tasks.recommendation.split import FEWEST_EVENTS, split_events
 from service.tasks.roles import Role, assign_roles
-from service.tasks.splits import TEST, Split, given_sides
+from service.tasks.splits import Split, given_sides
 from service.tasks.table import Table
 
 _ITEM = Role(("product", "movie", "sku", "article", "book", "song", "track", "video"))
@@ -34,6 +34,13 @@ _TYPES = {
 }
 # Fewer held-out events than this cannot show that a model is no better than popularity.
 _FEWEST_TO_JUDGE = 200
+
+
+class _HeldOut(NamedTuple):
+    regulars: pl.Series
+    """The users with enough events to be measured."""
+    validation: pl.DataFrame
+    test: pl.DataFrame
 
 
 class Recommendation(Task[RecommendationModel]):
@@ -67,8 +74,7 @@ class Recommendation(Task[RecommendationModel]):
         inputs = {role: Input.of(column) for role, column in self.assigned.items()}
         self.columns = EventColumns(**inputs)
         self._key = self._item_key() if self.request.items else None
-        self._before_test: Table | None = None
-        self._regulars: pl.Series | None = None
+        self._held_out: _HeldOut | None = None
 
     def build(self, candidate: Candidate) -> Recommender:
         recommender: Recommender = super().build(candidate)
@@ -86,8 +92,8 @@ class Recommendation(Task[RecommendationModel]):
         candidates = [
             Candidate("implicit_als"),
             Candidate("item_neighbors"),
-            Candidate("implicit_als", {"confidence": 3.0, "l2": 30.0, "factors": 32}),
-            Candidate("implicit_als", {"confidence": 20.0, "l2": 200.0}),
+            Candidate("implicit_als", {"confidence": 3.0, "factors": 32}),
+            Candidate("implicit_als", {"confidence": 30.0, "l2": 200.0}),
             Candidate("implicit_als", {"factors": 8}),
         ]
         candidates += [Candidate("collaborative_filtering")] if self.columns.rating else []
@@ -120,8 +126,8 @@ class Recommendation(Task[RecommendationModel]):
         regulars = np.flatnonzero(np.diff(events.matrix().indptr) >= FEWEST_EVENTS)
         if not len(regulars):
             self.warnings.append(f"No user has {FEWEST_EVENTS} items, so no ranking was measured.")
-        self._regulars = pl.Series(users.values).gather(regulars)
-        self._before_test = table.where(split.sides != TEST)
+        parts = (table.frame[rows] for rows in (split.validation, split.test))
+        self._held_out = _HeldOut(pl.Series(users.values).gather(regulars), *parts)
         return split
 
     def fit(
@@ -184,13 +190,15 @@ class Recommendation(Task[RecommendationModel]):
         return Identifiers.of(user, cells.series(user)), Identifiers.of(item, cells.series(item))
 
     def _ranked(self, model: RecommendationModel, table: Table) -> tuple[Events, Events | None]:
-        """The events of the users who are measured, and those that came before the test."""
-        if self._regulars is None or self._before_test is None:
+        """The events of the users who are measured and, for the test, the validation events."""
+        if (held_out := self._held_out) is None:
             return model.events(table), None
-        users = table.frame[self.columns.user.name]
-        table = table.where(users.is_in(self._regulars.implode()).to_numpy())
+        is_test, users = table.frame.equals(held_out.test), table.frame[self.columns.user.name]
+        table = table.where(users.is_in(held_out.regulars.implode()).to_numpy())
+        if not is_test:
+            return model.events(table), None
         # Together, so that a user whom the fit never saw has one number in both.
-        both = replace(table, frame=pl.concat([table.frame, self._before_test.frame]))
+        both = replace(table, frame=pl.concat([table.frame, held_out.validation]))
         events, rows = model.events(both), np.arange(len(both))
         return events.take(rows[: len(table)]), events.take(rows[len(table) :])
 

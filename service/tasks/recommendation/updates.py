@@ -64,7 +64,8 @@ class Updates:
 
     def ready(self, users: Iterable[Id | None]) -> Advisor | None:
         """An advisor for these users, unless some of their rows must be fetched first."""
-        state, histories = self._state, {}
+        state = self._state
+        histories: dict[Id | None, History] = {}
         for user in users if state.touched else ():
             if user is not None and (last := state.touched.get(key := str(user))):
                 read, history = state.histories.get(key, (0, NO_HISTORY))
