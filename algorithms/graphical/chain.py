@@ -52,11 +52,11 @@ class Sequences(NamedTuple):
 
 
 class Likelihoods(NamedTuple):
-    """Step t's likelihood under each state is `table[index[t]]` times e to its shift."""
+    """Step t's likelihood under each state is `table[rows[t]]` times e to its shift."""
 
     table: Floats
     shifts: Floats
-    index: Ints
+    rows: Ints
 
 
 class Emissions(Stored):

@@ -21,7 +21,8 @@ _NEGLIGIBLE_LOG = -500.0
 def as_steps(observations: Any) -> Floats:
     """Numbers, or rows of numbers, as steps by dimensions."""
     steps = np.array(observations, float, order="C")
-    return np.clip(steps[:, None] if steps.ndim == 1 else steps, -_WILDEST, _WILDEST)
+    np.clip(steps, -_WILDEST, _WILDEST, out=steps)
+    return steps[:, None] if steps.ndim == 1 else steps
 
 
 def _narrowest_deviations(steps: Floats) -> Floats:
@@ -32,7 +33,7 @@ def _narrowest_deviations(steps: Floats) -> Floats:
     """
     changes = [column[column > 0] for column in np.abs(np.diff(steps, axis=0)).T]
     small = [np.quantile(change, 0.25) if len(change) else 1.0 for change in changes]
-    return np.maximum(np.array(small) / 10, 1e-40)
+    return np.array([max(change / 10, 1e-40) for change in small])
 
 
 class GaussianEmissions(Emissions):

@@ -234,7 +234,7 @@ class MarkovNetwork(Algorithm):
         if (beyond := rows >= self.sizes_).any():
             at = beyond.any(axis=0).argmax()
             raise FitError(f"The values of {self.variables_[at]!r} end at {self.sizes_[at] - 1}.")
-        return np.maximum(rows, -1, dtype=np.int64).astype(np.int32, order="C")
+        return np.array(np.maximum(rows, -1, dtype=np.int64), np.int32, order="C")
 
     def _unknown(self, count: int) -> Ints:
         self._require_fitted()

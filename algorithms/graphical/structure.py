@@ -27,10 +27,10 @@ def neighbours(scopes: Sequence[Scope], count: int) -> list[set[int]]:
 
 def maximal_cliques(linked: list[set[int]]) -> Iterator[Scope]:
     """Bron-Kerbosch with a pivot."""
-    waiting = [
+    waiting: list[tuple[Scope, set[int], set[int]]] = [
         ((first,), {at for at in others if at > first}, {at for at in others if at < first})
         for first, others in enumerate(linked)
-    ][::-1]
+    ]
     while waiting:
         clique, candidates, excluded = waiting.pop()
         if not candidates:
@@ -104,7 +104,7 @@ def chow_liu(columns: Ints, sizes: Sequence[int], weights: Floats) -> list[Scope
         margins = counts.sum(axis=0), counts.sum(axis=1)
         total = counts.sum(keepdims=True)
         information = _log_sum(counts) + _log_sum(total) - sum(map(_log_sum, margins))
-        free = np.count_nonzero(counts) - sum(map(np.count_nonzero, margins)) + 1
+        free = int(np.count_nonzero(counts) - sum(map(np.count_nonzero, margins))) + 1
         return float(information - max(free, 1))
 
     gains = np.zeros((len(sizes), len(sizes)))

@@ -78,7 +78,7 @@ class QLearning(Policy):
         return self.clone(method=self._method)
 
     def summary(self) -> dict[str, Any]:
-        described = {"method": self._method, "actions": self.actions_}
+        described: dict[str, Any] = {"method": self._method, "actions": self.actions_}
         if isinstance(table := self.function_, QTable):
             described["states"] = len(table.states)
         return described | {"cost_curve": self.curve_, "stopped": self.stopped_}

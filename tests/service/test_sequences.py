@@ -82,9 +82,10 @@ def test_samples_follow_the_model_and_their_seed(server, boxes):
 
 
 def test_a_batch_job_scores_a_dataset_of_lists(server, boxes):
-    dataset = server.upload(json.dumps([{"observations": DRAWN}, {"observations": ["red"]}]))
+    records = [{"id": 1, "observations": DRAWN}, {"id": 2, "observations": ["red"]}]
+    dataset = server.upload(json.dumps(records))
 
-    job = server.job("/predict/batch", model=boxes["ref"], dataset=dataset["ref"])
+    job = server.job("/predict/batch", model=boxes["ref"], dataset=dataset["ref"], keep=["id"])
 
     assert job["error"] is None
     rows = server.get(f"/datasets/{job['result']['dataset']}/rows").json()["items"]
@@ -127,6 +128,32 @@ def test_regimes_are_found_in_one_series_of_two_measurements(server):
     answer = server.predict(model, [{"observations": steps}])
     assert answer["predictions"][0][::2] == [0, 1]
     assert answer["log_likelihoods"][0] < -1e100
+
+
+def test_a_few_long_series_are_split_along_their_length_and_searched(server):
+    rng = np.random.default_rng(1)
+    level = rng.normal(np.arange(600) // 20 % 2 * 5)
+    dataset = server.upload({"sequence": np.arange(600) // 300, "observation": level})
+
+    model = server.train(
+        dataset, algorithm="hmm", search={"params": {"states": [1, 2]}}, split={"folds": 3}
+    )
+
+    assert model["params"]["states"] == 2
+    assert model["summary"]["rows"]["test"] == 120
+
+
+def test_given_means_answer_alone_or_start_the_learning(server):
+    chain = {"initial": [0.5, 0.5], "transitions": [[0.9, 0.1], [0.1, 0.9]]}
+    params = chain | {"means": [8, 1], "variances": [1, 1]}
+    given = server.train(name=unique(), algorithm="hmm", params=params)
+    dataset = server.upload({"observation": ([9, 10, 11] * 5 + [-1, 0, 1] * 5) * 3})
+
+    learned = server.train(dataset, algorithm="hmm", params=params, split=None)
+
+    answer = server.predict(given, [{"observations": [8]}])
+    assert answer["log_likelihoods"] == pytest.approx([np.log(0.5 / np.sqrt(2 * np.pi))])
+    assert np.ravel(learned["summary"]["means"]) == pytest.approx([10, 0], abs=1e-6)
 
 
 def test_whole_minutes_between_eruptions_are_measurements(server):

@@ -71,14 +71,15 @@ class LinkModel(Model):
 
     def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
         triples, asked = self._read(cells)
-        answerable, is_query = ((triples >= 0) | asked).all(axis=1), asked.any(axis=1)
+        answerable, is_query = ((triples >= 0) | asked).all(axis=1), asked[:, 0] | asked[:, 2]
         predictions: list[Any] = [[] if query else None for query in is_query.tolist()]
         if len(rows := np.flatnonzero(answerable & ~is_query)):
             for row, score in zip(rows, self.graph.predict(triples[rows]).tolist(), strict=True):
                 predictions[row] = score
         if len(rows := np.flatnonzero(answerable & is_query)):
-            if len(rows) * min(options.n, len(self.names.entities)) > _MOST_RANKED:
-                raise TooLargeError(f"The rows times `n` may be at most {_MOST_RANKED:,}.")
+            most = max(_MOST_RANKED // len(rows), PLAIN.n)
+            if min(options.n, len(self.names.entities)) > most:
+                raise TooLargeError(f"For {len(rows):,} rows, `n` may be at most {most:,}.")
             ranking = self.graph.complete(triples[rows], options.n)
             for row, entities, scores, known in zip(rows, *ranking, strict=True):
                 listed = self.names.entities.ids(entities), scores.tolist(), known.tolist()

@@ -49,7 +49,8 @@ class SequenceModel(Model):
     def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
         hmm, chain = self.hmm, self.hmm.chain_
         observations, lengths, _ = self.reader.from_request(cells)
-        if len(observations) > (most := _MOST_STEP_STATES // len(hmm.states_)):
+        held = len(observations) if options.posteriors else max(lengths, default=0)
+        if held > (most := _MOST_STEP_STATES // len(hmm.states_)):
             raise TooLargeError(f"This model takes {most:,} steps at a time: send fewer.")
         self._warn_of_unseen(cells, observations)
         sequences = hmm.encode(observations, lengths)

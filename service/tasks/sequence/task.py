@@ -127,6 +127,7 @@ class SequenceTask(Task[SequenceModel]):
         wants_numbers = (
             len(self.observed) > 1 or self.request.params.get("distribution") == "gaussian"
         )
+        wanted: list[tuple[Column, tuple[str, ...]]]
         wanted = [(column, NUMERIC if wants_numbers else recurring) for column in self.observed]
         for role, types in (("state", recurring), ("time", (*NUMERIC, "datetime"))):
             wanted += [(self.assigned[role], types)] if role in self.assigned else []
