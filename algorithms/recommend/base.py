@@ -1,5 +1,6 @@
 """What all recommenders share: who has seen what, the blend with popularity, and measuring."""
 
+from collections.abc import Iterable
 from dataclasses import fields, replace
 from functools import cached_property
 from itertools import product
@@ -229,47 +230,35 @@ class Recommender(Algorithm):
 
     def _choose_blend(self, likings: Likings, validation: Events | None) -> Blend:
         """Choose the half-life by popularity alone, then the weight and the power."""
-        held_out = (
-            HeldOut.of(validation, self.seen_, self.scale_).with_history(self.seen_)
-            if validation
-            else None
-        )
-        if held_out and len(held_out.users) < _FEWEST_JUDGES:
-            held_out = None
+        held_out = self._judges(validation)
 
-        def options(given: float | None, usual: float, others: Any) -> list[float]:
+        def options(given: float | None, usual: float, others: Iterable[float]) -> list[float]:
             if given is not None:
                 return [given]
             return list(dict.fromkeys([usual, *others])) if held_out else [usual]
 
-        span, counts, unit = likings.span, likings.counts(), self._unit()
-        lives = options(
-            self.half_life,
-            blend.USUAL_HALF_LIFE * span,
-            np.multiply(blend.HALF_LIVES, span).tolist(),
-        )
-        plain = [
-            Blend(
-                weight=0.0,
-                power=0.0,
-                half_life=life if span else None,
-                unit=unit,
-                counts=counts,
-                recent=likings.counts(life),
-            )
-            for life in lives
-        ]
+        span, counts = likings.span, likings.counts()
+        shares = (share * span for share in blend.HALF_LIVES)
+        lives = options(self.half_life, blend.USUAL_HALF_LIFE * span, shares) if span else []
         weights = options(self.personal_weight, self.usual_blend[0], blend.WEIGHTS)
         powers = options(self.popularity_power, self.usual_blend[1], blend.POWERS)
+        timeless = Blend(unit=self._unit(), counts=counts, recent=counts)
+        faded = [replace(timeless, half_life=life, recent=likings.counts(life)) for life in lives]
+        popular = faded or [timeless]
         if not held_out:
-            return replace(plain[0], weight=weights[0], power=powers[0])
+            return replace(popular[0], weight=weights[0], power=powers[0])
         users = held_out.users
         judge = Judge(self.seen_[users], held_out.relevant, self._unrated(len(counts)))
-        timed = judge.best(
-            plain, lambda rows: np.zeros((len(users[rows]), len(counts)), np.float32)
-        )
-        blends = [replace(timed, weight=w, power=p) for w, p in product(weights, powers)]
+        best = judge.best(popular, lambda rows: np.zeros((len(users[rows]), len(counts)), "f4"))
+        blends = [replace(best, weight=w, power=p) for w, p in product(weights, powers)]
         return judge.best(blends, lambda rows: self._affinities(users[rows]))
+
+    def _judges(self, validation: Events | None) -> HeldOut | None:
+        """The validation users who have a history, if they are enough to choose by."""
+        if not validation:
+            return None
+        held_out = HeldOut.of(validation, self.seen_, self.scale_).with_history(self.seen_)
+        return held_out if len(held_out.users) >= _FEWEST_JUDGES else None
 
     def _unit(self) -> float:
         active = np.flatnonzero(np.diff(self.seen_.indptr))

@@ -67,9 +67,9 @@ class Likings(NamedTuple):
 class Blend(Stored):
     """The settings of the formula, and each item's counts."""
 
-    weight: float
-    power: float
-    half_life: float | None
+    weight: float = 0.0
+    power: float = 0.0
+    half_life: float | None = None
     unit: float
     """The usual size of a user's strongest affinity."""
     counts: Floats
