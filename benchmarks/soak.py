@@ -22,7 +22,13 @@ from tests.postgres import fresh_database
 from tests.servers import FITSERVE, PATIENCE, Process, eventually, free_port
 
 TABLE = "x,y\n" + "".join(f"{n / 7},{n % 13 + n / 3}\n" for n in range(5000))
-TRAINING = {"dataset": "table", "algorithm": "random_forest", "target": "y"}
+# Long enough that most kills land in the middle of a job.
+TRAINING = {
+    "dataset": "table",
+    "algorithm": "random_forest",
+    "target": "y",
+    "params": {"trees": 400},
+}
 
 
 class Fleet:
@@ -125,6 +131,11 @@ def audit(client, jobs, rows):
     extra_jobs = len(list(everything(client, "/jobs"))) - len(jobs)
     lost = len(jobs) - gave_up - (made & versions).total() + (Counter(rows) - stored).total()
     doubled = extra_jobs + (versions - made).total() + (stored - Counter(rows)).total()
+    for job in ended:
+        if job["status"] != "succeeded":
+            print(f"Job {job['id']} is {job['status']}: {job['error']}")
+    if missing := sorted(Counter(rows) - stored):
+        print(f"Rows missing: {missing}.")
     again = sum(job["attempt"] > 1 for job in ended)
     print(f"Jobs: {len(jobs):,}; run again: {again}; failed after four crashes: {gave_up}.")
     print(f"Appended rows: {len(rows):,}.\nLost: {lost}. Doubled: {doubled}.")
