@@ -4,7 +4,13 @@ import math
 
 from algorithms.errors import FitError
 
+MORE_ROOM = "use fewer rows or columns, or give the job more memory"
+
 _budget = math.inf
+
+
+class NoRoomError(FitError):
+    """The work does not fit the budget."""
 
 
 def set_budget(size: float) -> None:
@@ -21,7 +27,7 @@ def budget() -> float:
 def require(size: float, purpose: str, advice: str) -> None:
     """Refuse work that needs more than the budget, with the estimate."""
     if size > _budget:
-        raise FitError(
+        raise NoRoomError(
             f"{purpose} needs about {size / 2**20:,.0f} MB, but the job may use "
             f"{_budget / 2**20:,.0f} MB: {advice}."
         )

@@ -19,9 +19,12 @@ from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
+Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+# Enough that threads seldom wait for the last of a wave, few enough that its results stay small.
+_WAVE_ITEMS_A_THREAD = 8
 
 _pool = ThreadPoolExecutor(max(CORES, 4), thread_name_prefix="kernel")
 _threads: ContextVar[int] = ContextVar("threads", default=CORES)
@@ -42,6 +45,11 @@ def using(*, threads: int, cluster: Mapper | None = None) -> Iterator[None]:
     finally:
         _threads.reset(tokens[0])
         _cluster.reset(tokens[1])
+
+
+def limit_threads(most: float) -> None:
+    """Use at most this many threads until the enclosing `using` ends."""
+    _threads.set(int(max(1, min(most, _threads.get()))))
 
 
 def chunks(total: int, size: int) -> list[slice]:
@@ -78,9 +86,30 @@ def spread(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Re
     return results
 
 
+def spread_lazily(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """`spread`, holding only a few results at a time."""
+    for wave in chunks(len(items), _WAVE_ITEMS_A_THREAD * _threads.get()):
+        yield from spread(function, items[wave])
+
+
 def distribute(function: Callable[[Item], Result], shards: Sequence[Item]) -> list[Result]:
-    """`spread`, or the cluster when there is one: `function` must return all that it makes."""
-    return (_cluster.get() or spread)(function, shards)
+    """`spread`, or the cluster when there is one.
+
+    A cluster gets one copy of `function`, which must so be pure and return all that it makes.
+    """
+    return list(_mapper(shards, spread)(function, shards))
+
+
+def distribute_lazily(
+    function: Callable[[Item], Result], shards: Sequence[Item]
+) -> Iterator[Result]:
+    """`distribute`, holding only a few results at a time."""
+    return iter(_mapper(shards, spread_lazily)(function, shards))
+
+
+def _mapper(shards: Sequence[Any], local: Mapper) -> Mapper:
+    # A lone shard stays here, where its own work can be distributed.
+    return (len(shards) > 1 and _cluster.get()) or local
 
 
 @cache

@@ -4,21 +4,24 @@ A fit that only calls `total`, `blocks` and `sample` runs unchanged on threads, 
 than memory and on a cluster. Only `whole` needs all rows at once.
 """
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from algorithms import memory
 from algorithms.arrays import Array, Floats, Ints, Matrix, stack
 from algorithms.features import Features
-from algorithms.parallel import chunks, distribute, spread, using
+from algorithms.parallel import chunks, distribute_lazily, spread, using
 
 Sum = TypeVar("Sum")
 
 # About a megabyte of narrow rows: it stays in cache between the passes of one statistic.
 BLOCK_ROWS = 4096
-_SHARDS_AT_ONCE = 64
+_MOST_GROUPS = 64
+_MOST_CHANGED_CELLS = 2**22
 
 
 class Block(NamedTuple):
@@ -65,7 +68,7 @@ class Rows:
         """The sum of `statistic` over blocks of `size` rows, computed on all cores."""
         block = self._block
         # Groups of blocks bound how many partial sums exist at once.
-        groups = chunks(self.count, size * max(1, self.count // (size * _SHARDS_AT_ONCE)))
+        groups = chunks(self.count, size * max(1, self.count // (size * _MOST_GROUPS)))
 
         def subtotal(group: slice) -> Sum:
             starts = range(group.start, group.stop, size)
@@ -90,7 +93,10 @@ class Rows:
 
 
 class StreamedRows(Rows):
-    """Rows that are loaded a shard at a time, each time they are needed."""
+    """Rows that are loaded a shard at a time, each time they are needed.
+
+    What `map` asks for is done last, on as few rows as possible, since it may widen them.
+    """
 
     def __init__(
         self,
@@ -100,6 +106,7 @@ class StreamedRows(Rows):
         validation: Block | None = None,
     ) -> None:
         self._load = load
+        self._changes: list[Callable[[Block], Block]] = []
         self._sizes = sizes
         self._shards = [shard for shard, size in enumerate(sizes) if size]
         self.count = sum(sizes)
@@ -107,21 +114,26 @@ class StreamedRows(Rows):
         self.validation = validation
 
     def whole(self) -> Block:
-        return join(list(self.blocks()))
+        first = self._changed(self._load(self._shards[0]))
+        cells = first.X.size * first.X.dtype.itemsize + first.y.nbytes + first.weight.nbytes
+        size = 2 * cells * self.count / len(first.y)
+        memory.require(size, f"Holding {self.count:,} rows at once", memory.MORE_ROOM)
+        return join([first, *spread(lambda at: self._changed(self._load(at)), self._shards[1:])])
 
     def blocks(self, rng: np.random.Generator | None = None) -> Iterator[Block]:
-        return map(self._load, rng.permutation(self._shards).tolist() if rng else self._shards)
+        shards = rng.permutation(self._shards).tolist() if rng else self._shards
+        return map(self._changed, map(self._load, shards))
 
     def total(self, statistic: Callable[[Block], Sum], size: int = BLOCK_ROWS) -> Sum:
-        load, features = self._load, self.features
+        if self._changes:
+            size = min(size, max(BLOCK_ROWS, _MOST_CHANGED_CELLS // max(len(self.features), 1)))
 
         def subtotal(shard: int) -> Sum:
             with using(threads=1):
-                return Rows(load(shard), features).total(statistic, size)
+                rows = Rows(self._load(shard), self.features)
+                return rows.total(lambda block: statistic(self._changed(block)), size)
 
-        waves = chunks(len(self._shards), _SHARDS_AT_ONCE)
-        sums = (part for wave in waves for part in distribute(subtotal, self._shards[wave]))
-        return reduce(merge, sums)
+        return reduce(merge, distribute_lazily(subtotal, self._shards))
 
     def sample(self, size: int, seed: int) -> Block:
         drawn, starts = self._draw(size, seed), np.cumsum([0, *self._sizes])
@@ -130,8 +142,16 @@ class StreamedRows(Rows):
         def pick(shard: int) -> Block:
             return self._load(shard).take(drawn[cuts[shard] : cuts[shard + 1]] - starts[shard])
 
-        return join(spread(pick, np.flatnonzero(np.diff(cuts)).tolist()))
+        shards = np.flatnonzero(np.diff(cuts)).tolist()
+        return self._changed(join(list(distribute_lazily(pick, shards))))
 
     def map(self, change: Callable[[Block], Block], features: Features) -> Rows:
-        load, validation = self._load, self.validation and change(self.validation)
-        return StreamedRows(lambda shard: change(load(shard)), self._sizes, features, validation)
+        rows = copy.copy(self)
+        rows._changes, rows.features = [*self._changes, change], features
+        rows.validation = self.validation and change(self.validation)
+        return rows
+
+    def _changed(self, block: Block) -> Block:
+        for change in self._changes:
+            block = change(block)
+        return block

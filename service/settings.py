@@ -35,6 +35,8 @@ class Settings(BaseSettings):
     """A `postgresql://` URL. Default: a SQLite file in the home folder."""
     storage_url: str | None = Field(None, pattern=r"^s3://.+")
     """An `s3://bucket/prefix` URL. Default: a folder in the home folder."""
+    ray_address: str | None = None
+    """The `host:port` of the head of a Ray cluster, which then shares in each job's work."""
     api_key: SecretStr | None = None
     """The admin key."""
     cors_origins: Annotated[list[str], NoDecode, BeforeValidator(_split)] = []

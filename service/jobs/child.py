@@ -12,6 +12,7 @@ from algorithms import memory, parallel
 from algorithms.errors import DamagedModelError, FitError
 from service import logs
 from service.errors import ServiceError, UnavailableError
+from service.jobs import cluster
 from service.jobs.context import JobContext, Kind
 from service.jobs.publication import publish
 from service.store.blobs import full_disk
@@ -41,7 +42,8 @@ def _attempt(
 ) -> tuple[str, ...]:
     context = JobContext(lease, store, scratch, lambda *at: supervisor.send(("progress", *at)))
     try:
-        outcome = kinds[lease.kind](context)
+        with cluster.joined(store.settings.ray_address):
+            outcome = kinds[lease.kind](context)
         supervisor.send(("publishing",))
         publish(store, lease, outcome)
     except UnavailableError:

@@ -1,11 +1,13 @@
 """Scoring how strange a row is."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints, Matrix
-from algorithms.metrics.classification import detection_metrics, score_curves
+from algorithms.metrics.cuts import Cuts
+from algorithms.metrics.tallies import FlagTally, Tally, curves
 from algorithms.metrics.thresholds import for_share
 from algorithms.rows import Block
 from service.errors import InvalidError
@@ -23,6 +25,17 @@ _USUAL_SHARE = ThresholdGoal(share=0.01)
 _SCORE_BINS = 40
 
 
+@dataclass(frozen=True)
+class _Alarms(Tally):
+    flagged: int
+    labelled: tuple[FlagTally, ...]
+    """One if there are labels."""
+
+    def metrics(self) -> Metrics:
+        labelled = self.labelled[0].metrics() if self.labelled else {}
+        return {**labelled, "flagged_share": self.flagged / self.rows}
+
+
 class AnomalyModel(FeatureModel):
     task = "anomaly"
     shared_outputs = FeatureModel.shared_outputs | {"threshold"}
@@ -38,17 +51,18 @@ class AnomalyModel(FeatureModel):
             "threshold": self.threshold,
         }
 
-    def judge(self, X: Matrix, y: Array) -> Metrics:
-        return self.judge_scores(y, self._scores(X))
+    def tally(self, X: Matrix, y: Array) -> Tally:
+        return self.tally_scores(y, self._scores(X))
 
-    def judge_scores(self, y: Array, scores: Floats) -> Metrics:
-        labelled = detection_metrics(y, scores, self.threshold) if self.target.inputs else {}
-        return {**labelled, "flagged_share": float(np.mean(scores > self.threshold))}
+    def tally_scores(self, y: Array, scores: Floats) -> Tally:
+        flagged = scores > self.threshold
+        labelled = (FlagTally.of(y == 1, scores, flagged),) if self.target.inputs else ()
+        return _Alarms(len(y), int(np.count_nonzero(flagged)), labelled)
 
     def scored(self, table: Table) -> tuple[Array, Floats]:
         """Whether each row is labelled as an anomaly, and its score."""
-        X, y = self.labelled(table)
-        return y == 1, self._scores(X)
+        y, scores = self.sampled(table, self._scores)
+        return y == 1, scores
 
     def learnable(self, block: Block) -> Block:
         return block.take(np.flatnonzero(block.y == 0))
@@ -93,10 +107,10 @@ class AnomalyDetection(FeatureTask[AnomalyModel]):
         return table
 
     def strata(self, table: Table) -> Ints:
-        return self.coding.encode(table.cells())
+        return self.coding.codes(table)
 
     def learnable(self, table: Table) -> Table:
-        return table.where(self.coding.encode(table.cells()) == 0)
+        return table.where(self.coding.codes(table) == 0)
 
     def shortlist(self, table: Table) -> list[Candidate]:
         gaussians = [Candidate("gaussian_anomaly", {"covariance": c}) for c in ("diagonal", "full")]
@@ -109,7 +123,7 @@ class AnomalyDetection(FeatureTask[AnomalyModel]):
         wanted = self._wanted()
         if thresholds.needs_labels(wanted):
             # The model is fitted on normal rows only, so the training anomalies are unseen too.
-            usable = validation and self.coding.encode(validation.cells()).any()
+            usable = validation and self.coding.codes(validation).any()
             truth, scores = model.scored(validation if validation and usable else train)
             if truth.any() or self.request.threshold is not None:
                 model.threshold = thresholds.from_labels(wanted, truth, scores)
@@ -127,8 +141,11 @@ class AnomalyDetection(FeatureTask[AnomalyModel]):
 
     def baseline(self, model: AnomalyModel, train: Table, test: Table) -> Metrics:
         """Flags nothing."""
-        y = self.coding.encode(test.cells())
-        return model.judge_scores(y, np.full(len(y), model.threshold))
+
+        def tally(y: Array) -> Tally:
+            return model.tally_scores(y, np.full(len(y), model.threshold))
+
+        return self.coding.total(test, tally).metrics()
 
     def describe(self, model: AnomalyModel, held_out: Table) -> dict[str, Any]:
         truth, scores = model.scored(held_out)
@@ -140,7 +157,7 @@ class AnomalyDetection(FeatureTask[AnomalyModel]):
             np.histogram(shown[rows], edges)[0].tolist() for rows in (~truth, truth)
         )
         histogram = {"edges": edges.tolist(), "normal": normal, "anomalous": anomalous}
-        return {"score_histogram": histogram, **score_curves(truth, scores)}
+        return {"score_histogram": histogram, **curves(Cuts.of(truth, scores))}
 
     def _wanted(self) -> thresholds.Wanted:
         if self.request.threshold is not None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints, Matrix
-from algorithms.metrics.classification import classification_curves, classification_metrics
+from algorithms.metrics.tallies import ClassTally, class_surprise
 from algorithms.rows import Block
 from service.errors import InvalidError
 from service.tasks import thresholds
@@ -45,14 +45,13 @@ class ClassificationModel(FeatureModel):
             return np.asarray(probabilities.argmax(1))
         return np.where(probabilities[:, positive] > self.threshold, positive, 1 - positive)
 
-    def judge(self, X: Matrix, y: Array) -> Metrics:
+    def tally(self, X: Matrix, y: Array) -> ClassTally:
         chances = self.pipeline.estimator.probabilities(X)
-        return classification_metrics(y, chances, self.decide(chances), self.target.positive)
+        return ClassTally.of(y, chances, self.decide(chances), self.target.positive)
 
     def chances(self, table: Table) -> tuple[Ints, Floats]:
         """The codes of the labelled rows, and their probabilities."""
-        X, y = self.labelled(table)
-        return y, self.pipeline.estimator.probabilities(X)
+        return self.sampled(table, self.pipeline.estimator.probabilities)
 
     def learnable(self, block: Block) -> Block:
         return block.take(np.flatnonzero(block.y != UNLABELLED))
@@ -99,11 +98,11 @@ class Classification(SupervisedTask[ClassificationModel]):
     def usable(self, table: Table) -> Table:
         wanted, previous = self.request.positive, self.setting.previous_positive
         self.coding = ClassTarget.of(table, self.targets[0], wanted, previous)
-        self._warn_of_classes(self.coding.encode(table.cells()))
+        self._warn_of_classes(self.coding.counts(table))
         return table if self._uses_unlabelled() and self.coding.classes else super().usable(table)
 
     def strata(self, table: Table) -> Ints:
-        return self.coding.encode(table.cells())
+        return self.coding.codes(table)
 
     def split(self, table: Table) -> Split:
         split = super().split(table)
@@ -128,17 +127,17 @@ class Classification(SupervisedTask[ClassificationModel]):
             self.finish(model, table, None)
 
     def row_losses(self, model: ClassificationModel, table: Table) -> Floats:
-        y, chances = model.chances(table)
-        losses: Floats = -np.log(np.maximum(chances[np.arange(len(y)), y], 1e-15, dtype=float))
-        return losses
+        return class_surprise(*model.chances(table))
 
     def baseline(self, model: ClassificationModel, train: Table, test: Table) -> Metrics:
-        seen, y = (self.coding.encode(part.cells()) for part in (train, test))
-        counts = np.bincount(seen[seen != UNLABELLED], minlength=len(self.coding.classes))
-        y = y[y != UNLABELLED]
-        prior = np.broadcast_to(counts / counts.sum(), (len(y), len(counts)))
-        commonest = np.full(len(y), counts.argmax())
-        return classification_metrics(y, prior, commonest, self.coding.positive)
+        counts, positive = self.coding.counts(train), self.coding.positive
+
+        def tally(codes: Ints) -> ClassTally:
+            y = codes[codes != UNLABELLED]
+            prior = np.broadcast_to(counts / counts.sum(), (len(y), len(counts)))
+            return ClassTally.of(y, prior, np.full(len(y), counts.argmax()), positive)
+
+        return self.coding.total(test, tally).metrics()
 
     def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
         """Whether the ranking is two standard errors better than chance."""
@@ -149,8 +148,8 @@ class Classification(SupervisedTask[ClassificationModel]):
         return bool(metrics["roc_auc"] > 0.5 + min(2 * error, 0.25))
 
     def describe(self, model: ClassificationModel, held_out: Table) -> dict[str, Any]:
-        y, chances = model.chances(held_out)
-        return classification_curves(y, chances, model.decide(chances), self.coding.positive)
+        tally: ClassTally = model.total(held_out, model.tally)
+        return tally.curves()
 
     def _uses_unlabelled(self) -> bool:
         if self.request.algorithm == "auto":
@@ -158,8 +157,7 @@ class Classification(SupervisedTask[ClassificationModel]):
         estimator = self.build(Candidate(self.request.algorithm, self.request.params))
         return bool(estimator.traits.unlabelled)
 
-    def _warn_of_classes(self, codes: Ints) -> None:
-        counts = np.bincount(codes[codes != UNLABELLED])
+    def _warn_of_classes(self, counts: Ints) -> None:
         if len(counts) == 1:
             self.warnings.append(f"The target has one class, {self.coding.classes[0]!r}.")
         rare = [repr(self.coding.classes[at]) for at in np.flatnonzero(counts < _MEASURABLE_CLASS)]

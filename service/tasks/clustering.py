@@ -9,6 +9,8 @@ from service.tasks.feature_task import FeatureTask
 from service.tasks.model import Metrics, Options, Outputs
 from service.tasks.table import Table
 
+_SILHOUETTE_ROWS = 2000
+
 
 class ClusteringModel(FeatureModel):
     task = "clustering"
@@ -19,11 +21,15 @@ class ClusteringModel(FeatureModel):
         return {"predictions": clusters, "distances": distances}
 
     def judge(self, X: Matrix, y: Array) -> Metrics:
-        clusters, distances = self.pipeline.estimator.assign(X)
-        return {
-            "inertia": float(np.square(distances, dtype=float).sum()),
-            "silhouette": silhouette(X, clusters, seed=0),
-        }
+        clusters = self.pipeline.estimator.assign(X)[0]
+        return {"inertia": self._inertia(X, y), "silhouette": silhouette(X, clusters, seed=0)}
+
+    def measure(self, table: Table) -> Metrics:
+        sample = self.labelled(table.sample(_SILHOUETTE_ROWS))
+        return self.judge(*sample) | {"inertia": self.total(table, self._inertia)}
+
+    def _inertia(self, X: Matrix, y: Array) -> float:
+        return float(np.square(self.pipeline.estimator.assign(X)[1], dtype=float).sum())
 
 
 class Clustering(FeatureTask[ClusteringModel]):

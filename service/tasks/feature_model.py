@@ -1,11 +1,13 @@
 """The model of every task whose input is one table of features."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
 from algorithms.arrays import Array, Ints, Matrix
 from algorithms.ensembles.multilabel import MultiLabel
+from algorithms.metrics.tallies import Tally
 from algorithms.parallel import chunks
 from algorithms.preprocessing.pipeline import Pipeline
 from algorithms.preprocessing.steps import owed_to
@@ -19,6 +21,8 @@ from service.tasks.targets import Target
 
 # Explanations are dense in rows, features and outputs, so they are made a piece at a time.
 _EXPLAINED_CELLS = 1_000_000
+# Thresholds and plots need every score at once, so of more outputs than this they take a sample.
+_SAMPLED_OUTPUTS = 2_000_000
 
 
 class FeatureModel(Model):
@@ -35,9 +39,13 @@ class FeatureModel(Model):
         """The outputs for prepared rows."""
         raise NotImplementedError
 
+    def tally(self, X: Matrix, y: Array) -> Tally:
+        """What the metrics need of these prepared rows."""
+        raise NotImplementedError
+
     def judge(self, X: Matrix, y: Array) -> Metrics:
         """The metrics on prepared rows."""
-        raise NotImplementedError
+        return self.tally(X, y).metrics()
 
     @property
     def inputs(self) -> list[Input]:
@@ -66,19 +74,38 @@ class FeatureModel(Model):
         return outputs
 
     def measure(self, table: Table) -> Metrics:
-        return self.judge(*self.labelled(table))
+        metrics: Metrics = self.total(table, self.tally).metrics()
+        return metrics
+
+    def total(self, table: Table, statistic: Callable[[Matrix, Array], Any]) -> Any:
+        """The sum of `statistic` over the prepared rows that have a target, and that target."""
+        return self._with_target(table).total(lambda part: statistic(*self._prepared(part)))
+
+    def sampled(self, table: Table, output: Callable[[Matrix], Array]) -> tuple[Array, Array]:
+        """The target of the rows that have one, or of a sample of many, and `output` for them."""
+        size = _SAMPLED_OUTPUTS // max(2, len(self.target.classes or ()))
+
+        def outputs(part: Table) -> tuple[Array, Array]:
+            X, y = self._prepared(part)
+            return y, output(X)
+
+        targets, values = zip(*self._with_target(table).sample(size).map(outputs), strict=True)
+        return np.concatenate(targets), np.concatenate(values)
 
     def labelled(self, table: Table) -> tuple[Matrix, Array]:
-        """The prepared rows that have a target, and that target."""
-        table = table.where(self.target.known(table))
-        if not len(table):
-            raise InvalidError("None of the rows has a value in the target column.")
-        return self.pipeline.prepare(table.encoded(self.encoder)), self.target.encode(table.cells())
+        """The prepared rows that have a target, and that target, all at once."""
+        return self._prepared(self._with_target(table).whole())
 
     def scatter(self, train: Table, test: Table) -> float:
         """The summed squared distance of the prepared `test` rows from the mean of `train`."""
-        center, X = self.labelled(train)[0].mean(axis=0), self.labelled(test)[0]
-        return float((X * X).sum(dtype=float) - center @ (2 * X.sum(axis=0) - X.shape[0] * center))
+        sums, count = self.total(train, lambda X, y: (X.sum(axis=0, dtype=float), len(y)))
+        center = sums / count
+
+        def squares(X: Matrix, y: Array) -> float:
+            along = 2 * X.sum(axis=0, dtype=float) - len(y) * center
+            return float((X * X).sum(dtype=float) - center @ along)
+
+        return float(self.total(test, squares))
 
     def learn(self, cells: Cells) -> Metrics:
         X, y = self.pipeline.prepare(self.encoder.encode(cells)), self.target.encode(cells)
@@ -99,6 +126,15 @@ class FeatureModel(Model):
 
     def example(self) -> dict[str, Any]:
         return self.encoder.example()
+
+    def _with_target(self, table: Table) -> Table:
+        table = table.reading(self.training_inputs).where(self.target.known(table))
+        if not len(table):
+            raise InvalidError("None of the rows has a value in the target column.")
+        return table
+
+    def _prepared(self, part: Table) -> tuple[Matrix, Array]:
+        return self.pipeline.prepare(part.encoded(self.encoder)), self.target.encode(part.cells())
 
     def _explained_outputs(self, outputs: Outputs) -> Ints:
         """For each row, which of the estimator's outputs to explain."""

@@ -1,9 +1,11 @@
 """What the tasks that learn from one table of features have in common."""
 
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
+from algorithms import memory
 from algorithms.arrays import Ints
 from algorithms.base import Progress
 from algorithms.preprocessing.pipeline import Pipeline, Preparation, Selection
@@ -13,11 +15,16 @@ from service.tables.encoder import Encoder
 from service.tables.schema import Column
 from service.tasks.base import Candidate, Setting, Task
 from service.tasks.feature_model import FeatureModel
-from service.tasks.splits import Split, repeats_are_natural, split_table
+from service.tasks.selection import input_columns, kept_together
+from service.tasks.splits import SPLIT_BYTES_A_ROW, Split, repeats_are_natural, split_table
+from service.tasks.streamed_table import StreamedTable
 from service.tasks.table import Table, find_column
 from service.tasks.targets import Target
 
 Fitted = TypeVar("Fitted", bound=FeatureModel)
+
+# The raw matrix, the prepared one, and what the algorithm makes of that.
+_BYTES_A_HELD_CELL = 24
 
 
 class FeatureTask(Task[Fitted]):
@@ -59,6 +66,15 @@ class FeatureTask(Task[Fitted]):
     def learns_online(self, algorithm: Any) -> bool:
         return bool(algorithm.traits.online)
 
+    def require_room(self, candidate: Candidate, table: Table) -> None:
+        """Refuse, before any row is read, what cannot be fitted on `table` in the job's memory."""
+        if isinstance(table, StreamedTable) and not self.build(candidate).traits.streams:
+            memory.require(
+                len(table) * (_BYTES_A_HELD_CELL * len(self.features) + 2 * SPLIT_BYTES_A_ROW),
+                f"Holding {len(table):,} rows at once for {candidate.algorithm}",
+                f"choose an algorithm that streams, {memory.MORE_ROOM}",
+            )
+
     def usable(self, table: Table) -> Table:
         known = self.coding.known(table)
         if not known.any():
@@ -68,12 +84,10 @@ class FeatureTask(Task[Fitted]):
         return table.where(known)
 
     def split(self, table: Table) -> Split:
-        used = [column.name for column in (*self.features, *self.targets)]
-        identifiers = [column.name for column in table.columns if column.identifier]
-        together = [[name] for name in identifiers if name not in used]
-        if not self.natural_repeats:
-            together.append(used)
-        strata = self.strata(table)
+        size = SPLIT_BYTES_A_ROW * len(table) if self.rule else 0
+        memory.require(size, f"Splitting {len(table):,} rows", memory.MORE_ROOM)
+        together = kept_together(self, table, [*self.features, *self.targets])
+        strata = self.strata(table) if self.rule else None
         return split_table(table, self.rule, self.request.seed, strata=strata, together=together)
 
     def fit(
@@ -106,11 +120,15 @@ class FeatureTask(Task[Fitted]):
         if not len(train):
             raise InvalidError("None of the training rows can be learned from: check the `target`.")
         encoder = train.encoder(features, self.request.online, pipeline.estimator.traits.image_size)
+        block, held_out = partial(self._block, encoder), None
         if validation is not None:
+            validation = validation.excerpt()
             validation = self.learnable(validation.where(self.coding.known(validation)))
-        held_out = self._block(validation, encoder) if validation else None
+            held_out = block(validation) if validation else None
         classes = None if self.coding.classes is None else np.array(self.coding.classes, object)
-        rows = Rows(self._block(train, encoder), encoder.features, held_out)
+        rows = train.reading([*features, *self.targets]).rows(block, encoder.features, held_out)
+        if not pipeline.estimator.traits.streams:
+            rows = Rows(rows.whole(), rows.features, held_out)
         pipeline.fit_rows(rows, classes, progress)
         if keep := pipeline.selection():
             names = [encoder.features.inputs[at] for at in np.unique(keep.features.sources)]
@@ -118,7 +136,7 @@ class FeatureTask(Task[Fitted]):
             keep.positions, keep.width = np.searchsorted(positions, keep.positions), len(positions)
         return self.model(encoder=encoder, pipeline=pipeline, target=self.coding)
 
-    def _block(self, table: Table, encoder: Encoder) -> Block:
+    def _block(self, encoder: Encoder, table: Table) -> Block:
         y = self.coding.encode(table.cells())
         return Block(table.encoded(encoder), y, np.ones(len(table)))
 
@@ -132,17 +150,7 @@ class FeatureTask(Task[Fitted]):
         return [find_column(self.setting.columns, name, "target") for name in names]
 
     def _find_features(self) -> list[Column]:
-        request, columns = self.request, self.setting.columns
-        targets = {column.name for column in self.targets}
-        left_out = targets | {find_column(columns, name, "ignore").name for name in request.ignore}
-        if request.features:
-            named = [find_column(columns, name, "features") for name in request.features]
-            for name in targets & {column.name for column in named}:
-                raise InvalidError(f"{name!r} is the target, so it cannot be among the `features`.")
-            features = list({c.name: c for c in named if c.name not in left_out}.values())
-        else:
-            left_out |= {self.split_column or "", self.rule.group or "" if self.rule else ""}
-            features = self._informative([c for c in columns if c.name not in left_out])
+        features = input_columns(self, [column.name for column in self.targets])
         if not features:
             raise InvalidError("No column is left to learn from: name the inputs in `features`.")
         self.warnings += [
@@ -152,13 +160,3 @@ class FeatureTask(Task[Fitted]):
             if column.sentinel is not None
         ]
         return features
-
-    def _informative(self, columns: list[Column]) -> list[Column]:
-        for reason, names in {
-            "identifiers": [column.name for column in columns if column.identifier],
-            "empty": [column.name for column in columns if not column.distinct],
-        }.items():
-            if names:
-                listed = ", ".join(map(repr, names))
-                self.warnings.append(f"Left out as {reason}, unless named in `features`: {listed}.")
-        return [column for column in columns if column.distinct and not column.identifier]

@@ -8,7 +8,7 @@ import numpy as np
 from algorithms import catalogue
 from algorithms.arrays import Array, Floats, Ints, Matrix
 from algorithms.ensembles.multilabel import MultiLabel
-from algorithms.metrics.classification import multilabel_metrics
+from algorithms.metrics.tallies import LabelTally, label_surprise
 from service.errors import InvalidError
 from service.tables.cells import Input
 from service.tables.schema import Column
@@ -38,14 +38,13 @@ class MultiLabelModel(FeatureModel):
             "probabilities": probabilities,
         }
 
-    def judge(self, X: Matrix, y: Array) -> Metrics:
+    def tally(self, X: Matrix, y: Array) -> LabelTally:
         chances = self.pipeline.estimator.probabilities(X)
-        return multilabel_metrics(y, chances, chances > self.threshold)
+        return LabelTally.of(y, chances, chances > self.threshold)
 
     def chances(self, table: Table) -> tuple[Ints, Floats]:
         """The labels of the labelled rows, and their probabilities."""
-        X, y = self.labelled(table)
-        return y, self.pipeline.estimator.probabilities(X)
+        return self.sampled(table, self.pipeline.estimator.probabilities)
 
     def summary(self) -> dict[str, Any]:
         return super().summary() | {"classes": self.target.classes, "threshold": self.threshold}
@@ -96,15 +95,17 @@ class MultiLabelling(SupervisedTask[MultiLabelModel]):
             self.finish(model, table, None)
 
     def row_losses(self, model: MultiLabelModel, table: Table) -> Floats:
-        y, chances = model.chances(table)
-        right = np.maximum(np.where(y, chances, 1 - chances), 1e-15, dtype=float)
-        losses: Floats = -np.log(right).mean(axis=1)
+        losses: Floats = label_surprise(*model.chances(table)).mean(axis=1)
         return losses
 
     def baseline(self, model: MultiLabelModel, train: Table, test: Table) -> Metrics:
-        y = self.coding.encode(test.cells())
-        prior = np.broadcast_to(self.coding.encode(train.cells()).mean(axis=0), y.shape)
-        return multilabel_metrics(y, prior, prior > 0.5)
+        shares = self.coding.total(train, lambda y: y.sum(axis=0)) / len(train)
+
+        def tally(y: Array) -> LabelTally:
+            prior = np.broadcast_to(shares, y.shape)
+            return LabelTally.of(y, prior, prior > 0.5)
+
+        return self.coding.total(test, tally).metrics()
 
     def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
         """By ranking, since a useful model may still be overconfident."""

@@ -1,10 +1,12 @@
 """Mapping each row to a short vector."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from algorithms.arrays import Array, Matrix, dense
+from algorithms.metrics.tallies import Tally
 from service.errors import InvalidError
 from service.tasks.base import Candidate, Setting
 from service.tasks.feature_model import FeatureModel
@@ -12,6 +14,15 @@ from service.tasks.feature_task import FeatureTask
 from service.tasks.model import Metrics, Options, Outputs
 from service.tasks.table import Table
 from service.tasks.targets import ClassTarget, require_classes
+
+
+@dataclass(frozen=True)
+class _Errors(Tally):
+    squares: float
+    """The sum of each row's mean squared error."""
+
+    def metrics(self) -> Metrics:
+        return {"rmse": (self.squares / self.rows) ** 0.5}
 
 
 class ProjectionModel(FeatureModel):
@@ -25,11 +36,11 @@ class ProjectionModel(FeatureModel):
         raw = self.pipeline.invert(self.pipeline.estimator.reconstruct(codes))
         return {"predictions": codes, "reconstructions": self.encoder.decode(raw)}
 
-    def judge(self, X: Matrix, y: Array) -> Metrics:
+    def tally(self, X: Matrix, y: Array) -> Tally:
         """The error of the reconstruction, in the scaled features."""
         estimator = self.pipeline.estimator
         errors = dense(X) - estimator.reconstruct(estimator.project(X))
-        return {"rmse": float(np.sqrt(np.mean(np.square(errors), dtype=float)))}
+        return _Errors(len(y), len(y) * float(np.mean(np.square(errors), dtype=float)))
 
 
 class Projection(FeatureTask[ProjectionModel]):

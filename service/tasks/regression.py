@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from algorithms.arrays import Array, Floats, Matrix
-from algorithms.metrics.regression import regression_metrics
+from algorithms.metrics.tallies import ErrorTally
 from service.errors import InvalidError
 from service.tables.cells import Input
 from service.tasks.base import Setting
@@ -25,13 +25,12 @@ class RegressionModel(FeatureModel):
     def answer(self, X: Matrix, options: Options) -> Outputs:
         return {"predictions": self.pipeline.estimator.values(X)}
 
-    def judge(self, X: Matrix, y: Array) -> Metrics:
-        return regression_metrics(y, self.pipeline.estimator.values(X))
+    def tally(self, X: Matrix, y: Array) -> ErrorTally:
+        return ErrorTally.of(y, self.pipeline.estimator.values(X))
 
     def errors(self, table: Table) -> tuple[Floats, Floats]:
         """The predictions, and by how much the truth exceeds them."""
-        X, y = self.labelled(table)
-        predicted = self.pipeline.estimator.values(X)
+        y, predicted = self.sampled(table, self.pipeline.estimator.values)
         return predicted, y - predicted
 
 
@@ -53,8 +52,8 @@ class Regression(SupervisedTask[RegressionModel]):
         return model.errors(table)[1] ** 2
 
     def baseline(self, model: RegressionModel, train: Table, test: Table) -> Metrics:
-        y = self.coding.encode(test.cells())
-        return regression_metrics(y, np.full(len(y), self.coding.encode(train.cells()).mean()))
+        mean = self.coding.total(train, np.sum) / len(train)
+        return self.coding.total(test, lambda y: ErrorTally.of(y, np.full(len(y), mean))).metrics()
 
     def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
         # By luck alone, a model of noise rarely removes more than 4/rows of the squared error.

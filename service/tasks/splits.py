@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 import polars as pl
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
-from algorithms.arrays import Floats, Ints
+from algorithms.arrays import Array, Floats, Ints
+from algorithms.selection.grouping_kernels import lay_out, link_equal_keys
 from service.errors import InvalidError
 from service.tables.schema import Column
 from service.tasks.request import SplitRule
@@ -18,6 +17,8 @@ from service.tasks.table import Table, find_column
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
 SIDES = {"train": TRAIN, "validation": VALIDATION, "valid": VALIDATION, "test": TEST}
+# At its peak, a split holds each row's hash, its slot in a hash table, its group and its class.
+SPLIT_BYTES_A_ROW = 20
 
 
 @dataclass(frozen=True)
@@ -45,31 +46,40 @@ class Split:
         return np.flatnonzero(self.sides == TEST)
 
     @property
-    def refit(self) -> Ints:
-        return np.flatnonzero((self.sides != TEST) | (not self.reserves_test))
+    def refit(self) -> Array:
+        """Which rows the served model may be fitted on."""
+        mask: Array = (self.sides != TEST) | (not self.reserves_test)
+        return mask
 
-    def folds(self, count: int) -> list[tuple[Ints, Ints]]:
-        """Training and validation rows for each fold. In time order, none trains on its future."""
-        rows = np.flatnonzero(self.sides != TEST)
-        if self.position is None:
+    def count(self, side: int) -> int:
+        return int(np.count_nonzero(self.sides == side))
+
+    def folds(self, count: int) -> list["Split"]:
+        """One split a fold, whose TEST rows go unused. In time order, none trains on its future."""
+        if (place := self.position) is None:
             raise InvalidError("This task cannot be split into `folds`: give `validation` instead.")
-        place = self.position[rows]
-        edges = np.quantile(place, np.linspace(0, 1, count + 1 + self.in_time_order))
+        used = self.sides != TEST
+        shares = np.linspace(0, 1, count + 1 + self.in_time_order)
+        edges = np.quantile(place[used], shares, overwrite_input=True)
         edges[-1] = np.inf
         folds = []
         for start, stop in pairwise(edges):
-            inside = (start <= place) & (place < stop)
-            others = place < start if self.in_time_order else ~inside
-            if inside.any() and others.any():
-                folds.append((rows[others], rows[inside]))
+            sides = np.full(len(used), TEST, np.int8)
+            sides[used & (place < start) if self.in_time_order else used] = TRAIN
+            sides[used & (start <= place) & (place < stop)] = VALIDATION
+            if (fold := replace(self, sides=sides)).count(TRAIN) and fold.count(VALIDATION):
+                folds.append(fold)
         return folds
 
-    def thinned(self, rows: Ints, share: float) -> Ints:
-        """About this share of `rows`; in time order, the latest."""
-        if self.position is None or share >= 1:
-            return rows
-        place = self.position[rows] * (-1 if self.in_time_order else 1)
-        kept: Ints = rows[place <= np.quantile(place, share)]
+    def thinned(self, share: float) -> Array:
+        """Which rows are in about this share of the training rows; in time order, the latest."""
+        kept: Array = self.sides == TRAIN
+        if self.position is not None and share < 1:
+            latest = self.in_time_order
+            edge = np.quantile(
+                self.position[kept], 1 - share if latest else share, overwrite_input=True
+            )
+            kept &= self.position >= edge if latest else self.position <= edge
         return kept
 
 
@@ -102,6 +112,10 @@ def _holds_sides(column: Column) -> bool:
 
 def given_sides(table: Table, name: str) -> Ints:
     """The sides that a split column states."""
+    return table.reading([name]).gather(lambda part: _read_sides(part, name))
+
+
+def _read_sides(table: Table, name: str) -> Ints:
     words = table.frame[name].cast(pl.String).str.to_lowercase()
     sides = words.replace_strict(SIDES, default=None, return_dtype=pl.Int8)
     if sides.has_nulls():
@@ -130,11 +144,10 @@ def split_table(
     if rule.folds:
         validation = (1 - test) / rule.folds
     if rule.time:
-        rank = table.frame[rule.time].rank("average").fill_null(0.5)
-        position = (rank.to_numpy() - 0.5) / len(table)
+        position = _positions_in_time(table.reading([rule.time]), rule.time)
     else:
-        groups = _groups(table.frame, [*together, *([[rule.group]] if rule.group else [])])
-        position = _positions(groups, strata, seed)
+        relations = [*together, *([[rule.group]] if rule.group else [])]
+        position = _positions(_leaders(table, relations), strata, seed)
     if rule.column:
         sides = given_sides(table, rule.column)
         if not (sides == VALIDATION).any():
@@ -153,38 +166,52 @@ def repeats_are_natural(columns: Sequence[Column], rows: int) -> bool:
     return not measured and math.prod(max(column.distinct, 1) for column in columns) < 10 * rows
 
 
-def _groups(frame: pl.DataFrame, together: Sequence[Sequence[str]]) -> Ints:
-    """A number for each row, shared by rows that any chain of the relations links."""
-    rows = np.arange(frame.height)
-    links = []
+def _leaders(table: Table, together: Sequence[Sequence[str]]) -> Ints:
+    """For each row, the first one that any chain of the relations links it to."""
+    leaders = np.arange(len(table), dtype=np.int32)
     for names in together:
-        keys = frame.select(names).hash_rows()
-        if keys.n_unique() < frame.height:
-            blank = frame.select(pl.all_horizontal(pl.col(names).is_null())).to_series()
-            table = pl.DataFrame({"key": keys, "row": rows})
-            first = pl.when(blank).then("row").otherwise(pl.col("row").min().over("key"))
-            links.append(table.select(first).to_series().to_numpy())
-    if not links:
-        return rows
-    ends = np.tile(rows, len(links)), np.concatenate(links)
-    graph = sparse.coo_array((np.ones(len(ends[0]), bool), ends), shape=(len(rows), len(rows)))
-    groups: Ints = connected_components(graph, directed=False)[1]
-    return groups
+        link_equal_keys(
+            _keys(table, names), np.full(len(table) * 3 // 2 + 1, -1, np.int32), leaders
+        )
+    return leaders
 
 
-def _positions(groups: Ints, strata: Ints | None, seed: int) -> Floats:
+def _keys(table: Table, names: Sequence[str]) -> Array:
+    """A hash of each row's cells in these columns; 0 where they are all empty."""
+
+    def hashed(part: Table) -> Array:
+        cells = part.frame[list(names)]
+        filled = cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
+        keys: Array = cells.hash_rows().to_numpy() * filled.to_numpy()
+        return keys
+
+    return table.reading(names).gather(hashed)
+
+
+def _positions(leaders: Ints, strata: Ints | None, seed: int) -> Floats:
     """Shuffle the groups, then lay each stratum's along the interval from 0 to 1."""
-    sizes = np.bincount(groups)
-    stratum = np.zeros(len(sizes), np.int16)
+    count = len(leaders)
+    codes = np.zeros(count, np.int16)
     if strata is not None:
-        stratum[groups] = strata - strata.min()
-    order = np.random.default_rng(seed).permutation(len(sizes))
-    order = order[np.argsort(stratum[order], kind="stable")]
-    totals = np.bincount(stratum, sizes)
-    middles = (
-        np.cumsum(sizes[order]) - sizes[order] / 2 - (np.cumsum(totals) - totals)[stratum[order]]
-    )
-    position = np.empty(len(sizes))
-    position[order] = middles / totals[stratum[order]]
-    placed: Floats = position[groups]
-    return placed
+        np.subtract(strata, strata.min(), out=codes, casting="unsafe")
+    order, position = np.arange(count, dtype=np.int32), np.zeros(count, np.float32)
+    np.random.default_rng(seed).shuffle(order)
+    sums = np.zeros((codes.max(initial=0) + 1, 2))
+    lay_out(leaders, codes, order, sums, position.view(np.int32), position)
+    return position
+
+
+def _positions_in_time(table: Table, name: str) -> Floats:
+    """The share of rows that come before each. Equal times tie, and no time is the earliest."""
+
+    def times(part: Table) -> Floats:
+        return part.frame[name].to_physical().cast(pl.Float64).fill_null(-np.inf).to_numpy()
+
+    def place(part: Table) -> Floats:
+        distinct, rows = np.unique(times(part), return_inverse=True)
+        ranks = np.searchsorted(ordered, distinct) + np.searchsorted(ordered, distinct, "right")
+        places: Floats = np.where(distinct > -np.inf, ranks / (2 * len(ordered)), 0)
+        return places.astype(np.float32)[rows]
+
+    ordered = np.sort(table.gather(times))
+    return table.gather(place)

@@ -1,6 +1,7 @@
 """Turns target columns into the `y` of an estimator."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,8 @@ from service.errors import InvalidError
 from service.tables.cells import Cells, Input
 from service.tables.schema import Column
 from service.tasks.table import Table
+
+Sum = TypeVar("Sum")
 
 MOST_CLASSES = 1000
 UNLABELLED = -1
@@ -30,9 +33,23 @@ class Target(Stored):
 
     def known(self, table: Table) -> Array:
         """For each row, whether it has a value to learn from or be measured by."""
-        cells = table.cells()
-        present = [cells.series(column).is_not_null().to_numpy() for column in self.inputs]
-        return np.all(present, axis=0) if present else np.ones(len(table), bool)
+
+        def filled(part: Table) -> Array:
+            present = [part.cells().series(one).is_not_null().to_numpy() for one in self.inputs]
+            return np.asarray(np.all(present, axis=0))
+
+        if not self.inputs:
+            return np.ones(len(table), bool)
+        return table.reading(self.inputs).gather(filled)
+
+    def codes(self, table: Table) -> Array:
+        """Each row's class, in two bytes."""
+        narrow = table.reading(self.inputs)
+        return narrow.gather(lambda part: self.encode(part.cells()).astype(np.int16))
+
+    def total(self, table: Table, statistic: Callable[[Array], Sum]) -> Sum:
+        """The sum of `statistic` over the `y` of the table's parts."""
+        return table.reading(self.inputs).total(lambda part: statistic(self.encode(part.cells())))
 
 
 class NumberTarget(Target):
@@ -49,7 +66,8 @@ class ClassTarget(Target):
     @classmethod
     def of(cls, table: Table, column: Column, wanted: Any, previous: Any) -> Self:
         """The column's classes. The positive one is `wanted`, `previous`, a yes or the rarer."""
-        counts = table.frame[column.name].drop_nulls().rename("class").value_counts().sort("class")
+        labels = table.scan().select(pl.selectors.by_name(column.name).alias("class")).drop_nulls()
+        counts = labels.group_by("class").len("count").sort("class").collect(engine="streaming")
         classes, target = counts["class"].to_list(), Input.of(column)
         words = [str(label).casefold() for label in classes]
         positive = cls.find_positive(column, wanted, classes)
@@ -78,6 +96,11 @@ class ClassTarget(Target):
             known, range(len(known)), default=UNLABELLED, return_dtype=pl.Int32
         )
         return codes.to_numpy(writable=True)
+
+    def counts(self, table: Table) -> Array:
+        """How many rows each class has."""
+        size = len(self.classes)
+        return self.total(table, lambda y: np.bincount(y[y != UNLABELLED], minlength=size))
 
 
 class AnomalyTarget(Target):

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from algorithms import memory
 from algorithms.base import Progress, stage
 from algorithms.errors import FitError
 from service.tables.cells import RowCells
 from service.tasks.base import Candidate, Task
+from service.tasks.feature_task import FeatureTask
 from service.tasks.fingerprints import Fingerprints
 from service.tasks.model import Metrics, Model
 from service.tasks.request import SplitRule
-from service.tasks.splits import Split
+from service.tasks.splits import TEST, TRAIN, VALIDATION, Split
 from service.tasks.table import Table
 from service.training import candidates
 from service.training.choice import Choice, choose, contenders
@@ -22,6 +24,7 @@ from service.training.trials import Folds, run_trial
 # Metrics on the training rows only show the gap to the held-out ones: a sample will do.
 _MEASURED_TRAIN_ROWS = 10_000
 _PARTS = ("train", "validation", "test", "baseline")
+_SIDES = (TRAIN, VALIDATION, TEST)
 
 
 @dataclass
@@ -39,14 +42,18 @@ def train(task: Task[Any], table: Table, progress: Progress) -> Trained:
         given = candidates.requested(task)
         model = task.fit(given, table, None, progress)
         return Trained(model, given, dict.fromkeys(_PARTS), model.summary())
+    if not isinstance(task, FeatureTask):
+        table = table.whole()
+    elif task.request.algorithm != "auto":
+        task.require_room(candidates.searched(task)[0], table)
     table = task.usable(table)
     split = task.split(table)
     choice = _choose(task, table, split, stage(progress, 0, 0.6))
     start = 0.6 if choice.trial else 0.0
-    refits = task.request.refit and len(split.refit) > len(split.train)
+    refits = task.request.refit and np.count_nonzero(split.refit) > split.count(TRAIN)
     middle = start + (1 - start) * (0.4 if refits else 1)
     trained = _fit_and_measure(task, choice, table, split, stage(progress, start, middle))
-    fitted_on = table.take(split.refit if refits else split.train)
+    fitted_on = table.where(split.refit if refits else split.sides == TRAIN)
     # A refit is told what the first fit chose, so only the first can show how, as with an elbow.
     first_summary = trained.model.summary()
     if refits:
@@ -55,7 +62,7 @@ def train(task: Task[Any], table: Table, progress: Progress) -> Trained:
     answer = model.predict(RowCells([model.example()]))
     _require_finite({name: answer.get(name) for name in ("predictions", "probabilities", "scores")})
     model.fingerprints = Fingerprints.of(fitted_on, model.training_inputs, task.natural_repeats)
-    sizes = {part: len(getattr(split, part)) for part in _PARTS[:3]} | {"served": len(fitted_on)}
+    sizes = {_PARTS[side]: split.count(side) for side in _SIDES} | {"served": len(fitted_on)}
     learned = first_summary | model.summary() if refits else first_summary
     trained.summary = learned | trained.summary | choice.summary | {"rows": sizes}
     return trained
@@ -63,7 +70,7 @@ def train(task: Task[Any], table: Table, progress: Progress) -> Trained:
 
 def _choose(task: Task[Any], table: Table, split: Split, progress: Progress) -> Choice:
     folds = Folds.of(task, table, split, choosing=False)
-    tried = contenders(task, folds)
+    tried = _with_room(task, contenders(task, folds), table)
     if len(tried) == 1:
         if len(folds.rows) < 2:
             return Choice(tried[0])
@@ -81,10 +88,30 @@ def _choose(task: Task[Any], table: Table, split: Split, progress: Progress) -> 
     return Choice(choice.candidate, None, choice.summary)
 
 
+def _with_room(task: Task[Any], tried: list[Candidate], table: Table) -> list[Candidate]:
+    """Of what `auto` would try, that which can be fitted in the job's memory."""
+    if not isinstance(task, FeatureTask) or task.request.algorithm != "auto":
+        return tried
+    kept, refusals = [], {}
+    for candidate in tried:
+        try:
+            task.require_room(candidate, table)
+            kept.append(candidate)
+        except memory.NoRoomError as refusal:
+            refusals[candidate.algorithm] = refusal
+    if not kept:
+        raise next(iter(refusals.values()))
+    if refusals:
+        task.warnings.append(
+            f"Not tried, since all rows at once do not fit the job's memory: {', '.join(refusals)}."
+        )
+    return kept
+
+
 def _fit_and_measure(
     task: Task[Any], choice: Choice, table: Table, split: Split, progress: Progress
 ) -> Trained:
-    train, validation, test = map(table.take, (split.train, split.validation, split.test))
+    train, validation, test = (table.where(split.sides == side) for side in _SIDES)
     trial = choice.trial
     if trial and trial.model and trial.rows == len(train):
         model = trial.model
@@ -92,9 +119,9 @@ def _fit_and_measure(
         trial = trial if trial and trial.folds > 1 else None
         model = task.fit(choice.candidate, train, validation or None, progress)
 
-    shown = split.thinned(split.train, _MEASURED_TRAIN_ROWS / len(train))
+    shown = split.thinned(_MEASURED_TRAIN_ROWS / len(train))
     metrics: dict[str, Metrics | None] = dict.fromkeys(_PARTS)
-    metrics["train"] = task.measure(model, train if len(shown) == len(train) else table.take(shown))
+    metrics["train"] = task.measure(model, train.where(shown[split.sides == TRAIN]))
     _require_finite(metrics["train"] or {})
     if trial:
         metrics["validation"] = trial.validation

@@ -7,17 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from algorithms.arrays import Floats, Ints
+from algorithms.arrays import Floats
 from algorithms.base import Progress, stage
 from algorithms.errors import FitError
 from service.errors import InvalidError
 from service.tasks.base import Candidate, Task, as_loss
 from service.tasks.model import Metrics, Model
-from service.tasks.splits import Split
+from service.tasks.splits import TEST, TRAIN, VALIDATION, Split
 from service.tasks.table import Table
 
 # Below this many rows, one validation part is too small to choose by.
 _CROSS_VALIDATED_ROWS = 3000
+# Every trial of a search keeps its rows' losses, so of more rows it keeps a sample.
+_COMPARED_ROWS = 200_000
 
 
 class Fold(NamedTuple):
@@ -31,25 +33,25 @@ class Folds:
 
     table: Table
     split: Split
-    rows: list[tuple[Ints, Ints]]
+    rows: list[Split]
 
     @classmethod
     def of(cls, task: Task[Any], table: Table, split: Split, *, choosing: bool) -> "Folds":
         """The folds that were asked for; else five if there is a choice to make on few rows."""
-        few = len(table) - len(split.test) < _CROSS_VALIDATED_ROWS and split.position is not None
+        few = len(table) - split.count(TEST) < _CROSS_VALIDATED_ROWS and split.position is not None
         usual = 5 if choosing and few and not split.reserves_test else None
         if count := (task.rule and task.rule.folds) or usual:
             return cls(table, split, split.folds(count))
-        return cls(table, split, [(split.train, split.validation)] if len(split.validation) else [])
+        return cls(table, split, [split] if split.count(VALIDATION) else [])
 
     @property
     def train_size(self) -> int:
-        return len(self.rows[0][0])
+        return self.rows[0].count(TRAIN)
 
     def tables(self, share: float = 1) -> list[Fold]:
         """Each fold, with this share of its training rows."""
-        take = self.table.take
-        return [Fold(take(self.split.thinned(fit, share)), take(held)) for fit, held in self.rows]
+        where = self.table.where
+        return [Fold(where(f.thinned(share)), where(f.sides == VALIDATION)) for f in self.rows]
 
 
 @dataclass
@@ -106,7 +108,8 @@ def _score(
 ) -> tuple[Metrics, Floats | None]:
     """The mean of each metric over the folds where it is defined, and all the rows' losses."""
     measured = list(map(task.measure, models, parts))
-    losses = [part for part in map(task.row_losses, models, parts) if part is not None]
+    compared = [part.sample(_COMPARED_ROWS) for part in parts]
+    losses = [part for part in map(task.row_losses, models, compared) if part is not None]
     defined = {name: [m[name] for m in measured if m[name] is not None] for name in measured[0]}
     means = {name: float(np.mean(values)) if values else None for name, values in defined.items()}
     return means if len(measured) > 1 else measured[0], np.concatenate(losses) if losses else None

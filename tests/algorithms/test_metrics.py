@@ -1,16 +1,36 @@
+from functools import reduce
+from operator import add
+
 import numpy as np
 import pytest
 from sklearn import metrics as oracle
 
 from algorithms.metrics import thresholds
-from algorithms.metrics.classification import (
-    classification_curves,
-    classification_metrics,
-    detection_metrics,
-    multilabel_metrics,
-)
 from algorithms.metrics.clustering import silhouette
-from algorithms.metrics.regression import regression_metrics
+from algorithms.metrics.tallies import ClassTally, ErrorTally, FlagTally, LabelTally
+from algorithms.parallel import chunks
+
+
+def in_pieces(kind, *arrays, size=37, **others):
+    """The sum of the tallies of a few rows at a time."""
+    parts = chunks(len(arrays[0]), size) or [slice(0)]
+    return reduce(add, (kind.of(*(array[part] for array in arrays), **others) for part in parts))
+
+
+def classification_metrics(codes, probabilities, predicted, positive):
+    return in_pieces(ClassTally, codes, probabilities, predicted, positive=positive).metrics()
+
+
+def classification_curves(codes, probabilities, predicted, positive):
+    return in_pieces(ClassTally, codes, probabilities, predicted, positive=positive).curves()
+
+
+def regression_metrics(y, predicted):
+    return in_pieces(ErrorTally, y, predicted).metrics()
+
+
+def detection_metrics(truth, scores, threshold):
+    return FlagTally.of(truth, scores, scores > threshold).metrics()
 
 
 def tied_scores(seed, count=200):
@@ -87,10 +107,23 @@ def test_thinned_curves_keep_their_area():
     assert curves["confusion_matrix"] == oracle.confusion_matrix(codes, predicted).tolist()
 
 
+@pytest.mark.parametrize("share", [0.5, 0.001])
+def test_a_ranking_of_more_rows_than_it_holds_keeps_its_areas(share):
+    rng = np.random.default_rng(0)
+    truth = rng.random(500_000) < share
+    scores = rng.normal(3 * truth)
+    tally = in_pieces(FlagTally, truth, scores, scores > 1, size=10_000, rivals=16)
+    assert len(tally.ranking.cuts().scores) < 40_000
+    found = tally.metrics()
+    assert found["roc_auc"] == pytest.approx(oracle.roc_auc_score(truth, scores), abs=1e-5)
+    exact = oracle.average_precision_score(truth, scores)
+    assert found["average_precision"] == pytest.approx(exact, abs=3e-4)
+
+
 def test_multilabel_metrics_match_scikit_learn():
     truth, scores = (values.reshape(50, 4) for values in tied_scores(0))
     chance = 1 / (1 + np.exp(-scores))
-    found = multilabel_metrics(truth.astype(int), chance, chance > 0.6)
+    found = in_pieces(LabelTally, truth.astype(int), chance, chance > 0.6).metrics()
     assert found["accuracy"] == oracle.accuracy_score(truth, chance > 0.6)
     assert found["hamming_loss"] == oracle.hamming_loss(truth, chance > 0.6)
     for name, average in ("f1", "micro"), ("macro_f1", "macro"):

@@ -14,17 +14,21 @@ def table(**columns):
     return Table(pl.DataFrame(columns), [])
 
 
+def pairs(folds):
+    return [(fold.train, fold.validation) for fold in folds]
+
+
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
 @given(st.integers(1, 300), st.integers(0, 2**32 - 1))
 def test_rows_linked_by_any_chain_of_keys_share_a_side_and_a_fold(count, seed):
     a, b = np.random.default_rng(seed).integers(2 * count, size=(2, count))
     rows = table(a=a, b=b)
     split = split_table(rows, SplitRule(), seed, together=[["a"], ["b"]])
-    parts = [(split.train, split.validation), (split.train, split.test), *split.folds(3)]
+    parts = [(split.train, split.validation), (split.train, split.test), *pairs(split.folds(3))]
     for one, other in parts:
         assert not set(a[one]) & set(a[other])
         assert not set(b[one]) & set(b[other])
-    assert not any((split.sides[np.concatenate(fold)] == TEST).any() for fold in split.folds(3))
+    assert not any((split.sides[np.concatenate(fold)] == TEST).any() for fold in parts[2:])
 
 
 def test_each_class_is_split_in_proportion_and_a_lone_row_trains():
@@ -43,7 +47,7 @@ def test_folds_in_time_order_never_train_on_their_future():
     day = np.random.default_rng(0).integers(50, size=400)
     split = split_table(table(day=day), SplitRule(time="day", folds=4), 0)
     assert len(split.folds(4)) == 4
-    for train, validation in [*split.folds(4), (split.validation, split.test)]:
+    for train, validation in [*pairs(split.folds(4)), (split.validation, split.test)]:
         assert day[train].max() < day[validation].min()
 
 

@@ -1,33 +1,29 @@
 """The job of `POST /predict/batch`: a dataset of answers, row for row, a shard at a time."""
 
+import io
+from functools import partial
+
 import polars as pl
 
-from algorithms.parallel import chunks
 from service.jobs.context import JobContext, NewDataset, Outcome
 from service.jobs.kinds.reading import locate_table, read_model
-from service.tables.cells import FrameCells
 from service.tables.ingest import store_frame
-from service.tasks.model import Options
+from service.tasks.model import Model, Options
+from service.tasks.opening import stream_table
 from service.tasks.outputs import as_frame
-
-_SHARD_CELLS = 4_000_000
+from service.tasks.table import Table
 
 
 def predict_batch(job: JobContext) -> Outcome:
     model, options = read_model(job, job.request["model"]), Options(**job.request["options"])
     source, info = locate_table(job, job.request["dataset"])
-    keep, warnings, parts = job.request["keep"], {}, []
-    for rows in chunks(info.rows, _SHARD_CELLS // len(info.columns)):
-        frame = pl.scan_parquet(source, glob=False)[rows].collect()
-        cells = FrameCells(frame, info.columns, rows.start)
-        answers = as_frame(model, model.predict(cells, options))
-        taken = {name: f"{name}_output" for name in answers.columns if name in keep}
-        parts.append(job.scratch / f"{rows.start}.parquet")
-        pl.DataFrame([*frame[keep], *answers.rename(taken)]).write_parquet(
-            parts[-1], compression="lz4"
-        )
-        warnings |= dict.fromkeys(cells.warnings)
-        job.progress(0.9 * rows.stop / info.rows)
+    keep, warnings, parts, done = job.request["keep"], {}, [], 0
+    answer = partial(_answers, model, options, keep)
+    for rows, content, said in stream_table(source, info).distribute(answer):
+        parts.append(job.scratch / f"{done}.parquet")
+        parts[-1].write_bytes(content)
+        warnings |= dict.fromkeys(said)
+        job.progress(0.9 * (done := done + rows) / info.rows)
     path = job.scratch / "answers.parquet"
     scans = [pl.scan_parquet(part, glob=False) for part in parts]
     kept = [column for column in info.columns if column.name in keep]
@@ -36,3 +32,15 @@ def predict_batch(job: JobContext) -> Outcome:
         {"model": job.request["model"], "rows": stored.rows, "warnings": list(warnings)[:100]},
         dataset=NewDataset(job.request["name"], path, stored.model_dump(mode="json")),
     )
+
+
+def _answers(
+    model: Model, options: Options, keep: list[str], shard: Table
+) -> tuple[int, bytes, list[str]]:
+    """How many rows the shard has, their answers as Parquet, and the warnings."""
+    cells, content = shard.cells(), io.BytesIO()
+    answers = as_frame(model, model.predict(cells, options))
+    taken = {name: f"{name}_output" for name in answers.columns if name in keep}
+    frame = pl.DataFrame([*shard.frame[keep], *answers.rename(taken)])
+    frame.write_parquet(content, compression="lz4")
+    return len(shard), content.getvalue(), cells.warnings

@@ -11,6 +11,7 @@ from service.tables.schema import TableInfo
 from service.tasks import model_file
 from service.tasks.base import Task
 from service.tasks.model import Model
+from service.tasks.opening import open_table
 from service.tasks.request import TrainRequest
 from service.tasks.table import Table
 from service.training.planning import plan_training, table_info
@@ -24,8 +25,7 @@ def locate_table(job: JobContext, ref: str) -> tuple[Path, TableInfo]:
 def read_table(job: JobContext, ref: str | None) -> Table:
     if ref is None:
         return Table(pl.DataFrame(), [])
-    path, info = locate_table(job, ref)
-    return Table(pl.read_parquet(path, glob=False), info.columns)
+    return open_table(*locate_table(job, ref))
 
 
 def read_model(job: JobContext, ref: str) -> Model:
@@ -35,5 +35,5 @@ def read_model(job: JobContext, ref: str) -> Model:
 def read_task(job: JobContext, request: TrainRequest, table: Table) -> Task[Any]:
     """The request's task, for these rows and with its `items`."""
     task = plan_training(job.store, request).task
-    items = read_table(job, request.items) if request.items else None
+    items = read_table(job, request.items).whole() if request.items else None
     return type(task)(replace(task.setting, columns=table.columns, rows=len(table), items=items))

@@ -1,0 +1,175 @@
+"""Runs what a job `distribute`s as tasks on a Ray cluster.
+
+The job's process owns the tasks and their inputs. Ray stops the tasks when it dies, and runs again
+those of a node that dies. Nodes need the same release of fitserve, and none of the job's files.
+"""
+
+import io
+import os
+import pickle
+import pkgutil
+import signal
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import polars as pl
+from numba.core.dispatcher import Dispatcher
+
+from algorithms import memory, parallel
+from service.errors import ServiceError
+from service.tasks.shards import FileShards, Shards
+
+# Tasks in flight: enough that a slow one holds up no core, few enough to bound the results held.
+_TASKS_A_CORE = 8
+
+
+@contextmanager
+def joined(address: str | None) -> Iterator[None]:
+    """Distribute the enclosed work on this cluster, if any. It is contacted when first needed."""
+    with (
+        closing(_Cluster(address)) as cluster,
+        parallel.using(threads=parallel.thread_count(), cluster=cluster.map if address else None),
+    ):
+        yield
+
+
+class _Cluster:
+    def __init__(self, address: str | None) -> None:
+        self._address = address
+        self._shards: dict[FileShards, _SentShards] = {}
+        self._function: Callable[[Any], Any] | None = None
+
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+        """The results, in order."""
+        ray = self._ray
+        if function is not self._function:
+            self._function, self._sent = function, ray.put(self._pack(function))
+        # Inside a list, Ray hands a task the reference, so that a worker can fetch it just once.
+        shared = [self._sent, memory.budget()]
+        window = _TASKS_A_CORE * max(1, int(ray.cluster_resources().get("CPU", 0)))
+        running: deque[Any] = deque()
+        try:
+            for item in items:
+                running.append(self._task.remote(shared, self._pack(item)))
+                if len(running) == window:
+                    yield self._result(running.popleft())
+            while running:
+                yield self._result(running.popleft())
+        finally:
+            for task in running if ray.is_initialized() else ():
+                ray.cancel(task, force=True)
+
+    def close(self) -> None:
+        """Leaving frees all that the job has sent."""
+        if "_ray" in vars(self):
+            self._ray.shutdown()
+
+    @cached_property
+    def _ray(self) -> Any:
+        # Under `uv run`, Ray would otherwise upload the working folder to every node.
+        os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_UV_RUN_RUNTIME_ENV="0")
+        try:
+            import ray
+        except ImportError:
+            raise ServiceError(
+                "FITSERVE_RAY_ADDRESS is set, but Ray is missing: install fitserve[cluster]."
+            ) from None
+        on_termination = signal.getsignal(signal.SIGTERM)
+        try:
+            ray.init(self._address, log_to_driver=False, logging_level="error")
+        except Exception as error:
+            ray.shutdown()
+            raise ServiceError(
+                f"The Ray cluster at FITSERVE_RAY_ADDRESS could not be joined: {error}"
+            ) from None
+        finally:
+            signal.signal(signal.SIGTERM, on_termination)
+        return ray
+
+    @cached_property
+    def _task(self) -> Any:
+        return self._ray.remote(num_cpus=1)(_run)
+
+    def _result(self, task: Any) -> Any:
+        errors = self._ray.exceptions
+        try:
+            return pickle.loads(self._ray.get(task))
+        except errors.RayTaskError as error:
+            raise error.cause from None
+        except errors.RayError as error:
+            raise ServiceError(
+                f"The cluster lost a task on every try ({type(error).__name__}): see its logs."
+            ) from None
+
+    def _pack(self, value: Any) -> bytes:
+        return _pack(value, self._send)
+
+    def _send(self, shards: FileShards) -> "_SentShards":
+        """Put each shard in the cluster's object store, once a job."""
+        if shards not in self._shards:
+
+            def content(shard: int) -> bytes:
+                frame = shards.read(shard, shards.schema.names())
+                return frame.write_ipc(None, compression="lz4").getvalue()
+
+            contents = parallel.spread_lazily(content, range(len(shards.spans)))
+            directory = self._ray.put(list(map(self._ray.put, contents)))
+            self._shards[shards] = _SentShards(shards.schema, shards.rows, shards.step, directory)
+        return self._shards[shards]
+
+
+@dataclass(frozen=True, eq=False)
+class _SentShards(Shards):
+    directory: Any
+    """A reference to the list of references to the shards."""
+
+    def read(self, shard: int, names: list[str]) -> pl.DataFrame:
+        content = _get(_directory(self.directory)[shard])
+        known = self.schema.names()
+        return pl.read_ipc(content, columns=[known.index(name) for name in names])
+
+
+def _pack(value: Any, send: Callable[[FileShards], Shards] | None = None) -> bytes:
+    """Ray's own packing would make arrays read-only, and so kernels compile again."""
+    from ray import cloudpickle
+
+    class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
+        def reducer_override(self, part: Any) -> Any:
+            if isinstance(part, Dispatcher):
+                # By name, since a copy of a kernel would not find its compiled code.
+                return pkgutil.resolve_name, (f"{part.__module__}:{part.__qualname__}",)
+            if send and isinstance(part, FileShards):
+                return _SentShards, tuple(vars(send(part)).values())
+            return super().reducer_override(part)
+
+    Pickler(packed := io.BytesIO(), protocol=5).dump(value)
+    return packed.getvalue()
+
+
+def _run(shared: list[Any], item: bytes) -> bytes:
+    """One task, on one core of some node."""
+    function, budget = shared
+    memory.set_budget(budget)
+    work = _function(function)
+    with parallel.using(threads=1), parallel.single_threaded_blas:
+        return _pack(work(pickle.loads(item)))
+
+
+@lru_cache(maxsize=1)
+def _function(reference: Any) -> Any:
+    return pickle.loads(_get(reference))
+
+
+@lru_cache(maxsize=1)
+def _directory(reference: Any) -> Any:
+    return _get(reference)
+
+
+def _get(reference: Any) -> Any:
+    import ray
+
+    return ray.get(reference)

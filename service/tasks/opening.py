@@ -1,0 +1,46 @@
+"""Opens a stored table in the way that the job's memory allows."""
+
+from pathlib import Path
+
+import polars as pl
+
+from algorithms import memory, parallel
+from service.tables.parquet import _GROUP_CELLS, _group_rows
+from service.tables.schema import TableInfo
+from service.tasks.shards import FileShards
+from service.tasks.streamed_table import StreamedTable, working_bytes
+from service.tasks.table import Table
+
+# Of the job's memory: what one thread may take for its shard, and what all of them may.
+_SHARD_SHARE = 1 / 8
+_THREADS_SHARE = 1 / 3
+_FEWEST_SHARD_ROWS = 256
+_TEXT_COMPRESSION = 3
+
+
+def open_table(path: Path, info: TableInfo) -> Table:
+    """In memory if there is room to train on it there, otherwise streamed."""
+    row_bytes = _row_bytes(path, info)
+    if info.rows * working_bytes(info.columns, row_bytes) <= memory.budget():
+        return Table(pl.read_parquet(path, glob=False), info.columns)
+    return stream_table(path, info)
+
+
+def stream_table(path: Path, info: TableInfo) -> StreamedTable:
+    """In row groups, or equal parts of them. The job keeps only the threads that have room."""
+    row_bytes, step = _row_bytes(path, info), _group_rows(len(info.columns), _GROUP_CELLS)
+    working = working_bytes(info.columns, row_bytes)
+    while step > _FEWEST_SHARD_ROWS and step * working > _SHARD_SHARE * memory.budget():
+        step = -(-step // 2)
+    if info.rows > step:
+        parallel.limit_threads(_THREADS_SHARE * memory.budget() / (step * working))
+    shards = FileShards(pl.scan_parquet(path, glob=False).collect_schema(), info.rows, step, path)
+    return StreamedTable(shards, info.columns, row_bytes)
+
+
+def _row_bytes(path: Path, info: TableInfo) -> float:
+    """What a row takes in a frame."""
+    types = [column.type for column in info.columns]
+    cells = sum(16 if kind in ("category", "text", "image") else 8 for kind in types)
+    packing = _TEXT_COMPRESSION if "text" in types else "image" in types
+    return cells + packing * path.stat().st_size / max(info.rows, 1)
