@@ -195,7 +195,8 @@ def _positions(leaders: Ints, strata: Ints | None, seed: int) -> Floats:
     if strata is not None:
         np.subtract(strata, strata.min(), out=codes, casting="unsafe")
     order, position = np.arange(count, dtype=np.int32), np.zeros(count, np.float32)
-    np.random.default_rng(seed).shuffle(order)
+    # Without a salt, data that was generated from the same seed would line up with the sides.
+    np.random.default_rng([seed, 0x5917]).shuffle(order)
     sums = np.zeros((codes.max(initial=0) + 1, 2))
     lay_out(leaders, codes, order, sums, position.view(np.int32), position)
     return position

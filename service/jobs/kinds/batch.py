@@ -41,6 +41,6 @@ def _answers(
     cells, content = shard.cells(), io.BytesIO()
     answers = as_frame(model, model.predict(cells, options))
     taken = {name: f"{name}_output" for name in answers.columns if name in keep}
-    frame = pl.DataFrame([*shard.frame[keep], *answers.rename(taken)])
+    frame = pl.DataFrame([*map(shard.frame.get_column, keep), *answers.rename(taken)])
     frame.write_parquet(content, compression="lz4")
     return len(shard), content.getvalue(), cells.warnings
