@@ -1,8 +1,10 @@
 """The peers' virtual environments, each made on first use."""
 
 import os
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 FOLDER = Path(__file__).parent / ".peers"
@@ -31,6 +33,13 @@ _NO_TELEMETRY = {
 def variables():
     """The environment variables of a peer's process."""
     return os.environ | _NO_TELEMETRY | {"PYTHONPATH": str(FOLDER.parents[1])}
+
+
+def end(process):
+    """Kill a process that leads a session, with the helpers that it started."""
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()
 
 
 def interpreter(name):

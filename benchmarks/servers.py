@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import threading
 from contextlib import contextmanager, suppress
@@ -108,9 +107,7 @@ def peer_server(run, environment, server, model, folder):
         yield client
     finally:
         client.close()
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        environments.end(process)
 
 
 @contextmanager

@@ -55,11 +55,10 @@ def take_turns(run, sides, problem, score, method="predict", turns=5, warm=True)
 
 
 def merged(turns, pick=min):
-    """One figure a unit from several turns."""
-    return {
-        unit: value if unit == "error" else float(pick([turn[unit] for turn in turns]))
-        for unit, value in turns[0].items()
-    }
+    """One figure a unit from several turns, or the first failure among them."""
+    if failures := [turn for turn in turns if "error" in turn]:
+        return failures[0]
+    return {unit: float(pick([turn[unit] for turn in turns])) for unit in turns[0]}
 
 
 class _Worker:
@@ -75,6 +74,7 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
+            start_new_session=True,
         )
 
     @property
@@ -102,5 +102,4 @@ class _Worker:
         self.turns.append(self.read() | score(problem, np.load(self._folder / "answers.npy")))
 
     def close(self):
-        self._process.kill()
-        self._process.communicate()
+        environments.end(self._process)

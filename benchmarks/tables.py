@@ -24,6 +24,9 @@ CLASSES = {
 NUMBERS = {"california_housing": "median_house_value", "diamonds": "price", "concrete": "strength"}
 ANOMALIES = [f"anomaly_{name}" for name in ("thyroid", "annthyroid", "mammography", "shuttle")]
 TARGETS = CLASSES | NUMBERS | dict.fromkeys(ANOMALIES, "is_anomaly")
+FOLDS = 4
+SMALL = {"titanic", "breast_cancer_wdbc", "penguins", "concrete"}
+"""In a quarter of these, one row is worth about half a point."""
 
 
 class Parts(NamedTuple):
@@ -36,14 +39,14 @@ def read(run, name):
     return table.sample(min(len(table), 1000 if run.smoke else len(table)), shuffle=True, seed=0)
 
 
-def parted(run, name):
-    """By the table's own split, or else 75 to 25 at random. The target is renamed `y`."""
+def parted(run, name, fold=0):
+    """By the table's own split, or else with a random quarter held out. The target is `y`."""
     table = read(run, name).drop("PassengerId", strict=False)
     table = table.rename({TARGETS.get(name, "rating"): "y"})
     if "split" in table.columns:
         tested, table = table["split"] == "test", table.drop("split")
     else:
-        tested = pl.Series(np.arange(len(table)) % 4 == 0)
+        tested = pl.Series(np.arange(len(table)) % FOLDS == fold)
     return Parts(table.filter(~tested), table.filter(tested))
 
 

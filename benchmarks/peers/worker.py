@@ -38,6 +38,8 @@ def turn(expression, method, X, y, test):
     start = time.perf_counter()
     answers = answer(test)
     figures["predict"] = time.perf_counter() - start
+    if hasattr(model, "n_jobs"):
+        model.n_jobs = 1  # Starting threads would cost more than the row.
     figures["row"] = float(np.median(timeit.repeat(lambda: answer(test[:1]), number=1, repeat=9)))
     return figures, answers
 

@@ -3,6 +3,7 @@
 Our seconds are the whole job, which measures and refits; a peer's are one fit on encoded rows.
 """
 
+from dataclasses import replace
 from functools import partial
 from statistics import mean
 
@@ -41,7 +42,7 @@ def rivals(run, peers, problem, score, method="predict", seeds=1):
                 take_turns(run, [_seeded(peer, seed)], problem, score, method, 1, warm=False)[0][0]
                 for seed in range(seeds)
             ]
-            figures = next((turn for turn in turns if "error" in turn), None) or merged(turns, mean)
+            figures = merged(turns, mean)
             kept = figures.keys() - {"fit", "predict", "row", "MB"}
             seconds = {"s": figures["fit"]} if "fit" in figures else {}
             yield peer.name, {unit: figures[unit] for unit in kept} | seconds, peer.goal
@@ -56,8 +57,8 @@ def compared(work, quality, seconds, peers):
     return against(work, unit, quality | seconds, list(peers))
 
 
-def supervised(algorithm, name, peers, run, **body):
-    parts, is_classes = tables.parted(run, name), name in tables.CLASSES
+def supervised(algorithm, name, peers, run, fold=0, **body):
+    parts, is_classes = tables.parted(run, name, fold), name in tables.CLASSES
     problem, score = tables.encoded(name, parts), scores.accuracy if is_classes else scores.r2
     server, model, seconds = trained(run, parts.train, algorithm=algorithm, target="y", **body)
     predicted = answers(server, model, parts.test.drop("y"))
@@ -71,6 +72,15 @@ def supervised(algorithm, name, peers, run, **body):
     return compared(
         "defaults", score(problem, predicted), seconds, rivals(run, peers, problem, score)
     )
+
+
+def defaults(algorithm, name, peer, run):
+    """A small table has each of its quarters held out in turn."""
+    folds = run.turns(tables.FOLDS if name in tables.SMALL else 1)
+    lines = [supervised(algorithm, name, [peer], run, fold)[0] for fold in range(folds)]
+    ours, theirs = merged([line.ours for line in lines], mean), [line.theirs for line in lines]
+    work = "defaults" + f", mean of {folds} folds" * (folds > 1)
+    yield replace(lines[0], work=work, ours=ours, theirs=merged(theirs, mean))
 
 
 def auto(name, run):
@@ -182,10 +192,11 @@ def ranking(name, run):
 LOGISTIC = sklearn("linear_model.LogisticRegression(max_iter=1000)")
 FOREST = sklearn("ensemble.RandomForestKIND(n_jobs=-1, random_state=0)")
 LIGHTGBM = Side("LightGBM", "models", "lightgbm.LGBMKIND(verbose=-1)")
+MLP = "neural_network.MLPKIND(hidden_layer_sizes=(128, 128), early_stopping=True, random_state=0)"
 # scikit-learn leaves the scaling of a target to its user.
 SCALED_MLP = (
-    "compose.TransformedTargetRegressor(sklearn.neural_network.MLPRegressor(random_state=0, "
-    "early_stopping=True), transformer=sklearn.preprocessing.StandardScaler())"
+    f"compose.TransformedTargetRegressor(sklearn.{MLP}, "
+    "transformer=sklearn.preprocessing.StandardScaler())"
 )
 WORDS = "pipeline.make_pipeline(sklearn.feature_extraction.text.{}Vectorizer(), sklearn.{}())"
 TEXT_LOGISTIC = WORDS.format("Tfidf", "linear_model.LogisticRegression")
@@ -206,7 +217,7 @@ COUNTERPARTS = [
     ("random_forest", FOREST, EVERY),
     ("bagging", sklearn("ensemble.BaggingKIND(n_estimators=25, random_state=0)"), LARGER),
     ("gradient_boosting", LIGHTGBM, EVERY),
-    ("mlp", sklearn("neural_network.MLPClassifier(early_stopping=True, random_state=0)"), LARGER),
+    ("mlp", sklearn(MLP), LARGER),
     ("mlp", sklearn(SCALED_MLP), ["california_housing"]),
 ]  # fmt: skip
 DETECTORS = {
@@ -217,7 +228,7 @@ DETECTORS = {
 
 CASES = {
     **{
-        f"quality.{algorithm}.{name}": partial(supervised, algorithm, name, [peer])
+        f"quality.{algorithm}.{name}": partial(defaults, algorithm, name, peer)
         for algorithm, peer, names in COUNTERPARTS
         for name in names
     },

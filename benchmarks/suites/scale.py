@@ -1,4 +1,6 @@
-"""Jobs that take minutes: images, a knowledge graph, and more rows than memory holds."""
+"""Jobs that take minutes: images, a knowledge graph, more rows than memory holds, a cluster."""
+
+from functools import partial
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -6,8 +8,9 @@ import pyarrow.parquet as pq
 from benchmarks import data, scores, servers, tables
 from benchmarks.comparison import Comparison, within
 from benchmarks.run import timed
-from benchmarks.suites.jobs import send_file
+from benchmarks.suites.jobs import send_file, uploaded
 from benchmarks.suites.quality import answers, trained
+from tests.clusters import ray_cluster
 
 _LIMIT_MB = 1500
 _ROW_GROUP = 500_000
@@ -72,7 +75,28 @@ def past_memory(run):
         yield within(f"{work}: the job's memory", "MB", {"MB": whole["MB"]}, _LIMIT_MB)
 
 
+def two_nodes(run):
+    """A search on one Ray node, and again once a second has joined. Each has a core of its own."""
+    grid = {"min_leaf": [1, 3, 10, 30], "column_share": [0.2, 0.35, 0.5, 0.8]}
+    body = {"algorithm": "random_forest", "target": "y", "search": {"params": grid}, "refit": False}
+    rows, figures = run.rows(100_000), []
+    with (
+        ray_cluster(nodes=0) as cluster,
+        servers.installed(run, workers=1, ray_address=cluster.address) as server,
+    ):
+        few, many = (uploaded(run, server, count, 30)[1]["ref"] for count in (1000, rows))
+        search = partial(servers.succeeded, server, "/train", **body)
+        for core in (servers.SERVER_CORE, servers.CLIENT_CORE):
+            with servers.pinned(core):
+                cluster.add_node()
+            search(dataset=few)  # The new node loads its kernels.
+            figures.append({"s": timed(search, dataset=many)[0]})
+    work = f"a search of 16 forests, {rows:,} × 30"
+    yield Comparison(work, "s", figures[1], "one node", figures[0], 1.6)
+
+
 CASES = {
+    "long.two_nodes": two_nodes,
     "long.fashion_mnist": fashion,
     "long.fb15k237": knowledge_graph,
     "long.past_memory": past_memory,
