@@ -142,13 +142,13 @@ class Jobs:
         self._changes.bell.ring()
         return job
 
-    def totals(self) -> Sequence[tuple[str, Status, int, float, float]]:
+    def totals(self) -> Sequence[Sequence[Any]]:
         """For each kind and status: the count, and the seconds spent waiting and running."""
         waited = func.coalesce(jobs.c.started_at, jobs.c.finished_at, Now()) - jobs.c.created_at
         ran = func.coalesce(jobs.c.finished_at - jobs.c.started_at, 0.0)
         query = select(jobs.c.kind, jobs.c.status, func.count(), func.sum(waited), func.sum(ran))
         with self._database.read() as connection:
-            return list(map(tuple, connection.execute(query.group_by(jobs.c.kind, jobs.c.status))))
+            return connection.execute(query.group_by(jobs.c.kind, jobs.c.status)).all()
 
 
 def _get(connection: Connection, job_id: str) -> Job:
