@@ -1,6 +1,7 @@
 """Answers a request's cells with a served model: the one path behind every prediction route."""
 
 import asyncio
+import math
 from typing import Any
 
 import orjson
@@ -14,18 +15,18 @@ from service.tasks.model import PLAIN, Options, Outputs
 
 # Handing work to a thread costs about 0.1 ms; holding the loop for longer delays other callers.
 _LOOP_SECONDS = 0.002
-_LOOP_BYTES = 64 * 1024
+LOOP_SIZE = 64 * 1024
 
 
-async def answer(call: Call, served: Served, cells: Cells, options: Options = PLAIN) -> Outputs:
-    """The model's outputs, with `model`, and `feedback` and `warnings` where there are any."""
+async def answer(
+    call: Call, served: Served, cells: Cells, options: Options = PLAIN, size: float = 0
+) -> Outputs:
+    """The model's outputs, with `model`, and `feedback` and `warnings` where there are any.
+
+    `size` is how many bytes of text the cells amount to, if the body's length does not say.
+    """
     backend, count = call.backend, cells.count
-    if count > backend.settings.max_request_rows:
-        raise TooLargeError(
-            f"The request has {count:,} rows, past the limit of "
-            f"{backend.settings.max_request_rows:,}: send fewer at a time, or upload them as a "
-            "dataset and use /predict/batch."
-        )
+    require_count(call, count)
     predictor: Any = served.model
     outputs: Outputs = {"model": served.ref}
     if served.aliased:
@@ -33,16 +34,31 @@ async def answer(call: Call, served: Served, cells: Cells, options: Options = PL
             predictor, outputs["feedback"] = await backend.shared(Feedback).current(served, cells)
         elif checkpoint := backend.learners.latest.get((served.name, served.version)):
             predictor, outputs["feedback"] = checkpoint, checkpoint.feedback_end
-    is_quick = len(call.body) < _LOOP_BYTES and count * served.model.row_seconds < _LOOP_SECONDS
+    is_quick = (size or len(call.body)) < LOOP_SIZE and served.model.seconds(count) < _LOOP_SECONDS
     if is_quick and options is PLAIN:
         outputs |= predictor.predict(cells)
     else:
         served.model.require_options(options)
-        outputs |= await asyncio.to_thread(predictor.predict, cells, options)
+
+        def work() -> Outputs:
+            require_count(call, count, served.model.most_rows(options))
+            answers: Outputs = predictor.predict(cells, options)
+            return answers
+
+        outputs |= await asyncio.to_thread(work)
     if cells.warnings:
         outputs["warnings"] = cells.warnings
     call.rows = count
     return outputs
+
+
+def require_count(call: Call, count: int, most: float = math.inf) -> None:
+    """Refuse more rows than one request may have."""
+    if count > (most := min(most, call.backend.settings.max_request_rows)):
+        raise TooLargeError(
+            f"The request has {count:,} rows, past the limit of {most:,}: send fewer at a time, "
+            "or upload them as a dataset and use /predict/batch."
+        )
 
 
 def to_json(value: Any) -> bytes:

@@ -19,6 +19,14 @@ Headers = list[tuple[bytes, bytes]]
 
 # Pydantic puts the name of a union's member among the keys that lead to a fault.
 _UNION_MEMBER = re.compile(r"(constrained-)?(int|float|str|bool)|.*\[.*\]|([A-Z][a-z]+)+")
+_MLFLOW_PATH = re.compile(r"/models/.*/(invocations|ping)", re.DOTALL)
+_MLFLOW_CODES = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "RESOURCE_DOES_NOT_EXIST",
+    429: "REQUEST_LIMIT_EXCEEDED",
+    503: "TEMPORARILY_UNAVAILABLE",
+}
 _PLACES = {"query": "The query parameter", "header": "The header", "path": "In the path,"}
 
 
@@ -71,14 +79,17 @@ def explain(error: BaseException, body: type[BaseModel] | None = None) -> Servic
     return full_disk(error)
 
 
-def render(error: ServiceError, path: str, request_id: str) -> tuple[Headers, bytes]:
-    """The headers and body of the answer."""
+def render(error: ServiceError, path: str, request_id: str) -> tuple[bytes, int, Headers]:
+    """The body, status and headers of the answer."""
     detail = error.detail[:4000].encode(errors="replace").decode()
     headers = [(b"www-authenticate", b"Bearer")] if error.status == 401 else []
     if error.retry_after is not None:
         headers.append((b"retry-after", b"%d" % error.retry_after))
-    if speaks_inference_protocol(path):
-        return [*headers, (b"content-type", b"application/json")], orjson.dumps({"error": detail})
+    if form := foreign_form(path):
+        status = 400 if error.status == 422 else error.status
+        code = _MLFLOW_CODES.get(status, "BAD_REQUEST" if status < 500 else "INTERNAL_ERROR")
+        body = {field: code if field == "error_code" else detail for field in form}
+        return orjson.dumps(body), status, [*headers, (b"content-type", b"application/json")]
     problem = Problem(
         type="about:blank",
         title=HTTPStatus(error.status).phrase,
@@ -86,11 +97,15 @@ def render(error: ServiceError, path: str, request_id: str) -> tuple[Headers, by
         detail=detail,
         request_id=request_id,
     )
-    return [*headers, (b"content-type", MEDIA_TYPE.encode())], problem.model_dump_json().encode()
+    headers.append((b"content-type", MEDIA_TYPE.encode()))
+    return problem.model_dump_json().encode(), error.status, headers
 
 
-def speaks_inference_protocol(path: str) -> bool:
-    return path == "/v2" or path.startswith("/v2/")
+def foreign_form(path: str) -> tuple[str, ...]:
+    """The fields of an error, on a path that speaks another server's protocol."""
+    if path == "/v2" or path.startswith("/v2/"):
+        return ("error",)
+    return ("error_code", "message") if _MLFLOW_PATH.fullmatch(path) else ()
 
 
 def _sentence(faults: Sequence[Any], body: type[BaseModel] | None, located: bool) -> str:

@@ -76,6 +76,9 @@ class Registry:
             self._store.changes.try_refresh()
             return self._serve(ref)
 
+    def versions(self, name: str) -> list[int]:
+        return sorted(version for other, version in self._files if other == name)
+
     def loaded_bytes(self) -> int:
         return sum(loaded.size for loaded in list(self._loaded.values()))
 

@@ -47,7 +47,7 @@ def ingest(
         raise InvalidError("key says which old rows new ones replace, so it needs append=true.")
     if previous:
         options = options.over(previous.info.options)
-    with TemporaryDirectory(dir=target.parent) as folder, _damage_explained(options):
+    with TemporaryDirectory(dir=target.parent) as folder, damage_explained(options):
         scratch = Path(folder)
         table = open_table(source, scratch, options, limits)
         briefs = _briefs(table, options, previous)
@@ -98,7 +98,8 @@ def store_frame(
 
 
 @contextmanager
-def _damage_explained(options: ReadOptions) -> Iterator[None]:
+def damage_explained(options: ReadOptions) -> Iterator[None]:
+    """Turn what a damaged or wrongly encoded file raises into a refusal."""
     try:
         yield
     except UnicodeError:

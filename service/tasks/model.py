@@ -83,6 +83,19 @@ class Model(Stored):
         """Answer each row. A row's answer never depends on its neighbours."""
         raise NotImplementedError
 
+    def predict_table(self, table: Table, options: Options) -> tuple[Outputs, list[str]]:
+        """Answer each row of a dataset, and give the warnings."""
+        cells = table.cells()
+        return self.predict(cells, options), cells.warnings
+
+    def needs_whole(self, table: Table) -> bool:
+        """Whether `predict_table` must see all of this dataset at once."""
+        return False
+
+    def most_rows(self, options: Options) -> float:
+        """How many rows one request may hold, where a row is far more work than usual."""
+        return math.inf
+
     def require_options(self, options: Options) -> None:
         """Refuse an option that would otherwise be ignored."""
         for name in sorted(Options.model_fields.keys() - self.options - {"seed"}):
@@ -112,13 +125,23 @@ class Model(Stored):
 
     def warm(self) -> None:
         """Load every kernel that a request may need, so that no caller waits for one."""
-        if self.row_seconds < _QUICK_SECONDS:
-            self.predict(RowCells([self.example()] * _WARM_ROWS))
+        self.seconds(_WARM_ROWS)
+
+    def seconds(self, count: int) -> float:
+        """About how long that many rows take: whether a request may hold up the event loop."""
+        first, further = self._row_seconds
+        return first + further * (count - 1)
 
     @cached_property
-    def row_seconds(self) -> float:
-        """How long one row takes, which decides whether a request may hold up the event loop."""
-        rows = RowCells([self.example()])
+    def _row_seconds(self) -> tuple[float, float]:
+        """For a request's first row, which bears the fixed costs, and for each further one."""
+        first = self._timed(1)
+        if first >= _QUICK_SECONDS:
+            return first, first
+        return first, max(self._timed(_WARM_ROWS) - first, first / 100) / (_WARM_ROWS - 1)
+
+    def _timed(self, count: int) -> float:
+        rows = RowCells([self.example()] * count)
         fastest = math.inf
         for _ in range(3):
             started = time.perf_counter()

@@ -1,0 +1,1 @@
+"""The protocols of other model servers, as translations around `answering.answer`."""

@@ -1,0 +1,142 @@
+"""An inference request's tensors as cells, and a model's outputs as its response."""
+
+import asyncio
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from algorithms.errors import suggestion
+from service.api.answering import LOOP_SIZE, answer, require_count, to_json
+from service.api.bodies import parse_json
+from service.api.lean import Call, Reply
+from service.api.protocols import tensors
+from service.api.protocols.compression import pack, unpack
+from service.api.protocols.messages import InferenceRequest, Tensor
+from service.api.protocols.tensors import Output
+from service.api.protocols.translation import names_by_position, options_among
+from service.errors import InvalidError, MalformedError
+from service.serving.registry import Served
+from service.tables.cells import Cells, ColumnCells, RowCells
+from service.tables.schema import match_name
+from service.tasks.model import Model, Outputs
+from service.tasks.outputs import flat_columns
+
+_JSON_LENGTH = b"inference-header-content-length"
+_ABOUT_THE_ANSWER = frozenset({"model", "feedback", "warnings"})
+
+
+async def respond(call: Call, ref: str) -> Reply:
+    """Answer an inference request. Only a caller who compresses gets a compressed answer."""
+    served, was_packed = await call.model(ref), await unpack(call)
+    request, parts = _parse(call)
+    parameters = request.parameters or {}
+    require_count(call, max(tensor.shape[0] for tensor in request.inputs))
+    # A binary number costs no more than a byte of text does.
+    size = len(call.body) + sum(
+        prod(tensor.shape) - len(part)
+        for tensor, part in zip(request.inputs, parts, strict=True)
+        if part is not None and tensor.datatype != "BYTES"
+    )
+    reading = served.model, request.inputs, parts, parameters.get("content_type") == "pd"
+    cells = _cells(*reading) if size < LOOP_SIZE else await asyncio.to_thread(_cells, *reading)
+    outputs = await answer(call, served, cells, options_among(parameters), size)
+    reply = _response(served, request, outputs)
+    return await pack(call, reply) if was_packed else reply
+
+
+def _parse(call: Call) -> tuple[InferenceRequest, list[memoryview | None]]:
+    body, length = call.body, len(call.body)
+    if (declared := call.headers.get(_JSON_LENGTH)) is not None:
+        if not declared.isdigit() or len(declared) > 18 or int(declared) > length:
+            raise MalformedError(
+                "Inference-Header-Content-Length must be the number of bytes of JSON that the "
+                "body starts with."
+            )
+        length = int(declared)
+    request = InferenceRequest.model_validate(parse_json(body[:length]))
+    return request, tensors.cut(request.inputs, memoryview(body)[length:])
+
+
+def _cells(
+    model: Model, inputs: list[Tensor], parts: list[memoryview | None], is_frame: bool
+) -> Cells:
+    """A lone tensor stands for all of the model's inputs, unless it is one column of a table."""
+    columns: dict[str, Any] = {}
+    for tensor, part in zip(inputs, parts, strict=True):
+        if tensor.name in columns:
+            raise InvalidError(f"Two tensors are named {tensor.name[:200]!r}.")
+        array = tensors.read(tensor, part)
+        columns[tensor.name] = array[:, 0] if array.shape[1:] == (1,) else array
+    if len(inputs) == 1 and not is_frame and (names := [input.name for input in model.inputs]):
+        [(name, array)] = columns.items()
+        if len(names) == 1:
+            return ColumnCells({names[0]: array})
+        if array.ndim > 1 or match_name(name, names) is None:
+            names = names_by_position(model, array.shape[1] if array.ndim > 1 else 1)
+            if array.dtype == np.object_:
+                return RowCells(array.tolist(), names)
+            return ColumnCells.of_matrix(array, names)
+    return ColumnCells(
+        {
+            name: array.tolist() if array.dtype == np.object_ else array
+            for name, array in columns.items()
+        }
+    )
+
+
+def sort_outputs(
+    model: Model, outputs: Outputs, is_frame: bool = False
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The outputs that become tensors, and those that become parameters.
+
+    A frame has only columns with one entry a row.
+    """
+    columns: dict[str, Any] = {}
+    parameters: dict[str, Any] = {}
+    for name, entries in outputs.items():
+        if name in _ABOUT_THE_ANSWER:
+            parameters[name] = " ".join(entries) if name == "warnings" else entries
+        elif name not in model.shared_outputs:
+            columns.update(flat_columns(name, entries, outputs) if is_frame else {name: entries})
+        elif isinstance(entries, list) and not is_frame:
+            columns[name] = entries
+        else:
+            is_nested = isinstance(entries, list | dict)
+            parameters[name] = to_json(entries).decode() if is_nested else entries
+    return columns, parameters
+
+
+def _response(served: Served, request: InferenceRequest, outputs: Outputs) -> Reply:
+    asked = request.parameters or {}
+    codec, all_binary = asked.get("content_type"), asked.get("binary_data_output") is True
+    columns, parameters = sort_outputs(served.model, outputs, codec == "pd")
+    if codec in ("pd", "np"):
+        parameters["content_type"] = codec
+    if request.outputs:
+        wanted = {
+            output.name: (output.parameters or {}).get("binary_data", all_binary) is True
+            for output in request.outputs
+        }
+    else:  # MLServer's NumPy decoder refuses more than one output.
+        wanted = dict.fromkeys(["predictions"] if codec == "np" else columns, all_binary)
+    written, binary = [], list[bytes]()
+    for name, is_binary in wanted.items():
+        if name not in columns:
+            hint = suggestion(name[:200], columns)
+            raise InvalidError(f"The answer has no output {name[:200]!r}{hint}")
+        output = Output.of(columns[name])
+        if codec == "pd":
+            output = output._replace(shape=(*output.shape, 1))
+        written.append(output.write(name, binary if is_binary else None))
+    response = {
+        "model_name": served.name,
+        "model_version": str(served.version),
+        "parameters": parameters,
+        "outputs": written,
+    }
+    head = to_json(response if request.id is None else response | {"id": request.id})
+    if not binary:
+        return Reply(head)
+    headers = (b"content-type", b"application/octet-stream"), (_JSON_LENGTH, b"%d" % len(head))
+    return Reply(b"".join([head, *binary]), 200, headers)

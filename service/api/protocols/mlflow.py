@@ -1,0 +1,163 @@
+"""MLflow's scoring protocol, under each model's path."""
+
+import asyncio
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import polars as pl
+from fastapi import APIRouter
+from fastapi.responses import PlainTextResponse
+from pydantic import ConfigDict, Field
+
+from service.api.access import needs
+from service.api.answering import answer, require_count, to_json
+from service.api.backend import BackendOf
+from service.api.lean import Call, Reply, lean
+from service.api.problems import Schema
+from service.api.protocols.compression import unpack
+from service.api.protocols.open_inference import Ref
+from service.api.protocols.translation import names_by_position, options_among
+from service.errors import InvalidError, UnsupportedMediaError
+from service.tables.cells import Cells, ColumnCells, FrameCells, RowCells
+from service.tables.formats import open_table
+from service.tables.ingest import damage_explained
+from service.tables.schema import ReadOptions
+from service.tables.source import SetAside
+from service.tasks.model import PLAIN, Model
+
+router = APIRouter(tags=["Protocols"])
+
+_FILES = ("text/csv", "application/vnd.apache.parquet")
+_FILE = {"schema": {"type": "string", "format": "binary"}}
+
+
+class SplitFrame(Schema):
+    """A frame as pandas writes it with `orient="split"`. Its `index` is ignored."""
+
+    model_config = ConfigDict(from_attributes=False)
+
+    columns: list[str | int] | None = None
+    """Default: the model's inputs, in order."""
+    data: list[Any]
+    """The rows, as arrays."""
+
+
+class Invocation(Schema):
+    """The rows to answer, in exactly one of the four forms."""
+
+    model_config = ConfigDict(from_attributes=False)
+
+    dataframe_split: SplitFrame | None = None
+    """Rows as arrays, and their columns' names."""
+    dataframe_records: list[Any] | None = None
+    """Rows as objects."""
+    instances: list[Any] | dict[str, Any] | None = None
+    """The same as `inputs`."""
+    inputs: list[Any] | dict[str, Any] | None = None
+    """Rows, as objects or as arrays in the order of the model's inputs; or an object of columns."""
+    params: dict[str, Any] | None = None
+    """The options of `/predict`. Others are ignored."""
+
+
+class Scores(Schema):
+    """With any option in `params`, it also has all other outputs of `/predict`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    predictions: list[Any] = Field(min_length=1)
+    """One a row, as `/predict` gives them."""
+    warnings: list[str] | None = None
+    """Such as a category that training never saw."""
+
+
+@router.get("/models/{ref}/ping", response_class=PlainTextResponse)
+@needs("predict")
+async def ping(ref: Ref, backend: BackendOf) -> str:
+    """Load a model, if it is not loaded yet."""
+    await backend.registry.get(ref)
+    return "\n"
+
+
+@lean(
+    router,
+    "/models/{ref}/invocations",
+    body=Invocation,
+    response_model=Scores,
+    openapi_extra={"requestBody": {"content": dict.fromkeys(_FILES, _FILE)}},
+)
+async def invoke(call: Call) -> Reply:
+    """Answer rows in JSON, CSV or Parquet, as MLflow's scoring server does."""
+    served = await call.model(call.params["ref"])
+    content_type = call.headers.get(b"content-type", b"application/json").decode("latin-1")
+    media_type = content_type.partition(";")[0].strip().lower()
+    if media_type not in ("application/json", *_FILES):
+        raise UnsupportedMediaError(
+            f"Content-Type must be application/json, {' or '.join(_FILES)}."
+        )
+    await unpack(call)
+    if media_type in _FILES:
+        cells, options = await asyncio.to_thread(_file_cells, call, served.model), PLAIN
+        # A Parquet file's size says nothing about how much it holds.
+        outputs = await answer(call, served, cells, size=float("inf"))
+    else:
+        body = Invocation.model_validate(call.json())
+        options = options_among(body.params or {})
+        outputs = await answer(call, served, _json_cells(body, served.model), options)
+    if options is PLAIN:
+        outputs = {name: outputs[name] for name in ("predictions", "warnings") if name in outputs}
+    return Reply(to_json(outputs))
+
+
+def _json_cells(body: Invocation, model: Model) -> Cells:
+    forms = (body.dataframe_split, body.dataframe_records, body.instances, body.inputs)
+    match [form for form in forms if form is not None]:
+        case [SplitFrame(columns=columns, data=rows)]:
+            cells = _row_cells(rows, columns, model)
+        case [list(rows)]:
+            cells = _row_cells(rows, None, model)
+        case [dict(columns)] if all(type(column) is list for column in columns.values()):
+            cells = ColumnCells(columns)
+        case [dict(row)]:
+            cells = RowCells([row])
+        case _:
+            raise InvalidError(
+                "The body needs exactly one of `dataframe_split`, `dataframe_records`, "
+                "`instances` and `inputs`."
+            )
+    if not cells.count:
+        raise InvalidError("The body has no rows.")
+    return cells
+
+
+def _row_cells(rows: list[Any], columns: list[str | int] | None, model: Model) -> Cells:
+    if not rows or type(rows[0]) is dict:
+        return RowCells(rows)
+    if columns is not None:
+        cells = RowCells(rows, list(map(str, columns)))
+        # Pandas numbers the columns of a frame that was given no names.
+        is_numbered = columns == list(range(len(columns)))
+        if not is_numbered or all(cells.has(input.name) for input in model.inputs):
+            return cells
+    if len(model.inputs) == 1:
+        rows = [row if type(row) is list and len(row) == 1 else [row] for row in rows]
+    return RowCells(rows, names_by_position(model, len(rows[0]) if type(rows[0]) is list else 1))
+
+
+def _file_cells(call: Call, model: Model) -> Cells:
+    """No type is guessed: the cells stay as the file has them, for the model's rules to read."""
+    limits = call.backend.settings.limits
+    limits = limits.model_copy(update={"unpacked_bytes": limits.document_bytes})
+    # In a single column, a guess could take the spaces of a text for separators.
+    options = ReadOptions(header_row=1, delimiter="," if len(model.inputs) == 1 else None)
+    batches, count, aside = [], 0, SetAside()
+    with TemporaryDirectory() as folder, damage_explained(options):
+        (path := Path(folder, "body")).write_bytes(call.body)
+        for batch in open_table(path, Path(folder), options, limits).batches((), aside):
+            require_count(call, count := count + batch.height)
+            batches.append(batch)
+    if not count:
+        raise InvalidError("The body has no rows.")
+    cells = FrameCells(pl.concat(batches, how="vertical_relaxed"))
+    cells.warnings += aside.notes()
+    return cells

@@ -1,0 +1,120 @@
+"""The routes of the Open Inference Protocol, which KServe, Triton and MLServer speak."""
+
+import asyncio
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Request
+
+from service.api.access import needs
+from service.api.backend import Backend, BackendOf
+from service.api.lean import Call, Reply, lean
+from service.api.operations import check_ready
+from service.api.protocols.inference import respond, sort_outputs
+from service.api.protocols.messages import (
+    InferenceRequest,
+    InferenceResponse,
+    ModelMetadata,
+    ModelReady,
+    ServerLive,
+    ServerMetadata,
+    ServerReady,
+)
+from service.api.protocols.tensors import Output
+from service.tables.cells import RowCells
+
+router = APIRouter(tags=["Protocols"])
+
+Ref = Annotated[str, Path(description="A name (its live version), `name:3` or `name@alias`.")]
+Name = Annotated[str, Path(description="The model's bare name.")]
+Version = Annotated[str, Path(description="The version's number.")]
+
+_DATATYPES = {"integer": "INT64", "number": "FP64", "boolean": "BOOL"}
+_INFERS: dict[str, Any] = {
+    "body": InferenceRequest,
+    "response_model": InferenceResponse,
+    "responses": {200: {"content": {"application/octet-stream": {}}}},
+}
+
+
+@router.get("/v2")
+@needs("any")
+async def describe_v2_server(request: Request) -> ServerMetadata:
+    """The server's name, release and extensions."""
+    app = request.app
+    return ServerMetadata(name=app.title, version=app.version, extensions=["binary_tensor_data"])
+
+
+@router.get("/v2/health/live")
+@needs("open")
+async def check_v2_live() -> ServerLive:
+    """The same as `/health/live`."""
+    return ServerLive(live=True)
+
+
+@router.get("/v2/health/ready")
+@needs("open")
+def check_v2_ready(backend: BackendOf) -> ServerReady:
+    """The same as `/health/ready`."""
+    check_ready(backend)
+    return ServerReady(ready=True)
+
+
+@router.get("/v2/models/{ref}")
+@needs("predict")
+async def describe_v2_model(ref: Ref, backend: BackendOf) -> ModelMetadata:
+    """The tensors that a model takes and gives."""
+    return await asyncio.to_thread(_metadata, backend, ref)
+
+
+@router.get("/v2/models/{name}/versions/{version}")
+@needs("predict")
+async def describe_v2_version(name: Name, version: Version, backend: BackendOf) -> ModelMetadata:
+    """The tensors that a version takes and gives."""
+    return await describe_v2_model(f"{name}:{version}", backend)
+
+
+@router.get("/v2/models/{ref}/ready")
+@needs("predict")
+async def check_v2_model(ref: Ref, backend: BackendOf) -> ModelReady:
+    """Load a model, if it is not loaded yet."""
+    return ModelReady(name=(await backend.registry.get(ref)).name, ready=True)
+
+
+@router.get("/v2/models/{name}/versions/{version}/ready")
+@needs("predict")
+async def check_v2_version(name: Name, version: Version, backend: BackendOf) -> ModelReady:
+    """Load a version, if it is not loaded yet."""
+    return await check_v2_model(f"{name}:{version}", backend)
+
+
+@lean(router, "/v2/models/{ref}/infer", **_INFERS)
+async def infer(call: Call) -> Reply:
+    """Answer tensors, in JSON or binary, with a model."""
+    return await respond(call, call.params["ref"])
+
+
+@lean(router, "/v2/models/{name}/versions/{version}/infer", **_INFERS)
+async def infer_with_version(call: Call) -> Reply:
+    """Answer tensors, in JSON or binary, with a version."""
+    return await respond(call, f"{call.params['name']}:{call.params['version']}")
+
+
+def _metadata(backend: Backend, ref: str) -> ModelMetadata:
+    """A model does not declare its outputs, so they are read off its answer to an example."""
+    served = backend.registry.load(ref)
+    model, outputs = served.model, []
+    for name, entries in sort_outputs(model, model.predict(RowCells([model.example()])))[0].items():
+        datatype, shape, *_ = Output.of(entries)
+        shape = shape if name in model.shared_outputs else (-1, *shape[1:])
+        outputs.append({"name": name, "datatype": datatype, "shape": shape})
+    inputs = [
+        {"name": input.name, "datatype": _DATATYPES.get(input.type, "BYTES"), "shape": [-1]}
+        for input in model.inputs
+    ]
+    return ModelMetadata(
+        name=served.name,
+        versions=list(map(str, backend.registry.versions(served.name))),
+        platform="fitserve",
+        inputs=inputs,
+        outputs=outputs,
+    )
