@@ -1,11 +1,12 @@
 """The peers' virtual environments, each made on first use."""
 
 import os
-import signal
 import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 FOLDER = Path(__file__).parent / ".peers"
 OURS = "fitserve"
@@ -36,9 +37,11 @@ def variables():
 
 
 def end(process):
-    """Kill a process that leads a session, with the helpers that it started."""
-    with suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
+    """Kill a process, with the helpers that it started."""
+    if process.poll() is None:
+        for member in [process, *psutil.Process(process.pid).children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
     process.communicate()
 
 

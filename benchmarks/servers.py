@@ -90,7 +90,7 @@ def peer_server(run, environment, server, model, folder):
         subprocess.run([*module, "prepare", server, model, folder], **options)
         with pinned(SERVER_CORE):
             command = [*module, str(port), server, model, folder]
-            process = subprocess.Popen(command, start_new_session=True, **options)
+            process = subprocess.Popen(command, **options)
     client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=PATIENCE, trust_env=False)
     client.process = process
 

@@ -1,8 +1,11 @@
 """Jobs that take minutes: images, a knowledge graph, more rows than memory holds, a cluster."""
 
+import os
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
+import psutil
 import pyarrow.parquet as pq
 
 from benchmarks import data, scores, servers, tables
@@ -75,20 +78,30 @@ def past_memory(run):
         yield within(f"{work}: the job's memory", "MB", {"MB": whole["MB"]}, _LIMIT_MB)
 
 
+def confine(processes, core):
+    """Keep running processes, their threads and their children to one core."""
+    for process in processes:
+        with suppress(psutil.NoSuchProcess, ProcessLookupError):
+            for thread in process.threads():
+                os.sched_setaffinity(thread.id, {core})
+            confine(process.children(), core)
+
+
 def two_nodes(run):
     """A search on one Ray node, and again once a second has joined. Each has a core of its own."""
     grid = {"min_leaf": [1, 3, 10, 30], "column_share": [0.2, 0.35, 0.5, 0.8]}
     body = {"algorithm": "random_forest", "target": "y", "search": {"params": grid}, "refit": False}
     rows, figures = run.rows(100_000), []
     with (
-        ray_cluster(nodes=0) as cluster,
+        ray_cluster(nodes=1) as cluster,
         servers.installed(run, workers=1, ray_address=cluster.address) as server,
     ):
         few, many = (uploaded(run, server, count, 30)[1]["ref"] for count in (1000, rows))
         search = partial(servers.succeeded, server, "/train", **body)
         for core in (servers.SERVER_CORE, servers.CLIENT_CORE):
-            with servers.pinned(core):
+            if figures:
                 cluster.add_node()
+            confine(cluster.nodes[-1], core)
             search(dataset=few)  # The new node loads its kernels.
             figures.append({"s": timed(search, dataset=many)[0]})
     work = f"a search of 16 forests, {rows:,} × 30"
