@@ -95,7 +95,7 @@ class SymbolEmissions(Emissions):
         return np.array([self._code(value) for value in values], np.int32)[places]
 
     def knows(self, symbol: Any) -> bool:
-        return symbol in self._codes
+        return self._code(symbol) < len(self.symbols)
 
     def likelihoods(self, steps: Array) -> Likelihoods:
         return Likelihoods(*self._scaled, steps)
@@ -157,14 +157,24 @@ class SymbolEmissions(Emissions):
             return codes[symbol]
         if not is_present(symbol):
             return len(self.symbols)
-        if isinstance(symbol, str) and symbol.lower() in codes:
-            return codes[symbol.lower()]
+        if isinstance(symbol, str) and (code := self._lower_codes.get(symbol.lower())) is not None:
+            return code
         forms = self._form_codes
         return next(forms[form] for form in reversed(word_forms(symbol)) if form in forms)
 
     @cached_property
     def _codes(self) -> dict[Any, int]:
         return {symbol: code for code, symbol in enumerate(self.symbols)}
+
+    @cached_property
+    def _lower_codes(self) -> dict[str, int | None]:
+        """A word in another letter case is the lower-case one, or else the only one."""
+        codes: dict[str, int | None] = {}
+        for code, symbol in enumerate(self.symbols):
+            if isinstance(symbol, str):
+                lower = symbol.lower()
+                codes[lower] = self._codes.get(lower, None if lower in codes else code)
+        return codes
 
     @cached_property
     def _form_codes(self) -> dict[str, int]:

@@ -14,11 +14,10 @@ from scipy import sparse
 from algorithms.arrays import Floats, Matrix
 from algorithms.features import Kind
 from algorithms.stored import Stored
-from service.tables.cells import EPOCH, Cells, Input
-from service.tables.images import ImageEncoding
-from service.tables.numerals import PLAIN
-from service.tables.rules import folded, spelling
+from service.tables.cells import EPOCH, Cells, FrameCells, Input
+from service.tables.images import MOST_REQUEST_PIXELS, ImageEncoding, check_pixels
 from service.tables.tokens import tokens
+from service.tables.vocabulary import Vocabulary
 
 MOST_LEVELS = 50_000
 MOST_TOKENS = 50_000
@@ -78,18 +77,15 @@ class CategoryCoding(Coding):
         return {level: float(code) for code, level in enumerate(self.levels)} | {None: nan}
 
     @cached_property
-    def _loose_codes(self) -> dict[str, float]:
-        """For the levels that stay apart when their spelling does not count."""
-        keys = [] if self.input.identifier else list(map(_loose, self.levels))
-        counts = Counter(keys)
-        return {key: float(code) for code, key in enumerate(keys) if counts[key] == 1}
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.levels, exact=self.input.identifier)
 
     def encode(self, cells: Cells) -> Matrix:
         values, positions = cells.distinct(self.input)
         codes, unseen = [], []
         for value in values:
             code = self.codes.get(value)
-            if code is None and (code := self._loose_codes.get(_loose(value))) is None:
+            if code is None and (code := self.codes.get(self._vocabulary.respell(value))) is None:
                 unseen.append(value)
             codes.append(code)
         if unseen:
@@ -104,12 +100,6 @@ class CategoryCoding(Coding):
     def decode(self, features: Floats) -> list[Any]:
         codes = np.rint(features[:, 0]).tolist()
         return [self.levels[int(code)] if 0 <= code < len(self.levels) else None for code in codes]
-
-
-def _loose(level: str) -> str:
-    """The same for Red and red, and for 1.50 and 1.5; not for 007 and 7."""
-    number = PLAIN.read(level) if "." in level else None
-    return folded(spelling(number) or level)
 
 
 class DateCoding(Coding):
@@ -224,7 +214,10 @@ class ImageCoding(Coding):
         return [f"{self.input.name} {list(place)}" for place in np.ndindex(self.images.shape)]
 
     def encode(self, cells: Cells) -> Matrix:
-        return self.images.encode(cells.values(self.input))
+        files = cells.values(self.input)
+        if not isinstance(cells, FrameCells):  # A job has a time limit instead.
+            check_pixels(files, MOST_REQUEST_PIXELS)
+        return self.images.encode(files)
 
     def decode(self, features: Floats) -> list[Any]:
         """Brightnesses from 0 to 1, by height, width and channel."""

@@ -3,6 +3,7 @@
 import base64
 import io
 import lzma
+import math
 import unicodedata
 import zipfile
 import zlib
@@ -24,6 +25,7 @@ from service.tables.schema import Limits
 
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")
 MOST_PIXELS = 80_000_000
+MOST_REQUEST_PIXELS = 1_000_000_000
 MOST_FILES = 1_000_000
 LONGEST_SIDE = 64
 """Larger images are shrunk to this, unless the algorithm asks for a size."""
@@ -48,6 +50,7 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_HUGE_IMAGE = (Image.DecompressionBombError, Image.DecompressionBombWarning)
 _BROKEN_IMAGE = (OSError, ValueError, SyntaxError, EOFError)
 # zipfile raises RuntimeError for a password and for a method that it lacks.
 _BROKEN_ZIP = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError, *_BROKEN_IMAGE)
@@ -106,6 +109,31 @@ class ImageEncoding(Stored):
         return base64.b64encode(file.getvalue()).decode()
 
 
+def check_pixels(cells: Sequence[bytes | str | None], limit: int) -> None:
+    """Judge by the headers: a few kilobytes can stand for a second of decoding."""
+    if len(cells) * MOST_PIXELS <= limit:
+        return
+    total = 0
+    for cell in filter(None, cells):
+        # Decoding will name such an image.
+        with suppress(*_BROKEN_IMAGE, *_HUGE_IMAGE):
+            total += math.prod(_opened(cell).size)
+    if total > limit:
+        raise TooLargeError(
+            f"The images have {total:,} pixels in all, past the limit of {limit:,}: "
+            "send fewer or smaller ones."
+        )
+
+
+def _opened(cell: bytes | str) -> Image.Image:
+    """The image with only its header read."""
+    data = base64.urlsafe_b64decode(cell.rpartition(",")[2]) if isinstance(cell, str) else cell
+    image = Image.open(io.BytesIO(data), formats=FORMATS)
+    if image.width * image.height > MOST_PIXELS:
+        raise Image.DecompressionBombError
+    return image
+
+
 def _survey(cell: bytes | str, column: str) -> tuple[tuple[int, int], Floats]:
     """An image's full width and height, and a small copy in colour."""
     image, shrinkage = _decode(cell, f"An image in column {column!r}", LONGEST_SIDE)
@@ -119,17 +147,14 @@ def _decode(cell: bytes | str, subject: str, side: int) -> tuple[Image.Image, fl
     A JPEG is decoded at up to an eighth of its size, but no smaller than `side`.
     """
     try:
-        data = base64.urlsafe_b64decode(cell.rpartition(",")[2]) if isinstance(cell, str) else cell
-        image: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
-        if image.width * image.height > MOST_PIXELS:
-            raise Image.DecompressionBombError
+        image = _opened(cell)
         full_width = image.width
         image.draft(None, (side, side))
         shrinkage = full_width / image.width
         image.load()
         turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
         return _opaque(image if turn is None else image.transpose(turn)), shrinkage
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+    except _HUGE_IMAGE:
         raise TooLargeError(f"{subject} has over {MOST_PIXELS:,} pixels: shrink it.") from None
     except _BROKEN_IMAGE:
         form = " in base64" if isinstance(cell, str) else ""
@@ -162,6 +187,7 @@ def read_archive(source: Path, limits: Limits) -> tuple[pl.DataFrame, list[str]]
         reason = "has a password" if "password" in str(error) else "is damaged"
         raise InvalidError(f"The zip archive {reason}: make it again as a plain zip.") from None
 
+    check_pixels([data for _, data in contents], limits.pixels)
     images, broken = [], []
     for parts, data in contents:
         try:

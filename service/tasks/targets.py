@@ -12,6 +12,7 @@ from algorithms.stored import Stored
 from service.errors import InvalidError
 from service.tables.cells import Cells, Input
 from service.tables.schema import Column
+from service.tables.vocabulary import Vocabulary
 from service.tasks.table import Table
 
 Sum = TypeVar("Sum")
@@ -90,7 +91,7 @@ class ClassTarget(Target):
         return _position(wanted, classes)
 
     def encode(self, cells: Cells) -> Array:
-        labels = cells.series(self.inputs[0])
+        labels = Vocabulary(self.classes).respell_all(cells.series(self.inputs[0]))
         known = pl.Series(self.classes, dtype=labels.dtype)
         codes = labels.replace_strict(
             known, range(len(known)), default=UNLABELLED, return_dtype=pl.Int32
@@ -111,8 +112,8 @@ class AnomalyTarget(Target):
     def encode(self, cells: Cells) -> Array:
         if self.anomalous is None:
             return np.zeros(cells.count, np.int32)
-        flags = cells.series(self.inputs[0]).eq_missing(self.anomalous)
-        return flags.to_numpy().astype(np.int32)
+        labels = Vocabulary([self.anomalous]).respell_all(cells.series(self.inputs[0]))
+        return labels.eq_missing(self.anomalous).to_numpy().astype(np.int32)
 
     def known(self, table: Table) -> Array:
         return np.ones(len(table), bool)
@@ -131,9 +132,9 @@ class LabelsTarget(Target):
 
 
 def require_classes(column: Column, rows: int) -> None:
-    """Refuse a target that holds measurements, dates or more classes than can be learned."""
-    measured = column.type in ("number", "integer") and column.distinct > max(20, rows // 2)
-    if measured or column.type in ("datetime", "image") or column.distinct > MOST_CLASSES:
+    """Refuse a target that holds measurements, ids, dates or more classes than can be learned."""
+    unrepeated = column.distinct > max(20, rows // 2)
+    if unrepeated or column.type in ("datetime", "image") or column.distinct > MOST_CLASSES:
         advice = "use regression" if column.type in ("number", "integer") else "choose another"
         raise InvalidError(
             f"The target {column.name!r} holds {column.distinct:,} different values of type "

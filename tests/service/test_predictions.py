@@ -152,3 +152,17 @@ def test_words_of_a_text_column_are_learned(server):
         model = train(server, table, algorithm=algorithm, target="spam")
         rows = [{"text": text, "length": 0.5} for text in ("A PRIZE!", "lunch today?")]
         assert server.predict(model, rows)["predictions"] == [True, False]
+
+
+def test_labels_in_another_letter_case_are_measured_as_the_same(server, model):
+    table = churn(100, seed=5)
+    metrics = [
+        server.job("/evaluate", model=model, dataset=server.upload(one)["ref"])["result"]["metrics"]
+        for one in (table, table.with_columns(pl.col("churned").str.to_uppercase()))
+    ]
+    assert metrics[0] == metrics[1]
+
+
+def test_a_column_of_ids_is_refused_as_a_target(server):
+    body = {"dataset": server.upload(churn(100))["ref"], "target": "customer_id"}
+    assert "recurring classes" in server.checked(server.post("/train", json=body), 422)["detail"]

@@ -83,6 +83,7 @@ def test_filters_narrow_the_ranking_without_reordering_it(server, shop):
     assert asked(candidates=[*unseen[4:1:-1], "unknown", *seen_by(0)]) == unseen[2:5]
     assert asked(candidates=[]) == asked(where={"genre": "polka"}) == []
     assert asked(where={"genre": "live"}) == numbered(lambda number: number < 6)
+    assert asked(where={"genre": " Live"}) == asked(where={"genre": "live"})
     both = {"genre": ["rock", "folk"], "year": "1991"}
     assert asked(where=both) == numbered(lambda number: number % 3 and number % 5 == 1)
 

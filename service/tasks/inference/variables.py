@@ -9,6 +9,7 @@ from algorithms.arrays import Floats, Ints
 from algorithms.stored import Stored
 from service.tables.cells import Cells, Input, bad_cell
 from service.tables.rules import NUMERIC, Rule
+from service.tables.vocabulary import Vocabulary
 from service.tasks.selection import some_of
 from service.tasks.table import Table
 
@@ -55,6 +56,7 @@ class Variable(Stored):
             numbers = np.array(values, float)
             return np.where(np.isnan(numbers), -1, np.searchsorted(self.edges, numbers))
         codes = self._codes
+        values = [value if value in codes else self._vocabulary.respell(value) for value in values]
         if unseen := [value for value in dict.fromkeys(values) if value not in codes]:
             if self.is_given:
                 error = ValueError(f"{unseen[0]!r} is not a value from 0 to {len(self.values) - 1}")
@@ -68,3 +70,7 @@ class Variable(Stored):
     @cached_property
     def _codes(self) -> dict[Any, int]:
         return {value: code for code, value in enumerate(self.values)} | {None: -1}
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.values, exact=self.input.identifier)

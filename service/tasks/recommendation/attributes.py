@@ -14,6 +14,7 @@ from algorithms.stored import Stored
 from service.tables.cells import Input
 from service.tables.rules import NUMERIC, SPACES, WORDS, spelling
 from service.tables.tokens import tokens
+from service.tables.vocabulary import Vocabulary
 
 _LIST_SEPARATOR = "|"
 # Standard scores are scaled so that a number counts about as much as a category does.
@@ -58,6 +59,7 @@ class ItemAttribute(Stored):
     def having(self, levels: list[str]) -> Array:
         """The mask of the items that have any of `levels`."""
         wanted = np.zeros(len(self.levels), np.float32)
+        levels = [one if one in self._places else self._vocabulary.respell(one) for one in levels]
         wanted[[self._places[level] for level in levels if level in self._places]] = 1
         mask: Array = self.cells @ wanted > 0
         return mask
@@ -68,6 +70,10 @@ class ItemAttribute(Stored):
     @cached_property
     def _places(self) -> dict[str, int]:
         return {level: place for place, level in enumerate(self.levels)}
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.levels, exact=self.input.identifier)
 
 
 class AttributeCoding(Stored):

@@ -1,0 +1,36 @@
+"""The categories that a model knows, and which of them a caller's spelling means."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import polars as pl
+
+from service.tables.numerals import PLAIN
+from service.tables.rules import folded, spelling
+
+
+class Vocabulary:
+    """A word matches one that differs only in letter case, unless two do, or they are `exact`."""
+
+    def __init__(self, known: Iterable[Any], *, exact: bool = False) -> None:
+        keys = {} if exact else {word: _loose(word) for word in known if isinstance(word, str)}
+        counts = Counter(keys.values())
+        self._words = {key: word for word, key in keys.items() if counts[key] == 1}
+
+    def respell(self, value: Any) -> Any:
+        """The known word that `value` means, or else `value`."""
+        return self._words.get(_loose(value), value) if isinstance(value, str) else value
+
+    def respell_all(self, values: pl.Series) -> pl.Series:
+        """`respell` for a whole column."""
+        if values.dtype != pl.String:
+            return values
+        changes = {old: new for old in values.unique() if (new := self.respell(old)) != old}
+        return values.replace(changes) if changes else values
+
+
+def _loose(word: str) -> str:
+    """The same for Red and red, and for 1.50 and 1.5; not for 007 and 7."""
+    number = PLAIN.read(word) if "." in word else None
+    return folded(spelling(number) or word)
