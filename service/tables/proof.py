@@ -46,9 +46,10 @@ def write_proven(
     limits: Limits,
 ) -> Proven:
     """Write the source's columns, but for the spare ones, each by a rule that fits all of it."""
-    first = next(source.batches((), SetAside()), None)
+    first = next(source.batches((), aside := SetAside()), None)
     if first is None or first.is_empty():
-        raise InvalidError("The file has no rows under its column names.")
+        reasons = aside.notes()[:1]
+        raise InvalidError(" ".join(["The file has no rows under its column names.", *reasons]))
     tallies = {cells.name: _sample(cells) for cells in first}
     guesses = guess_rules(briefs, tallies, options, source.separator)
     for _ in range(_MOST_PASSES):

@@ -72,7 +72,7 @@ def _records(path: Path, limits: Limits, skipped: SetAside) -> Iterator[dict[str
         first, second = next(filled), next(filled, b"")
         file.seek(0)
         if not (first.startswith(b"{") and first.endswith((b"}", b"},")) and second):
-            check_size(path.stat().st_size, limits.document_bytes, "send JSON Lines or CSV")
+            check_size(path.stat().st_size, limits.json_bytes, "send JSON Lines or CSV")
             yield from _listed_records(_parsed(file.read(), "The file", limits))
             return
         good = 0

@@ -17,21 +17,23 @@ Value: TypeAlias = bool | int | float | str
 class Frequency(BaseModel):
     """How many rows hold a value."""
 
-    value: Value
-    count: int
+    value: Value = Field(description="A value of the column.")
+    count: int = Field(description="How many rows hold it.")
 
 
 class Column(BaseModel):
     """A column's type and statistics."""
 
-    name: str
-    type: ColumnType
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    name: str = Field(description="As in the file's header, unless `notes` says otherwise.")
+    type: ColumnType = Field(description="Guessed from all its cells; `types` overrides that.")
     missing: int = Field(0, description="How many rows have no value.")
     distinct: int = Field(0, description="How many values differ; estimated past a million rows.")
-    min: Value | None = None
-    max: Value | None = None
-    mean: float | None = None
-    std: float | None = None
+    min: Value | None = Field(None, description="The least number, or the earliest date.")
+    max: Value | None = Field(None, description="The greatest number, or the latest date.")
+    mean: float | None = Field(None, description="The mean of its numbers.")
+    std: float | None = Field(None, description="Their standard deviation.")
     commonest: list[Frequency] = Field(
         [], description="Of categories, and of any column with few values."
     )
@@ -132,10 +134,12 @@ class Limits(BaseModel):
 
     unpacked_bytes: int = Field(20 * 2**30, gt=0, description="A file's size once decompressed.")
     document_bytes: int = Field(
-        512 * 2**20,
-        gt=0,
-        description="The same for what is read whole: a workbook, a JSON array, a zip of images.",
+        512 * 2**20, gt=0, description="The same for a workbook or a zip of images."
     )
+    json_bytes: int = Field(
+        64 * 2**20, gt=0, description="The same for a JSON array, which swells tenfold in memory."
+    )
+    pixels: int = Field(10**10, gt=0, description="Pixels in all the images of a zip.")
     columns: int = Field(20_000, gt=0, description="Columns in a table.")
     cell_length: int = Field(1_000_000, gt=0, description="Characters in a cell.")
     json_depth: int = Field(32, gt=1, description="Levels of nesting in a JSON file.")

@@ -185,7 +185,7 @@ TOO_LARGE = {
     "parquet": (parquet(pl.DataFrame({"a": ["x" * 99] * 999})), {"unpacked_bytes": 9999}),
     "workbook": (workbook(a=[[1]]), {"document_bytes": 99}),
     "far corner": (workbook(a=[[1], *[[]] * 9999, {"XFD": 1}]), {}),
-    "json array": ('[{"a": 1}]', {"document_bytes": 9}),
+    "json array": ('[{"a": 1}]', {"json_bytes": 9}),
     "columns": ("a,b,c\n1,2,3\n", {"columns": 2}),
     "json keys": ('{"a": 1}\n{"b": 1}\n{"c": 1}', {"columns": 2}),
     "cell": ("a,b\n1," + "x" * 100, {"cell_length": 99}),

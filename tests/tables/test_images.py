@@ -13,6 +13,9 @@ from PIL import ExifTags, Image, ImageOps
 
 from algorithms.stored import flatten, restore
 from service.errors import InvalidError, TooLargeError
+from service.tables.cells import Input, RowCells
+from service.tables.codings import ImageCoding
+from service.tables.rules import Rule
 from service.tables.images import ImageEncoding, read_archive
 from service.tables.schema import Limits
 
@@ -184,3 +187,13 @@ def test_a_damaged_file_gives_pixels_or_a_clear_error():
             except (InvalidError, TooLargeError):
                 refused += 1
     assert 100 < refused < 900
+
+
+def test_many_large_images_are_refused_by_their_headers(read):
+    with pytest.raises(TooLargeError, match="12,800,000,000 pixels in all"):
+        read({f"a/{number}.png": claiming(8000) for number in range(200)})
+    input = Input(name="image", type="image", rule=Rule(type="image"))
+    coding = ImageCoding(input=input, typical=None, images=fitted(plain()))
+    row = {"image": base64.b64encode(claiming(8000)).decode()}
+    with pytest.raises(TooLargeError, match="1,024,000,000 pixels in all"):
+        coding.encode(RowCells([row] * 16))

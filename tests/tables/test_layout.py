@@ -142,3 +142,8 @@ def test_unquoted_separators_in_many_lines_are_refused(upload):
 def test_a_file_without_rows_is_refused(upload, content, cause):
     with pytest.raises(InvalidError, match=cause):
         upload(content)
+
+
+def test_when_every_line_is_set_aside_the_refusal_says_why(upload):
+    with pytest.raises(InvalidError, match=r"no rows .*: line 2"):
+        upload("p,q,r\n$1,000,5%,a\n")
