@@ -31,14 +31,17 @@ _LARGEST_FACTOR = 2**24
 _CLIQUES_SHOWN = 1000
 # A table entry takes part in separators and in scratch space too, on a few threads.
 _BYTES_AN_ENTRY = 64
+_USUAL_SWEEPS = 50
 
 
-@with_config(ConfigDict(extra="forbid"))
+@with_config(ConfigDict(extra="forbid", use_attribute_docstrings=True))
 class Factor(TypedDict):
     """Potentials as nested lists, one level for each variable in turn."""
 
     variables: list[str | int]
+    """Their names."""
     table: list[Any]
+    """A weight, not negative, for each combination of their values."""
 
 
 class Posterior(NamedTuple):
@@ -96,6 +99,11 @@ class MarkovNetwork(Algorithm):
     @property
     def exact(self) -> bool:
         return self.junctions_ is not None
+
+    @property
+    def row_work(self) -> int:
+        """About how many table entries the answer for one row visits."""
+        return self._graph.size * min(self._graph.sweeps, _USUAL_SWEEPS)
 
     def check_params(self) -> None:
         if self.factors is not None:

@@ -81,7 +81,8 @@ class Prediction(BaseModel):
     contributions: list[dict[str, float | None]] | None = None
     """With `explain`: by input column, for the positive class of two or else the predicted one."""
     base: list[float | None] | None = None
-    """With `explain`: this plus the row's `contributions` is the output that `explained` names."""
+    """With `explain`: this plus the row's `contributions` is the output that `explained` names.
+    For a model with no exact explanation, such as a network, it is the `example` row's output."""
     explained: str | None = None
     """With `explain`: `prediction`, `probability`, `log_odds` or `score`."""
     feedback: int | None = None

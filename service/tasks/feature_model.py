@@ -1,6 +1,7 @@
 """The model of every task whose input is one table of features."""
 
 from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,19 +9,16 @@ import numpy as np
 from algorithms.arrays import Array, Ints, Matrix
 from algorithms.ensembles.multilabel import MultiLabel
 from algorithms.metrics.tallies import Tally
-from algorithms.parallel import chunks
 from algorithms.preprocessing.pipeline import Pipeline
-from algorithms.preprocessing.steps import owed_to
 from algorithms.rows import Block
 from service.errors import InvalidError
 from service.tables.cells import Cells, Input
 from service.tables.encoder import Encoder
+from service.tasks.explanations import Explainer
 from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
 from service.tasks.table import Table
 from service.tasks.targets import Target
 
-# Explanations are dense in rows, features and outputs, so they are made a piece at a time.
-_EXPLAINED_CELLS = 1_000_000
 # Thresholds and plots need every score at once, so of more outputs than this they take a sample.
 _SAMPLED_OUTPUTS = 2_000_000
 
@@ -70,8 +68,11 @@ class FeatureModel(Model):
         raw = self.encoder.encode(cells)
         outputs = self.answer(self.pipeline.prepare(raw), options)
         if options.explain:
-            outputs |= self._explain(raw, self._explained_outputs(outputs))
+            outputs |= self._explainer.explain(raw, self._explained_outputs(outputs))
         return outputs
+
+    def most_rows(self, options: Options) -> float:
+        return self._explainer.most_rows if options.explain else super().most_rows(options)
 
     def measure(self, table: Table) -> Metrics:
         metrics: Metrics = self.total(table, self.tally).metrics()
@@ -140,22 +141,6 @@ class FeatureModel(Model):
         """For each row, which of the estimator's outputs to explain."""
         return np.zeros(len(outputs["predictions"]), int)
 
-    def _explain(self, raw: Matrix, chosen: Ints) -> Outputs:
-        features = self.encoder.features
-        by_input = owed_to(features.sources, len(features.inputs))
-        width = max(len(features), len(self.pipeline.features)) * len(self.target.classes or [0])
-        contributions, bases, scale = [], [], None
-        for part in chunks(raw.shape[0], max(1, _EXPLAINED_CELLS // width)):
-            if (explanation := self.pipeline.explain(raw[part])) is None:
-                raise InvalidError("This model cannot explain its answers: leave out `explain`.")
-            base, parts, scale = explanation
-            picked = np.arange(len(parts)), np.minimum(chosen[part], parts.shape[2] - 1)
-            contributions += (parts[picked[0], :, picked[1]] @ by_input).tolist()
-            bases += np.broadcast_to(base, parts.shape[::2])[picked].tolist()
-        return {
-            "contributions": [
-                dict(zip(features.inputs, row, strict=True)) for row in contributions
-            ],
-            "base": bases,
-            "explained": scale,
-        }
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self.encoder, self.pipeline, partial(self.answer, options=PLAIN))

@@ -106,3 +106,22 @@ def test_only_a_knowledge_graph_matches_patterns(server, given):
     response = server.post(f"/models/{given['ref']}/match", json={"patterns": [["?a", "?b", "?c"]]})
 
     assert "stores no facts" in server.checked(response, 422)["detail"]
+
+
+def test_evidence_matches_in_any_letter_case(server, orders):
+    model = server.train(orders, name=unique(), algorithm="markov_network")
+    blank = dict.fromkeys(["currency", "postage", "gift"])
+
+    answer = server.predict(model, [blank | {"country": word} for word in ("US", " us ")])
+
+    assert answer["marginals"][0] == answer["marginals"][1]
+    assert "warnings" not in answer
+
+
+def test_a_wide_network_takes_only_so_many_rows_in_a_request(server):
+    pairs = [[one, other] for one in range(17) for other in range(one)]
+    factors = [{"variables": pair, "table": [[2, 1], [1, 2]]} for pair in pairs]
+    model = server.train(name=unique(), algorithm="markov_network", params={"factors": factors})
+    body = {"model": model["ref"], "rows": [dict.fromkeys(range(17))] * 5000}
+
+    assert "/predict/batch" in server.checked(server.post("/predict", json=body), 413)["detail"]

@@ -16,6 +16,8 @@ from service.tasks.selection import some_of
 from service.tasks.table import Table
 
 _MOST_SAMPLED_VALUES = 1_000_000
+# Some tens of seconds of one core.
+_MOST_REQUEST_WORK = 500_000_000
 
 
 class InferenceModel(Model):
@@ -63,6 +65,9 @@ class InferenceModel(Model):
             "values": asked,
             "approximate": not self.network.exact,
         }
+
+    def most_rows(self, options: Options) -> float:
+        return max(1, _MOST_REQUEST_WORK // self.network.row_work)
 
     def sample(self, count: int, length: int, seed: int | None) -> Outputs:
         """New rows, which have no `length`."""
