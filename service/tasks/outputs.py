@@ -9,6 +9,7 @@ import polars as pl
 
 from service.tasks.model import Model, Outputs
 
+_LABELS = ("classes", "actions", "states")
 _NESTED = frozenset({list, dict, np.ndarray})
 
 
@@ -25,7 +26,7 @@ def as_frame(model: Model, outputs: Outputs) -> pl.DataFrame:
 def flat_columns(name: str, entries: Any, outputs: Outputs) -> Iterator[tuple[str, Any]]:
     """The columns of one output. What is nested more deeply than one level becomes JSON text."""
     if isinstance(entries, np.ndarray) and entries.ndim == 2:
-        labels = outputs.get("classes") or outputs.get("actions") or range(entries.shape[1])
+        labels = next(filter(None, map(outputs.get, _LABELS)), range(entries.shape[1]))
         for label, values in zip(labels, entries.T, strict=True):
             yield f"{name}_{label}", values
     elif isinstance(entries, np.ndarray):

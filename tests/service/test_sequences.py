@@ -184,3 +184,31 @@ def test_a_model_that_is_not_fully_given_is_refused_at_once(server, params, mess
     response = server.post("/train", json={"name": unique(), "algorithm": "hmm", "params": params})
 
     assert message in server.checked(response, 422)["detail"]
+
+
+def test_a_batch_of_steps_is_answered_row_for_row(server):
+    rng = np.random.default_rng(0)
+    weather = np.repeat(rng.integers(0, 2, 40), 3)
+    words = np.where(rng.random(120) < 0.8, weather, 1 - weather)
+    steps = {
+        "session": np.arange(120) // 12,
+        "step": np.arange(120) % 12,
+        "observation": np.array(["Walk", "Read"])[words],
+    }
+    tagged = steps | {"state": np.array(["sun", "rain"])[weather]}
+    model = server.train(server.upload(tagged), algorithm="hmm")
+    shuffled = rng.permutation(120)
+    dataset = server.upload({name: column[shuffled] for name, column in steps.items()})
+    lowered = np.char.lower(steps["observation"]).reshape(10, 12).tolist()
+    expected = server.predict(model, [{"observations": one} for one in lowered], posteriors=True)
+
+    job = server.job("/predict/batch", model=model["ref"], dataset=dataset["ref"], posteriors=True)
+
+    rows = server.get(f"/datasets/{job['result']['dataset']}/rows?limit=120").json()["items"]
+    assert "warnings" not in expected
+    for name, values in {
+        "prediction": np.ravel(expected["predictions"]),
+        "log_likelihood": np.repeat(expected["log_likelihoods"], 12),
+        "posterior_sun": np.array(expected["posteriors"])[..., 1].ravel(),
+    }.items():
+        assert [row[name] for row in rows] == pytest.approx(values[shuffled].tolist())

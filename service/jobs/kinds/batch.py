@@ -18,8 +18,9 @@ def predict_batch(job: JobContext) -> Outcome:
     model, options = read_model(job, job.request["model"]), Options(**job.request["options"])
     source, info = locate_table(job, job.request["dataset"])
     keep, warnings, parts, done = job.request["keep"], {}, [], 0
-    answer = partial(_answers, model, options, keep)
-    for rows, content, said in stream_table(source, info).distribute(answer):
+    table, answer = stream_table(source, info), partial(_answers, model, options, keep)
+    answered = table.whole().map(answer) if model.needs_whole(table) else table.distribute(answer)
+    for rows, content, said in answered:
         parts.append(job.scratch / f"{done}.parquet")
         parts[-1].write_bytes(content)
         warnings |= dict.fromkeys(said)
@@ -38,9 +39,9 @@ def _answers(
     model: Model, options: Options, keep: list[str], shard: Table
 ) -> tuple[int, bytes, list[str]]:
     """How many rows the shard has, their answers as Parquet, and the warnings."""
-    cells, content = shard.cells(), io.BytesIO()
-    answers = as_frame(model, model.predict(cells, options))
+    outputs, warnings = model.predict_table(shard, options)
+    answers, content = as_frame(model, outputs), io.BytesIO()
     taken = {name: f"{name}_output" for name in answers.columns if name in keep}
     frame = pl.DataFrame([*map(shard.frame.get_column, keep), *answers.rename(taken)])
     frame.write_parquet(content, compression="lz4")
-    return len(shard), content.getvalue(), cells.warnings
+    return len(shard), content.getvalue(), warnings

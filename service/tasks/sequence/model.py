@@ -47,8 +47,36 @@ class SequenceModel(Model):
         return self.hmm.get_params()
 
     def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
-        hmm, chain = self.hmm, self.hmm.chain_
         observations, lengths, _ = self.reader.from_request(cells)
+        return self._answer(cells, observations, lengths, options)
+
+    def needs_whole(self, table: Table) -> bool:
+        """A dataset has a row a step, as in training, unless its `observations` are arrays."""
+        cells = table.sample(1).whole().cells()
+        return not (cells.has("observations") and str(cells.raw("observations")[0])[:1] == "[")
+
+    def predict_table(self, table: Table, options: Options) -> tuple[Outputs, list[str]]:
+        """A step gets its own state and posteriors, and its sequence's other outputs."""
+        if not self.needs_whole(table):
+            return super().predict_table(table, options)
+        order, lengths = self.reader.arrange(table)
+        observations, asked = self.reader.observations(table.take(order).cells()), RowCells([])
+        outputs = self._answer(asked, observations, lengths.tolist(), options)
+        places = np.argsort(order)
+        owners = np.repeat(np.arange(len(lengths)), lengths)[places]
+        steps = places - (np.cumsum(lengths) - lengths)[owners]
+        blanks = {"predictions": None, "posteriors": np.full(len(self.hmm.states_), np.nan)}
+        for name in outputs.keys() - self.shared_outputs:
+            outputs[name] = [outputs[name][owner] for owner in owners.tolist()]
+            if name in blanks:
+                pairs = zip(outputs[name], steps.tolist(), strict=True)
+                outputs[name] = [blanks[name] if path is None else path[at] for path, at in pairs]
+        if options.posteriors:
+            outputs["posteriors"] = np.array(outputs["posteriors"])
+        return outputs, asked.warnings
+
+    def _answer(self, cells: Cells, observations: Any, lengths: Any, options: Options) -> Outputs:
+        hmm, chain = self.hmm, self.hmm.chain_
         held = len(observations) if options.posteriors else max(lengths, default=0)
         if held > (most := _MOST_STEP_STATES // len(hmm.states_)):
             raise TooLargeError(f"This model takes {most:,} steps at a time: send fewer.")

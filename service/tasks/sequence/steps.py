@@ -43,18 +43,25 @@ class StepReader(Stored):
 
     def from_table(self, table: Table) -> Steps:
         """Each sequence's steps in the order of `time`, or else of the rows."""
-        lengths = np.array([len(table)])
-        if self.time:
-            table = table.take(np.argsort(table.cells().numbers(self.time), kind="stable"))
-        if self.sequence:
-            numbers = self.sequence_numbers(table)
-            table, lengths = table.take(np.argsort(numbers, kind="stable")), np.bincount(numbers)
-        cells = table.cells()
+        order, lengths = self.arrange(table)
+        cells = table.take(order).cells()
         states = cells.values(self.state) if self.state else None
+        return Steps(self.observations(cells), lengths, states)
+
+    def arrange(self, table: Table) -> tuple[Ints, Ints]:
+        """The rows in the order of the steps, and each sequence's length."""
+        order = np.arange(len(table))
+        if self.time:
+            order = np.argsort(table.cells().numbers(self.time), kind="stable")
+        if not self.sequence:
+            return order, np.array([len(table)])
+        numbers = self.sequence_numbers(table)
+        return order[np.argsort(numbers[order], kind="stable")], np.bincount(numbers)
+
+    def observations(self, steps: Cells) -> Any:
         if self.measured:
-            columns = [cells.numbers(input) for input in self.observed]
-            return Steps(np.column_stack(columns), lengths, states)
-        return Steps(self._as_given(cells.values(self.observed[0])), lengths, states)
+            return np.column_stack([steps.numbers(input) for input in self.observed])
+        return self._as_given(steps.values(self.observed[0]))
 
     def sequence_numbers(self, table: Table) -> Ints:
         assert self.sequence
