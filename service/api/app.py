@@ -24,13 +24,17 @@ from service.api import (
     predictions,
     queries,
     recommendations,
+    samples,
     training,
 )
 from service.api.backend import Backend
 from service.api.guard import Guard
+from service.api.pages import routes as pages
+from service.api.protocols import mlflow, open_inference
 from service.settings import Settings
 
 ROUTERS = [
+    samples.router,
     datasets.router,
     training.router,
     algorithms.router,
@@ -42,7 +46,10 @@ ROUTERS = [
     recommendations.router,
     feedback.router,
     learning.router,
+    open_inference.router,
+    mlflow.router,
     operations.router,
+    pages.router,
 ]
 
 

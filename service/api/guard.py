@@ -21,6 +21,7 @@ from service.api import problems
 from service.api.backend import Backend
 from service.api.bodies import BodyLimit, parse_json
 from service.api.lean import Call, Reply
+from service.api.pages.rendering import refusal
 from service.api.route_table import Route, RouteTable
 from service.errors import InvalidError, ServiceError
 from service.store.references import UnknownNameError
@@ -110,11 +111,13 @@ class Guard:
             problem = ServiceError(f"fitserve met a fault: its log has it under {request_id}.")
         if isinstance(problem, UnknownNameError) and call.caller.models:
             problem.detail = f"{problem.fact}."
-        headers, body = problems.render(problem, path, request_id)
+        if route.page and b"text/html" in call.headers.get(b"accept", b""):
+            return refusal(problem)
+        body, status, headers = problems.render(problem, path, request_id)
         if isinstance(error, HTTPException) and error.status_code == 405:
             methods = {other.method for other in self._routes.routes if other.pattern.match(path)}
             headers.append((b"allow", ", ".join(sorted(methods)).encode()))
-        return Reply(body, problem.status, headers)
+        return Reply(body, status, headers)
 
     async def _live(self, receive: Receive, send: Send) -> None:
         """ASGI's lifespan protocol."""

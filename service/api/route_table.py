@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fastapi import FastAPI
+from fastapi.responses import HTMLResponse
 from fastapi.routing import RouteContext, iter_route_contexts
 
 from service.api.access import Need
@@ -29,6 +30,7 @@ class Route:
     """Its query parameters, if others are to be refused."""
     model_param: str | None = None
     dataset_param: str | None = None
+    page: bool = False
 
 
 # Labels every request that matches nothing, so that callers cannot add series to the metrics.
@@ -72,6 +74,7 @@ def _describe(context: RouteContext, method: str) -> Route:
         query=None if need == "open" else frozenset(_query_names(context.dependant)),
         model_param=model[1] if model else None,
         dataset_param=dataset[1] if dataset else None,
+        page=getattr(context, "response_class", None) is HTMLResponse,
     )
 
 

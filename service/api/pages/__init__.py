@@ -1,0 +1,1 @@
+"""The pages: templates filled on the server, and one script that calls the API."""

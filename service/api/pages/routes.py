@@ -1,0 +1,121 @@
+"""The pages' addresses. They only read: the script makes every change through the API."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from fastapi import APIRouter
+from fastapi.responses import FileResponse, HTMLResponse
+
+from algorithms import catalogue
+from service.api.access import needs
+from service.api.backend import BackendOf, CallerOf
+from service.api.datasets import NamedDataset, UploadOptions
+from service.api.models import ModelRef
+from service.api.pages.figures import diagnosis_figures, model_figures
+from service.api.pages.rendering import page
+from service.store.models import ModelVersion
+from service.store.store import Store
+from service.tables import export
+from service.tables.schema import TableInfo
+from service.tasks.registry import TASK_NAMES, task_class
+from service.tasks.roles import plays_roles
+
+router = APIRouter(tags=["Models"])
+
+_STATIC = Path(__file__).with_name("static")
+_MOST_NAMES = 200
+_MOST_VERSIONS = 30
+_RECENT_JOBS = 8
+_SEARCHED_JOBS = 500
+_SHOWN_ROWS = 5
+_DIAGNOSED_TASKS = ("classification", "multilabel", "regression")
+
+
+@router.get("/", response_class=HTMLResponse, include_in_schema=False)
+@needs("open")
+def get_shell() -> HTMLResponse:
+    return page("layout.html", source="/overview")
+
+
+@router.get("/static/{name}", include_in_schema=False)
+@needs("open")
+def get_asset(name: Literal["pages.css", "pages.js", "icon.svg"]) -> FileResponse:
+    return FileResponse(_STATIC / name, headers={"cache-control": "no-cache"})
+
+
+@router.get("/overview", response_class=HTMLResponse, include_in_schema=False)
+@needs("any")
+def get_overview(backend: BackendOf, caller: CallerOf) -> HTMLResponse:
+    store, writes = backend.store, "write" in caller.scopes
+    # Jobs are read first, so that whatever an ended one made is in the lists.
+    jobs = store.jobs.newest(None, _RECENT_JOBS, None, caller.models) if writes else []
+    models = list(filter(caller.may_use_model, store.models.names()))
+    datasets = list(filter(caller.may_use_dataset, store.datasets.names())) if writes else []
+    return page(
+        "overview.html",
+        scopes=caller.scopes,
+        models=store.models.live(models[:_MOST_NAMES]),
+        model_count=len(models),
+        datasets=store.datasets.latest(datasets[:_MOST_NAMES]),
+        dataset_count=len(datasets),
+        jobs=jobs,
+        job_limit=_RECENT_JOBS,
+        options=UploadOptions.model_fields,
+    )
+
+
+@router.get("/datasets/{ref}/page", response_class=HTMLResponse, include_in_schema=False)
+def get_dataset_page(dataset: NamedDataset, backend: BackendOf) -> HTMLResponse:
+    info = TableInfo.model_validate(dataset.info)
+    return page(
+        "dataset.html",
+        dataset=dataset,
+        info=info,
+        target=_likely_target(info),
+        rows=export.read_rows(backend.store.blobs.path(dataset.blob), 0, _SHOWN_ROWS),
+        algorithms=list(catalogue.CATALOGUE),
+        tasks=TASK_NAMES,
+    )
+
+
+@router.get("/models/{ref}/report", response_class=HTMLResponse)
+@needs("any")
+def get_report(ref: ModelRef, backend: BackendOf, caller: CallerOf) -> HTMLResponse:
+    """The model's page, for a browser: its inputs, metrics, plots and versions."""
+    model = backend.store.models.get(ref)
+    live = backend.store.models.get(model.name)
+    # A diagnosis is a job's result, which only those who may see jobs may read.
+    diagnosis = _latest_diagnosis(backend.store, model) if "write" in caller.scopes else None
+    return page(
+        "report.html",
+        scopes=caller.scopes,
+        model=model,
+        figures=list(model_figures(model.card["summary"])),
+        types={column["name"]: column["type"] for column in model.card["inputs"]},
+        versions=_compared_versions(backend.store, model, live),
+        live=live.version,
+        diagnosable=model.task in _DIAGNOSED_TASKS and "write" in caller.scopes,
+        diagnosis=diagnosis,
+        diagnosis_figures=list(diagnosis_figures(diagnosis)) if diagnosis else [],
+    )
+
+
+def _likely_target(info: TableInfo) -> str | None:
+    """The last column, unless the table holds events or facts, which need no target."""
+    if any(plays_roles(task_class(name).roles, info.columns) for name in TASK_NAMES):
+        return None
+    return next((column.name for column in reversed(info.columns) if not column.identifier), None)
+
+
+def _compared_versions(store: Store, model: ModelVersion, live: ModelVersion) -> list[ModelVersion]:
+    """The newest versions, with the live one and this one however old they are."""
+    newest = store.models.versions(model.name, None, _MOST_VERSIONS)
+    by_number = {one.version: one for one in (*newest, live, model)}
+    return [by_number[number] for number in sorted(by_number, reverse=True)]
+
+
+def _latest_diagnosis(store: Store, model: ModelVersion) -> dict[str, Any] | None:
+    for job in store.jobs.newest(None, _SEARCHED_JOBS, "succeeded", [model.name]):
+        if job.kind == "diagnose" and job.result and job.result["model"] == model.ref:
+            return job.result
+    return None
