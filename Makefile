@@ -22,6 +22,9 @@ lint: .venv/.installed-test
 bench: .venv/.installed-test
 	$(BIN)/python -m benchmarks $(ARGS)
 
+generated: .venv/.installed
+	$(BIN)/python -m tools.generated
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fitserve needs Python 3.11 or later: try make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv

@@ -60,7 +60,13 @@ CATALOGUE = {
 }
 
 _NAME = {"type": "string", "enum": list(CATALOGUE)}
-_SPEC = {"type": "object", "properties": {"algorithm": _NAME, "params": {"type": "object"}}}
+_SPEC = {
+    "type": "object",
+    "properties": {
+        "algorithm": _NAME | {"description": "The member's algorithm."},
+        "params": {"type": "object", "description": "That algorithm's parameters."},
+    },
+}
 
 Member = Annotated[Any, WithJsonSchema({"anyOf": [_NAME, _SPEC]})]
 """An algorithm inside another: a name, `{"algorithm": …, "params": …}`, or an instance."""
@@ -69,7 +75,8 @@ Member = Annotated[Any, WithJsonSchema({"anyOf": [_NAME, _SPEC]})]
 def tasks_of(name: str) -> list[str]:
     """The tasks that an algorithm has a class for, its usual one first."""
     if name not in CATALOGUE:
-        raise ParameterError(f"There is no algorithm {name!r}{suggestion(name, CATALOGUE)}")
+        hint = suggestion(name, CATALOGUE, f"choose from {', '.join(CATALOGUE)}")
+        raise ParameterError(f"There is no algorithm {name!r}{hint}")
     return list(CATALOGUE[name])
 
 

@@ -20,11 +20,11 @@ class DamagedModelError(ValueError):
     """Stored state is not that of a sound model."""
 
 
-def suggestion(name: object, known: Iterable[object]) -> str:
-    """End a sentence about an unknown name with the nearest known one, or with the choices."""
+def suggestion(name: object, known: Iterable[object], advice: str = "") -> str:
+    """End a sentence about an unknown name with the nearest known one, the choices or `advice`."""
     choices = {str(choice).casefold(): str(choice) for choice in known}
     if nearest := get_close_matches(str(name).casefold()[:200], choices, n=1):
         return f"; did you mean {choices[nearest[0]]!r}?"
     if 0 < len(choices) <= 12:
         return f"; choose from {', '.join(map(repr, choices.values()))}."
-    return "."
+    return f": {advice}." if advice else "."

@@ -38,7 +38,7 @@ _MOST_LAYERS = 200
 
 def _layer_schema(kind: str, layer: type) -> dict[str, Any]:
     schema = parameter_model(layer).model_json_schema()
-    properties = {"type": {"const": kind}, **schema["properties"]}
+    properties = {"type": {"const": kind, "description": "Which layer."}, **schema["properties"]}
     return schema | {"title": kind, "properties": properties, "required": ["type"]}
 
 

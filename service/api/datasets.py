@@ -28,7 +28,8 @@ router = APIRouter(tags=["Datasets"])
 DatasetRef = Annotated[str, Path(description="`churn:3`, or `churn` for its newest version.")]
 _PARQUET = "application/vnd.apache.parquet"
 _FILE = {"type": "string", "format": "binary"}
-_FORM = {"type": "object", "required": ["file"], "properties": {"file": _FILE}}
+_FIELD = _FILE | {"description": "The table, in any of the formats above."}
+_FORM = {"type": "object", "required": ["file"], "properties": {"file": _FIELD}}
 _UPLOAD = {
     "required": True,
     "content": {
@@ -111,7 +112,10 @@ async def upload_dataset(
         source = scratch / "upload"
         filename = await receive_file(request, source, backend.settings.max_upload_mb)
         if not (name := query.name or _name_of_file(filename)):
-            raise InvalidError("Give the dataset a name, as in `/datasets?name=churn`.")
+            raise InvalidError(
+                "Give the dataset a name, as in `/datasets?name=churn`, or send a named file, "
+                "as in `curl -F file=@churn.csv`."
+            )
         caller.require_dataset(name)
         receipt = None
         if idempotency_key:

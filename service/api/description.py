@@ -4,12 +4,15 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from service.api import problems
+from service.api import examples, problems
 from service.api.route_table import RouteTable
 
 SUMMARY = "A table goes in, a prediction API comes out."
 INTRODUCTION = """
 Upload a table with `POST /datasets`, train on it with `POST /train`, and ask with `POST /predict`.
+
+With no table at hand, run `POST /samples`. Then pick a task among the examples of `POST /train`,
+and the example of the same name in `POST /predict`.
 
 Datasets and models have a name and immutable, numbered versions, such as `churn:3`. A bare dataset
 name means its newest version, and a bare model name the version that its alias `live` points to.
@@ -22,10 +25,18 @@ TAGS = {
     "Predictions": "Ask a model.",
     "Recommendations": "Ask a recommender.",
     "Feedback": "Tell a model what happened.",
+    "Protocols": "Ask a model as the clients of KServe, Triton, MLServer and MLflow do.",
     "Operations": "Probes and metrics.",
 }
 _PROBLEM = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
-_ERROR = {"type": "object", "required": ["error"], "properties": {"error": {"type": "string"}}}
+
+
+def _error_content(path: str) -> dict[str, Any]:
+    if not (form := problems.foreign_form(path)):
+        return _PROBLEM
+    properties = {field: {"type": "string", "description": "What went wrong."} for field in form}
+    schema = {"type": "object", "required": list(form), "properties": properties}
+    return {"application/json": {"schema": schema}}
 
 
 def complete(app: FastAPI, document: dict[str, Any]) -> dict[str, Any]:
@@ -36,11 +47,12 @@ def complete(app: FastAPI, document: dict[str, Any]) -> dict[str, Any]:
     components["securitySchemes"] = {
         "key": {"type": "http", "scheme": "bearer", "description": "Needed once any key exists."}
     }
+    examples.add_examples(document)
+    examples.add_parameter_schemas(document)
     for route in RouteTable(app).routes:
         if not (operation := document["paths"].get(route.path, {}).get(route.method.lower())):
             continue
-        plain = problems.speaks_inference_protocol(route.path)
-        content = {"application/json": {"schema": _ERROR}} if plain else _PROBLEM
+        content = _error_content(route.path)
         responses = operation["responses"]
         responses.pop("422", None)
         responses["4XX"] = {"description": "The request cannot be met.", "content": content}

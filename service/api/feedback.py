@@ -62,6 +62,7 @@ class Logged(Schema):
     model: str
     """The exact version that the rows were checked against."""
     accepted: int
+    """How many rows were added."""
     first: int
     """The position of the first row in the log."""
     feedback: int
@@ -72,16 +73,20 @@ class Accepted(Logged):
     applied: Applied
     """When the rows begin to change answers."""
     note: str
+    """The same, as a sentence."""
 
 
 class LogEntry(Schema):
     position: int
+    """Counts from 1 in the name's log."""
     kind: Kind
     """A training row, a change to an item, an erased user, or a range that was taken back."""
     user: str | None
+    """For a recommender, the user whom it concerns."""
     row: dict[str, Any]
     """What was logged, as it was understood."""
     created_at: datetime
+    """When it was logged."""
 
     @classmethod
     def of(cls, entry: Entry) -> "LogEntry":

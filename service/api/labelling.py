@@ -7,6 +7,7 @@ from starlette.concurrency import run_in_threadpool
 from algorithms.selection.active import Strategy
 from service.api.backend import BackendOf, CallerOf
 from service.api.lookups import dataset_for
+from service.api.models import ModelRef
 from service.serving.labelling import rows_to_label
 from service.tasks.request import Body
 
@@ -30,7 +31,7 @@ class RowsToLabel(BaseModel):
 
 @router.post("/models/{ref}/query-labels")
 async def query_labels(
-    ref: str, body: LabelQuery, backend: BackendOf, caller: CallerOf
+    ref: ModelRef, body: LabelQuery, backend: BackendOf, caller: CallerOf
 ) -> RowsToLabel:
     """Choose the rows whose labels would teach a classifier most, without near-duplicates."""
     served = await backend.registry.get(ref)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from inspect import Parameter, Signature
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Path
 
 from service.api.access import Caller, Need, needs
 from service.api.backend import Backend
@@ -13,6 +13,11 @@ from service.api.bodies import parse_json
 from service.serving.registry import Served
 
 JSON = ((b"content-type", b"application/json"),)
+_IN_PATH = {
+    "ref": "A model's name (its live version), `name:3` or `name@alias`.",
+    "name": "The model's name.",
+    "version": "One of its version numbers.",
+}
 
 
 class Call:
@@ -66,7 +71,11 @@ def lean(
         def declaration() -> None:
             raise RuntimeError("A lean route is answered by the guard.")
 
-        types = dict.fromkeys(re.findall(r"{(\w+)}", path), str) | ({"body": body} if body else {})
+        types: dict[str, Any] = {
+            name: Annotated[str, Path(description=_IN_PATH[name])]
+            for name in re.findall(r"{(\w+)}", path)
+        }
+        types |= {"body": body} if body else {}
         parameters = [
             Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind) for name, kind in types.items()
         ]

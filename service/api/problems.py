@@ -122,7 +122,9 @@ def _sentence(faults: Sequence[Any], body: type[BaseModel] | None, located: bool
         return f"{subject} is required."
     if fault["type"] == "extra_forbidden":
         known = _fields_at(body, keys) if place == "body" else []
-        return f"{subject} is unknown{suggestion(last[0], known)}"
+        if field == "wait":
+            return "`wait` goes in the query, as in `/train?wait=60`, not in the body."
+        return f"{subject} is unknown{suggestion(last[0], known, '/docs lists the fields')}"
     if fault["type"] in ("model_type", "model_attributes_type", "dict_type"):
         return f"{subject} should be an object."
     if fault["type"] in ("literal_error", "enum") and isinstance(fault["input"], str):

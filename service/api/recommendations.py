@@ -42,6 +42,7 @@ class Event(Body):
     """Something that the user has done. An item's id alone will do."""
 
     item: Id
+    """The item's id."""
     rating: float | None = None
     """Default: a clear liking."""
 
@@ -67,6 +68,7 @@ class RecommendRequest(Ranking):
     """With no known user and no `history`, the answer is what is popular."""
 
     user: Id | None = None
+    """The user's id, as in the training data."""
     users: list[Id] | None = Field(None, min_length=1)
     """Several users at once; the answer then has `results`."""
     history: list[Annotated[Event, BeforeValidator(_as_event)]] | None = None
@@ -97,14 +99,18 @@ class RecommendBatchRequest(Ranking):
 
 class Recommendation(Schema):
     item: int | str
+    """The item's id, as the data spells it."""
     score: float
     """It only ranks: it is no predicted rating."""
 
 
 class UserRecommendations(Schema):
     user: int | str | None
+    """The user's id."""
     source: Source
+    """What this user's ranking rests on."""
     recommendations: list[Recommendation]
+    """Best first."""
 
 
 class Recommendations(Schema):

@@ -90,8 +90,8 @@ class _Form:
         field = self._disposition.get(b"name", b"").decode(errors="replace")
         if field != "file" or self.filename is not None:
             raise InvalidError(
-                f"The form takes one field, `file`, but has {field[:100]!r} too: "
-                "options go in the query, as in `/datasets?name=churn`."
+                f"The form takes one field, `file`, but has {field[:100]!r}: send the table as "
+                "`file`, and options in the query, as in `/datasets?name=churn`."
             )
         self.filename = _filename(self._disposition)
 

@@ -1,10 +1,12 @@
 """The `fitserve` command. Each command imports what it needs when run, so `--help` is quick."""
 
 import sys
+import warnings
 
 import typer
 
-from service.cli import keys, maintenance, server
+from service.cli import asking, keys, listings, maintenance, server, training
+from service.cli.terminal import printable, remark
 from service.errors import ServiceError
 
 app = typer.Typer(
@@ -15,14 +17,18 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(server.commands)
+app.add_typer(training.commands)
+app.add_typer(asking.commands)
+app.add_typer(listings.commands)
 app.add_typer(keys.commands, name="keys")
 app.add_typer(maintenance.commands)
 
 
 def main() -> None:
+    warnings.showwarning = lambda message, *_: remark(f"Warning: {message}")
     try:
         app(prog_name="fitserve")
     except ServiceError as error:
-        sys.exit(f"Error: {error.detail}")
+        sys.exit(printable(f"Error: {error.detail}"))
     except OSError as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(printable(f"Error: {error}"))

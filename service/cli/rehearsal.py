@@ -1,4 +1,4 @@
-"""Trains every algorithm once on a throwaway service, which leaves its kernels in the cache."""
+"""Trains and asks every algorithm once on a throwaway service, which caches its kernels."""
 
 import base64
 import io
@@ -13,6 +13,7 @@ from typing import Any
 import httpx
 from PIL import Image
 
+_OPTIONS = ("explain", "reconstruct", "posteriors", "next")
 _COLUMNS = {"features": ["a", "b", "kind"]}
 _REQUESTS: dict[str, dict[str, Any]] = {
     "regression": _COLUMNS | {"target": "amount"},
@@ -63,7 +64,15 @@ def _train_all(client: httpx.Client) -> Iterator[tuple[str, str | None]]:
             body = {"dataset": "table", "name": name, "algorithm": algorithm["name"], "task": task}
             body |= _REQUESTS[task] | _SPECIAL.get(algorithm["name"], {})
             job = client.post("/train?wait=3600", json=body).json()
-            yield name, job.get("error") or job.get("detail")
+            yield name, job.get("error") or job.get("detail") or _ask(client, name)
+
+
+def _ask(client: httpx.Client, name: str) -> str | None:
+    """Options have kernels of their own. A model refuses those that are not for its task."""
+    example = client.get(f"/models/{name}").raise_for_status().json()["example"]
+    answers = [client.post("/predict", json=example | {option: True}) for option in _OPTIONS]
+    answers.append(client.post(f"/models/{name}/sample", json={}))
+    return next((answer.json()["detail"] for answer in answers if answer.is_server_error), None)
 
 
 def _rows() -> list[dict[str, Any]]:

@@ -27,7 +27,10 @@ Applied = Literal["now", "soon", "next_training"]
 def recommender_of(served: Served) -> RecommendationModel:
     """The served model, if it recommends."""
     if not isinstance(model := served.model, RecommendationModel):
-        raise InvalidError(f"{served.ref} is a {model.task} model, but this needs a recommender.")
+        raise InvalidError(
+            f"{served.ref} is a {model.task} model, but this needs a recommender: "
+            "ask it with /predict, or train one on a table of users and items."
+        )
     return model
 
 

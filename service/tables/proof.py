@@ -48,7 +48,7 @@ def write_proven(
     """Write the source's columns, but for the spare ones, each by a rule that fits all of it."""
     first = next(source.batches((), aside := SetAside()), None)
     if first is None or first.is_empty():
-        reasons = aside.notes()[:1]
+        reasons = aside.notes()[:1] or ["With curl, send it as `-F file=@data.csv`, not with `-d`."]
         raise InvalidError(" ".join(["The file has no rows under its column names.", *reasons]))
     tallies = {cells.name: _sample(cells) for cells in first}
     guesses = guess_rules(briefs, tallies, options, source.separator)

@@ -46,13 +46,17 @@ class Rule(Stored):
     """How the cells of a column are read, in an upload and in every later request."""
 
     type: ColumnType
+    """What the cells are read as."""
     missing: list[str] = field(default_factory=list)
     """Cells that stand for a missing value, beyond the usual marks."""
     decimal: str = "."
+    """The decimal mark."""
     grouped: bool = False
     """Whether thousands may be set apart."""
     unit: str = ""
+    """A currency or unit that may stand beside a number."""
     day_first: bool | None = None
+    """Whether 01/02/2024 is the 1st of February; null if no cell showed it."""
     timed: bool = True
     """Whether dates come with a time of day."""
     zoned: bool = False

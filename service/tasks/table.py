@@ -23,7 +23,7 @@ def find_column(columns: Iterable[Column], name: str, source: str) -> Column:
     """The column that the request's field `source` names."""
     named = {column.name: column for column in columns}
     if (match := match_name(name, list(named))) is None:
-        hint = suggestion(name, named)
+        hint = suggestion(name, named, "see the dataset's `columns`")
         raise InvalidError(f"`{source}` names {name!r}, which is not a column{hint}")
     return named[match]
 

@@ -37,7 +37,8 @@ def feature_remedies(task: Any, table: Table) -> Iterator[Remedy]:
     width = min(len(task.features), (preprocess.select and preprocess.select.k) or math.inf)
     for k in sorted({int(width) // divisor for divisor in (2, 4, 10)} - {0}):
         fewer = varied(candidate, {"select": Select(k=k)})
-        yield Remedy("fewer_features", f"Keep only the {k} most telling columns.", task, fewer)
+        kept = "most telling column" if k == 1 else f"{k} most telling columns"
+        yield Remedy("fewer_features", f"Keep only the {kept}.", task, fewer)
     for lower in sorted({1, 2, 3, degree // 2, degree - 1} & set(range(1, degree))):
         plainer = varied(candidate, {"polynomial": lower})
         yield Remedy("fewer_features", f"Lower the polynomial degree to {lower}.", task, plainer)

@@ -1,0 +1,33 @@
+"""Sample datasets, so that there is something to try at once."""
+
+import asyncio
+
+from fastapi import APIRouter
+
+from service.api.backend import BackendOf, CallerOf
+from service.api.datasets import Dataset
+from service.api.intake import take_in
+from service.api.paging import Page
+from service.samples import tables
+from service.tables.schema import ReadOptions
+
+router = APIRouter(tags=["Datasets"])
+
+
+@router.post("/samples")
+async def load_samples(backend: BackendOf, caller: CallerOf) -> Page[Dataset]:
+    """Add small generated datasets named `sample-…`, on which every example here runs.
+
+    A name that exists is left as it is.
+    """
+    store, names = backend.store, {f"sample-{table}": table for table in tables.TABLES}
+    for name in names:
+        caller.require_dataset(name)
+    found = await asyncio.to_thread(store.datasets.latest, list(names))
+    loaded = {dataset.name: dataset for dataset in found}
+    for name in names.keys() - loaded.keys():
+        with store.scratch() as scratch:
+            source = scratch / "upload"
+            source.write_text(await asyncio.to_thread(tables.as_csv, names[name]))
+            loaded[name] = await take_in(store, name, source, ReadOptions(), None)
+    return Page(items=[Dataset.of(loaded[name]) for name in names], next=None)

@@ -1,0 +1,56 @@
+"""The options that the commands for a running service share."""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from service.errors import InvalidError
+
+if TYPE_CHECKING:
+    from service.client import Client
+
+ModelRef = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A name (its live version), name:3 or name@alias.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the service's answer as JSON.")]
+Reading = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--read",
+        metavar="OPTION=VALUE",
+        help="Override a guess about the file, such as day_first=true or types=zip:category.",
+    ),
+]
+
+
+def connect() -> "Client":
+    from service.client import Client
+
+    return Client()
+
+
+def pairs(given: list[str] | None, option: str) -> dict[str, str]:
+    """The values of a repeated `NAME=VALUE` option."""
+    for pair in given or ():
+        if "=" not in pair:
+            raise InvalidError(f"Write {option} as NAME=VALUE, not as {pair!r}.")
+    return dict(pair.split("=", 1) for pair in given or ())
+
+
+def json_pairs(given: list[str] | None, option: str) -> dict[str, Any]:
+    """Like `pairs`. A value is JSON if it can be, and otherwise text."""
+    return {name: _value(text) for name, text in pairs(given, option).items()}
+
+
+def json_object(text: str, option: str) -> dict[str, Any]:
+    if not isinstance(value := _value(text), dict):
+        raise InvalidError(f"""{option} takes a JSON object, such as '{{"seed": 1}}'.""")
+    return value
+
+
+def _value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text

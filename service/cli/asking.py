@@ -1,0 +1,79 @@
+"""The commands that ask a model."""
+
+import io
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from service.cli.arguments import AsJson, ModelRef, Reading, connect, json_pairs, pairs
+from service.cli.terminal import progress_bar, remark, say, show_json, show_table
+
+commands = typer.Typer()
+
+_SOURCES = {
+    "personal": "From what this user has liked",
+    "history": "From the given history",
+    "popular": "What is popular, since this is no known user",
+}
+
+
+@commands.command()
+def predict(
+    model: ModelRef,
+    file: Annotated[
+        Path, typer.Argument(exists=True, dir_okay=False, help="A table with the model's inputs.")
+    ],
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Copy it beside the answers. May be repeated."),
+    ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add each input's contribution.")
+    ] = False,
+    output: Annotated[
+        Path | None,
+        typer.Option(dir_okay=False, help="Write to this file: Parquet if it ends in .parquet."),
+    ] = None,
+    read: Reading = None,
+) -> None:
+    """Answer every row of a file, as CSV on standard output."""
+    # A terminal would obey the escapes in a cell, so what it is to show is held back and cleaned.
+    shown = io.BytesIO()
+    to = output or (shown if sys.stdout.isatty() else sys.stdout.buffer)
+    with connect() as client, progress_bar("Predicting") as watch:
+        reading = pairs(read, "--read")
+        result = client.predict_table(
+            model, file, to, keep=keep or (), reading=reading, watch=watch, explain=explain
+        )
+    if text := shown.getvalue().decode():
+        say(*text.removesuffix("\n").split("\n"))
+    for warning in result["warnings"]:
+        remark(f"Warning: {warning}")
+
+
+@commands.command()
+def recommend(
+    model: ModelRef,
+    user: Annotated[str | None, typer.Argument(help="Default: a new visitor.")] = None,
+    n: Annotated[int, typer.Option("-n", "--n", help="The most items to give.")] = 10,
+    history: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ITEM", help="An item that they have just liked. May be repeated."),
+    ] = None,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Only items with this attribute. May be repeated."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Rank items for a user."""
+    with connect() as client:
+        wanted = json_pairs(where, "--where") or None
+        answer = client.recommend(model, user, n=n, history=history, where=wanted)
+    if as_json:
+        return show_json(answer)
+    say(f"{_SOURCES[answer['source']]}, by {answer['model']}:", "")
+    rows = ([str(one["item"]), one["score"]] for one in answer["recommendations"])
+    return show_table(["item", "score"], rows)

@@ -1,0 +1,97 @@
+"""The shapes of the service's answers, whose fields the OpenAPI document describes."""
+
+from typing import Any, Literal, Required, TypedDict
+
+
+class Dataset(TypedDict):
+    name: str
+    version: int
+    ref: str
+    rows: int
+    columns: list[dict[str, Any]]
+    notes: list[str]
+    options: dict[str, Any]
+    created_at: str
+
+
+class Job(TypedDict):
+    id: str
+    kind: str
+    status: Literal["queued", "running", "succeeded", "failed", "cancelled"]
+    progress: float
+    cost: float | None
+    model: str | None
+    result: dict[str, Any] | None
+    error: str | None
+    attempt: int
+    created_at: str
+    started_at: str | None
+    finished_at: str | None
+
+
+class Model(TypedDict):
+    name: str
+    version: int
+    ref: str
+    aliases: list[str]
+    task: str
+    target: str | list[str] | None
+    algorithm: str
+    params: dict[str, Any]
+    dataset: str | None
+    inputs: list[dict[str, Any]]
+    example: dict[str, Any]
+    metrics: dict[str, dict[str, Any] | None]
+    summary: dict[str, Any]
+    warnings: list[str]
+    request: dict[str, Any]
+    created_at: str
+
+
+class Prediction(TypedDict, total=False):
+    model: Required[str]
+    predictions: Required[list[Any]]
+    classes: list[Any]
+    probabilities: list[list[float | None]]
+    distances: list[float | None]
+    scores: list[float | None]
+    threshold: float
+    reconstructions: list[dict[str, Any]]
+    log_likelihoods: list[float | None]
+    path_log_probabilities: list[float | None]
+    posteriors: list[Any]
+    states: list[Any]
+    next_observations: list[Any]
+    marginals: list[dict[str, Any]]
+    log_probabilities: list[float | None]
+    approximate: bool
+    actions: list[Any]
+    values: Any
+    propensities: list[float]
+    contributions: list[dict[str, float | None]]
+    base: list[float | None]
+    explained: str
+    feedback: int
+    warnings: list[str]
+
+
+class Recommendation(TypedDict):
+    item: int | str
+    score: float
+
+
+class Recommendations(TypedDict, total=False):
+    model: Required[str]
+    source: str
+    recommendations: list[Recommendation]
+    results: list[dict[str, Any]]
+    feedback: int
+
+
+class Accepted(TypedDict):
+    model: str
+    accepted: int
+    first: int
+    feedback: int
+    applied: str
+    note: str

@@ -1,0 +1,72 @@
+"""Files, frames and rows on their way to the service. Neither pandas nor Polars is imported."""
+
+import base64
+import io
+import json
+import math
+from collections.abc import Iterable, Mapping
+from datetime import date
+from decimal import Decimal
+from os import PathLike
+from pathlib import Path
+from typing import Any, BinaryIO, Protocol, TypeAlias
+
+_TYPED_FORMATS = frozenset({".parquet", ".pq", ".xlsx", ".xlsm", ".json", ".jsonl", ".ndjson"})
+
+
+class Frame(Protocol):
+    """A pandas or Polars DataFrame."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+Table: TypeAlias = str | PathLike[str] | Frame
+Rows: TypeAlias = Frame | Mapping[str, Any] | Iterable[Mapping[str, Any]]
+
+
+def opened(table: Any) -> tuple[str, BinaryIO]:
+    """A table's file name and content. A frame goes as Parquet, which keeps its types."""
+    if isinstance(table, str | PathLike):
+        path = Path(table)
+        # A retry reads the file again, which a pipe does not allow.
+        return path.name, path.open("rb") if path.is_file() else io.BytesIO(path.read_bytes())
+    content = io.BytesIO()
+    if hasattr(table, "write_parquet"):
+        table.write_parquet(content)
+    else:
+        table.rename(columns=str).to_parquet(content, index=False)
+    return "", content
+
+
+def has_typed_numbers(table: Table) -> bool:
+    """Whether the table holds its numbers as such, rather than in some country's spelling."""
+    if not isinstance(table, str | PathLike):
+        return True
+    return Path(str(table).lower().removesuffix(".gz")).suffix in _TYPED_FORMATS
+
+
+def records(rows: Any) -> list[Mapping[str, Any]]:
+    """A frame, some rows or one row, as a list of rows."""
+    if hasattr(rows, "to_dicts"):
+        return list(rows.to_dicts())
+    if hasattr(rows, "notna"):
+        return list(rows.astype(object).where(rows.notna(), None).to_dict("records"))
+    return [rows] if isinstance(rows, Mapping) else list(rows)
+
+
+def as_json(body: Any) -> bytes:
+    """NaN goes bare, which the service reads as a missing value."""
+    return json.dumps(body, default=_plain, separators=(",", ":")).encode()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    if isinstance(value, Decimal):
+        return int(value) if math.isfinite(value) and value == int(value) else float(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"A {type(value).__name__} cannot be sent: give a number, text or date.")

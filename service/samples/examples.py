@@ -1,0 +1,189 @@
+"""The requests that Swagger UI offers. In this order, each runs once the samples are loaded."""
+
+from typing import Any, NamedTuple
+
+
+class Example(NamedTuple):
+    route: str
+    """Its method and path."""
+    name: str
+    summary: str
+    body: dict[str, Any]
+    path: dict[str, str] = {}
+    """The values of the path's parameters."""
+
+
+class _Use(NamedTuple):
+    """A task's training request, and a question for the model that it makes."""
+
+    purpose: str
+    sample: str
+    training: dict[str, Any]
+    rows: list[dict[str, Any]]
+    options: dict[str, Any] = {}
+
+
+_CUSTOMER = {"plan": "basic", "months": 3, "fee": 29.9}
+_SHOPPER = {"visits": 5, "basket": 170, "items": 19, "discount": 0.1}
+_USES = {
+    "classification": _Use(
+        "which customers will leave", "churn", {"target": "churned"}, [_CUSTOMER]
+    ),
+    "regression": _Use(
+        "what a house will sell for",
+        "houses",
+        {"algorithm": "gradient_boosting", "target": "price"},
+        [{"area": 85, "rooms": 3, "age": 20, "district": "harbour"}],
+        {"explain": True},
+    ),
+    "multilabel": _Use(
+        "the tags of a support ticket",
+        "tickets",
+        {"algorithm": "logistic_regression", "target": ["billing", "bug", "urgent"]},
+        [{"text": "I was charged twice, please answer at once"}],
+    ),
+    "clustering": _Use("segments of customers", "customers", {"algorithm": "kmeans"}, [_SHOPPER]),
+    "projection": _Use(
+        "customers on a map of two axes",
+        "customers",
+        {"name": "sample-map", "algorithm": "pca", "params": {"components": 2}},
+        [_SHOPPER],
+        {"reconstruct": True},
+    ),
+    "anomaly": _Use(
+        "which servers are failing",
+        "servers",
+        {"algorithm": "gaussian_anomaly", "target": "failed", "params": {"covariance": "full"}},
+        [{"requests": 420, "cpu": 62, "latency": 150}],
+    ),
+    "recommendation": _Use(
+        "how much a user will like an album",
+        "shop",
+        {"algorithm": "implicit_als", "items": "sample-albums"},
+        [{"user_id": 1, "item_id": "jazz-3"}],
+    ),
+    "sequence": _Use(
+        "how usual a visit is, and its next page",
+        "clicks",
+        {"algorithm": "hmm", "params": {"states": 5}},
+        [{"observations": ["home", "search", "product", "cart"]}],
+        {"next": True},
+    ),
+    "inference": _Use(
+        "the blanks in an order",
+        "orders",
+        {"algorithm": "markov_network"},
+        [{"country": "US", "currency": None, "carrier": None, "postage": None}],
+    ),
+    "link_prediction": _Use(
+        "which cars a part fits",
+        "parts",
+        {"algorithm": "knowledge_graph"},
+        [{"head": "part0", "relation": "fits", "tail": None}],
+        {"n": 5},
+    ),
+    "policy": _Use(
+        "which offer to show",
+        "offers",
+        {"algorithm": "contextual_bandit"},
+        [{"device": "phone"}],
+    ),
+}
+
+
+def _for_each_task() -> list[Example]:
+    examples = []
+    for task, use in _USES.items():
+        summary = f"{task.replace('_', ' ').capitalize()}: {use.purpose}"
+        training = {"dataset": f"sample-{use.sample}", **use.training}
+        question = {"model": training.get("name", training["dataset"]), "rows": use.rows}
+        examples.append(Example("POST /train", task, summary, training))
+        examples.append(Example("POST /predict", task, summary, question | use.options))
+    return examples
+
+
+_CHURN, _SHOP = {"model": "sample-churn"}, {"model": "sample-shop"}
+EXAMPLES = [
+    *_for_each_task(),
+    Example(
+        "POST /train",
+        "search",
+        "Search: the best penalty, by cross-validation",
+        {
+            "dataset": "sample-churn",
+            "algorithm": "logistic_regression",
+            "target": "churned",
+            "search": {"params": {"l2": [0.1, 1, 10]}},
+            "split": {"folds": 5},
+        },
+    ),
+    Example(
+        "POST /evaluate",
+        "churn",
+        "Measure on a dataset; this one has no rows that are new to the model",
+        _CHURN | {"dataset": "sample-churn"},
+    ),
+    Example("POST /diagnose", "churn", "What would improve the churn model", _CHURN),
+    Example(
+        "PUT /models/{name}/aliases/{alias}",
+        "roll_back",
+        "Serve the first version",
+        {"version": 1},
+        {"name": "sample-churn", "alias": "live"},
+    ),
+    Example(
+        "POST /predict/batch",
+        "churn",
+        "Score every customer",
+        _CHURN | {"dataset": "sample-churn", "keep": ["id"]},
+    ),
+    Example(
+        "POST /models/{ref}/sample",
+        "visits",
+        "Invent three visits",
+        {"n": 3, "length": 6, "seed": 1},
+        {"ref": "sample-clicks"},
+    ),
+    Example(
+        "POST /models/{ref}/match",
+        "parts",
+        "Parts that fit a car on one platform",
+        {"patterns": [["?part", "fits", "?car"], ["?car", "built_on", "platform1"]], "limit": 5},
+        {"ref": "sample-parts"},
+    ),
+    Example(
+        "POST /models/{ref}/query-labels",
+        "churn",
+        "The closest calls",
+        {"dataset": "sample-churn", "n": 5},
+        {"ref": "sample-churn"},
+    ),
+    Example("POST /recommend", "user", "For a known user", _SHOP | {"user": 1, "n": 5}),
+    Example(
+        "POST /recommend",
+        "visitor",
+        "For a visitor's basket, in one genre",
+        _SHOP | {"history": ["rock-1", "rock-2"], "where": {"genre": "rock"}, "n": 5},
+    ),
+    Example("POST /similar", "album", "Albums like one", _SHOP | {"item": "jazz-3", "n": 5}),
+    Example("POST /recommend/batch", "everyone", "Five albums for each user", _SHOP | {"n": 5}),
+    Example(
+        "POST /feedback",
+        "rating",
+        "A user rates an album",
+        _SHOP | {"rows": [{"user_id": 1, "item_id": "jazz-3", "rating": 5}]},
+    ),
+    Example(
+        "POST /feedback",
+        "outcome",
+        "A customer has left",
+        _CHURN | {"rows": [_CUSTOMER | {"churned": "yes"}]},
+    ),
+    Example(
+        "PUT /models/{name}/items",
+        "sold_out",
+        "An album is sold out",
+        {"rows": [{"item_id": "rock-7", "available": False}]},
+        {"name": "sample-shop"},
+    ),
+]

@@ -1,0 +1,141 @@
+"""The OpenAPI document describes everything, and what it offers works."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from service.tasks.registry import TASK_NAMES
+from tests.servers import PATIENCE, ROOT, unavailable, unique
+
+GENERATED_CLIENT = """
+import sys
+from generated import Client
+from generated.api.datasets import upload_dataset
+from generated.api.predictions import predict
+from generated.api.training import train
+from generated.models import LogisticRegressionParams, PredictRequest, TrainRequest
+from generated.models import TrainRequestAlgorithm, UploadDatasetFilesBody
+from generated.types import File
+
+url, path, name = sys.argv[1:]
+client = Client(url, raise_on_unexpected_status=True, timeout=None)
+file = File(open(path, "rb"), file_name=f"{name}.csv")
+dataset = upload_dataset.sync(client=client, body=UploadDatasetFilesBody(file=file))
+body = TrainRequest(
+    dataset=dataset.ref,
+    target="churned",
+    algorithm=TrainRequestAlgorithm.LOGISTIC_REGRESSION,
+    params=LogisticRegressionParams(l2=0.5),
+)
+job = train.sync(client=client, body=body, wait=300)
+rows = [{"plan": "basic", "months": 3, "fee": 29.9}]
+print(*predict.sync(client=client, body=PredictRequest(model=job.model, rows=rows)).predictions)
+"""
+
+
+@pytest.fixture(scope="module")
+def document(server):
+    return server.get("/openapi.json").json()
+
+
+def operations(document):
+    for path, methods in document["paths"].items():
+        for method, operation in methods.items():
+            yield method, path, operation
+
+
+def undescribed(node, where):
+    """The fields and parameters, at any depth, that have no description."""
+    if isinstance(node, list):
+        node = dict(enumerate(node))
+    if isinstance(node, dict):
+        named = node.get("properties", {}) | {
+            one["name"]: one for one in node.get("parameters", ())
+        }
+        yield from (f"{where}.{name}" for name, one in named.items() if not one.get("description"))
+        for key, inner in node.items():
+            if key == "properties":
+                inner = list(inner.values())
+            if key not in ("examples", "default"):
+                yield from undescribed(inner, f"{where}/{key}")
+
+
+def examples(operation):
+    content = operation.get("requestBody", {}).get("content", {})
+    return content.get("application/json", {}).get("examples", {})
+
+
+def test_every_route_field_and_parameter_is_described(document):
+    assert [path for _, path, one in operations(document) if not one.get("description")] == []
+    assert list(undescribed(document["paths"], "")) == []
+    assert list(undescribed(document["components"]["schemas"], "")) == []
+
+
+def test_routes_are_grouped_in_the_order_of_use(document):
+    tags = [tag["name"] for tag in document["tags"]]
+    assert tags[:5] == ["Datasets", "Training", "Jobs", "Models", "Predictions"]
+    assert {tag for _, _, one in operations(document) for tag in one["tags"]} == set(tags)
+
+
+def test_every_algorithms_parameters_are_reachable_from_train(server, document):
+    schemas = document["components"]["schemas"]
+    choices = schemas["TrainRequest"]["properties"]["params"]["anyOf"]
+    offered = [schemas[choice["$ref"].split("/")[-1]] for choice in choices]
+    assert {schema["title"]: set(schema["properties"]) for schema in offered} == {
+        f"{algorithm['name']} params": set(algorithm["params"]["properties"])
+        for algorithm in server.get("/algorithms").json()["items"]
+    }
+    assert "$defs" not in json.dumps(document)
+
+
+def test_samples_are_loaded_once(server):
+    first, second = (server.checked(server.post("/samples"), 200)["items"] for _ in range(2))
+    assert first == second
+    assert {dataset["version"] for dataset in first} == {1}
+
+
+def test_every_example_runs_as_it_stands(server, document):
+    server.post("/samples")
+    trained, asked = {}, set()
+    for method, path, operation in operations(document):
+        given = {one["name"]: one.get("example") for one in operation.get("parameters", ())}
+        for name, example in examples(operation).items():
+            query = {"wait": PATIENCE} if "wait" in given else {}
+            response = server.request(
+                method, path.format(**given), json=example["value"], params=query
+            )
+            answer = server.checked(response, 200)
+            assert answer.get("error") is None, (path, name)
+            if path == "/train":
+                trained[name] = server.get(f"/models/{answer['model']}").json()
+            elif path == "/predict":
+                asked.add(name)
+    assert asked == set(TASK_NAMES)
+    assert all(trained[task]["task"] == task for task in TASK_NAMES)
+    warnings = [warning for model in trained.values() for warning in model["warnings"]]
+    assert [warning for warning in warnings if "baseline" in warning] == []
+
+
+@pytest.mark.slow
+def test_a_generated_client_uploads_trains_and_predicts(server, tmp_path):
+    if not (generator := shutil.which("openapi-python-client")):
+        unavailable("openapi-python-client is not on the path")
+    (spec := tmp_path / "openapi.json").write_bytes(server.get("/openapi.json").content)
+    (config := tmp_path / "config.json").write_text('{"post_hooks": []}')
+    options = ["--path", spec, "--config", config, "--meta", "none", "--output-path", "generated"]
+    done = subprocess.run(
+        [generator, "generate", *options], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert not re.search("Unable to|will not be generated", done.stderr), done.stderr
+    # What it writes needs the libraries of the generator's own environment.
+    python = shutil.which("python", path=Path(generator).resolve().parent) or sys.executable
+    arguments = [server.url, ROOT / "examples/churn.csv", name := unique()]
+    command = [python, "-c", GENERATED_CLIENT, *arguments]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True) == "yes\n"
+    assert server.get(f"/models/{name}").json()["params"]["l2"] == 0.5
