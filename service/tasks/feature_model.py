@@ -12,7 +12,7 @@ from algorithms.metrics.tallies import Tally
 from algorithms.preprocessing.pipeline import Pipeline
 from algorithms.rows import Block
 from service.errors import InvalidError
-from service.tables.cells import Cells, Input
+from service.tables.cells import Cells, FrameCells, Input
 from service.tables.encoder import Encoder
 from service.tasks.explanations import Explainer
 from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
@@ -108,7 +108,7 @@ class FeatureModel(Model):
 
         return float(self.total(test, squares))
 
-    def learn(self, cells: Cells) -> Metrics:
+    def learn(self, cells: FrameCells) -> Metrics:
         X, y = self.pipeline.prepare(self.encoder.encode(cells)), self.target.encode(cells)
         block = Block(X, y, np.ones(len(y))).take(np.flatnonzero(~np.isnan(y)))
         if not len((learnable := self.learnable(block)).y):

@@ -10,7 +10,7 @@ from pydantic import Field
 from algorithms.arrays import Array
 from algorithms.stored import Stored
 from service.errors import InvalidError
-from service.tables.cells import Cells, Input, RowCells
+from service.tables.cells import Cells, FrameCells, Input, RowCells
 from service.tasks.fingerprints import Fingerprints
 from service.tasks.request import Body
 from service.tasks.table import Table
@@ -114,7 +114,7 @@ class Model(Stored):
         """A row for `predict`, made of typical values."""
         raise NotImplementedError
 
-    def learn(self, cells: Cells) -> Metrics:
+    def learn(self, cells: FrameCells) -> Metrics:
         """Measure on these rows of `training_inputs`, then learn from them, in order."""
         raise InvalidError("This model cannot learn online: train a new version.")
 

@@ -10,7 +10,7 @@ from algorithms.arrays import Array
 from algorithms.errors import suggestion
 from algorithms.stored import Stored
 from service.errors import InvalidError
-from service.tables.cells import Cells, Input
+from service.tables.cells import FrameCells, Input
 from service.tables.schema import Column
 from service.tables.vocabulary import Vocabulary
 from service.tasks.table import Table
@@ -29,7 +29,7 @@ class Target(Stored):
     inputs: list[Input]
     classes: list[Any] | None = None
 
-    def encode(self, cells: Cells) -> Array:
+    def encode(self, cells: FrameCells) -> Array:
         return np.zeros(cells.count)
 
     def known(self, table: Table) -> Array:
@@ -54,7 +54,7 @@ class Target(Stored):
 
 
 class NumberTarget(Target):
-    def encode(self, cells: Cells) -> Array:
+    def encode(self, cells: FrameCells) -> Array:
         return np.array(cells.numbers(self.inputs[0]))
 
 
@@ -90,7 +90,7 @@ class ClassTarget(Target):
             raise InvalidError(f"`positive` is {wanted!r}, not a value of {column.name!r}{hint}")
         return _position(wanted, classes)
 
-    def encode(self, cells: Cells) -> Array:
+    def encode(self, cells: FrameCells) -> Array:
         labels = Vocabulary(self.classes).respell_all(cells.series(self.inputs[0]))
         known = pl.Series(self.classes, dtype=labels.dtype)
         codes = labels.replace_strict(
@@ -109,7 +109,7 @@ class AnomalyTarget(Target):
 
     anomalous: Any = None
 
-    def encode(self, cells: Cells) -> Array:
+    def encode(self, cells: FrameCells) -> Array:
         if self.anomalous is None:
             return np.zeros(cells.count, np.int32)
         labels = Vocabulary([self.anomalous]).respell_all(cells.series(self.inputs[0]))
@@ -124,7 +124,7 @@ class LabelsTarget(Target):
 
     classes: list[Any]
 
-    def encode(self, cells: Cells) -> Array:
+    def encode(self, cells: FrameCells) -> Array:
         words = [cells.series(column).cast(pl.String).str.to_lowercase() for column in self.inputs]
         return np.column_stack([word.is_in(_YES).fill_null(False) for word in words]).astype(
             np.int32

@@ -119,3 +119,25 @@ def test_unlabelled_rows_are_learned_from(server, algorithm):
     model = train(server, table, algorithm=algorithm, target="y")
     assert (model["summary"]["rows"]["test"], model["summary"]["rows"]["served"]) == (4, 400)
     assert server.predict(model["ref"], [*ORIGIN, {"x0": 3, "x1": 3}])["predictions"] == ["a", "b"]
+
+
+def test_the_next_training_keeps_the_datasets_spellings_and_leaves_a_wild_row_out(server):
+    table = line(100).with_columns(side=pl.Series(["Left", "Right"] * 50))
+    model = train(server, table, algorithm="linear_regression", target="y")
+    usual = {"x0": 0.5, "x1": 0.0, "y": 0.5, "side": "LEFT"}
+    rows = [usual, usual | {"x0": 1e12, "y": -1e15}]
+    server.checked(server.post("/feedback", json={"model": model["name"], "rows": rows}), 200)
+
+    again = server.train(model["dataset"], algorithm="linear_regression", target="y")
+
+    assert again["summary"]["coefficients"]["x0"] == pytest.approx(1, abs=0.05)
+    assert "'x0' is over 10,000 times" in again["warnings"][0]
+    trained = server.get(f"/datasets/{again['dataset']}/rows?limit=200").json()["items"]
+    assert trained[100:] == [usual | {"side": "Left"}]
+
+
+def test_a_bandit_takes_an_action_in_another_letter_case_for_the_same(server):
+    log = {"action": ["Red", "Blue"] * 20, "reward": [1, 0] * 20}
+    model = train(server, log, algorithm="contextual_bandit")
+    answer = teach(server, model["name"], pl.DataFrame({"action": ["red"], "reward": [1]}), [{}])
+    assert answer["actions"] == ["Blue", "Red"]

@@ -17,7 +17,7 @@ from service.tasks.table import Table
 def predict_batch(job: JobContext) -> Outcome:
     model, options = read_model(job, job.request["model"]), Options(**job.request["options"])
     source, info = locate_table(job, job.request["dataset"])
-    keep, warnings, parts, done = job.request["keep"], {}, [], 0
+    keep, warnings, parts, done = job.request["keep"], dict[str, None](), [], 0
     table, answer = stream_table(source, info), partial(_answers, model, options, keep)
     answered = table.whole().map(answer) if model.needs_whole(table) else table.distribute(answer)
     for rows, content, said in answered:

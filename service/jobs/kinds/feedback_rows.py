@@ -8,10 +8,16 @@ import polars as pl
 from service.jobs.context import JobContext, NewDataset
 from service.store.feedback import FeedbackLog
 from service.tables.ingest import store_frame
+from service.tables.rules import NUMERIC
 from service.tables.schema import Column, match_name
 from service.tables.series import MOMENT, is_int64
+from service.tables.vocabulary import Vocabulary
 from service.tasks.base import Task
 from service.tasks.table import Table
+
+_WILD = 10_000
+# The other roles hold ids and words, whose exact spelling counts.
+_LIKE_FEATURES = (None, "action", "reward", "rating")
 
 
 class Merged(NamedTuple):
@@ -42,12 +48,15 @@ def with_feedback(job: JobContext, task: Task[Any], table: Table, end: int) -> M
     if user and erased:
         kept = kept.filter(~pl.col(user.name).cast(pl.String).is_in(erased).fill_null(False))
     columns = [column for column in table.columns if column.name != task.split_column]
-    logged = _as_frame(rows, columns, kept.schema, user)
+    readable = _as_frame(rows, columns, kept.schema, user)
+    logged, warnings = _in_keeping(readable, kept, task)
     frame = _joined(kept, logged, task) if logged.height else kept
     added, left_out = frame.height - kept.height, len(table) - kept.height
     result: dict[str, Any] = {"feedback_rows": added, "erased_rows": left_out}
-    if unfit := len(rows) - logged.height:
-        result["warnings"] = [f"{unfit:,} rows of feedback do not fit the dataset's columns."]
+    if unfit := len(rows) - readable.height:
+        warnings.append(f"{unfit:,} rows of feedback do not fit the dataset's columns.")
+    if warnings:
+        result["warnings"] = warnings
     if not added and not left_out:
         return Merged(table, None, result)
     path = job.scratch / "rows.parquet"
@@ -55,6 +64,33 @@ def with_feedback(job: JobContext, task: Task[Any], table: Table, end: int) -> M
     marks = {"feedback": included | ({name: end} if task.request.feedback else {})}
     dataset = NewDataset(f"{name[:119]}-feedback", path, info.model_dump(mode="json") | marks)
     return Merged(Table(frame, info.columns), dataset, result)
+
+
+def _in_keeping(
+    logged: pl.DataFrame, frame: pl.DataFrame, task: Task[Any]
+) -> tuple[pl.DataFrame, list[str]]:
+    """`logged` in the spellings of `frame` and without wild rows, and warnings of those.
+
+    Nobody looks over feedback as they do a file, and one wild row would spoil every later training.
+    """
+    roles = {column.name: role for role, column in task.assigned.items()}
+    warnings = []
+    for column in task.setting.columns:
+        name = column.name
+        if name not in logged or column.identifier or roles.get(name) not in _LIKE_FEATURES:
+            continue
+        if column.type == "category":
+            known = Vocabulary(frame[name].unique())
+            logged = logged.with_columns(known.respell_all(logged[name]))
+        elif column.type in NUMERIC and (size := frame[name].cast(pl.Float64).abs().max()):
+            wild = (logged[name].cast(pl.Float64).abs() / size > _WILD).fill_null(False)
+            if wild.any():
+                warnings.append(
+                    f"Rows of feedback whose {name!r} is over {_WILD:,} times the dataset's "
+                    f"largest were left out: {wild.sum():,}. If they are right, append them to it."
+                )
+                logged = logged.filter(~wild)
+    return logged, warnings
 
 
 def _joined(frame: pl.DataFrame, logged: pl.DataFrame, task: Task[Any]) -> pl.DataFrame:

@@ -2,8 +2,11 @@
 
 from typing import Any, ClassVar
 
-from algorithms.reinforcement.policy import Policy
-from service.tables.cells import Cells, Input
+import numpy as np
+
+from algorithms.reinforcement.policy import Log, Policy
+from service.tables.cells import Cells, FrameCells, Input
+from service.tables.vocabulary import Vocabulary
 from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
 from service.tasks.policy.decisions import LogReader
 from service.tasks.table import Table
@@ -48,20 +51,26 @@ class PolicyModel(Model):
             outputs["propensities"] = decisions.propensities
         return outputs
 
-    def learn(self, cells: Cells) -> Metrics:
+    def learn(self, cells: FrameCells) -> Metrics:
         """Feedback is this policy's own doing, so it is measured by its mean reward."""
         if not self.learns_online:
             return super().learn(cells)
         if not len((log := self.reader.rewarded(cells)).rewards):
             return {"reward": None}
-        self.policy.learn(log)
+        self.policy.learn(self._respelled(log))
         return {"reward": self.policy.logged_value(log)}
 
     def measure(self, table: Table) -> Metrics:
-        return self.policy.evaluate(self.reader.from_table(table))
+        return self.policy.evaluate(self._respelled(self.reader.from_table(table)))
 
     def summary(self) -> dict[str, Any]:
         return self.policy.summary()
 
     def example(self) -> dict[str, Any]:
         return self.reader.encoder.example()
+
+    def _respelled(self, log: Log) -> Log:
+        """Otherwise an action in another letter case would be a new one."""
+        known = Vocabulary(self.policy.actions_, exact=self.reader.action.identifier)
+        meant = {action: known.respell(action) for action in set(log.actions)}
+        return log._replace(actions=np.array([meant[action] for action in log.actions], object))
