@@ -149,6 +149,8 @@ class AnomalyDetection(FeatureTask[AnomalyModel]):
 
     def describe(self, model: AnomalyModel, held_out: Table) -> dict[str, Any]:
         truth, scores = model.scored(held_out)
+        if self.coding.anomalous is not None and not truth.any():
+            self.warnings.append("Too few different rows are labelled anomalies to measure by.")
         # The last bin takes the far tail, which would otherwise squeeze all the rest into one.
         top = max(np.quantile(scores, 0.99), model.threshold)
         shown = np.minimum(scores, top + (top - scores.min()) / 4)

@@ -61,3 +61,9 @@ def test_labels_choose_the_detector_and_a_threshold_that_survives_the_refit(serv
     assert len({entry["algorithm"] for entry in model["summary"]["leaderboard"]}) >= 4
     flags = server.predict(model["ref"], table.to_dicts())["predictions"]
     assert np.mean(flags == (np.arange(1500) < 45)) > 0.995
+
+
+def test_one_labelled_anomaly_is_said_to_be_too_few_to_measure_by(server):
+    model = train(server, machines(200, strange=1), algorithm="gaussian_anomaly", target="fault")
+    assert model["metrics"]["test"]["roc_auc"] is None
+    assert "Too few" in " ".join(model["warnings"])
