@@ -137,7 +137,7 @@ class Limits(BaseModel):
         512 * 2**20, gt=0, description="The same for a workbook or a zip of images."
     )
     json_bytes: int = Field(
-        64 * 2**20, gt=0, description="The same for a JSON array, which swells tenfold in memory."
+        48 * 2**20, gt=0, description="The same for a JSON array: parsed, up to 25 times as large."
     )
     pixels: int = Field(10**10, gt=0, description="Pixels in all the images of a zip.")
     columns: int = Field(20_000, gt=0, description="Columns in a table.")

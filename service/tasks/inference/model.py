@@ -17,7 +17,7 @@ from service.tasks.table import Table
 
 _MOST_SAMPLED_VALUES = 1_000_000
 # Some tens of seconds of one core.
-_MOST_REQUEST_WORK = 500_000_000
+_MOST_REQUEST_WORK = 150_000_000
 
 
 class InferenceModel(Model):
