@@ -164,6 +164,14 @@ def test_brain_floats_are_the_top_half_of_a_float(server, plane):
     assert answer.json()["outputs"][0]["data"] == [pytest.approx(321)]
 
 
+@pytest.mark.slow
+def test_sequences_of_one_length_may_be_a_matrix(server, triton, model_of):
+    model, visits = model_of("sequence"), [["home", "search"], ["cart", "pay"]]
+    expected = server.predict(model, [{"observations": visit} for visit in visits])
+    answer = decoded(triton.infer(model, [tensor("observations", np.array(visits, object))]))
+    assert answer["log_likelihoods"] == expected["log_likelihoods"]
+
+
 @pytest.mark.parametrize("coding", ["gzip", "deflate"])
 def test_columns_may_mix_forms_and_be_compressed(triton, plane, coding):
     inputs = [
@@ -276,7 +284,7 @@ def test_files_are_read_by_the_models_rules(server):
     for codes, prices in ((["NA", "EU"], [1.5, 1000.5]), (["007", "7"], [10.5, 100.5])):
         frame, parquet = pl.DataFrame({"code": codes}), io.BytesIO()
         frame.write_parquet(parquet)
-        for content, headers in ((frame.write_csv(), CSV), (parquet.getvalue(), PARQUET)):
+        for content, headers in ((frame.write_csv() + "\n", CSV), (parquet.getvalue(), PARQUET)):
             answer = server.post(f"/models/{model}/invocations", content=content, headers=headers)
             assert answer.json() == {"predictions": pytest.approx(prices, abs=1)}
 
@@ -290,6 +298,7 @@ def test_files_are_read_by_the_models_rules(server):
         ({"json": {"inputs": [[1, 2]]}}, 400, "'a', 'b', 'c'"),
         ({"json": {"inputs": {"a": [1], "b": [2, 2], "c": [3]}}}, 400, "'b' has 2 cells"),
         ({"content": "a,b,c\n1,2,3\n1,x,3\n", "headers": CSV}, 400, "In row 1, column 'b'"),
+        ({"content": "a,b,c\n1,2,3\n,,\n4,5,6\n", "headers": CSV}, 400, "as empty: line 3"),
         ({"content": b"PAR1\x15 cut short", "headers": PARQUET}, 400, "Parquet"),
         ({"content": "<a/>", "headers": {"content-type": "text/xml"}}, 415, "text/csv"),
     ],

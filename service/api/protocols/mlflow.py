@@ -152,12 +152,15 @@ def _file_cells(call: Call, model: Model) -> Cells:
     options = ReadOptions(header_row=1, delimiter="," if len(model.inputs) == 1 else None)
     batches, count, aside = [], 0, SetAside()
     with TemporaryDirectory() as folder, damage_explained(options):
-        (path := Path(folder, "body")).write_bytes(call.body)
+        (path := Path(folder, "body")).write_bytes(call.body.rstrip(b"\r\n"))
         for batch in open_table(path, Path(folder), options, limits).batches((), aside):
             require_count(call, count := count + batch.height)
             batches.append(batch)
+    if irregular := aside.notes():
+        raise InvalidError(
+            "Answers are matched to rows by position, so each line must be a whole row with a "
+            f"value: mend these, or send JSON. {' '.join(irregular)}"
+        )
     if not count:
         raise InvalidError("The body has no rows.")
-    cells = FrameCells(pl.concat(batches, how="vertical_relaxed"))
-    cells.warnings += aside.notes()
-    return cells
+    return FrameCells(pl.concat(batches, how="vertical_relaxed"))
