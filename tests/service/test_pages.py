@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 
 from service.api.pages.charts import Chart, Series
 from tests import frames
-from tests.servers import eventually, fitserve, unique
+from tests.servers import eventually, unique
 from tests.service.browsers import chromium, visit
 
 KEY = "a-key-for-the-pages"
@@ -160,7 +160,7 @@ def test_a_newcomer_goes_from_a_file_to_a_prediction(browser, start_server, tmp_
         upload(page, tmp_path / "empty.csv")
         expect(page.get_by_role("alert")).to_contain_text("empty")
         upload(page, tmp_path / "my churn.csv")
-        page.get_by_label("Column to predict").select_option(label=TARGET)
+        page.get_by_label("Target to predict").select_option(label=TARGET)
         page.get_by_label("Algorithm").select_option(label="decision_tree")
         page.get_by_role("button", name="Train").click()
         page.wait_for_url("**/models/my-churn:1/report")
@@ -187,7 +187,9 @@ def test_a_newcomer_goes_from_a_file_to_a_prediction(browser, start_server, tmp_
 
 
 @pytest.mark.slow
-def test_with_a_key_the_shell_asks_for_it_and_sends_it_only_in_a_header(browser, start_server):
+def test_with_a_key_the_shell_asks_for_it_and_sends_it_only_in_a_header(
+    browser, store, start_server
+):
     server = start_server(api_key=KEY)
     long_id = 2**62 + 1
     rows = {"x": [1, 2, 8, 9] * 20, "owner": [long_id, long_id, 7, 7] * 20}
@@ -218,11 +220,15 @@ def test_with_a_key_the_shell_asks_for_it_and_sends_it_only_in_a_header(browser,
         assert page.context.storage_state() == {"cookies": [], "origins": []}
         assert [url for url in requested if KEY in url] == []
 
-        made = fitserve("keys", "create", "reader", "--scope", "predict", **server.settings)
-        reader = {"authorization": f"Bearer {made.stdout.strip()}"}
-        eventually(lambda: server.get("/models", headers=reader).is_success)
+        reader = store.keys.create("reader", ["predict"], [], None)
+        limited = {"authorization": f"Bearer {store.keys.create('other', ['write'], ['x'], None)}"}
+        eventually(lambda: server.get("/overview", headers=limited).is_success)
+        assert "owners" not in server.get("/overview", headers=limited).text
+        for path in ("/models/owners/report", "/datasets/owners/page"):
+            assert server.get(path, headers=limited | BROWSER).status_code == 403
+
         page.get_by_role("button", name="Forget key").click()
-        enter_key(page, made.stdout)
+        enter_key(page, reader)
         expect(page.locator("main h2")).to_have_text(["Models"])
         page.get_by_role("link", name="owners:1").click()
         expect(page.locator("main").get_by_role("button")).to_have_text(["Predict"])
