@@ -48,7 +48,8 @@ class Likings(NamedTuple):
         if times is None or not len(times):
             return cls(items, None, item_count)
         # Quantiles, so that a few mistyped dates move neither the present nor the span.
-        first, now = np.quantile(times, [0.002, 0.998], method="nearest")
+        first = np.quantile(times, 0.002, method="higher")
+        now = np.quantile(times, 0.998, method="lower")
         return cls(items, now - times.clip(first, now) if now > first else None, item_count)
 
     @property

@@ -202,11 +202,12 @@ def test_skipping_blocks_and_sharing_threads_never_change_the_best_items(seed, m
 
 
 @every_recommender
-def test_recent_favourites_overtake_old_ones_even_with_a_mistyped_date(kind):
+@pytest.mark.parametrize("recent", [40, 300])
+def test_recent_favourites_overtake_old_ones_even_with_a_mistyped_date(kind, recent):
     rng = np.random.default_rng(0)
-    times = np.r_[rng.uniform(0, 20, 900), rng.uniform(90, 100, 300), 1e9]
-    items = np.r_[rng.integers(0, 3, 900), rng.integers(3, 6, 300), 0]
-    events = Events.of(np.arange(1201), items, np.ones(1201), times)
+    times = np.r_[rng.uniform(0, 20, 3 * recent), rng.uniform(90, 100, recent), 1e9]
+    items = np.r_[rng.integers(0, 3, 3 * recent), rng.integers(3, 6, recent), 0]
+    events = Events.of(np.arange(len(items)), items, np.ones(len(items)), times)
     model = kind().fit(events, attributes=GENRES[:6])
     assert set(model.recommend(-1, 3).items) == {3, 4, 5}
 
