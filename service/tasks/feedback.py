@@ -5,6 +5,7 @@ from typing import Any
 
 from service.tables.cells import Input, RowCells
 from service.tables.schema import Column, match_name
+from service.tasks.feature_model import FeatureModel
 from service.tasks.model import Model
 
 
@@ -21,7 +22,10 @@ def training_values(model: Model, rows: list[dict[str, Any]]) -> dict[str, list[
     if any(input.type == "image" for input in model.inputs):
         # Only decoding an image shows that it is one, and a bad one would fail every training.
         model.predict(cells)
-    return {input.name: cells.values(input) for input in model.training_inputs}
+    values = {input.name: cells.values(input) for input in model.training_inputs}
+    if isinstance(model, FeatureModel):
+        model.target.check(values)
+    return values
 
 
 def payloads(

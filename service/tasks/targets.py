@@ -10,7 +10,7 @@ from algorithms.arrays import Array
 from algorithms.errors import suggestion
 from algorithms.stored import Stored
 from service.errors import InvalidError
-from service.tables.cells import FrameCells, Input
+from service.tables.cells import FrameCells, Input, bad_cell
 from service.tables.schema import Column
 from service.tables.vocabulary import Vocabulary
 from service.tasks.table import Table
@@ -31,6 +31,9 @@ class Target(Stored):
 
     def encode(self, cells: FrameCells) -> Array:
         return np.zeros(cells.count)
+
+    def check(self, values: dict[str, list[Any]]) -> None:
+        """Refuse feedback, given as typed columns, that no training could take."""
 
     def known(self, table: Table) -> Array:
         """For each row, whether it has a value to learn from or be measured by."""
@@ -113,7 +116,7 @@ class AnomalyTarget(Target):
         if self.anomalous is None:
             return np.zeros(cells.count, np.int32)
         labels = Vocabulary([self.anomalous]).respell_all(cells.series(self.inputs[0]))
-        return labels.eq_missing(self.anomalous).to_numpy().astype(np.int32)
+        return np.array(labels.eq_missing(self.anomalous).to_numpy(), np.int32)
 
     def known(self, table: Table) -> Array:
         return np.ones(len(table), bool)
@@ -123,6 +126,12 @@ class LabelsTarget(Target):
     """One 0/1 column for each label."""
 
     classes: list[Any]
+
+    def check(self, values: dict[str, list[Any]]) -> None:
+        for input in self.inputs:
+            for row, value in enumerate(values[input.name]):
+                if value is not None and str(value).casefold() not in (*_YES, *_NO):
+                    raise bad_cell(row, input, ValueError(f"{value!r:.60} is neither yes nor no"))
 
     def encode(self, cells: FrameCells) -> Array:
         words = [cells.series(column).cast(pl.String).str.to_lowercase() for column in self.inputs]

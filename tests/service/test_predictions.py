@@ -118,6 +118,8 @@ def test_multi_label_answers_with_the_labels_that_apply(server, chain):
     )
     answer = server.predict(model, [[2, 2], [2, -2], [-2, -2]], columns=["x0", "x1"])
     assert answer["predictions"] == [["dry", "warm"], ["warm"], []]
+    feedback = {"model": model, "rows": [{"x0": 0, "x1": 0, "warm": 7, "dry": True}]}
+    assert "'warm'" in server.checked(server.post("/feedback", json=feedback), 422)["detail"]
 
 
 def test_clusters_are_counted_and_their_centres_are_in_the_users_units(server):
