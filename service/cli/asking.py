@@ -34,18 +34,25 @@ def predict(
     ] = False,
     output: Annotated[
         Path | None,
-        typer.Option(dir_okay=False, help="Write to this file: Parquet if it ends in .parquet."),
+        typer.Option(dir_okay=False, help="Write to this .csv, .parquet or .json file."),
     ] = None,
     read: Reading = None,
+    as_json: AsJson = False,
 ) -> None:
     """Answer every row of a file, as CSV on standard output."""
     # A terminal would obey the escapes in a cell, so what it is to show is held back and cleaned.
     shown = io.BytesIO()
     to = output or (shown if sys.stdout.isatty() else sys.stdout.buffer)
     with connect() as client, progress_bar("Predicting") as watch:
-        reading = pairs(read, "--read")
         result = client.predict_table(
-            model, file, to, keep=keep or (), reading=reading, watch=watch, explain=explain
+            model,
+            file,
+            to,
+            format="json" if as_json else None,
+            keep=keep or (),
+            reading=pairs(read, "--read"),
+            watch=watch,
+            explain=explain,
         )
     if text := shown.getvalue().decode():
         say(*text.removesuffix("\n").split("\n"))

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, Self, TypeAlias, cast
+from typing import Any, BinaryIO, Literal, Self, TypeAlias, cast, get_args
 from urllib.parse import quote
 
 import httpx
@@ -21,8 +21,9 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 Watcher: TypeAlias = Callable[[Job], object]
 """Told about a job several times a second while it runs."""
 Destination: TypeAlias = str | os.PathLike[str] | BinaryIO
-Format: TypeAlias = Literal["csv", "parquet"]
+Format: TypeAlias = Literal["csv", "parquet", "json"]
 
+_PAGE_ROWS = 10_000
 _NUMERIC = ("integer", "number")
 _WATCHED_SECONDS, _UNWATCHED_SECONDS = 0.25, 20
 
@@ -93,17 +94,27 @@ class Client:
     def datasets(self) -> Iterator[Dataset]:
         return self._listed("/datasets")
 
+    def rows(self, ref: str) -> Iterator[dict[str, Any]]:
+        """A dataset's rows as they were understood."""
+        return self._listed(_path("datasets", ref, "rows"), limit=_PAGE_ROWS)
+
     def download(self, ref: str, to: Destination, format: Format | None = None) -> None:
-        """Write a dataset to a path or a binary file: as CSV, unless the path ends in .parquet."""
-        format = format or ("parquet" if str(to).lower().endswith(".parquet") else "csv")
-        path, query = _path("datasets", ref, "download"), {"format": format}
+        """Write a dataset to a path or a binary file: in the format that it ends in, or as CSV."""
+        ending = str(to).lower().rpartition(".")[2]
+        format = format or next((one for one in get_args(Format) if one == ending), "csv")
         with ExitStack() as stack:
-            response = self._connection.send("GET", path, stream=True, params=query)
-            stack.enter_context(closing(response))
+            if format == "json":
+                pieces = tables.json_array(self.rows(ref))
+            else:
+                path = _path("datasets", ref, "download")
+                response = self._connection.send(
+                    "GET", path, stream=True, params={"format": format}
+                )
+                pieces = stack.enter_context(closing(response)).iter_bytes()
             if isinstance(to, str | os.PathLike):
                 to = stack.enter_context(Path(to).open("wb"))
             try:
-                to.writelines(response.iter_bytes())
+                to.writelines(pieces)
             except httpx.TransportError as error:
                 raise self._connection.unreachable(error) from error
 
@@ -191,6 +202,7 @@ class Client:
         table: Table,
         to: Destination,
         *,
+        format: Format | None = None,
         keep: Sequence[str] = (),
         reading: dict[str, Any] | None = None,
         watch: Watcher | None = None,
@@ -208,7 +220,7 @@ class Client:
             body = {"model": _ref(model), "dataset": uploaded["ref"], "keep": list(keep), **options}
             result = self.run("/predict/batch", body, watch)["result"] or {}
             stack.callback(self._discard, answers := result.pop("dataset"))
-            self.download(answers, to)
+            self.download(answers, to, format)
         return result | {"warnings": uploaded["notes"] + result["warnings"]}
 
     def recommend(

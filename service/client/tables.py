@@ -4,7 +4,7 @@ import base64
 import io
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date
 from decimal import Decimal
 from os import PathLike
@@ -58,6 +58,14 @@ def records(rows: Any) -> list[Mapping[str, Any]]:
 def as_json(body: Any) -> bytes:
     """NaN goes bare, which the service reads as a missing value."""
     return json.dumps(body, default=_plain, separators=(",", ":")).encode()
+
+
+def json_array(rows: Iterable[Any]) -> Iterator[bytes]:
+    """One row a line."""
+    yield b"["
+    for at, row in enumerate(rows):
+        yield (b",\n" if at else b"\n") + as_json(row)
+    yield b"\n]\n"
 
 
 def _plain(value: Any) -> Any:

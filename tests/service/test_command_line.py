@@ -68,6 +68,12 @@ def test_predict_writes_a_line_a_row_and_no_formula(server, awkward):
     assert rows == [(f"{at:04}", LABELS[1] if at % 10 > 4 else "'=1+1") for at in range(100)]
 
 
+def test_json_keeps_every_value_exact(server, awkward):
+    file, _ = awkward
+    rows = json.loads(succeeding(server, "predict", file.stem, file, "--json"))
+    assert [row["prediction"] for row in rows] == [LABELS[at % 10 > 4] for at in range(100)]
+
+
 def test_a_terminal_gets_a_progress_bar_and_the_users_text_as_text(server, awkward):
     file, _ = awkward
     shown = on_a_terminal(server, "predict", file.stem, file)

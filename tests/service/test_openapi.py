@@ -99,6 +99,7 @@ def test_samples_are_loaded_once(server):
     assert {dataset["version"] for dataset in first} == {1}
 
 
+@pytest.mark.slow
 def test_every_example_runs_as_it_stands(server, document):
     server.post("/samples")
     trained, asked = {}, set()
