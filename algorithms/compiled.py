@@ -26,7 +26,8 @@ def kernel(*, reorder: bool = ..., inline: bool = ...) -> Callable[[Function], F
 def kernel(function: Any = None, /, *, reorder: bool = False, inline: bool = False) -> Any:
     """Compile a serial function that releases the GIL; `algorithms.parallel` spreads it.
 
-    `reorder` allows floating-point sums in any fixed order. `inline` is for small helpers.
+    `reorder` allows floating-point sums in any fixed order. `inline` is for small helpers,
+    which must not allocate or return an array.
     """
     if function is None:
         return partial(kernel, reorder=reorder, inline=inline)
@@ -40,6 +41,9 @@ def kernel(function: Any = None, /, *, reorder: bool = False, inline: bool = Fal
             error_model="numpy",
             fastmath=_REORDER if reorder else False,
             forceinline=inline,
+            # Otherwise a helper counts references to its array arguments, atomically, every call.
+            _nrt=not inline,
+            no_cfunc_wrapper=True,
         )
     finally:
         numba.config.CACHE_DIR = usual
