@@ -91,7 +91,7 @@ def check(task: Task[Any]) -> None:
     """Refuse parameters that cannot work, before any row is read."""
     request = task.request
     ranking_metric(task)
-    if request.search and task.rule is None:
+    if request.search and task.rule is None and request.algorithm != "auto":
         raise InvalidError("`search` needs validation rows, so `split` cannot be null.")
     if request.algorithm == "auto":
         if request.params or (request.search and request.search.params):
