@@ -9,7 +9,7 @@ from platformdirs import user_data_path
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from service.tables.schema import Limits
+from service.limits import Limits
 
 MEGABYTE = 2**20
 

@@ -19,8 +19,9 @@ import numpy as np
 import polars as pl
 
 from service.errors import InvalidError, TooLargeError
+from service.limits import Limits
 from service.tables.layout import HEAD_ROWS, Layout, Line, Lines
-from service.tables.schema import Limits, ReadOptions
+from service.tables.schema import ReadOptions
 from service.tables.source import SetAside, Source, check_width
 
 BLOCK_BYTES = 8 * 2**20

@@ -11,11 +11,12 @@ from typing import IO
 from charset_normalizer import from_bytes
 
 from service.errors import InvalidError
+from service.limits import Limits
 from service.tables.delimited import read_delimited
 from service.tables.images import read_archive
 from service.tables.parquet import read_parquet
 from service.tables.records import read_records
-from service.tables.schema import Limits, ReadOptions
+from service.tables.schema import ReadOptions
 from service.tables.source import Source, check_size
 from service.tables.workbook import is_workbook, read_workbook
 

@@ -21,7 +21,7 @@ from algorithms.arrays import Floats
 from algorithms.parallel import chunks, spread
 from algorithms.stored import Stored
 from service.errors import InvalidError, TooLargeError
-from service.tables.schema import Limits
+from service.limits import Limits
 
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")
 MOST_PIXELS = 80_000_000

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from service.errors import InvalidError
+from service.limits import Limits
 from service.tables.append import append_rows
 from service.tables.formats import open_table
 from service.tables.guess import Brief, Guess, Tally
@@ -19,15 +20,7 @@ from service.tables.notes import column_notes, reading_notes
 from service.tables.parquet import flat, write
 from service.tables.proof import write_proven
 from service.tables.rules import NUMERIC, WORDS, ColumnType, Rule
-from service.tables.schema import (
-    Column,
-    Limits,
-    Previous,
-    ReadOptions,
-    TableInfo,
-    match_name,
-    require_name,
-)
+from service.tables.schema import Column, Previous, ReadOptions, TableInfo, match_name, require_name
 from service.tables.series import stored_dtype
 from service.tables.source import Source, listed
 from service.tables.statistics import describe

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import polars as pl
 
 from service.errors import InvalidError
+from service.limits import Limits
 from service.tables.dates import read_date
 from service.tables.numerals import PLAIN
 from service.tables.rules import is_mark
-from service.tables.schema import Limits
 from service.tables.source import SetAside, Source, column_names
 
 HEAD_ROWS = 200

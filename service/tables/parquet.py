@@ -9,7 +9,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from service.errors import InvalidError
-from service.tables.schema import Limits
+from service.limits import Limits
 from service.tables.source import SetAside, Source, check_size, column_names
 
 _GROUP_ROWS = 100_000

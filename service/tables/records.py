@@ -9,10 +9,10 @@ import polars as pl
 from pydantic_core import from_json
 
 from service.errors import InvalidError, TooLargeError
+from service.limits import Limits
 from service.tables.delimited import LONGEST_LINE
 from service.tables.numerals import EXACT_FLOATS
 from service.tables.rules import spelling
-from service.tables.schema import Limits
 from service.tables.series import is_int64
 from service.tables.source import SetAside, Source, check_size, check_width, column_names
 

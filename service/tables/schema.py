@@ -129,22 +129,6 @@ class ReadOptions(BaseModel):
         return self.model_copy(update=kept | self.model_dump(exclude_none=True))
 
 
-class Limits(BaseModel):
-    """The largest table that is taken in."""
-
-    unpacked_bytes: int = Field(20 * 2**30, gt=0, description="A file's size once decompressed.")
-    document_bytes: int = Field(
-        512 * 2**20, gt=0, description="The same for a workbook or a zip of images."
-    )
-    json_bytes: int = Field(
-        48 * 2**20, gt=0, description="The same for a JSON array: parsed, up to 25 times as large."
-    )
-    pixels: int = Field(10**10, gt=0, description="Pixels in all the images of a zip.")
-    columns: int = Field(20_000, gt=0, description="Columns in a table.")
-    cell_length: int = Field(1_000_000, gt=0, description="Characters in a cell.")
-    json_depth: int = Field(32, gt=1, description="Levels of nesting in a JSON file.")
-
-
 class TableInfo(BaseModel):
     """Everything about a stored table but its cells."""
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from service.errors import TooLargeError
+from service.limits import Limits
 from service.tables.rules import tidied
-from service.tables.schema import Limits
 
 _NAMED_RUNS = 100
 

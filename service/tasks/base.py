@@ -70,6 +70,8 @@ class Task(Generic[Fitted]):
     """The request's task-specific fields that it uses; any other that is set is refused."""
     dataset_optional: ClassVar[bool] = False
     """Whether `params` can give the whole model. Then `fit` gets a table with no rows."""
+    tuning_trials: ClassVar[int] = 6
+    """How many other settings of its leader `auto` tries, unless the request has a `search`."""
     held_out: ClassVar[float] = 0.2
     """The default share of the validation rows, and of the test rows."""
 

@@ -23,6 +23,8 @@ _LEAK_ROWS = 2000
 class SupervisedTask(FeatureTask[Fitted]):
     accepts: ClassVar[frozenset[str]] = FeatureTask.accepts | {"target"}
     needs_target = True
+    # The shortlist already varies what matters most, and averaging gains more than tuning.
+    tuning_trials = 0
 
     def shortlist(self, table: Table) -> list[Candidate]:
         rows, width, classes = len(table), len(self.features), self.name != "regression"

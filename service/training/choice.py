@@ -11,8 +11,7 @@ from service.training import candidates
 from service.training.race import Race
 from service.training.trials import Folds, Trial
 
-_TUNING_TRIALS = 6
-_TUNING_TRIALS_WITH_BUDGET = 30
+_SEARCH_TRIALS = 30
 
 
 @dataclass
@@ -49,22 +48,21 @@ def choose(task: Task[Any], tried: list[Candidate], folds: Folds, progress: Prog
         t for t in trials if is_auto and t.candidate.algorithm in order and _ties(race, t, best)
     ]
     chosen = min(close or [best], key=lambda trial: order.index(trial.candidate.algorithm))
-    summary = {"leaderboard": race.leaderboard(), "metric": race.metric}
+    summary = {"leaderboard": race.leaderboard(), "metric": race.metric, "folds": len(folds.rows)}
     return Choice(chosen.candidate, chosen, summary | {"reason": _reason(race, chosen, best)})
 
 
 def _budget(task: Task[Any], is_auto: bool) -> float:
+    """Seldom reached, even while kernels compile, so that a seed gives the same model."""
     cells = task.setting.rows * len(task.setting.columns)
-    return min(20 + cells / 50_000, 300) if is_auto else math.inf
+    return min(60 + cells / 50_000, 300) if is_auto else math.inf
 
 
 def _improved(race: Race, trials: list[Trial], progress: Progress) -> list[Trial]:
     """Also tune the leader, then average the best few algorithms."""
     task, rows, leader = race.task, trials[0].rows, trials[0].candidate
-    budgeted = task.request.search and task.request.search.seconds
-    most = (task.request.search and task.request.search.trials) or (
-        _TUNING_TRIALS_WITH_BUDGET if budgeted else _TUNING_TRIALS
-    )
+    search = task.request.search
+    most = (search.trials or _SEARCH_TRIALS) if search else task.tuning_trials
 
     def including(more: list[Trial]) -> list[Trial]:
         return sorted([*trials, *(t for t in more if t.rows == rows)], key=race.loss)

@@ -36,7 +36,7 @@ class Race:
         """The trials of the last rung that gave any result, best first."""
         shares = self._shares(len(candidates))
         best: list[Trial] = []
-        for rung, share in enumerate(shares):
+        for rung, share in enumerate(shares if candidates else ()):
             trials = self._rung(candidates, self.folds.tables(share))
             best = sorted((t for t in trials if not t.error), key=self.loss) or best
             candidates = [trial.candidate for trial in best[: max(_FINALISTS, len(best) // 3)]]

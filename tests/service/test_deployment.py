@@ -8,8 +8,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from service.limits import Limits
 from service.settings import Settings
-from service.tables.schema import Limits
 from tests.servers import FITSERVE, ROOT, Process, Server, unavailable
 from tests.service.lines import slope_of, train_line
 

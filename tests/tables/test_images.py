@@ -13,11 +13,11 @@ from PIL import ExifTags, Image, ImageOps
 
 from algorithms.stored import flatten, restore
 from service.errors import InvalidError, TooLargeError
+from service.limits import Limits
 from service.tables.cells import Input, RowCells
 from service.tables.codings import ImageCoding
 from service.tables.images import ImageEncoding, read_archive
 from service.tables.rules import Rule
-from service.tables.schema import Limits
 
 GREY = np.random.default_rng(0).integers(256, size=(6, 8), dtype=np.uint8)
 

@@ -6,11 +6,12 @@ from uuid import uuid4
 
 import polars as pl
 
+from service.limits import Limits
 from service.tables.cells import FrameCells
 from service.tables.encoder import Encoder
 from service.tables.export import read_rows
 from service.tables.ingest import ingest
-from service.tables.schema import Limits, Previous, ReadOptions, TableInfo
+from service.tables.schema import Previous, ReadOptions, TableInfo
 
 
 @dataclass
