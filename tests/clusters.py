@@ -21,7 +21,7 @@ from unittest import mock
 import psutil
 from platformdirs import user_cache_path
 
-from tests.servers import ROOT, eventually, unavailable
+from tests.servers import ROOT, unavailable
 
 _NEW_NETWORK = 0x40000000
 _SET_INTERFACE_FLAGS = 0x8914
@@ -33,6 +33,18 @@ _QUIET = {
     "RAY_health_check_initial_delay_ms": "1000",
     "RAY_health_check_period_ms": "500",
 }
+# Ray also looks up host names; with no resolver configured, that stays on the loopback.
+_MOUNTS = 'mount -t tmpfs none "$0" && mount --bind /dev/null /etc/resolv.conf && exec "$@"'
+_LAUNCHER = """
+import sys
+from ray.cluster_utils import Cluster
+
+cluster = Cluster()
+for _ in sys.stdin:
+    node = cluster.add_node(num_cpus=1, object_store_memory=300 * 2**20, include_dashboard=False)
+    numbers = [one.process.pid for kind in node.all_processes.values() for one in kind]
+    print("node", cluster.address, *numbers, flush=True)
+"""
 
 
 @contextmanager
@@ -58,9 +70,7 @@ def ray_cluster(nodes=2):
 
 
 class Cluster:
-    """The first of its `nodes` is the head, through which jobs join."""
-
-    address = "127.0.0.1:6379"
+    """Each of its `nodes` is a list of processes. Jobs join through the first, the head."""
 
     def __init__(self, folder):
         self._folder = folder
@@ -69,31 +79,26 @@ class Cluster:
         self.hidden.mkdir()
         # Ray asks no metadata service when it finds this file in the home folder.
         (folder / "ray_bootstrap_config.yaml").write_text("{}")
+        hide = ["unshare", "--mount", "sh", "-c", _MOUNTS]
+        places = {"HOME": folder, "XDG_CACHE_HOME": user_cache_path(), "PYTHONPATH": ROOT}
+        self._launcher = subprocess.Popen(
+            [*hide, self.hidden, sys.executable, "-c", _LAUNCHER],
+            env=os.environ | places,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
 
     def add_node(self):
-        joining = [f"--address={self.address}"]
-        role = joining if self.nodes else ["--head", "--include-dashboard=false"]
-        options = ["--block", "--num-cpus=1", "--num-gpus=0", "--object-store-memory=300000000"]
-        start = [sys.executable, "-m", "ray.scripts.scripts", "start", "--disable-usage-stats"]
-        hide = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"']
-        places = {"HOME": self._folder, "XDG_CACHE_HOME": user_cache_path(), "PYTHONPATH": ROOT}
-        log = Path(tempfile.mkdtemp(dir=self._folder), "log")
-        with log.open("w") as output:
-            node = subprocess.Popen(
-                [*hide, self.hidden, *start, *role, *options],
-                env=os.environ | places | {"PYTHONUNBUFFERED": "1"},
-                stdout=output,
-                stderr=output,
-            )
-        self.nodes.append(node)
-        eventually(lambda: "Ray runtime started" in log.read_text() or node.poll() is not None)
-        assert node.poll() is None, log.read_text()
-        return node
+        print(file=self._launcher.stdin, flush=True)
+        said = next(line for line in self._launcher.stdout if line.startswith("node "))
+        _, self.address, *numbers = said.split()
+        self.nodes.append([psutil.Process(int(number)) for number in numbers])
 
     def tasks(self, node):
         """The node's processes that are running a task; Ray names them after it."""
         found = []
-        for process in psutil.Process(node.pid).children(recursive=True):
+        for process in _families(node):
             with suppress(psutil.NoSuchProcess):
                 found += [process] if "".join(process.cmdline()).startswith("ray::_run") else []
         return found
@@ -101,20 +106,34 @@ class Cluster:
     def kill(self, node):
         """As a power cut would."""
         self.nodes.remove(node)
-        for process in [node, *psutil.Process(node.pid).children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-        node.wait()
+        _kill(node)
 
     def close(self):
-        for node in self.nodes[::-1]:
-            with suppress(psutil.NoSuchProcess):
-                self.kill(node)
+        with self._launcher:
+            _kill([psutil.Process(self._launcher.pid)])
+
+    def jobs_joined(self):
+        """How many times a job has joined, by the logs that Ray keeps."""
+        return len(list(self._folder.glob("ray/session_latest/logs/python-core-driver-*")))
 
     def attempts_to_leave(self):
         """How often any process has tried an address off the loopback, by the kernel's count."""
         names, counts = Path("/proc/thread-self/net/snmp").read_text().splitlines()[:2]
         return int(counts.split()[names.split().index("OutNoRoutes")])
+
+
+def _families(processes):
+    found = list(processes)
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            found += process.children(recursive=True)
+    return found
+
+
+def _kill(processes):
+    for process in _families(processes):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 @contextmanager

@@ -77,7 +77,7 @@ class ClassTally(Tally):
         def against_rest(at: int) -> FlagTally:
             return FlagTally.of(codes == at, probabilities[:, at], predicted == at, len(judged))
 
-        confusion = np.zeros(0, int)
+        confusion: Ints = np.zeros(0, int)
         if count <= _MOST_CONFUSED_CLASSES:
             cells = np.bincount(codes[known] * count + predicted[known], minlength=count**2)
             confusion = cells.reshape(count, count)

@@ -16,7 +16,7 @@ def link_equal_keys(keys: Array, slots: Ints, leaders: Ints) -> None:
         if keys[row]:
             slot = np.int64(keys[row] % np.uint64(len(slots)))
             while slots[slot] >= 0 and keys[slots[slot]] != keys[row]:
-                slot = slot + 1 if slot + 1 < len(slots) else 0
+                slot = np.int64(slot + 1 if slot + 1 < len(slots) else 0)
             if slots[slot] < 0:
                 slots[slot] = row
             else:

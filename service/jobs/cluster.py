@@ -9,12 +9,14 @@ import os
 import pickle
 import pkgutil
 import signal
+import socket
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
+from urllib.parse import urlsplit
 
 import polars as pl
 from numba.core.dispatcher import Dispatcher
@@ -25,6 +27,7 @@ from service.tasks.shards import FileShards, Shards
 
 # Tasks in flight: enough that a slow one holds up no core, few enough to bound the results held.
 _TASKS_A_CORE = 8
+_ANSWER_SECONDS = 10
 
 
 @contextmanager
@@ -80,6 +83,9 @@ class _Cluster:
             ) from None
         on_termination = signal.getsignal(signal.SIGTERM)
         try:
+            # Ray itself takes many minutes to find that nothing answers.
+            head = urlsplit(f"//{self._address}")
+            socket.create_connection((head.hostname, head.port or 0), _ANSWER_SECONDS).close()
             ray.init(self._address, log_to_driver=False, logging_level="error")
         except Exception as error:
             ray.shutdown()
@@ -141,7 +147,8 @@ def _pack(value: Any, send: Callable[[FileShards], Shards] | None = None) -> byt
         def reducer_override(self, part: Any) -> Any:
             if isinstance(part, Dispatcher):
                 # By name, since a copy of a kernel would not find its compiled code.
-                return pkgutil.resolve_name, (f"{part.__module__}:{part.__qualname__}",)
+                kernel = part.py_func
+                return pkgutil.resolve_name, (f"{kernel.__module__}:{kernel.__qualname__}",)
             if send and isinstance(part, FileShards):
                 return _SentShards, tuple(vars(send(part)).values())
             return super().reducer_override(part)

@@ -95,7 +95,7 @@ class FeatureTask(Task[Fitted]):
     ) -> Fitted:
         wanted = candidate.preprocess
         select = Selection(**dict(wanted.select)) if wanted.select else None
-        preparation = Preparation(**dict(wanted) | {"select": select})
+        preparation = Preparation(select=select, **wanted.model_dump(exclude={"select"}))
         pipeline = Pipeline(estimator=self.build(candidate), preparation=preparation)
         model = self._fit(pipeline, self.features, train, validation, progress)
         self.finish(model, train, validation)

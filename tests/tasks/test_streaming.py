@@ -21,7 +21,7 @@ from service.tasks.table import Table
 from service.training import loop
 from tests.frames import customers
 
-LITTLE = 1_000_000
+LITTLE, LESS = 3_000_000, 1_000_000
 
 
 @pytest.fixture(scope="module")
@@ -101,11 +101,11 @@ def test_an_algorithm_that_needs_all_rows_refuses_before_reading_one(stored, tmp
     info, path = stored[1], tmp_path / "rows.parquet"
     pl.read_parquet(stored[0]).clear().write_parquet(path)
     with pytest.raises(FitError, match=r"5,500 rows at once for random_forest needs about 1 MB"):
-        train((path, info), LITTLE, target="churned", algorithm="random_forest")
+        train((path, info), LESS, target="churned", algorithm="random_forest")
 
 
 def test_auto_keeps_to_what_streams_and_says_so(stored):
-    trained, warnings = train(stored, LITTLE, target="odd", task="anomaly")
+    trained, warnings = train(stored, LESS, target="odd", task="anomaly", search={"seconds": 1e-3})
     tried = {entry["algorithm"] for entry in trained.summary["leaderboard"]}
     assert "gaussian_anomaly" in tried
     assert "isolation_forest" not in tried
