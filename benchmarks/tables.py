@@ -42,7 +42,7 @@ def read(run, name):
 def parted(run, name, fold=0):
     """By the table's own split, or else with a random quarter held out. The target is `y`."""
     table = read(run, name).drop("PassengerId", strict=False)
-    table = table.rename({TARGETS.get(name, "rating"): "y"})
+    table = table.rename({"y": "y_mm"}, strict=False).rename({TARGETS.get(name, "rating"): "y"})
     if "split" in table.columns:
         tested, table = table["split"] == "test", table.drop("split")
     else:

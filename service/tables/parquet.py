@@ -72,13 +72,13 @@ def flat(table: pl.LazyFrame) -> pl.LazyFrame:
 def slices(table: pl.LazyFrame) -> Iterator[pl.DataFrame]:
     """A scanned file, piece by piece. A reader who stops halfway leaves nothing running."""
     rows = row_count(table)
-    step = _group_rows(len(table.collect_schema()), _SLICE_CELLS)
+    step = group_rows(len(table.collect_schema()), _SLICE_CELLS)
     return (table.slice(start, step).collect() for start in range(0, rows, step))
 
 
 def write(table: pl.LazyFrame, target: Path) -> None:
     """Store a table in row groups that jobs can stream."""
-    rows = _group_rows(len(table.collect_schema()), _GROUP_CELLS)
+    rows = group_rows(len(table.collect_schema()))
     table.sink_parquet(target, compression="zstd", compression_level=1, row_group_size=rows)
 
 
@@ -105,5 +105,5 @@ def write_batches(batches: Iterator[pl.DataFrame], target: Path) -> bool:
     return True
 
 
-def _group_rows(width: int, cells: int) -> int:
+def group_rows(width: int, cells: int = _GROUP_CELLS) -> int:
     return min(_GROUP_ROWS, max(1_000, cells // max(width, 1)))

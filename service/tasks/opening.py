@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 
 from algorithms import memory, parallel
-from service.tables.parquet import _GROUP_CELLS, _group_rows
+from service.tables.parquet import group_rows
 from service.tables.schema import TableInfo
 from service.tasks.shards import FileShards
 from service.tasks.streamed_table import StreamedTable, working_bytes
@@ -28,7 +28,7 @@ def open_table(path: Path, info: TableInfo) -> Table:
 
 def stream_table(path: Path, info: TableInfo) -> StreamedTable:
     """In row groups, or equal parts of them. The job keeps only the threads that have room."""
-    row_bytes, step = _row_bytes(path, info), _group_rows(len(info.columns), _GROUP_CELLS)
+    row_bytes, step = _row_bytes(path, info), group_rows(len(info.columns))
     working = working_bytes(info.columns, row_bytes)
     while step > _FEWEST_SHARD_ROWS and step * working > _SHARD_SHARE * memory.budget():
         step = -(-step // 2)
