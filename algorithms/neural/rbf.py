@@ -1,6 +1,7 @@
 """The radial basis function network: a linear model of the units exp(−γ‖x − centre‖²)."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -20,12 +21,17 @@ from algorithms.linear.regression import LinearRegression
 from algorithms.parallel import chunks, spread
 from algorithms.parameters import param
 from algorithms.roles import Classifier, Regressor
-from algorithms.rows import BLOCK_ROWS, Rows, StreamedRows
+from algorithms.rows import Block, Rows, StreamedRows
 from algorithms.stored import learned
 
 _CLUSTERING_ROUNDS = 20
+# Centres need only cover the rows, which a sample shows well enough.
+_ROWS_A_CENTRE = 50
+_FEWEST_CLUSTERED_ROWS = 10_000
 # A unit reaches about this many of its neighbours, so that the units overlap smoothly.
 _NEIGHBOURS = 8
+# The activations of so many rows stay in cache.
+_ROWS_AT_ONCE = 512
 
 
 class _RadialBasis(Estimator):
@@ -78,8 +84,9 @@ class _RadialBasis(Estimator):
         count = min(self.clusters or min(round(4 * math.sqrt(rows.count)), 400), rows.count)
         if not isinstance(rows, StreamedRows):
             purpose = f"A layer of {count:,} units on {rows.count:,} rows"
-            memory.require(16 * count * rows.count, purpose, "lower `clusters`")
-        single = rows.map(lambda block: block._replace(X=np.float32(block.X)), rows.features)
+            memory.require(10 * count * rows.count, purpose, "lower `clusters`")
+        sample = rows.sample(max(_ROWS_A_CENTRE * count, _FEWEST_CLUSTERED_ROWS), self.seed)
+        single = Rows(sample._replace(X=np.float32(sample.X)), rows.features)
         clustering = KMeans(
             clusters=count, restarts=1, iterations=_CLUSTERING_ROUNDS, seed=self.seed
         )
@@ -87,8 +94,11 @@ class _RadialBasis(Estimator):
         self.gamma_ = self.gamma or self._usual_gamma()
         progress(0.3)
         units, whitening = Features.plain(len(self.centers_)), self._whitening()
-        rows = rows.map(lambda b: b._replace(X=self._activations(b.X) @ whitening), units)
-        self.output_ = output.fit_rows(rows, classes, stage(progress, 0.3, 1))
+
+        def whitened(block: Block) -> Block:
+            return block._replace(X=self._through(lambda part: part @ whitening, block.X))
+
+        self.output_ = output.fit_rows(rows.map(whitened, units), classes, stage(progress, 0.3, 1))
         self.output_.coef_ = self.output_.coef_ @ whitening
 
     def _whitening(self) -> Floats:
@@ -111,23 +121,26 @@ class _RadialBasis(Estimator):
         return Centers(self.centers_)
 
     def _activations(self, X: Floats) -> Floats:
-        if len(X) <= BLOCK_ROWS:
-            return self._centers.gaussian_kernel(X, self.gamma_)
-        activations = np.empty((len(X), len(self.centers_)))
+        return self._centers.gaussian_kernel(X, self.gamma_)
+
+    def _through(self, layer: Callable[[Floats], Floats], X: Floats) -> Floats:
+        """`layer` of the units' activations, of which few exist at a time."""
+        if len(X) <= _ROWS_AT_ONCE:
+            return layer(self._activations(X))
+        outputs = np.empty((len(X), *self._through(layer, X[:1]).shape[1:]))
 
         def fill(rows: slice) -> None:
-            activations[rows] = self._activations(X[rows])
+            outputs[rows] = self._through(layer, X[rows])
 
-        spread(fill, chunks(len(X), BLOCK_ROWS))
-        return activations
+        spread(fill, chunks(len(X), _ROWS_AT_ONCE))
+        return outputs
 
 
 class RBFNetworkRegressor(_RadialBasis, Regressor):
     """Adds up Gaussian bumps around k-means centres, their heights solved by least squares."""
 
     def values(self, X: Matrix) -> Floats:
-        values: Floats = self.output_.values(self._activations(X))
-        return values
+        return self._through(self.output_.values, X)
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
         self._fit_layers(LinearRegression(l2=self.l2, seed=self.seed), rows, None, progress)
@@ -139,8 +152,7 @@ class RBFNetworkClassifier(_RadialBasis, Classifier):
     class_weight: ClassWeight = class_weight_param()
 
     def probabilities(self, X: Matrix) -> Floats:
-        probabilities: Floats = self.output_.probabilities(self._activations(X))
-        return probabilities
+        return self._through(self.output_.probabilities, X)
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
         output = LogisticRegression(l2=self.l2, class_weight=self.class_weight, seed=self.seed)

@@ -194,6 +194,13 @@ def test_an_rbf_network_with_a_unit_a_row_is_kernel_ridge_regression():
     np.testing.assert_allclose(model.predict(PLANE), oracle.predict(PLANE) + level, atol=1e-4)
 
 
+def test_an_rbf_network_answers_many_rows_as_it_does_each_alone():
+    X = np.random.default_rng(6).normal(size=(1100, 2))
+    model = RBFNetworkRegressor(clusters=20).fit(X, np.sin(X[:, 0]))
+    alone = [model.predict(row[None])[0] for row in X[::50]]
+    np.testing.assert_allclose(model.predict(X)[::50], alone, atol=1e-8)
+
+
 def test_an_rbf_network_separates_rings():
     assert RBFNetworkClassifier().fit(RINGS[:300], RING[:300]).score(RINGS[300:], RING[300:]) > 0.97
 
