@@ -13,6 +13,9 @@ from algorithms.neural.stack import Stack
 from algorithms.optimize.objective import gradient_error
 from algorithms.rows import Block
 
+Buffers = list[dict[str, Array]]
+"""Each layer's arrays for one pass, by name."""
+
 _CHECKED_ROWS = 4
 _CHECKED_WEIGHTS_AN_ARRAY = 6
 
@@ -28,9 +31,19 @@ class Problem:
 
 
 class Backpropagation:
-    """One thread's passes through a stack. It follows changes made to `weights` in place."""
+    """One thread's passes through a stack. It follows changes made to `weights` in place.
 
-    def __init__(self, stack: Stack, weights: Floats, rng: np.random.Generator | None) -> None:
+    Those that share a list of `spares` keep only as many buffers as they use at one time.
+    """
+
+    def __init__(
+        self,
+        stack: Stack,
+        weights: Floats,
+        rng: np.random.Generator | None,
+        spares: list[Buffers] | None = None,
+    ) -> None:
+        self._spares = [] if spares is None else spares
         self.gradient = np.zeros_like(weights)
         self._stack, self._weights = stack, weights
         self._spaces = [
@@ -52,6 +65,7 @@ class Backpropagation:
 
     def cost(self, loss: Loss, inputs: Floats, targets: Array, weight: Floats) -> float:
         """The weighted sum of the rows' losses. Its gradient is left in `gradient`."""
+        buffers = self._borrow()
         activations = self.forward(inputs)
         scores = activations[-1]
         slopes = self._spaces[-1].buffer("slopes", scores.shape, scores.dtype)
@@ -59,15 +73,28 @@ class Backpropagation:
         for at in range(len(self._steps) - 1, self._first - 1, -1):
             layer, space = self._steps[at]
             slopes = layer.backward(activations[at], activations[at + 1], slopes, space)
+        self._spares.append(buffers)
         return cost
 
     def remember_statistics(self, inputs: Floats, share: float) -> None:
         """Blend what batch normalisation finds in these rows into the weights, for prediction."""
+        buffers = self._borrow()
         self.forward(inputs)
         kept = self._stack.split(self._weights)
         for (layer, space), parameters in zip(self._steps, kept, strict=True):
             if isinstance(layer, BatchNorm):
                 layer.remember(space, parameters, share)
+        self._spares.append(buffers)
+
+    def _borrow(self) -> Buffers:
+        """Hand the layers the buffers that were used last, and so may still be in cache."""
+        try:
+            buffers = self._spares.pop()
+        except IndexError:
+            buffers = [{} for _ in self._spaces]
+        for space, arrays in zip(self._spaces, buffers, strict=True):
+            space.buffers = arrays
+        return buffers
 
 
 def check_gradient(problem: Problem, block: Block, seed: int) -> float:

@@ -29,8 +29,8 @@ from algorithms.roles import Classifier
 from algorithms.rows import Rows
 from algorithms.stored import learned
 
-# The default training's forward multiplications: about three minutes of two cores.
-_WORK = 2.4e12
+# The default training's forward multiplications: about two minutes of two cores.
+_WORK = 1.75e12
 # With fewer epochs a network sees each image too seldom to learn it by heart.
 _EPOCHS_TO_NEED_CROPS = 20
 _MOST_LAYERS = 200

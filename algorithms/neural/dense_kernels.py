@@ -57,6 +57,15 @@ def add_scaled(total: Floats, part: Floats, factor: float) -> None:
 
 
 @kernel
+def add_decay(gradient: Floats, weights: Floats, decay: float) -> None:
+    """gradient += decay · weights, but for pulls so slight that their squares would be denormal."""
+    real = gradient.dtype.type
+    for at in range(len(gradient)):
+        pull = real(decay) * weights[at]
+        gradient[at] += pull if abs(pull) > real(1e-15) else real(0)
+
+
+@kernel
 def move_towards(average: Floats, latest: Floats, share: float) -> None:
     """average += share · (latest − average)."""
     share = average.dtype.type(share)

@@ -44,12 +44,12 @@ class TrainingSpace(Workspace):
         super().__init__(parameters)
         self.gradients = gradients
         self.rng = rng
-        self._buffers: dict[str, Array] = {}
+        self.buffers: dict[str, Array] = {}
 
     def buffer(self, name: str, shape: Shape, dtype: DTypeLike) -> Array:
-        held = self._buffers.get(name)
+        held = self.buffers.get(name)
         if held is None or len(held) < shape[0]:
-            held = self._buffers[name] = np.zeros(shape, dtype)
+            held = self.buffers[name] = np.zeros(shape, dtype)
         return held[: shape[0]]
 
 

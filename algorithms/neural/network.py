@@ -13,6 +13,8 @@ from algorithms.stored import Stored
 
 # The activations of the rows that a thread takes at once: they should stay in cache.
 _VALUES_AT_ONCE = 2**18
+# But BLAS fetches and packs the weights again for each piece, which so many uses of each repay.
+_USES_OF_A_WEIGHT = 200
 
 
 class NeuralNetwork(Stored):
@@ -62,6 +64,6 @@ class NeuralNetwork(Stored):
 
     @cached_property
     def _rows_at_once(self) -> int:
-        # Weights that outgrow the cache are fetched again for each piece, so take more rows.
-        values = max(_VALUES_AT_ONCE, self.stack.size // 4)
-        return max(1, values // self.stack.activations)
+        stack = self.stack
+        repaying = _USES_OF_A_WEIGHT * stack.size // stack.multiplications
+        return max(1, _VALUES_AT_ONCE // stack.activations, repaying)

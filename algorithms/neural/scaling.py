@@ -9,7 +9,7 @@ from algorithms.moments import ColumnMoments
 from algorithms.rows import Rows
 from algorithms.stored import Stored
 
-_SAMPLED_VALUES = 2**22
+_SAMPLED_VALUES = 2**21
 _FEWEST_SAMPLED_ROWS = 64
 # Far enough that no real value is touched, near enough that no layer overflows.
 _MOST_DEVIATIONS = 1e12

@@ -11,8 +11,8 @@ import numpy as np
 from algorithms import memory
 from algorithms.arrays import Floats
 from algorithms.base import Progress
-from algorithms.neural.backpropagation import Backpropagation, Problem
-from algorithms.neural.dense_kernels import add_scaled, move_towards
+from algorithms.neural.backpropagation import Backpropagation, Buffers, Problem
+from algorithms.neural.dense_kernels import add_decay, add_scaled, move_towards
 from algorithms.neural.network import NeuralNetwork
 from algorithms.neural.normalisation import BatchNorm
 from algorithms.neural.stack import Stack
@@ -154,7 +154,8 @@ class _Descent:
         self._average = self._weights.copy() if recipe.averaging else self._weights
         self._stepper = Stepper(recipe.solver, self._weights, recipe.rate)
         noises = self._rng.spawn(shard_count(stack, recipe.batch_size))
-        self._shards = [Backpropagation(stack, self._weights, noise) for noise in noises]
+        self._spares: list[Buffers] = []
+        self._shards = [Backpropagation(stack, self._weights, rng, self._spares) for rng in noises]
         self._total_weight, self._count = rows.total(
             lambda block: (block.weight.sum(), np.count_nonzero(block.weight)), 2**18
         )
@@ -185,8 +186,8 @@ class _Descent:
         stack, weights = self._problem.stack, self._average.copy()
         if self._typical is not None:
             # Measured afresh: running statistics would belong to earlier weights, and to dropout.
-            passes = Backpropagation(stack, weights, None)
-            batches = -(-len(self._typical) // self._recipe.batch_size)
+            passes = Backpropagation(stack, weights, None, self._spares)
+            batches = -(-len(self._typical) // (self._recipe.batch_size // len(self._shards)))
             for number, rows in enumerate(_even_parts(len(self._typical), batches), 1):
                 passes.remember_statistics(self._typical[rows], 1 / number)
         network = NeuralNetwork(layers=stack.descriptions, source=stack.source, weights=weights)
@@ -220,7 +221,7 @@ class _Descent:
         for shard in others:
             add_scaled(first.gradient, shard.gradient, 1.0)
         if self._decay:
-            add_scaled(first.gradient[: problem.stack.decayed], self._weights, self._decay)
+            add_decay(first.gradient[: problem.stack.decayed], self._weights, self._decay)
 
         done = self._seen / (recipe.epochs * self._count)
         self._stepper.step(self._weights, first.gradient, rate_factor(recipe.schedule, done))
