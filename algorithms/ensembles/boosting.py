@@ -24,7 +24,7 @@ from algorithms.stored import learned
 from algorithms.trees.bins import codes_of
 from algorithms.trees.cart import Sample
 from algorithms.trees.grove import Grove, Tree, packed
-from algorithms.trees.leafwise import Shape, add_leaves, grow_leafwise, route
+from algorithms.trees.leafwise import Shape, add_leaves, grow_leafwise, histogram_starts, route
 from algorithms.trees.model import (
     DEEPEST,
     TreeClassifier,
@@ -165,9 +165,8 @@ class GradientBoosting(TreeModel):
         (bins, codes, y, weight, classes), scores = training
         min_leaf = min(self.min_leaf, max(1, len(y) // 10))
         shape = Shape(self.leaves, self.max_depth or DEEPEST, min_leaf, float(self.l2))
-        histograms = (
-            self.leaves * int(bins.sizes.sum() + len(codes)) * min(len(scores), thread_count())
-        )
+        starts = histogram_starts(bins)
+        histograms = self.leaves * int(starts[-1]) * min(len(scores), thread_count())
         memory.require(8 * (histograms + 3 * scores.size), "Boosting", "use fewer rows or leaves")
         slopes, curvatures = np.empty_like(scores), np.empty_like(scores)
         rate = float(self.learning_rate)
@@ -176,7 +175,9 @@ class GradientBoosting(TreeModel):
             derivatives(scores, y, weight, classes, part.start, part.stop, slopes, curvatures)
 
         def grow(output: int) -> Tree:
-            draft, rows = grow_leafwise(bins, codes, slopes[output], curvatures[output], shape)
+            draft, rows = grow_leafwise(
+                bins, codes, starts, slopes[output], curvatures[output], shape
+            )
             add_leaves(draft, rows, rate, scores[output])
             if held:
                 rows = np.arange(len(held.sample.y), dtype=np.uint32)

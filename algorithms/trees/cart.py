@@ -8,12 +8,20 @@ indicator, so any node that has two left takes the path of a regression.
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from algorithms.arrays import Array, Floats
 from algorithms.compiled import kernel
+from algorithms.trees.bids import position_of, score_of
 from algorithms.trees.bins import MOST_BINS, Bins, threshold_between
 from algorithms.trees.draws import draw_next
+from algorithms.trees.histogram import (
+    clear,
+    count_rows,
+    list_by_bins,
+    list_by_rows,
+    scan_classes,
+    scan_sums,
+)
 from algorithms.trees.nodes import DRAFT
 from algorithms.trees.partition import begin_node, partition
 
@@ -22,6 +30,8 @@ MIXED = -1.0
 
 # With fewer rows than this, marking the bins that they touch is cheaper than looking at every bin.
 _FEW_ROWS = 192
+# With fewer than this, a column often parts them perfectly, and the others need not be tried.
+_TINY = 16
 # Gains this close are a tie, which the first column keeps, whatever the rounding.
 _CLEARLY = 1 + 1e-9
 
@@ -61,8 +71,9 @@ def grow_cart(sample: Sample, rows: Array, limits: Limits, state: Array) -> Arra
         np.empty((count, 2)),
         np.zeros((MOST_BINS + 1) * width),
         np.zeros((3, width)),
-        np.empty((2, max(width, MOST_BINS + 2)), np.uint32),
-        np.zeros(4, np.uint64),
+        np.empty((2, max(width, MOST_BINS + 8)), np.uint32),
+        np.empty(MOST_BINS + 2),
+        np.empty(count, np.uint8),
     )
     return draft[:size]
 
@@ -98,7 +109,8 @@ def _grow(
     histogram: Floats,
     class_sums: Floats,
     bin_lists: Array,
-    marks: Array,
+    lefts: Floats,
+    lined_up: Array,
 ) -> int:
     waiting, spare, slots = row_lists[0], row_lists[1], row_lists[2]
     totals, left_sums, by_class = class_sums[0], class_sums[1], class_sums[2]
@@ -124,36 +136,40 @@ def _grow(
         # Rows are counted by weight, in units of the node's mean. The floor is above rounding.
         least = node.weight * ((limits.min_leaf - 0.5) / count if limits.min_leaf > 1 else 1e-12)
 
+        perfect = _impurity(amounts, count) if width == 2 and count < _TINY else np.inf
         best, below, above = -1.0, 0, 0
         for tried in range(len(columns)):
-            if tried >= limits.columns_tried and best >= 0:
+            if (tried >= limits.columns_tried and best >= 0) or best * _CLEARLY > perfect:
                 break
             if limits.columns_tried < len(columns):
                 draw_next(state, columns, tried)
             column = columns[tried]
             missing = sizes[column]
-            used = _count(
-                codes, column, missing, rows, start, count, amounts, slots, width, histogram,
-                marks, touched,
-            )  # fmt: skip
+            # A pass of its own, so that the counting never waits for a cache miss.
+            for position in range(count):
+                lined_up[position] = codes[column, rows[start + np.uint64(position)]]
+            count_rows(lined_up, count, amounts, slots, width, histogram)
+            if count < _FEW_ROWS and 4 * count < 3 * missing:
+                used = list_by_rows(lined_up, count, touched)
+            else:
+                used = list_by_bins(histogram, width, missing, touched)
             # The missing bin is the last. For a second scan it is put first, to go left.
             any_missing = touched[used] == missing
             touched[0] = missing
             for first in range(1, -1 if any_missing else 0, -1):
                 stop = used + first
                 if width == 2:
-                    gain, cut, left = _scan_sums(
-                        histogram, touched, first, stop, node.weight, least
-                    )
+                    top = scan_sums(histogram, touched, first, stop, node.weight, least, lefts)
                 else:
-                    gain, cut, left = _scan_classes(
-                        histogram, touched, first, stop, width, totals, left_sums, least
+                    top = scan_classes(
+                        histogram, touched, first, stop, width, totals, left_sums, least, lefts
                     )
+                gain, cut = score_of(top) * node.weight, position_of(top)
                 if gain > best * _CLEARLY and cut > 0:
                     best, below, above = gain, touched[cut], touched[cut + 1]
                     node.column = column
-                    node.missing_right = first if any_missing else 2 * left < node.weight
-            _clear(histogram, touched, used, width)
+                    node.missing_right = first if any_missing else 2 * lefts[cut] < node.weight
+            clear(histogram, touched, used, width)
 
         gain = 2 * best if classes and width == 2 else best
         if gain < limits.min_gain:
@@ -231,104 +247,9 @@ def _gather_classes(
 
 
 @kernel(inline=True)
-def _count(
-    codes: Array,
-    column: int,
-    missing: int,
-    rows: Array,
-    start: np.uint64,
-    count: int,
-    amounts: Floats,
-    slots: Array,
-    width: int,
-    histogram: Floats,
-    marks: Array,
-    touched: Array,
-) -> int:
-    """Add the rows to one column's histogram. List its used bins from `touched[1]`; count them."""
-    few = count < _FEW_ROWS and 4 * count < 3 * missing
+def _impurity(amounts: Floats, count: int) -> float:
+    """The squared error of the gathered rows: the most that a split can gain."""
+    total = 0.0
     for position in range(count):
-        code = codes[column, rows[start + np.uint64(position)]]
-        row_weight = amounts[position, 0]
-        if width == 2:
-            amount = amounts[position, 1]
-            histogram[np.uint32(2 * code)] += row_weight
-            histogram[np.uint32(2 * code + 1)] += amount
-        else:
-            histogram[np.uint64(width * code)] += row_weight
-            histogram[np.uint64(width * code + slots[position])] += row_weight
-        if few:
-            marks[np.uint8(code >> 6)] |= np.uint64(1) << np.uint64(code & 63)
-    used = 0
-    if few:
-        for word in range(4):
-            bits, marks[word] = marks[word], 0
-            while bits:
-                used += 1
-                touched[np.uint32(used)] = 64 * word + np.int64(trailing_zeros(bits))
-                bits &= bits - np.uint64(1)
-    else:
-        for code in range(missing + 1):
-            touched[np.uint32(used + 1)] = code
-            used += histogram[np.uint64(width * code)] > 0
-    return used
-
-
-@kernel(inline=True)
-def _clear(histogram: Floats, touched: Array, used: int, width: int) -> None:
-    for position in range(used):
-        first = np.uint64(width * touched[position + 1])
-        histogram[first] = histogram[first + np.uint64(1)] = 0
-        for slot in range(2, width):
-            histogram[first + np.uint64(slot)] = 0
-
-
-@kernel(inline=True)
-def _scan_sums(
-    histogram: Floats, touched: Array, first: int, stop: int, total: float, least: float
-) -> tuple[float, int, float]:
-    """The best cut of `touched[first:stop]`: its gain, its last position, and the weight so far.
-
-    The target is centred, so the two sides' sums are S and -S.
-    """
-    best, cut, best_left = -1.0, 0, 0.0
-    left, moment = 0.0, 0.0
-    for position in range(first, stop - 1):
-        code = touched[np.uint32(position)]
-        left += histogram[np.uint32(2 * code)]
-        moment += histogram[np.uint32(2 * code + 1)]
-        gain = moment * moment / (left * (total - left))
-        better = (gain > best) & (left >= least) & (total - left >= least)
-        best = gain if better else best
-        cut = position if better else cut
-        best_left = left if better else best_left
-    return best * total, cut, best_left
-
-
-@kernel(reorder=True, inline=True)
-def _scan_classes(
-    histogram: Floats,
-    touched: Array,
-    first: int,
-    stop: int,
-    width: int,
-    totals: Floats,
-    left_sums: Floats,
-    least: float,
-) -> tuple[float, int, float]:
-    """The same over every class: S is how far a class's weight is from its even share."""
-    best, cut, best_left = -1.0, 0, 0.0
-    left, total = 0.0, totals[0]
-    for slot in range(width):
-        left_sums[slot] = 0
-    for position in range(first, stop - 1):
-        cell = np.uint64(width * touched[np.uint32(position)])
-        left += histogram[cell]
-        share, squares = left / total, 0.0
-        for slot in range(1, width):
-            left_sums[slot] += histogram[cell + np.uint64(slot)]
-            squares += (left_sums[slot] - share * totals[slot]) ** 2
-        gain = squares / (left * (total - left))
-        if gain > best and left >= least and total - left >= least:
-            best, cut, best_left = gain, position, left
-    return best * total, cut, best_left
+        total += amounts[position, 1] ** 2 / amounts[position, 0]
+    return total

@@ -13,13 +13,14 @@ from algorithms.parallel import chunks, spread
 from algorithms.stored import Stored
 from algorithms.trees.columns import Columns
 from algorithms.trees.nodes import NODE
+from algorithms.trees.packing import pack, relocate
 from algorithms.trees.shapley import add_blended, add_shapley_values, sum_blended
 from algorithms.trees.walk import sum_leaves
 
 _ROWS_A_TASK = 512
+# Fewer walks take less time than handing them to another thread.
+_LEAST_WALKS_A_TASK = 2560
 _NONE_SKIPPED = np.empty((0, 0), np.bool_)
-# Shares are ratios of covers, so none may be 0.
-_LEAST_COVER = 1e-30
 
 
 class Tree(NamedTuple):
@@ -34,15 +35,11 @@ class Tree(NamedTuple):
 
 def packed(draft: Array, columns: int, values: Floats, value_rows: Ints | None = None) -> Tree:
     """The tree of a draft whose leaves, in order, have `values`, or those at `value_rows`."""
-    leaves = np.flatnonzero(draft["child"] == 0)
-    nodes = np.empty(len(draft), NODE)
-    nodes["threshold"], nodes["child"] = draft["threshold"], draft["child"]
-    nodes["cell"] = 2 * draft["column"] + draft["missing_right"]
-    nodes["threshold"][leaves], nodes["child"][leaves] = np.nan, leaves
-    nodes["value_row"][leaves] = np.arange(len(leaves)) if value_rows is None else value_rows
-    covers = np.maximum(draft["weight"] / draft["weight"][0], _LEAST_COVER).astype(np.float32)
-    gains = np.bincount(draft["column"], draft["gain"] * (draft["child"] > 0), columns)
-    return Tree(nodes.view(np.uint32).reshape(-1, 4), covers, np.array(values, np.float64), gains)
+    nodes, covers = np.empty((len(draft), 4), np.uint32), np.empty(len(draft), np.float32)
+    rows = np.arange(len(values)) if value_rows is None else value_rows
+    gains = np.zeros(columns)
+    pack(draft, rows.astype(np.uint32), np.frombuffer(nodes, NODE), covers, gains)
+    return Tree(nodes, covers, np.array(values, np.float64), gains)
 
 
 class Grove(Stored):
@@ -81,13 +78,10 @@ class Grove(Stored):
         roots = np.cumsum([0, *(len(tree.nodes) for tree in trees[:-1])]).astype(np.uint32)
         common = [] if shared is None else [shared]
         first_own, earlier_values = sum(map(len, common)), 0
-        for root, tree in zip(roots, trees, strict=True):
-            own = nodes[root : root + len(tree.nodes)].view(NODE)[:, 0]
-            own["child"] += root
-            if len(tree.values):
-                moved = np.isnan(own["threshold"]) & (own["value_row"] >= first_own)
-                own["value_row"] += moved * np.uint32(earlier_values)
-                earlier_values += len(tree.values)
+        for root, tree in zip(roots.tolist(), trees, strict=True):
+            own = np.frombuffer(nodes[root : root + len(tree.nodes)], NODE)
+            relocate(own, root, first_own, earlier_values)
+            earlier_values += len(tree.values)
         gains = np.sum([tree.gains for tree in trees], axis=0)
         return cls(
             columns=columns,
@@ -117,7 +111,7 @@ class Grove(Stored):
         else:
             spread(
                 lambda rows: self._answer(X[rows], skipped[rows], outputs[rows]),
-                chunks(len(X), _ROWS_A_TASK),
+                chunks(len(X), max(_ROWS_A_TASK, _LEAST_WALKS_A_TASK // len(self.roots))),
             )
         return outputs
 

@@ -4,6 +4,7 @@ With G and H the sums of a side's first and second derivatives, a split gains ½
 the same for its parent, and a leaf answers −G/(H + λ). Each row's two derivatives are rounded into
 the halves of one 64-bit integer. A bin then costs one addition, sums do not depend on their order,
 and a node's histogram is exactly its parent's less its sibling's, so only the smaller is counted.
+Each bin but the missing one also holds those below it, so that all cuts can be scored at once.
 """
 
 from typing import NamedTuple
@@ -13,6 +14,7 @@ import numpy as np
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.compiled import kernel
 from algorithms.parallel import chunks, spread, thread_count
+from algorithms.trees.bids import NO_BID, bid, position_of, score_of
 from algorithms.trees.bins import Bins, threshold_between
 from algorithms.trees.nodes import DRAFT
 from algorithms.trees.partition import begin_node, partition
@@ -43,12 +45,16 @@ class Units(NamedTuple):
     curvature: float
 
 
+def histogram_starts(bins: Bins) -> Array:
+    """Where each column starts in a histogram, and then its length."""
+    return np.append(0, np.cumsum(bins.sizes + 1)).astype(np.uint32)
+
+
 def grow_leafwise(
-    bins: Bins, codes: Array, slopes: Floats, curvatures: Floats, shape: Shape
+    bins: Bins, codes: Array, starts: Array, slopes: Floats, curvatures: Floats, shape: Shape
 ) -> tuple[Array, Array]:
     """The draft of a tree, and the rows in the order of its leaves."""
     columns, count = codes.shape
-    starts = np.append(0, np.cumsum(bins.sizes + 1)).astype(np.uint32)
     draft = np.empty(2 * shape.leaves - 1, DRAFT)
     ledger = np.zeros((len(draft), 3), np.int64)
     histograms = np.empty((shape.leaves, starts[-1]), np.int64)
@@ -129,6 +135,11 @@ def _count(
         a, of_a = codes[column], histogram[starts[column] :]
         for position in stretch:
             of_a[a[rows[position]]] += lined_up[position]
+    for column in range(first, stop):
+        below = 0
+        for cell in range(np.uint64(starts[column]), np.uint64(starts[column + 1] - 1)):
+            below += histogram[cell]
+            histogram[cell] = below
 
 
 @kernel
@@ -195,7 +206,7 @@ def _advance(
     return -1, size
 
 
-@kernel
+@kernel(reorder=True)
 def _choose_split(
     draft: Array,
     at: int,
@@ -213,28 +224,34 @@ def _choose_split(
         return
     # Bins hold no counts: a side's rows are estimated from its share of the curvature.
     floor = max((shape.min_leaf - 0.5) / count * curvature, _LEAST_CURVATURE * units.curvature)
-    least, l2 = int(min(floor, 2 * _UNITS)) + 1, shape.l2 * units.curvature
+    least, l2 = np.floor(floor) + 1, shape.l2 * units.curvature
     unsplit = float(total >> 32) ** 2 / (curvature + l2)
     best = unsplit * (1 + 1e-6)  # Rounding alone can gain less than that.
     for column in range(len(sizes)):
         first, size = np.uint64(starts[column]), np.uint64(sizes[column])
         missing = histograms[place, first + size]
         for missing_left in range(2 if missing else 1):
-            left = missing if missing_left else 0
+            extra, top = missing if missing_left else 0, NO_BID
             for code in range(size):
-                left += histograms[place, first + code]
-                right = total - left
-                if left & _LOW_HALF < least:
-                    continue
-                if right & _LOW_HALF < least:
-                    break
-                below, above = (left & _LOW_HALF) + l2, (right & _LOW_HALF) + l2
-                score = float(left >> 32) ** 2 * above + float(right >> 32) ** 2 * below
-                if score > best * (below * above):
-                    best = score / (below * above) * (1 + 1e-12)
-                    node.column, node.bin, ledger[at, _LEFT] = column, code, left
-                    node.missing_right = not missing_left if missing else above > below
-                    node.gain = (best - unsplit) * units.curvature / units.slope / units.slope / 2
+                left = extra + histograms[place, first + code]
+                left_slope, below = _halves(left)
+                right_slope, above = _halves(total - left)
+                allowed = (below >= least) & (above >= least)
+                below, above = below + l2, above + l2
+                score = (left_slope**2 * above + right_slope**2 * below) / (below * above)
+                top = max(top, bid(score, int(np.int64(code)), allowed))
+            if score_of(top) > best:
+                best, node.column, node.bin = score_of(top) * (1 + 1e-12), column, position_of(top)
+                left = ledger[at, _LEFT] = extra + histograms[place, first + np.uint64(node.bin)]
+                heavier_right = 2 * (left & _LOW_HALF) < curvature
+                node.missing_right = not missing_left if missing else heavier_right
+                node.gain = (best - unsplit) * units.curvature / units.slope / units.slope / 2
+
+
+@kernel(inline=True)
+def _halves(pair: int) -> tuple[float, float]:
+    """The slope and the curvature. Only 32-bit integers turn into floats several at a time."""
+    return float(np.int32(pair >> 32)), float(np.int32(pair))
 
 
 @kernel

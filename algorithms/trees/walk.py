@@ -73,7 +73,15 @@ def sum_leaves(
                     lane = np.uint64(tree * rows + row)
                     lanes[0, lane], lanes[1, lane] = roots[first_tree + tree], row * row_cells
                     lanes[2, lane] = lane
-            _descend(nodes, cells, lanes, trees * rows)
+            busy = trees * rows
+            if len(skipped):
+                busy = 0
+                for tree in range(trees):
+                    for row in range(rows):
+                        for part in range(3):
+                            lanes[part, busy] = lanes[part, tree * rows + row]
+                        busy += not skipped[first_row + row, first_tree + tree]
+            _descend(nodes, cells, lanes, busy)
             for tree in range(trees):
                 for row in range(rows):
                     if len(skipped) and skipped[first_row + row, first_tree + tree]:
