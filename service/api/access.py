@@ -82,6 +82,8 @@ class Gate:
         self._anyone = Caller("", ["admin"], [], store.settings.rate_limit)
         self._stranger = Caller("", [], [], None)
         self._callers: dict[str, Caller] = {}
+        self._digests: dict[bytes, str] = {}
+        """Of the keys that have been admitted: hashing one costs as much as a linear model does."""
         self._keyless = False
         store.changes.subscribe(keys.TOPIC, self._reread)
 
@@ -101,8 +103,10 @@ class Gate:
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() != b"bearer":
             raise UnauthorizedError("Send an API key, as `Authorization: Bearer KEY`.")
-        if not (caller := self._callers.get(keys.digest(key.lstrip()))):
+        digest = self._digests.get(key := key.lstrip()) or keys.digest(key)
+        if not (caller := self._callers.get(digest)):
             raise UnauthorizedError("This API key is unknown, or has been revoked.")
+        self._digests[key] = digest
         return caller
 
     def _require_local(self, headers: dict[bytes, bytes]) -> None:

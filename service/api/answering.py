@@ -34,8 +34,11 @@ async def answer(
             predictor, outputs["feedback"] = await backend.shared(Feedback).current(served, cells)
         elif checkpoint := backend.learners.latest.get((served.name, served.version)):
             predictor, outputs["feedback"] = checkpoint, checkpoint.feedback_end
-    is_quick = (size or len(call.body)) < LOOP_SIZE and served.model.seconds(count) < _LOOP_SECONDS
-    if is_quick and options is PLAIN:
+    if (
+        options is PLAIN
+        and served.model.seconds(count) < _LOOP_SECONDS
+        and ((size or len(call.body)) < LOOP_SIZE or served.model.reads_at_once(cells))
+    ):
         outputs |= predictor.predict(cells)
     else:
         served.model.require_options(options)

@@ -26,6 +26,8 @@ Part = TypeVar("Part")
 
 # How soon a change made on another machine shows here.
 _POLL_SECONDS = 0.5
+# At Python's usual 700, the collector would walk a request's rows while they are being parsed.
+_YOUNG_OBJECTS = 20_000
 
 
 class Backend:
@@ -63,6 +65,7 @@ class Backend:
             loop.add_reader(bell, self._hear, bell)
             # A full collection would otherwise walk every imported module, amid requests.
             gc.freeze()
+            gc.set_threshold(_YOUNG_OBJECTS)
             tasks = [loop.create_task(self._follow_changes()), loop.create_task(self._share())]
             try:
                 yield

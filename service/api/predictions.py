@@ -1,12 +1,14 @@
 """Predictions: at once for the rows of a request, or as a job for a dataset."""
 
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from service.api.answering import answer, to_json
 from service.api.backend import BackendOf, CallerOf
+from service.api.bodies import parse_json
 from service.api.lean import Call, Reply, lean
 from service.api.lookups import dataset_for, model_for
 from service.api.submission import STARTS_JOB, Submit
@@ -33,6 +35,20 @@ class Rows(BaseModel):
 
 class PredictRequest(Options, Rows):
     """The rows to answer. Cells are matched by name, and extra ones are ignored."""
+
+
+_Cell = float | int | str | bool | None
+
+
+class _UsualRequest(msgspec.Struct, forbid_unknown_fields=True):
+    """Flat rows and no options. Reading them through Pydantic costs more than predicting does."""
+
+    model: str
+    rows: Annotated[list[dict[str, _Cell] | list[_Cell]], msgspec.Meta(min_length=1)]
+    columns: list[str] | None = None
+
+
+_read_usual = msgspec.json.Decoder(_UsualRequest).decode
 
 
 class Prediction(BaseModel):
@@ -107,18 +123,17 @@ class BatchRequest(Options):
 @lean(router, "/predict", body=PredictRequest, scope="predict", response_model=Prediction)
 async def predict(call: Call) -> Reply:
     """Answer some rows with a model."""
-    ref, rows, names, options = _read(call.json())
+    ref, rows, names, options = _read(call.body)
     served = await call.model(ref)
     return Reply(to_json(await answer(call, served, RowCells(rows, names), options)))
 
 
-def _read(body: Any) -> tuple[str, list[Any], list[str] | None, Options]:
-    """The usual body is checked by hand, since Pydantic would cost more than the prediction."""
-    if type(body) is dict and len(body) == 2:
-        ref, rows = body.get("model"), body.get("rows")
-        if type(ref) is str and type(rows) is list and rows:
-            return ref, rows, None, PLAIN
-    request = PredictRequest.model_validate(body)
+def _read(body: bytes) -> tuple[str, list[Any], list[str] | None, Options]:
+    try:
+        usual = _read_usual(body)
+        return usual.model, usual.rows, usual.columns, PLAIN
+    except ValueError:  # It has options, a bare NaN, nested cells or a mistake to explain.
+        request = PredictRequest.model_validate(parse_json(body))
     has_options = request.model_fields_set - Rows.model_fields.keys()
     return request.model, request.rows, request.columns, request if has_options else PLAIN
 

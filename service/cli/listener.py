@@ -14,6 +14,7 @@ import uvicorn
 from uvicorn.supervisors import Multiprocess
 
 from service.api.access import is_loopback
+from service.cli.connections import GatheringProtocol
 from service.errors import ConflictError, ForbiddenError
 from service.settings import Settings
 from service.store.store import Store
@@ -49,7 +50,7 @@ def answer(settings: Settings, listening: socket.socket, processes: int) -> None
             interface="asgi3",
             workers=processes,
             loop="uvloop",
-            http="httptools",
+            http=GatheringProtocol,
             ws="none",
             lifespan="on",
             log_config=None,

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from difflib import get_close_matches
 from functools import partial
-from itertools import chain
-from math import isfinite, nan
+from itertools import chain, starmap
+from math import nan
 from operator import itemgetter
+from struct import Struct
 from struct import error as struct_error
-from struct import pack_into
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +24,7 @@ from service.tables.series import read_series
 
 EPOCH = datetime(1970, 1, 1)
 _MICROSECOND = timedelta(microseconds=1)
+_FEW_ROWS = 16
 
 
 class Input(Stored):
@@ -52,6 +53,25 @@ class Block:
         self.pick = _picker(names)
         self.lookups = [(at, code.__getitem__) for at, code in codes.items()]
         """By position, for the inputs that are not numbers."""
+        self._format = f"{len(names)}d"
+
+    def matrix(self, rows: list[Any]) -> Floats | None:
+        """Of rows in the order of `names`. An unusual cell gives None, or an error."""
+        if self.lookups:
+            rows = list(map(list, rows))
+            for at, lookup in self.lookups:
+                for row in rows:
+                    row[at] = lookup(row[at])
+        pack = Struct(self._format).pack  # It takes a third of the time that `np.array` does.
+        try:
+            packed = bytearray().join(starmap(pack, rows))
+        except struct_error:
+            filled = ([nan if cell is None else cell for cell in row] for row in rows)
+            packed = bytearray().join(starmap(pack, filled))
+        matrix: Floats = np.ndarray((len(rows), len(self.names)), float, packed)
+        # An infinity's top byte is one of these two, which is quicker to see than `isinf` is.
+        tops = packed[7::8]
+        return None if (0x7F in tops or 0xFF in tops) and np.isinf(matrix).any() else matrix
 
 
 class Cells(ABC):
@@ -109,13 +129,15 @@ class Cells(ABC):
 class RowCells(Cells):
     """The rows of a request: objects, or arrays in the order of `names`."""
 
-    __slots__ = ("_names", "_rows")
+    __slots__ = ("_block", "_matrix", "_names", "_rows")
+    _matrix: Floats | None
 
     def __init__(self, rows: list[Any], names: list[str] | None = None) -> None:
         self.count = len(rows)
         self.warnings = []
         self._rows = rows
         self._names = names
+        self._block: Block | None = None
         if names is None:
             for row in rows:
                 if type(row) is not dict:
@@ -162,29 +184,25 @@ class RowCells(Cells):
             return cells
 
     def block(self, block: Block) -> Floats | None:
-        rows, width = self._rows, len(block.names)
-        try:
-            if self._names is None:
-                pick = block.pick
-            elif self._names == block.names:
-                pick = iter
-            else:
-                pick = _picker(list(map(self._names.index, block.names)))
-            cells: list[Any] = []
-            for row in rows:
-                cells += pick(row)
-            for at, lookup in block.lookups:
-                cells[at::width] = map(lookup, cells[at::width])
+        # Whether a large request is quick depends on this, so it is asked twice.
+        if self._block is not block:
             try:
-                total = sum(cells)
-            except TypeError:
-                cells = [nan if cell is None else cell for cell in cells]
-                total = nan
-            matrix = np.empty((self.count, width))
-            pack_into(f"{len(cells)}d", matrix, 0, *cells)  # type: ignore[arg-type]
-            return matrix if isfinite(total) or not np.isinf(matrix).any() else None
-        except (KeyError, TypeError, ValueError, OverflowError, struct_error):
-            return None
+                self._matrix = block.matrix(self._picked(block))
+            except (KeyError, TypeError, ValueError, OverflowError, struct_error):
+                self._matrix = None
+            self._block = block
+        return self._matrix
+
+    def _picked(self, block: Block) -> list[Any]:
+        if self._names is None and self.count <= _FEW_ROWS:
+            return list(map(block.pick, self._rows))
+        if self._names is None:
+            # Parsed rows share their keys, and a dict finds the very same string soonest.
+            own = {key: key for key in self._rows[0]}
+            return list(map(_picker([own[name] for name in block.names]), self._rows))
+        if self._names == block.names:
+            return self._rows
+        return list(map(_picker(list(map(self._names.index, block.names))), self._rows))
 
 
 class ColumnCells(Cells):

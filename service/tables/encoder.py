@@ -109,6 +109,11 @@ class Encoder(Stored):
         joined = sparse.hstack(parts, "csr") if len(parts) > 1 else parts[0]
         return as_matrix(joined, keep_sparse=True)
 
+    def reads_at_once(self, cells: Cells) -> bool:
+        """Whether `encode` needs no rule for any of these cells."""
+        block, _, others, texts = self._plan
+        return not others and not texts and cells.block(block) is not None
+
     def decode(self, matrix: Matrix) -> list[dict[str, Any]]:
         """The rows that come nearest to these features, in the user's names and units."""
         names = [input.name for input in self.inputs]

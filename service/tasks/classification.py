@@ -10,6 +10,7 @@ from algorithms.arrays import Array, Floats, Ints, Matrix
 from algorithms.metrics.tallies import ClassTally, class_surprise
 from algorithms.rows import Block
 from service.errors import InvalidError
+from service.tables.series import is_int64
 from service.tasks import thresholds
 from service.tasks.base import Candidate, Setting
 from service.tasks.feature_model import FeatureModel
@@ -33,8 +34,9 @@ class ClassificationModel(FeatureModel):
 
     def answer(self, X: Matrix, options: Options) -> Outputs:
         probabilities = self.pipeline.estimator.probabilities(X)
+        labels = self._labels[self.decide(probabilities)]
         return {
-            "predictions": self._labels[self.decide(probabilities)].tolist(),
+            "predictions": labels.tolist() if labels.dtype.hasobject else labels,
             "classes": self.target.classes,
             "probabilities": probabilities,
         }
@@ -67,7 +69,10 @@ class ClassificationModel(FeatureModel):
 
     @cached_property
     def _labels(self) -> Array:
-        return np.array(self.target.classes, object)
+        """Whole numbers stay in an array, which a table or a tensor takes without a copy."""
+        classes = self.target.classes
+        whole = all(type(label) is int and is_int64(label) for label in classes)
+        return np.array(classes, np.int64 if whole else object)
 
     def _explained_outputs(self, outputs: Outputs) -> Ints:
         """Of two classes the positive one, otherwise each row's predicted class."""

@@ -71,6 +71,9 @@ class FeatureModel(Model):
             outputs |= self._explainer.explain(raw, self._explained_outputs(outputs))
         return outputs
 
+    def reads_at_once(self, cells: Cells) -> bool:
+        return self.encoder.reads_at_once(cells)
+
     def most_rows(self, options: Options) -> float:
         return self._explainer.most_rows if options.explain else super().most_rows(options)
 

@@ -92,6 +92,10 @@ class Model(Stored):
         """Whether `predict_table` must see all of this dataset at once."""
         return False
 
+    def reads_at_once(self, cells: Cells) -> bool:
+        """Whether `seconds` holds for these cells, however long their text is."""
+        return False
+
     def most_rows(self, options: Options) -> float:
         """How many rows one request may hold, where a row is far more work than usual."""
         return math.inf

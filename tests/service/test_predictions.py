@@ -38,6 +38,17 @@ def test_arrays_are_typed_by_their_columns(server, model):
     assert arrays == server.predict(model, [ROW])
 
 
+def test_a_body_is_read_alike_with_and_without_options(server):
+    ids = [2**70, 2**70 + 1]
+    table = {"shop": [str(id) for id in ids] * 20, "x": normal(40, 1)[:, 0], "y": [0.0, 9.5] * 20}
+    dataset = server.upload(table, types="shop:category")
+    model = server.train(dataset, algorithm="linear_regression", target="y")
+    rows = [{"shop": ids[at % 2], "x": x} for at, x in enumerate(normal(100, 1)[:, 0].tolist())]
+    plain = server.predict(model, rows)
+    assert plain == server.predict(model, rows, explain=False)
+    assert plain["predictions"] == pytest.approx([0, 9.5] * 50, abs=0.5)
+
+
 def test_a_missing_value_and_an_unseen_category_get_finite_answers(server, model):
     answer = server.predict(model, [ROW | {"months": None}, ROW | {"plan": "green"}])
     assert np.isfinite(answer["probabilities"]).all()
