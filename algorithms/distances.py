@@ -4,6 +4,8 @@ import numpy as np
 from scipy import sparse
 
 from algorithms.arrays import Floats, Ints, Matrix, dense
+from algorithms.compiled import kernel
+from algorithms.exponential import decay
 from algorithms.parallel import chunks, spread
 
 _CELLS_AT_ONCE = 2**17
@@ -32,23 +34,24 @@ class Centers:
 
     def squared_distances(self, X: Matrix) -> Floats:
         """Rows by points."""
-        norms, squares = self._terms(X)
+        norms, squares, constants = self._terms(X)
+        squares += constants
         squares += norms[:, None]
         np.maximum(squares, 0, out=squares)
         return squares
 
     def gaussian_kernel(self, X: Matrix, gamma: float | Floats) -> Floats:
         """exp(−γ‖x − c‖²), rows by points. `gamma` may hold one value a point."""
-        values = self.squared_distances(X)
-        values *= -gamma
-        np.exp(values, out=values)
+        norms, values, constants = self._terms(X)
+        _to_gaussians(norms, values, constants, np.full(len(constants), gamma, float))
         return values
 
     def nearest(self, X: Matrix) -> tuple[Ints, Floats]:
         """Each row's nearest point and its squared distance, on all cores in bounded memory."""
 
         def search(part: Matrix) -> tuple[Ints, Floats]:
-            norms, rest = self._terms(part)
+            norms, rest, constants = self._terms(part)
+            rest += constants
             best = rest.argmin(axis=1)
             return best.astype(np.int32), np.maximum(norms + rest[np.arange(len(best)), best], 0)
 
@@ -60,14 +63,21 @@ class Centers:
         )
         return np.concatenate(labels), np.concatenate(squares)
 
-    def _terms(self, X: Matrix) -> tuple[Floats, Floats]:
-        """‖x‖², and ‖c‖² − 2 x·c."""
+    def _terms(self, X: Matrix) -> tuple[Floats, Floats, Floats]:
+        """The three that add up to a squared distance: by row, by row and point, and by point."""
         origin = self._origin
         if origin is not None and sparse.issparse(X):
             norms = squared_norms(X) - 2 * (X @ origin) + origin @ origin
-            return norms, X @ self._doubled + (self._norms - origin @ self._doubled)
+            return norms, X @ self._doubled, self._norms - origin @ self._doubled
         if origin is not None:
             X = X - origin
-        rest = dense(X @ self._doubled)
-        rest += self._norms
-        return squared_norms(X), rest
+        return squared_norms(X), dense(X @ self._doubled), self._norms
+
+
+@kernel(reorder=True)
+def _to_gaussians(norms: Floats, values: Floats, constants: Floats, gammas: Floats) -> None:
+    for row in range(len(values)):
+        norm = norms[row]
+        for point in range(len(constants)):
+            amount = gammas[point] * (values[row, point] + constants[point] + norm)
+            values[row, point] = decay(0.0 if amount < 0 else amount)
