@@ -50,11 +50,13 @@ class Moments(Stored):
         else:
             # Measured from one of its own rows, a block's squares do not cancel.
             origin = X[weight.argmax()].astype(float)
-            moved = X - origin
-            shift = weight @ moved / total
-            if (weight != 1).any():
-                moved *= np.sqrt(weight)[:, None]
-            scatter = moved.T @ moved
+            moved, shift = np.empty(X.shape), np.zeros(width)
+            _move(
+                np.ascontiguousarray(X, float), np.ascontiguousarray(weight), origin, moved, shift
+            )
+            shift /= total
+            # Unlike `@`, this lets other threads run however small its result.
+            scatter = np.dot(moved.T, moved)
         scatter -= np.outer(total * shift, shift)
         return cls(weight=total, mean=origin + shift, scatter=scatter)
 
@@ -116,6 +118,17 @@ class ColumnMoments(Stored):
         """The maximum-likelihood estimate; 0 where there were no values."""
         variance: Floats = self.scatter / np.maximum(self.weight, _TINY)
         return variance
+
+
+@kernel
+def _move(X: Floats, weight: Floats, origin: Floats, moved: Floats, sums: Floats) -> None:
+    """Set `moved` to √w (x − origin), and add w (x − origin) to `sums`."""
+    for row in range(len(X)):
+        share, root = weight[row], np.sqrt(weight[row])
+        for column in range(len(origin)):
+            gap = X[row, column] - origin[column]
+            moved[row, column] = root * gap
+            sums[column] += share * gap
 
 
 @kernel

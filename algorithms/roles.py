@@ -71,6 +71,11 @@ class Classifier(Estimator):
         y = _column(y)
         if y.dtype.kind == "f" and (y != np.round(y)).any():
             raise FitError("Unknown label type: y is continuous, but a classifier needs classes.")
+        if y.dtype.kind == "i" and len(y) and y.min() >= 0 and y.max() < len(y):
+            # Counting is several times quicker than sorting and searching.
+            present = np.bincount(y) > 0
+            codes = present.cumsum(dtype=np.int32) - 1
+            return codes[y], np.flatnonzero(present).astype(y.dtype)
         classes = np.unique(y)
         if self.traits.unlabelled and y.dtype.kind in "if":
             classes = classes[classes != -1]

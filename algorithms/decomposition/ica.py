@@ -86,7 +86,7 @@ def _fixed_point(rotation: Floats, block: Block) -> Floats:
     squashed = np.tanh(rotation.astype(np.float32) @ block.X.T)
     weighted = squashed * weight
     slopes = weight.sum() - np.vecdot(weighted, squashed)
-    update: Floats = weighted @ block.X - slopes[:, None] * rotation
+    update: Floats = weighted.dot(block.X) - slopes[:, None] * rotation
     return update
 
 
