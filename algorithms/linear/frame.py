@@ -4,7 +4,9 @@ import numpy as np
 from scipy import sparse
 
 from algorithms.arrays import Floats, Ints
+from algorithms.errors import FitError
 from algorithms.features import Features
+from algorithms.moments import ColumnMoments
 from algorithms.rows import Block, Rows
 
 _MANY_COLUMNS = 256
@@ -21,15 +23,16 @@ class Frame:
         self._width = width = len(rows.features)
         self._used: Ints | None = None
         self._shift: Floats | None = None
-        self.center = np.zeros(width)
-        """A typical row; zero for sparse rows."""
+        with np.errstate(all="ignore"):
+            # A typical row, zero for sparse ones, and the sample's weighted squares about it.
+            self.center, self.scatter = _center_and_scatter(sample, rows.features)
+        if not np.isfinite(self.scatter).all():
+            raise FitError("The features are too large to be squared: scale them.")
         if not sparse.issparse(sample.X):
-            # Taken from one of the rows, so that a constant column centres to exactly zero.
-            apart = (X := sample.X[:: max(1, len(sample.y) // 2048)]) - X[0]
-            self.center = X[0] + apart.mean(axis=0)
             # Centring copies the rows, and a rare indicator that only looks constant is no reason.
-            reach = np.abs(apart).max(axis=0)
-            if centre and (np.abs(self.center) > 100 * np.where(reach > 0, reach, 1)).any():
+            deviations = np.sqrt(self.scatter / (sample.weight.sum() or 1))
+            far = np.abs(self.center) > np.where(deviations > 0, 300 * deviations, 100)
+            if centre and far.any():
                 self._shift = self.center
         elif width > _MANY_COLUMNS:
             uses = rows.total(lambda block: np.bincount(block.X.indices, minlength=width), 2**18)
@@ -49,3 +52,10 @@ class Frame:
         fitted, coef = theta.reshape(outputs, -1), np.zeros((outputs, self._width))
         coef[:, slice(None) if self._used is None else self._used] = fitted[:, 1:]
         return coef, fitted[:, 0] - (0 if self._shift is None else coef @ self._shift)
+
+
+def _center_and_scatter(sample: Block, features: Features) -> tuple[Floats, Floats]:
+    if sparse.issparse(sample.X):
+        return np.zeros(len(features)), sample.weight @ (sample.X * sample.X)
+    columns = Rows(sample, features).total(lambda block: ColumnMoments.of(block.X, block.weight))
+    return columns.mean[0], columns.scatter[0]

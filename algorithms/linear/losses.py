@@ -7,36 +7,56 @@ import math
 
 from algorithms.arrays import Floats
 from algorithms.compiled import kernel
+from algorithms.exponential import decay, log_one_plus
 from algorithms.linear.links import IDENTITY, SIGMOID
 
 
-@kernel
+@kernel(reorder=True, inline=True)
+def _log_loss(positive: bool, weight: float, score: float) -> tuple[float, float]:
+    """The weighted loss and residual of one sigmoid."""
+    sign = 1.0 if positive else -1.0
+    margin = sign * score
+    odds = decay(abs(margin))
+    loss = log_one_plus(odds) - (0.0 if margin > 0 else margin)
+    return weight * loss, -sign * weight * (odds if margin > 0 else 1.0) / (1 + odds)
+
+
+@kernel(reorder=True)
 def to_residuals(link: int, y: Floats, weight: Floats, scores: Floats) -> float:
     """Replace `scores`, rows by outputs, with weighted residuals; return the weighted loss."""
     outputs, total = scores.shape[1], 0.0
-    for i in range(len(y)):
-        loss = 0.0
-        if link == IDENTITY:
+    # A row is too short for a loop over it to vectorise.
+    cells = scores.reshape(-1)
+    if link == IDENTITY:
+        for i in range(len(y)):
             error = scores[i, 0] - y[i]
-            scores[i, 0], loss = weight[i] * error, error * error / 2
-        elif link == SIGMOID:
+            scores[i, 0] = weight[i] * error
+            total += weight[i] * error * error / 2
+    elif link == SIGMOID and outputs == 1:
+        for i in range(len(y)):
+            loss, cells[i] = _log_loss(y[i] == 1, weight[i], cells[i])
+            total += loss
+    elif link == SIGMOID:
+        for i in range(len(y)):
             for k in range(outputs):
-                sign = 1.0 if y[i] == (k if outputs > 1 else 1) else -1.0
-                margin = sign * scores[i, k]
-                odds = math.exp(-abs(margin))
-                loss += math.log1p(odds) + max(-margin, 0.0)
-                scores[i, k] = -sign * weight[i] * (odds if margin > 0 else 1.0) / (1 + odds)
-        else:
-            label, top, partition = int(y[i]), -math.inf, 0.0
+                loss, scores[i, k] = _log_loss(y[i] == k, weight[i], scores[i, k])
+                total += loss
+    else:
+        for i in range(len(y)):
+            top = -math.inf
             for k in range(outputs):
                 top = max(top, scores[i, k])
-            loss = top - scores[i, label]
             for k in range(outputs):
-                scores[i, k] = math.exp(scores[i, k] - top)
+                scores[i, k] = top - scores[i, k]
+            total += weight[i] * scores[i, int(y[i])]
+        for at in range(len(cells)):
+            cells[at] = decay(cells[at])
+        for i in range(len(y)):
+            partition = 0.0
+            for k in range(outputs):
                 partition += scores[i, k]
-            loss += math.log(partition)
+            total += weight[i] * math.log(partition)
             for k in range(outputs):
                 scores[i, k] *= weight[i] / partition
-            scores[i, label] -= weight[i]
-        total += weight[i] * loss
+            scores[i, int(y[i])] -= weight[i]
     return total

@@ -1,6 +1,5 @@
 """What linear and logistic regression share: their parameters, solvers and online updates."""
 
-import math
 from typing import Any, ClassVar
 
 import numpy as np
@@ -25,7 +24,7 @@ from algorithms.stored import learned
 PENALTIES = (1000.0, 100.0, 10.0, 1.0, 0.1, 0.01)
 L2_DESCRIPTION = "λ of the penalty λ/2m · Σθ²: more gives a simpler model."
 
-_SAMPLE_CELLS = 2**20
+_SAMPLE_CELLS, _SAMPLE_ROWS = 2**20, 16_384
 _NEWTON_PARAMETERS = 5000
 # Online, the model rests on about this many rows, so that it follows a drift.
 _MEMORY_ROWS = 2048
@@ -86,26 +85,27 @@ class LinearModel(Estimator):
 
     def _framed(self, rows: Rows, link: int) -> tuple[Frame, Rows, Block]:
         """The frame to fit in, and within it the rows and a sample of them."""
-        size = min(max(_SAMPLE_CELLS // len(rows.features), 8192), 16384)
+        size = max(_SAMPLE_CELLS // len(rows.features), _SAMPLE_ROWS // 2)
+        # A sample of all the rows is no copy.
+        size = min(size, _SAMPLE_ROWS) if rows.count > _SAMPLE_ROWS else rows.count
         sample = rows.sample(size, self.seed)
         # Batch descent keeps to the textbook, whose steps depend on where zero lies.
         frame = Frame(rows, sample, centre=self.solver != "gradient_descent")
         self.center_ = frame.center
-        X, _, weight = sample.take(slice(None, None, math.ceil(len(sample.y) / _MEMORY_ROWS)))
-        with np.errstate(over="ignore"):
-            squares = X * X if sparse.issparse(X) else np.square(X - self.center_)
-        self.evidence_ = _bend(link) * np.append(weight.sum(), weight @ squares)
-        if not np.isfinite(self.evidence_).all():
-            raise FitError("The features are too large to be squared: scale them.")
+        share = min(1, _MEMORY_ROWS / len(sample.y))
+        self.evidence_ = share * _bend(link) * np.append(sample.weight.sum(), frame.scatter)
         return frame, frame.rows(rows), frame.block(sample)
 
     def _minimize(self, objective: LinearObjective, start: Floats, progress: Progress) -> Solution:
         solver: Any = self.solver
         narrow = objective.size <= NARROW
-        tolerance = (1e-9 if narrow else 1e-5) if self.tolerance is None else self.tolerance
+        tolerance = 1e-9 if narrow else 1e-5
         if solver == "auto":
-            cheap = objective.count * objective.size**2 < 1e8
+            cheap = objective.count * objective.size**2 < 1e7
             solver = "newton" if narrow and (cheap or objective.lasso) else "lbfgs"
+            if narrow and solver == "lbfgs":
+                # This leaves each coefficient within a small part of its standard error.
+                tolerance = min(1e-6, 0.01 / objective.count)
             if narrow and objective.count > 4 * len(objective.sample.y):
                 # A sample's optimum is cheap, and a few passes away from that of all rows.
                 start = minimize(objective.on_sample(), start, solver, tolerance=1e-3).theta
@@ -125,7 +125,7 @@ class LinearModel(Estimator):
             start,
             solver,
             iterations=self.iterations,
-            tolerance=tolerance,
+            tolerance=tolerance if self.tolerance is None else self.tolerance,
             learning_rate=self.learning_rate,
             half_life=self.half_life,
             batch_size=self.batch_size,

@@ -36,5 +36,6 @@ def _moments(block: Block) -> tuple[float, Floats, float, Floats, Floats, float]
     if (weight != 1).any():
         roots = np.sqrt(weight)
         rooted = sparse.diags_array(roots) @ X if sparse.issparse(X) else X * roots[:, None]
-    xx = dense(rooted.T @ rooted)
-    return float(weight.sum()), weight @ X, weighted_y.sum(), xx, weighted_y @ X, weighted_y @ y
+    xx = dense(rooted.T.dot(rooted))
+    x, xy = X.T.dot(weight), X.T.dot(weighted_y)
+    return float(weight.sum()), x, weighted_y.sum(), xx, xy, weighted_y @ y

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse, special
 
 from algorithms.arrays import Floats, Matrix, dense
+from algorithms.distances import squared_norms
 from algorithms.linear.links import IDENTITY, SOFTMAX
 from algorithms.linear.losses import to_residuals
 from algorithms.linear.stochastic import step_through_batches
@@ -22,6 +23,8 @@ from algorithms.rows import BLOCK_ROWS, Block, Rows
 
 # With more parameters than this, factoring a matrix of them costs more than it saves.
 NARROW = 800
+# A dense block of this size is still in the cache when its gradient is summed.
+_BLOCK_CELLS = 2**18
 
 
 @dataclass(kw_only=True)
@@ -44,7 +47,8 @@ class LinearObjective(Objective):
         self.l1 = penalised.ravel() * self.lasso / self.total_weight if self.lasso else None
         self._l2 = penalised.ravel() * self.ridge / self.total_weight
         # Slicing sparse rows copies them, and each block's gradient is as wide as the matrix.
-        self._block_rows = 2**16 if sparse.issparse(self.sample.X) else BLOCK_ROWS
+        dense_rows = min(max(_BLOCK_CELLS // penalised.shape[1], 256), BLOCK_ROWS)
+        self._block_rows = 2**16 if sparse.issparse(self.sample.X) else dense_rows
 
     def on_sample(self) -> Self:
         """The same cost over the sample alone."""
@@ -56,7 +60,8 @@ class LinearObjective(Objective):
             residuals = self._scores(block.X, theta)
             y = block.y.astype(np.float64, copy=False)
             loss = to_residuals(self.link, y, block.weight, residuals)
-            return loss, residuals.sum(axis=0), block.X.T @ residuals
+            # Unlike `@`, `dot` lets other threads run however small its result.
+            return loss, np.ones(len(y)).dot(residuals), block.X.T.dot(residuals)
 
         loss, by_intercept, by_coef = self.rows.total(loss_and_gradient, self._block_rows)
         gradient = np.column_stack([by_intercept, by_coef.T]).ravel() / self.total_weight
@@ -67,15 +72,19 @@ class LinearObjective(Objective):
         return self._hessian(self.rows, self.total_weight, theta)
 
     def curvature(self, theta: Floats) -> Floats:
-        if self.size <= NARROW:
-            # The matrix takes rows · size² operations: keep it to about a pass.
-            stride = math.ceil(len(self.sample.y) / max(1024, 2e8 / self.size**2))
-            block = self.sample.take(slice(None, None, stride))
+        # Unless it is small, the matrix only repays its cost with several rows a parameter.
+        if self.size <= min(NARROW, max(256, self.count / 4)):
+            # It takes rows · size² operations: keep it to about two passes.
+            wanted = max(1024, 4 * self.size, 30 * self.count / self.size)
+            block = self.sample.take(slice(None, None, math.ceil(len(self.sample.y) / wanted)))
             return self._hessian(Rows(block, self.rows.features), block.weight.sum() or 1, theta)
-        X, _, weight = self.sample
-        bends = self._bends(self._scores(X, theta)) * weight[:, None] / self._sample_weight
-        diagonal = np.column_stack([bends.sum(axis=0), (self._squares.T @ bends).T])
-        return np.asarray(diagonal.ravel() + self._l2)
+
+        def diagonal(block: Block) -> Floats:
+            bends = self._bends(self._scores(block.X, theta)) * block.weight[:, None]
+            return np.column_stack([bends.sum(axis=0), (block.X * block.X).T.dot(bends).T])
+
+        total = Rows(self.sample, self.rows.features).total(diagonal, self._block_rows)
+        return np.asarray(total.ravel() / self._sample_weight + self._l2)
 
     def steepness(self, batch_size: int) -> float:
         X, _, weight = self.sample
@@ -87,7 +96,7 @@ class LinearObjective(Objective):
         largest = float(np.linalg.norm(axis))
         if batch_size < self.count:
             # One long or heavy row can make its batch far steeper than the mean.
-            lengths = (1 + self._squares.sum(axis=1)) * share * len(share)
+            lengths = (1 + squared_norms(X)) * share * len(share)
             largest += lengths.max() / batch_size
         bend = {IDENTITY: 1.0, SOFTMAX: 0.5}.get(self.link, 0.25)
         return float(bend * largest + self._l2.max()) or 1.0
@@ -115,13 +124,9 @@ class LinearObjective(Objective):
     def _sample_weight(self) -> float:
         return float(self.sample.weight.sum()) or 1.0
 
-    @cached_property
-    def _squares(self) -> Matrix:
-        return self.sample.X * self.sample.X
-
     def _scores(self, X: Matrix, theta: Floats) -> Floats:
         weights = theta.reshape(self.outputs, -1)
-        scores = np.ascontiguousarray(X @ weights[:, 1:].T)
+        scores = np.ascontiguousarray(X @ np.ascontiguousarray(weights[:, 1:].T))
         scores += weights[:, 0]
         return scores
 
@@ -150,9 +155,9 @@ class LinearObjective(Objective):
                 bends = self._bends(scores) * block.weight[:, None]
             for k in range(self.outputs):
                 own, scaled = slice(k * width, (k + 1) * width), X * np.sqrt(bends[:, k, None])
-                hessian[own, own] = scaled.T @ scaled
+                hessian[own, own] = scaled.T.dot(scaled)
             return hessian
 
         # Each block returns a whole matrix, so blocks grow with it.
-        size = max(1024, 4 * self.size)
+        size = max(1024, 2 * self.size)
         return np.asarray(rows.total(second_derivatives, size) / total_weight + np.diag(self._l2))

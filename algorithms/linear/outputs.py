@@ -10,7 +10,7 @@ from algorithms.features import Features
 from algorithms.linear.links import dense_outputs, sparse_outputs
 from algorithms.parallel import chunks, spread
 
-_CHUNK_ROWS = 8192
+_CHUNK_PRODUCTS = 2**19
 _COEFFICIENTS_SHOWN = 1000
 
 
@@ -19,10 +19,10 @@ def outputs(X: Matrix, coef: Floats, intercept: Floats, link: int, width: int) -
     out = np.empty((X.shape[0], width))
     if not isinstance(X, np.ndarray):
         sparse_outputs(X.data, X.indices, X.indptr, coef, intercept, link, out)
-    elif len(X) <= _CHUNK_ROWS:
+    elif len(X) * coef.size <= _CHUNK_PRODUCTS:
         dense_outputs(X, coef, intercept, link, out)
     else:
-        parts = chunks(len(X), _CHUNK_ROWS)
+        parts = chunks(len(X), 1 + _CHUNK_PRODUCTS // coef.size)
         spread(lambda part: dense_outputs(X[part], coef, intercept, link, out[part]), parts)
     return out
 

@@ -17,16 +17,17 @@ class Direction:
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
-        self._calls = 0
+        self._calls, self._measured_at = 0, np.inf
         self._free = np.empty(0, bool)
 
     def __call__(self, point: Point) -> Floats:
         """A step downhill, about as long as the way to the minimum."""
-        # The curvature changes most in the first steps, and costs more than a step.
-        stale = self._calls != 1 and self._calls.bit_count() <= 1
+        # The curvature costs more than a step, and changes most while the cost is falling fast.
+        fallen = self._measured_at - point.cost > 0.2 * abs(point.cost)
+        stale = self._calls != 1 and self._calls.bit_count() <= 1 and (fallen or self._calls > 16)
         self._calls += 1
         if stale:
-            self._curvature = self._objective.curvature(point.theta)
+            self._curvature, self._measured_at = self._objective.curvature(point.theta), point.cost
         free = self._objective.free(point)
         if stale or not np.array_equal(free, self._free):
             self._free = free
