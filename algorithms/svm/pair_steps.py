@@ -1,9 +1,21 @@
 """Kernels of sequential minimal optimisation. A row's residual is yᵢ − Σⱼ βⱼKᵢⱼ."""
 
-import math
+import numpy as np
 
 from algorithms.arrays import Floats, Ints
 from algorithms.compiled import kernel
+
+_LEAST_BEND = 1e-12
+_POSITION = 2**16 - 1
+_MAGNITUDE = 2**63 - 1
+_NOBODY = -(2**63)
+
+
+@kernel(inline=True)
+def _ranked(value: float, position: int) -> int:
+    """An integer that sorts like `value` and ends in `position`: its maximum vectorises."""
+    bits = np.float64(value).view(np.int64)
+    return int((bits ^ (bits >> 63 & _MAGNITUDE)) & ~_POSITION | position)
 
 
 @kernel
@@ -25,22 +37,25 @@ def optimise_pairs(
     for k in range(len(beta)):
         diagonal[k] = gram[k, k]
     for step in range(most_steps):
-        i, top = 0, -math.inf
+        best = _NOBODY
         for k in range(len(beta)):
-            candidate = residuals[k] if beta[k] < high[k] else -math.inf
-            if candidate > top:
-                i, top = k, candidate
-        j, best, widest = 0, 0.0, 0.0
+            rank = _ranked(residuals[k], k)
+            best = max(best, rank if beta[k] < high[k] else _NOBODY)
+        if best == _NOBODY:
+            return step
+        i, best, violators = best & _POSITION, _NOBODY, 0
+        top, own = residuals[i], diagonal[i]
         for k in range(len(beta)):
             gap = max(top - residuals[k], 0.0) * (beta[k] > low[k])
-            bend = max(diagonal[i] + diagonal[k] - 2 * gram[i, k], 1e-12)
-            widest = max(widest, gap)
-            if gap * gap > best * bend:
-                j, best = k, gap * gap / bend
-        if not widest > tolerance:
+            bend = max(own + diagonal[k] - 2 * gram[i, k], _LEAST_BEND)
+            violators += gap > tolerance
+            best = max(best, _ranked(gap * gap / bend, k))
+        if not violators:
             return step
+        j = best & _POSITION
         rise, fall = high[i] - beta[i], beta[j] - low[j]
-        move = min(best / (top - residuals[j]), rise, fall)
+        bend = max(own + diagonal[j] - 2 * gram[i, j], _LEAST_BEND)
+        move = min((top - residuals[j]) / bend, rise, fall)
         beta[i] = high[i] if move == rise else beta[i] + move
         beta[j] = low[j] if move == fall else beta[j] - move
         for k in range(len(beta)):

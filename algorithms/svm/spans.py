@@ -29,11 +29,13 @@ def left_out_margins(
     groups = np.flatnonzero((alpha > 0) & (alpha < limits)), np.flatnonzero(alpha >= limits)
     if len(groups[0]) < 2:
         return margins
-    free, bound = (rows[:: math.ceil(len(rows) / _MOST_ROWS) or 1] for rows in groups)
+    # Under a linear kernel, a few rows for each column already span all that more would.
+    most = min(_MOST_ROWS, 128 + 4 * X.shape[1]) if kernel.name == "linear" else _MOST_ROWS
+    free, bound = (rows[:: math.ceil(len(rows) / most) or 1] for rows in groups)
     drops = np.zeros(len(margins))
     for rows, spans in zip(groups, squared_spans(X, free, bound, kernel), strict=True):
         # Rows that were not measured borrow the span of one that was.
-        drops[rows] = alpha[rows] * spans.repeat(math.ceil(len(rows) / _MOST_ROWS))[: len(rows)]
+        drops[rows] = alpha[rows] * spans.repeat(math.ceil(len(rows) / most))[: len(rows)]
     return np.asarray(np.maximum(margins - drops, np.minimum(margins, 0) - _OVERSHOOT))
 
 

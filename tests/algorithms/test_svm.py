@@ -19,6 +19,7 @@ from algorithms.svm.cache import KernelCache
 from algorithms.svm.calibration import Platt
 from algorithms.svm.classifier import SupportVectorMachine
 from algorithms.svm.kernels import Kernel
+from algorithms.svm.primal import solve_by_newton
 from algorithms.svm.smo import solve_by_pairs
 from algorithms.svm.spans import left_out_margins
 
@@ -60,6 +61,26 @@ def test_margins_match_libsvm(kernel, count, classes):
     # With more than two classes, libsvm's margins favour the first of a pair.
     np.testing.assert_allclose(model.margins(X), expected if classes == 2 else -expected, atol=0.01)
     assert model.converged_
+
+
+@pytest.mark.parametrize("c", [0.01, 1.0])
+def test_newtons_plane_is_libsvms(c):
+    X, y = table(2000)
+    X, signs = X.astype(np.float32), 2.0 * y - 1
+    limits = c * np.random.default_rng(0).uniform(0.5, 2, len(y))
+    boundary = solve_by_newton(X, signs, limits, 0.01)
+    theirs = SVC(kernel="linear").fit(X, y, limits)
+    assert boundary.converged
+    np.testing.assert_allclose(boundary.margins, theirs.decision_function(X), atol=0.03)
+    assert np.mean((boundary.beta != 0) == np.isin(np.arange(len(y)), theirs.support_)) > 0.99
+
+
+@pytest.mark.parametrize("c", [1.0, 1e9])
+def test_many_separable_rows_get_their_plane_at_any_price(c):
+    X = np.random.default_rng(0).normal(size=(3000, 3))
+    y = X[:, 0] > 0
+    X[:, 0] += y
+    assert SupportVectorMachine(kernel="linear", c=c).fit(X, y).score(X, y) > 0.99
 
 
 def test_free_and_bound_support_vectors_are_counted_as_by_libsvm():
