@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
-from algorithms.arrays import Floats, Ints, Matrix
+from algorithms.arrays import Floats, Matrix
 from algorithms.base import Progress, silent, stage
 from algorithms.optimize.objective import thinned
 from algorithms.optimize.solvers import minimize
@@ -21,6 +21,7 @@ from algorithms.recommend.activity import ActivityTrend, activity_trends
 from algorithms.recommend.biased_factors import Alternation, Gradient, Sides
 from algorithms.recommend.events import Events, History
 from algorithms.recommend.factorisation import Factorisation
+from algorithms.recommend.pair_kernels import Readout
 from algorithms.recommend.ridge import regress
 from algorithms.stored import learned
 
@@ -168,9 +169,8 @@ class CollaborativeFiltering(Factorisation):
         solution = regress(rows[:, :-2], targets, self._penalties(self.l2_))
         return np.concatenate([solution[:-1], [1], solution[-1:] + level], dtype=np.float32)
 
-    def _values(self, tastes: Floats, items: Ints) -> Floats:
-        standard = super()._values(tastes, items) + tastes[:, -1]
-        return self.scale_.clipped(self.mean_ + self.deviation_ * standard)
+    def _readout(self) -> Readout:
+        return self.mean_, self.deviation_, 1.0, self.scale_.low, self.scale_.high
 
     def _chosen(self) -> dict[str, Any]:
         return super()._chosen() | {"l2": self.l2_}

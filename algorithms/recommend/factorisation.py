@@ -7,18 +7,18 @@ import numpy as np
 
 from algorithms import memory
 from algorithms.arrays import Array, Floats, Ints
-from algorithms.errors import DamagedModelError
+from algorithms.errors import DamagedModelError, FitError
 from algorithms.parallel import chunks, spread
-from algorithms.recommend.base import NOTHING, Ranked, Recommender, rows_of
+from algorithms.recommend.base import NOTHING, Ranked, Recommender
 from algorithms.recommend.blend import Terms
 from algorithms.recommend.events import NO_HISTORY, History
+from algorithms.recommend.pair_kernels import Readout, pair_values
 from algorithms.recommend.ranking_kernels import best_products
 from algorithms.recommend.ridge import read_only
 from algorithms.stored import learned
 from algorithms.top_k import BLOCK, top_k
 
 _ITEMS_A_THREAD = BLOCK << 11
-_PAIRS_AT_ONCE = 1 << 14
 
 
 class Scan(NamedTuple):
@@ -63,15 +63,10 @@ class Factorisation(Recommender):
     item_vectors_: Floats = learned()
 
     def predict(self, users: Any, items: Any) -> Floats:
-        users, items = np.asarray(users, np.int64), np.asarray(items, np.int64)
-        values = np.empty(len(users))
-        for rows in chunks(len(users), _PAIRS_AT_ONCE):
-            tastes = rows_of(self.user_vectors_, users[rows], self._no_taste)
-            values[rows] = self._values(tastes, items[rows])
-        return values
+        return self._values(self._no_taste, users, items)
 
     def predict_from(self, history: History, items: Ints) -> Floats:
-        return self._values(self._taste(history)[None], items)
+        return self._values(read_only(self._taste(history)), np.full(len(items), -1), items)
 
     def parameter_count(self) -> int:
         return self.user_vectors_.size + self.item_vectors_.size
@@ -94,10 +89,17 @@ class Factorisation(Recommender):
         vectors[np.diff(starts) == 0] = 0
         return vectors
 
-    def _values(self, tastes: Floats, items: Ints) -> Floats:
-        """What `predict` gives for rows of tastes, or for one, and their items."""
-        products: Floats = (tastes * rows_of(self.item_vectors_, items, 0)).sum(1, dtype=np.float64)
-        return products
+    def _values(self, stranger: Floats, users: Any, items: Any) -> Floats:
+        """`predict`, where unknown users have the taste `stranger`."""
+        if len(users) != len(items):
+            raise FitError("Users and items need one entry for each pair.")
+        users, items = np.array(users, np.int64), np.array(items, np.int64)
+        pair_values(*self._pairing, stranger, users, items, values := np.empty(len(users)))
+        return values
+
+    def _readout(self) -> Readout:
+        """How a product becomes what `predict` gives."""
+        return 0.0, 1.0, 0.0, -np.inf, np.inf
 
     def _taste_of(self, user: int) -> Floats:
         # A copy is writable like a folded-in taste, so one compiled kernel serves both.
@@ -126,8 +128,12 @@ class Factorisation(Recommender):
         return slice(None)
 
     @cached_property
-    def _no_taste(self) -> Any:
-        return self._taste(NO_HISTORY)
+    def _no_taste(self) -> Floats:
+        return read_only(self._taste(NO_HISTORY))
+
+    @cached_property
+    def _pairing(self) -> tuple[Floats, Floats, Readout]:
+        return read_only(self.user_vectors_), read_only(self.item_vectors_), self._readout()
 
     @cached_property
     def _scan(self) -> Scan:

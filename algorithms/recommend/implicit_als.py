@@ -53,7 +53,8 @@ class ImplicitALS(Preferences):
         # More factors than users or items could add nothing.
         width = min(self.factors, *seen.shape)
         self._require_memory(width)
-        by_user, by_item = self._regressions(seen), self._regressions(seen.T.tocsr())
+        # Items first: the transposed ratings are gone before the users' arrays are made.
+        by_item, by_user = self._regressions(seen.T.tocsr()), self._regressions(seen)
         self.l2_ = self.l2 or _usual_l2(by_user, seen.shape)
         users = self._random_vectors(seen.indptr, width)
         items = np.zeros((seen.shape[1], width), np.float32)

@@ -277,6 +277,7 @@ def test_the_latest_rating_of_a_pair_counts_and_clicks_add_up():
         (lambda: Events.of([0], [0], [np.nan]), "ratings hold NaN"),
         (lambda: Events.of([0], [0, 1]), "one entry for each event"),
         (lambda: ImplicitALS().fit(Events.of([], [])), "no events"),
+        (lambda: ImplicitALS().fit(tastes()).predict([0, 1], [0]), "one entry for each pair"),
         (lambda: CollaborativeFiltering().fit(Events.of([0], [0])), "needs ratings"),
         (lambda: ContentBased().fit(Events.of([0], [0])), "needs `attributes`"),
     ],
