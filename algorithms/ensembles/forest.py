@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from algorithms import memory
-from algorithms.arrays import Array, Floats, Ints
+from algorithms.arrays import Array, Floats, Ints, Matrix
 from algorithms.base import Progress
 from algorithms.features import Features
-from algorithms.parallel import chunks, distribute, thread_count
+from algorithms.parallel import chunks, distribute, spread, thread_count
 from algorithms.parameters import param
 from algorithms.rows import Rows
 from algorithms.stored import learned
@@ -28,6 +28,8 @@ from algorithms.trees.model import (
 
 # The out-of-bag score comes from this many rows at most: its standard error is then 0.005 or less.
 _SCORED_ROWS = 10_000
+# Those rows are copied a few at a time, since a wide table's would outweigh its forest.
+_ROWS_A_TASK, _CELLS_A_TASK = 512, 1 << 16
 
 
 class RandomForest(TreeModel):
@@ -66,9 +68,8 @@ class RandomForest(TreeModel):
         def grow(first_state: Array) -> tuple[Tree, Array]:
             state = first_state.copy()
             drawn, counts = urn.bootstrap(state)
-            return _grow_tree(sample._replace(weight=counts), drawn, limits, state), counts[
-                scored
-            ] > 0
+            tree = _grow_tree(sample._replace(weight=counts), drawn, limits, state)
+            return tree, counts[scored] > 0
 
         states = list(random_states(self.seed, self.trees))
         grown: list[tuple[Tree, Array]] = []
@@ -83,7 +84,8 @@ class RandomForest(TreeModel):
         self.grove_ = Grove.of(
             columns, trees, np.zeros(self._output_count), self.trees, shared=pure
         )
-        self.out_of_bag_score_ = self._out_of_bag(sample, values, scored, np.stack(in_bag, axis=1))
+        votes = self._votes(block.X, values, scored, np.stack(in_bag, axis=1))
+        self.out_of_bag_score_ = _score(sample, scored, votes, 1 - np.mean(in_bag, axis=0))
 
     def _tried(self, columns: int) -> int:
         if self.column_share is not None:
@@ -95,21 +97,32 @@ class RandomForest(TreeModel):
         size = 2 * (self.trees * sum(part.nbytes for part in typical) + 8 * self._class_count**2)
         memory.require(size, "This forest", "use fewer trees or a larger min_leaf")
 
-    def _out_of_bag(
-        self, sample: Sample, values: list[Floats], scored: Ints, in_bag: Array
-    ) -> float | None:
-        # The training values, not the tables: those know each row's own target.
-        grove = self.grove_.reading(Columns.plain(len(values)))
-        sums = grove.outputs(np.stack([column[scored] for column in values], axis=1), in_bag)
-        voters = 1 - in_bag.mean(axis=1)
-        if not (answered := voters > 0).any():
-            return None
-        outputs, rows = sums[answered] / voters[answered, None], scored[answered]
-        y, weight = sample.y[rows], sample.weight[rows]
-        if sample.classes:
-            return float(np.average(outputs.argmax(axis=1) == y, weights=weight))
-        variance = weight @ (y - np.average(y, weights=weight)) ** 2
-        return float(1 - weight @ (y - outputs[:, 0]) ** 2 / variance) if variance else None
+    def _votes(self, X: Matrix, values: list[Floats], scored: Ints, in_bag: Array) -> Floats:
+        """The outputs for the `scored` rows, without the trees that grew on each."""
+        columns, grove = self.grove_.columns, self.grove_.reading(Columns.plain(len(values)))
+        tabled = np.flatnonzero(columns.layout[:, 1] >= 0).tolist()
+
+        def answer(part: slice) -> Floats:
+            cells = X[scored[part]].take(columns.features, axis=1)
+            # The training values, not the tables: those know each row's own target.
+            for column in tabled:
+                cells[:, column] = values[column][scored[part]]
+            return grove.outputs(cells, in_bag[part])
+
+        rows_a_task = min(_ROWS_A_TASK, 1 + _CELLS_A_TASK // len(values))
+        return np.concatenate(spread(answer, chunks(len(scored), rows_a_task)))
+
+
+def _score(sample: Sample, scored: Ints, votes: Floats, voters: Floats) -> float | None:
+    """Accuracy or R² of `votes`, each of which came from a share `voters` of the trees."""
+    if not (answered := voters > 0).any():
+        return None
+    outputs, rows = votes[answered] / voters[answered, None], scored[answered]
+    y, weight = sample.y[rows], sample.weight[rows]
+    if sample.classes:
+        return float(np.average(outputs.argmax(axis=1) == y, weights=weight))
+    variance = weight @ (y - np.average(y, weights=weight)) ** 2
+    return float(1 - weight @ (y - outputs[:, 0]) ** 2 / variance) if variance else None
 
 
 def _grow_tree(sample: Sample, rows: Array, limits: Limits, state: Array) -> Tree:
