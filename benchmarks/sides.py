@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import time
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
@@ -13,6 +14,8 @@ from benchmarks.comparison import failure
 
 # A side that has had this long gets no more turns.
 _ENOUGH_SECONDS = 2
+# BLAS and OpenMP threads spin for a while after their work, which would slow the next side.
+_PAUSE_SECONDS = 0.2
 
 
 class Side(NamedTuple):
@@ -97,6 +100,7 @@ class _Worker:
         return answer
 
     def take_turn(self, problem, score):
+        time.sleep(_PAUSE_SECONDS)
         print(file=self._process.stdin, flush=True)
         self.turns.append(self.read() | score(problem, np.load(self._folder / "answers.npy")))
 
