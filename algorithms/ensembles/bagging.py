@@ -17,11 +17,16 @@ from algorithms.roles import Classifier, Regressor
 from algorithms.rows import Rows
 from algorithms.stored import learned
 
+# Averaging removes the variance that pruning would, without pruning's bias.
+_UNPRUNED_TREE = {"algorithm": "decision_tree", "params": {"pruning": "none"}}
+
 
 class _Bagging(Estimator):
     task: ClassVar[str]
 
-    base: Member = param("decision_tree", "The algorithm that is fitted to each sample.")
+    base: Member | None = param(
+        None, "The algorithm that is fitted to each sample. By default, an unpruned decision tree."
+    )
     bags: int = param(25, "How many samples, and so how many models.", ge=1, le=1000)
     sample_share: float = param(
         1.0, "The size of each sample, as a share of the rows.", gt=0, le=1, search=(0.25, 0.5, 1.0)
@@ -30,15 +35,15 @@ class _Bagging(Estimator):
     members_: list[Any] = learned()
 
     def check_params(self) -> None:
-        built(self.base, self.task, self.seed)
+        self._unfitted_base()
 
     @property
     def traits(self) -> Traits:
-        traits: Traits = built(self.base, self.task, self.seed).traits
+        traits: Traits = self._unfitted_base().traits
         return replace(traits, streams=False, online=False)
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
-        block, base = rows.whole(), built(self.base, self.task, self.seed)
+        block, base = rows.whole(), self._unfitted_base()
         usable = np.flatnonzero(block.weight)
         size = max(1, round(self.sample_share * len(usable)))
 
@@ -53,6 +58,9 @@ class _Bagging(Estimator):
             )
 
         self.members_ = fit_all(fit, self.bags, progress)
+
+    def _unfitted_base(self) -> Any:
+        return built(_UNPRUNED_TREE if self.base is None else self.base, self.task, self.seed)
 
     def explain(self, X: Matrix) -> Explanation | None:
         return mean_explanation(self.members_, np.full(self.bags, 1 / self.bags), X)
