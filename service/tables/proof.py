@@ -6,6 +6,7 @@ rule the table is written again.
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -94,9 +95,18 @@ def _typed(
     source: Source, trials: dict[str, "_Trial"], kept: list[str], aside: SetAside
 ) -> Iterator[pl.DataFrame]:
     floats = {name for name, trial in trials.items() if trial.takes_floats()}
-    for batch in source.batches(floats, aside):
+    for batch in _read_ahead(source.batches(floats, aside)):
         columns = {cells.name: trials[cells.name].read(cells) for cells in batch}
         yield pl.DataFrame({name: columns[name] for name in kept})
+
+
+def _read_ahead(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Typing a batch keeps one core busy, so the next is read meanwhile."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(lambda: next(batches, None))
+        while (batch := coming.result()) is not None:
+            coming = reader.submit(lambda: next(batches, None))
+            yield batch
 
 
 @dataclass
