@@ -24,7 +24,7 @@ from algorithms.rows import BLOCK_ROWS, Block, Rows
 # With more parameters than this, factoring a matrix of them costs more than it saves.
 NARROW = 800
 # A dense block of this size is still in the cache when its gradient is summed.
-_BLOCK_CELLS = 2**18
+_BLOCK_CELLS = 2**19
 
 
 @dataclass(kw_only=True)

@@ -58,8 +58,9 @@ class RoundedHinge(Objective):
             beta = alpha * block.y
             return alpha @ (shortfalls + self._band / 2 * (1 - pulls)), beta.sum(), beta.dot(X)
 
-        loss, *push = self._rows.total(loss_and_push)
-        return loss + theta[1:] @ theta[1:] / 2, self._penalised * theta - np.hstack(push)
+        loss, by_intercept, by_weight = self._rows.total(loss_and_push)
+        gradient = self._penalised * theta - np.append(by_intercept, by_weight)
+        return loss + theta[1:] @ theta[1:] / 2, gradient
 
     def hessian(self, theta: Floats) -> Floats:
         def bends(block: Block) -> Floats:
