@@ -16,7 +16,7 @@ _LAST_POSITION = 255
 def bid(score: float, position: int, allowed: bool) -> int:
     """`NO_BID`, which is below any other, unless it is `allowed`."""
     bits = int(np.float64(score).view(np.int64))
-    return ((bits | _LAST_POSITION) - position) | -np.int64(allowed ^ True)
+    return ((bits | _LAST_POSITION) - position) | -int(np.int64(allowed ^ True))
 
 
 @kernel(inline=True)
