@@ -14,6 +14,7 @@ from service.store.database import Database, upsert
 from service.store.references import LIVE, Reference
 from service.store.schema import aliases, checkpoints, feedback
 from service.store.versions import Version
+from service.wording import listed
 
 TOPIC = "models"
 Target = str | list[str] | None
@@ -111,8 +112,7 @@ def _promotion(new: NewModel, live: ModelVersion | None) -> tuple[bool, str]:
         return False, f"{live.ref} stays live, as asked."
     if new.promote == "safe":
         if extra := [name for name in new.needs if name not in live.needs]:
-            listed = ", ".join(map(repr, extra[:10]))
-            return False, f"{live.ref} stays live: its callers may not be sending {listed}."
+            return False, f"{live.ref} stays live: its callers may not be sending {listed(extra)}."
         if not new.beats_baseline:
             return False, f"{live.ref} stays live: the new version does not beat its baseline."
     return True, f"It is live, in place of {live.ref}."

@@ -11,7 +11,7 @@ from service.tables.parquet import row_count, slices, write, write_batches
 from service.tables.rules import WORDS, Rule
 from service.tables.schema import Column, Previous, match_name, require_name
 from service.tables.series import read_series, stored_dtype
-from service.tables.source import listed
+from service.wording import listed
 
 
 def append_rows(

@@ -11,8 +11,8 @@ from service.tables.dates import has_time, has_zone
 from service.tables.rules import NUMERIC, WORDS, ColumnType, Rule, is_mark, is_whole, tidied
 from service.tables.schema import ReadOptions
 from service.tables.series import is_int64
-from service.tables.source import listed
 from service.tables.statistics import named_as_id
+from service.wording import listed
 
 Tally: TypeAlias = dict[Any, float]
 """Some of a column's cells, and about how many rows each stands for."""

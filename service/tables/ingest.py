@@ -22,8 +22,9 @@ from service.tables.proof import write_proven
 from service.tables.rules import NUMERIC, WORDS, ColumnType, Rule
 from service.tables.schema import Column, Previous, ReadOptions, TableInfo, match_name, require_name
 from service.tables.series import stored_dtype
-from service.tables.source import Source, listed
+from service.tables.source import Source
 from service.tables.statistics import describe
+from service.wording import listed
 
 _INDEX_NAMES = ("Unnamed: 0", "__index_level_0__")
 

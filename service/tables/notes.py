@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from service.tables.guess import Guess, Tally
 from service.tables.rules import NUMERIC, WORDS, Rule, folded, is_mark
 from service.tables.schema import Column, ReadOptions
-from service.tables.source import listed
+from service.wording import listed
 
 
 def reading_notes(

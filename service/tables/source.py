@@ -1,7 +1,7 @@
 """What every format is brought to before its cells are typed: named columns, in batches."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -9,6 +9,7 @@ import polars as pl
 from service.errors import TooLargeError
 from service.limits import Limits
 from service.tables.rules import tidied
+from service.wording import listed
 
 _NAMED_RUNS = 100
 
@@ -95,10 +96,3 @@ def check_length(length: int, subject: str, limits: Limits) -> None:
 def check_size(size: int, limit: int, advice: str = "split it") -> None:
     if size > limit:
         raise TooLargeError(f"Unpacked, the file is past the limit of {limit:,} bytes: {advice}.")
-
-
-def listed(items: Iterable[object], most: int = 8) -> str:
-    """The first few of `items`, quoted, for a note."""
-    shown = [repr(item[:80] if isinstance(item, str) else item) for item in items]
-    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + more

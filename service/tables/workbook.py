@@ -13,7 +13,8 @@ from service.errors import InvalidError, TooLargeError
 from service.limits import Limits
 from service.tables.layout import HEAD_ROWS, Layout, Line, Lines
 from service.tables.schema import ReadOptions, match_name
-from service.tables.source import SetAside, Source, check_size, check_width, listed
+from service.tables.source import SetAside, Source, check_size, check_width
+from service.wording import listed
 
 MOST_CELLS = 30_000_000
 _FILLED_CELL = re.compile(rb'\sr=["\']([A-Za-z]+)([0-9]{1,10})["\'][^>]{0,200}(?<!/)>')

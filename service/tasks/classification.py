@@ -19,6 +19,7 @@ from service.tasks.splits import TRAIN, VALIDATION, Split
 from service.tasks.supervised import SupervisedTask
 from service.tasks.table import Table
 from service.tasks.targets import UNLABELLED, ClassTarget, require_classes
+from service.wording import listed
 
 # With fewer rows than this, a class has no more than a row or two on the test side.
 _MEASURABLE_CLASS = 10
@@ -165,11 +166,11 @@ class Classification(SupervisedTask[ClassificationModel]):
     def _warn_of_classes(self, counts: Ints) -> None:
         if len(counts) == 1:
             self.warnings.append(f"The target has one class, {self.coding.classes[0]!r}.")
-        rare = [repr(self.coding.classes[at]) for at in np.flatnonzero(counts < _MEASURABLE_CLASS)]
+        rare = [self.coding.classes[at] for at in np.flatnonzero(counts < _MEASURABLE_CLASS)]
         if rare and self.rule:
-            listed = ", ".join(rare[:10]) + (", …" if len(rare) > 10 else "")
             self.warnings.append(
-                f"Classes with under {_MEASURABLE_CLASS} rows are too rare to measure: {listed}."
+                f"Classes with under {_MEASURABLE_CLASS} rows are too rare to measure: "
+                f"{listed(rare)}."
             )
 
 

@@ -122,6 +122,10 @@ class Model(Stored):
         """Measure on these rows of `training_inputs`, then learn from them, in order."""
         raise InvalidError("This model cannot learn online: train a new version.")
 
+    def remember(self, table: Table, natural_repeats: bool) -> None:
+        """Keep what `trained_on` needs of the rows that it was fitted on."""
+        self.fingerprints = Fingerprints.of(table, self.training_inputs, natural_repeats)
+
     def trained_on(self, table: Table) -> Array:
         """For each row, whether the model was fitted on it."""
         assert self.fingerprints

@@ -11,6 +11,7 @@ from service.tables.schema import Column
 from service.tasks.base import Task
 from service.tasks.splits import repeats_are_natural
 from service.tasks.table import Table, find_column
+from service.wording import listed
 
 
 def input_columns(task: Task[Any], taken: Collection[str] = ()) -> list[Column]:
@@ -31,8 +32,9 @@ def input_columns(task: Task[Any], taken: Collection[str] = ()) -> list[Column]:
         "empty": [column.name for column in free if not column.distinct],
     }.items():
         if names:
-            listed = ", ".join(map(repr, names))
-            task.warnings.append(f"Left out as {reason}, unless named in `features`: {listed}.")
+            task.warnings.append(
+                f"Left out as {reason}, unless named in `features`: {listed(names, 30)}."
+            )
     return [column for column in free if column.distinct and not column.identifier]
 
 
@@ -64,15 +66,9 @@ def filled_rows(task: Task[Any], table: Table, columns: Sequence[Column]) -> Tab
     """The rows that have a value in all of `columns`, with a warning that counts the others."""
     present = [table.frame[column.name].is_not_null().to_numpy() for column in columns]
     filled = np.all([np.ones(len(table), bool), *present], axis=0)
-    listed = " or ".join(repr(column.name) for column in columns)
+    names = " or ".join(repr(column.name) for column in columns)
     if not filled.any():
-        raise InvalidError(f"Every row has an empty {listed}, so there is nothing to learn from.")
+        raise InvalidError(f"Every row has an empty {names}, so there is nothing to learn from.")
     if not filled.all():
-        task.warnings.append(f"Rows with an empty {listed} were left out: {(~filled).sum():,}.")
+        task.warnings.append(f"Rows with an empty {names} were left out: {(~filled).sum():,}.")
     return table.where(filled)
-
-
-def some_of(values: Collection[Any]) -> str:
-    """The first few of `values`, for a warning."""
-    shown = ", ".join(f"{value!r:.60}" for value, _ in zip(values, range(3), strict=False))
-    return f"{shown} and {len(values) - 3:,} more" if len(values) > 3 else shown

@@ -12,7 +12,6 @@ from algorithms.errors import FitError
 from service.tables.cells import RowCells
 from service.tasks.base import Candidate, Task
 from service.tasks.feature_task import FeatureTask
-from service.tasks.fingerprints import Fingerprints
 from service.tasks.model import Metrics, Model
 from service.tasks.request import SplitRule
 from service.tasks.splits import TEST, TRAIN, VALIDATION, Split
@@ -61,7 +60,7 @@ def train(task: Task[Any], table: Table, progress: Progress) -> Trained:
     model = trained.model
     answer = model.predict(RowCells([model.example()]))
     _require_finite({name: answer.get(name) for name in ("predictions", "probabilities", "scores")})
-    model.fingerprints = Fingerprints.of(fitted_on, model.training_inputs, task.natural_repeats)
+    model.remember(fitted_on, task.natural_repeats)
     sizes = {_PARTS[side]: split.count(side) for side in _SIDES} | {"served": len(fitted_on)}
     learned = first_summary | model.summary() if refits else first_summary
     trained.summary = learned | trained.summary | choice.summary | {"rows": sizes}

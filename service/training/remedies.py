@@ -9,6 +9,7 @@ from service.tasks.base import Candidate, Task
 from service.tasks.request import Select
 from service.tasks.table import Table
 from service.training.candidates import requested, varied
+from service.wording import listed
 
 _MOST_TERMS = 2000
 
@@ -48,7 +49,7 @@ def feature_remedies(task: Any, table: Table) -> Iterator[Remedy]:
     unused = [column.name for column in wider.features if column not in task.features]
     if unused or preprocess.select:
         wider.usable(table)
-        names = ", ".join(map(repr, unused[:10])) or "those that selection dropped"
+        names = listed(unused) or "those that selection dropped"
         advice = f"Add the unused columns, if they are known when predicting: {names}."
         yield Remedy("unused_features", advice, wider, varied(candidate, {"select": None}))
 

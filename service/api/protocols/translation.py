@@ -3,8 +3,8 @@
 from typing import Any
 
 from service.errors import InvalidError
-from service.tables.source import listed
 from service.tasks.model import PLAIN, Model, Options
+from service.wording import listed
 
 _OPTIONS = frozenset(Options.model_fields)
 

@@ -12,8 +12,8 @@ from service.errors import TooLargeError
 from service.tables.cells import Cells, Input
 from service.tasks.inference.variables import Variable
 from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
-from service.tasks.selection import some_of
 from service.tasks.table import Table
+from service.wording import listed
 
 _MOST_SAMPLED_VALUES = 1_000_000
 # Some tens of seconds of one core.
@@ -55,7 +55,7 @@ class InferenceModel(Model):
                 column[row] = variable.values[completed[row, at]] if possible[row] else None
                 marginals[row][name] = chances[row].tolist() if possible[row] else None
         if impossible := [row for row, can_happen in enumerate(possible) if not can_happen]:
-            cells.warn(f"These rows cannot happen, so their nulls stay: {some_of(impossible)}.")
+            cells.warn(f"These rows cannot happen, so their nulls stay: {listed(impossible)}.")
         if not posterior.settled:
             cells.warn("Belief propagation did not settle, so the answer may be far off.")
         return {

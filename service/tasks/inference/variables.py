@@ -10,8 +10,8 @@ from algorithms.stored import Stored
 from service.tables.cells import Cells, Input, bad_cell
 from service.tables.rules import NUMERIC, Rule
 from service.tables.vocabulary import Vocabulary
-from service.tasks.selection import some_of
 from service.tasks.table import Table
+from service.wording import listed
 
 MOST_VALUES = 500
 """A pair of columns has a table of the square of this."""
@@ -63,7 +63,7 @@ class Variable(Stored):
                 raise bad_cell(values.index(unseen[0]), self.input, error)
             cells.warn(
                 f"Column {self.input.name!r} has values that the model does not know, and so "
-                f"learns nothing from: {some_of(unseen)}."
+                f"learns nothing from: {listed(unseen)}."
             )
         return [codes.get(value, -1) for value in values]
 

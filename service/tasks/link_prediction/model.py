@@ -15,8 +15,8 @@ from service.errors import InvalidError, NotFoundError, TooLargeError
 from service.tables.cells import Cells, Input, bad_cell
 from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
 from service.tasks.recommendation.identifiers import Id, Identifiers
-from service.tasks.selection import some_of
 from service.tasks.table import Table
+from service.wording import listed
 
 ROLES = ("head", "relation", "tail")
 _MOST_RANKED = 2_000_000
@@ -82,10 +82,10 @@ class LinkModel(Model):
                 raise TooLargeError(f"For {len(rows):,} rows, `n` may be at most {most:,}.")
             ranking = self.graph.complete(triples[rows], options.n)
             for row, entities, scores, known in zip(rows, *ranking, strict=True):
-                listed = self.names.entities.ids(entities), scores.tolist(), known.tolist()
+                ranked = self.names.entities.ids(entities), scores.tolist(), known.tolist()
                 predictions[row] = [
                     {"entity": entity, "score": score, "known": is_known}
-                    for entity, score, is_known in zip(*listed, strict=True)
+                    for entity, score, is_known in zip(*ranked, strict=True)
                 ]
         return {"predictions": predictions}
 
@@ -115,7 +115,7 @@ class LinkModel(Model):
         entities, relations = self.names.entities, self.names.relations
         coded = [(term(h, entities), term(r, relations), term(t, entities)) for h, r, t in asked]
         if unknown:
-            return {"matches": [], "total": 0, "warnings": [f"No fact names {some_of(unknown)}."]}
+            return {"matches": [], "total": 0, "warnings": [f"No fact names {listed(unknown)}."]}
         bindings, total = patterns.match(self.graph.facts_, coded)
         columns = {name: ids.ids(bindings[name][:limit]) for name, ids in kinds.items() if total}
         rows = range(min(total, limit))
@@ -124,6 +124,9 @@ class LinkModel(Model):
 
     def measure(self, table: Table) -> Metrics:
         return self.graph.evaluate(self.names.encode(table))
+
+    def remember(self, table: Table, natural_repeats: bool) -> None:
+        """It holds its facts anyway."""
 
     def trained_on(self, table: Table) -> Array:
         triples = self.names.encode(table)
@@ -155,7 +158,7 @@ class LinkModel(Model):
             except ValueError as error:
                 raise bad_cell(len(values), input, error) from None
             if unseen := {one: None for one in values if one is not None and ids.number(one) < 0}:
-                cells.warn(f"No fact names {some_of(unseen)}, so those rows get an empty answer.")
+                cells.warn(f"No fact names {listed(unseen)}, so those rows get an empty answer.")
             columns.append([value is None for value in values])
             numbers.append(list(map(ids.number, values)))
         asked = np.array(columns).T

@@ -120,6 +120,9 @@ class RecommendationModel(Model):
         table = table.where(self.columns.complete(table))
         return self.columns.events(table, self.users, self.catalogue.items)
 
+    def remember(self, table: Table, natural_repeats: bool) -> None:
+        """It holds its events anyway."""
+
     def trained_on(self, table: Table) -> Array:
         """A pair that the fit saw is never recommended again, whatever its rating or time."""
         seen = self.columns.complete(table)

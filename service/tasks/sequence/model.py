@@ -15,9 +15,9 @@ from service.errors import InvalidError, TooLargeError
 from service.tables.cells import Cells, Input, RowCells
 from service.tables.rules import Rule, spelling
 from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
-from service.tasks.selection import some_of
 from service.tasks.sequence.steps import StepReader, read_lists
 from service.tasks.table import Table
+from service.wording import listed
 
 _OBSERVATIONS = Input(name="observations", type="text", rule=Rule(type="text"))
 _MOST_SAMPLED_VALUES = 1_000_000
@@ -169,7 +169,7 @@ class SequenceModel(Model):
         if isinstance(emissions := self.hmm.chain_.emissions, SymbolEmissions):
             symbols = dict.fromkeys(observations)
             if unseen := [one for one in symbols if one is not None and not emissions.knows(one)]:
-                cells.warn(f"The model has never seen the observations {some_of(unseen)}.")
+                cells.warn(f"The model has never seen the observations {listed(unseen)}.")
 
 
 def accuracy(predicted: list[Any], states: list[Any]) -> float | None:
@@ -180,7 +180,7 @@ def accuracy(predicted: list[Any], states: list[Any]) -> float | None:
 
 def _blank_impossible(cells: Cells, outputs: Outputs, likelihoods: Floats) -> None:
     if impossible := np.flatnonzero(likelihoods == -np.inf).tolist():
-        cells.warn(f"The model cannot produce these rows, so they get null: {some_of(impossible)}.")
+        cells.warn(f"The model cannot produce these rows, so they get null: {listed(impossible)}.")
         for name in outputs.keys() & {"predictions", "posteriors", "next_observations"}:
             for row in impossible:
                 outputs[name][row] = None
