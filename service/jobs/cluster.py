@@ -23,7 +23,7 @@ from numba.core.dispatcher import Dispatcher
 
 from algorithms import memory, parallel
 from service.errors import ServiceError
-from service.tasks.shards import FileShards, Shards
+from service.tables.rows.shards import FileShards, Shards
 
 # Tasks in flight: enough that a slow one holds up no core, few enough to bound the results held.
 _TASKS_A_CORE = 8

@@ -15,8 +15,8 @@ from service.store.store import Store
 from service.tables.cells import Cells
 from service.tables.schema import Column
 from service.tasks.feedback import payloads, training_values
+from service.tasks.identifiers import Id
 from service.tasks.recommendation.advisor import Advisor, read_ids
-from service.tasks.recommendation.identifiers import Id
 from service.tasks.recommendation.model import RecommendationModel
 from service.tasks.recommendation.updates import Updates
 from service.training.planning import table_info

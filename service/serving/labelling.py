@@ -10,8 +10,8 @@ from service.errors import InvalidError
 from service.serving.registry import Served
 from service.store.datasets import Dataset
 from service.store.store import Store
-from service.tasks.feature_model import FeatureModel
-from service.tasks.table import Table
+from service.tables.rows.table import Table
+from service.tasks.tabular.feature_model import FeatureModel
 from service.training.planning import table_info
 
 # This runs in an API process, so a larger dataset is thinned evenly to this many cells.

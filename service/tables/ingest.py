@@ -14,15 +14,15 @@ import polars as pl
 from service.errors import InvalidError
 from service.limits import Limits
 from service.tables.append import append_rows
-from service.tables.formats import open_table
-from service.tables.guess import Brief, Guess, Tally
-from service.tables.notes import column_notes, reading_notes
+from service.tables.files.formats import read_file
+from service.tables.files.source import Source
+from service.tables.guessing.column import Brief, Guess, Tally
+from service.tables.guessing.notes import column_notes, reading_notes
+from service.tables.guessing.proof import write_proven
 from service.tables.parquet import flat, write
-from service.tables.proof import write_proven
 from service.tables.rules import NUMERIC, WORDS, ColumnType, Rule
 from service.tables.schema import Column, Previous, ReadOptions, TableInfo, match_name, require_name
 from service.tables.series import stored_dtype
-from service.tables.source import Source
 from service.tables.statistics import describe
 from service.wording import listed
 
@@ -43,7 +43,7 @@ def ingest(
         options = options.over(previous.info.options)
     with TemporaryDirectory(dir=target.parent) as folder, damage_explained(options):
         scratch = Path(folder)
-        table = open_table(source, scratch, options, limits)
+        table = read_file(source, scratch, options, limits)
         briefs = _briefs(table, options, previous)
 
         def is_spare(name: str, guess: Guess, tally: Tally) -> bool:

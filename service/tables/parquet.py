@@ -10,7 +10,7 @@ from polars.io.plugins import register_io_source
 
 from service.errors import InvalidError
 from service.limits import Limits
-from service.tables.source import SetAside, Source, check_size, column_names
+from service.tables.files.source import SetAside, Source, check_size, column_names
 
 _GROUP_ROWS = 100_000
 _GROUP_CELLS = 8_000_000

@@ -7,12 +7,12 @@ from algorithms import catalogue
 from algorithms.arrays import Floats
 from algorithms.base import Progress
 from service.errors import InvalidError
+from service.tables.rows.table import Table
 from service.tables.schema import Column
 from service.tasks.model import Metrics, Model
 from service.tasks.request import Preprocess, TrainRequest
 from service.tasks.roles import Role, assign_roles
 from service.tasks.splits import Split, split_columns, split_table
-from service.tasks.table import Table
 
 Fitted = TypeVar("Fitted", bound=Model)
 

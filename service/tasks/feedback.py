@@ -5,8 +5,8 @@ from typing import Any
 
 from service.tables.cells import Input, RowCells
 from service.tables.schema import Column, match_name
-from service.tasks.feature_model import FeatureModel
 from service.tasks.model import Model
+from service.tasks.tabular.feature_model import FeatureModel
 
 
 def optional_values(rows: list[dict[str, Any]], input: Input) -> list[Any]:

@@ -11,7 +11,7 @@ from algorithms import bloom
 from algorithms.arrays import Array
 from algorithms.stored import Stored
 from service.tables.cells import Input
-from service.tasks.table import Table
+from service.tables.rows.table import Table
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _EXACT_ROWS = 1_000_000

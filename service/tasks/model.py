@@ -11,9 +11,9 @@ from algorithms.arrays import Array
 from algorithms.stored import Stored
 from service.errors import InvalidError
 from service.tables.cells import Cells, FrameCells, Input, RowCells
+from service.tables.rows.table import Table
 from service.tasks.fingerprints import Fingerprints
 from service.tasks.request import Body
-from service.tasks.table import Table
 
 Metrics = dict[str, Any]
 """Metric names to numbers, or to None where a metric is undefined."""

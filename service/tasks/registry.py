@@ -1,24 +1,37 @@
 """Every task by name, and how a request that names none is matched to one."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any, get_args
 
 from algorithms import catalogue
 from service.errors import InvalidError
+from service.tables.rows.table import find_column
 from service.tables.schema import Column
 from service.tasks.base import Setting, Task
 from service.tasks.request import TaskName
 from service.tasks.roles import plays_roles
-from service.tasks.table import find_column
 
 TASK_NAMES: tuple[str, ...] = get_args(TaskName)
+# Imported when first needed, since each brings its algorithms' kernels with it.
+_CLASSES = {
+    "regression": "tabular.regression:Regression",
+    "classification": "tabular.classification:Classification",
+    "multilabel": "tabular.multilabel:MultiLabelling",
+    "clustering": "tabular.clustering:Clustering",
+    "projection": "tabular.projection:Projection",
+    "anomaly": "tabular.anomaly:AnomalyDetection",
+    "recommendation": "recommendation.task:Recommendation",
+    "sequence": "sequence.task:SequenceTask",
+    "inference": "inference.task:Inference",
+    "link_prediction": "link_prediction.task:LinkPrediction",
+    "policy": "policy.task:PolicyTask",
+}
 _ROLE_TASKS = ("link_prediction", "policy", "recommendation", "sequence")
 _MOST_INTEGER_CLASSES = 20
 
 
 def task_class(name: str) -> type[Task[Any]]:
-    """The `TASK` of the module that is named after the task."""
-    found: type[Task[Any]] = import_module(f"service.tasks.{name}").TASK
+    found: type[Task[Any]] = resolve_name(f"service.tasks.{_CLASSES[name]}")
     return found
 
 

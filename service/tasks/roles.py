@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from algorithms.errors import suggestion
 from service.errors import InvalidError
+from service.tables.rows.table import find_column
 from service.tables.schema import Column
 from service.tasks.request import TrainRequest
-from service.tasks.table import find_column
 
 
 @dataclass(frozen=True)

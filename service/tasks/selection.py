@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from service.errors import InvalidError
+from service.tables.rows.table import Table, find_column
 from service.tables.rules import Rule
 from service.tables.schema import Column
 from service.tasks.base import Task
 from service.tasks.splits import repeats_are_natural
-from service.tasks.table import Table, find_column
 from service.wording import listed
 
 

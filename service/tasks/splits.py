@@ -11,9 +11,9 @@ import polars as pl
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.selection.grouping_kernels import lay_out, link_equal_keys
 from service.errors import InvalidError
+from service.tables.rows.table import Table, find_column
 from service.tables.schema import Column
 from service.tasks.request import SplitRule
-from service.tasks.table import Table, find_column
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
 SIDES = {"train": TRAIN, "validation": VALIDATION, "valid": VALIDATION, "test": TEST}

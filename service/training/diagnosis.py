@@ -8,8 +8,8 @@ import numpy as np
 
 from algorithms.base import Progress, silent
 from algorithms.parallel import spread
+from service.tables.rows.table import Table
 from service.tasks.base import Candidate, Task, as_loss
-from service.tasks.table import Table
 from service.training import candidates
 from service.training.remedies import Remedy, feature_remedies
 from service.training.trials import Fold, Folds, Trial, run_trial

@@ -10,12 +10,12 @@ from algorithms import memory
 from algorithms.base import Progress, stage
 from algorithms.errors import FitError
 from service.tables.cells import RowCells
+from service.tables.rows.table import Table
 from service.tasks.base import Candidate, Task
-from service.tasks.feature_task import FeatureTask
 from service.tasks.model import Metrics, Model
 from service.tasks.request import SplitRule
 from service.tasks.splits import TEST, TRAIN, VALIDATION, Split
-from service.tasks.table import Table
+from service.tasks.tabular.feature_task import FeatureTask
 from service.training import candidates
 from service.training.choice import Choice, choose, contenders
 from service.training.trials import Folds, run_trial

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from service.tables.rows.table import Table
 from service.tasks.base import Candidate, Task
 from service.tasks.request import Select
-from service.tasks.table import Table
 from service.training.candidates import requested, varied
 from service.wording import listed
 

@@ -11,10 +11,10 @@ from algorithms.arrays import Floats
 from algorithms.base import Progress, stage
 from algorithms.errors import FitError
 from service.errors import InvalidError
+from service.tables.rows.table import Table
 from service.tasks.base import Candidate, Task, as_loss
 from service.tasks.model import Metrics, Model
 from service.tasks.splits import TEST, TRAIN, VALIDATION, Split
-from service.tasks.table import Table
 
 # Below this many rows, one validation part is too small to choose by.
 _CROSS_VALIDATED_ROWS = 3000

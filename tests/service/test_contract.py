@@ -12,11 +12,11 @@ from algorithms.estimator import Estimator
 from service.api.answering import to_json
 from service.errors import InvalidError
 from service.tables.cells import RowCells
+from service.tables.rows.table import Table
 from service.tasks import model_file, registry
 from service.tasks.base import Setting
 from service.tasks.model import Options
 from service.tasks.request import TrainRequest
-from service.tasks.table import Table
 from service.training import loop
 from tests.tables.uploads import upload
 

@@ -5,10 +5,10 @@ import pytest
 from algorithms.base import silent
 from service.tables.cells import RowCells
 from service.tables.ingest import store_frame
+from service.tables.rows.table import Table
 from service.tasks import model_file, registry
 from service.tasks.base import Candidate, Setting
 from service.tasks.request import TrainRequest
-from service.tasks.table import Table
 from tests.servers import eventually, unique
 
 

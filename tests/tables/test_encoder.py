@@ -10,7 +10,7 @@ from algorithms.features import Kind
 from algorithms.stored import flatten, restore
 from service.errors import InvalidError
 from service.tables.cells import ColumnCells, RowCells
-from service.tables.encoder import Encoder
+from service.tables.matrix.encoder import Encoder
 from service.tables.tokens import tokens
 from tests.tables import uploads
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from service.errors import InvalidError, TooLargeError
 from service.tables.cells import RowCells
-from service.tables.encoder import Encoder
+from service.tables.matrix.encoder import Encoder
 
 
 def workbook(**sheets):

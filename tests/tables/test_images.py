@@ -15,8 +15,8 @@ from algorithms.stored import flatten, restore
 from service.errors import InvalidError, TooLargeError
 from service.limits import Limits
 from service.tables.cells import Input, RowCells
-from service.tables.codings import ImageCoding
 from service.tables.images import ImageEncoding, read_archive
+from service.tables.matrix.codings import ImageCoding
 from service.tables.rules import Rule
 
 GREY = np.random.default_rng(0).integers(256, size=(6, 8), dtype=np.uint8)

@@ -8,9 +8,9 @@ import polars as pl
 
 from service.limits import Limits
 from service.tables.cells import FrameCells
-from service.tables.encoder import Encoder
 from service.tables.export import read_rows
 from service.tables.ingest import ingest
+from service.tables.matrix.encoder import Encoder
 from service.tables.schema import Previous, ReadOptions, TableInfo
 
 

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from service.errors import InvalidError
+from service.tables.rows.table import Table
 from service.tasks.request import SplitRule
 from service.tasks.splits import TEST, split_table
-from service.tasks.table import Table
 
 
 def table(**columns):

@@ -11,13 +11,13 @@ from algorithms import memory, parallel
 from algorithms.base import silent
 from algorithms.errors import FitError
 from service.tables.ingest import store_frame
+from service.tables.rows.opening import open_table
+from service.tables.rows.streamed_table import StreamedTable
+from service.tables.rows.table import Table
 from service.tasks import fingerprints, registry
 from service.tasks.base import Setting
 from service.tasks.fingerprints import Fingerprints
-from service.tasks.opening import open_table
 from service.tasks.request import TrainRequest
-from service.tasks.streamed_table import StreamedTable
-from service.tasks.table import Table
 from service.training import loop
 from tests.frames import customers
 

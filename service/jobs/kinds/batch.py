@@ -8,10 +8,10 @@ import polars as pl
 from service.jobs.context import JobContext, NewDataset, Outcome
 from service.jobs.kinds.reading import locate_table, read_model
 from service.tables.ingest import store_frame
+from service.tables.rows.opening import stream_table
+from service.tables.rows.table import Table
 from service.tasks.model import Model, Options
-from service.tasks.opening import stream_table
 from service.tasks.outputs import as_frame
-from service.tasks.table import Table
 
 
 def predict_batch(job: JobContext) -> Outcome:

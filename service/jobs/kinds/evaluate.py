@@ -3,7 +3,7 @@
 from service.jobs.context import JobContext, Outcome
 from service.jobs.kinds.reading import read_model, read_table
 from service.jobs.kinds.train import plain_json
-from service.tasks.feature_model import FeatureModel
+from service.tasks.tabular.feature_model import FeatureModel
 
 
 def evaluate(job: JobContext) -> Outcome:

@@ -8,12 +8,12 @@ import polars as pl
 from service.jobs.context import JobContext, NewDataset
 from service.store.feedback import FeedbackLog
 from service.tables.ingest import store_frame
+from service.tables.rows.table import Table
 from service.tables.rules import NUMERIC
 from service.tables.schema import Column, match_name
 from service.tables.series import MOMENT, is_int64
 from service.tables.vocabulary import Vocabulary
 from service.tasks.base import Task
-from service.tasks.table import Table
 
 _WILD = 10_000
 # The other roles hold ids and words, whose exact spelling counts.

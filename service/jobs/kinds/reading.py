@@ -7,13 +7,13 @@ from typing import Any
 import polars as pl
 
 from service.jobs.context import JobContext
+from service.tables.rows.opening import open_table
+from service.tables.rows.table import Table
 from service.tables.schema import TableInfo
 from service.tasks import model_file
 from service.tasks.base import Task
 from service.tasks.model import Model
-from service.tasks.opening import open_table
 from service.tasks.request import TrainRequest
-from service.tasks.table import Table
 from service.training.planning import plan_training, table_info
 
 

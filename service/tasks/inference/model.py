@@ -10,9 +10,9 @@ from algorithms.arrays import Ints
 from algorithms.graphical.markov_network import MarkovNetwork
 from service.errors import TooLargeError
 from service.tables.cells import Cells, Input
+from service.tables.rows.table import Table
 from service.tasks.inference.variables import Variable
 from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
-from service.tasks.table import Table
 from service.wording import listed
 
 _MOST_SAMPLED_VALUES = 1_000_000

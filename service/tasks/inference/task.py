@@ -8,6 +8,7 @@ from algorithms.base import Progress, silent
 from algorithms.graphical.markov_network import MarkovNetwork
 from service.errors import InvalidError
 from service.tables.cells import Input
+from service.tables.rows.table import Table
 from service.tables.rules import NUMERIC
 from service.tasks.base import Candidate, Setting, Task
 from service.tasks.inference.model import InferenceModel, encode_table
@@ -15,7 +16,6 @@ from service.tasks.inference.variables import MOST_VALUES, Variable
 from service.tasks.model import Metrics
 from service.tasks.selection import input_columns, kept_together, without_types
 from service.tasks.splits import Split, repeats_are_natural, split_table
-from service.tasks.table import Table
 
 # Each measured row is two passes of inference.
 _MEASURED_ROWS = 2000

@@ -8,9 +8,9 @@ import numpy as np
 from algorithms.arrays import Floats, Ints
 from algorithms.stored import Stored
 from service.tables.cells import Cells, Input, bad_cell
+from service.tables.rows.table import Table
 from service.tables.rules import NUMERIC, Rule
 from service.tables.vocabulary import Vocabulary
-from service.tasks.table import Table
 from service.wording import listed
 
 MOST_VALUES = 500

@@ -13,9 +13,9 @@ from algorithms.knowledge.graph import KnowledgeGraph
 from algorithms.stored import Stored
 from service.errors import InvalidError, NotFoundError, TooLargeError
 from service.tables.cells import Cells, Input, bad_cell
+from service.tables.rows.table import Table
+from service.tasks.identifiers import Id, Identifiers
 from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
-from service.tasks.recommendation.identifiers import Id, Identifiers
-from service.tasks.table import Table
 from service.wording import listed
 
 ROLES = ("head", "relation", "tail")

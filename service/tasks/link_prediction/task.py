@@ -9,6 +9,7 @@ from algorithms.knowledge.facts import Facts
 from algorithms.knowledge.graph import KnowledgeGraph
 from algorithms.knowledge.ranking import popularity, ranking_metrics
 from service.tables.cells import Input
+from service.tables.rows.table import Table
 from service.tables.schema import Column
 from service.tasks.base import Candidate, Setting, Task
 from service.tasks.link_prediction.model import ROLES, LinkModel, TripleNames
@@ -16,7 +17,6 @@ from service.tasks.model import Metrics
 from service.tasks.roles import Role
 from service.tasks.selection import as_categories, filled_rows
 from service.tasks.splits import TEST, Split, split_table
-from service.tasks.table import Table
 
 
 class LinkPrediction(Task[LinkModel]):

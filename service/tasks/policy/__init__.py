@@ -1,5 +1,1 @@
 """Policies: a state in, the action to take out."""
-
-from service.tasks.policy.task import PolicyTask as TASK
-
-__all__ = ["TASK"]

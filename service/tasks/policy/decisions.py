@@ -8,8 +8,8 @@ from algorithms.reinforcement.policy import Log
 from algorithms.stored import Stored
 from service.errors import InvalidError
 from service.tables.cells import Cells, FrameCells, Input, bad_cell
-from service.tables.encoder import Encoder
-from service.tasks.table import Table
+from service.tables.matrix.encoder import Encoder
+from service.tables.rows.table import Table
 
 _ANSWERS = {None: np.nan, "yes": 1.0, "true": 1.0, "1": 1.0, "no": 0.0, "false": 0.0, "0": 0.0}
 

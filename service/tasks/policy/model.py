@@ -6,10 +6,10 @@ import numpy as np
 
 from algorithms.reinforcement.policy import Log, Policy
 from service.tables.cells import Cells, FrameCells, Input
+from service.tables.rows.table import Table
 from service.tables.vocabulary import Vocabulary
 from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
 from service.tasks.policy.decisions import LogReader
-from service.tasks.table import Table
 
 
 class PolicyModel(Model):

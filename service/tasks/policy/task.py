@@ -8,7 +8,8 @@ from algorithms.base import Progress
 from algorithms.reinforcement.policy import Policy
 from service.errors import InvalidError
 from service.tables.cells import Input
-from service.tables.encoder import Encoder
+from service.tables.matrix.encoder import Encoder
+from service.tables.rows.table import Table, find_column
 from service.tables.rules import NUMERIC
 from service.tables.schema import Column
 from service.tasks.base import Candidate, Setting, Task
@@ -24,8 +25,7 @@ from service.tasks.selection import (
     without_types,
 )
 from service.tasks.splits import Split, split_table
-from service.tasks.table import Table, find_column
-from service.tasks.targets import is_yes_or_no
+from service.tasks.tabular.targets import is_yes_or_no
 
 
 class PolicyTask(Task[PolicyModel]):

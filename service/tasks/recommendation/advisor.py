@@ -10,9 +10,9 @@ from algorithms.recommend.base import Ranked, Recommender
 from algorithms.recommend.events import History
 from service.errors import NotFoundError
 from service.tables.cells import Cells, bad_cell
+from service.tasks.identifiers import Id, Identifiers
 from service.tasks.model import PLAIN, Options, Outputs
 from service.tasks.recommendation.catalogue import ItemCatalogue
-from service.tasks.recommendation.identifiers import Id, Identifiers
 
 Source = Literal["personal", "history", "popular"]
 Scored = list[tuple[Id, float]]

@@ -16,12 +16,12 @@ from algorithms.errors import suggestion
 from algorithms.stored import Stored
 from service.errors import InvalidError
 from service.tables.cells import Input, bad_cell
+from service.tables.rows.table import Table
 from service.tables.rules import Rule, folded
 from service.tables.schema import match_name
 from service.tables.series import is_int64
+from service.tasks.identifiers import Id, Identifiers
 from service.tasks.recommendation.attributes import AttributeCoding, ItemAttribute
-from service.tasks.recommendation.identifiers import Id, Identifiers
-from service.tasks.table import Table
 
 AVAILABLE = Input(name="available", type="boolean", rule=Rule(type="boolean"))
 _NOT_AVAILABLE = ["false", "0", "no", "n"]

@@ -15,12 +15,12 @@ from algorithms.recommend.base import Recommender
 from algorithms.recommend.events import LARGEST_RATING, Events
 from algorithms.stored import Stored
 from service.tables.cells import Cells, Input, RowCells, bad_cell
+from service.tables.rows.table import Table
 from service.tasks.feedback import optional_values
+from service.tasks.identifiers import Id, Identifiers
 from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
 from service.tasks.recommendation.advisor import Advisor, read_ids
 from service.tasks.recommendation.catalogue import ItemCatalogue
-from service.tasks.recommendation.identifiers import Id, Identifiers
-from service.tasks.table import Table
 
 _MICROSECONDS_A_DAY = 86_400e6
 _MOST_MEASURED_RATINGS = 500_000

@@ -12,17 +12,17 @@ from algorithms.recommend.base import Recommender
 from algorithms.recommend.events import Events
 from service.errors import InvalidError
 from service.tables.cells import Input
+from service.tables.rows.table import Table
 from service.tables.rules import NUMERIC, WORDS
 from service.tables.schema import match_name
 from service.tasks.base import Candidate, Setting, Task, as_loss
+from service.tasks.identifiers import Identifiers
 from service.tasks.model import Metrics
 from service.tasks.recommendation.catalogue import ItemCatalogue
-from service.tasks.recommendation.identifiers import Identifiers
 from service.tasks.recommendation.model import EventColumns, RecommendationModel
 from service.tasks.recommendation.split import FEWEST_EVENTS, split_events
 from service.tasks.roles import Role, assign_roles
 from service.tasks.splits import Split, given_sides
-from service.tasks.table import Table
 
 _ITEM = Role(("product", "movie", "sku", "article", "book", "song", "track", "video"))
 _ID_TYPES = ("integer", *WORDS)

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from algorithms.recommend.events import NO_HISTORY, History
 from service.store.feedback import FeedbackLog
+from service.tasks.identifiers import Id
 from service.tasks.recommendation.advisor import Advisor
-from service.tasks.recommendation.identifiers import Id
 from service.tasks.recommendation.model import RecommendationModel
 
 _HISTORIES_KEPT = 100_000

@@ -13,10 +13,10 @@ from algorithms.graphical.hmm import HiddenMarkovModel, over_chunks
 from algorithms.graphical.symbols import SymbolEmissions
 from service.errors import InvalidError, TooLargeError
 from service.tables.cells import Cells, Input, RowCells
+from service.tables.rows.table import Table
 from service.tables.rules import Rule, spelling
 from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
 from service.tasks.sequence.steps import StepReader, read_lists
-from service.tasks.table import Table
 from service.wording import listed
 
 _OBSERVATIONS = Input(name="observations", type="text", rule=Rule(type="text"))

@@ -13,8 +13,8 @@ from algorithms.arrays import Ints
 from algorithms.stored import Stored
 from service.errors import InvalidError
 from service.tables.cells import Cells, Input
+from service.tables.rows.table import Table
 from service.tables.rules import spelling
-from service.tasks.table import Table
 
 
 class Steps(NamedTuple):

@@ -11,6 +11,7 @@ from algorithms.base import Progress
 from algorithms.graphical.hmm import HiddenMarkovModel
 from service.errors import InvalidError
 from service.tables.cells import Input
+from service.tables.rows.table import Table
 from service.tables.rules import NUMERIC, ColumnType, Rule
 from service.tables.schema import Column
 from service.tasks.base import Candidate, Setting, Task
@@ -20,7 +21,6 @@ from service.tasks.selection import filled_rows, input_columns
 from service.tasks.sequence.model import SequenceModel, accuracy
 from service.tasks.sequence.steps import StepReader
 from service.tasks.splits import Split, split_table
-from service.tasks.table import Table
 
 # With fewer, it is the end of each sequence that is held out.
 _ENOUGH_SEQUENCES = 10

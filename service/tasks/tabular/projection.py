@@ -8,12 +8,12 @@ import numpy as np
 from algorithms.arrays import Array, Matrix, dense
 from algorithms.metrics.tallies import Tally
 from service.errors import InvalidError
+from service.tables.rows.table import Table
 from service.tasks.base import Candidate, Setting
-from service.tasks.feature_model import FeatureModel
-from service.tasks.feature_task import FeatureTask
 from service.tasks.model import Metrics, Options, Outputs
-from service.tasks.table import Table
-from service.tasks.targets import ClassTarget, require_classes
+from service.tasks.tabular.feature_model import FeatureModel
+from service.tasks.tabular.feature_task import FeatureTask
+from service.tasks.tabular.targets import ClassTarget, require_classes
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,3 @@ class Projection(FeatureTask[ProjectionModel]):
     def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
         # A projection that separates classes does not try to reconstruct.
         return bool(self.targets) or super().beats(metrics, baseline, rows)
-
-
-TASK = Projection

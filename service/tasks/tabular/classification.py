@@ -10,15 +10,15 @@ from algorithms.arrays import Array, Floats, Ints, Matrix
 from algorithms.metrics.tallies import ClassTally, class_surprise
 from algorithms.rows import Block
 from service.errors import InvalidError
+from service.tables.rows.table import Table
 from service.tables.series import is_int64
-from service.tasks import thresholds
 from service.tasks.base import Candidate, Setting
-from service.tasks.feature_model import FeatureModel
 from service.tasks.model import Metrics, Options, Outputs
 from service.tasks.splits import TRAIN, VALIDATION, Split
-from service.tasks.supervised import SupervisedTask
-from service.tasks.table import Table
-from service.tasks.targets import UNLABELLED, ClassTarget, require_classes
+from service.tasks.tabular import thresholds
+from service.tasks.tabular.feature_model import FeatureModel
+from service.tasks.tabular.supervised import SupervisedTask
+from service.tasks.tabular.targets import UNLABELLED, ClassTarget, require_classes
 from service.wording import listed
 
 # With fewer rows than this, a class has no more than a row or two on the test side.
@@ -172,6 +172,3 @@ class Classification(SupervisedTask[ClassificationModel]):
                 f"Classes with under {_MEASURABLE_CLASS} rows are too rare to measure: "
                 f"{listed(rare)}."
             )
-
-
-TASK = Classification

@@ -12,13 +12,13 @@ from charset_normalizer import from_bytes
 
 from service.errors import InvalidError
 from service.limits import Limits
-from service.tables.delimited import read_delimited
+from service.tables.files.delimited import read_delimited
+from service.tables.files.records import read_records
+from service.tables.files.source import Source, check_size
+from service.tables.files.workbook import is_workbook, read_workbook
 from service.tables.images import read_archive
 from service.tables.parquet import read_parquet
-from service.tables.records import read_records
 from service.tables.schema import ReadOptions
-from service.tables.source import Source, check_size
-from service.tables.workbook import is_workbook, read_workbook
 
 _CHUNK = 2**20
 _WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
@@ -40,7 +40,7 @@ _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _ADVICE = "send CSV, xlsx, Parquet, JSON or a zip of images"
 
 
-def open_table(path: Path, scratch: Path, options: ReadOptions, limits: Limits) -> Source:
+def read_file(path: Path, scratch: Path, options: ReadOptions, limits: Limits) -> Source:
     """The table in a file. Unpacked and recoded copies go in `scratch`."""
     if _head(path).startswith(b"\x1f\x8b"):
         with gzip.open(path) as packed:

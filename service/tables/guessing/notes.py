@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from service.tables.guess import Guess, Tally
+from service.tables.guessing.column import Guess, Tally
 from service.tables.rules import NUMERIC, WORDS, Rule, folded, is_mark
 from service.tables.schema import Column, ReadOptions
 from service.wording import listed

@@ -11,9 +11,9 @@ from algorithms.errors import suggestion
 from algorithms.stored import Stored
 from service.errors import InvalidError
 from service.tables.cells import FrameCells, Input, bad_cell
+from service.tables.rows.table import Table
 from service.tables.schema import Column
 from service.tables.vocabulary import Vocabulary
-from service.tasks.table import Table
 
 Sum = TypeVar("Sum")
 

@@ -16,9 +16,9 @@ from algorithms.parallel import distribute_lazily, spread_lazily
 from algorithms.preprocessing.standardiser import DENSE_LEVELS
 from algorithms.rows import Block, Rows, StreamedRows, merge
 from service.tables.cells import Input
+from service.tables.rows.shards import Shards
+from service.tables.rows.table import Table
 from service.tables.schema import Column, match_name
-from service.tasks.shards import Shards
-from service.tasks.table import Table
 
 Result = TypeVar("Result")
 

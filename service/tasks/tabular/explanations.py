@@ -11,7 +11,7 @@ from algorithms.preprocessing.pipeline import Pipeline
 from algorithms.preprocessing.steps import owed_to
 from algorithms.shapley import orders, sampled_shapley
 from service.tables.cells import RowCells
-from service.tables.encoder import Encoder
+from service.tables.matrix.encoder import Encoder
 from service.tasks.model import Outputs
 
 # Explanations are dense in rows, features and outputs, so they are made a piece at a time.

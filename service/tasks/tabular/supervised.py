@@ -9,9 +9,9 @@ from algorithms.arrays import dense
 from algorithms.features import Kind
 from algorithms.selection.capacity import generalisation_bound
 from algorithms.selection.leaks import giveaways
+from service.tables.rows.table import Table
 from service.tasks.base import Candidate
-from service.tasks.feature_task import FeatureTask, Fitted
-from service.tasks.table import Table
+from service.tasks.tabular.feature_task import FeatureTask, Fitted
 
 _KERNEL_ROWS = 20_000
 _KERNEL_COLUMNS = 200

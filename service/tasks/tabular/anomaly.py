@@ -12,14 +12,14 @@ from algorithms.metrics.thresholds import for_share
 from algorithms.rows import Block
 from service.errors import InvalidError
 from service.tables.cells import Input
-from service.tasks import thresholds
+from service.tables.rows.table import Table
 from service.tasks.base import Candidate, Setting
-from service.tasks.feature_model import FeatureModel
-from service.tasks.feature_task import FeatureTask
 from service.tasks.model import Metrics, Options, Outputs
 from service.tasks.request import ThresholdGoal
-from service.tasks.table import Table
-from service.tasks.targets import AnomalyTarget, ClassTarget
+from service.tasks.tabular import thresholds
+from service.tasks.tabular.feature_model import FeatureModel
+from service.tasks.tabular.feature_task import FeatureTask
+from service.tasks.tabular.targets import AnomalyTarget, ClassTarget
 
 _USUAL_SHARE = ThresholdGoal(share=0.01)
 _SCORE_BINS = 40
@@ -165,6 +165,3 @@ class AnomalyDetection(FeatureTask[AnomalyModel]):
         if self.request.threshold is not None:
             return self.request.threshold
         return _USUAL_SHARE if self.coding.anomalous is None else "f1"
-
-
-TASK = AnomalyDetection

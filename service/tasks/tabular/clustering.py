@@ -4,10 +4,10 @@ import numpy as np
 
 from algorithms.arrays import Array, Matrix
 from algorithms.metrics.clustering import silhouette
-from service.tasks.feature_model import FeatureModel
-from service.tasks.feature_task import FeatureTask
+from service.tables.rows.table import Table
 from service.tasks.model import Metrics, Options, Outputs
-from service.tasks.table import Table
+from service.tasks.tabular.feature_model import FeatureModel
+from service.tasks.tabular.feature_task import FeatureTask
 
 _SILHOUETTE_ROWS = 2000
 
@@ -40,6 +40,3 @@ class Clustering(FeatureTask[ClusteringModel]):
     def baseline(self, model: ClusteringModel, train: Table, test: Table) -> Metrics:
         """One cluster, at the mean."""
         return {"inertia": model.scatter(train, test), "silhouette": None}
-
-
-TASK = Clustering

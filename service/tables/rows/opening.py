@@ -6,10 +6,10 @@ import polars as pl
 
 from algorithms import memory, parallel
 from service.tables.parquet import group_rows
+from service.tables.rows.shards import FileShards
+from service.tables.rows.streamed_table import StreamedTable, working_bytes
+from service.tables.rows.table import Table
 from service.tables.schema import TableInfo
-from service.tasks.shards import FileShards
-from service.tasks.streamed_table import StreamedTable, working_bytes
-from service.tasks.table import Table
 
 # Of the job's memory: what one thread may take for its shard, and what all of them may.
 _SHARD_SHARE = 1 / 8

@@ -11,14 +11,14 @@ from algorithms.ensembles.multilabel import MultiLabel
 from algorithms.metrics.tallies import LabelTally, label_surprise
 from service.errors import InvalidError
 from service.tables.cells import Input
+from service.tables.rows.table import Table
 from service.tables.schema import Column
-from service.tasks import thresholds
 from service.tasks.base import Candidate, Setting
-from service.tasks.feature_model import FeatureModel
 from service.tasks.model import Metrics, Options, Outputs
-from service.tasks.supervised import SupervisedTask
-from service.tasks.table import Table
-from service.tasks.targets import LabelsTarget, is_yes_or_no
+from service.tasks.tabular import thresholds
+from service.tasks.tabular.feature_model import FeatureModel
+from service.tasks.tabular.supervised import SupervisedTask
+from service.tasks.tabular.targets import LabelsTarget, is_yes_or_no
 
 
 class MultiLabelModel(FeatureModel):
@@ -113,6 +113,3 @@ class MultiLabelling(SupervisedTask[MultiLabelModel]):
 
     def _find_targets(self) -> list[Column]:
         return sorted(super()._find_targets(), key=lambda column: column.name)
-
-
-TASK = MultiLabelling

@@ -11,9 +11,9 @@ import polars as pl
 from algorithms.errors import suggestion
 from service.errors import InvalidError, TooLargeError
 from service.limits import Limits
-from service.tables.layout import HEAD_ROWS, Layout, Line, Lines
+from service.tables.files.layout import HEAD_ROWS, Layout, Line, Lines
+from service.tables.files.source import SetAside, Source, check_size, check_width
 from service.tables.schema import ReadOptions, match_name
-from service.tables.source import SetAside, Source, check_size, check_width
 from service.wording import listed
 
 MOST_CELLS = 30_000_000

@@ -17,7 +17,7 @@ from algorithms.arrays import Ints, Matrix, as_matrix, dense
 from algorithms.features import Features, Kind
 from algorithms.stored import Stored
 from service.tables.cells import Block, Cells, Input
-from service.tables.codings import (
+from service.tables.matrix.codings import (
     BooleanCoding,
     CategoryCoding,
     Coding,

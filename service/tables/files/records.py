@@ -10,11 +10,11 @@ from pydantic_core import from_json
 
 from service.errors import InvalidError, TooLargeError
 from service.limits import Limits
-from service.tables.delimited import LONGEST_LINE
+from service.tables.files.delimited import LONGEST_LINE
+from service.tables.files.source import SetAside, Source, check_size, check_width, column_names
 from service.tables.numerals import EXACT_FLOATS
 from service.tables.rules import spelling
 from service.tables.series import is_int64
-from service.tables.source import SetAside, Source, check_size, check_width, column_names
 
 _CELLS_A_BATCH = 500_000
 

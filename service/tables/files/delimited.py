@@ -20,9 +20,9 @@ import polars as pl
 
 from service.errors import InvalidError, TooLargeError
 from service.limits import Limits
-from service.tables.layout import HEAD_ROWS, Layout, Line, Lines
+from service.tables.files.layout import HEAD_ROWS, Layout, Line, Lines
+from service.tables.files.source import SetAside, Source, check_width
 from service.tables.schema import ReadOptions
-from service.tables.source import SetAside, Source, check_width
 
 BLOCK_BYTES = 8 * 2**20
 LONGEST_LINE = 64 * 2**20

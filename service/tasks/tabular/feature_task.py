@@ -11,15 +11,15 @@ from algorithms.base import Progress
 from algorithms.preprocessing.pipeline import Pipeline, Preparation, Selection
 from algorithms.rows import Block, Rows
 from service.errors import InvalidError
-from service.tables.encoder import Encoder
+from service.tables.matrix.encoder import Encoder
+from service.tables.rows.streamed_table import StreamedTable
+from service.tables.rows.table import Table, find_column
 from service.tables.schema import Column
 from service.tasks.base import Candidate, Setting, Task
-from service.tasks.feature_model import FeatureModel
 from service.tasks.selection import input_columns, kept_together
 from service.tasks.splits import SPLIT_BYTES_A_ROW, Split, repeats_are_natural, split_table
-from service.tasks.streamed_table import StreamedTable
-from service.tasks.table import Table, find_column
-from service.tasks.targets import Target
+from service.tasks.tabular.feature_model import FeatureModel
+from service.tasks.tabular.targets import Target
 
 Fitted = TypeVar("Fitted", bound=FeatureModel)
 

@@ -13,11 +13,11 @@ from algorithms.preprocessing.pipeline import Pipeline
 from algorithms.rows import Block
 from service.errors import InvalidError
 from service.tables.cells import Cells, FrameCells, Input
-from service.tables.encoder import Encoder
-from service.tasks.explanations import Explainer
+from service.tables.matrix.encoder import Encoder
+from service.tables.rows.table import Table
 from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
-from service.tasks.table import Table
-from service.tasks.targets import Target
+from service.tasks.tabular.explanations import Explainer
+from service.tasks.tabular.targets import Target
 
 # Thresholds and plots need every score at once, so of more outputs than this they take a sample.
 _SAMPLED_OUTPUTS = 2_000_000

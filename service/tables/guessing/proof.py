@@ -15,13 +15,21 @@ import polars as pl
 
 from service.errors import InvalidError
 from service.limits import Limits
-from service.tables.guess import CODE, MOST_STRAYS, Brief, Guess, Tally, doubt, guess_rules
+from service.tables.files.source import SetAside, Source, check_length
+from service.tables.guessing.column import (
+    CODE,
+    MOST_STRAYS,
+    Brief,
+    Guess,
+    Tally,
+    doubt,
+    guess_rules,
+)
 from service.tables.numerals import PLAIN
 from service.tables.parquet import write_batches
 from service.tables.rules import MISSING_MARKS, NUMERIC, WORDS, Rule
 from service.tables.schema import ReadOptions
 from service.tables.series import read_closely, read_series, stored_dtype
-from service.tables.source import SetAside, Source, check_length
 
 _SAMPLED_ROWS = 64
 _KEPT_CELLS = 2 * MOST_STRAYS

@@ -13,9 +13,9 @@ import polars as pl
 from service.errors import InvalidError
 from service.limits import Limits
 from service.tables.dates import read_date
+from service.tables.files.source import SetAside, Source, column_names
 from service.tables.numerals import PLAIN
 from service.tables.rules import is_mark
-from service.tables.source import SetAside, Source, column_names
 
 HEAD_ROWS = 200
 _LOOK_AHEAD = 30

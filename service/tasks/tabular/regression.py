@@ -8,12 +8,12 @@ from algorithms.arrays import Array, Floats, Matrix
 from algorithms.metrics.tallies import ErrorTally
 from service.errors import InvalidError
 from service.tables.cells import Input
+from service.tables.rows.table import Table
 from service.tasks.base import Setting
-from service.tasks.feature_model import FeatureModel
 from service.tasks.model import Metrics, Options, Outputs
-from service.tasks.supervised import SupervisedTask
-from service.tasks.table import Table
-from service.tasks.targets import NumberTarget
+from service.tasks.tabular.feature_model import FeatureModel
+from service.tasks.tabular.supervised import SupervisedTask
+from service.tasks.tabular.targets import NumberTarget
 
 _RESIDUAL_BINS = 30
 _RESIDUAL_BANDS = 20
@@ -77,6 +77,3 @@ class Regression(SupervisedTask[RegressionModel]):
                 "p90": high.tolist(),
             }
         }
-
-
-TASK = Regression

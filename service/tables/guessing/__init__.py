@@ -1,0 +1,1 @@
+"""Finds the rule by which each column's cells are read."""

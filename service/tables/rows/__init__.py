@@ -1,0 +1,1 @@
+"""A stored table as a job works on it: in memory, or a shard at a time."""

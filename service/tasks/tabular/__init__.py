@@ -1,0 +1,1 @@
+"""The tasks whose input is one table of features, and what they share."""
