@@ -6,7 +6,7 @@ from typing import Any
 
 from algorithms import catalogue
 from algorithms.parameters import search_space
-from service.api.algorithms import AlgorithmInfo, describe_algorithms
+from service.api.routes.algorithms import AlgorithmInfo, describe_algorithms
 from service.tasks.registry import TASK_NAMES
 
 _OPENING = """\

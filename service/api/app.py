@@ -11,10 +11,14 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
 from service import logs
-from service.api import (
+from service.api import description
+from service.api.backend import Backend
+from service.api.guard import Guard
+from service.api.pages import routes as pages
+from service.api.protocols import mlflow, open_inference
+from service.api.routes import (
     algorithms,
     datasets,
-    description,
     feedback,
     jobs,
     labelling,
@@ -27,10 +31,6 @@ from service.api import (
     samples,
     training,
 )
-from service.api.backend import Backend
-from service.api.guard import Guard
-from service.api.pages import routes as pages
-from service.api.protocols import mlflow, open_inference
 from service.settings import Settings
 
 ROUTERS = [

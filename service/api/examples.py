@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from service.api.algorithms import describe_algorithms
+from service.api.routes.algorithms import describe_algorithms
 from service.samples.examples import EXAMPLES
 
 _SCHEMAS = "#/components/schemas/"

@@ -3,21 +3,18 @@
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from inspect import Parameter, Signature
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from fastapi import APIRouter, Path
+from fastapi import APIRouter
 
 from service.api.access import Caller, Need, needs
 from service.api.backend import Backend
 from service.api.bodies import parse_json
+from service.api.shapes import ModelName, ModelNumber, ModelRef
 from service.serving.registry import Served
 
 JSON = ((b"content-type", b"application/json"),)
-_IN_PATH = {
-    "ref": "A model's name (its live version), `name:3` or `name@alias`.",
-    "name": "The model's name.",
-    "version": "One of its version numbers.",
-}
+_IN_PATH = {"ref": ModelRef, "name": ModelName, "version": ModelNumber}
 
 
 class Call:
@@ -71,10 +68,7 @@ def lean(
         def declaration() -> None:
             raise RuntimeError("A lean route is answered by the guard.")
 
-        types: dict[str, Any] = {
-            name: Annotated[str, Path(description=_IN_PATH[name])]
-            for name in re.findall(r"{(\w+)}", path)
-        }
+        types: dict[str, Any] = {name: _IN_PATH[name] for name in re.findall(r"{(\w+)}", path)}
         types |= {"body": body} if body else {}
         parameters = [
             Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind) for name, kind in types.items()

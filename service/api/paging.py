@@ -6,7 +6,7 @@ from typing import Annotated, Generic, TypeVar
 
 from fastapi import Depends, Query
 
-from service.api.problems import Schema
+from service.api.shapes import Schema
 from service.errors import InvalidError
 
 Item = TypeVar("Item")

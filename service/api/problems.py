@@ -7,10 +7,11 @@ from typing import Any, get_args
 
 import orjson
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 
 from algorithms.errors import FitError, suggestion
+from service.api.shapes import Schema
 from service.errors import InvalidError, ServiceError, TooLargeError
 from service.store.blobs import full_disk
 
@@ -28,12 +29,6 @@ _MLFLOW_CODES = {
     503: "TEMPORARILY_UNAVAILABLE",
 }
 _PLACES = {"query": "The query parameter", "header": "The header", "path": "In the path,"}
-
-
-class Schema(BaseModel):
-    """Part of an answer. Docstrings describe the fields."""
-
-    model_config = ConfigDict(use_attribute_docstrings=True, from_attributes=True)
 
 
 class Problem(Schema):

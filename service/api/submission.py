@@ -8,12 +8,9 @@ from typing import Annotated, Any
 from fastapi import Depends, Header, Request, Response
 
 from service.api.backend import BackendOf, CallerOf
-from service.api.jobs import Job, Wait, awaited
+from service.api.waiting import Job, Wait, awaited
 from service.store.jobs import Submission
-from service.store.models import Purpose
 from service.store.receipts import Receipt
-
-__all__ = ["STARTS_JOB", "IdempotencyKey", "Purpose", "ReceiptOf", "Submission", "Submit"]
 
 STARTS_JOB: dict[str, Any] = {
     "status_code": 202,

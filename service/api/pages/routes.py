@@ -9,10 +9,10 @@ from fastapi.responses import FileResponse, HTMLResponse
 from algorithms import catalogue
 from service.api.access import needs
 from service.api.backend import BackendOf, CallerOf
-from service.api.datasets import NamedDataset, UploadOptions
-from service.api.models import ModelRef
 from service.api.pages.figures import diagnosis_figures, model_figures
 from service.api.pages.rendering import page
+from service.api.routes.datasets import NamedDataset, UploadOptions
+from service.api.shapes import ModelRef
 from service.store.models import ModelVersion
 from service.store.store import Store
 from service.tables import export

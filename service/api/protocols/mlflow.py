@@ -14,22 +14,20 @@ from service.api.access import needs
 from service.api.answering import answer, require_count, to_json
 from service.api.backend import BackendOf
 from service.api.lean import Call, Reply, lean
-from service.api.problems import Schema
 from service.api.protocols.compression import unpack
-from service.api.protocols.open_inference import Ref
 from service.api.protocols.translation import names_by_position, options_among
+from service.api.shapes import FILE, ModelRef, Schema
 from service.errors import InvalidError, UnsupportedMediaError
 from service.tables.cells import Cells, ColumnCells, FrameCells, RowCells
-from service.tables.formats import open_table
+from service.tables.files.formats import read_file
+from service.tables.files.source import SetAside
 from service.tables.ingest import damage_explained
 from service.tables.schema import ReadOptions
-from service.tables.source import SetAside
 from service.tasks.model import PLAIN, Model
 
 router = APIRouter(tags=["Protocols"])
 
 _FILES = ("text/csv", "application/vnd.apache.parquet")
-_FILE = {"schema": {"type": "string", "format": "binary"}}
 
 
 class SplitFrame(Schema):
@@ -73,7 +71,7 @@ class Scores(Schema):
 
 @router.get("/models/{ref}/ping", response_class=PlainTextResponse)
 @needs("predict")
-async def ping(ref: Ref, backend: BackendOf) -> str:
+async def ping(ref: ModelRef, backend: BackendOf) -> str:
     """Load a model, if it is not loaded yet."""
     await backend.registry.get(ref)
     return "\n"
@@ -84,7 +82,7 @@ async def ping(ref: Ref, backend: BackendOf) -> str:
     "/models/{ref}/invocations",
     body=Invocation,
     response_model=Scores,
-    openapi_extra={"requestBody": {"content": dict.fromkeys(_FILES, _FILE)}},
+    openapi_extra={"requestBody": {"content": {kind: {"schema": FILE} for kind in _FILES}}},
 )
 async def invoke(call: Call) -> Reply:
     """Answer rows in JSON, CSV or Parquet, as MLflow's scoring server does."""
@@ -153,7 +151,7 @@ def _file_cells(call: Call, model: Model) -> Cells:
     batches, count, aside = [], 0, SetAside()
     with TemporaryDirectory() as folder, damage_explained(options):
         (path := Path(folder, "body")).write_bytes(call.body.rstrip(b"\r\n"))
-        for batch in open_table(path, Path(folder), options, limits).batches((), aside):
+        for batch in read_file(path, Path(folder), options, limits).batches((), aside):
             require_count(call, count := count + batch.height)
             batches.append(batch)
     if irregular := aside.notes():

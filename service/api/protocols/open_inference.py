@@ -1,14 +1,13 @@
 """The routes of the Open Inference Protocol, which KServe, Triton and MLServer speak."""
 
 import asyncio
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Path, Request
+from fastapi import APIRouter, Request
 
 from service.api.access import needs
 from service.api.backend import Backend, BackendOf
 from service.api.lean import Call, Reply, lean
-from service.api.operations import check_ready
 from service.api.protocols.inference import respond, sort_outputs
 from service.api.protocols.messages import (
     InferenceRequest,
@@ -20,13 +19,11 @@ from service.api.protocols.messages import (
     ServerReady,
 )
 from service.api.protocols.tensors import Output
+from service.api.routes.operations import check_ready
+from service.api.shapes import ModelName, ModelNumber, ModelRef
 from service.tables.cells import RowCells
 
 router = APIRouter(tags=["Protocols"])
-
-Ref = Annotated[str, Path(description="A name (its live version), `name:3` or `name@alias`.")]
-Name = Annotated[str, Path(description="The model's bare name.")]
-Version = Annotated[str, Path(description="The version's number.")]
 
 _DATATYPES = {"integer": "INT64", "number": "FP64", "boolean": "BOOL"}
 _INFERS: dict[str, Any] = {
@@ -61,28 +58,30 @@ def check_v2_ready(backend: BackendOf) -> ServerReady:
 
 @router.get("/v2/models/{ref}")
 @needs("predict")
-async def describe_v2_model(ref: Ref, backend: BackendOf) -> ModelMetadata:
+async def describe_v2_model(ref: ModelRef, backend: BackendOf) -> ModelMetadata:
     """The tensors that a model takes and gives."""
     return await asyncio.to_thread(_metadata, backend, ref)
 
 
 @router.get("/v2/models/{name}/versions/{version}")
 @needs("predict")
-async def describe_v2_version(name: Name, version: Version, backend: BackendOf) -> ModelMetadata:
+async def describe_v2_version(
+    name: ModelName, version: ModelNumber, backend: BackendOf
+) -> ModelMetadata:
     """The tensors that a version takes and gives."""
     return await describe_v2_model(f"{name}:{version}", backend)
 
 
 @router.get("/v2/models/{ref}/ready")
 @needs("predict")
-async def check_v2_model(ref: Ref, backend: BackendOf) -> ModelReady:
+async def check_v2_model(ref: ModelRef, backend: BackendOf) -> ModelReady:
     """Load a model, if it is not loaded yet."""
     return ModelReady(name=(await backend.registry.get(ref)).name, ready=True)
 
 
 @router.get("/v2/models/{name}/versions/{version}/ready")
 @needs("predict")
-async def check_v2_version(name: Name, version: Version, backend: BackendOf) -> ModelReady:
+async def check_v2_version(name: ModelName, version: ModelNumber, backend: BackendOf) -> ModelReady:
     """Load a version, if it is not loaded yet."""
     return await check_v2_model(f"{name}:{version}", backend)
 

@@ -1,16 +1,15 @@
 """Questions for models that hold more than one answer a row: samples, and patterns of facts."""
 
+import asyncio
 from typing import Annotated, Any, Protocol, runtime_checkable
 
 from fastapi import APIRouter, Response
 from pydantic import Field, StrictInt
-from starlette.concurrency import run_in_threadpool
 
 from service.api.access import needs
 from service.api.answering import to_json
 from service.api.backend import BackendOf
-from service.api.models import ModelRef
-from service.api.problems import Schema
+from service.api.shapes import ModelRef, Schema
 from service.errors import InvalidError
 from service.tasks.model import Outputs
 from service.tasks.request import Body
@@ -89,7 +88,7 @@ async def sample(ref: ModelRef, body: SampleRequest, backend: BackendOf) -> Resp
         raise InvalidError(
             f"{served.ref} is a {model.task} model: only sequence and inference ones have samples."
         )
-    return _reply(served.ref, await run_in_threadpool(model.sample, body.n, body.length, body.seed))
+    return _reply(served.ref, await asyncio.to_thread(model.sample, body.n, body.length, body.seed))
 
 
 @router.post("/models/{ref}/match", response_model=Matches)
@@ -99,7 +98,7 @@ async def match(ref: ModelRef, body: MatchRequest, backend: BackendOf) -> Respon
     served = await backend.registry.get(ref)
     if not isinstance(model := served.model, Factual):
         raise InvalidError(f"{served.ref} is a {model.task} model, which stores no facts.")
-    return _reply(served.ref, await run_in_threadpool(model.match, body.patterns, body.limit))
+    return _reply(served.ref, await asyncio.to_thread(model.match, body.patterns, body.limit))
 
 
 def _reply(ref: str, outputs: Outputs) -> Response:

@@ -15,8 +15,8 @@ from service.api.submission import STARTS_JOB, Submit
 from service.store.jobs import Submission
 from service.store.references import check_name
 from service.tables.cells import RowCells
+from service.tables.rows.table import find_column
 from service.tasks.model import PLAIN, Options
-from service.tasks.table import find_column
 from service.training.planning import table_info
 
 router = APIRouter(tags=["Predictions"])

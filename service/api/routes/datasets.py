@@ -13,9 +13,8 @@ from pydantic import Field
 from service.api.access import needs
 from service.api.backend import BackendOf, CallerOf
 from service.api.intake import take_in
-from service.api.models import Everything
 from service.api.paging import Page, PagingOf
-from service.api.problems import Schema
+from service.api.shapes import FILE, Everything, Schema
 from service.api.submission import IdempotencyKey, receipt_for
 from service.api.uploads import receive_file
 from service.errors import InvalidError
@@ -27,14 +26,13 @@ router = APIRouter(tags=["Datasets"])
 
 DatasetRef = Annotated[str, Path(description="`churn:3`, or `churn` for its newest version.")]
 _PARQUET = "application/vnd.apache.parquet"
-_FILE = {"type": "string", "format": "binary"}
-_FIELD = _FILE | {"description": "The table, in any of the formats above."}
+_FIELD = FILE | {"description": "The table, in any of the formats above."}
 _FORM = {"type": "object", "required": ["file"], "properties": {"file": _FIELD}}
 _UPLOAD = {
     "required": True,
     "content": {
         "multipart/form-data": {"schema": _FORM},
-        "application/octet-stream": {"schema": _FILE},
+        "application/octet-stream": {"schema": FILE},
     },
 }
 _EXTENSIONS = re.compile(r"(\.\w+)?(\.gz)?$", re.IGNORECASE)
@@ -168,7 +166,7 @@ def list_rows(dataset: NamedDataset, backend: BackendOf, paging: PagingOf) -> Pa
 @router.get(
     "/datasets/{ref}/download",
     response_class=Response,
-    responses={200: {"content": {"text/csv": {"schema": _FILE}, _PARQUET: {"schema": _FILE}}}},
+    responses={200: {"content": {"text/csv": {"schema": FILE}, _PARQUET: {"schema": FILE}}}},
 )
 def download_dataset(
     dataset: NamedDataset,

@@ -10,7 +10,7 @@ from pydantic import Field
 from service.api.access import needs
 from service.api.backend import Backend, BackendOf, CallerOf
 from service.api.paging import Page, PagingOf
-from service.api.problems import Schema
+from service.api.shapes import ModelName, Schema
 from service.api.submission import ReceiptOf
 from service.errors import InvalidError, TooLargeError
 from service.serving.feedback import Applied, Feedback
@@ -103,9 +103,6 @@ class Erased(Deleted):
     """The erasure's position in the log."""
 
 
-Name = Annotated[str, Path(description="The model's name, with no version or alias.")]
-
-
 def _position(description: str) -> Any:
     return Query(ge=0, le=_LAST_POSITION, description=description)
 
@@ -132,7 +129,7 @@ async def send_feedback(
 
 
 @router.get("/models/{name}/feedback")
-def list_feedback(name: Name, backend: BackendOf, paging: PagingOf) -> Page[LogEntry]:
+def list_feedback(name: ModelName, backend: BackendOf, paging: PagingOf) -> Page[LogEntry]:
     """List a name's feedback log, oldest first."""
     entries = _log(backend, name).page(paging.number or 0, paging.limit + 1)
     page, following = paging.cut(entries, lambda entry: entry.position)
@@ -141,7 +138,7 @@ def list_feedback(name: Name, backend: BackendOf, paging: PagingOf) -> Page[LogE
 
 @router.delete("/models/{name}/feedback")
 def delete_feedback(
-    name: Name,
+    name: ModelName,
     backend: BackendOf,
     first: Annotated[int | None, _position("The first position to take back.")] = None,
     last: Annotated[int | None, _position("The last. Default: the end of the log.")] = None,
@@ -160,7 +157,7 @@ def delete_feedback(
 
 @router.put("/models/{name}/items")
 @needs("feedback")
-async def change_items(name: Name, body: ItemsRequest, backend: BackendOf) -> Logged:
+async def change_items(name: ModelName, body: ItemsRequest, backend: BackendOf) -> Logged:
     """Add items to a recommender, change their attributes, or make them unavailable."""
     served, rows = await backend.registry.get(check_name(name)), body.objects(backend)
     first, last = await asyncio.to_thread(backend.shared(Feedback).change_items, served, rows)
@@ -169,7 +166,7 @@ async def change_items(name: Name, body: ItemsRequest, backend: BackendOf) -> Lo
 
 @router.delete("/models/{name}/users/{user:path}")
 async def erase_user(
-    name: Name, user: Annotated[str, Path(description="The user's id.")], backend: BackendOf
+    name: ModelName, user: Annotated[str, Path(description="The user's id.")], backend: BackendOf
 ) -> Erased:
     """Delete a user's feedback. Aliases treat them as unknown, and trainings leave them out."""
     served = await backend.registry.get(check_name(name))

@@ -1,83 +1,21 @@
 """Looking at jobs, waiting for them and cancelling them."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import suppress
-from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path, Query
 from fastapi.responses import StreamingResponse
 
-from service.api.backend import Backend, BackendOf, CallerOf, until
+from service.api.backend import BackendOf, CallerOf
 from service.api.paging import Page, PagingOf
-from service.api.problems import Schema
-from service.errors import UnavailableError
+from service.api.waiting import Job, Wait, awaited, follow
 from service.store import jobs
 from service.store.jobs import Status
 
 router = APIRouter(tags=["Jobs"])
 
-Wait = Annotated[
-    float,
-    Query(ge=0, le=86_400, description="Answer when the job ends, or after this many seconds."),
-]
-# Jobs on this machine ring a bell as they end; progress and other machines need a poll.
-_POLL_SECONDS = 0.25
 _KEEP_ALIVE_SECONDS = 15
-
-
-class Job(Schema):
-    """Work that goes on in the background."""
-
-    id: str
-    """Names the job in `/jobs/{id}`."""
-    kind: str
-    """What it does, such as `train`."""
-    status: Status
-    """`queued` and `running` will change; the others are final."""
-    progress: float
-    """From 0 to 1."""
-    cost: float | None
-    """The latest value of what the fit is minimising."""
-    model: str | None
-    """The reference of the model version that it made."""
-    result: dict[str, Any] | None
-    """What it found, once it has succeeded."""
-    error: str | None
-    """Why it failed."""
-    attempt: int
-    """How many times it has been started."""
-    created_at: datetime
-    """When it was accepted."""
-    started_at: datetime | None
-    """When its latest attempt began."""
-    finished_at: datetime | None
-    """When it ended."""
-
-
-async def follow(backend: Backend, job: jobs.Job, seconds: float) -> AsyncIterator[jobs.Job]:
-    """The job now and after each look, until it ends, time is up or the server stops."""
-    deadline = time.monotonic() + seconds
-    news = None
-    while True:
-        if job.status == "succeeded":  # Whoever is told so may use its model at once.
-            await asyncio.to_thread(backend.store.changes.try_refresh)
-        yield job
-        if job.ended or backend.draining or (left := deadline - time.monotonic()) <= 0:
-            return
-        if news:
-            await until(news, min(left, _POLL_SECONDS))
-        news = backend.news
-        with suppress(UnavailableError):
-            job = await asyncio.to_thread(backend.store.jobs.get, job.id)
-
-
-async def awaited(backend: Backend, job: jobs.Job, seconds: float) -> jobs.Job:
-    async for latest in follow(backend, job, seconds):
-        job = latest
-    return job
 
 
 def _named_job(

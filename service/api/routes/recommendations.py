@@ -20,10 +20,11 @@ from service.api.answering import to_json
 from service.api.backend import BackendOf, CallerOf
 from service.api.lean import Call, Reply, lean
 from service.api.lookups import model_for
-from service.api.problems import Schema
-from service.api.submission import STARTS_JOB, Submission, Submit
+from service.api.shapes import Schema
+from service.api.submission import STARTS_JOB, Submit
 from service.errors import InvalidError, TooLargeError
 from service.serving.feedback import Feedback, recommender_of
+from service.store.jobs import Submission
 from service.store.references import check_name
 from service.tasks.recommendation.advisor import Advisor, Scored, Source
 from service.tasks.recommendation.model import RecommendationModel

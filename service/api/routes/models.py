@@ -3,26 +3,19 @@
 from datetime import datetime
 from typing import Annotated, Any, Self
 
-from fastapi import APIRouter, Path, Query
+from fastapi import APIRouter, Path
 from pydantic import ConfigDict, Field
 
 from service.api.access import needs
 from service.api.backend import BackendOf, CallerOf
 from service.api.paging import Page, PagingOf
-from service.api.problems import Schema
+from service.api.shapes import Everything, ModelName, ModelRef, Schema
 from service.store.models import ModelVersion
 from service.tasks.request import Body
 
 router = APIRouter(tags=["Models"])
 
-ModelRef = Annotated[
-    str, Path(description="`churn:3`, `churn@staging`, or `churn` for its live version.")
-]
-ModelName = Annotated[str, Path(description="The model's name.")]
 Alias = Annotated[str, Path(description="`live`, or any other name such as `staging`.")]
-Everything = Annotated[
-    bool, Query(alias="all", description="Delete every version; the path then gives a bare name.")
-]
 
 
 class Metrics(Schema):

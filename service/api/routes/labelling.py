@@ -1,13 +1,14 @@
 """Active learning: which rows are most worth labelling."""
 
+import asyncio
+
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
-from starlette.concurrency import run_in_threadpool
 
 from algorithms.selection.active import Strategy
 from service.api.backend import BackendOf, CallerOf
 from service.api.lookups import dataset_for
-from service.api.models import ModelRef
+from service.api.shapes import ModelRef
 from service.serving.labelling import rows_to_label
 from service.tasks.request import Body
 
@@ -36,7 +37,7 @@ async def query_labels(
     """Choose the rows whose labels would teach a classifier most, without near-duplicates."""
     served = await backend.registry.get(ref)
     pool = await dataset_for(backend, caller, body.dataset)
-    rows, scores = await run_in_threadpool(
+    rows, scores = await asyncio.to_thread(
         rows_to_label, backend.store, served, pool, body.n, body.strategy
     )
     return RowsToLabel(model=served.ref, rows=rows, scores=scores)

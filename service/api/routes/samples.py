@@ -5,9 +5,9 @@ import asyncio
 from fastapi import APIRouter
 
 from service.api.backend import BackendOf, CallerOf
-from service.api.datasets import Dataset
 from service.api.intake import take_in
 from service.api.paging import Page
+from service.api.routes.datasets import Dataset
 from service.samples import tables
 from service.tables.schema import ReadOptions
 

@@ -1,7 +1,8 @@
 """The jobs that make and judge models: train, evaluate and diagnose."""
 
+import asyncio
+
 from fastapi import APIRouter, Response
-from starlette.concurrency import run_in_threadpool
 
 from service.api.backend import BackendOf, CallerOf
 from service.api.lookups import dataset_for, model_for
@@ -10,7 +11,6 @@ from service.errors import InvalidError
 from service.store.feedback import FeedbackLog
 from service.store.jobs import Submission
 from service.store.models import Purpose
-from service.store.references import name_of
 from service.tasks.request import Body, TrainRequest
 from service.training.planning import plan_training
 
@@ -35,10 +35,10 @@ async def train(
 ) -> Response:
     """Train a new version of a model, and measure it on held-out rows beside a baseline."""
     for ref in filter(None, (body.dataset, body.items)):
-        caller.require_dataset(name_of(ref))
-    caller.require_model(body.name or name_of(body.dataset or ""))
-    plan = await run_in_threadpool(plan_training, backend.store, body)
-    end = await run_in_threadpool(FeedbackLog(backend.store, plan.name).end)
+        caller.require_dataset(ref)
+    caller.require_model(body.name or body.dataset or "")
+    plan = await asyncio.to_thread(plan_training, backend.store, body)
+    end = await asyncio.to_thread(FeedbackLog(backend.store, plan.name).end)
     request = {"train": plan.task.request.model_dump(mode="json"), "feedback_end": end}
     purpose = Purpose(plan.task.name, plan.task.target)
     return await submit(Submission("train", request, plan.name, plan.datasets, trains=purpose))
@@ -64,7 +64,7 @@ async def diagnose(
     trained = TrainRequest.model_validate(model.card["request"])
     # Rows that the model was not given a split for are split now, or nothing could be measured.
     changes = {"dataset": model.card["dataset"], "split": trained.split or TrainRequest().split}
-    plan = await run_in_threadpool(plan_training, backend.store, trained.model_copy(update=changes))
+    plan = await asyncio.to_thread(plan_training, backend.store, trained.model_copy(update=changes))
     if not plan.task.references():
         raise InvalidError(f"A diagnosis needs a target to predict, which {model.task} lacks.")
     request = {"model": model.ref, "train": plan.task.request.model_dump(mode="json")}

@@ -20,7 +20,7 @@ from prometheus_client.registry import Collector
 
 from service.api.access import needs
 from service.api.backend import Backend, BackendOf, CallerOf
-from service.api.problems import Schema
+from service.api.shapes import Schema
 from service.api.tally import BOUNDS
 from service.errors import ForbiddenError, UnavailableError
 

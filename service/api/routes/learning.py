@@ -4,8 +4,7 @@ from fastapi import APIRouter
 
 from service.api.access import needs
 from service.api.backend import BackendOf
-from service.api.models import ModelRef
-from service.api.problems import Schema
+from service.api.shapes import ModelRef, Schema
 from service.errors import InvalidError
 from service.store import checkpoints
 
