@@ -25,17 +25,18 @@ def publish(store: Store, lease: Lease, outcome: Outcome) -> None:
     deadline, in_doubt = time.monotonic() + _PATIENCE_SECONDS, False
     while True:
         try:
-            # A commit whose answer was lost may have happened: then the files are the sweep's.
             if not _commit(store, lease, outcome, blobs) and not in_doubt:
                 store.blobs.discard(keys)
             return
         except UnavailableError:
             if time.monotonic() > deadline:
                 raise
+            # A commit whose answer was lost may have happened: then the files are the sweep's.
             in_doubt = True
             time.sleep(0.5)
         except ServiceError:
-            store.blobs.discard(keys)
+            if not in_doubt:
+                store.blobs.discard(keys)
             raise
 
 

@@ -41,15 +41,22 @@ class Changes:
         self.try_refresh()
 
     def refresh(self) -> None:
-        """Bring the subscribers up to date."""
+        """Bring the subscribers up to date. A topic that fails is tried again the next time."""
         with self._database.read() as connection:
             latest = counters.current(connection, "change")
+        # Each has its turn: a model that cannot be fetched must not keep a revoked key alive.
+        failure = None
         with self._lock:
             for topic, callbacks in list(self._subscribers.items()):
                 if latest.get(topic, 0) > self._seen.get(topic, -1):
-                    for callback in callbacks:
-                        callback()
-                    self._seen[topic] = latest.get(topic, 0)
+                    try:
+                        for callback in callbacks:
+                            callback()
+                        self._seen[topic] = latest.get(topic, 0)
+                    except Exception as error:
+                        failure = error
+        if failure:
+            raise failure
 
     def try_refresh(self) -> None:
         """`refresh`, unless the database is down: then the next poll will."""

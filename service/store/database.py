@@ -1,6 +1,7 @@
 """Transactions that mean the same on SQLite and Postgres, and the schema's upkeep."""
 
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ import migrations
 from service.errors import ConflictError, ServiceError, StorageFullError, UnavailableError
 
 _EXCLUSIVE_LOCK = int.from_bytes(b"fitserve")
+_SQLITE_WAIT_SECONDS = 30
 _POSTGRES_DISK_FULL = "53100"
 _POSTGRES_OPTIONS = {"connect_timeout": 3, "tcp_user_timeout": 10_000}
 
@@ -28,7 +30,7 @@ class Database:
             self.url = make_url(location).set(drivername="postgresql+psycopg")
         self._engine = create_engine(
             self.url,
-            connect_args={"timeout": 30} if self.is_sqlite else _POSTGRES_OPTIONS,
+            connect_args={"timeout": _SQLITE_WAIT_SECONDS} if self.is_sqlite else _POSTGRES_OPTIONS,
             pool_pre_ping=not self.is_sqlite,
             hide_parameters=True,
             json_serializer=_dump_json,
@@ -125,8 +127,22 @@ def _dump_json(value: Any) -> str:
 
 def _tune_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.isolation_level = None  # `write` and `snapshot` begin the transactions.
-    for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
+    _turn_on_wal(connection)
+    for pragma in ("synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
         connection.execute(f"PRAGMA {pragma}")
+
+
+def _turn_on_wal(connection: sqlite3.Connection) -> None:
+    """When processes open a new file together, SQLite refuses this at once rather than waits."""
+    deadline = time.monotonic() + _SQLITE_WAIT_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode=WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
 
 
 def _tune_postgres(connection: Any, _: object) -> None:

@@ -2,9 +2,11 @@
 
 import os
 import random
+import sqlite3
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 
 import pytest
@@ -12,12 +14,20 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import text
 
-from service.errors import ConflictError, InvalidError, NotFoundError, TooManyRequestsError
+from service.errors import (
+    ConflictError,
+    InvalidError,
+    NotFoundError,
+    StorageFullError,
+    TooManyRequestsError,
+    UnavailableError,
+)
 from service.jobs.context import NewDataset, NewModel, Outcome
 from service.jobs.publication import publish
 from service.settings import Settings
-from service.store import datasets, schema
+from service.store import datasets, keys, models, schema
 from service.store.blobs import DamagedBlobError
+from service.store.database import Database
 from service.store.jobs import Submission
 from service.store.leases import Leases
 from service.store.models import Purpose
@@ -67,6 +77,16 @@ def test_a_database_from_a_newer_release_is_refused(store, installation):
     assert "Traceback" not in refused.stderr
 
 
+def test_a_new_sqlite_file_that_another_process_is_setting_up_is_waited_for(tmp_path):
+    file = tmp_path / "new.db"
+    with closing(sqlite3.connect(file, check_same_thread=False)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        (ending := threading.Timer(0.2, other.rollback)).start()
+        with closing(Database(file)) as database, database.read() as connection:
+            assert connection.scalar(text("PRAGMA journal_mode")) == "wal"
+        ending.join()
+
+
 def test_racing_workers_never_claim_the_same_job(store):
     submitted = {store.jobs.submit(CHORE).id for _ in range(40)}
     with ThreadPoolExecutor(6) as pool:
@@ -89,6 +109,37 @@ def test_only_the_latest_attempt_can_write(store):
     for _ in range(2):
         publish(store, current, Outcome(model=new_model(store)))
     assert list(store.models.catalogue()[0]) == [("m", 1)]
+
+
+def test_the_files_of_a_commit_whose_answer_was_lost_outlast_a_later_refusal(store, monkeypatch):
+    job, lease, exclusive = store.jobs.submit(CHORE), store.leases.claim(), store.database.exclusive
+
+    @contextmanager
+    def unanswered_and_then_full():
+        if store.jobs.get(job.id).ended:
+            raise StorageFullError("The disk is full.")
+        with exclusive() as connection:
+            yield connection
+        raise UnavailableError("The connection broke.")
+
+    monkeypatch.setattr(store.database, "exclusive", unanswered_and_then_full)
+    with pytest.raises(StorageFullError):
+        publish(store, lease, Outcome(model=new_model(store)))
+    assert store.blobs.verified(store.models.get("m").blob).read_text() == "content"
+
+
+def test_a_subscriber_that_fails_keeps_no_other_topic_from_its_news(store):
+    tries, heard = [], []
+
+    def unreachable():
+        tries.append("models")
+        raise UnavailableError("The file storage cannot be reached.")
+
+    store.changes.subscribe(models.TOPIC, unreachable)
+    store.changes.subscribe(keys.TOPIC, lambda: heard.append("keys"))
+    store.keys.create("shop", ["predict"], [], None)
+    store.keys.revoke("shop")
+    assert (len(tries), len(heard)) == (2, 2)
 
 
 def test_putting_a_job_back_spends_no_retry(store):
