@@ -16,7 +16,7 @@ from algorithms.blockwise import in_blocks
 from algorithms.errors import DamagedModelError, FitError
 from algorithms.estimator import Explanation, Traits
 from algorithms.features import Features, Kind
-from algorithms.moments import ColumnMoments, Moments, require_finite, scatter_block_size
+from algorithms.numerics.moments import ColumnMoments, Moments, require_finite, scatter_block_size
 from algorithms.parameters import param
 from algorithms.roles import Detector
 from algorithms.rows import Block, Rows

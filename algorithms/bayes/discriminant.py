@@ -15,7 +15,7 @@ from algorithms.estimator import Estimator, Explanation, Traits
 from algorithms.features import Features
 from algorithms.linear.links import SOFTMAX
 from algorithms.linear.outputs import contributions, in_user_units, outputs, require_shapes
-from algorithms.moments import ColumnMoments, Moments, require_finite, scatter_block_size
+from algorithms.numerics.moments import ColumnMoments, Moments, require_finite, scatter_block_size
 from algorithms.parameters import param
 from algorithms.roles import Classifier
 from algorithms.rows import Block, Rows

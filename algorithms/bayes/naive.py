@@ -15,7 +15,7 @@ from algorithms.blockwise import in_blocks
 from algorithms.errors import DamagedModelError
 from algorithms.estimator import Explanation, Traits
 from algorithms.features import Features, Kind
-from algorithms.moments import MOST_ONLINE_DEVIATIONS, ColumnMoments, require_finite
+from algorithms.numerics.moments import MOST_ONLINE_DEVIATIONS, ColumnMoments, require_finite
 from algorithms.parameters import param
 from algorithms.roles import Classifier
 from algorithms.rows import Block, Rows, merge

@@ -8,7 +8,7 @@ import numpy as np
 
 from algorithms.arrays import Floats, Ints, Matrix
 from algorithms.cluster.assignment_kernels import find_doubtful, reassign
-from algorithms.distances import Centers, squared_norms
+from algorithms.numerics.distances import Centers, squared_norms
 from algorithms.parallel import chunks, spread
 from algorithms.rows import Block, Rows, StreamedRows, merge
 

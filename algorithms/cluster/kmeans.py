@@ -12,11 +12,11 @@ from algorithms.base import Progress, silent, stage
 from algorithms.cluster.assignment import Frame, Tally, assigner, tally_afresh
 from algorithms.cluster.assignment_kernels import nearest_directly
 from algorithms.cluster.starts import kmeans_plus_plus, random_rows
-from algorithms.distances import squared_norms
 from algorithms.errors import DamagedModelError, FitError
 from algorithms.estimator import Traits
 from algorithms.features import Features
-from algorithms.moments import ColumnMoments
+from algorithms.numerics.distances import squared_norms
+from algorithms.numerics.moments import ColumnMoments
 from algorithms.optimize.objective import Stop, thinned
 from algorithms.parallel import spread
 from algorithms.parameters import param

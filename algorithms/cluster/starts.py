@@ -3,7 +3,7 @@
 import numpy as np
 
 from algorithms.arrays import Floats, Ints
-from algorithms.distances import Centers
+from algorithms.numerics.distances import Centers
 from algorithms.rows import Block
 
 

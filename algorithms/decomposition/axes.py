@@ -9,7 +9,7 @@ from algorithms import memory
 from algorithms.arrays import Floats
 from algorithms.decomposition.projection import signs
 from algorithms.errors import FitError
-from algorithms.moments import ColumnMoments, Moments, require_finite
+from algorithms.numerics.moments import ColumnMoments, Moments, require_finite
 from algorithms.rows import Block, Rows
 
 # Up to this size, a whole eigendecomposition is quicker than iterating towards a few axes.

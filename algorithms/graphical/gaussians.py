@@ -10,7 +10,7 @@ from algorithms.arrays import Array, Floats, Ints
 from algorithms.compiled import kernel
 from algorithms.errors import DamagedModelError, FitError
 from algorithms.graphical.chain import Emissions, Likelihoods
-from algorithms.moments import Moments
+from algorithms.numerics.moments import Moments
 
 # Sums of its square stay finite.
 _WILDEST = 1e100

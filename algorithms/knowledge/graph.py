@@ -17,11 +17,11 @@ from algorithms.errors import DamagedModelError, FitError
 from algorithms.knowledge.facts import Facts
 from algorithms.knowledge.ranking import query_chunks, ranking_metrics
 from algorithms.knowledge.training import Trainer, affinity_offsets, composed
+from algorithms.numerics.top_k import top_k, top_k_rows
 from algorithms.optimize.objective import thinned
 from algorithms.parallel import single_threaded_blas, spread
 from algorithms.parameters import param
 from algorithms.stored import learned
-from algorithms.top_k import top_k, top_k_rows
 
 _FACTS_TO_SEE = 3_000_000
 _VALIDATION_FACTS = 2000

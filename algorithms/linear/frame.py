@@ -6,7 +6,7 @@ from scipy import sparse
 from algorithms.arrays import Floats, Ints
 from algorithms.errors import FitError
 from algorithms.features import Features
-from algorithms.moments import ColumnMoments
+from algorithms.numerics.moments import ColumnMoments
 from algorithms.rows import Block, Rows
 
 _MANY_COLUMNS = 256

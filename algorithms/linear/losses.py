@@ -7,8 +7,8 @@ import math
 
 from algorithms.arrays import Floats
 from algorithms.compiled import kernel
-from algorithms.exponential import decay, log_one_plus
 from algorithms.linear.links import IDENTITY, SIGMOID
+from algorithms.numerics.exponential import decay, log_one_plus
 
 
 @kernel(reorder=True, inline=True)

@@ -13,10 +13,10 @@ import numpy as np
 from scipy import sparse, special
 
 from algorithms.arrays import Floats, Matrix, dense
-from algorithms.distances import squared_norms
 from algorithms.linear.links import IDENTITY, SOFTMAX
 from algorithms.linear.losses import to_residuals
 from algorithms.linear.stochastic import step_through_batches
+from algorithms.numerics.distances import squared_norms
 from algorithms.optimize.objective import Objective
 from algorithms.optimize.steps import Stepper
 from algorithms.rows import BLOCK_ROWS, Block, Rows

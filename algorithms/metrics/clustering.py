@@ -3,7 +3,7 @@
 import numpy as np
 
 from algorithms.arrays import Floats, Ints, Matrix
-from algorithms.distances import Centers
+from algorithms.numerics.distances import Centers
 from algorithms.parallel import chunks, spread
 
 _SAMPLE = 2000

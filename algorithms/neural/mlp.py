@@ -10,7 +10,6 @@ from scipy.special import expit
 from algorithms.arrays import Array, Floats, Matrix
 from algorithms.base import Progress
 from algorithms.class_weights import ClassWeight, class_weight_param, weighted
-from algorithms.moments import ColumnMoments
 from algorithms.neural.estimator import NeuralEstimator
 from algorithms.neural.losses import (
     Loss,
@@ -20,6 +19,7 @@ from algorithms.neural.losses import (
     squared_error,
 )
 from algorithms.neural.stack import Description, Stack
+from algorithms.numerics.moments import ColumnMoments
 from algorithms.parameters import param
 from algorithms.roles import Classifier, Labeller, Regressor
 from algorithms.rows import Rows

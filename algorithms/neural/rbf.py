@@ -12,12 +12,12 @@ from algorithms.arrays import Array, Floats, Matrix
 from algorithms.base import Progress, stage
 from algorithms.class_weights import ClassWeight, class_weight_param
 from algorithms.cluster.kmeans import KMeans
-from algorithms.distances import Centers
 from algorithms.errors import DamagedModelError
 from algorithms.estimator import Estimator, Traits
 from algorithms.features import Features
 from algorithms.linear.logistic import LogisticRegression
 from algorithms.linear.regression import LinearRegression
+from algorithms.numerics.distances import Centers
 from algorithms.parallel import chunks, spread
 from algorithms.parameters import param
 from algorithms.roles import Classifier, Regressor

@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 
 from algorithms.arrays import Floats
-from algorithms.moments import ColumnMoments
+from algorithms.numerics.moments import ColumnMoments
 from algorithms.rows import Rows
 from algorithms.stored import Stored
 

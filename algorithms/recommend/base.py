@@ -11,6 +11,7 @@ import numpy as np
 from algorithms.arrays import Array, Floats, Ints, Matrix
 from algorithms.base import Algorithm, Progress, silent, stage
 from algorithms.errors import DamagedModelError, FitError
+from algorithms.numerics.top_k import top_k
 from algorithms.parallel import chunks, single_threaded_blas
 from algorithms.parameters import param
 from algorithms.recommend import blend
@@ -18,7 +19,6 @@ from algorithms.recommend.blend import Blend, Judge, Likings, Terms
 from algorithms.recommend.events import NO_HISTORY, Events, History, RatingScale
 from algorithms.recommend.held_out import HeldOut
 from algorithms.stored import learned
-from algorithms.top_k import top_k
 
 # With fewer validation users than this, the best of many blends is only the luckiest.
 _FEWEST_JUDGES = 30

@@ -15,7 +15,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints, Matrix
-from algorithms.metrics.ranking import ndcg
+from algorithms.metrics.recommendations import ndcg
 from algorithms.parallel import chunks, spread
 from algorithms.recommend.ranking_kernels import best_blends
 from algorithms.stored import Stored

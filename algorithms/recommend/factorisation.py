@@ -8,6 +8,7 @@ import numpy as np
 from algorithms import memory
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.errors import DamagedModelError, FitError
+from algorithms.numerics.top_k import BLOCK, top_k
 from algorithms.parallel import chunks, spread
 from algorithms.recommend.base import NOTHING, Ranked, Recommender
 from algorithms.recommend.blend import Terms
@@ -16,7 +17,6 @@ from algorithms.recommend.pair_kernels import Readout, pair_values
 from algorithms.recommend.ranking_kernels import best_products
 from algorithms.recommend.ridge import read_only
 from algorithms.stored import learned
-from algorithms.top_k import BLOCK, top_k
 
 _ITEMS_A_THREAD = BLOCK << 11
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from algorithms.arrays import Floats, Ints
 from algorithms.compiled import kernel
-from algorithms.top_k import select_top
+from algorithms.numerics.top_k import select_top
 
 
 @kernel

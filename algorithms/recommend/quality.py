@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from algorithms.arrays import Floats, Ints
-from algorithms.metrics.ranking import ranking_metrics
+from algorithms.metrics.recommendations import ranking_metrics
 from algorithms.recommend.base import Recommender
 from algorithms.recommend.blend import LIST_LENGTH
 from algorithms.recommend.events import Events, History

@@ -6,11 +6,11 @@ import numpy as np
 from scipy import special
 
 from algorithms.arrays import Floats, Ints, Matrix
-from algorithms.distances import Centers
 from algorithms.ensembles.bagging import BaggingClassifier
 from algorithms.errors import ParameterError
 from algorithms.estimator import Traits
 from algorithms.features import Features
+from algorithms.numerics.distances import Centers
 from algorithms.parallel import chunks
 from algorithms.preprocessing.pipeline import Pipeline
 from algorithms.preprocessing.standardiser import Standardiser

@@ -11,7 +11,7 @@ import numpy as np
 from algorithms.arrays import Array, Floats, Ints, as_matrix
 from algorithms.errors import FitError, ParameterError
 from algorithms.features import Features
-from algorithms.moments import Moments
+from algorithms.numerics.moments import Moments
 from algorithms.optimize.quadratic import solve_lasso
 from algorithms.parallel import single_threaded_blas, spread
 from algorithms.roles import Classifier, Labeller, Regressor

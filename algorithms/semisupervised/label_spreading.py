@@ -9,9 +9,10 @@ from scipy import sparse
 from algorithms import memory
 from algorithms.arrays import Floats, Ints, Matrix
 from algorithms.base import Progress
-from algorithms.distances import Centers, squared_norms
 from algorithms.estimator import Traits
 from algorithms.features import Features
+from algorithms.numerics.distances import Centers, squared_norms
+from algorithms.numerics.top_k import top_k_rows
 from algorithms.optimize.objective import Stop
 from algorithms.parallel import chunks, spread
 from algorithms.parameters import param
@@ -19,7 +20,6 @@ from algorithms.roles import Classifier
 from algorithms.rows import Block, Rows
 from algorithms.semisupervised.labels import labelled_rows
 from algorithms.stored import learned
-from algorithms.top_k import top_k_rows
 
 _ROWS_AT_ONCE = 64
 # The share of every answer that is the classes' frequency: a few neighbours prove nothing.

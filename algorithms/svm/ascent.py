@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from algorithms.arrays import Floats, Matrix
-from algorithms.distances import squared_norms
+from algorithms.numerics.distances import squared_norms
 from algorithms.svm.coordinate_steps import ascend_coordinates
 from algorithms.svm.dual import Boundary, box
 

@@ -12,12 +12,12 @@ from algorithms import memory
 from algorithms.arrays import Floats, Ints, Matrix, dense
 from algorithms.base import Progress
 from algorithms.class_weights import ClassWeight, class_weight_param, weighted
-from algorithms.distances import squared_norms
 from algorithms.errors import DamagedModelError, FitError, ParameterError
 from algorithms.estimator import Explanation, Traits
 from algorithms.features import Features
 from algorithms.linear.links import IDENTITY
 from algorithms.linear.outputs import contributions, in_user_units, outputs, require_shapes
+from algorithms.numerics.distances import squared_norms
 from algorithms.parallel import chunks, spread
 from algorithms.parameters import param
 from algorithms.roles import Classifier

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from algorithms.arrays import Floats, Matrix, dense
-from algorithms.distances import Centers, squared_norms
+from algorithms.numerics.distances import Centers, squared_norms
 from algorithms.stored import Stored
 
 Similarity = Callable[[Matrix], Floats]

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from algorithms import bloom
 from algorithms.arrays import Array
+from algorithms.holdout import bloom
 from algorithms.stored import Stored
 from service.tables.cells import Input
 from service.tables.rows.table import Table

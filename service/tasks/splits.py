@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from algorithms.arrays import Array, Floats, Ints
-from algorithms.selection.grouping_kernels import lay_out, link_equal_keys
+from algorithms.holdout.grouping_kernels import lay_out, link_equal_keys
 from service.errors import InvalidError
 from service.tables.rows.table import Table, find_column
 from service.tables.schema import Column

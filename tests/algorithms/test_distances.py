@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from algorithms.distances import Centers
+from algorithms.numerics.distances import Centers
 
 
 @pytest.mark.parametrize("rows_as", [np.asarray, sparse.csr_array])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from algorithms.exponential import decay, log_one_plus
+from algorithms.numerics.exponential import decay, log_one_plus
 
 
 def test_decay_is_the_exponential_of_the_negative():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from algorithms.moments import ColumnMoments, Moments
+from algorithms.numerics.moments import ColumnMoments, Moments
 
 PARTS = slice(0, 10), slice(10, 11), slice(11, 300)
 

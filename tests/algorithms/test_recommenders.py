@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 from algorithms import parallel, stored
 from algorithms.errors import DamagedModelError, FitError
-from algorithms.metrics.ranking import ranking_metrics
+from algorithms.metrics.recommendations import ranking_metrics
 from algorithms.optimize.objective import gradient_error
 from algorithms.recommend import factorisation, quality
 from algorithms.recommend.biased_factors import Gradient

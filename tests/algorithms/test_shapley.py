@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 from algorithms.arrays import dense
-from algorithms.shapley import orders, sampled_shapley
+from algorithms.numerics.shapley import orders, sampled_shapley
 
 SOURCES = np.array([0, 1, 1, 2, 3])
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from algorithms.top_k import top_k, top_k_rows
+from algorithms.numerics.top_k import top_k, top_k_rows
 
 
 def by_sorting(scores, k):

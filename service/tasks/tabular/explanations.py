@@ -6,10 +6,10 @@ from collections.abc import Callable
 import numpy as np
 
 from algorithms.arrays import Floats, Ints, Matrix
+from algorithms.numerics.shapley import orders, sampled_shapley
 from algorithms.parallel import chunks
 from algorithms.preprocessing.pipeline import Pipeline
 from algorithms.preprocessing.steps import owed_to
-from algorithms.shapley import orders, sampled_shapley
 from service.tables.cells import RowCells
 from service.tables.matrix.encoder import Encoder
 from service.tasks.model import Outputs

@@ -5,7 +5,7 @@ from scipy import sparse
 
 from algorithms.arrays import Floats, Ints, Matrix, dense
 from algorithms.compiled import kernel
-from algorithms.exponential import decay
+from algorithms.numerics.exponential import decay
 from algorithms.parallel import chunks, spread
 
 _CELLS_AT_ONCE = 2**17

@@ -1,0 +1,1 @@
+"""Keeping the rows that measure a model apart from those that it was fitted on."""

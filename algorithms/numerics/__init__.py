@@ -1,0 +1,1 @@
+"""Mathematics that belongs to no one algorithm: distances, moments, top-k and the like."""
