@@ -29,12 +29,15 @@ def is_finite(X: Matrix) -> bool:
     return math.isfinite(total) or all_finite(X)
 
 
-def in_blocks(function: Callable[[Matrix], Floats], X: Matrix) -> Floats:
-    """`function(X)`, on all cores, in blocks whose temporary arrays stay in the cache."""
-    if (count := X.shape[0]) <= _FEW_ROWS:
+def in_blocks(function: Callable[[Matrix], Floats], X: Matrix, size: int | None = None) -> Floats:
+    """`function(X)`, on all cores, in blocks whose temporary arrays stay in the cache.
+
+    Give a block's `size` in rows if those arrays are much wider than `X`.
+    """
+    if (count := X.shape[0]) <= (size or _FEW_ROWS):
         return function(X)
     start = function(X[:1])
     out = np.empty((count, *start.shape[1:]), start.dtype)
-    size = max(_FEW_ROWS, _CELLS_AT_ONCE * count // max(X.size, count))
+    size = size or max(_FEW_ROWS, _CELLS_AT_ONCE * count // max(X.size, count))
     spread(lambda rows: np.copyto(out[rows], function(X[rows])), chunks(count, size))
     return out

@@ -35,7 +35,17 @@ class Stored:
             raise TypeError(f"Two stored classes are named {cls.__name__}.")
 
     def verify(self) -> None:
-        """Raise `DamagedModelError` if loaded arrays could lead a kernel out of bounds."""
+        """Raise `DamagedModelError` if loaded arrays could lead a kernel out of bounds.
+
+        An object that was saved before its fit has none, and is not asked.
+        """
+
+
+def read_only(array: Array) -> Array:
+    """A view that is like a loaded model's array, so that one compiled kernel serves both."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def flatten(value: Any) -> tuple[Any, dict[str, Array]]:
@@ -99,7 +109,9 @@ def restore(tree: Any, arrays: dict[str, Array]) -> Any:
                     raise DamagedModelError(f"It holds a {name}, which this release lacks.")
                 stored = object.__new__(_CLASSES[name])
                 vars(stored).update({key: visit(item) for key, item in state.items()})
-                stored.verify()
+                learns = {item.name for item in fields(stored) if not item.init}
+                if not learns or learns & state.keys():
+                    stored.verify()
                 return stored
         return node
 

@@ -145,8 +145,6 @@ class GaussianDetector(Detector):
         return 2 * width + pairs + len(self.counts_) - len(self.levels_.positions)
 
     def verify(self) -> None:
-        if not hasattr(self, "normal_"):
-            return
         width, joint = len(self.numbers_), self.normal_.joint
         if not (
             self.levels_.fits(self.n_features_in_, len(self.counts_))

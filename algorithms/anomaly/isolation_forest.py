@@ -21,10 +21,10 @@ from algorithms.parallel import chunks, spread
 from algorithms.parameters import param
 from algorithms.roles import Detector
 from algorithms.rows import Block, Rows
-from algorithms.stored import learned
+from algorithms.stored import learned, read_only
 from algorithms.trees.columns import Columns, level_codes
 from algorithms.trees.draws import generator, random_states
-from algorithms.trees.grove import Grove, Tree, packed, read_only
+from algorithms.trees.grove import Grove, Tree, packed
 from algorithms.trees.isolation import add_remoteness, expected_depth, grow_isolating
 from algorithms.trees.model import TreeModel
 from algorithms.trees.nodes import DRAFT, LARGEST
@@ -77,7 +77,7 @@ class IsolationForest(TreeModel, Detector):
 
     def verify(self) -> None:
         super().verify()
-        if "grove_" in vars(self) and not (
+        if not (
             self.bounds_.shape == (self.n_features_in_, 4)
             and len(self.grove_.columns) == self.n_features_in_
         ):

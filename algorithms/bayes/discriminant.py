@@ -126,9 +126,8 @@ class LDAClassifier(_Discriminant, Classifier):
         return self.n_features_in_ + 1 if len(self.classes_) == 2 else None
 
     def verify(self) -> None:
-        if hasattr(self, "coef_"):
-            count, width = len(self.classes_), self.n_features_in_
-            require_shapes((self.coef_, (count, width)), (self.intercept_, (count,)))
+        count, width = len(self.classes_), self.n_features_in_
+        require_shapes((self.coef_, (count, width)), (self.intercept_, (count,)))
 
 
 class LDAProjector(_Discriminant, LinearProjector):

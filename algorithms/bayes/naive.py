@@ -120,8 +120,6 @@ class NaiveBayes(Classifier):
         return len(self.classes_) * (1 + 2 * len(self.numbers_) + free_levels + free_tokens) - 1
 
     def verify(self) -> None:
-        if not hasattr(self, "cells_"):
-            return
         count, everything = len(self.classes_), np.sort(np.append(self.cells_, self.tokens_))
         if not (
             np.array_equal(everything, np.arange(self.n_features_in_))

@@ -209,9 +209,7 @@ class KMeans(Clusterer):
         return self.centers_.size
 
     def verify(self) -> None:
-        if hasattr(self, "centers_") and (
-            not len(self.sizes_) or self.centers_.shape != (len(self.sizes_), self.n_features_in_)
-        ):
+        if not len(self.sizes_) or self.centers_.shape != (len(self.sizes_), self.n_features_in_):
             raise DamagedModelError("Its centres do not match its features.")
 
     @cached_property

@@ -33,7 +33,7 @@ class ICA(LinearProjector):
     iterations: int = param(200, "The most rounds of rotation.", ge=1, le=100_000)
     tolerance: float = param(1e-5, "Stop when 1 − cosine of every turn is below this.", ge=0, le=1)
 
-    turns_: list[float] = learned()
+    cost_curve_: list[float] = learned()
     n_iter_: int = learned()
     stopped_: Stop = learned()
 
@@ -71,14 +71,15 @@ class ICA(LinearProjector):
             if turns[-1] <= self.tolerance:
                 self.stopped_ = "converged"
                 break
-        self.turns_, self.n_iter_ = thinned(turns), len(turns)
+        self.cost_curve_, self.n_iter_ = thinned(turns), len(turns)
         return rotation
 
     def settled(self) -> Self:
         return self.clone(components=len(self.components_))
 
     def summary(self, features: Features) -> dict[str, Any]:
-        return super().summary(features) | {"cost_curve": self.turns_, "stopped": self.stopped_}
+        course = {"cost_curve": self.cost_curve_, "stopped": self.stopped_}
+        return super().summary(features) | course
 
 
 def _fixed_point(rotation: Floats, block: Block) -> Floats:

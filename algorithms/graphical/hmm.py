@@ -82,7 +82,7 @@ class HiddenMarkovModel(Algorithm):
 
     chain_: Chain = learned()
     states_: list[Any] = learned()
-    curve_: list[float] = learned()
+    cost_curve_: list[float] = learned()
     stopped_: str = learned()
 
     def check_params(self) -> None:
@@ -104,7 +104,7 @@ class HiddenMarkovModel(Algorithm):
                 raise FitError(
                     "Give sequences to learn from, or `initial`, `transitions` and `emissions`."
                 )
-            self.chain_, self.curve_, self.stopped_ = given, [], "the model was given"
+            self.chain_, self.cost_curve_, self.stopped_ = given, [], "the model was given"
             self.states_ = list(range(len(given.initial)))
             return self
         if given and states is not None:
@@ -120,7 +120,7 @@ class HiddenMarkovModel(Algorithm):
                 run = self._discover(pooled, sequences, progress)
         if states is None:
             self.states_ = list(range(len(run.chain.initial)))
-        self.chain_, self.curve_, self.stopped_ = run.chain, thinned(run.curve), run.stopped
+        self.chain_, self.cost_curve_, self.stopped_ = run.chain, thinned(run.curve), run.stopped
         if isinstance(emissions := run.chain.emissions, SymbolEmissions):
             self.chain_ = replace(run.chain, emissions=emissions.with_forms(run.emitted))
         return self
@@ -178,7 +178,7 @@ class HiddenMarkovModel(Algorithm):
             "states": self.states_,
             "initial": chain.initial.tolist(),
             "transitions": chain.transitions.tolist(),
-            "cost_curve": self.curve_,
+            "cost_curve": self.cost_curve_,
             "stopped": self.stopped_,
         }
         if isinstance(emissions, GaussianEmissions):

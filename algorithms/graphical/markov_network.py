@@ -93,7 +93,7 @@ class MarkovNetwork(Algorithm):
     junctions_: dict[int, Scope] | None = learned()
     potentials_: Floats = learned()
     log_partition_: float = learned()
-    curve_: list[float] = learned()
+    cost_curve_: list[float] = learned()
     stopped_: str = learned()
 
     @property
@@ -183,13 +183,11 @@ class MarkovNetwork(Algorithm):
             "log_partition": self.log_partition_,
             "maximal_cliques": self.maximal_cliques(_CLIQUES_SHOWN),
             "approximate": not self.exact,
-            "cost_curve": self.curve_,
+            "cost_curve": self.cost_curve_,
             "stopped": self.stopped_,
         }
 
     def verify(self) -> None:
-        if "potentials_" not in vars(self):
-            return
         count, scopes = len(self.sizes_), [*self.scopes_, *(self.junctions_ or {}).values()]
         if not (
             min(self.sizes_) > 0
@@ -204,7 +202,7 @@ class MarkovNetwork(Algorithm):
         self.variables_, self.sizes_ = list(sizes), list(sizes.values())
         self._connect(list(tables))
         self.potentials_ = np.concatenate([table.ravel() for table in tables.values()])
-        self.curve_, self.stopped_ = [], "the model was given"
+        self.cost_curve_, self.stopped_ = [], "the model was given"
 
     def _learn(self, rows: Ints, progress: Progress) -> None:
         keys = rows.view(f"V{rows.strides[0]}").ravel()
@@ -217,7 +215,7 @@ class MarkovNetwork(Algorithm):
         learner = Learner(self._graph, self.scopes_, rows, weights, self.smoothing)
         result = learner.run(not self.cliques, self.iterations, self.tolerance, progress)
         self.potentials_, self.stopped_ = result.potentials, result.stopped
-        self.curve_ = thinned(result.curve)
+        self.cost_curve_ = thinned(result.curve)
 
     def _connect(self, scopes: list[Scope]) -> None:
         count = len(self.sizes_)

@@ -78,7 +78,7 @@ class KnowledgeGraph(Algorithm):
     entities_: Floats = learned()
     relations_: Floats = learned()
     iterations_: int = learned()
-    curve_: list[float] = learned()
+    cost_curve_: list[float] = learned()
     stopped_: str = learned()
 
     def fit(self, triples: Any, validation: Any = None, *, progress: Progress = silent) -> Self:
@@ -154,16 +154,15 @@ class KnowledgeGraph(Algorithm):
             "relations": self.facts_.relations,
             "facts": len(self.facts_),
             "iterations": self.iterations_,
-            "cost_curve": self.curve_,
+            "cost_curve": self.cost_curve_,
             "stopped": self.stopped_,
         }
 
     def verify(self) -> None:
-        if "facts_" in vars(self):
-            counts = self.facts_.entities, 2 * self.facts_.relations
-            shapes = [self.entities_.shape, self.relations_.shape]
-            if shapes != [(count, 2 * self.factors) for count in counts]:
-                raise DamagedModelError("Its vectors do not match its entities and relations.")
+        counts = self.facts_.entities, 2 * self.facts_.relations
+        shapes = [self.entities_.shape, self.relations_.shape]
+        if shapes != [(count, 2 * self.factors) for count in counts]:
+            raise DamagedModelError("Its vectors do not match its entities and relations.")
 
     def _train(self, validation: Ints, progress: Progress) -> None:
         is_complex, facts = self._is_complex, self.facts_
@@ -199,7 +198,7 @@ class KnowledgeGraph(Algorithm):
                 break
         if kept:
             self.entities_, self.relations_ = kept
-        self.curve_ = thinned(curve)
+        self.cost_curve_ = thinned(curve)
 
     def _coded(self, triples: Any) -> Ints:
         """The triples, with -1 for each code that training did not reach."""

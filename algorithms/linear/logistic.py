@@ -122,11 +122,10 @@ class LogisticRegression(LinearModel, Classifier):
         return self.n_features_in_ + 1 if len(self.classes_) == 2 else None
 
     def verify(self) -> None:
-        if "coef_" in vars(self):
-            width, classes = self.n_features_in_, len(self.classes_)
-            scores = 1 if classes == 2 else classes
-            require_shapes(
-                (self.coef_, (scores, width)),
-                (self.intercept_, (scores,)),
-                (self.evidence_, (width + 1,)),
-            )
+        width, classes = self.n_features_in_, len(self.classes_)
+        scores = 1 if classes == 2 else classes
+        require_shapes(
+            (self.coef_, (scores, width)),
+            (self.intercept_, (scores,)),
+            (self.evidence_, (width + 1,)),
+        )

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse, special
 
 from algorithms.arrays import Floats, Matrix, dense
+from algorithms.linear.flat_rows import flat_rows
 from algorithms.linear.links import IDENTITY, SOFTMAX
 from algorithms.linear.losses import to_residuals
 from algorithms.linear.stochastic import step_through_batches
@@ -110,11 +111,7 @@ class LinearObjective(Objective):
         for X, y, weight in self.rows.blocks(rng):
             losses.append(np.zeros(math.ceil(len(y) / batch_size)))
             share = weight * (self.count / self.total_weight) * (len(losses[-1]) / len(y))
-            if sparse.issparse(X):
-                matrix = (X.data, X.indices, X.indptr.astype(np.int64))
-            else:
-                matrix = (X.reshape(-1), np.empty(0, np.int32), np.arange(len(y) + 1) * X.shape[1])
-            rows, order = (*matrix, y.astype(np.float64), share), rng.permutation(len(y))
+            rows, order = (*flat_rows(X), y.astype(np.float64), share), rng.permutation(len(y))
             step_through_batches(
                 rows, order, self.link, penalties, state, theta, scores, losses[-1]
             )

@@ -131,11 +131,10 @@ class LinearRegression(LinearModel, Regressor):
         return self.n_features_in_ + 1
 
     def verify(self) -> None:
-        if "coef_" in vars(self):
-            width = self.n_features_in_
-            require_shapes(
-                (self.coef_, (width,)), (self.intercept_, ()), (self.evidence_, (width + 1,))
-            )
+        width = self.n_features_in_
+        require_shapes(
+            (self.coef_, (width,)), (self.intercept_, ()), (self.evidence_, (width + 1,))
+        )
 
 
 def _require_narrow(width: int) -> None:

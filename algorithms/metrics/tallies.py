@@ -148,7 +148,7 @@ class ErrorTally(Tally):
     """Of the target about its `mean`."""
 
     @classmethod
-    def of(cls, y: Floats, predicted: Floats) -> Self:
+    def of(cls, y: Floats, predicted: Floats | float) -> Self:
         errors, apart = np.abs(np.subtract(y, predicted, dtype=float)), y - y[0]
         sums = errors.sum(), np.square(errors).sum(), y[0] + apart.mean(), apart.var() * len(y)
         return cls(len(y), *map(float, sums))

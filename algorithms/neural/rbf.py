@@ -10,6 +10,7 @@ import numpy as np
 from algorithms import memory
 from algorithms.arrays import Array, Floats, Matrix
 from algorithms.base import Progress, stage
+from algorithms.blockwise import in_blocks
 from algorithms.class_weights import ClassWeight, class_weight_param
 from algorithms.cluster.kmeans import KMeans
 from algorithms.errors import DamagedModelError
@@ -18,7 +19,6 @@ from algorithms.features import Features
 from algorithms.linear.logistic import LogisticRegression
 from algorithms.linear.regression import LinearRegression
 from algorithms.numerics.distances import Centers
-from algorithms.parallel import chunks, spread
 from algorithms.parameters import param
 from algorithms.roles import Classifier, Regressor
 from algorithms.rows import Block, Rows, StreamedRows
@@ -75,7 +75,7 @@ class _RadialBasis(Estimator):
         return {"units": len(self.centers_), "gamma": self.gamma_, **course}
 
     def verify(self) -> None:
-        if "centers_" in vars(self) and len(self.centers_) != self.output_.n_features_in_:
+        if len(self.centers_) != self.output_.n_features_in_:
             raise DamagedModelError("Its output layer does not match its units.")
 
     def _fit_layers(
@@ -125,15 +125,7 @@ class _RadialBasis(Estimator):
 
     def _through(self, layer: Callable[[Floats], Floats], X: Floats) -> Floats:
         """`layer` of the units' activations, of which few exist at a time."""
-        if len(X) <= _ROWS_AT_ONCE:
-            return layer(self._activations(X))
-        outputs = np.empty((len(X), *self._through(layer, X[:1]).shape[1:]))
-
-        def fill(rows: slice) -> None:
-            outputs[rows] = self._through(layer, X[rows])
-
-        spread(fill, chunks(len(X), _ROWS_AT_ONCE))
-        return outputs
+        return in_blocks(lambda part: layer(self._activations(part)), X, _ROWS_AT_ONCE)
 
 
 class RBFNetworkRegressor(_RadialBasis, Regressor):

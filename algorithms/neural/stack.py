@@ -23,6 +23,7 @@ from algorithms.neural.layers import (
 from algorithms.neural.normalisation import BatchNorm, LocalResponseNorm
 from algorithms.neural.windows import Convolution, Maxout, MaxPool
 from algorithms.parameters import validated
+from algorithms.stored import read_only
 
 Description = dict[str, Any]
 """A layer's `type` and options, such as `{"type": "dense", "units": 64}`."""
@@ -90,9 +91,7 @@ class Stack:
 
     def read(self, weights: Floats) -> list[list[Floats]]:
         """`split`, read-only like a loaded model's weights: kernels then compile only once."""
-        frozen = weights.view()
-        frozen.flags.writeable = False
-        return self.split(frozen)
+        return self.split(read_only(weights))
 
     def initial_weights(self, rng: np.random.Generator) -> Floats:
         weights = np.zeros(self.size, np.float32)

@@ -174,10 +174,9 @@ class Recommender(Algorithm):
         return self.clone(**self._chosen())
 
     def verify(self) -> None:
-        if "seen_" in vars(self):
-            _check_sparse(self.seen_, self.item_count)
-            if self.blend_.recent.shape != self.blend_.counts.shape:
-                raise DamagedModelError("Its popularity counts disagree in size.")
+        _check_sparse(self.seen_, self.item_count)
+        if self.blend_.recent.shape != self.blend_.counts.shape:
+            raise DamagedModelError("Its popularity counts disagree in size.")
 
     def _fit(
         self, validation: Events | None, attributes: Matrix | None, progress: Progress

@@ -15,8 +15,7 @@ from algorithms.recommend.blend import Terms
 from algorithms.recommend.events import NO_HISTORY, History
 from algorithms.recommend.pair_kernels import Readout, pair_values
 from algorithms.recommend.ranking_kernels import best_products
-from algorithms.recommend.ridge import read_only
-from algorithms.stored import learned
+from algorithms.stored import learned, read_only
 
 _ITEMS_A_THREAD = BLOCK << 11
 
@@ -73,10 +72,9 @@ class Factorisation(Recommender):
 
     def verify(self) -> None:
         super().verify()
-        if "seen_" in vars(self):
-            (users, items), width = self.seen_.shape, self.item_vectors_.shape[1]
-            if self.user_vectors_.shape != (users, width) or len(self.item_vectors_) != items:
-                raise DamagedModelError("Its vectors do not match its users and items.")
+        (users, items), width = self.seen_.shape, self.item_vectors_.shape[1]
+        if self.user_vectors_.shape != (users, width) or len(self.item_vectors_) != items:
+            raise DamagedModelError("Its vectors do not match its users and items.")
 
     def _require_memory(self, width: int) -> None:
         size = 4 * width * sum(self.seen_.shape) + 40 * self.seen_.nnz

@@ -57,11 +57,10 @@ class ItemNeighbors(Recommender):
 
     def verify(self) -> None:
         super().verify()
-        if "seen_" in vars(self):
-            neighbors, count = self.neighbors_, self.seen_.shape[1]
-            fits = neighbors.shape == self.cosines_.shape and len(neighbors) == count
-            if not (fits and 0 <= neighbors.min() <= neighbors.max() < count):
-                raise DamagedModelError("Its neighbours do not match its items.")
+        neighbors, count = self.neighbors_, self.seen_.shape[1]
+        fits = neighbors.shape == self.cosines_.shape and len(neighbors) == count
+        if not (fits and 0 <= neighbors.min() <= neighbors.max() < count):
+            raise DamagedModelError("Its neighbours do not match its items.")
 
     def _fit(
         self, validation: Events | None, attributes: Matrix | None, progress: Progress

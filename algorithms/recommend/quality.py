@@ -6,17 +6,16 @@ import numpy as np
 
 from algorithms.arrays import Floats, Ints
 from algorithms.metrics.recommendations import ranking_metrics
+from algorithms.metrics.tallies import ErrorTally, Metrics
 from algorithms.recommend.base import Recommender
 from algorithms.recommend.blend import LIST_LENGTH
 from algorithms.recommend.events import Events, History
 from algorithms.recommend.held_out import HeldOut
 
-Figures = dict[str, float | None]
-
 
 def measure_ranking(
     recommender: Recommender, events: Events, earlier: Events | None = None
-) -> Figures:
+) -> Metrics:
     """NDCG, recall and coverage at 10 of the lists that `recommend` gives.
 
     `earlier` events, such as the validation ones before a test, join their users' histories.
@@ -31,7 +30,7 @@ def measure_ranking(
 
 def measure_popularity(
     recommender: Recommender, events: Events, earlier: Events | None = None
-) -> Figures:
+) -> Metrics:
     """The same figures when everyone is shown the popular items that they have not seen."""
 
     def shown(user: int | History, include_seen: bool) -> Ints:
@@ -42,11 +41,10 @@ def measure_popularity(
     return _measure(recommender, events, earlier, shown)
 
 
-def rating_errors(ratings: Floats, predicted: Floats | float) -> Figures:
+def rating_errors(ratings: Floats, predicted: Floats | float) -> Metrics:
     """RMSE and MAE."""
-    if not len(errors := ratings - predicted):
-        return {"rmse": None, "mae": None}
-    return {"rmse": float(np.sqrt(np.mean(errors**2))), "mae": float(np.abs(errors).mean())}
+    metrics = ErrorTally.of(ratings, predicted).metrics() if len(ratings) else {}
+    return {name: metrics.get(name) for name in ("rmse", "mae")}
 
 
 def _measure(
@@ -54,7 +52,7 @@ def _measure(
     events: Events,
     earlier: Events | None,
     shown: Callable[[int | History, bool], Ints],
-) -> Figures:
+) -> Metrics:
     held_out = HeldOut.of(events, recommender.seen_, recommender.scale_)
     users: list[int | History] = held_out.users.tolist()
     if earlier and not held_out.fitted:

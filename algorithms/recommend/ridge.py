@@ -8,6 +8,7 @@ import numpy as np
 from algorithms.arrays import Floats, Ints, Matrix
 from algorithms.parallel import chunks, spread
 from algorithms.recommend.ridge_kernels import solve_rows
+from algorithms.stored import read_only
 
 # From the last round's vectors, two preconditioned steps come close to the exact solution.
 STEPS_A_ROUND = 2
@@ -70,13 +71,6 @@ class Regressions(NamedTuple):
         solutions = np.zeros((len(self.starts) - 1, width), np.float32)
         self.improve(design, solutions, 2 * width + 2)
         return solutions
-
-
-def read_only(array: Floats) -> Floats:
-    """A view that is like a loaded model's array, so that one compiled kernel serves both."""
-    view = array.view()
-    view.setflags(write=False)
-    return view
 
 
 def regress(vectors: Floats, targets: Floats, penalties: Floats) -> Floats:

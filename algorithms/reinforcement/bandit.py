@@ -123,10 +123,9 @@ class ContextualBandit(Policy):
         }
 
     def verify(self) -> None:
-        if "scaler_" in vars(self):
-            shape = len(self.actions_), self._width
-            if self.moments_.shape != shape or self.grams_.shape != (*shape, self._width):
-                raise DamagedModelError("Its statistics do not match its actions and features.")
+        shape = len(self.actions_), self._width
+        if self.moments_.shape != shape or self.grams_.shape != (*shape, self._width):
+            raise DamagedModelError("Its statistics do not match its actions and features.")
 
     def _fit(self, log: Log, progress: Progress) -> None:
         rows = Rows(Block(log.states, log.rewards, np.ones(len(log.rewards))), self.features_)

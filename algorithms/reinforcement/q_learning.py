@@ -54,7 +54,7 @@ class QLearning(Policy):
     )
 
     function_: QFunction = learned()
-    curve_: list[float] = learned()
+    cost_curve_: list[float] = learned()
     stopped_: str = learned()
 
     def decide(self, states: Floats, seed: int | None = None) -> Decisions:
@@ -81,7 +81,7 @@ class QLearning(Policy):
         described: dict[str, Any] = {"method": self._method, "actions": self.actions_}
         if isinstance(table := self.function_, QTable):
             described["states"] = len(table.states)
-        return described | {"cost_curve": self.curve_, "stopped": self.stopped_}
+        return described | {"cost_curve": self.cost_curve_, "stopped": self.stopped_}
 
     @property
     def _method(self) -> str:
@@ -92,7 +92,7 @@ class QLearning(Policy):
         log = _with_ends(log, log.states if is_table else None)
         log = log._replace(actions=self._codes(log.actions))
         self.function_, curve, settled = self._iterate(log, is_table, progress)
-        self.curve_ = thinned(curve)
+        self.cost_curve_ = thinned(curve)
         self.stopped_ = "converged" if settled else "reached the iteration limit"
 
     def _iterate(

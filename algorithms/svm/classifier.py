@@ -270,8 +270,6 @@ class SupportVectorMachine(Classifier):
         return self.points_ is None and len(self.coef_) == 1
 
     def verify(self) -> None:
-        if "coef_" not in vars(self):
-            return
         classes, starts = len(self.present_), self.starts_
         pairs = classes * (classes - 1) // 2
         width = self.n_features_in_ if self.points_ is None else self.points_.shape[0]

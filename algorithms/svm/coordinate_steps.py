@@ -4,16 +4,14 @@ import math
 
 import numpy as np
 
-from algorithms.arrays import Floats, Ints
+from algorithms.arrays import Floats
 from algorithms.compiled import kernel
-
-Storage = tuple[Floats, Ints, Ints]
-"""A CSR matrix's arrays, or, without indices, those of a flat dense matrix."""
+from algorithms.linear.flat_rows import FlatRows
 
 
 @kernel(reorder=True)
-def _dot(storage: Storage, row: int, weights: Floats) -> float:
-    data, indices, indptr = storage
+def _dot(rows: FlatRows, row: int, weights: Floats) -> float:
+    data, indices, indptr = rows
     values, total = data[indptr[row] : indptr[row + 1]], 0.0
     if len(indices):
         for at in range(len(values)):
@@ -25,8 +23,8 @@ def _dot(storage: Storage, row: int, weights: Floats) -> float:
 
 
 @kernel
-def _add(storage: Storage, row: int, factor: float, weights: Floats) -> None:
-    data, indices, indptr = storage
+def _add(rows: FlatRows, row: int, factor: float, weights: Floats) -> None:
+    data, indices, indptr = rows
     values = data[indptr[row] : indptr[row + 1]]
     if len(indices):
         for at in range(len(values)):
@@ -38,7 +36,7 @@ def _add(storage: Storage, row: int, factor: float, weights: Floats) -> None:
 
 @kernel
 def ascend_coordinates(
-    storage: Storage,
+    rows: FlatRows,
     problem: tuple[Floats, Floats, Floats, Floats],
     stiffness: float,
     tolerance: float,
@@ -65,11 +63,11 @@ def ascend_coordinates(
             pick = at + np.int64(state >> np.uint64(33)) % (active - at)
             i = order[pick]
             order[pick], order[at] = order[at], i
-            residual = signs[i] - _dot(storage, i, weights) - intercept - stiffness * imbalance
+            residual = signs[i] - _dot(rows, i, weights) - intercept - stiffness * imbalance
             if beta[i] != (high[i] if residual > 0 else low[i]):
                 worst = max(worst, abs(residual))
                 moved = min(max(beta[i] + residual / (norms[i] + stiffness), low[i]), high[i])
-                _add(storage, i, moved - beta[i], weights)
+                _add(rows, i, moved - beta[i], weights)
                 imbalance += moved - beta[i]
                 beta[i] = moved
             elif abs(residual) > last_worst:

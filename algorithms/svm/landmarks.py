@@ -3,7 +3,7 @@
 import numpy as np
 
 from algorithms.arrays import Floats, Matrix
-from algorithms.parallel import chunks, spread
+from algorithms.blockwise import in_blocks
 from algorithms.svm.kernels import Kernel
 
 
@@ -17,10 +17,8 @@ def landmark_features(X: Matrix, landmarks: Matrix, kernel: Kernel) -> tuple[Flo
     kept = values >= 1e-7 * values[-1]
     whitening = axes[:, kept] / np.sqrt(np.maximum(values[kept], 1e-30))
     narrowed = whitening.astype(X.dtype)
-    features = np.empty((X.shape[0], whitening.shape[1]), np.float32)
 
-    def fill(part: slice) -> None:
-        features[part] = similarity(X[part]) @ narrowed
+    def features(rows: Matrix) -> Floats:
+        return np.asarray(similarity(rows) @ narrowed, np.float32)
 
-    spread(fill, chunks(len(features), 512))
-    return features, whitening
+    return in_blocks(features, X, 512), whitening

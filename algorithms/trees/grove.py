@@ -10,7 +10,7 @@ import numpy as np
 from algorithms.arrays import Array, Floats, Ints, Matrix
 from algorithms.errors import DamagedModelError
 from algorithms.parallel import chunks, spread
-from algorithms.stored import Stored
+from algorithms.stored import Stored, read_only
 from algorithms.trees.columns import Columns
 from algorithms.trees.nodes import NODE
 from algorithms.trees.packing import pack, relocate
@@ -189,10 +189,3 @@ class Grove(Stored):
         first, reached = child[~leaf], np.zeros(count, np.bool_)
         reached[self.roots] = reached[first] = reached[first + 1] = True
         return bool(reached.all()) and len(self.roots) + 2 * len(first) == count
-
-
-def read_only(array: Array) -> Array:
-    """As a loaded model's arrays are, so that one compilation serves both."""
-    view = array.view()
-    view.flags.writeable = False
-    return view

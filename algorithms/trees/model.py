@@ -70,10 +70,9 @@ class TreeModel(Estimator):
         return len(self.grove_.nodes) - self.grove_.leaf_count + self.grove_.values.size
 
     def verify(self) -> None:
-        if "grove_" in vars(self):
-            shape = self.grove_.columns.feature_count, len(self.grove_.base)
-            if shape != (self.n_features_in_, self._output_count):
-                raise DamagedModelError("Its trees were grown for other columns or classes.")
+        shape = self.grove_.columns.feature_count, len(self.grove_.base)
+        if shape != (self.n_features_in_, self._output_count):
+            raise DamagedModelError("Its trees were grown for other columns or classes.")
 
     @property
     def _class_count(self) -> int:

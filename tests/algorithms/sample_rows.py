@@ -13,8 +13,8 @@ def block_of(X, y=None):
     return Block(X, np.zeros(count) if y is None else y, np.ones(count))
 
 
-def rows_of(X, y=None, features=None):
-    return Rows(block_of(X, y), features or Features.plain(X.shape[1]))
+def rows_of(X, y=None, categories=None):
+    return Rows(block_of(X, y), Features.plain(X.shape[1], categories))
 
 
 def streamed(X, y=None, shards=3):

@@ -13,8 +13,9 @@ from algorithms.features import Features
 from algorithms.parameters import parameter_model, search_space
 from algorithms.preprocessing.pipeline import Pipeline
 from algorithms.rows import Block, Rows
-from algorithms.stored import flatten, restore
+from algorithms.stored import flatten
 from tests.algorithms.quick import OUTPUTS, quick
+from tests.algorithms.saving import reloaded
 
 EVERY = [pytest.param(*entry, id="-".join(entry)) for entry in catalogue.entries()]
 ESTIMATORS = [entry for entry in EVERY if issubclass(catalogue.lookup(*entry.values), Estimator)]
@@ -44,14 +45,6 @@ def answers(pipeline, task, X):
     return np.column_stack(output) if isinstance(output, tuple) else output
 
 
-def saved_and_loaded(pipeline):
-    tree, arrays = flatten(pipeline)
-    arrays = {name: array.copy() for name, array in arrays.items()}
-    for array in arrays.values():
-        array.flags.writeable = False
-    return restore(json.loads(json.dumps(tree)), arrays)
-
-
 @pytest.mark.parametrize(("name", "task"), EVERY)
 def test_parameters_are_described_and_a_typo_is_named(name, task):
     owner = catalogue.lookup(name, task)
@@ -74,7 +67,7 @@ class TestEstimator:
     def test_a_loaded_model_answers_as_before_and_a_row_alone_as_in_a_batch(self, name, task):
         X, signal = table(300)
         pipeline = fit(name, task, X, signal)
-        loaded, expected = saved_and_loaded(pipeline), answers(pipeline, task, X)
+        loaded, expected = reloaded(pipeline), answers(pipeline, task, X)
         np.testing.assert_array_equal(answers(loaded, task, X), expected)
         alone = np.concatenate([answers(loaded, task, X[[row]]) for row in range(5)])
         np.testing.assert_allclose(alone, expected[:5], rtol=1e-3, atol=1e-5)

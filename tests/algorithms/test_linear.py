@@ -13,8 +13,9 @@ from algorithms.linear.objective import LinearObjective
 from algorithms.linear.regression import LinearRegression
 from algorithms.optimize.objective import gradient_error
 from algorithms.optimize.solvers import DIRECTIONS, Solver
-from algorithms.rows import Block, Rows, StreamedRows
+from algorithms.rows import Block, Rows
 from algorithms.stored import flatten, restore
+from tests.algorithms.sample_rows import block_of, rows_of, streamed
 
 SOLVERS = get_args(Solver)
 PENALTIES = [(0, 5), (25, 0), (25, 5)]
@@ -30,10 +31,6 @@ def labels(classes=2, count=400, width=6, seed=0):
     X, _ = numbers(count, width, seed)
     noise = np.random.default_rng(seed + 1).gumbel(size=(count, classes))
     return X, (2 * X[:, :classes] + noise).argmax(axis=1).astype(np.int32)
-
-
-def block(X, y):
-    return Block(X, y, np.ones(len(y)))
 
 
 def reference_logistic(l1=0, l2=1):
@@ -204,13 +201,10 @@ def test_wide_sparse_rows_are_solved_iteratively():
     ],
 )
 def test_streamed_rows_give_the_same_model(model, classes, tolerance):
-    whole = block(*(numbers(900) if classes is None else labels(3, 900)))
-    shards = StreamedRows(
-        lambda at: whole.take(slice(300 * at, 300 * at + 300)), [300] * 3, Features.plain(6)
-    )
-    in_memory = model.clone().fit_rows(Rows(whole, Features.plain(6)), classes)
-    streamed = model.clone().fit_rows(shards, classes)
-    np.testing.assert_allclose(streamed.coef_, in_memory.coef_, atol=tolerance)
+    X, y = numbers(900) if classes is None else labels(3, 900)
+    in_memory = model.clone().fit_rows(rows_of(X, y), classes)
+    in_shards = model.clone().fit_rows(streamed(X, y), classes)
+    np.testing.assert_allclose(in_shards.coef_, in_memory.coef_, atol=tolerance)
 
 
 def test_stochastic_descent_reports_the_mean_loss_of_each_thousand_steps():
@@ -237,7 +231,7 @@ def test_a_rate_is_refused_by_a_solver_that_would_ignore_it():
 def test_a_class_without_rows_gets_almost_no_probability(present, multiclass):
     X, codes = labels(len(present))
     classes = np.arange(max(*present, 1) + 1)
-    rows = Rows(block(X, np.array(present, np.int32)[codes]), Features.plain(6))
+    rows = Rows(block_of(X, np.array(present, np.int32)[codes]), Features.plain(6))
     chances = LogisticRegression(multiclass=multiclass).fit_rows(rows, classes).probabilities(X)
     np.testing.assert_allclose(chances[:, present].sum(axis=1), 1, atol=1e-6)
     assert np.mean(chances[:, present].argmax(axis=1) == codes) > 0.7
@@ -280,20 +274,20 @@ class TestOnline:
         X, y = labels(3, 6000, 20)
         model = LogisticRegression().fit(X[:20], y[:20])
         before = model.score(X[4000:], y[4000:])
-        model.learn(block(X[20:4000], y[20:4000]))
+        model.learn(block_of(X[20:4000], y[20:4000]))
         batch = reference_logistic().fit(X[:4000], y[:4000]).score(X[4000:], y[4000:])
         assert before + 0.05 < batch - 0.02 < model.score(X[4000:], y[4000:])
 
     def test_regression_follows_a_drift_even_from_an_exact_fit(self):
         X, _ = numbers(8000)
         model = LinearRegression().fit(X[:100], X[:100, 0])
-        model.learn(block(X, 5 - X[:, 0]))
+        model.learn(block_of(X, 5 - X[:, 0]))
         np.testing.assert_allclose([model.intercept_, model.coef_[0]], [5, -1], atol=0.3)
 
     def test_a_new_word_counts_at_once(self):
         words = sparse.eye_array(1000, format="csr")
         model = LogisticRegression().fit(words[np.arange(400) % 2], np.arange(400) % 2)
-        model.learn(block(words[[700] * 10], np.ones(10, np.int32)))
+        model.learn(block_of(words[[700] * 10], np.ones(10, np.int32)))
         assert model.predict_proba(words[[700]])[0, 1] > 0.8
 
     @pytest.mark.parametrize("size", [1, 30, 1e6, 1e200])
@@ -302,9 +296,9 @@ class TestOnline:
         regression, logistic = LinearRegression().fit(X, y), LogisticRegression().fit(X, codes)
         values, chances = regression.values(X), logistic.probabilities(X)
         wild = np.array([[size, -size, 0, 0, 0, 0]], float)
-        regression.learn(block(wild, np.array([-1e12])))
-        logistic.learn(block(wild, np.array([1], np.int32)))
+        regression.learn(block_of(wild, np.array([-1e12])))
+        logistic.learn(block_of(wild, np.array([1], np.int32)))
         assert np.sqrt(np.mean((regression.values(X) - values) ** 2)) < 0.1
         assert np.abs(logistic.probabilities(X) - chances).max() < 0.05
-        regression.learn(block(X[:20], y[:20]))
+        regression.learn(block_of(X[:20], y[:20]))
         assert regression.noise_variance_ < 0.5

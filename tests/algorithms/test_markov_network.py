@@ -198,7 +198,7 @@ def test_cells_that_are_missing_for_a_visible_reason_do_not_bias_what_is_learned
     network = MarkovNetwork(tolerance=1e-7).fit(rows)
 
     assert_allclose(joint_of(network), joint, atol=0.01)
-    assert (np.diff(network.curve_) < 1e-6).all()
+    assert (np.diff(network.cost_curve_) < 1e-6).all()
 
 
 @pytest.mark.parametrize(

@@ -10,15 +10,11 @@ from algorithms.linear.regression import LinearRegression
 from algorithms.preprocessing.pipeline import Pipeline, Preparation, Selection
 from algorithms.preprocessing.standardiser import DENSE_LEVELS, Standardiser
 from algorithms.preprocessing.steps import Terms
-from algorithms.rows import Block, Rows, StreamedRows
+from algorithms.rows import StreamedRows
 from algorithms.selection.leaks import giveaways
+from tests.algorithms.sample_rows import rows_of
 
 rng = np.random.default_rng(0)
-
-
-def rows_of(X, y=None, categories=None):
-    y = np.zeros(X.shape[0]) if y is None else y
-    return Rows(Block(X, y, np.ones(X.shape[0])), Features.plain(X.shape[1], categories))
 
 
 def test_numbers_are_scaled_and_categories_one_hot_as_in_scikit_learn():

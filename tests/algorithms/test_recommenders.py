@@ -19,6 +19,7 @@ from algorithms.recommend.content import ContentBased
 from algorithms.recommend.events import Events, History, RatingScale
 from algorithms.recommend.implicit_als import ImplicitALS
 from algorithms.recommend.neighbors import ItemNeighbors
+from tests.algorithms.saving import reloaded
 
 every_recommender = pytest.mark.parametrize(
     "kind", [ImplicitALS, ItemNeighbors, CollaborativeFiltering, ContentBased]
@@ -37,14 +38,6 @@ def tastes(users=150, each=20, seed=0):
 
 def history(items, values):
     return History(np.array(items, np.int32), np.array(values, float))
-
-
-def reloaded(model):
-    tree, arrays = stored.flatten(model)
-    arrays = {name: array.copy() for name, array in arrays.items()}
-    for array in arrays.values():
-        array.flags.writeable = False
-    return stored.restore(tree, arrays)
 
 
 @every_recommender
