@@ -81,8 +81,12 @@ class Estimator(Algorithm):
             what = "feature(s)" if X.shape[0] else "sample(s)"
             raise FitError(f"Found 0 {what} (shape={X.shape}) while a minimum of 1 is required.")
         weight = np.ones(X.shape[0]) if sample_weight is None else np.asarray(sample_weight, float)
-        if weight.shape != X.shape[:1] or weight.min() < 0 or not weight.any():
-            raise FitError("sample_weight needs one weight a row: none negative, not all zero.")
+        if weight.shape != X.shape[:1] or weight.min() < 0 or not 0 < weight.max() < np.inf:
+            raise FitError(
+                "sample_weight needs one finite weight a row: none negative, not all zero."
+            )
+        if features is not None and len(features) != X.shape[1]:
+            raise FitError(f"X has {X.shape[1]} columns, but `features` describes {len(features)}.")
         target, classes = self._encode_target(y, X.shape[0])
         if len(target) != X.shape[0]:
             raise FitError(f"X has {X.shape[0]} rows, but y has {len(target)}.")

@@ -20,6 +20,8 @@ def _column(y: Any) -> Array:
         raise FitError(f"y should be a 1d array, not one of shape {column.shape}.")
     if column.dtype.kind == "f" and not np.isfinite(column).all():
         raise FitError("y holds NaN or infinity.")
+    if column.dtype == object and any(value is None or value != value for value in column):
+        raise FitError("y holds NaN or None: leave those rows out.")
     return column
 
 
