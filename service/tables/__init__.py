@@ -1,1 +1,1 @@
-"""From the bytes of a file to a typed table, and from cells to a matrix."""
+"""From the bytes of a file to a typed table, and from its cells to a matrix."""

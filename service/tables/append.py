@@ -52,9 +52,8 @@ def _matched(columns: list[Column], given: list[str]) -> dict[str, str]:
     absent = [old for old in names if old not in found]
     extra = [name for name in given if name not in found.values()]
     if absent or extra or len(found) != len(given):
-        faults = [f"lacks {listed(absent)}"] * bool(absent) + [f"adds {listed(extra)}"] * bool(
-            extra
-        )
+        wrong = {"lacks": absent, "adds": extra}
+        faults = [f"{fault} {listed(names)}" for fault, names in wrong.items() if names]
         raise InvalidError(
             f"To be appended, a file needs the dataset's columns, but this one"
             f" {' and '.join(faults) or 'has too few'}."

@@ -23,6 +23,7 @@ from service.tables.schema import Column, match_name
 from service.tables.series import read_series
 
 EPOCH = datetime(1970, 1, 1)
+MICROSECONDS_A_DAY = 86_400e6
 _MICROSECOND = timedelta(microseconds=1)
 _FEW_ROWS = 16
 
@@ -95,7 +96,11 @@ class Cells(ABC):
 
     def values(self, input: Input) -> list[Any]:
         """A column's typed values, with None for a missing one."""
-        read, values = input.rule.read, []
+        return self.read(input, input.rule.read)
+
+    def read(self, input: Input, read: Callable[[Any], Any]) -> list[Any]:
+        """What `read` makes of each of a column's cells. Its `ValueError` names the cell."""
+        values: list[Any] = []
         try:
             for cell in self.raw(input.name, exact=input.exact_name):
                 values.append(read(cell))

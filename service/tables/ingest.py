@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -45,12 +46,8 @@ def ingest(
         scratch = Path(folder)
         table = read_file(source, scratch, options, limits)
         briefs = _briefs(table, options, previous)
-
-        def is_spare(name: str, guess: Guess, tally: Tally) -> bool:
-            return _is_spare(table, name, guess, tally)
-
         written = scratch / "table.parquet"
-        proven = write_proven(table, briefs, is_spare, written, options, limits)
+        proven = write_proven(table, briefs, partial(_is_spare, table), written, options, limits)
         rules = {name: guess.rule for name, guess in proven.guesses.items()}
         notes = table.notes + proven.aside.notes()
         if spare := [name for name in table.names if name not in rules]:

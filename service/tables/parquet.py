@@ -1,50 +1,15 @@
-"""Parquet: as an upload, and as the form in which every table rests."""
+"""Parquet, the form in which every table rests."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from service.errors import InvalidError
-from service.limits import Limits
-from service.tables.files.source import SetAside, Source, check_size, column_names
-
 _GROUP_ROWS = 100_000
 _GROUP_CELLS = 8_000_000
 _SLICE_CELLS = 2_000_000
-
-
-def read_parquet(path: Path, limits: Limits) -> Source:
-    """An uploaded file's table."""
-    with _damage_explained():
-        table = pl.scan_parquet(path, glob=False)
-        while structs := table.select(pl.selectors.struct()).collect_schema().names():
-            table = table.unnest(pl.selectors.by_name(structs), separator=".")
-        given = table.collect_schema().names()
-        names, notes = column_names(given, limits)
-        table = flat(table.rename(dict(zip(given, names, strict=True))))
-        # Runs of equal values take no room in the file, so its own size says nothing.
-        check_size(row_count(table) * len(names) * 2, limits.unpacked_bytes)
-
-    def batches(floats: Collection[str], aside: SetAside) -> Iterator[pl.DataFrame]:
-        size = 0
-        with _damage_explained():
-            for batch in slices(table):
-                check_size(size := size + int(batch.estimated_size()), limits.unpacked_bytes)
-                yield batch
-
-    return Source(names, batches, notes, quoted=names)
-
-
-@contextmanager
-def _damage_explained() -> Iterator[None]:
-    try:
-        yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
-        raise InvalidError("The Parquet file is damaged or cut short: write it again.") from None
 
 
 def row_count(table: pl.LazyFrame) -> int:

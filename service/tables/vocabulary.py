@@ -9,6 +9,9 @@ import polars as pl
 from service.tables.numerals import PLAIN
 from service.tables.rules import folded, spelling
 
+# Unicode has the full-width forms of "!" to "~" in the same order.
+_NARROW = {0xFF01 + at: 0x21 + at for at in range(94)}
+
 
 class Vocabulary:
     """A word matches one that differs only in letter case, unless two do, or they are `exact`."""
@@ -31,6 +34,7 @@ class Vocabulary:
 
 
 def _loose(word: str) -> str:
-    """The same for Red and red, and for 1.50 and 1.5; not for 007 and 7."""
+    """The same for Red, red and ｒｅｄ, and for 1.50 and 1.5; not for 007 and 7."""
+    word = word if word.isascii() else word.translate(_NARROW)
     number = PLAIN.read(word) if "." in word else None
     return folded(spelling(number) or word)

@@ -70,6 +70,10 @@ class Task(Generic[Fitted]):
     """The request's task-specific fields that it uses; any other that is set is refused."""
     dataset_optional: ClassVar[bool] = False
     """Whether `params` can give the whole model. Then `fit` gets a table with no rows."""
+    several_targets: ClassVar[bool] = False
+    """Whether `target` may be a list of columns."""
+    streams: ClassVar[bool] = False
+    """Whether it can work on a table that is not in memory."""
     tuning_trials: ClassVar[int] = 6
     """How many other settings of its leader `auto` tries, unless the request has a `search`."""
     held_out: ClassVar[float] = 0.2
@@ -84,6 +88,8 @@ class Task(Generic[Fitted]):
         for name in sorted(_TASK_FIELDS - self.accepts):
             if getattr(request, name) != TrainRequest.model_fields[name].default:
                 raise InvalidError(f"`{name}` does not apply to the task {self.name}: remove it.")
+        if isinstance(request.target, list) and not self.several_targets:
+            raise InvalidError(f"`target` must be one column for {self.name}, not a list.")
         self.rule, self.split_column = split_columns(request.split, setting.columns)
         """The split rule with exact column names, and the column that it uses up, if any."""
         self.assigned = assign_roles(self.roles, request, setting.columns)
@@ -104,10 +110,14 @@ class Task(Generic[Fitted]):
         """Whether equal rows arise by chance, and so are not copies."""
         return False
 
+    def algorithm_class(self, algorithm: str) -> Any:
+        """The class whose parameters a candidate of this algorithm gives."""
+        return catalogue.lookup(algorithm, self.name)
+
     def build(self, candidate: Candidate) -> Any:
         """The candidate's unfitted algorithm, or a `ParameterError`."""
         params = {"seed": self.request.seed, **candidate.params}
-        return catalogue.lookup(candidate.algorithm, self.name).build(params)
+        return self.algorithm_class(candidate.algorithm).build(params)
 
     def learns_online(self, algorithm: Any) -> bool:
         """Whether a model of this algorithm takes in `/feedback` as it serves."""
@@ -124,6 +134,9 @@ class Task(Generic[Fitted]):
     def references(self) -> list[Candidate]:
         """What a diagnosis compares a model with. A task with none cannot be diagnosed."""
         return []
+
+    def require_room(self, candidate: Candidate, table: Table) -> None:
+        """Refuse, before any row is read, what cannot be fitted on `table` in the job's memory."""
 
     def usable(self, table: Table) -> Table:
         """The rows that can be learned from; add to `warnings` how many could not."""

@@ -6,7 +6,6 @@ from typing import Any
 from service.tables.cells import Input, RowCells
 from service.tables.schema import Column, match_name
 from service.tasks.model import Model
-from service.tasks.tabular.feature_model import FeatureModel
 
 
 def optional_values(rows: list[dict[str, Any]], input: Input) -> list[Any]:
@@ -23,8 +22,7 @@ def training_values(model: Model, rows: list[dict[str, Any]]) -> dict[str, list[
         # Only decoding an image shows that it is one, and a bad one would fail every training.
         model.predict(cells)
     values = {input.name: cells.values(input) for input in model.training_inputs}
-    if isinstance(model, FeatureModel):
-        model.target.check(values)
+    model.check_feedback(cells)
     return values
 
 

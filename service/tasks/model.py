@@ -39,6 +39,8 @@ class Options(Body):
 
 
 PLAIN = Options()
+MOST_SAMPLED_VALUES = 1_000_000
+"""In one request for samples."""
 _QUICK_SECONDS = 0.002
 _WARM_ROWS = 64
 
@@ -117,6 +119,9 @@ class Model(Stored):
     def example(self) -> dict[str, Any]:
         """A row for `predict`, made of typical values."""
         raise NotImplementedError
+
+    def check_feedback(self, cells: Cells) -> None:
+        """Refuse rows that their columns' rules can read, but that no training could take."""
 
     def learn(self, cells: FrameCells) -> Metrics:
         """Measure on these rows of `training_inputs`, then learn from them, in order."""

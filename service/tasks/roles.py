@@ -21,8 +21,13 @@ class Role:
     """Whether the request's `target` may name its column."""
 
 
+def plain_name(name: str) -> str:
+    """The same for user_id, userId and User ID."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
 def _named_like(name: str, role: Role, columns: list[Column]) -> Column | None:
-    plain = {re.sub(r"[\W_]", "", column.name.casefold()): column for column in reversed(columns)}
+    plain = {plain_name(column.name): column for column in reversed(columns)}
     stems = (name.replace("_", ""), *role.aliases)
     spellings = (stem + ending for stem in stems for ending in ("", "id"))
     return next((plain[spelling] for spelling in spellings if spelling in plain), None)

@@ -8,7 +8,6 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from algorithms import catalogue
 from algorithms.errors import suggestion
 from algorithms.parameters import search_space
 from service.errors import InvalidError
@@ -21,12 +20,6 @@ _MOST_TRIALS = 200
 def requested(task: Task[Any]) -> Candidate:
     """The candidate that the request names."""
     return Candidate(task.request.algorithm, task.request.params, task.request.preprocess)
-
-
-def algorithm_class(name: str, task: str) -> Any:
-    """The class whose parameters the request gives; a classifier may serve multi-label."""
-    native = task != "multilabel" or task in catalogue.tasks_of(name)
-    return catalogue.lookup(name, task if native else "classification")
 
 
 def ranking_metric(task: Task[Any]) -> str:
@@ -71,7 +64,7 @@ def grid(
 
 def usual_space(task: Task[Any], candidate: Candidate) -> dict[str, Sequence[Any]]:
     """The values that the algorithm declares as worth trying."""
-    return dict(search_space(algorithm_class(candidate.algorithm, task.name)))
+    return dict(search_space(task.algorithm_class(candidate.algorithm)))
 
 
 def searched(task: Task[Any]) -> list[Candidate]:

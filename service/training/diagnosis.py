@@ -44,7 +44,7 @@ def diagnose(task: Task[Any], table: Table, progress: Progress) -> dict[str, Any
     curve = [trial for trial in [*smaller, current] if not trial.error]
     progress(0.3)
 
-    parameter = candidates.algorithm_class(candidate.algorithm, task.name).flexibility
+    parameter = task.algorithm_class(candidate.algorithm).flexibility
     values = candidates.usual_space(task, candidate).get(parameter, ())
     variants = [candidates.varied(candidate, {parameter: value}) for value in values]
     sweep = [t for t in bench.run([(task, one, bench.folds) for one in variants]) if not t.error]

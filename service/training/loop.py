@@ -15,7 +15,6 @@ from service.tasks.base import Candidate, Task
 from service.tasks.model import Metrics, Model
 from service.tasks.request import SplitRule
 from service.tasks.splits import TEST, TRAIN, VALIDATION, Split
-from service.tasks.tabular.feature_task import FeatureTask
 from service.training import candidates
 from service.training.choice import Choice, choose, contenders
 from service.training.trials import Folds, run_trial
@@ -41,9 +40,9 @@ def train(task: Task[Any], table: Table, progress: Progress) -> Trained:
         given = candidates.requested(task)
         model = task.fit(given, table, None, progress)
         return Trained(model, given, dict.fromkeys(_PARTS), model.summary())
-    if not isinstance(task, FeatureTask):
+    if not task.streams:
         table = table.whole()
-    elif task.request.algorithm != "auto":
+    if task.request.algorithm != "auto":
         task.require_room(candidates.searched(task)[0], table)
     table = task.usable(table)
     split = task.split(table)
@@ -89,7 +88,7 @@ def _choose(task: Task[Any], table: Table, split: Split, progress: Progress) -> 
 
 def _with_room(task: Task[Any], tried: list[Candidate], table: Table) -> list[Candidate]:
     """Of what `auto` would try, that which can be fitted in the job's memory."""
-    if not isinstance(task, FeatureTask) or task.request.algorithm != "auto":
+    if task.request.algorithm != "auto":
         return tried
     kept, refusals = [], {}
     for candidate in tried:

@@ -109,6 +109,17 @@ def test_regret_flattens_as_rewards_are_sent_back(server):
     assert server.get(f"/models/{name}/learning").json()["metrics"]["reward"] > 0.5
 
 
+def test_a_reward_that_no_training_could_read_is_not_logged(server):
+    name = server.train(server.upload(offers(20)), algorithm="contextual_bandit")["name"]
+    row = {"device": "phone", "age": 30, "action": "coupon"}
+    rows = [row | {"reward": "Yes"}, row | {"reward": "maybe"}]
+
+    refusal = server.checked(server.post("/feedback", json={"model": name, "rows": rows}), 422)
+
+    assert "row 1, column 'reward'" in refusal["detail"]
+    assert server.get(f"/models/{name}/feedback").json()["items"] == []
+
+
 def test_a_bandit_needs_no_context(server):
     model = server.train(server.upload("arm,reward\na,0\nb,0\n"), algorithm="contextual_bandit")
 

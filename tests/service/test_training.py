@@ -29,6 +29,12 @@ def test_a_model_is_measured_beside_its_baseline_then_refitted_on_all_rows(serve
     assert server.post("/predict", json=model["example"]).json()["model"] == model["ref"]
 
 
+def test_a_multi_label_threshold_must_be_a_probability(server):
+    labels = server.upload("x,a,b\n0.5,0,1\n1.5,1,0\n")
+    body = {"dataset": labels["ref"], "target": ["a", "b"], "threshold": 50}
+    assert "from 0 to 1" in server.checked(server.post("/train", json=body), 422)["detail"]
+
+
 def test_coefficients_are_in_the_users_units(server, dataset):
     body = {"algorithm": "linear_regression", "target": "spend", "features": ["months", "fee"]}
     summary = server.train(dataset=dataset, name="spend", **body)["summary"]

@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from service.tables import delimited
+from service.tables.files import delimited
 from tests.tables import uploads
 
 

@@ -109,6 +109,11 @@ def test_cells_may_come_as_text_in_any_case_and_null_is_missing(simple):
     np.testing.assert_array_equal(simple.encode(RowCells(rows[1:])), expected[1:])
 
 
+def test_a_category_may_be_typed_in_full_width_letters(simple):
+    cells = RowCells([ROW | {"colour": "ｒｅｄ"}, ROW | {"colour": "red"}])
+    assert simple.encode(cells)[:, 2].tolist() == [1, 1]
+
+
 def test_an_unseen_category_is_missing_and_warned_of(simple):
     cells = RowCells([ROW | {"colour": "green"}] * 2)
     assert np.isnan(simple.encode(cells)[:, 2]).all()

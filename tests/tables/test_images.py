@@ -15,7 +15,8 @@ from algorithms.stored import flatten, restore
 from service.errors import InvalidError, TooLargeError
 from service.limits import Limits
 from service.tables.cells import Input, RowCells
-from service.tables.images import ImageEncoding, read_archive
+from service.tables.files.archive import read_archive
+from service.tables.images import ImageEncoding
 from service.tables.matrix.codings import ImageCoding
 from service.tables.rules import Rule
 

@@ -2,7 +2,7 @@
 
 from service.jobs.context import JobContext, Outcome
 from service.jobs.kinds.reading import read_table, read_task
-from service.jobs.kinds.train import plain_json
+from service.jobs.kinds.results import plain_json
 from service.tasks.request import TrainRequest
 from service.training import diagnosis
 

@@ -2,13 +2,13 @@
 
 from service.jobs.context import JobContext, Outcome
 from service.jobs.kinds.reading import read_model, read_table
-from service.jobs.kinds.train import plain_json
-from service.tasks.tabular.feature_model import FeatureModel
+from service.jobs.kinds.results import plain_json
+from service.tasks.registry import task_class
 
 
 def evaluate(job: JobContext) -> Outcome:
     model, table = read_model(job, job.request["model"]), read_table(job, job.request["dataset"])
-    if not isinstance(model, FeatureModel):
+    if not task_class(model.task).streams:
         table = table.whole()
     seen = model.trained_on(table)
     unseen = table.where(~seen)

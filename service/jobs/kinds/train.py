@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import orjson
-
 from algorithms.base import stage
 from service.jobs.context import JobContext, NewModel, Outcome
 from service.jobs.kinds.feedback_rows import with_feedback
 from service.jobs.kinds.reading import read_table, read_task
+from service.jobs.kinds.results import plain_json
 from service.tasks import model_file
 from service.tasks.base import Task
 from service.tasks.request import TrainRequest
@@ -64,10 +63,3 @@ def _card(task: Task[Any], trained: loop.Trained) -> dict[str, Any]:
         "request": settled | trained.candidate.as_request(),
     }
     return plain_json(card)
-
-
-def plain_json(value: dict[str, Any]) -> dict[str, Any]:
-    """`value` with arrays as lists, and null where a number is undefined."""
-    options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
-    plain: dict[str, Any] = orjson.loads(orjson.dumps(value, option=options))
-    return plain

@@ -12,12 +12,12 @@ from charset_normalizer import from_bytes
 
 from service.errors import InvalidError
 from service.limits import Limits
+from service.tables.files.archive import read_archive
 from service.tables.files.delimited import read_delimited
+from service.tables.files.parquet_file import read_parquet
 from service.tables.files.records import read_records
 from service.tables.files.source import Source, check_size
 from service.tables.files.workbook import is_workbook, read_workbook
-from service.tables.images import read_archive
-from service.tables.parquet import read_parquet
 from service.tables.schema import ReadOptions
 
 _CHUNK = 2**20

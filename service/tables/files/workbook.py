@@ -11,7 +11,8 @@ import polars as pl
 from algorithms.errors import suggestion
 from service.errors import InvalidError, TooLargeError
 from service.limits import Limits
-from service.tables.files.layout import HEAD_ROWS, Layout, Line, Lines
+from service.tables.files.layout import HEAD_ROWS, Layout
+from service.tables.files.lines import Line, Lines
 from service.tables.files.source import SetAside, Source, check_size, check_width
 from service.tables.schema import ReadOptions, match_name
 from service.wording import listed

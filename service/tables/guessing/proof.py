@@ -16,15 +16,8 @@ import polars as pl
 from service.errors import InvalidError
 from service.limits import Limits
 from service.tables.files.source import SetAside, Source, check_length
-from service.tables.guessing.column import (
-    CODE,
-    MOST_STRAYS,
-    Brief,
-    Guess,
-    Tally,
-    doubt,
-    guess_rules,
-)
+from service.tables.guessing.column import CODE, MOST_STRAYS, Brief, Guess, Tally
+from service.tables.guessing.habits import doubt, guess_rules
 from service.tables.numerals import PLAIN
 from service.tables.parquet import write_batches
 from service.tables.rules import MISSING_MARKS, NUMERIC, WORDS, Rule

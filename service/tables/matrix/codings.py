@@ -14,15 +14,15 @@ from scipy import sparse
 from algorithms.arrays import Floats, Matrix
 from algorithms.features import Kind
 from algorithms.stored import Stored
-from service.tables.cells import EPOCH, Cells, FrameCells, Input
+from service.tables.cells import EPOCH, MICROSECONDS_A_DAY, Cells, FrameCells, Input
 from service.tables.images import MOST_REQUEST_PIXELS, ImageEncoding, check_pixels
 from service.tables.tokens import tokens
 from service.tables.vocabulary import Vocabulary
+from service.wording import listed
 
 MOST_LEVELS = 50_000
 MOST_TOKENS = 50_000
 HASHED_TOKENS = 2**16
-_MICROSECONDS_A_DAY = 86_400e6
 
 
 class Coding(Stored):
@@ -89,11 +89,9 @@ class CategoryCoding(Coding):
                 unseen.append(value)
             codes.append(code)
         if unseen:
-            shown = ", ".join(repr(value[:60]) for value in unseen[:3])
-            more = f" and {len(unseen) - 3} more" if len(unseen) > 3 else ""
             cells.warn(
                 f"Column {self.input.name!r} has categories that the model has not seen and takes"
-                f" as missing: {shown}{more}."
+                f" as missing: {listed(unseen, 3)}."
             )
         return np.array(codes, np.float64)[positions]
 
@@ -116,7 +114,7 @@ class DateCoding(Coding):
         found = varies.collect(engine="streaming").row(0, named=True)
         coding = cls(input=input, typical=None, parts=[part for part in parts if found[part]])
         if typical is not None:
-            coding.typical = coding._written(typical / _MICROSECONDS_A_DAY)
+            coding.typical = coding._written(typical / MICROSECONDS_A_DAY)
         return coding
 
     def names(self) -> list[str]:
@@ -124,7 +122,7 @@ class DateCoding(Coding):
 
     def encode(self, cells: Cells) -> Matrix:
         microseconds = cells.numbers(self.input)
-        days = microseconds / _MICROSECONDS_A_DAY
+        days = microseconds / MICROSECONDS_A_DAY
         whole_days = np.floor(days)
         features = np.empty((len(days), 1 + len(self.parts)))
         features[:, 0] = days
@@ -135,7 +133,7 @@ class DateCoding(Coding):
             elif part == "weekday":
                 features[:, at] = (whole_days + 3) % 7 + 1
             else:
-                features[:, at] = microseconds % _MICROSECONDS_A_DAY // 3_600e6
+                features[:, at] = microseconds % MICROSECONDS_A_DAY // 3_600e6
         return features
 
     def decode(self, features: Floats) -> list[Any]:

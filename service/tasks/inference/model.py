@@ -12,10 +12,9 @@ from service.errors import TooLargeError
 from service.tables.cells import Cells, Input
 from service.tables.rows.table import Table
 from service.tasks.inference.variables import Variable
-from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
+from service.tasks.model import MOST_SAMPLED_VALUES, PLAIN, Metrics, Model, Options, Outputs
 from service.wording import listed
 
-_MOST_SAMPLED_VALUES = 1_000_000
 # Some tens of seconds of one core.
 _MOST_REQUEST_WORK = 150_000_000
 
@@ -71,7 +70,7 @@ class InferenceModel(Model):
 
     def sample(self, count: int, length: int, seed: int | None) -> Outputs:
         """New rows, which have no `length`."""
-        if count > (most := _MOST_SAMPLED_VALUES // len(self.variables)):
+        if count > (most := MOST_SAMPLED_VALUES // len(self.variables)):
             raise TooLargeError(f"`n` may be at most {most:,} for this model.")
         samples = self._decode(self.network.sample(count, seed))
         return {"samples": samples, "approximate": not self.network.exact}

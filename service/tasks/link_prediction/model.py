@@ -12,7 +12,7 @@ from algorithms.knowledge import patterns
 from algorithms.knowledge.graph import KnowledgeGraph
 from algorithms.stored import Stored
 from service.errors import InvalidError, NotFoundError, TooLargeError
-from service.tables.cells import Cells, Input, bad_cell
+from service.tables.cells import Cells, Input
 from service.tables.rows.table import Table
 from service.tasks.identifiers import Id, Identifiers
 from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
@@ -151,12 +151,7 @@ class LinkModel(Model):
         for role, input, ids in zip(ROLES, self.inputs, self.names.by_position, strict=True):
             if not cells.has(input.name) and cells.has(role):
                 input = replace(input, name=role)
-            values: list[Id | None] = []
-            try:
-                for cell in cells.raw(input.name):
-                    values.append(ids.read(cell))
-            except ValueError as error:
-                raise bad_cell(len(values), input, error) from None
+            values = cells.read(input, ids.read)
             if unseen := {one: None for one in values if one is not None and ids.number(one) < 0}:
                 cells.warn(f"No fact names {listed(unseen)}, so those rows get an empty answer.")
             columns.append([value is None for value in values])

@@ -7,11 +7,10 @@ from algorithms.arrays import Floats
 from algorithms.reinforcement.policy import Log
 from algorithms.stored import Stored
 from service.errors import InvalidError
-from service.tables.cells import Cells, FrameCells, Input, bad_cell
+from service.tables.cells import Cells, FrameCells, Input
 from service.tables.matrix.encoder import Encoder
 from service.tables.rows.table import Table
-
-_ANSWERS = {None: np.nan, "yes": 1.0, "true": 1.0, "1": 1.0, "no": 0.0, "false": 0.0, "0": 0.0}
+from service.tasks.yes_or_no import answers
 
 
 class LogReader(Stored):
@@ -35,6 +34,11 @@ class LogReader(Stored):
             self.encoder.encode(cells) if self.encoder.inputs else np.empty((cells.count, 0))
         )
         return states
+
+    def check(self, cells: Cells) -> None:
+        """Refuse a reward or an end that is neither a number nor yes or no."""
+        for input in filter(None, (self.reward, self.done)):
+            _numbers(cells, input)
 
     def rewarded(self, cells: Cells, **others: Floats | None) -> Log:
         """The rows that have an action and a reward."""
@@ -61,8 +65,4 @@ def _numbers(cells: Cells, input: Input) -> Floats:
     """A column of numbers, or of yes and no."""
     if input.type != "category":
         return cells.numbers(input)
-    words = [word and word.lower() for word in cells.values(input)]
-    for row, word in enumerate(words):
-        if word not in _ANSWERS:
-            raise bad_cell(row, input, ValueError(f"{word!r:.60} is neither yes nor no"))
-    return np.array([_ANSWERS[word] for word in words])
+    return np.array(answers(cells, input), float)

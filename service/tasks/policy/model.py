@@ -51,6 +51,9 @@ class PolicyModel(Model):
             outputs["propensities"] = decisions.propensities
         return outputs
 
+    def check_feedback(self, cells: Cells) -> None:
+        self.reader.check(cells)
+
     def learn(self, cells: FrameCells) -> Metrics:
         """Feedback is this policy's own doing, so it is measured by its mean reward."""
         if not self.learns_online:

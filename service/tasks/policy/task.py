@@ -1,6 +1,5 @@
 """Learning from a table with a row a decision."""
 
-import re
 from typing import Any, ClassVar
 
 from algorithms import catalogue
@@ -16,7 +15,7 @@ from service.tasks.base import Candidate, Setting, Task
 from service.tasks.model import Metrics
 from service.tasks.policy.decisions import LogReader
 from service.tasks.policy.model import PolicyModel
-from service.tasks.roles import Role
+from service.tasks.roles import Role, plain_name
 from service.tasks.selection import (
     as_categories,
     filled_rows,
@@ -25,7 +24,7 @@ from service.tasks.selection import (
     without_types,
 )
 from service.tasks.splits import Split, split_table
-from service.tasks.tabular.targets import is_yes_or_no
+from service.tasks.yes_or_no import is_yes_or_no
 
 
 class PolicyTask(Task[PolicyModel]):
@@ -45,8 +44,6 @@ class PolicyTask(Task[PolicyModel]):
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
-        if isinstance(self.request.target, list):
-            raise InvalidError("`target` must be one column, the reward, and not a list.")
         pairs = self._state_pairs()
         self.sequential = bool(pairs) and not self.request.online
         if self.request.algorithm != "auto":
@@ -129,14 +126,16 @@ class PolicyTask(Task[PolicyModel]):
         """Each column of the state, beside the one that holds its next value."""
         request, columns, roles = self.request, self.setting.columns, self.assigned
         taken = {column.name for column in roles.values()}
-        free = {_plain(column.name): column for column in columns if column.name not in taken}
+        free = {plain_name(column.name): column for column in columns if column.name not in taken}
         pairs = (
             [(roles["state"], roles["next_state"])]
             if roles.keys() >= {"state", "next_state"}
             else []
         )
         named = (
-            {} if pairs or "state" not in roles else {_plain(roles["state"].name): roles["state"]}
+            {}
+            if pairs or "state" not in roles
+            else {plain_name(roles["state"].name): roles["state"]}
         )
         for stem, column in (named | free).items():
             if later := free.get(f"next{stem}") or free.get(f"{stem}next"):
@@ -162,10 +161,6 @@ class PolicyTask(Task[PolicyModel]):
 def _plans_ahead(algorithm: str) -> bool:
     owner = catalogue.lookup(algorithm, PolicyTask.name)
     return issubclass(owner, Policy) and owner.sequential
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
 
 
 def _alike(pair: tuple[Column, Column]) -> tuple[Column, Column]:

@@ -9,7 +9,7 @@ from algorithms.arrays import Array
 from algorithms.recommend.base import Ranked, Recommender
 from algorithms.recommend.events import History
 from service.errors import NotFoundError
-from service.tables.cells import Cells, bad_cell
+from service.tables.cells import Cells
 from service.tasks.identifiers import Id, Identifiers
 from service.tasks.model import PLAIN, Options, Outputs
 from service.tasks.recommendation.catalogue import ItemCatalogue
@@ -108,10 +108,4 @@ class Advisor(NamedTuple):
 
 def read_ids(ids: Identifiers, cells: Cells) -> list[Id | None]:
     """The ids in their column of `cells`, known or not."""
-    found: list[Id | None] = []
-    try:
-        for cell in cells.raw(ids.input.name):
-            found.append(ids.read(cell))
-    except ValueError as error:
-        raise bad_cell(len(found), ids.input, error) from None
-    return found
+    return cells.read(ids.input, ids.read)

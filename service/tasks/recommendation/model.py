@@ -14,7 +14,7 @@ from algorithms.recommend import quality
 from algorithms.recommend.base import Recommender
 from algorithms.recommend.events import LARGEST_RATING, Events
 from algorithms.stored import Stored
-from service.tables.cells import Cells, Input, RowCells, bad_cell
+from service.tables.cells import MICROSECONDS_A_DAY, Cells, Input, RowCells
 from service.tables.rows.table import Table
 from service.tasks.feedback import optional_values
 from service.tasks.identifiers import Id, Identifiers
@@ -22,7 +22,6 @@ from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
 from service.tasks.recommendation.advisor import Advisor, read_ids
 from service.tasks.recommendation.catalogue import ItemCatalogue
 
-_MICROSECONDS_A_DAY = 86_400e6
 _MOST_MEASURED_RATINGS = 500_000
 _LONGEST_USER_ID = 500
 _UNIX_SECONDS_FROM = 1e8
@@ -54,7 +53,7 @@ class EventColumns(Stored):
         if self.time is None or not cells.has(self.time.name):
             return None
         times = cells.numbers(self.time) / (
-            _MICROSECONDS_A_DAY if self.time.type == "datetime" else 1
+            MICROSECONDS_A_DAY if self.time.type == "datetime" else 1
         )
         if (missing := np.isnan(times)).all():
             return None
@@ -147,14 +146,7 @@ class RecommendationModel(Model):
         }
         if columns.rating:
             readers[columns.rating] = self._rating
-        values: dict[str, list[Any]] = {}
-        for column, read in readers.items():
-            found = values[column.name] = []
-            try:
-                for cell in cells.raw(column.name):
-                    found.append(read(cell))
-            except ValueError as error:
-                raise bad_cell(len(found), column, error) from None
+        values = {column.name: cells.read(column, read) for column, read in readers.items()}
         users, values[columns.user.name] = values[columns.user.name], read_ids(self.users, cells)
         if columns.time:
             now, times = self._now(columns.time), optional_values(rows, columns.time)

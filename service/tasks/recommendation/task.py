@@ -22,6 +22,7 @@ from service.tasks.recommendation.catalogue import ItemCatalogue
 from service.tasks.recommendation.model import EventColumns, RecommendationModel
 from service.tasks.recommendation.split import FEWEST_EVENTS, split_events
 from service.tasks.roles import Role, assign_roles
+from service.tasks.selection import filled_rows
 from service.tasks.splits import Split, given_sides
 
 _ITEM = Role(("product", "movie", "sku", "article", "book", "song", "track", "video"))
@@ -57,8 +58,6 @@ class Recommendation(Task[RecommendationModel]):
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
-        if isinstance(self.request.target, list):
-            raise InvalidError("A recommender's `target` is its one rating column.")
         if self.rule and self.rule.group:
             raise InvalidError("Events are split within each user: remove `split.group`.")
         if self.rule and self.rule.time:
@@ -100,13 +99,8 @@ class Recommendation(Task[RecommendationModel]):
         return candidates + ([Candidate("content_based")] if self.request.items else [])
 
     def usable(self, table: Table) -> Table:
-        events = table.where(self.columns.complete(table))
-        names = " or ".join(repr(column.name) for column in self.columns.needed)
-        if not events:
-            raise InvalidError(f"Every row lacks {names}, so there are no events to learn from.")
-        if left_out := len(table) - len(events):
-            self.warnings.append(f"{left_out:,} rows that lack {names} were left out.")
-        return events
+        needed = [column for role, column in self.assigned.items() if role != "time"]
+        return filled_rows(self, table, needed)
 
     def split(self, table: Table) -> Split:
         rule = self.rule

@@ -54,8 +54,6 @@ class SequenceTask(Task[SequenceModel]):
                     "`transitions` and `emissions`."
                 )
             return
-        if isinstance(self.request.target, list):
-            raise InvalidError("`target` must be one column, the states, and not a list.")
         first = self.assigned["observation"]
         taken = {column.name for column in self.assigned.values()} - {first.name}
         further = input_columns(self, taken) if self.request.features else []

@@ -96,8 +96,7 @@ class Classification(SupervisedTask[ClassificationModel]):
             raise InvalidError(
                 f"`threshold` needs two classes, but {target.name!r} has {target.distinct}."
             )
-        if isinstance(threshold, float) and not 0 <= threshold <= 1:
-            raise InvalidError(f"`threshold` is a probability from 0 to 1, not {threshold}.")
+        thresholds.require_probability(threshold)
         if target.distinct == len(target.commonest_values):
             ClassTarget.find_positive(target, self.request.positive, target.commonest_values)
 

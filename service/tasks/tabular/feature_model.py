@@ -111,6 +111,9 @@ class FeatureModel(Model):
 
         return float(self.total(test, squares))
 
+    def check_feedback(self, cells: Cells) -> None:
+        self.target.check(cells)
+
     def learn(self, cells: FrameCells) -> Metrics:
         X, y = self.pipeline.prepare(self.encoder.encode(cells)), self.target.encode(cells)
         block = Block(X, y, np.ones(len(y))).take(np.flatnonzero(~np.isnan(y)))

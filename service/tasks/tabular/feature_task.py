@@ -31,6 +31,7 @@ class FeatureTask(Task[Fitted]):
     """A subclass says what its target is and wraps a fitted pipeline as its own model."""
 
     accepts: ClassVar[frozenset[str]] = frozenset({"features", "ignore", "preprocess"})
+    streams: ClassVar[bool] = True
     needs_target: ClassVar[bool] = False
     model: type[Fitted]
 
@@ -67,7 +68,6 @@ class FeatureTask(Task[Fitted]):
         return bool(algorithm.traits.online)
 
     def require_room(self, candidate: Candidate, table: Table) -> None:
-        """Refuse, before any row is read, what cannot be fitted on `table` in the job's memory."""
         if isinstance(table, StreamedTable) and not self.build(candidate).traits.streams:
             memory.require(
                 len(table) * (_BYTES_A_HELD_CELL * len(self.features) + 2 * SPLIT_BYTES_A_ROW),
@@ -144,8 +144,6 @@ class FeatureTask(Task[Fitted]):
         target = self.request.target
         if target is None and self.needs_target:
             raise InvalidError(f"Name the column to predict in `target`: {self.name} needs one.")
-        if isinstance(target, list) and self.name != "multilabel":
-            raise InvalidError(f"`target` must be one column for {self.name}, not a list.")
         names = [target] if isinstance(target, str) else dict.fromkeys(target or ())
         return [find_column(self.setting.columns, name, "target") for name in names]
 

@@ -18,7 +18,8 @@ from service.tasks.model import Metrics, Options, Outputs
 from service.tasks.tabular import thresholds
 from service.tasks.tabular.feature_model import FeatureModel
 from service.tasks.tabular.supervised import SupervisedTask
-from service.tasks.tabular.targets import LabelsTarget, is_yes_or_no
+from service.tasks.tabular.targets import LabelsTarget
+from service.tasks.yes_or_no import is_yes_or_no
 
 
 class MultiLabelModel(FeatureModel):
@@ -59,6 +60,7 @@ class MultiLabelling(SupervisedTask[MultiLabelModel]):
     model = MultiLabelModel
     metrics = ("log_loss", "accuracy", "precision", "recall", "f1", "roc_auc", "average_precision")
     accepts = SupervisedTask.accepts | {"chain", "threshold"}
+    several_targets = True
 
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
@@ -67,17 +69,21 @@ class MultiLabelling(SupervisedTask[MultiLabelModel]):
                 raise InvalidError(
                     f"Each multi-label target must hold only 0 and 1, but {column.name!r} does not."
                 )
+        thresholds.require_probability(self.request.threshold)
         self.coding = LabelsTarget(inputs=list(map(Input.of, self.targets)), classes=self.target)
 
     @property
     def target(self) -> list[str]:
         return sorted(column.name for column in self.targets)
 
+    def algorithm_class(self, algorithm: str) -> Any:
+        task = self.name if self._is_native(algorithm) else "classification"
+        return catalogue.lookup(algorithm, task)
+
     def build(self, candidate: Candidate) -> Any:
-        if self.name in catalogue.tasks_of(candidate.algorithm) and not self.request.chain:
-            return super().build(candidate)
-        params = {"seed": self.request.seed, **candidate.params}
-        base = catalogue.lookup(candidate.algorithm, "classification").build(params)
+        base = super().build(candidate)
+        if self._is_native(candidate.algorithm):
+            return base
         return MultiLabel(base=base, chain=self.request.chain, seed=base.seed)
 
     def finish(self, model: MultiLabelModel, train: Table, validation: Table | None) -> None:
@@ -110,6 +116,10 @@ class MultiLabelling(SupervisedTask[MultiLabelModel]):
     def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
         """By ranking, since a useful model may still be overconfident."""
         return metrics["roc_auc"] is None or bool(metrics["roc_auc"] > baseline["roc_auc"])
+
+    def _is_native(self, algorithm: str) -> bool:
+        """Whether it learns all labels at once, and not as one classifier a label."""
+        return self.name in catalogue.tasks_of(algorithm) and not self.request.chain
 
     def _find_targets(self) -> list[Column]:
         return sorted(super()._find_targets(), key=lambda column: column.name)

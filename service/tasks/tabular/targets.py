@@ -10,17 +10,16 @@ from algorithms.arrays import Array
 from algorithms.errors import suggestion
 from algorithms.stored import Stored
 from service.errors import InvalidError
-from service.tables.cells import FrameCells, Input, bad_cell
+from service.tables.cells import Cells, FrameCells, Input
 from service.tables.rows.table import Table
 from service.tables.schema import Column
 from service.tables.vocabulary import Vocabulary
+from service.tasks.yes_or_no import YES, answers
 
 Sum = TypeVar("Sum")
 
 MOST_CLASSES = 1000
 UNLABELLED = -1
-_YES = ("1", "1.0", "true", "yes")
-_NO = ("0", "0.0", "false", "no")
 
 
 class Target(Stored):
@@ -32,8 +31,8 @@ class Target(Stored):
     def encode(self, cells: FrameCells) -> Array:
         return np.zeros(cells.count)
 
-    def check(self, values: dict[str, list[Any]]) -> None:
-        """Refuse feedback, given as typed columns, that no training could take."""
+    def check(self, cells: Cells) -> None:
+        """Refuse feedback that no training could take."""
 
     def known(self, table: Table) -> Array:
         """For each row, whether it has a value to learn from or be measured by."""
@@ -76,12 +75,12 @@ class ClassTarget(Target):
         words = [str(label).casefold() for label in classes]
         positive = cls.find_positive(column, wanted, classes)
         if positive is None and len(classes) == 2:
-            yes = next((at for at, word in enumerate(words) if word in _YES), None)
+            yes = next((at for at, word in enumerate(words) if word in YES), None)
             rarer = int(counts["count"][1] <= counts["count"][0])
             positive = next(
                 at for at in (_position(previous, classes), yes, rarer) if at is not None
             )
-        if positive is None and len(classes) == 1 and words[0] in _YES:
+        if positive is None and len(classes) == 1 and words[0] in YES:
             positive = 0
         return cls(inputs=[target], classes=classes, positive=positive)
 
@@ -127,15 +126,13 @@ class LabelsTarget(Target):
 
     classes: list[Any]
 
-    def check(self, values: dict[str, list[Any]]) -> None:
+    def check(self, cells: Cells) -> None:
         for input in self.inputs:
-            for row, value in enumerate(values[input.name]):
-                if value is not None and str(value).casefold() not in (*_YES, *_NO):
-                    raise bad_cell(row, input, ValueError(f"{value!r:.60} is neither yes nor no"))
+            answers(cells, input)
 
     def encode(self, cells: FrameCells) -> Array:
         words = [cells.series(column).cast(pl.String).str.to_lowercase() for column in self.inputs]
-        return np.column_stack([word.is_in(_YES).fill_null(False) for word in words]).astype(
+        return np.column_stack([word.is_in(YES).fill_null(False) for word in words]).astype(
             np.int32
         )
 
@@ -149,12 +146,6 @@ def require_classes(column: Column, rows: int) -> None:
             f"The target {column.name!r} holds {column.distinct:,} different values of type "
             f"{column.type}, not up to {MOST_CLASSES:,} recurring classes: {advice}."
         )
-
-
-def is_yes_or_no(column: Column) -> bool:
-    """Whether a column holds only 0 and 1, true and false, or yes and no."""
-    words = {str(value).casefold() for value in column.commonest_values}
-    return column.distinct <= 2 and words <= {*_YES, *_NO}
 
 
 def _position(label: Any, classes: list[Any]) -> int | None:

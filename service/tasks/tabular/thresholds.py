@@ -14,6 +14,11 @@ def needs_labels(wanted: Wanted | None) -> bool:
     return wanted == "f1" or (isinstance(wanted, ThresholdGoal) and wanted.share is None)
 
 
+def require_probability(wanted: Wanted | None) -> None:
+    if isinstance(wanted, float) and not 0 <= wanted <= 1:
+        raise InvalidError(f"`threshold` is a probability from 0 to 1, not {wanted}.")
+
+
 def from_scores(wanted: Wanted, training_scores: Floats) -> float:
     """A threshold that needs no labels."""
     if isinstance(wanted, ThresholdGoal):

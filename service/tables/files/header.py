@@ -1,0 +1,125 @@
+"""Tells titles, names and units from rows, in the first lines of a grid."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from itertools import pairwise
+
+from service.tables.dates import read_date
+from service.tables.files.lines import TOTAL, Line, is_value, is_word
+from service.tables.rules import is_mark
+
+_LOOK_AHEAD = 30
+_RULER = re.compile(r"[-=_+:]{3,}")
+
+
+def commonest(counts: Iterable[int]) -> int:
+    return Counter(counts).most_common(1)[0][0]
+
+
+def _filled(cells: list[str]) -> int:
+    return len(cells) - cells.count("")
+
+
+def _at(cells: list[str], positions: Iterable[int]) -> list[str]:
+    return [cells[at] for at in positions if at < len(cells)]
+
+
+def typed_columns(lines: list[Line]) -> list[int]:
+    body = lines[max(1, len(lines) // 3) :] or lines
+    body = body[:: len(body) // 12 + 1]
+    typed = []
+    for at in range(commonest(len(line.cells) for line in body)):
+        cells = [cell for line in body for cell in _at(line.cells, [at]) if cell]
+        cells = [cell for cell in cells if not is_mark(cell)]
+        if 2 * sum(map(is_value, cells)) >= max(len(cells), 1):
+            typed.append(at)
+    return typed
+
+
+def _names_values(cells: list[str], typed: list[int]) -> bool:
+    """Whether a line has words, and no values, where the table has values."""
+    found = _at(cells, typed)
+    return any(map(is_word, found)) and not any(map(is_value, found))
+
+
+def first_of_table(lines: list[Line], typed: list[int]) -> int:
+    """The position of the first line that is no title."""
+    usual = commonest(_filled(line.cells) for line in lines[len(lines) // 2 :])
+    width = commonest(len(line.cells) for line in lines[len(lines) // 2 :])
+
+    def is_title(cells: list[str]) -> bool:
+        if not cells[0] and _filled(cells) == usual - 1:
+            return False
+        if len(cells) == width and any(map(is_value, _at(cells, typed))):
+            return 2 * _filled(cells) <= usual and cells[0].endswith(":")
+        return 2 * _filled(cells) <= usual or (cells[0].startswith("#") and len(cells) != width)
+
+    start = next((at for at, line in enumerate(lines) if not is_title(line.cells)), 0)
+    for at in range(start + 1, min(start + _LOOK_AHEAD, len(lines) - 1)):
+        chosen, cells = lines[start].cells, lines[at].cells
+        after_gap = lines[at].number > lines[at - 1].number + 1
+        if not typed:
+            better = _filled(cells) > _filled(chosen) and len(chosen) < len(cells) and after_gap
+        elif not _names_values(cells, typed) or cells == chosen or is_units(cells, typed, True):
+            better = False
+        elif _filled(cells) == _filled(chosen):
+            better = after_gap and (width < 3 or not _names_values(chosen, typed))
+        else:
+            better = _filled(cells) > _filled(chosen) and _filled(cells) >= usual
+        if better and not TOTAL.fullmatch(cells[0]):
+            start = at
+        elif _filled(cells) >= max(usual, 3) and not _names_values(cells, typed) and typed:
+            break
+    return start
+
+
+def is_header(lines: list[Line], typed: list[int]) -> bool:
+    first, *body = (line.cells for line in lines)
+    body = [cells for cells in body if cells != first]
+    found = _at(first, typed)
+    if not body or any(map(is_word, found)) or _is_series(found, body, typed):
+        return True
+    words = [at for at, cell in enumerate(first) if at not in typed and is_word(cell)]
+    columns = [[cell for cells in body for cell in _at(cells, [at])] for at in words]
+    recurring = sum(first[at] in column for at, column in zip(words, columns, strict=True))
+    if any(map(is_value, found)):
+        # A word that a column of a few categories never repeats is its name.
+        few = [column for column in columns if len(column) >= max(20, 10 * len(set(column)))]
+        return bool(few) and not recurring
+    return 2 * recurring <= len(words) or len(words) < 2
+
+
+def _is_series(names: list[str], body: list[list[str]], typed: list[int]) -> bool:
+    """Whether values count across the line, as 0, 1, 2 or years or days do, and not below it."""
+
+    def counts(cells: list[str]) -> bool:
+        cells = [cell for cell in cells if cell]
+        days = [read_date(cell, None) for cell in cells]
+        if len(cells) > 1 and all(days):
+            return days == sorted(filter(None, days))
+        if not cells or not all(cell.isdecimal() and len(cell) < 5 for cell in cells):
+            return False
+        numbers = list(map(int, cells))
+        if all(1800 < number < 2200 for number in numbers):
+            return len(numbers) > 1 and numbers == sorted(set(numbers))
+        from_zero = numbers == list(range(len(numbers))) and len(numbers) > 1
+        return from_zero or (len(numbers) > 4 and all(b == a + 1 for a, b in pairwise(numbers)))
+
+    return counts(names) and not counts(_at(body[0], typed))
+
+
+def is_units(cells: list[str], typed: list[int], surely: bool = False) -> bool:
+    """Whether a line under the names gives their units, or just underlines them."""
+    filled = [cell for cell in cells if cell]
+    if all(_RULER.fullmatch(cell) or cell[0] + cell[-1] in ("()", "[]") for cell in filled):
+        return not any(is_value(cell) for cell in filled)
+    if surely or len(cells) < 2 or not _names_values(cells, typed):
+        return False
+    others = [cell for at, cell in enumerate(cells) if at not in typed]
+    words = [cell for cell in _at(cells, typed) if is_word(cell)]
+    return not any(map(is_word, others)) or (len(words) > 1 and max(map(len, words)) < 7)
+
+
+def counts_rows(body: list[Line]) -> bool:
+    return len(body) > 2 and [line.cells[0] for line in body[:3]] == ["1", "2", "3"]
