@@ -42,6 +42,11 @@ class Matrix:
     shaded: bool = True
     """Whether to colour each cell by its share of its row."""
 
+    @property
+    def wide(self) -> bool:
+        """Whether its columns need more room than one card has."""
+        return len(self.columns) > 5 or sum(len(spelled(one)) for one in self.columns) > 30
+
 
 @dataclass(frozen=True)
 class Tree:
