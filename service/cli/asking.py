@@ -9,6 +9,7 @@ import typer
 
 from service.cli.arguments import AsJson, ModelRef, Reading, connect, json_pairs, pairs
 from service.cli.terminal import progress_bar, remark, say, show_json, show_table
+from service.errors import InvalidError
 
 commands = typer.Typer()
 
@@ -23,7 +24,10 @@ _SOURCES = {
 def predict(
     model: ModelRef,
     file: Annotated[
-        Path, typer.Argument(exists=True, dir_okay=False, help="A table with the model's inputs.")
+        Path,
+        typer.Argument(
+            metavar="FILE", exists=True, dir_okay=False, help="A table with the model's inputs."
+        ),
     ],
     keep: Annotated[
         list[str] | None,
@@ -40,6 +44,8 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Answer every row of a file, as CSV on standard output."""
+    if output:
+        _require_writable(output)
     # A terminal would obey the escapes in a cell, so what it is to show is held back and cleaned.
     shown = io.BytesIO()
     to = output or (shown if sys.stdout.isatty() else sys.stdout.buffer)
@@ -58,6 +64,14 @@ def predict(
         say(*text.removesuffix("\n").split("\n"))
     for warning in result["warnings"]:
         remark(f"Warning: {warning}")
+
+
+def _require_writable(output: Path) -> None:
+    """Before the job, whose answers would otherwise be thrown away or mislabelled."""
+    if output.suffix.lower() not in ("", ".txt", ".csv", ".parquet", ".json"):
+        raise InvalidError(f"--output cannot be {output.suffix}: use .csv, .parquet or .json.")
+    if not output.parent.is_dir():
+        raise InvalidError(f"There is no folder {output.parent}: make it, or change --output.")
 
 
 @commands.command()

@@ -221,7 +221,7 @@ class Client:
             result = self.run("/predict/batch", body, watch)["result"] or {}
             stack.callback(self._discard, answers := result.pop("dataset"))
             self.download(answers, to, format)
-        return result | {"warnings": uploaded["notes"] + result["warnings"]}
+        return result | {"warnings": _notes_that_matter(uploaded, found) + result["warnings"]}
 
     def recommend(
         self, model: Model | str, user: int | str | None = None, **fields: Any
@@ -271,6 +271,17 @@ class Client:
             warnings.warn(
                 f"The dataset {ref} stays: only an admin key may delete it.", stacklevel=2
             )
+
+
+def _notes_that_matter(uploaded: Dataset, model: Model) -> list[str]:
+    """The notes, less those on columns that the model ignores or reads by its own rules."""
+    inputs = {column["name"] for column in model["inputs"]}
+    idle = [
+        repr(column["name"])
+        for column in uploaded["columns"]
+        if column["name"] not in inputs or column["type"] == "category"
+    ]
+    return [note for note in uploaded["notes"] if not any(name in note for name in idle)]
 
 
 def _ref(version: Dataset | Model | str | None) -> str | None:

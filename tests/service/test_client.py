@@ -117,6 +117,14 @@ def test_rows_frames_and_tables_get_the_same_answers(server, client, churn):
     assert batch[:, 1:].to_numpy() == pytest.approx(np.array(expected["probabilities"]))
 
 
+def test_scoring_warns_of_lines_set_aside_but_not_of_cells_that_the_model_reads(client, tmp_path):
+    rows = "".join(f"{'NA' if at == 3 else at / 4},{at / 2}\n" for at in range(40))
+    (file := tmp_path / f"{unique()}.csv").write_text(f"A title\nx,y\n{rows}")
+    model = client.train(client.upload(file), target="y", algorithm="linear_regression")
+    (warning,) = client.predict_table(model, file, io.BytesIO())["warnings"]
+    assert "line 1" in warning
+
+
 def test_a_scored_table_is_read_as_in_training_and_leaves_no_dataset(client, european, tmp_path):
     plain = [{"day": date(2024, 2, 1), "amount": amount} for amount in (1234, 1.234)]
     expected = client.predict(european, plain)["predictions"]

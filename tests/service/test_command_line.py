@@ -88,6 +88,8 @@ def test_a_terminal_gets_a_progress_bar_and_the_users_text_as_text(server, awkwa
     [
         (["train", "--target", "x"], "Give a file"),
         (["train", ROOT / "examples/churn.csv", "--param", "trees"], "NAME=VALUE"),
+        (["predict", "m", ROOT / "examples/churn.csv", "--output", "a.xlsx"], "use .csv"),
+        (["predict", "m", ROOT / "examples/churn.csv", "--output", "absent/a.csv"], "no folder"),
         (["promote", "churn"], "such as churn:2"),
         (["jobs", "--status", "runing"], "did you mean 'running'"),
     ],

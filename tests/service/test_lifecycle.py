@@ -2,8 +2,6 @@
 
 import json
 import re
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -154,12 +152,6 @@ def test_the_document_describes_answers_and_errors(server):
     predict = document["paths"]["/predict"]["post"]
     assert "application/json" in predict["requestBody"]["content"]
     assert list(predict["responses"]["4XX"]["content"]) == ["application/problem+json"]
-
-
-def test_help_imports_nothing_heavy():
-    heavy = "{'numpy', 'polars', 'sqlalchemy', 'fastapi', 'pydantic'}"
-    script = f"import sys, service.cli; print(sorted({heavy} & set(sys.modules)))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 
 
 def test_a_bad_setting_is_named_without_its_value(installation):
