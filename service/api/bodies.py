@@ -54,4 +54,7 @@ def parse_json(body: bytes) -> Any:
     except ValueError as error:
         if "recursion limit" in str(error):
             raise InvalidError("The JSON is nested more than 200 levels deep.") from None
-        raise MalformedError(f"The body is not valid JSON: {error}.") from None
+        raise MalformedError(
+            f"The body is not valid JSON ({error}): send an object whose names and texts are in "
+            "double quotes. A file goes to /datasets."
+        ) from None

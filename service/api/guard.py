@@ -113,11 +113,16 @@ class Guard:
             problem.detail = f"{problem.fact}."
         if route.page and b"text/html" in call.headers.get(b"accept", b""):
             return refusal(problem)
+        allowed = []
+        if isinstance(error, HTTPException) and error.status_code == 404:
+            hint = suggestion(path, self._routes.fixed_paths(), "see /docs")
+            problem.detail = f"There is nothing at this path{hint}"
+        elif isinstance(error, HTTPException) and error.status_code == 405:
+            methods = self._routes.methods_at(path)
+            problem.detail = f"This path takes the method {' or '.join(methods)}: see /docs."
+            allowed = [(b"allow", ", ".join(methods).encode())]
         body, status, headers = problems.render(problem, path, request_id)
-        if isinstance(error, HTTPException) and error.status_code == 405:
-            methods = {other.method for other in self._routes.routes if other.pattern.match(path)}
-            headers.append((b"allow", ", ".join(sorted(methods)).encode()))
-        return Reply(body, status, headers)
+        return Reply(body, status, headers + allowed)
 
     async def _live(self, receive: Receive, send: Send) -> None:
         """ASGI's lifespan protocol."""

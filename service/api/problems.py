@@ -14,6 +14,7 @@ from algorithms.errors import FitError, suggestion
 from service.api.shapes import Schema
 from service.errors import InvalidError, ServiceError, TooLargeError
 from service.store.blobs import full_disk
+from service.wording import listed
 
 MEDIA_TYPE = "application/problem+json"
 Headers = list[tuple[bytes, bytes]]
@@ -48,11 +49,7 @@ class Problem(Schema):
 
 class _RoutingError(ServiceError):
     def __init__(self, cause: HTTPException) -> None:
-        phrases = {
-            404: "There is nothing at this path: see /docs.",
-            405: "This path does not take this method: see /docs.",
-        }
-        super().__init__(phrases.get(cause.status_code, cause.detail))
+        super().__init__(cause.detail)
         vars(self)["status"] = cause.status_code
 
 
@@ -121,7 +118,11 @@ def _sentence(faults: Sequence[Any], body: type[BaseModel] | None, located: bool
             return "`wait` goes in the query, as in `/train?wait=60`, not in the body."
         return f"{subject} is unknown{suggestion(last[0], known, '/docs lists the fields')}"
     if fault["type"] in ("model_type", "model_attributes_type", "dict_type"):
-        return f"{subject} should be an object."
+        known = _fields_at(body, keys)
+        fields = f", with fields such as {listed(known)}" if known else ""
+        return f"{subject} should be an object{fields}."
+    if fault["type"] == "list_type":
+        return f"{subject} should be a list: write it in [ ], even with one entry."
     if fault["type"] in ("literal_error", "enum") and isinstance(fault["input"], str):
         choices = re.findall(r"'([^']*)'", fault["ctx"]["expected"])
         return f"{subject} cannot be {fault['input'][:100]!r}{suggestion(fault['input'], choices)}"

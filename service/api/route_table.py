@@ -51,6 +51,12 @@ class RouteTable:
         """The route that FastAPI would pick, and the parameters in its path."""
         return self._fixed.get((method, path)) or self._search(method, path)
 
+    def fixed_paths(self) -> list[str]:
+        return [path for _, path in self._fixed]
+
+    def methods_at(self, path: str) -> list[str]:
+        return sorted({route.method for route in self.routes if route.pattern.match(path)})
+
     def _search(self, method: str, path: str) -> tuple[Route, dict[str, str]]:
         for route in self.routes:
             if route.method == method and (match := route.pattern.match(path)):

@@ -60,6 +60,7 @@ class NewModel:
 class ModelVersion(Version):
     kind = "model"
     table = schema.models
+    advice = "make it with POST /train, and wait until its job has succeeded"
 
     task: str
     target: Target

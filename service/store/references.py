@@ -48,9 +48,9 @@ def name_from(text: str) -> str:
 class UnknownNameError(NotFoundError):
     """Its hint names other datasets or models, so a key limited to some is told `fact` alone."""
 
-    def __init__(self, kind: str, name: str, known: Iterable[str]) -> None:
+    def __init__(self, kind: str, name: str, known: Iterable[str], advice: str) -> None:
         self.fact = f"There is no {kind} named {name!r}"
-        super().__init__(self.fact + suggestion(name, known))
+        super().__init__(self.fact + suggestion(name, known, advice))
 
 
 def parse_for_delete(ref: str, everything: bool) -> Reference:

@@ -18,6 +18,8 @@ UNFINISHED = jobs.c.status.in_(["queued", "running"])
 class Version:
     kind: ClassVar[str]
     table: ClassVar[Table]
+    advice: ClassVar[str]
+    """What to do about a name that is like no other."""
 
     name: str
     version: int
@@ -72,7 +74,7 @@ class Version:
         newest = dict(sorted(map(tuple, known)))
         name, version, alias = reference
         if name not in newest:
-            return UnknownNameError(cls.kind, name, newest)
+            return UnknownNameError(cls.kind, name, newest, cls.advice)
         lacking = f"alias {alias!r}" if alias else f"version {version}"
         return NotFoundError(
             f"The {cls.kind} {name!r} has no {lacking}: its newest is {name}:{newest[name]}."

@@ -209,7 +209,11 @@ def test_the_limits_on_tables_can_be_set(keyed):
         ("GET /jobs?cursor=abc", "", 422, "`cursor`"),
         ("GET /jobs/%00", "", 404, "no job"),
         ("GET /models/m:99999999999999999999", "", 404, "names nothing"),
-        ("GET /predict", "", 405, "method"),
+        ("GET /predict", "", 405, "takes the method POST"),
+        ("POST /dataset", "", 404, "did you mean '/datasets'"),
+        ("POST /train", "dataset=churn", 400, "double quotes"),
+        ("POST /train", '{"split": 0.2}', 422, "with fields such as 'validation'"),
+        ("POST /predict", '{"model": "m", "rows": {"x": 1}}', 422, "`rows` should be a list"),
         ("GET /nothing", "", 404, "/docs"),
     ],
 )

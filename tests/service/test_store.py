@@ -87,6 +87,12 @@ def test_a_new_sqlite_file_that_another_process_is_setting_up_is_waited_for(tmp_
         ending.join()
 
 
+def test_an_empty_store_says_how_to_make_what_was_asked_for(store):
+    for stored, route in [(store.datasets, "POST /datasets"), (store.models, "POST /train")]:
+        with pytest.raises(NotFoundError, match=route):
+            stored.get("churn")
+
+
 def test_racing_workers_never_claim_the_same_job(store):
     submitted = {store.jobs.submit(CHORE).id for _ in range(40)}
     with ThreadPoolExecutor(6) as pool:

@@ -112,7 +112,7 @@ async def upload_dataset(
         if not (name := query.name or _name_of_file(filename)):
             raise InvalidError(
                 "Give the dataset a name, as in `/datasets?name=churn`, or send a named file, "
-                "as in `curl -F file=@churn.csv`."
+                "as in `curl -F file=@churn.csv`, with the @."
             )
         caller.require_dataset(name)
         receipt = None
