@@ -47,6 +47,8 @@ def zipped(files):
         ("utf-16-le", ["a", "b"]),
         ("cp1252", ["São Paulo", "Genève"]),
         ("cp1252", ["£ sign", "Århus"]),
+        ("cp1252", ["£5 a day", "España"]),
+        ("cp1250", ["Łódź", "Kraków"]),
         ("cp1250", ["Příliš žluťoučký kůň", "Dvořák"]),
         ("cp1251", ["Москва", "Санкт-Петербург"]),
         ("gbk", ["北京", "上海"]),
@@ -57,14 +59,18 @@ def test_the_encoding_is_found(upload, encoding, words):
     assert upload(content.encode(encoding))["city"] == words
 
 
+def test_a_pound_sign_among_numbers_is_not_taken_for_a_polish_letter(upload):
+    assert upload("n,price\n1,£5\n2,£6.5\n".encode("cp1252"))["price"] == [5, 6.5]
+
+
 def test_a_first_accent_far_into_the_file_is_read(upload):
     content = "n,city\n" + "1,Ouagadougou and Bobo-Dioulasso\n" * 40_000 + "2,Genève\n"
     assert upload(content.encode("cp1252")).info.column("city").commonest_values[1] == "Genève"
 
 
 def test_encoding_overrides_the_guess_and_a_wrong_one_is_refused(upload):
-    content = "n,city\n1,Łódź\n".encode("cp1250")
-    assert upload(content, encoding="windows-1250")["city"] == ["Łódź"]
+    content = "n,city\n1,Šiaulių\n".encode("cp1257")
+    assert upload(content, encoding="windows-1257")["city"] == ["Šiaulių"]
     with pytest.raises(InvalidError, match="not all utf-8"):
         upload(content, encoding="utf8")
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
-from charset_normalizer import from_bytes
+import chardet
 
 from service.errors import InvalidError
 from service.limits import Limits
@@ -21,9 +21,13 @@ from service.tables.files.workbook import is_workbook, read_workbook
 from service.tables.schema import ReadOptions
 
 _CHUNK = 2**20
-_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
-_LATIN = ["cp1252", "cp1250"]
-_OTHER_SCRIPTS = ["cp1251", "gb18030", "cp932", "cp949", "cp950", "cp1253", "cp1255", "cp1256"]
+_ENCODINGS = [
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *(f"cp{page}" for page in (932, 949, 950, *range(1250, 1257))),
+    "gb18030",
+]
+# A few accents or a £ suit several code pages about equally, and this one is much the commonest.
+_PRIOR: dict[str | None, int] = {"cp1252": 2}
 _JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*([\[{]|\]\s*$))')
 _REMARK = re.compile(rb"\s*((//|```|#).*\n)+")
 _CONTROLS = bytes([*range(9), *range(14, 26)])
@@ -102,32 +106,18 @@ def _unpacked(packed: IO[bytes] | gzip.GzipFile, target: Path, limits: Limits) -
 
 
 def _encoding(path: Path) -> str:
-    """Judged where the file first leaves ASCII.
-
-    On a few words the detector finds many encodings equally good, so it is offered only those that
-    suit the bytes, and the commoner one wins a close call.
-    """
+    """Judged where the file first leaves ASCII."""
     with path.open("rb") as file:
         telling = (chunk for chunk in _chunks(file) if not chunk.isascii() or b"\0" in chunk)
-        sample = next(telling, b"")
-        if sample.count(0) > len(sample) / 10 or sample[:2] in (b"\xff\xfe", b"\xfe\xff"):
-            choices = _WIDE
-        else:
-            lines = (sample + file.readline(_CHUNK)).splitlines(keepends=True)
-            sample = b"".join([line for line in lines if not line.isascii()][:200])
-            if sample.decode(errors="ignore").encode() == sample:
-                return "utf-8"
-            runs = re.findall(rb"[\x80-\xff]+", sample)
-            in_words = sum(map(len, runs)) >= 1.9 * len(runs)
-            choices = [*_OTHER_SCRIPTS, "cp1252"] if in_words else [*_LATIN, "cp932"]
-    scores = {
-        name: match.chaos - match.coherence / 4 - (0.45 if name == choices[0] == "cp1252" else 0)
-        for match in from_bytes(sample, cp_isolation=choices, threshold=1, enable_fallback=False)
-        for name in match.could_be_from_charset
-    }
-    if not (plausible := [name for name in choices if name in scores]):
-        raise InvalidError(f"The file is not text: set encoding, or {_ADVICE}.")
-    return codecs.lookup(min(plausible, key=scores.__getitem__)).name
+        if not (sample := next(telling, b"") + file.readline(_CHUNK)):
+            return "utf-8"
+    if b"\0" not in sample:
+        sample = b"\n".join(line for line in sample.splitlines() if not line.isascii())
+    guesses = chardet.detect_all(
+        sample, ignore_threshold=True, include_encodings=_ENCODINGS, compat_names=False
+    )
+    best = max(guesses, key=lambda guess: guess["confidence"] * _PRIOR.get(guess["encoding"], 1))
+    return (best["encoding"] or "utf-8").removesuffix("-sig")
 
 
 def _recoded(path: Path, encoding: str, target: Path) -> Path:
