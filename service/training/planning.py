@@ -27,7 +27,9 @@ def plan_training(store: Store, request: TrainRequest) -> Plan:
     items = None if request.items is None else store.datasets.get(request.items)
     name = request.name if request.name is not None else dataset and dataset.name
     if not isinstance(name, str):
-        raise InvalidError("Name the `dataset` to train on, or give a given model a `name`.")
+        raise InvalidError(
+            "Name the `dataset` to train on. A model stated whole in `params` needs a `name`."
+        )
     live = store.models.find(check_name(name))
     exact = {"name": name, "dataset": dataset and dataset.ref, "items": items and items.ref}
     info, item_info = table_info(dataset), table_info(items)

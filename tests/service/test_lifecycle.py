@@ -4,6 +4,7 @@ import json
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import httpx
 import pytest
@@ -76,10 +77,9 @@ def test_across_processes_an_alias_flips_under_load_and_the_counters_add_up(star
     server = start_server(processes=2, model_cache_mb=1e-6)
     for slope in (2, 3):
         train_line(server, slope, "m")
-    done = threading.Event()
+    done, answers = threading.Event(), []
 
     def ask():
-        answers = []
         # A new connection each time reaches both processes.
         with httpx.Client(
             base_url=server.url, headers={"connection": "close"}, timeout=60
@@ -88,16 +88,22 @@ def test_across_processes_an_alias_flips_under_load_and_the_counters_add_up(star
                 answer = client.post("/predict", json={"model": "m", "rows": [{"x": 1}] * 2})
                 assert answer.status_code == 200, answer.text
                 answers.append((answer.json()["model"], round(answer.json()["predictions"][0], 2)))
-        return answers
+
+    def is_answering(version):
+        return answers and answers[-1][0] == f"m:{version}"
 
     with ThreadPoolExecutor(3) as pool:
         asking = [pool.submit(ask) for _ in range(3)]
         try:
             for flip in range(100):
                 assert point(server, "m", "live", flip % 2 + 1).status_code == 200
+                # The flips could otherwise be over before a process hears of one.
+                if flip % 25 == 0:
+                    eventually(partial(is_answering, flip % 2 + 1), 30)
         finally:
             done.set()
-        answers = [answer for future in asking for answer in future.result()]
+        for future in asking:
+            future.result()
     assert set(answers) == {("m:1", 2), ("m:2", 3)}
     eventually(lambda: total(server, "fitserve_requests_total", model="m") == len(answers), 30)
     assert total(server, "fitserve_rows_total", model="m") == 2 * len(answers)
