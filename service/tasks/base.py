@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
 from algorithms import catalogue
-from algorithms.arrays import Floats
+from algorithms.arrays import Array, Floats
 from algorithms.base import Progress
 from service.errors import InvalidError
 from service.tables.rows.table import Table
@@ -155,6 +155,10 @@ class Task(Generic[Fitted]):
     def refit(self, model: Fitted, table: Table, progress: Progress) -> Fitted:
         """Fit again on more rows, keeping what `model` chose."""
         raise NotImplementedError
+
+    def scorable(self, table: Table) -> Array | bool:
+        """Which of the usable rows can count in a metric."""
+        return True
 
     def measure(self, model: Fitted, table: Table) -> Metrics:
         """Metrics on one part of the split. `train` parts of any size should be quick."""

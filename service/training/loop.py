@@ -1,7 +1,7 @@
 """From a task and its rows to a measured model: split, choose, fit, measure, refit."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -117,7 +117,8 @@ def _fit_and_measure(
         trial = trial if trial and trial.folds > 1 else None
         model = task.fit(choice.candidate, train, validation or None, progress)
 
-    shown = split.thinned(_MEASURED_TRAIN_ROWS / len(train))
+    scorable = replace(split, sides=np.where(task.scorable(table), split.sides, TEST))
+    shown = scorable.thinned(_MEASURED_TRAIN_ROWS / max(scorable.count(TRAIN), 1))
     metrics: dict[str, Metrics | None] = dict.fromkeys(_PARTS)
     metrics["train"] = task.measure(model, train.where(shown[split.sides == TRAIN]))
     _require_finite(metrics["train"] or {})

@@ -205,3 +205,11 @@ def test_the_catalogue_gives_each_algorithms_tasks_and_parameters(server):
     assert listed["random_forest"]["tasks"] == ["classification", "regression", "multilabel"]
     assert listed["random_forest"]["params"]["properties"]["trees"]["default"] == 100
     assert all(entry["description"] for entry in listed.values())
+
+
+@pytest.mark.parametrize("split", [None, {}])
+def test_a_large_table_with_a_handful_of_labels_is_measured_on_them(server, split):
+    x = np.tile([-3.0, 3.0], 100_000) + normal(200_000, 1)[:, 0] / 10
+    table = pl.DataFrame({"x": x, "y": ["low", "high"] * 5 + [None] * 199_990})
+    model = train(server, table, algorithm="self_training", target="y", split=split)
+    assert model["metrics"]["train"]["accuracy"] == 1

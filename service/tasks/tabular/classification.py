@@ -106,6 +106,9 @@ class Classification(SupervisedTask[ClassificationModel]):
         self._warn_of_classes(self.coding.counts(table))
         return table if self._uses_unlabelled() and self.coding.classes else super().usable(table)
 
+    def scorable(self, table: Table) -> Array | bool:
+        return not self._uses_unlabelled() or self.coding.known(table)
+
     def strata(self, table: Table) -> Ints:
         return self.coding.codes(table)
 

@@ -17,7 +17,7 @@ from service.tables.rows.table import Table, find_column
 from service.tables.schema import Column
 from service.tasks.base import Candidate, Setting, Task
 from service.tasks.selection import input_columns, kept_together
-from service.tasks.splits import SPLIT_BYTES_A_ROW, Split, repeats_are_natural, split_table
+from service.tasks.splits import SPLIT_BYTES_A_ROW, TRAIN, Split, repeats_are_natural, split_table
 from service.tasks.tabular.feature_model import FeatureModel
 from service.tasks.tabular.targets import Target
 
@@ -84,11 +84,14 @@ class FeatureTask(Task[Fitted]):
         return table.where(known)
 
     def split(self, table: Table) -> Split:
-        size = SPLIT_BYTES_A_ROW * len(table) if self.rule else 0
-        memory.require(size, f"Splitting {len(table):,} rows", memory.MORE_ROOM)
+        rows, seed = len(table), self.request.seed
+        if self.rule is None:
+            # The positions only let a large table be measured on a sample.
+            position = np.random.default_rng(seed).random(rows, np.float32)
+            return Split(np.full(rows, TRAIN, np.int8), position)
+        memory.require(SPLIT_BYTES_A_ROW * rows, f"Splitting {rows:,} rows", memory.MORE_ROOM)
         together = kept_together(self, table, [*self.features, *self.targets])
-        strata = self.strata(table) if self.rule else None
-        return split_table(table, self.rule, self.request.seed, strata=strata, together=together)
+        return split_table(table, self.rule, seed, strata=self.strata(table), together=together)
 
     def fit(
         self, candidate: Candidate, train: Table, validation: Table | None, progress: Progress
