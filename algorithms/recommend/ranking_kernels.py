@@ -47,18 +47,9 @@ def best_products(
         end, block = min(first + BLOCK, stop), first // BLOCK
         if held == len(best) and length * reaches[block] + ceilings[block] < scores[best[0]]:
             continue
-        # Four items share each load of the taste.
-        for a in range(first, end, 4):
-            b, c, d = min(a + 1, end - 1), min(a + 2, end - 1), min(a + 3, end - 1)
-            on_a = on_b = on_c = on_d = zero
-            if a <= last and (allowed[a] | allowed[b] | allowed[c] | allowed[d]):
-                row_b, row_c, row_d = min(b, last), min(c, last), min(d, last)
-                for k in range(len(taste)):
-                    on_a += vectors[a, k] * taste[k]
-                    on_b += vectors[row_b, k] * taste[k]
-                    on_c += vectors[row_c, k] * taste[k]
-                    on_d += vectors[row_d, k] * taste[k]
-            scores[d], scores[c], scores[b], scores[a] = on_d, on_c, on_b, on_a
+        if first <= last and allowed[first:end].any():
+            fitted = min(end, last + 1)
+            np.dot(vectors[first:fitted], taste, scores[first:fitted])
         for item in range(np.uint64(first), np.uint64(end)):
             affinity = scores[item] if np.int64(item) <= last else zero
             blended = affinity * gain[item] + prior[item]
