@@ -33,7 +33,7 @@ _AVERAGING_POWER = 9
 # A shard must repay the hand-off to a thread, and the adding up of its own gradient.
 _MOST_SHARDS = 8
 _SHARD_ROWS = 16
-_SHARD_MULTIPLICATIONS = 2_500_000
+_SHARD_MULTIPLICATIONS = 4_000_000
 _SHARD_USES_OF_A_WEIGHT = 64
 
 
