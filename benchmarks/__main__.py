@@ -10,9 +10,9 @@ from contextlib import closing
 from benchmarks import report
 from benchmarks.comparison import Comparison, failure
 from benchmarks.run import SIZES, Run
-from benchmarks.suites import jobs, quality, recommending, scale, serving, training
+from benchmarks.suites import cluster, jobs, quality, recommending, scale, serving, training
 
-SUITES = (serving, recommending, training, jobs, quality, scale)
+SUITES = (serving, recommending, training, jobs, quality, scale, cluster)
 CASES = {name: case for suite in SUITES for name, case in suite.CASES.items()}
 
 
@@ -54,7 +54,7 @@ def matching(wanted):
 def measure(run, names):
     """Print each case as it ends. The exit status says whether any side failed."""
     failed = False
-    print(report.HEADER, flush=True)
+    print(report.heading(), flush=True)
     for name in names:
         try:
             comparisons = list(CASES[name](run))

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from itertools import compress
 from pathlib import Path
 
 from benchmarks.comparison import AMOUNTS, Comparison
@@ -9,13 +10,19 @@ from benchmarks.run import SIZES
 
 RESULTS = Path(__file__).parent / "results"
 _COLUMNS = ("Case", "Work", "Ours", "Peer", "Theirs", "Ratio", "Goal", "Verdict")
-_PAIRS = ("Quality, ours / theirs", "Peak MB", "Also")
-HEADER = f"| {' | '.join(_COLUMNS + _PAIRS)} |\n" + "|---" * len(_COLUMNS + _PAIRS) + "|"
+_HEADING = [(*_COLUMNS, "Quality, ours / theirs", "Peak MB", "Also"), ("---",) * 11]
+_INTRODUCTION = """# Benchmark results
+
+Written by `python -m benchmarks --report`. [Benchmarks](benchmarks.md) has the machine and the
+method. A ratio above 1, or a difference above 0, is in fitserve's favour."""
+
+
+def heading():
+    return _markdown(_HEADING)
 
 
 def lines(name, comparisons):
-    rows = ([name, *_cells(comparison)] for comparison in comparisons)
-    return "\n".join(f"| {' | '.join(cell.replace('|', '/') for cell in row)} |" for row in rows)
+    return _markdown([name, *_cells(comparison)] for comparison in comparisons)
 
 
 def keep(name, size, comparisons):
@@ -32,12 +39,23 @@ def latest(names):
             if (path := RESULTS / size / f"{name}.json").exists():
                 kept = [Comparison(**record) for record in json.loads(path.read_text())]
                 title = f"`{name.partition('.')[0]}`, {size} size"
-                tables.setdefault(title, [HEADER]).append(lines(name, kept))
+                short = name.partition(".")[2]
+                tables.setdefault(title, []).extend([short, *_cells(line)] for line in kept)
                 unmeasured.pop(name, None)
-    parts = [f"### {title}\n\n" + "\n".join(table) for title, table in tables.items()]
+    parts = [_INTRODUCTION, *(f"## {title}\n\n{_table(rows)}" for title, rows in tables.items())]
     if unmeasured:
         parts.append(f"Not measured: {', '.join(unmeasured)}.")
     return "\n\n".join(parts)
+
+
+def _table(rows):
+    """Without the columns that no row fills."""
+    filled = [any(column) for column in zip(*rows, strict=True)]
+    return _markdown(compress(row, filled) for row in [*_HEADING, *rows])
+
+
+def _markdown(rows):
+    return "\n".join(f"| {' | '.join(cell.replace('|', '/') for cell in row)} |" for row in rows)
 
 
 def _cells(line):

@@ -1,19 +1,13 @@
-"""Jobs that take minutes: images, a knowledge graph, more rows than memory holds, a cluster."""
-
-import os
-from contextlib import suppress
-from functools import partial
+"""Jobs that take minutes: images, a knowledge graph, more rows than memory holds."""
 
 import numpy as np
-import psutil
 import pyarrow.parquet as pq
 
 from benchmarks import data, scores, servers, tables
 from benchmarks.comparison import Comparison, within
 from benchmarks.run import timed
-from benchmarks.suites.jobs import send_file, uploaded
+from benchmarks.suites.jobs import send_file
 from benchmarks.suites.quality import answers, trained
-from tests.clusters import ray_cluster
 
 _LIMIT_MB = 1500
 _ROW_GROUP = 500_000
@@ -42,8 +36,9 @@ def knowledge_graph(run):
     yield within("its job", "s", seconds, 1200)
 
 
-def write_parquet(path, rows):
-    rng = np.random.default_rng(0)
+def tall_dataset(run, server, rows):
+    """Upload ten columns and a class, never holding them all."""
+    rng, path = np.random.default_rng(0), run.folder() / "rows.parquet"
 
     def group(count):
         X = rng.standard_normal((count, 10)).round(3)
@@ -52,6 +47,9 @@ def write_parquet(path, rows):
     with pq.ParquetWriter(path, group(2).schema) as writer:
         for start in range(0, rows, _ROW_GROUP):
             writer.write_table(group(min(_ROW_GROUP, rows - start)))
+    dataset = send_file(server, path)
+    path.unlink()
+    return dataset
 
 
 def past_memory(run):
@@ -60,9 +58,7 @@ def past_memory(run):
     with servers.installed(run, workers=1, job_memory_mb=_LIMIT_MB) as server:
         # The first size warms the worker. The second is past memory too, so it also streams.
         for rows in (1000, most // 4, most):
-            write_parquet(path := run.folder() / "rows.parquet", rows)
-            dataset = send_file(server, path)
-            path.unlink()
+            dataset = tall_dataset(run, server, rows)
             train = {"algorithm": "logistic_regression", "target": "y"}
             requests = ("/train", train), ("/predict/batch", {"model": dataset["name"]})
             for figures, (route, body) in zip(measured.values(), requests, strict=True):
@@ -78,38 +74,7 @@ def past_memory(run):
         yield within(f"{work}: the job's memory", "MB", {"MB": whole["MB"]}, _LIMIT_MB)
 
 
-def confine(processes, core):
-    """Keep running processes, their threads and their children to one core."""
-    for process in processes:
-        with suppress(psutil.NoSuchProcess, ProcessLookupError):
-            for thread in process.threads():
-                os.sched_setaffinity(thread.id, {core})
-            confine(process.children(), core)
-
-
-def two_nodes(run):
-    """A search on one Ray node, and again once a second has joined. Each has a core of its own."""
-    grid = {"min_leaf": [1, 3, 10, 30], "column_share": [0.2, 0.35, 0.5, 0.8]}
-    body = {"algorithm": "random_forest", "target": "y", "search": {"params": grid}, "refit": False}
-    rows, figures = run.rows(100_000), []
-    with (
-        ray_cluster(nodes=1) as cluster,
-        servers.installed(run, workers=1, ray_address=cluster.address) as server,
-    ):
-        few, many = (uploaded(run, server, count, 30)[1]["ref"] for count in (1000, rows))
-        search = partial(servers.succeeded, server, "/train", **body)
-        for core in (servers.SERVER_CORE, servers.CLIENT_CORE):
-            if figures:
-                cluster.add_node()
-            confine(cluster.nodes[-1], core)
-            search(dataset=few)  # The new node loads its kernels.
-            figures.append({"s": timed(search, dataset=many)[0]})
-    work = f"a search of 16 forests, {rows:,} × 30"
-    yield Comparison(work, "s", figures[1], "one node", figures[0], 1.6)
-
-
 CASES = {
-    "long.two_nodes": two_nodes,
     "long.fashion_mnist": fashion,
     "long.fb15k237": knowledge_graph,
     "long.past_memory": past_memory,

@@ -1,9 +1,10 @@
 """Fitting and predicting in Python: each algorithm beside its peers, on all cores.
 
 Memory is the most that a fit adds to its process. A peer's goal is for the fit; prediction must
-be no slower than any peer's.
+be no slower than the fastest peer's.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -53,8 +54,9 @@ class Work:
             fits = _either(fits, *against(f"fit {shape}", "s", _shown(mine, "fit"), [rival]))
         yield from fits
         if "error" not in mine:
-            yield from compare(f"predict {len(problem.test):,}", "predict", "ms", self.predict_goal)
-            yield from compare("predict 1", "row", "ms", 1)
+            many = compare(f"predict {len(problem.test):,}", "predict", "ms", self.predict_goal)
+            for lines in (many, compare("predict 1", "row", "ms", 1)):
+                yield min(lines, key=lambda line: line.advantage() or math.inf)
 
 
 def _is_floor(peer):
