@@ -25,7 +25,7 @@ def is_finite(X: Matrix) -> bool:
     if len(cells) <= _FEW_CELLS:
         return math.isfinite(np.vdot(cells, cells)) or all_finite(X)
     if len(cells) <= _CELLS_A_CHECK:  # Pinning BLAS would cost more than it saves.
-        return all_finite(X)
+        return bool(np.isfinite(cells).all())
     with single_threaded_blas:
         total = sum(spread(squares, chunks(len(cells), _CELLS_A_CHECK)))
     return math.isfinite(total) or all_finite(X)
