@@ -126,7 +126,7 @@ def _score(sample: Sample, scored: Ints, votes: Floats, voters: Floats) -> float
 
 
 def _grow_tree(sample: Sample, rows: Array, limits: Limits, state: Array) -> Tree:
-    draft = grow_cart(sample, rows, limits, state)
+    draft = grow_cart(sample, rows, limits, state, np.arange(len(sample.codes)))
     leaves = np.flatnonzero(draft["child"] == 0)
     values = draft["value"][leaves]
     if not sample.classes:

@@ -56,8 +56,11 @@ class Sample(NamedTuple):
     classes: int
 
 
-def grow_cart(sample: Sample, rows: Array, limits: Limits, state: Array) -> Array:
-    """The draft of a tree over `rows`, which end up in the order of its leaves."""
+def grow_cart(sample: Sample, rows: Array, limits: Limits, state: Array, order: Array) -> Array:
+    """The draft of a tree over `rows`, which end up in the order of its leaves.
+
+    When all columns are tried it is in this `order`, and the first keeps a tie.
+    """
     count, width = len(rows), sample.classes + 2
     draft = np.empty(2 * min(count, 1 << min(limits.max_depth, 31)), DRAFT)
     size = _grow(
@@ -66,7 +69,7 @@ def grow_cart(sample: Sample, rows: Array, limits: Limits, state: Array) -> Arra
         limits,
         state,
         draft,
-        np.arange(len(sample.codes), dtype=np.uint32),
+        order.astype(np.uint32),
         np.empty((3, count + 1), np.uint32),
         np.empty((count, 2)),
         np.zeros((MOST_BINS + 1) * width),

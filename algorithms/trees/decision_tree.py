@@ -125,7 +125,9 @@ class DecisionTree(TreeModel):
         limits = self._limits(block, columns)
         gains, thresholds = root_splits(sample, limits)
         root = {"gains": gains.copy(), "thresholds": thresholds.copy()}
-        return _Growth(partial(grow_outline, sample, limits=limits), columns, values, root)
+        # Small nodes are full of ties, and a column that is telling at the root is the better bet.
+        grow = partial(grow_outline, sample, limits=limits, order=np.argsort(-gains, kind="stable"))
+        return _Growth(grow, columns, values, root)
 
     def _priced(self, growth: _Growth, block: Block) -> Outline:
         """The tree of all rows, after cost-complexity pruning."""
