@@ -23,6 +23,8 @@ from algorithms.stored import learned
 
 # As a share of a feature's variance over all classes.
 _LEAST_VARIANCE = 1e-9
+# Many rare indicators make a matrix look uncorrelated, which would hide its few strong links.
+_MOST_SHRINKAGE = 0.5
 
 
 class _Classes(NamedTuple):
@@ -41,7 +43,7 @@ class _Discriminant(Estimator):
     shrinkage: float | None = param(
         None,
         "How far to discount the correlations between columns, from 0 to 1. By default, as far "
-        "as the number of rows leaves them uncertain.",
+        "as the number of rows leaves them uncertain, up to 0.5.",
         ge=0,
         le=1,
         search=(0.9, 0.5, 0.1, 0.01, 0.0),
@@ -181,4 +183,5 @@ def _oracle(covariance: Floats, count: int) -> float:
     deviations, width = np.sqrt(covariance.diagonal()[varied]), int(varied.sum())
     squares = np.square(covariance[np.ix_(varied, varied)] / deviations / deviations[:, None]).sum()
     excess = (count + 1) * (squares - width)
-    return float((squares + width**2) / excess) if excess > squares + width**2 else 1.0
+    share = (squares + width**2) / excess if excess > 0 else 1
+    return float(min(share, _MOST_SHRINKAGE))
