@@ -98,7 +98,7 @@ class _Cluster:
 
     @cached_property
     def _task(self) -> Any:
-        return self._ray.remote(num_cpus=1)(_run)
+        return self._ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(_run)
 
     def _result(self, task: Any) -> Any:
         errors = self._ray.exceptions

@@ -9,7 +9,7 @@ from algorithms.base import Progress, silent
 from algorithms.errors import FitError
 from algorithms.parallel import distribute
 from service.tasks.base import Candidate, Task
-from service.training.trials import Fold, Folds, Trial, run_trial
+from service.training.trials import Folds, Trial, run_trial
 
 # On fewer rows than this, a ranking says little about the ranking on all of them.
 _LEAST_RUNG_ROWS = 3000
@@ -37,7 +37,7 @@ class Race:
         shares = self._shares(len(candidates))
         best: list[Trial] = []
         for rung, share in enumerate(shares if candidates else ()):
-            trials = self._rung(candidates, self.folds.tables(share))
+            trials = self._rung(candidates, share)
             best = sorted((t for t in trials if not t.error), key=self.loss) or best
             candidates = [trial.candidate for trial in best[: max(_FINALISTS, len(best) // 3)]]
             progress((rung + 1) / len(shares))
@@ -73,8 +73,8 @@ class Race:
             count //= 3
         return shares
 
-    def _rung(self, candidates: list[Candidate], folds: list[Fold]) -> list[Trial]:
-        task, deadline = self.task, self.deadline
+    def _rung(self, candidates: list[Candidate], share: float) -> list[Trial]:
+        task, deadline, folds = self.task, self.deadline, self.folds.tables(share)
         # Until there is a result, the first candidate may run late.
         exempt = None if any(not trial.error for trial in self.history) else candidates[:1]
 
@@ -86,7 +86,7 @@ class Race:
             trial = run_trial(
                 task, candidate, folds, silent if [candidate] == exempt else watch_clock
             )
-            if len(candidates) > _KEPT_MODELS:
+            if share < 1 or len(candidates) > _KEPT_MODELS:
                 trial.model = None
             return trial
 
