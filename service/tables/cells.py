@@ -1,5 +1,6 @@
 """The cells that a model is asked about, wherever they come from, read as in training."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
@@ -50,8 +51,9 @@ class Block:
     """Inputs that give one feature each, and whose usual cells need no rule to be read."""
 
     def __init__(self, names: list[str], codes: dict[int, dict[Any, float]]) -> None:
-        self.names = names
-        self.pick = _picker(names)
+        # Models with the same columns then share these strings, which so stay in the cache.
+        self.names = list(map(sys.intern, names))
+        self.pick = _picker(self.names)
         self.lookups = [(at, code.__getitem__) for at, code in codes.items()]
         """By position, for the inputs that are not numbers."""
         self._format = f"{len(names)}d"
