@@ -14,8 +14,8 @@ from benchmarks.suites.jobs import uploaded
 from benchmarks.suites.scale import tall_dataset
 from tests.clusters import ray_cluster
 
-GRID = {"min_leaf": [1, 3, 10, 30], "column_share": [0.2, 0.35, 0.5, 0.8]}
-SEARCH = {"algorithm": "random_forest", "target": "y", "search": {"params": GRID}, "refit": False}
+_GRID = {"min_leaf": [1, 3, 10, 30], "column_share": [0.2, 0.35, 0.5, 0.8]}
+GRIDS = {16: _GRID, 64: _GRID | {"max_depth": [8, 12, 20, None]}}
 _SHARD_ROWS = 100_000
 
 
@@ -29,22 +29,25 @@ def confine(processes, core):
 
 
 def two_nodes(run):
-    """A search on one Ray node, and again once a second has joined. Each has a core of its own."""
-    rows, figures = run.rows(100_000), []
+    """Searches on one Ray node, and again once a second has joined. Each has a core of its own."""
+    rows, figures = run.rows(100_000), {count: [] for count in GRIDS}
     with (
         ray_cluster(nodes=1) as cluster,
         servers.installed(run, workers=1, ray_address=cluster.address) as server,
     ):
         few, many = (uploaded(run, server, count, 30)[1]["ref"] for count in (1000, rows))
-        search = partial(servers.succeeded, server, "/train", **SEARCH)
+        body = {"algorithm": "random_forest", "target": "y", "refit": False}
+        train = partial(servers.succeeded, server, "/train", **body)
         for core in (servers.SERVER_CORE, servers.CLIENT_CORE):
-            if figures:
+            if figures[16]:
                 cluster.add_node()
             confine(cluster.nodes[-1], core)
-            search(dataset=few)  # The new node loads its kernels.
-            figures.append({"s": timed(search, dataset=many)[0]})
-    work = f"a search of 16 forests, {rows:,} × 30"
-    yield Comparison(work, "s", figures[1], "one node", figures[0], 1.6)
+            train(dataset=few, search={"params": _GRID})  # The new node compiles its kernels.
+            for count, grid in GRIDS.items():
+                figures[count].append({"s": timed(train, dataset=many, search={"params": grid})[0]})
+    for count, (one, two) in figures.items():
+        work = f"a search of {count} forests, {rows:,} × 30"
+        yield Comparison(work, "s", two, "one node", one, 1.6)
 
 
 def cpu_seconds(server):

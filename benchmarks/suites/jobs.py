@@ -18,6 +18,7 @@ from algorithms.catalogue import lookup
 from benchmarks import data, servers
 from benchmarks.comparison import Comparison, against, within
 from benchmarks.run import timed
+from benchmarks.sides import merged
 from tests.servers import fitserve, unique
 
 ALGORITHMS = ("logistic_regression", "random_forest")
@@ -123,32 +124,42 @@ def send_file(server, path):
         )
 
 
+def our_upload(server, path, ask):
+    with ThreadPoolExecutor(1) as pool, servers.peak_memory(server.process) as memory:
+        sending, waits = pool.submit(timed, send_file, server, path), []
+        while not (waits and sending.done()):
+            waits.append(timed(ask)[0])
+            time.sleep(0.05)
+    return memory | {"s": sending.result()[0], "ms": 1000 * max(waits)}
+
+
+def polars_upload(path):
+    command = [sys.executable, "-c", _POLARS, path, path.with_suffix(".parquet")]
+    with (
+        subprocess.Popen(command, stdout=subprocess.PIPE) as process,
+        servers.peak_memory(process) as figures,
+    ):
+        figures["s"] = float(process.stdout.read())
+    return figures
+
+
 def upload(run):
     write_csv(path := run.folder() / "large.csv", run.rows(5_000_000))
-    work = f"a CSV of {path.stat().st_size / 1e6:,.0f} MB"
-    with servers.installed(run, workers=1) as server, ThreadPoolExecutor(1) as pool:
+    work, ours, theirs = f"a CSV of {path.stat().st_size / 1e6:,.0f} MB", [], []
+    with servers.installed(run, workers=1) as server:
         model = server.train(uploaded(run, server, 1000)[1], algorithm=ALGORITHMS[0], target="y")
         ask = partial(server.predict, model, model["example"]["rows"])
         ask()
-        with servers.peak_memory(server.process) as mine:
-            sending, waits = pool.submit(timed, send_file, server, path), []
-            while not (waits and sending.done()):
-                waits.append(timed(ask)[0])
-                time.sleep(0.05)
-        mine["s"] = sending.result()[0]
-    rivals = []
-    if run.wants("Polars"):
-        command = [sys.executable, "-c", _POLARS, path, path.with_suffix(".parquet")]
-        with (
-            subprocess.Popen(command, stdout=subprocess.PIPE) as process,
-            servers.peak_memory(process) as theirs,
-        ):
-            theirs["s"] = float(process.stdout.read())
-        rivals.append(("Polars", theirs, 0.5))
+        for _ in range(run.turns(3)):
+            os.sync()  # Neither side should wait for the other's files to reach the disk.
+            ours.append(our_upload(server, path, ask))
+            theirs += [polars_upload(path)] if run.wants("Polars") else []
     path.unlink()
-    yield from against(work, "s", mine, rivals)
-    yield within("memory of the server and its worker", "MB", {"MB": mine["MB"]}, 1536)
-    yield Comparison("the slowest /predict meanwhile", "ms", {"ms": 1000 * max(waits)})
+    rivals = [("Polars", merged(theirs), 0.5)] if theirs else []
+    worst = merged(ours, max)
+    yield from against(work, "s", {"s": merged(ours)["s"], "MB": worst["MB"]}, rivals)
+    yield within("memory of the server and its worker", "MB", {"MB": worst["MB"]}, 1536)
+    yield Comparison("the slowest /predict meanwhile", "ms", {"ms": worst["ms"]})
 
 
 def command(*arguments, **settings):
@@ -158,7 +169,7 @@ def command(*arguments, **settings):
 
 
 def help_text(run):
-    yield Comparison("fitserve --help", "s", {"s": run.fastest(partial(command, "--help"))})
+    yield within("fitserve --help", "s", {"s": run.fastest(partial(command, "--help"))}, 0.3)
 
 
 def clients(run):

@@ -221,7 +221,7 @@ COUNTERPARTS = [
     ("mlp", sklearn(SCALED_MLP), ["california_housing"]),
 ]  # fmt: skip
 DETECTORS = {
-    "isolation_forest": (sklearn("ensemble.IsolationForest(random_state=SEED)"), 15),
+    "isolation_forest": (sklearn("ensemble.IsolationForest(random_state=SEED)"), 50),
     "gaussian_anomaly": (sklearn(GAUSSIAN), 1),
     "pca": (sklearn("decomposition.PCA(0.99)"), 1),
 }
