@@ -4,13 +4,14 @@ The cost is Σ weight · loss + λ/2 · Σ leaf², and splits are found from his
 """
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from algorithms import memory
-from algorithms.arrays import Array, Floats, Matrix
+from algorithms.arrays import Array, Floats, Ints, Matrix
 from algorithms.base import Progress, stage
 from algorithms.ensembles.boosting_losses import best_constant, derivatives, fill_chances, mean_loss
 from algorithms.errors import FitError
@@ -21,8 +22,9 @@ from algorithms.parallel import chunks, spread, thread_count
 from algorithms.parameters import param
 from algorithms.rows import Block, Rows
 from algorithms.stored import learned
-from algorithms.trees.bins import codes_of
+from algorithms.trees.bins import Bins, codes_of
 from algorithms.trees.cart import Sample
+from algorithms.trees.draws import generator
 from algorithms.trees.grove import Grove, Tree, packed
 from algorithms.trees.leafwise import Shape, add_leaves, grow_leafwise, histogram_starts, route
 from algorithms.trees.model import (
@@ -62,6 +64,15 @@ class _Scored(NamedTuple):
         )
 
 
+class _Offered(NamedTuple):
+    """The columns that a round may split on, and what `grow_leafwise` needs of them."""
+
+    columns: Ints
+    bins: Bins
+    codes: Array
+    starts: Array
+
+
 class GradientBoosting(TreeModel):
     """Small trees, grown leaf by leaf, each correcting the sum of those before it."""
 
@@ -83,6 +94,9 @@ class GradientBoosting(TreeModel):
     leaves: int = param(31, "The most leaves in a tree.", ge=2, le=4096, search=(4, 12, 31, 90))
     max_depth: int | None = max_depth_param()
     min_leaf: int = min_leaf_param(20, 60, 20, 5, note=" At most a tenth of the rows is asked for.")
+    column_share: float = param(
+        1.0, "The share of the columns that each round may use.", gt=0, le=1, search=(0.4, 0.7, 1.0)
+    )
     l2: float = param(0.1, "How strongly leaves are pulled towards zero.", ge=0, le=1e9)
     patience: int = param(20, "Rounds without a gain before stopping early.", ge=1, le=1000)
 
@@ -169,15 +183,23 @@ class GradientBoosting(TreeModel):
         histograms = self.leaves * int(starts[-1]) * min(len(scores), thread_count())
         memory.require(8 * (histograms + 3 * scores.size), "Boosting", "use fewer rows or leaves")
         slopes, curvatures = np.empty_like(scores), np.empty_like(scores)
-        rate = float(self.learning_rate)
+        rate, rng = float(self.learning_rate), generator(self.seed)
+        offered = max(1, round(self.column_share * len(codes)))
 
         def differentiate(part: slice) -> None:
             derivatives(scores, y, weight, classes, part.start, part.stop, slopes, curvatures)
 
-        def grow(output: int) -> Tree:
-            draft, rows = grow_leafwise(
-                bins, codes, starts, slopes[output], curvatures[output], shape
-            )
+        def draw() -> _Offered:
+            if offered == len(codes):
+                return _Offered(np.arange(offered), bins, codes, starts)
+            columns = np.sort(rng.choice(len(codes), offered, replace=False))
+            some = Bins(*(part[columns] for part in bins))
+            return _Offered(columns, some, codes[columns], histogram_starts(some))
+
+        def grow(offer: _Offered, output: int) -> Tree:
+            draft, rows = grow_leafwise(*offer[1:], slopes[output], curvatures[output], shape)
+            splits = draft["child"] > 0
+            draft["column"][splits] = offer.columns[draft["column"][splits]]
             add_leaves(draft, rows, rate, scores[output])
             if held:
                 rows = np.arange(len(held.sample.y), dtype=np.uint32)
@@ -187,7 +209,7 @@ class GradientBoosting(TreeModel):
 
         while True:
             spread(differentiate, chunks(len(y), 1 + _ROWS_A_TASK // len(scores)))
-            yield spread(grow, range(len(scores)))
+            yield spread(partial(grow, draw()), range(len(scores)))
 
 
 class GradientBoostingClassifier(GradientBoosting, TreeClassifier):

@@ -111,3 +111,16 @@ def test_it_is_within_half_a_point_of_lightgbm(name):
     theirs.fit(X, y, categorical_feature=list(features.levels))
     found = ours.fit(X, y, features=features).score(test_X, test_y)
     assert found > theirs.score(test_X, test_y) - 0.005
+
+
+def test_a_round_splits_only_on_its_share_of_the_columns_and_all_get_their_turn():
+    X = np.random.default_rng(0).random((2000, 4))
+    y = X @ [1, 2, 3, 4]
+
+    def columns_used(model):
+        return np.count_nonzero(np.abs(model.explain(X[:50]).contributions).sum(axis=0))
+
+    assert columns_used(GradientBoostingRegressor(iterations=1, column_share=0.5).fit(X, y)) == 2
+    model = GradientBoostingRegressor(iterations=200, column_share=0.25).fit(X, y)
+    assert columns_used(model) == 4
+    assert model.score(X, y) > 0.99
