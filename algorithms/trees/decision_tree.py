@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -75,9 +75,6 @@ class DecisionTree(TreeModel):
     def check_params(self) -> None:
         if self.alpha is not None and self.pruning != "cost_complexity":
             raise ParameterError("alpha applies only when pruning is 'cost_complexity'.")
-
-    def settled(self) -> Self:
-        return self.clone(alpha=self.alpha_)
 
     def summary(self, features: Features) -> dict[str, Any]:
         columns, gains = self.grove_.columns, self.root_["gains"]
