@@ -12,7 +12,7 @@ from algorithms.arrays import Floats, Ints
 from algorithms.compiled import kernel
 
 # Most blocks hold no score above the k-th best so far, which one vectorised test shows.
-BLOCK = 64
+_BLOCK = 64
 # A literal 0 would make Numba compile the callee again, for that value alone.
 ZERO: Any = np.int64(0)
 
@@ -44,8 +44,8 @@ def admit(scores: Floats, start: int, stop: int, heap: Ints, held: int) -> int:
     if len(heap) == 0:
         return 0
     bar = scores[heap[0]] if held == len(heap) else np.float32(-np.inf)
-    for first in range(start, stop, BLOCK):
-        end, promising = min(first + BLOCK, stop), False
+    for first in range(start, stop, _BLOCK):
+        end, promising = min(first + _BLOCK, stop), False
         # Unsigned positions need no test for negative ones, which lets this loop vectorise.
         for unsigned in range(np.uint64(first), np.uint64(end)):
             promising |= scores[unsigned] > bar

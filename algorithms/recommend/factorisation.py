@@ -8,16 +8,16 @@ import numpy as np
 from algorithms import memory
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.errors import DamagedModelError, FitError
-from algorithms.numerics.top_k import BLOCK, top_k
+from algorithms.numerics.top_k import top_k
 from algorithms.parallel import chunks, spread
 from algorithms.recommend.base import NOTHING, Ranked, Recommender
 from algorithms.recommend.blend import Terms
 from algorithms.recommend.events import NO_HISTORY, History
 from algorithms.recommend.pair_kernels import Readout, pair_values
-from algorithms.recommend.ranking_kernels import best_products
+from algorithms.recommend.ranking_kernels import BLOCK, best_products
 from algorithms.stored import learned, read_only
 
-_ITEMS_A_THREAD = BLOCK << 11
+_ITEMS_A_THREAD = BLOCK << 9
 
 
 class Scan(NamedTuple):

@@ -4,7 +4,10 @@ import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.compiled import kernel
-from algorithms.numerics.top_k import BLOCK, ZERO, admit, put_in_order, select_top
+from algorithms.numerics.top_k import ZERO, admit, put_in_order, select_top
+
+BLOCK = 256
+"""Items that are scored, or passed over, together."""
 
 
 @kernel
