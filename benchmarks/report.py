@@ -34,8 +34,8 @@ def keep(name, size, comparisons):
 def latest(names):
     """A table for each group of cases at each size, then the cases that were never run."""
     tables, unmeasured = {}, dict.fromkeys(names)
-    for size in SIZES:
-        for name in names:
+    for size in sorted(SIZES, key=lambda size: size != "usual"):
+        for name in sorted(names, key=lambda name: name.startswith("long.")):
             if (path := RESULTS / size / f"{name}.json").exists():
                 kept = [Comparison(**record) for record in json.loads(path.read_text())]
                 title = f"`{name.partition('.')[0]}`, {size} size"
