@@ -104,7 +104,8 @@ const AFTERWARDS = {
 async function finished(job, form) {
   const [bar, status, cancel] = one(".working", form).children;
   const stop = () => call(`/jobs/${job.id}/cancel`, { method: "POST" });
-  cancel.onclick = () => reporting(one(".problem", form), stop);
+  // Not `reporting`: a late success would wipe out the news that the job was cancelled.
+  cancel.onclick = () => stop().catch((error) => (one(".problem", form).textContent = error.message));
   cancel.hidden = false;
   while (job.status === "queued" || job.status === "running") {
     bar.value = job.progress;
