@@ -33,6 +33,11 @@ NOT_FOR_SOME = {
     "check_methods_subset_invariance": _SINGLE_PRECISION,
     "check_sample_weight_equivalence_on_dense_data": _WEIGHTS_ARE_NOT_COPIES,
     "check_sample_weight_equivalence_on_sparse_data": _WEIGHTS_ARE_NOT_COPIES,
+    "check_class_weight_classifiers": (
+        "A tree keeps pure leaves of a light class. scikit-learn's own passes only because the "
+        "check sets its min_weight_fraction_leaf, which ours does not have.",
+        {"decision_tree"},
+    ),
     "check_classifiers_classes": (
         "It uses -1 as a class, which here marks a row with no label.",
         {"self_training", "label_spreading"},
