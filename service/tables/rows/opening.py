@@ -34,7 +34,8 @@ def stream_table(path: Path, info: TableInfo) -> StreamedTable:
         step = -(-step // 2)
     if info.rows > step:
         parallel.limit_threads(_THREADS_SHARE * memory.budget() / (step * working))
-    shards = FileShards(pl.scan_parquet(path, glob=False).collect_schema(), info.rows, step, path)
+    scan = pl.scan_parquet(path, glob=False)
+    shards = FileShards(scan.collect_schema(), info.rows, step, scan)
     return StreamedTable(shards, info.columns, row_bytes)
 
 

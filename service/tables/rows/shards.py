@@ -1,7 +1,6 @@
 """A stored table in pieces, each small enough for one thread to work on."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import polars as pl
 
@@ -28,8 +27,9 @@ class Shards:
 class FileShards(Shards):
     """Of a Parquet file on this machine."""
 
-    path: Path
+    scan: pl.LazyFrame
+    """One for all shards: each new scan would parse the footer again, which grows with the file."""
 
     def read(self, shard: int, names: list[str]) -> pl.DataFrame:
-        rows = pl.scan_parquet(self.path, glob=False).slice(shard * self.step, self.step)
+        rows = self.scan.slice(shard * self.step, self.step)
         return rows.select(pl.selectors.by_name(names)).collect()
