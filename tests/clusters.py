@@ -112,8 +112,8 @@ class Cluster:
         with self._launcher:
             _kill([psutil.Process(self._launcher.pid)])
 
-    def jobs_joined(self):
-        """How many times a job has joined, by the logs that Ray keeps."""
+    def times_joined(self):
+        """How many times a job process has joined, by the logs that Ray keeps."""
         return len(list(self._folder.glob("ray/session_latest/logs/python-core-driver-*")))
 
     def attempts_to_leave(self):

@@ -12,12 +12,14 @@ from algorithms import memory, parallel
 from algorithms.errors import DamagedModelError, FitError
 from service import logs
 from service.errors import ServiceError, UnavailableError
-from service.jobs import cluster
+from service.jobs.cluster import Cluster
 from service.jobs.context import JobContext, Kind
 from service.jobs.publication import publish
 from service.store.blobs import full_disk
 from service.store.leases import Lease
 from service.store.store import Store
+
+_STAY_JOINED_SECONDS = 60
 
 
 def main(supervisor: Connection) -> None:
@@ -29,20 +31,27 @@ def main(supervisor: Connection) -> None:
     logs.configure(settings.log_level)
     memory.set_budget(budget)
     kinds: dict[str, Kind] = pkgutil.resolve_name(kinds_name)
-    store = Store(settings)
+    store, cluster = Store(settings), Cluster(settings.ray_address)
     supervisor.send(("ready",))
     while True:
+        if not supervisor.poll(_STAY_JOINED_SECONDS):
+            cluster.leave()
         lease, scratch, sharers = supervisor.recv()
         with parallel.using(threads=max(1, parallel.CORES // sharers)):
-            supervisor.send(_attempt(kinds, store, lease, scratch, supervisor))
+            supervisor.send(_attempt(kinds, store, cluster, lease, scratch, supervisor))
 
 
 def _attempt(
-    kinds: dict[str, Kind], store: Store, lease: Lease, scratch: Path, supervisor: Connection
+    kinds: dict[str, Kind],
+    store: Store,
+    cluster: Cluster,
+    lease: Lease,
+    scratch: Path,
+    supervisor: Connection,
 ) -> tuple[str, ...]:
     context = JobContext(lease, store, scratch, lambda *at: supervisor.send(("progress", *at)))
     try:
-        with cluster.joined(store.settings.ray_address):
+        with cluster.sharing():
             outcome = kinds[lease.kind](context)
         supervisor.send(("publishing",))
         publish(store, lease, outcome)

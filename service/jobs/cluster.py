@@ -12,7 +12,7 @@ import signal
 import socket
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -30,29 +30,43 @@ _TASKS_A_CORE = 8
 _ANSWER_SECONDS = 10
 
 
-@contextmanager
-def joined(address: str | None) -> Iterator[None]:
-    """Distribute the enclosed work on this cluster, if any. It is contacted when first needed."""
-    with (
-        closing(_Cluster(address)) as cluster,
-        parallel.using(threads=parallel.thread_count(), cluster=cluster.map if address else None),
-    ):
-        yield
+class Cluster:
+    """A job process's link to the cluster, if there is one. It joins when first needed.
 
+    It stays joined between jobs, so that the next finds the nodes' processes warm.
+    """
 
-class _Cluster:
     def __init__(self, address: str | None) -> None:
         self._address = address
         self._shards: dict[FileShards, _SentShards] = {}
-        self._function: Callable[[Any], Any] | None = None
+        self._sent: dict[Callable[[Any], Any], Any] = {}
 
-    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+    @contextmanager
+    def sharing(self) -> Iterator[None]:
+        """Distribute the enclosed job. One that fails leaves nothing behind on the cluster."""
+        mapper = self._map if self._address else None
+        try:
+            with parallel.using(threads=parallel.thread_count(), cluster=mapper):
+                yield
+        except BaseException:
+            self.leave()
+            raise
+        finally:
+            self._shards, self._sent = {}, {}
+
+    def leave(self) -> None:
+        """End the nodes' processes, which frees what they still hold of the last job."""
+        vars(self).pop("_task", None)
+        if ray := vars(self).pop("_ray", None):
+            ray.shutdown()
+
+    def _map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
         """The results, in order."""
         ray = self._ray
-        if function is not self._function:
-            self._function, self._sent = function, ray.put(self._pack(function))
+        if function not in self._sent:
+            self._sent = {function: ray.put(self._pack(function))}
         # Inside a list, Ray hands a task the reference, so that a worker can fetch it just once.
-        shared = [self._sent, memory.budget()]
+        shared = [self._sent[function], memory.budget()]
         window = _TASKS_A_CORE * max(1, int(ray.cluster_resources().get("CPU", 0)))
         running: deque[Any] = deque()
         try:
@@ -65,11 +79,6 @@ class _Cluster:
         finally:
             for task in running if ray.is_initialized() else ():
                 ray.cancel(task, force=True)
-
-    def close(self) -> None:
-        """Leaving frees all that the job has sent."""
-        if "_ray" in vars(self):
-            self._ray.shutdown()
 
     @cached_property
     def _ray(self) -> Any:

@@ -70,7 +70,7 @@ def test_sums_trials_and_batches_of_a_streamed_table_give_what_threads_give(clus
         assert scored.status_code == 200
         results.append((model["metrics"], answers(server, model), hash(scored.content)))
     assert results[0] == results[1]
-    assert cluster.jobs_joined() == 2
+    assert cluster.times_joined() == 1
 
 
 def test_a_refusal_on_a_node_reaches_the_user_as_it_would_from_a_thread(servers):
