@@ -1,6 +1,7 @@
 """Fitting one boundary for each pair of classes, all pairs side by side."""
 
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import combinations, count
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from algorithms.rows import Block
 from algorithms.svm.ascent import solve_by_coordinates
 from algorithms.svm.dual import Boundary
 from algorithms.svm.kernels import Kernel
-from algorithms.svm.primal import solve_by_newton, suits_newton
+from algorithms.svm.primal import favours_newton, solve_by_newton, suits_newton
 from algorithms.svm.smo import solve_by_pairs
 from algorithms.svm.spans import left_out_margins
 
@@ -79,9 +80,10 @@ class PairTrainer:
             return solve_by_pairs(X, signs, limits, self.kernel, tolerance, steps, progress)
         # Coordinate ascent crawls at the end, long after the predictions have settled.
         tolerance = self.tolerance or (1e-3 if len(signs) < 200 else 0.05)
-        if self.c is not None and suits_newton(X):
-            # It stalls when hardly a row lies within its band, as under a very large c.
-            boundary = solve_by_newton(X, signs, limits, tolerance)
+        ascend = cache(partial(solve_by_coordinates, X, signs, limits, tolerance, steps, self.seed))
+        # Under a large c either may stall: the ascent if classes overlap, Newton if they do not.
+        if self.c is not None and suits_newton(X) and (favours_newton(X) or not ascend().converged):
+            boundary = solve_by_newton(X, signs, limits, tolerance, self.iterations)
             if boundary.converged:
                 return boundary
-        return solve_by_coordinates(X, signs, limits, tolerance, steps, self.seed)
+        return ascend()

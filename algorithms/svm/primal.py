@@ -19,20 +19,28 @@ _MOST_STEPS = 30
 
 
 def suits_newton(X: Matrix) -> bool:
+    """Whether a Hessian is cheap."""
+    return isinstance(X, np.ndarray) and X.shape[1] <= 256
+
+
+def favours_newton(X: Matrix) -> bool:
     """Whether a few Hessians cost less than the many passes of coordinate ascent."""
-    return isinstance(X, np.ndarray) and X.shape[1] <= 256 and len(X) >= max(2000, 20 * X.shape[1])
+    return len(X) >= max(800, 10 * X.shape[1])
 
 
-def solve_by_newton(X: Floats, signs: Floats, limits: Floats, tolerance: float) -> Boundary:
+def solve_by_newton(
+    X: Floats, signs: Floats, limits: Floats, tolerance: float, most_steps: int = _MOST_STEPS
+) -> Boundary:
     """Narrow the band down to `tolerance`, each time from the last solution."""
+    steps = min(most_steps, _MOST_STEPS)
     rows = Rows(Block(X, signs, limits), Features.plain(X.shape[1]))
     theta, band = np.zeros(X.shape[1] + 1), _FIRST_BAND
     while band > tolerance:
         hinge = RoundedHinge(rows, band)
-        theta = minimize(hinge, theta, "newton", iterations=_MOST_STEPS, tolerance=1e-2).theta
+        theta = minimize(hinge, theta, "newton", iterations=steps, tolerance=1e-2).theta
         band /= _NARROWING
     hinge = RoundedHinge(rows, tolerance)
-    solution = minimize(hinge, theta, "newton", iterations=_MOST_STEPS, tolerance=1e-7)
+    solution = minimize(hinge, theta, "newton", iterations=steps, tolerance=1e-7)
     intercept, weights = float(solution.theta[0]), solution.theta[1:]
     margins = (X @ weights.astype(X.dtype)).astype(np.float64) + intercept
     beta = signs * limits * hinge.pulls(1 - signs * margins)

@@ -121,6 +121,15 @@ def test_the_iteration_limit_is_reported(kernel):
     assert model.summary(Features.plain(8))["stopped"] == "reached the iteration limit"
 
 
+@pytest.mark.parametrize("count", [400, 1500])
+def test_a_large_c_on_overlapping_classes_reaches_the_optimum(count):
+    X, y = table(count, class_sep=0.5)
+    model = SupportVectorMachine(kernel="linear", c=100).fit(X, y)
+    exact = SVC(kernel="linear", C=100).fit(X, y)
+    assert model.converged_
+    assert np.mean((model.margins(X)[:, 0] > 0) == exact.predict(X)) > 0.98
+
+
 @pytest.mark.usefixtures("small_budget")
 def test_a_cache_that_overflows_still_gives_the_right_rows():
     rng = np.random.default_rng(0)
