@@ -1,6 +1,7 @@
 """One method for each step from a table to its predictions."""
 
 import os
+import re
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -25,6 +26,7 @@ Format: TypeAlias = Literal["csv", "parquet", "json"]
 
 _PAGE_ROWS = 10_000
 _NUMERIC = ("integer", "number")
+_CUT_SHORT = re.compile(r" and [\d,]+ more")
 _WATCHED_SECONDS, _UNWATCHED_SECONDS = 0.25, 20
 
 
@@ -274,14 +276,17 @@ class Client:
 
 
 def _notes_that_matter(uploaded: Dataset, model: Model) -> list[str]:
-    """The notes, less those on columns that the model ignores or reads by its own rules."""
+    """The notes, less those only on columns that the model ignores or reads by its own rules."""
     inputs = {column["name"] for column in model["inputs"]}
-    idle = [
-        repr(column["name"])
-        for column in uploaded["columns"]
-        if column["name"] not in inputs or column["type"] == "category"
-    ]
-    return [note for note in uploaded["notes"] if not any(name in note for name in idle)]
+    idle = {
+        c["name"]: c["name"] not in inputs or c["type"] == "category" for c in uploaded["columns"]
+    }
+
+    def matters(note: str) -> bool:
+        named = [is_idle for name, is_idle in idle.items() if repr(name) in note]
+        return not (named and all(named)) or _CUT_SHORT.search(note) is not None
+
+    return list(filter(matters, uploaded["notes"]))
 
 
 def _ref(version: Dataset | Model | str | None) -> str | None:

@@ -125,6 +125,15 @@ def test_scoring_warns_of_lines_set_aside_but_not_of_cells_that_the_model_reads(
     assert "line 1" in warning
 
 
+def test_scoring_warns_of_a_guess_that_an_input_shares_with_an_ignored_column(client, tmp_path):
+    frame = pl.DataFrame({"x": np.arange(40) / 4, "y": np.arange(40) / 2})
+    model = client.train(client.upload(frame, unique()), target="y", algorithm="linear_regression")
+    gap = pl.when(pl.int_range(40) == 3).then(-999.0).otherwise(pl.all()).name.keep()
+    frame.select(gap).write_parquet(file := tmp_path / "gaps.parquet")
+    (warning,) = client.predict_table(model, file, io.BytesIO())["warnings"]
+    assert warning.startswith("-999 stands apart from the other values in columns 'x', 'y'")
+
+
 def test_a_scored_table_is_read_as_in_training_and_leaves_no_dataset(client, european, tmp_path):
     plain = [{"day": date(2024, 2, 1), "amount": amount} for amount in (1234, 1.234)]
     expected = client.predict(european, plain)["predictions"]
