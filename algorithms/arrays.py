@@ -32,13 +32,6 @@ def as_matrix(X: Any, dtype: DTypeLike = np.float64, *, keep_sparse: bool = Fals
     return np.ascontiguousarray(X, dtype=dtype)
 
 
-def all_finite(X: Matrix) -> bool:
-    """Whether `X` holds no NaN or infinity, in one BLAS pass unless its squares overflow."""
-    values = (X.data if sparse.issparse(X) else X).reshape(-1)
-    with np.errstate(all="ignore"):
-        return bool(np.isfinite(values @ values) or np.isfinite(values).all())
-
-
 def dense(X: Matrix) -> Floats:
     """`X` as an ordinary array."""
     array: Floats = X.toarray() if sparse.issparse(X) else X

@@ -74,8 +74,8 @@ class Algorithm(Stored):
         """Check the parameters and forget any earlier fit, with all that was cached from it."""
         params = self.get_params()
         self.build(params)
-        for name in [name for name in vars(self) if name.endswith("_") or name in dir(type(self))]:
-            if name not in params:
+        for name in vars(self).keys() - params.keys():
+            if name.endswith("_") or hasattr(type(self), name):
                 del vars(self)[name]
 
     def _require_fitted(self) -> None:

@@ -1,34 +1,23 @@
 """Checking and answering many rows, in blocks on all cores."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
-from algorithms.arrays import Floats, Matrix, all_finite
-from algorithms.parallel import chunks, single_threaded_blas, spread
+from algorithms.arrays import Floats, Matrix
+from algorithms.parallel import chunks, spread
 
 _FEW_ROWS = 256
 _CELLS_AT_ONCE = 2**17
 _CELLS_A_CHECK = 2**19
-# Beyond this BLAS wakes its own threads, which then spin on the cores that ours need.
-_FEW_CELLS = 10_000
 
 
-def is_finite(X: Matrix) -> bool:
-    """`all_finite`, quickly: a finite sum of squares settles it."""
+def all_finite(X: Matrix) -> bool:
+    """Whether `X` holds no NaN or infinity."""
     cells = X.reshape(-1) if isinstance(X, np.ndarray) else X.data
-
-    def squares(part: slice) -> float:
-        return float(np.vdot(cells[part], cells[part]))
-
-    if len(cells) <= _FEW_CELLS:
-        return math.isfinite(np.vdot(cells, cells)) or all_finite(X)
-    if len(cells) <= _CELLS_A_CHECK:  # Pinning BLAS would cost more than it saves.
+    if len(cells) <= _CELLS_A_CHECK:
         return bool(np.isfinite(cells).all())
-    with single_threaded_blas:
-        total = sum(spread(squares, chunks(len(cells), _CELLS_A_CHECK)))
-    return math.isfinite(total) or all_finite(X)
+    return all(spread(all_finite, (cells[part] for part in chunks(len(cells), _CELLS_A_CHECK))))
 
 
 def in_blocks(function: Callable[[Matrix], Floats], X: Matrix, size: int | None = None) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 
 from algorithms.arrays import Array, Floats, Matrix, as_matrix
 from algorithms.base import Algorithm, Progress, silent
-from algorithms.blockwise import is_finite
+from algorithms.blockwise import all_finite
 from algorithms.errors import FitError
 from algorithms.features import Features
 from algorithms.parallel import single_threaded_blas
@@ -127,7 +127,7 @@ class Estimator(Algorithm):
     def _convert(self, X: Any) -> Matrix:
         traits = self.traits
         X = as_matrix(X, traits.dtype, keep_sparse=traits.sparse)
-        if not traits.raw and not is_finite(X):
+        if not traits.raw and not all_finite(X):
             raise FitError("X holds NaN or infinity: impute them, as a Pipeline does.")
         return X
 

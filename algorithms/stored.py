@@ -108,7 +108,10 @@ def restore(tree: Any, arrays: dict[str, Array]) -> Any:
                 if name not in _CLASSES:
                     raise DamagedModelError(f"It holds a {name}, which this release lacks.")
                 stored = object.__new__(_CLASSES[name])
-                vars(stored).update({key: visit(item) for key, item in state.items()})
+                # By the class's own strings: the file's would slow every look-up of an attribute.
+                for item in fields(stored):
+                    if item.name in state:
+                        setattr(stored, item.name, visit(state[item.name]))
                 learns = {item.name for item in fields(stored) if not item.init}
                 if not learns or learns & state.keys():
                     stored.verify()

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import linalg
 
 from algorithms.anomaly.density_kernels import complete_rows
-from algorithms.arrays import Floats, all_finite
+from algorithms.arrays import Floats
+from algorithms.blockwise import all_finite
 from algorithms.numerics.distances import squared_norms
 from algorithms.numerics.moments import MOST_ONLINE_DEVIATIONS, ColumnMoments, Moments
 from algorithms.stored import Stored

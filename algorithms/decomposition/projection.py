@@ -36,7 +36,11 @@ class LinearProjector(Projector):
     mixing_: Floats = learned()
 
     def project(self, X: Matrix) -> Floats:
-        return in_blocks(lambda rows: (rows - self.mean_) @ self.components_.T, X)
+        # Centring the rows would copy them, which takes as long as the product.
+        axes = self.components_.T
+        codes = in_blocks(lambda rows: rows.dot(axes), X)
+        codes -= self.mean_.dot(axes)
+        return codes
 
     def reconstruct(self, codes: Floats) -> Floats:
         return in_blocks(lambda rows: rows @ self.mixing_ + self.mean_, codes)

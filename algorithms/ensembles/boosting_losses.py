@@ -10,7 +10,7 @@ import numpy as np
 
 from algorithms.arrays import Floats
 from algorithms.compiled import kernel
-from algorithms.linear.links import sigmoid
+from algorithms.numerics.softmax import sigmoid, softmax
 
 # A class with no rows starts this unlikely.
 _LEAST_SHARE = 1e-15
@@ -47,7 +47,7 @@ def derivatives(
         if classes == 2:
             slopes[0, row] = sigmoid(scores[0, row])
         else:
-            _softmax(scores[:, row], slopes[:, row])
+            softmax(scores[:, row], slopes[:, row], math.inf)
     # All of a softmax's scores move at once, so each takes a shorter step (Friedman, 2001).
     caution = classes / (classes - 1) if classes > 2 else 1.0
     for output in range(len(scores)):
@@ -69,7 +69,7 @@ def mean_loss(scores: Floats, y: Floats, weight: Floats, classes: int, stride: i
             against = -scores[0, row] if y[row] else scores[0, row]
             loss = max(against, 0.0) + math.log1p(math.exp(-abs(against)))
         else:
-            loss = _softmax(scores[:, row], chances) - scores[int(y[row]), row]
+            loss = softmax(scores[:, row], chances, math.inf) - scores[int(y[row]), row]
         total += weight[row] * loss
         total_weight += weight[row]
     return total / total_weight
@@ -82,18 +82,4 @@ def fill_chances(scores: Floats, chances: Floats) -> None:
         if chances.shape[1] == 2:
             chances[row, 0], chances[row, 1] = sigmoid(-scores[row, 0]), sigmoid(scores[row, 0])
         else:
-            _softmax(scores[row], chances[row])
-
-
-@kernel(inline=True)
-def _softmax(scores: Floats, chances: Floats) -> float:
-    """Fill `chances`, and return log Σ exp(score)."""
-    top, total = -math.inf, 0.0
-    for score in scores:
-        top = max(top, score)
-    for output in range(len(scores)):
-        chances[output] = math.exp(scores[output] - top)
-        total += chances[output]
-    for output in range(len(scores)):
-        chances[output] /= total
-    return top + math.log(total)
+            softmax(scores[row], chances[row], math.inf)

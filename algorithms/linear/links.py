@@ -4,35 +4,25 @@ import math
 
 from algorithms.arrays import Floats, Ints
 from algorithms.compiled import kernel
+from algorithms.numerics.softmax import sigmoid, softmax
 
 IDENTITY, SIGMOID, SOFTMAX = range(3)
 
 
 @kernel(inline=True)
-def sigmoid(score: float) -> float:
-    return 1 / (1 + math.exp(-score))
-
-
-@kernel(inline=True)
-def _link_row(link: int, outputs: int, out: Floats, i: int) -> None:
-    """Turn row i's scores into probabilities. A single score is the second of two classes."""
-    top, total = -math.inf, 0.0
+def _link_row(link: int, outputs: int, row: Floats) -> None:
+    """Turn a row's scores into probabilities. A single score is the second of two classes."""
     for k in range(outputs):
         # Absurd features overflow the score, and must still get an answer.
-        out[i, k] = 0.0 if math.isnan(out[i, k]) else min(max(out[i, k], -1e300), 1e300)
-        top = max(top, out[i, k])
-    if outputs < out.shape[1]:
-        out[i, 0], out[i, 1] = sigmoid(-top), sigmoid(top)
+        row[k] = 0.0 if math.isnan(row[k]) else min(max(row[k], -1e300), 1e300)
+    if outputs < len(row):
+        row[0], row[1] = sigmoid(-row[0]), sigmoid(row[0])
         return
-    for k in range(outputs):
-        if link == SIGMOID and top > -40:
-            out[i, k] = sigmoid(out[i, k])
-        else:
-            # Far below zero a sigmoid is an exponential, which this keeps from underflowing.
-            out[i, k] = math.exp(out[i, k] - top)
-        total += out[i, k]
-    for k in range(outputs):
-        out[i, k] /= total
+    if link == SIGMOID:
+        # The sigmoids' shares are the softmax of their logarithms, which cannot underflow.
+        for k in range(outputs):
+            row[k] = min(row[k], 0.0) - math.log1p(math.exp(-abs(row[k])))
+    softmax(row, row, math.inf)
 
 
 @kernel(reorder=True)
@@ -44,7 +34,7 @@ def dense_outputs(X: Floats, coef: Floats, intercept: Floats, link: int, out: Fl
                 score += X[i, j] * coef[k, j]
             out[i, k] = score + intercept[k]
         if link != IDENTITY:
-            _link_row(link, coef.shape[0], out, i)
+            _link_row(link, coef.shape[0], out[i])
 
 
 @kernel
@@ -64,4 +54,4 @@ def sparse_outputs(
                 score += data[at] * coef[k, indices[at]]
             out[i, k] = score + intercept[k]
         if link != IDENTITY:
-            _link_row(link, coef.shape[0], out, i)
+            _link_row(link, coef.shape[0], out[i])

@@ -5,10 +5,14 @@ For all three, the derivative by a score is the residual: the output less the ta
 
 import math
 
+import numpy as np
+
 from algorithms.arrays import Floats
 from algorithms.compiled import kernel
 from algorithms.linear.links import IDENTITY, SIGMOID
 from algorithms.numerics.exponential import decay, log_one_plus
+
+_TILE_CELLS = 2048
 
 
 @kernel(reorder=True, inline=True)
@@ -59,4 +63,32 @@ def to_residuals(link: int, y: Floats, weight: Floats, scores: Floats) -> float:
             for k in range(outputs):
                 scores[i, k] *= weight[i] / partition
             scores[i, int(y[i])] -= weight[i]
+    return total
+
+
+@kernel(reorder=True)
+def add_gradient(
+    link: int, X: Floats, y: Floats, weight: Floats, theta: Floats, gradient: Floats
+) -> float:
+    """Add the gradient of one output's weighted loss on dense rows, and return that loss.
+
+    Two matrix products would each fetch the rows. Here a few rows at a time serve both.
+    """
+    count, width = X.shape
+    tile, total = 8 + _TILE_CELLS // width, 0.0
+    scores, coef, by_coef = np.empty((tile, 1)), theta[1:], gradient[1:]
+    for start in range(0, count, tile):
+        stop = min(start + tile, count)
+        rows = X[start:stop]
+        for i in range(len(rows)):
+            score = theta[0]
+            for j in range(width):
+                score += rows[i, j] * coef[j]
+            scores[i, 0] = score
+        total += to_residuals(link, y[start:stop], weight[start:stop], scores[: len(rows)])
+        for i in range(len(rows)):
+            residual = scores[i, 0]
+            gradient[0] += residual
+            for j in range(width):
+                by_coef[j] += residual * rows[i, j]
     return total

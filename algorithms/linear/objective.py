@@ -15,7 +15,7 @@ from scipy import sparse, special
 from algorithms.arrays import Floats, Matrix, dense
 from algorithms.linear.flat_rows import flat_rows
 from algorithms.linear.links import IDENTITY, SOFTMAX
-from algorithms.linear.losses import to_residuals
+from algorithms.linear.losses import add_gradient, to_residuals
 from algorithms.linear.stochastic import step_through_batches
 from algorithms.numerics.distances import squared_norms
 from algorithms.optimize.objective import Objective
@@ -57,16 +57,19 @@ class LinearObjective(Objective):
         return replace(self, rows=rows, total_weight=self._sample_weight)
 
     def evaluate(self, theta: Floats) -> tuple[float, Floats]:
-        def loss_and_gradient(block: Block) -> tuple[float, Floats, Floats]:
-            residuals = self._scores(block.X, theta)
-            y = block.y.astype(np.float64, copy=False)
+        def loss_and_gradient(block: Block) -> tuple[float, Floats]:
+            X, y = block.X, block.y.astype(np.float64, copy=False)
+            if self.outputs == 1 and isinstance(X, np.ndarray):
+                gradient = np.zeros(self.size)
+                return add_gradient(self.link, X, y, block.weight, theta, gradient), gradient
+            residuals = self._scores(X, theta)
             loss = to_residuals(self.link, y, block.weight, residuals)
             # Unlike `@`, `dot` lets other threads run however small its result.
-            return loss, np.ones(len(y)).dot(residuals), block.X.T.dot(residuals)
+            parts = np.ones(len(y)).dot(residuals), X.T.dot(residuals).T
+            return loss, np.column_stack(parts).ravel()
 
-        loss, by_intercept, by_coef = self.rows.total(loss_and_gradient, self._block_rows)
-        gradient = np.column_stack([by_intercept, by_coef.T]).ravel() / self.total_weight
-        shrinkage = self._l2 * theta
+        loss, gradient = self.rows.total(loss_and_gradient, self._block_rows)
+        gradient, shrinkage = gradient / self.total_weight, self._l2 * theta
         return loss / self.total_weight + float(shrinkage @ theta) / 2, gradient + shrinkage
 
     def hessian(self, theta: Floats) -> Floats:

@@ -6,39 +6,30 @@ import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.compiled import kernel
+from algorithms.numerics.softmax import softmax
 
 Loss = Callable[[Floats, Array, Floats, Floats], float]
 
-# Lower exponents would breed denormal numbers, which slow every later product.
-_LEAST_EXPONENT = -30
+# Wider gaps between scores would breed denormal numbers, which slow every later product.
+_WIDEST_GAP = 30.0
 
 
 def class_chances(scores: Floats) -> Floats:
     """The softmax of each row, in float64."""
-    _softmax(scores, chances := np.empty(scores.shape))
+    _fill_chances(scores, chances := np.empty(scores.shape))
     return chances
 
 
 @kernel
-def _softmax(scores: Floats, chances: Floats) -> None:
-    """Set each row of `chances` to exp(scores), scaled to sum to 1."""
-    real = chances.dtype.type
+def _fill_chances(scores: Floats, chances: Floats) -> None:
     for row in range(len(scores)):
-        top, total = scores[row, 0], real(0)
-        for column in range(scores.shape[1]):
-            top = max(top, scores[row, column])
-        for column in range(scores.shape[1]):
-            gap = real(scores[row, column] - top)
-            chances[row, column] = np.exp(real(_LEAST_EXPONENT) if gap < _LEAST_EXPONENT else gap)
-            total += chances[row, column]
-        for column in range(scores.shape[1]):
-            chances[row, column] /= total
+        softmax(scores[row], chances[row], _WIDEST_GAP)
 
 
 @kernel
 def softmax_cross_entropy(scores: Floats, codes: Ints, weight: Floats, slopes: Floats) -> float:
     """−log of the chance given to each row's class."""
-    _softmax(scores, slopes)
+    _fill_chances(scores, slopes)
     cost = 0.0
     for row in range(len(scores)):
         cost -= weight[row] * np.log(slopes[row, codes[row]])
@@ -56,7 +47,7 @@ def sigmoid_cross_entropy(scores: Floats, labels: Ints, weight: Floats, slopes: 
     for row in range(len(scores)):
         for column in range(scores.shape[1]):
             score, label = scores[row, column], labels[row, column]
-            odds = np.exp(max(-abs(score), _LEAST_EXPONENT))
+            odds = np.exp(-min(abs(score), _WIDEST_GAP))
             cost += weight[row] * (max(score, 0) - score * label + np.log1p(odds))
             slopes[row, column] = weight[row] * ((1 if score > 0 else odds) / (1 + odds) - label)
     return cost

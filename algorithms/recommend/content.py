@@ -11,8 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from algorithms import memory
-from algorithms.arrays import Floats, Ints, Matrix, all_finite, as_matrix, dense
+from algorithms.arrays import Floats, Ints, Matrix, as_matrix, dense
 from algorithms.base import Progress
+from algorithms.blockwise import all_finite
 from algorithms.errors import FitError
 from algorithms.parameters import param
 from algorithms.recommend.base import Recommender, rows_of

@@ -57,9 +57,10 @@ class SelfTraining(Classifier):
             validation = None
         counts, best = [], -1.0
         for step in range(self.iterations + 1):
-            known = Rows(block.take(labelled_rows(block)), rows.features, validation)
-            model = built(self.base, "classification", self.seed).fit_rows(known, self.classes_)
-            counts.append(known.count)
+            model = built(self.base, "classification", self.seed)
+            known = labelled_rows(block)
+            model.fit_rows(Rows(block.take(known), rows.features, validation), self.classes_)
+            counts.append(len(known))
             if (accuracy := _accuracy(model, validation)) >= best:
                 best, self.model_, self.labelled_ = accuracy, model, counts.copy()
             progress((step + 1) / (self.iterations + 1))
