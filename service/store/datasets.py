@@ -16,7 +16,7 @@ from service.store.versions import Version
 class Dataset(Version):
     kind = "dataset"
     table = schema.datasets
-    advice = "upload it with POST /datasets, or load the `sample-…` ones with POST /samples"
+    advice = "Upload one with POST /datasets, or load the `sample-…` ones with POST /samples."
 
     info: dict[str, Any]
     """The table's rows, columns, notes and reading options."""

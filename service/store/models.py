@@ -60,7 +60,7 @@ class NewModel:
 class ModelVersion(Version):
     kind = "model"
     table = schema.models
-    advice = "make it with POST /train, and wait until its job has succeeded"
+    advice = "A new one is made by POST /train, and is there once its job has succeeded."
 
     task: str
     target: Target

@@ -50,7 +50,8 @@ class UnknownNameError(NotFoundError):
 
     def __init__(self, kind: str, name: str, known: Iterable[str], advice: str) -> None:
         self.fact = f"There is no {kind} named {name!r}"
-        super().__init__(self.fact + suggestion(name, known, advice))
+        # However many names there are, this one may only be waiting for its job.
+        super().__init__(f"{self.fact}{suggestion(name, known)} {advice}")
 
 
 def parse_for_delete(ref: str, everything: bool) -> Reference:
