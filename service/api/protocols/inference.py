@@ -39,7 +39,9 @@ async def respond(call: Call, ref: str) -> Reply:
         if part is not None and tensor.datatype != "BYTES"
     )
     reading = served.model, request.inputs, parts, parameters.get("content_type") == "pd"
-    cells = _cells(*reading) if size < LOOP_SIZE else await asyncio.to_thread(_cells, *reading)
+    # Numbers take less time to arrange than they took to parse. Texts are read one by one.
+    is_slow = size >= LOOP_SIZE and any(tensor.datatype == "BYTES" for tensor in request.inputs)
+    cells = await asyncio.to_thread(_cells, *reading) if is_slow else _cells(*reading)
     outputs = await answer(call, served, cells, options_among(parameters), size)
     reply = _response(served, request, outputs)
     return await pack(call, reply) if was_packed else reply

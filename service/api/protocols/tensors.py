@@ -51,7 +51,8 @@ def read(tensor: Tensor, binary: memoryview | None) -> Array:
     elements = _flattened(tensor) if binary is None else _texts(tensor, binary, count)
     if len(elements) != count:
         raise _refusal(tensor, f"needs {count:,} elements, not {len(elements):,}")
-    if tensor.parameters and tensor.parameters.content_type == _JSON_TEXT:
+    content_type = tensor.parameters and tensor.parameters.content_type
+    if tensor.datatype == "BYTES" and content_type == _JSON_TEXT:
         elements = [parse_json(text.encode()) if type(text) is str else text for text in elements]
     return np.fromiter(elements, object, count).reshape(tensor.shape)
 
