@@ -158,6 +158,10 @@ class Server(Process, httpx.Client):
         assert job["status"] == "succeeded", f"{job['error']}\n{self.log[-3000:]}"
         return self.checked(self.get(f"/models/{job['model']}"), 200)
 
+    def train_on(self, table, **body):
+        """Upload a table, and train on it."""
+        return self.train(self.upload(table)["name"], **body)
+
     def predict(self, model, rows, **options):
         """Ask a model, given as its JSON or a reference."""
         body = {"model": model if isinstance(model, str) else model["ref"], "rows": rows, **options}

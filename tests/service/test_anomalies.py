@@ -24,7 +24,7 @@ def machines(count=1500, strange=0):
 
 
 def train(server, table, **body):
-    return server.train(dataset=server.upload(table)["name"], task="anomaly", **body)
+    return server.train_on(table, task="anomaly", **body)
 
 
 @pytest.mark.parametrize("algorithm", DETECTORS)

@@ -26,7 +26,7 @@ def rings(count, seed=0):
 
 
 def train(server, table, **body):
-    return server.train(dataset=server.upload(table)["name"], **{"target": "y", **body})
+    return server.train_on(table, **{"target": "y", **body})
 
 
 def test_auto_takes_a_linear_model_where_nothing_is_clearly_better(server):

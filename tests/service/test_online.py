@@ -8,10 +8,6 @@ from tests.servers import eventually
 ORIGIN = [{"x0": 0, "x1": 0}]
 
 
-def train(server, table, **body):
-    return server.train(dataset=server.upload(table)["name"], **body)
-
-
 def line(count, shift=0, seed=0):
     X = normal(count, 3, seed)
     return numbers(X[:, :2], y=X[:, 0] + shift + X[:, 2] / 10)
@@ -32,7 +28,7 @@ def reflecting(server, name, position, asked=ORIGIN):
 
 
 def test_an_alias_follows_feedback_while_the_exact_version_stays_as_it_was(server):
-    model = train(server, line(100), algorithm="linear_regression", target="y")
+    model = server.train_on(line(100), algorithm="linear_regression", target="y")
     name, before = model["name"], server.predict(model["ref"], ORIGIN)
     assert teach(server, name, line(3000, shift=1, seed=1))["predictions"][0] > 0.7
     assert server.predict(model["ref"], ORIGIN) == before
@@ -54,7 +50,7 @@ def test_an_online_classifier_learns_words_that_training_never_saw(server, algor
         ]
         return pl.DataFrame({"text": texts, "label": ["ham", "spam"] * 200})
 
-    model = train(server, messages("prize", 0), algorithm=algorithm, target="label", online=True)
+    model = server.train_on(messages("prize", 0), algorithm=algorithm, target="label", online=True)
     asked = [{"text": "crypto"}]
     before = server.predict(model["ref"], asked)["probabilities"][0][1]
     after = teach(server, model["name"], messages("crypto", 1), asked)["probabilities"][0][1]
@@ -70,7 +66,7 @@ def test_an_online_classifier_learns_words_that_training_never_saw(server, algor
     ],
 )
 def test_one_wild_row_does_not_wreck_a_live_model(server, body, output):
-    model, asked = train(server, line(500), **body), [{"x0": 1, "x1": 1, "y": 1}]
+    model, asked = server.train_on(line(500), **body), [{"x0": 1, "x1": 1, "y": 1}]
     wild = pl.DataFrame({"x0": [1e12], "x1": [-1e12], "y": [1e15]})
     before = server.predict(model["ref"], asked)[output]
     assert teach(server, model["name"], wild, asked)[output] == pytest.approx(before, abs=0.3)
@@ -78,7 +74,7 @@ def test_one_wild_row_does_not_wreck_a_live_model(server, body, output):
 
 def test_a_detector_learns_only_from_normal_rows(server):
     table = numbers(normal(300, 2), bad=[1] * 6 + [0] * 294)
-    model = train(server, table, algorithm="gaussian_anomaly", target="bad")
+    model = server.train_on(table, algorithm="gaussian_anomaly", target="bad")
     before = server.predict(model["ref"], ORIGIN)["scores"]
     assert (
         teach(server, model["name"], numbers(normal(300, 2) + 2, bad=[1] * 300))["scores"] == before
@@ -86,7 +82,7 @@ def test_a_detector_learns_only_from_normal_rows(server):
 
 
 def test_a_version_that_is_rolled_back_to_catches_up(server):
-    name = train(server, line(100), algorithm="linear_regression", target="y")["name"]
+    name = server.train_on(line(100), algorithm="linear_regression", target="y")["name"]
     server.train(dataset=name, algorithm="random_forest", target="y", promote=True)
     rows = line(3000, shift=1, seed=1).to_dicts()
     assert (
@@ -100,7 +96,7 @@ def test_a_version_that_is_rolled_back_to_catches_up(server):
 def test_the_rows_worth_labelling_lie_at_the_boundary_and_have_no_label_yet(server):
     X = normal(500, 2)
     labels = [str(x > 0) if at < 100 else None for at, x in enumerate(X[:, 0])]
-    model = train(server, numbers(X, y=labels), algorithm="logistic_regression", target="y")
+    model = server.train_on(numbers(X, y=labels), algorithm="logistic_regression", target="y")
     for strategy in ("margin", "uncertainty", "committee"):
         body = {"dataset": model["dataset"], "n": 8, "strategy": strategy}
         rows = server.checked(server.post(f"/models/{model['ref']}/query-labels", json=body), 200)[
@@ -116,14 +112,14 @@ def test_unlabelled_rows_are_learned_from(server, algorithm):
     side = np.arange(400) % 2
     X = normal(400, 2) / 3 + 3 * side[:, None]
     table = numbers(X, y=[("a", "b")[s] if at < 20 else None for at, s in enumerate(side)])
-    model = train(server, table, algorithm=algorithm, target="y")
+    model = server.train_on(table, algorithm=algorithm, target="y")
     assert (model["summary"]["rows"]["test"], model["summary"]["rows"]["served"]) == (4, 400)
     assert server.predict(model["ref"], [*ORIGIN, {"x0": 3, "x1": 3}])["predictions"] == ["a", "b"]
 
 
 def test_the_next_training_keeps_the_datasets_spellings_and_leaves_a_wild_row_out(server):
     table = line(100).with_columns(side=pl.Series(["Left", "Right"] * 50))
-    model = train(server, table, algorithm="linear_regression", target="y")
+    model = server.train_on(table, algorithm="linear_regression", target="y")
     usual = {"x0": 0.5, "x1": 0.0, "y": 0.5, "side": "LEFT"}
     rows = [usual, usual | {"x0": 1e12, "y": -1e15}]
     server.checked(server.post("/feedback", json={"model": model["name"], "rows": rows}), 200)
@@ -138,6 +134,6 @@ def test_the_next_training_keeps_the_datasets_spellings_and_leaves_a_wild_row_ou
 
 def test_a_bandit_takes_an_action_in_another_letter_case_for_the_same(server):
     log = {"action": ["Red", "Blue"] * 20, "reward": [1, 0] * 20}
-    model = train(server, log, algorithm="contextual_bandit")
+    model = server.train_on(log, algorithm="contextual_bandit")
     answer = teach(server, model["name"], pl.DataFrame({"action": ["red"], "reward": [1]}), [{}])
     assert answer["actions"] == ["Blue", "Red"]

@@ -10,7 +10,7 @@ ROW = {"plan": "basic", "months": 3, "fee": 29.9}
 
 
 def train(server, table, **body):
-    return server.train(dataset=server.upload(table)["name"], **body)["ref"]
+    return server.train_on(table, **body)["ref"]
 
 
 @pytest.fixture(scope="module", params=["logistic_regression", "random_forest"])
@@ -136,7 +136,7 @@ def test_multi_label_answers_with_the_labels_that_apply(server, chain):
 def test_clusters_are_counted_and_their_centres_are_in_the_users_units(server):
     centres = np.array([[100, 0], [200, 0], [150, 9]])
     table = numbers(np.repeat(centres, 80, axis=0) + normal(240, 2) * [3, 0.3])
-    model = server.train(dataset=server.upload(table)["name"], algorithm="kmeans")
+    model = server.train_on(table, algorithm="kmeans")
     answer = server.predict(model["ref"], centres.tolist(), columns=["x0", "x1"])
     found = [model["summary"]["centers"][cluster]["x0"] for cluster in answer["predictions"]]
     assert found == pytest.approx(centres[:, 0], abs=2)

@@ -18,7 +18,7 @@ UNSCALED = {"split": None, "preprocess": {"scale": "none"}}
 
 
 def train(server, file, **body):
-    return server.train(dataset=server.upload(public_file(file))["name"], **body)
+    return server.train_on(public_file(file), **body)
 
 
 def theta(model):

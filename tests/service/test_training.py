@@ -13,12 +13,8 @@ def dataset(server):
     return server.upload(customers())["name"]
 
 
-def train(server, table, **body):
-    return server.train(dataset=server.upload(table)["name"], **body)
-
-
 def test_a_model_is_measured_beside_its_baseline_then_refitted_on_all_rows(server):
-    model = train(server, churn(), **LOGISTIC)
+    model = server.train_on(churn(), **LOGISTIC)
     assert model["summary"]["rows"] == pytest.approx(
         {"train": 360, "validation": 120, "test": 120, "served": 600}, abs=1
     )
@@ -72,7 +68,7 @@ def test_a_request_that_cannot_work_is_refused_at_once(server, dataset, change, 
 
 
 def test_a_name_keeps_its_task(server):
-    model = train(server, churn(), **LOGISTIC)
+    model = server.train_on(churn(), **LOGISTIC)
     answer = server.post("/train", json={"dataset": model["name"], "algorithm": "kmeans"})
     assert answer.status_code == 409
     assert server.get(f"/models/{model['name']}").json()["ref"] == model["ref"]
@@ -91,20 +87,20 @@ def test_the_same_rows_appended_again_do_not_raise_the_held_out_figures(server, 
 def test_rows_that_repeat_by_nature_are_on_every_side(server):
     a, b = np.random.default_rng(0).integers(2, size=(2, 400))
     table = pl.DataFrame({"a": a, "b": b, "y": a ^ b})
-    model = train(server, table, algorithm="random_forest", target="y")
+    model = server.train_on(table, algorithm="random_forest", target="y")
     assert model["metrics"]["test"]["accuracy"] == 1
 
 
 def test_different_whole_numbers_are_a_feature_not_an_identifier(server):
     size = np.random.default_rng(0).choice(np.arange(800, 4500), 47, replace=False)
-    model = train(server, pl.DataFrame({"size": size, "y": 130.5 * size}), **LINEAR)
+    model = server.train_on(pl.DataFrame({"size": size, "y": 130.5 * size}), **LINEAR)
     assert model["summary"]["coefficients"] == pytest.approx({"size": 130.5})
 
 
 def test_a_split_column_is_obeyed_and_its_test_rows_are_never_fitted(server):
     x, side = np.linspace(0, 1, 90), np.tile(["train", "Train", "test"], 30)
     table = pl.DataFrame({"x": x, "part": side, "y": x + 100.0 * (side == "test")})
-    model = train(server, table, **LINEAR)
+    model = server.train_on(table, **LINEAR)
     assert model["metrics"]["test"]["rmse"] == pytest.approx(100)
     assert server.predict(model["ref"], [{"x": 0.5}])["predictions"] == pytest.approx([0.5])
 
@@ -112,7 +108,7 @@ def test_a_split_column_is_obeyed_and_its_test_rows_are_never_fitted(server):
 def test_a_time_split_measures_on_the_latest_rows(server):
     day = np.random.default_rng(0).permutation(100)
     table = numbers(normal(100, 1), day=day, y=50.0 * (day >= 80) + 1e-3 * day)
-    model = train(server, table, **LINEAR, features=["x0"], split={"time": "day"})
+    model = server.train_on(table, **LINEAR, features=["x0"], split={"time": "day"})
     assert model["metrics"]["validation"]["rmse"] < 1
     assert model["metrics"]["test"]["rmse"] == pytest.approx(50, abs=1)
 
@@ -122,24 +118,24 @@ def test_a_group_split_keeps_a_group_from_measuring_itself(server):
     X = normal(60, 3)[shop] + normal(600, 3, seed=1) / 100
     table = numbers(X, shop=shop, y=normal(60, 1, seed=2)[shop, 0])
     body = {"algorithm": "random_forest", "target": "y", "ignore": ["shop"]}
-    assert train(server, table, **body)["metrics"]["test"]["r2"] > 0.9
-    assert train(server, table, **body, split={"group": "shop"})["metrics"]["test"]["r2"] < 0.3
+    assert server.train_on(table, **body)["metrics"]["test"]["r2"] > 0.9
+    assert server.train_on(table, **body, split={"group": "shop"})["metrics"]["test"]["r2"] < 0.3
 
 
 def test_no_split_gives_no_held_out_figures(server):
-    metrics = train(server, churn(), **LOGISTIC, split=None)["metrics"]
+    metrics = server.train_on(churn(), **LOGISTIC, split=None)["metrics"]
     assert [part for part, values in metrics.items() if values] == ["train"]
 
 
 def test_a_test_side_with_one_class_has_no_roc_auc(server):
     side = ["train"] * 8 + ["test"] * 2
     table = numbers(normal(10, 1), y=[0, 1] * 4 + [1, 1], split=side)
-    model = train(server, table, algorithm="logistic_regression", target="y")
+    model = server.train_on(table, algorithm="logistic_regression", target="y")
     assert model["metrics"]["test"]["roc_auc"] is None
 
 
 def test_a_model_of_noise_or_one_that_needs_more_inputs_does_not_go_live(server):
-    name = train(server, churn(), **LOGISTIC, ignore=["fee"])["name"]
+    name = server.train_on(churn(), **LOGISTIC, ignore=["fee"])["name"]
     noise = server.upload(churn().with_columns(pl.col("churned").shuffle(0)))["name"]
     jobs = [
         server.job("/train", dataset=noise, name=name, **LOGISTIC, ignore=["fee"]),
@@ -151,7 +147,7 @@ def test_a_model_of_noise_or_one_that_needs_more_inputs_does_not_go_live(server)
 
 
 def test_a_threshold_meets_its_goal_and_decides_the_predictions(server):
-    model = train(server, churn(2000), **LOGISTIC, threshold={"recall": 0.97})
+    model = server.train_on(churn(2000), **LOGISTIC, threshold={"recall": 0.97})
     assert model["metrics"]["validation"]["recall"] >= 0.97
     answer = server.predict(model["ref"], churn(200, seed=1).to_dicts())
     above = np.array(answer["probabilities"])[:, 1] > model["summary"]["threshold"]
@@ -173,7 +169,7 @@ def test_warnings_name_a_giveaway_a_rare_class_and_unlabelled_rows(server):
     table = churn().with_columns(
         labels, refund=labels.replace_strict({"yes": 5, "no": 0, "maybe": 1})
     )
-    warnings = " ".join(train(server, table, **LOGISTIC)["warnings"])
+    warnings = " ".join(server.train_on(table, **LOGISTIC)["warnings"])
     assert "'refund' alone gives the target away" in warnings
     assert "too rare to measure: 'maybe'" in warnings
     assert "empty target were left out: 3" in warnings
@@ -183,14 +179,14 @@ def test_warnings_name_a_giveaway_a_rare_class_and_unlabelled_rows(server):
 def test_after_selection_the_model_asks_only_for_what_it_kept(server, method):
     X = normal(300, 8)
     table = numbers(X, y=2 * X[:, 3] - X[:, 6])
-    model = train(server, table, **LINEAR, preprocess={"select": {"method": method, "k": 2}})
+    model = server.train_on(table, **LINEAR, preprocess={"select": {"method": method, "k": 2}})
     answer = server.predict(model["ref"], [{"x3": 1, "x6": 5}], explain=True)
     assert answer["predictions"] == pytest.approx([-3])
     assert list(answer["contributions"][0]) == ["x3", "x6"]
 
 
 def test_evaluation_leaves_out_the_rows_that_were_trained_on(server):
-    model, fresh = train(server, churn(), **LOGISTIC), churn(300, seed=1)
+    model, fresh = server.train_on(churn(), **LOGISTIC), churn(300, seed=1)
     mixed = server.upload(pl.concat([churn()[100:150], fresh]))["name"]
     result = server.job("/evaluate", model=model["ref"], dataset=mixed)["result"]
     predicted = server.predict(model["ref"], fresh.to_dicts())["predictions"]
@@ -211,5 +207,5 @@ def test_the_catalogue_gives_each_algorithms_tasks_and_parameters(server):
 def test_a_large_table_with_a_handful_of_labels_is_measured_on_them(server, split):
     x = np.tile([-3.0, 3.0], 100_000) + normal(200_000, 1)[:, 0] / 10
     table = pl.DataFrame({"x": x, "y": ["low", "high"] * 5 + [None] * 199_990})
-    model = train(server, table, algorithm="self_training", target="y", split=split)
+    model = server.train_on(table, algorithm="self_training", target="y", split=split)
     assert model["metrics"]["train"]["accuracy"] == 1

@@ -1,5 +1,6 @@
 """What the tasks that learn from one table of features have in common."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
@@ -17,7 +18,7 @@ from service.tables.rows.table import Table, find_column
 from service.tables.schema import Column
 from service.tasks.base import Candidate, Setting, Task
 from service.tasks.selection import input_columns, kept_together
-from service.tasks.splits import SPLIT_BYTES_A_ROW, TRAIN, Split, repeats_are_natural, split_table
+from service.tasks.splits import SPLIT_BYTES_A_ROW, Split, repeats_are_natural, split_table
 from service.tasks.tabular.feature_model import FeatureModel
 from service.tasks.tabular.targets import Target
 
@@ -88,7 +89,7 @@ class FeatureTask(Task[Fitted]):
         if self.rule is None:
             # The positions only let a large table be measured on a sample.
             position = np.random.default_rng(seed).random(rows, np.float32)
-            return Split(np.full(rows, TRAIN, np.int8), position)
+            return replace(super().split(table), position=position)
         memory.require(SPLIT_BYTES_A_ROW * rows, f"Splitting {rows:,} rows", memory.MORE_ROOM)
         together = kept_together(self, table, [*self.features, *self.targets])
         return split_table(table, self.rule, seed, strata=self.strata(table), together=together)
