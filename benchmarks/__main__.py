@@ -10,9 +10,18 @@ from contextlib import closing
 from benchmarks import report
 from benchmarks.comparison import Comparison, failure
 from benchmarks.run import SIZES, Run
-from benchmarks.suites import cluster, jobs, quality, recommending, scale, serving, training
+from benchmarks.suites import (
+    catalogue,
+    cluster,
+    jobs,
+    quality,
+    recommending,
+    scale,
+    serving,
+    training,
+)
 
-SUITES = (serving, recommending, training, jobs, quality, scale, cluster)
+SUITES = (serving, recommending, training, jobs, catalogue, quality, scale, cluster)
 CASES = {name: case for suite in SUITES for name, case in suite.CASES.items()}
 
 

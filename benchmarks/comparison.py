@@ -6,7 +6,9 @@ A side's figures are a dict by unit, such as `{"s": 1.2, "accuracy": 0.93, "MB":
 
 from dataclasses import dataclass, field
 
-COSTS = {"s", "ms", "p99 ms", "MB", "RMSE"}
+LATENCIES = {"ms for 1 row": 1, "ms for 100": 100, "ms for 10,000": 10_000}
+"""Units of time for one request, and its rows."""
+COSTS = {"s", "s as a batch", "ms", "p99 ms", "MB", "RMSE", *LATENCIES}
 """Units of which less is better."""
 AMOUNTS = COSTS | {"req/s"}
 """Units that are compared as ratios. The others are scores up to 1, compared as differences."""

@@ -39,10 +39,10 @@ def two_nodes(run):
         body = {"algorithm": "random_forest", "target": "y", "refit": False}
         train = partial(servers.succeeded, server, "/train", **body)
         for core in (servers.SERVER_CORE, servers.CLIENT_CORE):
-            if figures[16]:
+            if core != servers.SERVER_CORE:
                 cluster.add_node()
             confine(cluster.nodes[-1], core)
-            train(dataset=few, search={"params": _GRID})  # The new node compiles its kernels.
+            train(dataset=few, search={"params": _GRID})  # The nodes load their kernels.
             for count, grid in GRIDS.items():
                 figures[count].append({"s": timed(train, dataset=many, search={"params": grid})[0]})
     for count, (one, two) in figures.items():

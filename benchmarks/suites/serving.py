@@ -126,8 +126,8 @@ def throughput(model, count, form, peers, run):
         return load_of(client, its_form, "model", problem.test, count), quality
 
     contenders = [ours, *(partial(theirs, peer) for peer in peers)]
-    turns, seconds = (3, 1) if count <= 100 and peers.keys() <= {TUNED, TYPED} else (1, 3)
-    mine, *others = race(run, contenders, turns, seconds)
+    seconds = 1 if count <= 100 and peers.keys() <= {TUNED, TYPED} else 3
+    mine, *others = race(run, contenders, seconds=seconds)
     rivals = zip((peer.name for peer in peers), others, peers.values(), strict=True)
     work = f"{model}, {count:,} × {len(COLUMNS)}, {form}"
     return against(work, "req/s", mine, rivals, ("accuracy", "p99 ms"))

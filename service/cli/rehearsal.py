@@ -54,6 +54,11 @@ def rehearse() -> Iterator[tuple[str, str | None]]:
                 server.terminate()
 
 
+def usual_request(algorithm: str, task: str) -> dict[str, Any]:
+    """A body for `/train`, but for its dataset, which has the columns of `_rows`."""
+    return {"algorithm": algorithm, "task": task} | _REQUESTS[task] | _SPECIAL.get(algorithm, {})
+
+
 def _train_all(client: httpx.Client) -> Iterator[tuple[str, str | None]]:
     items = [{"item": f"i{number}", "genre": "xyz"[number % 3]} for number in range(30)]
     client.post("/datasets?name=items", json=items).raise_for_status()
@@ -61,8 +66,7 @@ def _train_all(client: httpx.Client) -> Iterator[tuple[str, str | None]]:
     for algorithm in client.get("/algorithms").raise_for_status().json()["items"]:
         for task in (task for task in algorithm["tasks"] if task in _REQUESTS):
             name = f"{algorithm['name']}-{task}"
-            body = {"dataset": "table", "name": name, "algorithm": algorithm["name"], "task": task}
-            body |= _REQUESTS[task] | _SPECIAL.get(algorithm["name"], {})
+            body = usual_request(algorithm["name"], task) | {"dataset": "table", "name": name}
             job = client.post("/train?wait=3600", json=body).json()
             yield name, job.get("error") or job.get("detail") or _ask(client, name)
 
