@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar, overload
 
 import numba
+from numba.extending import register_jitable
 from platformdirs import user_cache_path
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -27,24 +28,22 @@ def kernel(function: Any = None, /, *, reorder: bool = False, inline: bool = Fal
     """Compile a serial function that releases the GIL; `algorithms.parallel` spreads it.
 
     `reorder` allows floating-point sums in any fixed order. `inline` is for small helpers,
-    which must not allocate or return an array.
+    which must not allocate or return an array, and are compiled only into the kernels calling them.
     """
     if function is None:
         return partial(kernel, reorder=reorder, inline=inline)
+    options = {
+        "error_model": "numpy",
+        "fastmath": _REORDER if reorder else False,
+        "no_cfunc_wrapper": True,
+    }
+    if inline:
+        # With `_nrt`, a helper counts references to its array arguments, atomically, every call.
+        return register_jitable(forceinline=True, _nrt=False, **options)(function)
     # Numba reads its cache folder while decorating, so the setting is changed for just that long.
     usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _cache_folder(function.__module__)
     try:
-        return numba.njit(
-            function,
-            nogil=True,
-            cache=True,
-            error_model="numpy",
-            fastmath=_REORDER if reorder else False,
-            forceinline=inline,
-            # Otherwise a helper counts references to its array arguments, atomically, every call.
-            _nrt=not inline,
-            no_cfunc_wrapper=True,
-        )
+        return numba.njit(function, nogil=True, cache=True, **options)
     finally:
         numba.config.CACHE_DIR = usual
 

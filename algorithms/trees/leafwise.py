@@ -164,6 +164,7 @@ def _advance(
 
     Returns that node and the number of nodes.
     """
+    first = int(np.int64(0))  # For a literal number, Numba would compile a callee once more.
     while True:
         if at:
             sibling = at + 1 if at % 2 else at - 1
@@ -172,7 +173,7 @@ def _advance(
                 whole[cell] -= part[cell]
         for new in range(max(size - 2, 0), size):
             _choose_split(draft, new, ledger, bins.sizes, starts, histograms, shape, units)
-        best, most = -1, 0.0
+        best, most = first - 1, 0.0
         for leaf in range(size):
             if draft[leaf].child == 0 and draft[leaf].gain > most:
                 best, most = leaf, draft[leaf].gain
@@ -197,7 +198,7 @@ def _advance(
             lined_up[position] = pairs[rows[position]]
         if draft[at].stop - draft[at].start >= many_rows:
             return at, size
-        _count(draft, at, ledger, codes, 0, len(codes), starts, rows, lined_up, histograms)
+        _count(draft, at, ledger, codes, first, len(codes), starts, rows, lined_up, histograms)
 
     for done in range(size):
         node, sums = draft[done], ledger[done, _SUMS]

@@ -1,9 +1,20 @@
 """The vectorisable exponential and logarithm agree with the C library's."""
 
+import numba
 import numpy as np
 import pytest
 
-from algorithms.numerics.exponential import decay, log_one_plus
+from algorithms.numerics import exponential
+
+
+@numba.njit
+def decay(amount):
+    return exponential.decay(amount)
+
+
+@numba.njit
+def log_one_plus(value):
+    return exponential.log_one_plus(value)
 
 
 def test_decay_is_the_exponential_of_the_negative():
