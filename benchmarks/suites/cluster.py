@@ -35,16 +35,16 @@ def two_nodes(run):
         ray_cluster(nodes=1) as cluster,
         servers.installed(run, workers=1, ray_address=cluster.address) as server,
     ):
-        few, many = (uploaded(run, server, count, 30)[1]["ref"] for count in (1000, rows))
-        body = {"algorithm": "random_forest", "target": "y", "refit": False}
+        dataset = uploaded(run, server, rows, 30)[1]["ref"]
+        body = {"dataset": dataset, "algorithm": "random_forest", "target": "y", "refit": False}
         train = partial(servers.succeeded, server, "/train", **body)
         for core in (servers.SERVER_CORE, servers.CLIENT_CORE):
             if core != servers.SERVER_CORE:
                 cluster.add_node()
             confine(cluster.nodes[-1], core)
-            train(dataset=few, search={"params": _GRID})  # The nodes load their kernels.
+            train(search={"params": _GRID})  # The worker joins, and the nodes load their kernels.
             for count, grid in GRIDS.items():
-                figures[count].append({"s": timed(train, dataset=many, search={"params": grid})[0]})
+                figures[count].append({"s": timed(train, search={"params": grid})[0]})
     for count, (one, two) in figures.items():
         work = f"a search of {count} forests, {rows:,} × 30"
         yield Comparison(work, "s", two, "one node", one, 1.6)
