@@ -168,10 +168,10 @@ class Load(NamedTuple):
         return figures | memory
 
 
-def race(run, contenders, turns=3, seconds=1):
+def race(run, contenders, seconds=1):
     """Each side's median turn, or its failure. A contender gives a `Load` and its quality."""
     entered, results = {}, [[] for _ in contenders]
-    for _ in range(run.turns(turns)):
+    for _ in range(run.turns(3)):
         for place, (contender, figures) in enumerate(zip(contenders, results, strict=True)):
             if not (figures and "error" in figures[0]):
                 try:

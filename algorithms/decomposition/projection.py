@@ -1,5 +1,6 @@
 """What projections by one matrix have in common."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,9 +38,8 @@ class LinearProjector(Projector):
 
     def project(self, X: Matrix) -> Floats:
         # Centring the rows would copy them, which takes as long as the product.
-        axes = self.components_.T
-        codes = in_blocks(lambda rows: rows.dot(axes), X)
-        codes -= self.mean_.dot(axes)
+        codes = in_blocks(lambda rows: rows.dot(self.components_.T), X)
+        codes -= self._projected_mean
         return codes
 
     def reconstruct(self, codes: Floats) -> Floats:
@@ -53,3 +53,7 @@ class LinearProjector(Projector):
 
     def parameter_count(self) -> int:
         return self.mean_.size + self.components_.size
+
+    @cached_property
+    def _projected_mean(self) -> Floats:
+        return np.asarray(self.mean_.dot(self.components_.T))

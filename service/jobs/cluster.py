@@ -39,7 +39,8 @@ class Cluster:
     def __init__(self, address: str | None) -> None:
         self._address = address
         self._shards: dict[FileShards, _SentShards] = {}
-        self._sent: dict[Callable[[Any], Any], Any] = {}
+        self._function: Callable[[Any], Any] | None = None
+        self._sent: Any = None
 
     @contextmanager
     def sharing(self) -> Iterator[None]:
@@ -52,7 +53,7 @@ class Cluster:
             self.leave()
             raise
         finally:
-            self._shards, self._sent = {}, {}
+            self._shards, self._function, self._sent = {}, None, None
 
     def leave(self) -> None:
         """End the nodes' processes, which frees what they still hold of the last job."""
@@ -63,10 +64,10 @@ class Cluster:
     def _map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
         """The results, in order."""
         ray = self._ray
-        if function not in self._sent:
-            self._sent = {function: ray.put(self._pack(function))}
+        if function is not self._function:
+            self._function, self._sent = function, ray.put(self._pack(function))
         # Inside a list, Ray hands a task the reference, so that a worker can fetch it just once.
-        shared = [self._sent[function], memory.budget()]
+        shared = [self._sent, memory.budget()]
         window = _TASKS_A_CORE * max(1, int(ray.cluster_resources().get("CPU", 0)))
         running: deque[Any] = deque()
         try:
