@@ -58,7 +58,7 @@ class Algorithm(Stored):
         """An unfitted copy, with some parameters changed."""
         return replace(self, **changes)
 
-    def settled(self) -> Self:
+    def clone_for_refit(self) -> Self:
         """An unfitted copy that keeps what this fit chose, such as its stopping round."""
         return self.clone()
 

@@ -31,7 +31,7 @@ class Traits:
     streams: bool = False
     """Its fit never calls `Rows.whole`."""
     online: bool = False
-    """It implements `learn`."""
+    """It implements `partial_fit_rows`."""
     unlabelled: bool = False
     """It also learns from rows whose class code is -1."""
     needs_classes: bool = False
@@ -105,7 +105,7 @@ class Estimator(Algorithm):
             self._fit(rows, progress)
         return self
 
-    def learn(self, block: Block) -> None:
+    def partial_fit_rows(self, block: Block) -> None:
         """Update a fitted model from new rows, replacing its arrays: they may be read-only."""
         raise NotImplementedError
 

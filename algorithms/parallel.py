@@ -24,7 +24,7 @@ Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 # Enough that threads seldom wait for the last of a wave, few enough that its results stay small.
-_WAVE_ITEMS_A_THREAD = 8
+_WAVE_ITEMS_PER_THREAD = 8
 
 _pool = ThreadPoolExecutor(max(CORES, 4), thread_name_prefix="kernel")
 _threads: ContextVar[int] = ContextVar("threads", default=CORES)
@@ -32,7 +32,7 @@ _cluster: ContextVar[Mapper | None] = ContextVar("cluster", default=None)
 
 
 def thread_count() -> int:
-    """How many threads `spread` would use here."""
+    """How many threads `parallel_map` would use here."""
     return _threads.get()
 
 
@@ -57,7 +57,7 @@ def chunks(total: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
 
 
-def spread(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """`map` on this machine's threads, the caller's among them. A nested call runs serially."""
     work = list(items)
     helpers = min(_threads.get(), len(work)) - 1
@@ -86,25 +86,25 @@ def spread(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Re
     return results
 
 
-def spread_lazily(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """`spread`, holding only a few results at a time."""
-    for wave in chunks(len(items), _WAVE_ITEMS_A_THREAD * _threads.get()):
-        yield from spread(function, items[wave])
+def parallel_imap(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """`parallel_map`, holding only a few results at a time."""
+    for wave in chunks(len(items), _WAVE_ITEMS_PER_THREAD * _threads.get()):
+        yield from parallel_map(function, items[wave])
 
 
 def distribute(function: Callable[[Item], Result], shards: Sequence[Item]) -> list[Result]:
-    """`spread`, or the cluster when there is one.
+    """`parallel_map`, or the cluster when there is one.
 
     A cluster gets one copy of `function`, which must so be pure and return all that it makes.
     """
-    return list(_mapper(shards, spread)(function, shards))
+    return list(_mapper(shards, parallel_map)(function, shards))
 
 
 def distribute_lazily(
     function: Callable[[Item], Result], shards: Sequence[Item]
 ) -> Iterator[Result]:
     """`distribute`, holding only a few results at a time."""
-    return iter(_mapper(shards, spread_lazily)(function, shards))
+    return iter(_mapper(shards, parallel_imap)(function, shards))
 
 
 def _mapper(shards: Sequence[Any], local: Mapper) -> Mapper:

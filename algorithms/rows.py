@@ -14,14 +14,14 @@ import numpy as np
 from algorithms import memory
 from algorithms.arrays import Array, Floats, Ints, Matrix, stack
 from algorithms.features import Features
-from algorithms.parallel import chunks, distribute_lazily, spread, using
+from algorithms.parallel import chunks, distribute_lazily, parallel_map, using
 
 Sum = TypeVar("Sum")
 
 # About a megabyte of narrow rows: it stays in cache between the passes of one statistic.
 BLOCK_ROWS = 4096
-_MOST_GROUPS = 64
-_MOST_CHANGED_CELLS = 2**22
+_MAX_GROUPS = 64
+_MAX_CHANGED_CELLS = 2**22
 
 
 class Block(NamedTuple):
@@ -68,7 +68,7 @@ class Rows:
         """The sum of `statistic` over blocks of `size` rows, computed on all cores."""
         block = self._block
         # Groups of blocks bound how many partial sums exist at once.
-        groups = chunks(self.count, size * max(1, self.count // (size * _MOST_GROUPS)))
+        groups = chunks(self.count, size * max(1, self.count // (size * _MAX_GROUPS)))
 
         def subtotal(group: slice) -> Sum:
             starts = range(group.start, group.stop, size)
@@ -77,7 +77,7 @@ class Rows:
 
         if self.count <= size:
             return statistic(block)
-        return reduce(merge, spread(subtotal, groups))
+        return reduce(merge, parallel_map(subtotal, groups))
 
     def sample(self, size: int, seed: int) -> Block:
         """At most `size` rows in their own order: the same ones, streamed or not."""
@@ -118,7 +118,9 @@ class StreamedRows(Rows):
         cells = first.X.size * first.X.dtype.itemsize + first.y.nbytes + first.weight.nbytes
         size = 2 * cells * self.count / len(first.y)
         memory.require(size, f"Holding {self.count:,} rows at once", memory.MORE_ROOM)
-        return join([first, *spread(lambda at: self._changed(self._load(at)), self._shards[1:])])
+        return join(
+            [first, *parallel_map(lambda at: self._changed(self._load(at)), self._shards[1:])]
+        )
 
     def blocks(self, rng: np.random.Generator | None = None) -> Iterator[Block]:
         shards = rng.permutation(self._shards).tolist() if rng else self._shards
@@ -126,7 +128,7 @@ class StreamedRows(Rows):
 
     def total(self, statistic: Callable[[Block], Sum], size: int = BLOCK_ROWS) -> Sum:
         if self._changes:
-            size = min(size, max(BLOCK_ROWS, _MOST_CHANGED_CELLS // max(len(self.features), 1)))
+            size = min(size, max(BLOCK_ROWS, _MAX_CHANGED_CELLS // max(len(self.features), 1)))
 
         def subtotal(shard: int) -> Sum:
             with using(threads=1):

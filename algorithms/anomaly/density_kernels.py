@@ -7,7 +7,7 @@ from algorithms.bayes.frequencies import slot_of
 from algorithms.compiled import kernel
 
 # Far enough that no real value is touched, near enough that sums of squares stay finite.
-_MOST_DEVIATIONS = 1e15
+_MAX_DEVIATIONS = 1e15
 
 
 @kernel(inline=True)
@@ -95,8 +95,8 @@ def score_rows(
         gaps = 0
         for at in range(width):
             value = (z[at] - scaling[1, at]) * scaling[2, at]
-            value = _MOST_DEVIATIONS if value > _MOST_DEVIATIONS else value
-            z[at] = -_MOST_DEVIATIONS if value < -_MOST_DEVIATIONS else value
+            value = _MAX_DEVIATIONS if value > _MAX_DEVIATIONS else value
+            z[at] = -_MAX_DEVIATIONS if value < -_MAX_DEVIATIONS else value
             terms[at] = (z[at] * z[at] - 1) / 2 if value == value else 0.0
             gaps += value != value
         if joint:

@@ -113,7 +113,7 @@ class GaussianDetector(Detector):
         self._scores(X, parts := np.zeros(X.shape))
         return Explanation(np.array([self._tables[-1]]), parts[:, :, None], "score")
 
-    def learn(self, block: Block) -> None:
+    def partial_fit_rows(self, block: Block) -> None:
         self.normal_ = self.normal_.updated(self._values(block.X), block.weight)
         self.counts_ = self.counts_ + self._count(block)
         vars(self).pop("_tables", None)

@@ -1,6 +1,6 @@
 """Isolation forests (Liu, Ting and Zhou, 2008): few random cuts set a strange row apart.
 
-The score is 2^(−mean depth / expected depth), from 0 to 1. Cuts fall only inside the range of a
+The score is 2^(−mean depth / expected depth), from 0 to 1. ThresholdCurve fall only inside the range of a
 tree's small sample, so trees cannot tell just outside it from far outside, and never look at a
 column that did not vary. Each value outside its column's usual range therefore adds to the score.
 A category is read as the rarity of its level.
@@ -17,23 +17,23 @@ from algorithms.base import Progress
 from algorithms.errors import DamagedModelError
 from algorithms.estimator import Explanation
 from algorithms.features import Features
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 from algorithms.parameters import param
 from algorithms.roles import Detector
 from algorithms.rows import Block, Rows
 from algorithms.stored import learned, read_only
 from algorithms.trees.columns import Columns, level_codes
 from algorithms.trees.draws import generator, random_states
-from algorithms.trees.grove import Grove, Tree, packed
 from algorithms.trees.isolation import add_remoteness, expected_depth, grow_isolating
 from algorithms.trees.model import TreeModel
 from algorithms.trees.nodes import DRAFT, LARGEST
+from algorithms.trees.tree_ensemble import Tree, TreeEnsemble, packed
 
 _ROWS_BEHIND_USUAL_RANGE = 2048
 _UNUSUAL_SHARE = 0.002
 # Ordinary rows score about 0.45 and the trees give at most 1, so this outranks any of theirs.
 _NEW_VALUE_IN_CONSTANT_COLUMN = 0.6
-_TREES_A_TASK = 25
+_TREES_PER_TASK = 25
 
 
 class IsolationForest(TreeModel, Detector):
@@ -114,10 +114,10 @@ class IsolationForest(TreeModel, Detector):
             return packed(draft, len(columns), scale * draft["value"][draft["child"] == 0, None])
 
         # Growing a small tree takes less time than handing it to another thread.
-        groups = chunks(self.trees, _TREES_A_TASK if size > 1000 else self.trees)
-        grown = spread(lambda group: list(map(grow, range(group.start, group.stop))), groups)
+        groups = chunks(self.trees, _TREES_PER_TASK if size > 1000 else self.trees)
+        grown = parallel_map(lambda group: list(map(grow, range(group.start, group.stop))), groups)
         trees = [tree for group in grown for tree in group]
-        self.grove_ = Grove.of(columns, trees, np.zeros(1), self.trees)
+        self.grove_ = TreeEnsemble.of(columns, trees, np.zeros(1), self.trees)
         progress(1.0)
 
 

@@ -10,7 +10,7 @@ from algorithms.anomaly.density_kernels import complete_rows
 from algorithms.arrays import Floats
 from algorithms.blockwise import all_finite
 from algorithms.numerics.distances import squared_norms
-from algorithms.numerics.moments import MOST_ONLINE_DEVIATIONS, ColumnMoments, Moments
+from algorithms.numerics.moments import MAX_ONLINE_DEVIATIONS, ColumnMoments, Moments
 from algorithms.stored import Stored
 
 
@@ -57,14 +57,14 @@ class Normal(Stored):
 
     def updated(self, values: Floats, weight: Floats) -> Self:
         """After more rows, of which wild ones are first drawn in towards the mean."""
-        reach = MOST_ONLINE_DEVIATIONS * self.deviations
+        reach = MAX_ONLINE_DEVIATIONS * self.deviations
         values, joint = np.clip(values, self.mean - reach, self.mean + reach), self.joint
         if joint:
             # A row can also be wild by breaking a correlation.
             Z = (values - self.mean) / self.deviations
             complete_rows(Z, weight, self.precision, np.zeros_like(self.precision))
             radii = np.sqrt(squared_norms(Z @ linalg.cholesky(self.precision, lower=True)))
-            most = np.sqrt(len(reach)) + MOST_ONLINE_DEVIATIONS
+            most = np.sqrt(len(reach)) + MAX_ONLINE_DEVIATIONS
             values = self.mean + (values - self.mean) * (most / np.maximum(radii, most))[:, None]
             joint += self.expected_moments(values, weight)
         columns = self.columns + ColumnMoments.of(values, weight)

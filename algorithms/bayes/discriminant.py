@@ -22,9 +22,9 @@ from algorithms.rows import Block, Rows
 from algorithms.stored import learned
 
 # As a share of a feature's variance over all classes.
-_LEAST_VARIANCE = 1e-9
+_MIN_VARIANCE = 1e-9
 # Many rare indicators make a matrix look uncorrelated, which would hide its few strong links.
-_MOST_SHRINKAGE = 0.5
+_MAX_SHRINKAGE = 0.5
 
 
 class _Classes(NamedTuple):
@@ -72,7 +72,7 @@ class _Discriminant(Estimator):
         within = overall.covariance / deviations / deviations[:, None] - gaps.T * priors @ gaps
 
         self.shrinkage_ = _oracle(within, rows.count) if self.shrinkage is None else self.shrinkage
-        diagonal = np.maximum(within.diagonal(), 0) + _LEAST_VARIANCE
+        diagonal = np.maximum(within.diagonal(), 0) + _MIN_VARIANCE
         # Beside a huge mean, rounding can leave the matrix just short of positive definite.
         ridge = width * np.finfo(float).eps * np.abs(overall.mean / deviations)
         within *= 1 - self.shrinkage_
@@ -179,9 +179,9 @@ class LDAProjector(_Discriminant, LinearProjector):
 
 def _oracle(covariance: Floats, count: int) -> float:
     """The oracle approximating shrinkage of a correlation matrix (Chen and others, 2010)."""
-    varied = covariance.diagonal() > _LEAST_VARIANCE
+    varied = covariance.diagonal() > _MIN_VARIANCE
     deviations, width = np.sqrt(covariance.diagonal()[varied]), int(varied.sum())
     squares = np.square(covariance[np.ix_(varied, varied)] / deviations / deviations[:, None]).sum()
     excess = (count + 1) * (squares - width)
     share = (squares + width**2) / excess if excess > 0 else 1
-    return float(min(share, _MOST_SHRINKAGE))
+    return float(min(share, _MAX_SHRINKAGE))

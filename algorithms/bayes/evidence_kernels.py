@@ -6,7 +6,7 @@ from algorithms.arrays import Floats, Ints
 from algorithms.bayes.frequencies import slot_of
 from algorithms.compiled import kernel
 
-_MOST_SQUARE = 1e30
+_MAX_SQUARE = 1e30
 
 
 @kernel
@@ -66,7 +66,7 @@ def posteriors(
             for at in range(len(numbers)):
                 gap = values[at] - bells[0, label, at]
                 square = gap * gap * bells[1, label, at]
-                square = _MOST_SQUARE if square > _MOST_SQUARE else square
+                square = _MAX_SQUARE if square > _MAX_SQUARE else square
                 terms[at] = bells[2, label, at] - square if square == square else 0.0
                 total += terms[at]
             if explained:

@@ -15,16 +15,16 @@ from algorithms.blockwise import in_blocks
 from algorithms.errors import DamagedModelError
 from algorithms.estimator import Explanation, Traits
 from algorithms.features import Features, Kind
-from algorithms.numerics.moments import MOST_ONLINE_DEVIATIONS, ColumnMoments, require_finite
+from algorithms.numerics.moments import MAX_ONLINE_DEVIATIONS, ColumnMoments, require_finite
 from algorithms.parameters import param
 from algorithms.roles import Classifier
 from algorithms.rows import Block, Rows, merge
 from algorithms.stored import learned
 
 # As a share of a column's variance over all classes.
-_LEAST_VARIANCE = 1e-9
-_MOST_ONLINE_COUNT = 10
-_MOST_SHOWN = 20
+_MIN_VARIANCE = 1e-9
+_MAX_ONLINE_COUNT = 10
+_MAX_SHOWN = 20
 _NO_PARTS = np.empty((0, 0, 0))
 
 
@@ -70,13 +70,13 @@ class NaiveBayes(Classifier):
         self._keep(rows.total(lambda block: self._statistics(block, *self._split(block.X))))
         require_finite(self.moments_.pooled().scatter)
 
-    def learn(self, block: Block) -> None:
+    def partial_fit_rows(self, block: Block) -> None:
         cells, numbers, tokens = self._split(block.X)
         means, variances = self._gaussians()
-        reach = MOST_ONLINE_DEVIATIONS * np.sqrt(variances[block.y])
+        reach = MAX_ONLINE_DEVIATIONS * np.sqrt(variances[block.y])
         numbers = np.clip(numbers, means[block.y] - reach, means[block.y] + reach)
         if tokens is not None:
-            tokens = tokens.minimum(_MOST_ONLINE_COUNT)
+            tokens = tokens.minimum(_MAX_ONLINE_COUNT)
         before = self.class_counts_, self.moments_, self.level_counts_, self.token_counts_
         self._keep(merge(before, self._statistics(block, cells, numbers, tokens)))
 
@@ -100,12 +100,12 @@ class NaiveBayes(Classifier):
         numbers, (means, variances) = cells.take(self.numbers_), self._gaussians()
         chances, frequencies = np.exp(self._level_logs()), {}
         for at, start in zip(self.levels_.positions, self.levels_.starts, strict=False):
-            names = cells.levels.get(at, ["0", "1"])[:_MOST_SHOWN]
+            names = cells.levels.get(at, ["0", "1"])[:_MAX_SHOWN]
             frequencies[cells.names[at]] = {
                 name: by_class(chances[start + code].tolist()) for code, name in enumerate(names)
             }
         lifts = self._token_logs - self._token_logs.mean(axis=1, keepdims=True)
-        telling = self.tokens_[np.argsort(-lifts, axis=0, kind="stable")[:_MOST_SHOWN]].T
+        telling = self.tokens_[np.argsort(-lifts, axis=0, kind="stable")[:_MAX_SHOWN]].T
         return {
             "priors": by_class(np.exp(self._tables[0]).tolist()),
             "means": by_class(map(numbers.by_name, means * numbers.scales + numbers.offsets)),
@@ -180,7 +180,7 @@ class NaiveBayes(Classifier):
         variances = (moments.scatter + self.smoothing * usual) / weights
         variances = np.where(moments.weight > 0, variances, overall.variance)
         means = np.where(moments.weight > 0, moments.mean, overall.mean)
-        return means, variances + _LEAST_VARIANCE * overall.variance
+        return means, variances + _MIN_VARIANCE * overall.variance
 
     def _level_logs(self) -> Floats:
         """Slots by classes. Levels that no row had are left out of the smoothing, and are 0."""

@@ -9,7 +9,7 @@ import numpy as np
 from algorithms.arrays import Floats, Ints, Matrix
 from algorithms.cluster.assignment_kernels import find_doubtful, reassign
 from algorithms.numerics.distances import Centers, squared_norms
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 from algorithms.rows import Block, Rows, StreamedRows, merge
 
 _CHUNK = 16_384
@@ -48,7 +48,7 @@ class Frame:
         """Each row's centre, and its distance."""
         rows, labels, bounds = _unassigned(len(X))
         weightless = np.zeros(len(X))
-        spread(
+        parallel_map(
             lambda part: self.search(X, weightless, rows[part], labels, bounds),
             chunks(len(X), _CHUNK // 4),
         )
@@ -96,7 +96,7 @@ class _BoundedAssigner:
                 rows = rows[: find_doubtful(labels, bounds, *motion, rows)]
             return frame.search(X[part], weight[part], rows, labels, bounds)
 
-        changes = spread(update, chunks(len(X), min(_CHUNK, max(2048, len(X) // 8))))
+        changes = parallel_map(update, chunks(len(X), min(_CHUNK, max(2048, len(X) // 8))))
         self._sums: Sums = reduce(merge, changes if motion is None else [self._sums, *changes])
         self._last = centers
         return frame.tally(self._sums)

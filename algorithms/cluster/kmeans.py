@@ -18,7 +18,7 @@ from algorithms.features import Features
 from algorithms.numerics.distances import squared_norms
 from algorithms.numerics.moments import ColumnMoments
 from algorithms.optimize.objective import Stop, thinned
-from algorithms.parallel import spread
+from algorithms.parallel import parallel_map
 from algorithms.parameters import param
 from algorithms.roles import Clusterer
 from algorithms.rows import Block, Rows
@@ -26,12 +26,12 @@ from algorithms.stored import learned
 
 # Starts are made and compared on a sample; only the best goes on to all rows.
 _SAMPLE_ROWS = 16_384
-_SAMPLE_ROWS_A_CLUSTER = 64
+_SAMPLE_ROWS_PER_CLUSTER = 64
 _ELBOW_ROWS = 4096
 _FEW_ROWS = 16
 # A row that is learned online counts as at most this many typical distances from its centre.
-_MOST_RADII = 3
-_MOST_SHOWN = 100
+_MAX_RADII = 3
+_MAX_SHOWN = 100
 
 
 class _Run(NamedTuple):
@@ -105,7 +105,7 @@ class KMeans(Clusterer):
             count * (16 * count + 400 * len(rows.features)), "k-means", "lower `clusters`"
         )
 
-        sample = _Sample.of(rows, max(_SAMPLE_ROWS, _SAMPLE_ROWS_A_CLUSTER * count), self.seed)
+        sample = _Sample.of(rows, max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLUSTER * count), self.seed)
         run = self._best_start(sample, count)
         progress(0.3)
         if self.batch_size and self.batch_size < rows.count:
@@ -122,7 +122,7 @@ class KMeans(Clusterer):
         """Measured on a sample and scaled up. It runs one past the most, to see that one's bend."""
         sample = _Sample.of(rows, _ELBOW_ROWS, self.seed)
         counts = range(1, min(self.max_clusters + 1, max(rows.count // 2, min(rows.count, 3))) + 1)
-        runs = spread(partial(self._best_start, sample), counts)
+        runs = parallel_map(partial(self._best_start, sample), counts)
         return [run.tally.inertia * rows.count / sample.rows.count for run in runs]
 
     def _best_start(self, sample: _Sample, count: int) -> _Run:
@@ -132,7 +132,7 @@ class KMeans(Clusterer):
             centers = choose(sample.rows.whole(), count, np.random.default_rng([self.seed, number]))
             return self._lloyd(sample.rows, sample, centers, silent)
 
-        return min(spread(attempt, range(self.restarts)), key=lambda run: run.tally.inertia)
+        return min(parallel_map(attempt, range(self.restarts)), key=lambda run: run.tally.inertia)
 
     def _lloyd(self, rows: Rows, sample: _Sample, centers: Floats, progress: Progress) -> _Run:
         assign = assigner(rows, sample.origin)
@@ -173,11 +173,11 @@ class KMeans(Clusterer):
         nearest_directly(X, self.centers_, labels, distances)
         return labels, distances
 
-    def learn(self, block: Block) -> None:
+    def partial_fit_rows(self, block: Block) -> None:
         labels = self.assign(block.X)[0]
         gaps = block.X - self.centers_[labels]
         distances = np.sqrt(squared_norms(gaps))
-        reach = np.minimum(distances, _MOST_RADII * math.sqrt(self.inertia_ / self.sizes_.sum()))
+        reach = np.minimum(distances, _MAX_RADII * math.sqrt(self.inertia_ / self.sizes_.sum()))
         pulls = np.zeros(self.centers_.shape)
         np.add.at(pulls, labels, gaps * _shares(block.weight * reach, distances))
         self.sizes_ = self.sizes_ + np.bincount(labels, block.weight, len(self.sizes_))
@@ -185,13 +185,13 @@ class KMeans(Clusterer):
         self.inertia_ += float(block.weight @ reach**2)
         vars(self).pop("_frame", None)
 
-    def settled(self) -> Self:
+    def clone_for_refit(self) -> Self:
         return self.clone(clusters=len(self.centers_))
 
     def summary(self, features: Features) -> dict[str, Any]:
         centers = self.centers_ * features.scales + features.offsets
         # Of very many features, those on which the centres differ most.
-        shown = np.sort(np.argsort(-self.centers_.var(axis=0), kind="stable")[:_MOST_SHOWN])
+        shown = np.sort(np.argsort(-self.centers_.var(axis=0), kind="stable")[:_MAX_SHOWN])
         summary = {
             "clusters": len(centers),
             "centers": list(map(features.take(shown).by_name, centers[:, shown])),

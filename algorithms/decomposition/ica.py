@@ -16,7 +16,7 @@ from algorithms.parameters import param
 from algorithms.rows import Block, Rows
 from algorithms.stored import learned
 
-_MOST_BY_DEFAULT = 50
+_MAX_BY_DEFAULT = 50
 
 
 class ICA(LinearProjector):
@@ -42,7 +42,7 @@ class ICA(LinearProjector):
         return Traits(streams=True)
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
-        count = self.components or min(_MOST_BY_DEFAULT, rows.count, len(rows.features))
+        count = self.components or min(_MAX_BY_DEFAULT, rows.count, len(rows.features))
         axes = principal_axes(rows, count, 1, self.seed)
         # Whitening would blow up the rounding along an axis without variance.
         real = axes.variances > 1e-12 * axes.variances[0]
@@ -74,7 +74,7 @@ class ICA(LinearProjector):
         self.cost_curve_, self.n_iter_ = thinned(turns), len(turns)
         return rotation
 
-    def settled(self) -> Self:
+    def clone_for_refit(self) -> Self:
         return self.clone(components=len(self.components_))
 
     def summary(self, features: Features) -> dict[str, Any]:

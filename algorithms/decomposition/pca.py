@@ -17,7 +17,7 @@ from algorithms.rows import Rows
 from algorithms.stored import learned
 
 # As a share of a feature's mean variance. Without a floor, rounding in the data would be strange.
-_LEAST_RESIDUAL = 0.05
+_MIN_RESIDUAL = 0.05
 
 
 class _PrincipalComponents(Estimator):
@@ -58,7 +58,7 @@ class PCA(_PrincipalComponents, LinearProjector):
         self.mean_, self.components_, self.mixing_ = axes.mean, axes.directions, axes.directions
         self.explained_variance_, self.explained_variance_ratio_ = axes.variances, axes.shares
 
-    def settled(self) -> Self:
+    def clone_for_refit(self) -> Self:
         return self.clone(components=len(self.components_))
 
     def summary(self, features: Features) -> dict[str, Any]:
@@ -92,7 +92,7 @@ class PCADetector(_PrincipalComponents, Detector):
         self.explained_variance_, self.explained_variance_ratio_ = axes.variances, axes.shares
         kept, width = axes.directions.shape
         residual = float(axes.total - axes.variances.sum()) / max(width - kept, 1)
-        self.residual_variance_ = max(residual, _LEAST_RESIDUAL * axes.total / width) or 1.0
+        self.residual_variance_ = max(residual, _MIN_RESIDUAL * axes.total / width) or 1.0
         self.kept_variance_ = float(axes.variances.mean()) or 1.0
 
     def scores(self, X: Matrix) -> Floats:

@@ -11,7 +11,7 @@ from algorithms.features import Features
 from algorithms.roles import Projector
 from algorithms.stored import learned
 
-_MOST_SHOWN = 20
+_MAX_SHOWN = 20
 
 
 def signs(components: Floats) -> Floats:
@@ -23,8 +23,8 @@ def signs(components: Floats) -> Floats:
 def loadings(components: Floats, features: Features) -> list[dict[str, float]]:
     """For the first components, the features that weigh most, each per unit of the user's."""
     shown = []
-    for component in components[:_MOST_SHOWN]:
-        heaviest = np.argsort(-np.abs(component), kind="stable")[:_MOST_SHOWN]
+    for component in components[:_MAX_SHOWN]:
+        heaviest = np.argsort(-np.abs(component), kind="stable")[:_MAX_SHOWN]
         shown.append(features.take(heaviest).by_name((component / features.scales)[heaviest]))
     return shown
 

@@ -19,7 +19,7 @@ from algorithms.roles import Classifier, Regressor
 from algorithms.rows import Rows
 from algorithms.stored import learned
 
-_MOST_MEMBERS = 50
+_MAX_MEMBERS = 50
 
 
 class _Averaging(Estimator):
@@ -39,8 +39,8 @@ class _Averaging(Estimator):
     shares_: Floats = learned()
 
     def check_params(self) -> None:
-        if self.members is not None and not 0 < len(self.members) <= _MOST_MEMBERS:
-            raise ParameterError(f"Give from 1 to {_MOST_MEMBERS} `members`.")
+        if self.members is not None and not 0 < len(self.members) <= _MAX_MEMBERS:
+            raise ParameterError(f"Give from 1 to {_MAX_MEMBERS} `members`.")
         count = len(self._pipelines())
         if self.weights is not None and (len(self.weights) != count or not any(self.weights)):
             raise ParameterError(f"Give {count} `weights`, one a member, not all zero.")
@@ -60,8 +60,8 @@ class _Averaging(Estimator):
     def explain(self, X: Matrix) -> Explanation | None:
         return mean_explanation(self.members_, self.shares_, X)
 
-    def settled(self) -> Self:
-        return self.clone(members=tuple(pipeline.settled() for pipeline in self.members_))
+    def clone_for_refit(self) -> Self:
+        return self.clone(members=tuple(pipeline.clone_for_refit() for pipeline in self.members_))
 
     def summary(self, features: Features) -> dict[str, Any]:
         names = {

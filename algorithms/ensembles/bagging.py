@@ -65,8 +65,8 @@ class _Bagging(Estimator):
     def explain(self, X: Matrix) -> Explanation | None:
         return mean_explanation(self.members_, np.full(self.bags, 1 / self.bags), X)
 
-    def settled(self) -> Self:
-        return self.clone(base=self.members_[0].settled())
+    def clone_for_refit(self) -> Self:
+        return self.clone(base=self.members_[0].clone_for_refit())
 
     def summary(self, features: Features) -> dict[str, Any]:
         importances: Counter[str] = Counter()

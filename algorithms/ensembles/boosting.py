@@ -18,33 +18,33 @@ from algorithms.errors import FitError
 from algorithms.estimator import Explanation
 from algorithms.features import Features
 from algorithms.optimize.objective import thinned
-from algorithms.parallel import chunks, spread, thread_count
+from algorithms.parallel import chunks, parallel_map, thread_count
 from algorithms.parameters import param
 from algorithms.rows import Block, Rows
 from algorithms.stored import learned
 from algorithms.trees.bins import Bins, codes_of
 from algorithms.trees.cart import Sample
 from algorithms.trees.draws import generator
-from algorithms.trees.grove import Grove, Tree, packed
 from algorithms.trees.leafwise import Shape, add_leaves, grow_leafwise, histogram_starts, route
 from algorithms.trees.model import (
     DEEPEST,
     TreeClassifier,
     TreeModel,
     TreeRegressor,
-    held_apart,
+    drop_zero_weights,
     max_depth_param,
     min_leaf_param,
-    weighty,
+    stratified_folds,
 )
+from algorithms.trees.tree_ensemble import Tree, TreeEnsemble, packed
 
-_MOST_ROUNDS = 1000
+_MAX_ROUNDS = 1000
 _USUAL_ROUNDS = 100
-_FEWEST_VALIDATION_ROWS = 50
+_MIN_VALIDATION_ROWS = 50
 _OWN_VALIDATION_SHARE = 0.15
 # A fall in the validation cost counts if it is this much of the cost after the first round.
 _TOLERANCE = 1e-4
-_ROWS_A_TASK = 32_768
+_ROWS_PER_TASK = 32_768
 _ROWS_BEHIND_CURVE = 2000
 
 
@@ -105,7 +105,7 @@ class GradientBoosting(TreeModel):
     """After each round: on validation rows if they chose when to stop, else on training rows."""
     stopped_: str = learned()
 
-    def settled(self) -> Self:
+    def clone_for_refit(self) -> Self:
         return self.clone(iterations=self.iterations_)
 
     def summary(self, features: Features) -> dict[str, Any]:
@@ -125,14 +125,14 @@ class GradientBoosting(TreeModel):
         block, features, validation = self._whole(rows), rows.features, rows.validation
         if self.iterations is not None:
             self._boost(block, features, None, self.iterations, progress)
-        elif validation and np.count_nonzero(validation.weight) >= _FEWEST_VALIDATION_ROWS:
-            self._boost(block, features, weighty(validation), _MOST_ROUNDS, progress)
-        elif len(block.y) * _OWN_VALIDATION_SHARE < _FEWEST_VALIDATION_ROWS:
+        elif validation and np.count_nonzero(validation.weight) >= _MIN_VALIDATION_ROWS:
+            self._boost(block, features, drop_zero_weights(validation), _MAX_ROUNDS, progress)
+        elif len(block.y) * _OWN_VALIDATION_SHARE < _MIN_VALIDATION_ROWS:
             self._boost(block, features, None, _USUAL_ROUNDS, progress)
             self.stopped_ = "too few rows to tell when to stop"
         else:
-            kept, held = held_apart(block.y, _OWN_VALIDATION_SHARE, self.seed)[0]
-            trial = block.take(kept), features, block.take(held), _MOST_ROUNDS
+            kept, held = stratified_folds(block.y, _OWN_VALIDATION_SHARE, self.seed)[0]
+            trial = block.take(kept), features, block.take(held), _MAX_ROUNDS
             self._boost(*trial, stage(progress, 0, 0.5))
             findings = self.cost_curve_, self.stopped_
             self._boost(block, features, None, self.iterations_, stage(progress, 0.5, 1))
@@ -172,7 +172,7 @@ class GradientBoosting(TreeModel):
                 self.stopped_ = "the validation cost stopped falling"
                 break
         self.iterations_, self.cost_curve_ = best + 1, thinned(costs)
-        self.grove_ = Grove.of(columns, trees[: self.iterations_ * len(base)], base)
+        self.grove_ = TreeEnsemble.of(columns, trees[: self.iterations_ * len(base)], base)
 
     def _rounds(self, training: _Scored, held: _Scored | None) -> Iterator[list[Tree]]:
         """Round after round, a tree for each output, already added to both sets of scores."""
@@ -208,8 +208,8 @@ class GradientBoosting(TreeModel):
             return packed(draft, len(codes), rate * draft["value"][draft["child"] == 0, None])
 
         while True:
-            spread(differentiate, chunks(len(y), 1 + _ROWS_A_TASK // len(scores)))
-            yield spread(partial(grow, draw()), range(len(scores)))
+            parallel_map(differentiate, chunks(len(y), 1 + _ROWS_PER_TASK // len(scores)))
+            yield parallel_map(partial(grow, draw()), range(len(scores)))
 
 
 class GradientBoostingClassifier(GradientBoosting, TreeClassifier):

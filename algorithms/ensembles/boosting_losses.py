@@ -13,7 +13,7 @@ from algorithms.compiled import kernel
 from algorithms.numerics.softmax import sigmoid, softmax
 
 # A class with no rows starts this unlikely.
-_LEAST_SHARE = 1e-15
+_MIN_SHARE = 1e-15
 
 
 def best_constant(y: Floats, weight: Floats, classes: int) -> Floats:
@@ -21,7 +21,7 @@ def best_constant(y: Floats, weight: Floats, classes: int) -> Floats:
     if not classes:
         return np.array([np.average(y, weights=weight)])
     shares = np.bincount(y.astype(np.intp), weight, classes) / weight.sum()
-    logs: Floats = np.log(np.maximum(shares, _LEAST_SHARE))
+    logs: Floats = np.log(np.maximum(shares, _MIN_SHARE))
     return logs[1:] - logs[0] if classes == 2 else logs
 
 

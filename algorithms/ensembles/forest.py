@@ -9,14 +9,13 @@ from algorithms import memory
 from algorithms.arrays import Array, Floats, Ints, Matrix
 from algorithms.base import Progress
 from algorithms.features import Features
-from algorithms.parallel import chunks, distribute, spread, thread_count
+from algorithms.parallel import chunks, distribute, parallel_map, thread_count
 from algorithms.parameters import param
 from algorithms.rows import Rows
 from algorithms.stored import learned
 from algorithms.trees.cart import MIXED, Limits, Sample, class_weights, grow_cart
 from algorithms.trees.columns import Columns
-from algorithms.trees.draws import Urn, generator, random_states
-from algorithms.trees.grove import Grove, Tree, packed
+from algorithms.trees.draws import BootstrapSampler, generator, random_states
 from algorithms.trees.model import (
     DEEPEST,
     TreeClassifier,
@@ -25,11 +24,12 @@ from algorithms.trees.model import (
     max_depth_param,
     min_leaf_param,
 )
+from algorithms.trees.tree_ensemble import Tree, TreeEnsemble, packed
 
 # The out-of-bag score comes from this many rows at most: its standard error is then 0.005 or less.
 _SCORED_ROWS = 10_000
 # Those rows are copied a few at a time, since a wide table's would outweigh its forest.
-_ROWS_A_TASK, _CELLS_A_TASK = 512, 1 << 16
+_ROWS_PER_TASK, _CELLS_PER_TASK = 512, 1 << 16
 
 
 class RandomForest(TreeModel):
@@ -61,7 +61,7 @@ class RandomForest(TreeModel):
         block = self._whole(self._weighted(rows))
         sample, columns, values = self._sample(block, rows.features)
         limits = Limits(self.max_depth or DEEPEST, self.min_leaf, 0.0, self._tried(len(columns)))
-        count, urn = len(sample.y), Urn(sample.weight)
+        count, urn = len(sample.y), BootstrapSampler(sample.weight)
         rng = generator(self.seed)
         scored = np.sort(rng.choice(count, min(count, _SCORED_ROWS), replace=False))
 
@@ -81,7 +81,7 @@ class RandomForest(TreeModel):
         trees, in_bag = zip(*grown, strict=True)
         # Most leaves hold one class. They share a row of values for each, which keeps models small.
         pure = np.eye(sample.classes) if sample.classes else None
-        self.grove_ = Grove.of(
+        self.grove_ = TreeEnsemble.of(
             columns, trees, np.zeros(self._output_count), self.trees, shared=pure
         )
         votes = self._votes(block.X, values, scored, np.stack(in_bag, axis=1))
@@ -109,8 +109,8 @@ class RandomForest(TreeModel):
                 cells[:, column] = values[column][scored[part]]
             return grove.outputs(cells, in_bag[part])
 
-        rows_a_task = min(_ROWS_A_TASK, 1 + _CELLS_A_TASK // len(values))
-        return np.concatenate(spread(answer, chunks(len(scored), rows_a_task)))
+        rows_a_task = min(_ROWS_PER_TASK, 1 + _CELLS_PER_TASK // len(values))
+        return np.concatenate(parallel_map(answer, chunks(len(scored), rows_a_task)))
 
 
 def _score(sample: Sample, scored: Ints, votes: Floats, voters: Floats) -> float | None:

@@ -14,14 +14,14 @@ from algorithms.parallel import chunks, distribute
 from algorithms.roles import Classifier, Regressor
 
 _ROLES = {"classification": Classifier, "regression": Regressor}
-_MOST_NESTING = 12
+_MAX_NESTING = 12
 _PROGRESS_STEPS = 5
-_LEAST_WAVE = 32
+_MIN_WAVE = 32
 
 
 def built(spec: Member, task: str, seed: int) -> Any:
     """The unfitted estimator of `spec`, which must suit `task`."""
-    if _deeper_than(_MOST_NESTING, spec):
+    if _deeper_than(_MAX_NESTING, spec):
         raise ParameterError("These algorithms are nested too deeply inside one another.")
     if not isinstance(estimator := member(spec, task, seed), _ROLES[task]):
         raise ParameterError(f"{type(estimator).__name__} is not for {task}.")
@@ -31,7 +31,7 @@ def built(spec: Member, task: str, seed: int) -> Any:
 def fit_all(fit: Callable[[int], Any], count: int, progress: Progress) -> list[Any]:
     """`fit` of each number, on all cores or machines, in waves so that progress can be told."""
     fitted: list[Any] = []
-    for wave in chunks(count, max(_LEAST_WAVE, count // _PROGRESS_STEPS)):
+    for wave in chunks(count, max(_MIN_WAVE, count // _PROGRESS_STEPS)):
         fitted += distribute(fit, range(count)[wave])
         progress(len(fitted) / count)
     return fitted

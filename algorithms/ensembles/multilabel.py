@@ -62,9 +62,9 @@ class MultiLabel(Labeller):
             chances[:, label] = estimator.probabilities(inputs)[:, 1]
         return chances
 
-    def learn(self, block: Block) -> None:
+    def partial_fit_rows(self, block: Block) -> None:
         for label, estimator in enumerate(self.members_):
-            estimator.learn(self._view(label, block))
+            estimator.partial_fit_rows(self._view(label, block))
 
     def explain(self, X: Matrix) -> Explanation | None:
         """None for a chain, in which a column also acts through the earlier labels."""
@@ -77,8 +77,10 @@ class MultiLabel(Labeller):
         contributions = np.stack([part.contributions[..., 1] for part in parts], axis=-1)
         return Explanation(base, contributions, parts[0].scale)
 
-    def settled(self) -> Self:
-        return self.clone(by_label=tuple(estimator.settled() for estimator in self.members_))
+    def clone_for_refit(self) -> Self:
+        return self.clone(
+            by_label=tuple(estimator.clone_for_refit() for estimator in self.members_)
+        )
 
     def summary(self, features: Features) -> dict[str, Any]:
         labels = {

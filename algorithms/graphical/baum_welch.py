@@ -14,12 +14,12 @@ from algorithms.graphical.gaussians import GaussianEmissions
 from algorithms.graphical.probabilities import normalised
 from algorithms.graphical.symbols import SymbolEmissions
 from algorithms.optimize.objective import Stop
-from algorithms.parallel import spread
+from algorithms.parallel import parallel_map
 from algorithms.rows import merge
 
 Counts = tuple[Floats, Floats, Any, float]
 """First states, transitions, the emissions' statistics, and the log-likelihood."""
-_MOST_CHUNKS = 64
+_MAX_CHUNKS = 64
 
 
 class Run(NamedTuple):
@@ -82,8 +82,8 @@ def _total(
 ) -> Counts:
     # A chunk should cost more than merging its counts does.
     cells = chain.emissions.free_parameters // len(chain.initial)
-    chunks = sequences.chunks(max(CHUNK_STEPS, cells, len(sequences.steps) // _MOST_CHUNKS))
-    return reduce(merge, spread(partial(accumulate, chain), chunks))
+    chunks = sequences.chunks(max(CHUNK_STEPS, cells, len(sequences.steps) // _MAX_CHUNKS))
+    return reduce(merge, parallel_map(partial(accumulate, chain), chunks))
 
 
 def _expected(chain: Chain, chunk: Sequences) -> Counts:

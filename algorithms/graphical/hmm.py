@@ -19,12 +19,12 @@ from algorithms.graphical.gaussians import GaussianEmissions
 from algorithms.graphical.given_chain import given_chain
 from algorithms.graphical.symbols import SymbolEmissions, distinct, is_present
 from algorithms.optimize.objective import thinned
-from algorithms.parallel import single_threaded_blas, spread, thread_count
+from algorithms.parallel import parallel_map, single_threaded_blas, thread_count
 from algorithms.parameters import param
 from algorithms.stored import learned
 
-MOST_STATES = 1000
-_MOST_STATES_TRIED = 8
+MAX_STATES = 1000
+_MAX_STATES_TRIED = 8
 _SYMBOLS_SHOWN = 10
 
 
@@ -43,7 +43,7 @@ class HiddenMarkovModel(Algorithm):
         None,
         "How many hidden states to find. Default: from 2 to 8, by the information criterion BIC.",
         ge=1,
-        le=MOST_STATES,
+        le=MAX_STATES,
         search=(2, 3, 5, 8, 12),
     )
     distribution: Literal["auto", "discrete", "gaussian"] = param(
@@ -165,7 +165,7 @@ class HiddenMarkovModel(Algorithm):
         path = self.chain_.draw_states(count, length, rng).reshape(-1)
         return self.chain_.emissions.draw(path, rng), np.array(self.states_)[path]
 
-    def settled(self) -> Self:
+    def clone_for_refit(self) -> Self:
         return self.clone(states=len(self.states_))
 
     def parameter_count(self) -> int:
@@ -203,14 +203,14 @@ class HiddenMarkovModel(Algorithm):
 
     def _count(self, pooled: Emissions, sequences: Sequences, states: Any) -> Run:
         self.states_ = sorted(filter(is_present, distinct(states)[0]))
-        if not 0 < (size := len(self.states_)) <= MOST_STATES:
-            raise FitError(f"There are {size:,} different states: give from 1 to {MOST_STATES:,}.")
+        if not 0 < (size := len(self.states_)) <= MAX_STATES:
+            raise FitError(f"There are {size:,} different states: give from 1 to {MAX_STATES:,}.")
         blank = _blank(pooled, size, sequences)
         return count(blank, self._with_states(sequences, states, partly=True), self.smoothing)
 
     def _discover(self, pooled: Emissions, sequences: Sequences, progress: Progress) -> Run:
         """Add states for as long as BIC improves."""
-        sizes = [self.states] if self.states else range(2, _MOST_STATES_TRIED + 1)
+        sizes = [self.states] if self.states else range(2, _MAX_STATES_TRIED + 1)
         steps, tried = len(sequences.steps), list[tuple[float, Run]]()
         for turn, size in enumerate(sizes):
             part = stage(progress, turn / len(sizes), (turn + 1) / len(sizes))
@@ -230,7 +230,7 @@ class HiddenMarkovModel(Algorithm):
             start = random_start(blank, sequences, turn, self.seed)
             return self._improve(start, sequences, silent if turn else progress)
 
-        return min(spread(attempt, range(self.restarts)), key=lambda run: run.curve[-1])
+        return min(parallel_map(attempt, range(self.restarts)), key=lambda run: run.curve[-1])
 
     def _improve(self, start: Chain, sequences: Sequences, progress: Progress) -> Run:
         return baum_welch(
@@ -253,7 +253,7 @@ class HiddenMarkovModel(Algorithm):
 
 def over_chunks(sequences: Sequences, infer: Callable[[Sequences], Array]) -> Array:
     """`infer` on all cores."""
-    return np.concatenate(spread(infer, sequences.chunks()))
+    return np.concatenate(parallel_map(infer, sequences.chunks()))
 
 
 def _blank(pooled: Emissions, size: int, sequences: Sequences) -> Chain:

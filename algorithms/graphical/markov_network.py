@@ -23,14 +23,14 @@ from algorithms.graphical.potentials import Learner
 from algorithms.graphical.probabilities import as_table, logarithm
 from algorithms.graphical.structure import Scope
 from algorithms.optimize.objective import thinned
-from algorithms.parallel import chunks, single_threaded_blas, spread
+from algorithms.parallel import chunks, parallel_map, single_threaded_blas
 from algorithms.parameters import param
 from algorithms.stored import learned
 
 _LARGEST_FACTOR = 2**24
 _CLIQUES_SHOWN = 1000
 # A table entry takes part in separators and in scratch space too, on a few threads.
-_BYTES_AN_ENTRY = 64
+_BYTES_PER_ENTRY = 64
 _USUAL_SWEEPS = 50
 
 
@@ -224,10 +224,12 @@ class MarkovNetwork(Algorithm):
             if (entries := math.prod(self.sizes_[at] for at in scope)) > _LARGEST_FACTOR:
                 names = [self.variables_[at] for at in scope]
                 raise FitError(f"The clique {names} has {entries:,} combinations: split it.")
-        limit = min(self.max_entries, memory.budget() / _BYTES_AN_ENTRY)
+        limit = min(self.max_entries, memory.budget() / _BYTES_PER_ENTRY)
         linked = structure.neighbours(self.scopes_, count)
         self.junctions_ = structure.eliminate(linked, self.sizes_, limit * (self.method == "auto"))
-        memory.require(_BYTES_AN_ENTRY * self._graph.size / 4, "The network", "use smaller cliques")
+        memory.require(
+            _BYTES_PER_ENTRY * self._graph.size / 4, "The network", "use smaller cliques"
+        )
 
     def _checked(self, X: Any) -> Ints:
         """A copy of the rows that kernels can trust."""
@@ -256,7 +258,7 @@ class MarkovNetwork(Algorithm):
                 settled &= beliefs.settled
             return settled
 
-        return all(spread(work, chunks(count, max(1, 2**20 // self._graph.size))))
+        return all(parallel_map(work, chunks(count, max(1, 2**20 // self._graph.size))))
 
     def _beliefs(self) -> Beliefs:
         return Beliefs(self._graph, self._potentials)

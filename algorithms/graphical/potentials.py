@@ -11,13 +11,13 @@ from algorithms.graphical.cluster_graph import Beliefs, ClusterGraph
 from algorithms.graphical.probabilities import logarithm
 from algorithms.graphical.structure import Scope, contingency
 from algorithms.optimize.objective import Stop
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 
 _ROWS_AT_ONCE = 256
 _FITTING_SWEEPS = 10
 # Table entries that one round may visit to complete rows: some seconds' worth.
-_WORK_A_ROUND = 2**27
-_FEWEST_ROWS = 1000
+_WORK_PER_ROUND = 2**27
+_MIN_ROWS = 1000
 
 
 class Learned(NamedTuple):
@@ -47,7 +47,7 @@ class Learner:
         self._nothing = np.full(len(sizes), -1, np.int32)
         self._total = float(weights.sum())
         partial = (rows < 0).any(axis=1)
-        self._partial = _thinned(rows[partial], weights[partial], _WORK_A_ROUND // graph.size)
+        self._partial = _thinned(rows[partial], weights[partial], _WORK_PER_ROUND // graph.size)
         columns, whole = np.ascontiguousarray(rows.T), weights * ~partial
         self._counts = np.concatenate(
             [contingency(columns, sizes, at, whole).ravel() for at in scopes]
@@ -82,7 +82,7 @@ class Learner:
                 counts += weight * marginals
             return counts, logs
 
-        parts = spread(accumulate, chunks(len(rows), max(_ROWS_AT_ONCE, len(rows) // 16)))
+        parts = parallel_map(accumulate, chunks(len(rows), max(_ROWS_AT_ONCE, len(rows) // 16)))
         counts = sum((part[0] for part in parts), self._counts) + self._smoothing * self._uniform
         seen = self._counts > 0
         log_partition = Beliefs(self._graph, potentials).condition(self._nothing, np.empty(0))
@@ -114,7 +114,7 @@ class Learner:
 
 def _thinned(rows: Ints, weights: Floats, most: int) -> tuple[Ints, Floats]:
     """About `most` of the rows, evenly spaced along their weights, standing for them all."""
-    if len(rows) <= (most := max(most, _FEWEST_ROWS)):
+    if len(rows) <= (most := max(most, _MIN_ROWS)):
         return rows, weights
     step = weights.sum() / most
     marks = np.searchsorted(weights.cumsum(), step * (np.arange(most) + 0.5))

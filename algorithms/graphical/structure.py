@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse.csgraph import minimum_spanning_tree
 
 from algorithms.arrays import Floats, Ints
-from algorithms.parallel import spread
+from algorithms.parallel import parallel_map
 
 Scope = tuple[int, ...]
 # No table over more variables than this could be stored, so their fill is not worth counting.
@@ -108,7 +108,7 @@ def chow_liu(columns: Ints, sizes: Sequence[int], weights: Floats) -> list[Scope
         return float(information - max(free, 1))
 
     gains = np.zeros((len(sizes), len(sizes)))
-    gains[np.triu_indices(len(sizes), 1)] = spread(gain, combinations(range(len(sizes)), 2))
+    gains[np.triu_indices(len(sizes), 1)] = parallel_map(gain, combinations(range(len(sizes)), 2))
     tree = minimum_spanning_tree(-gains.clip(0)).tocoo()
     return sorted((min(pair), max(pair)) for pair in np.transpose(tree.coords).tolist())
 

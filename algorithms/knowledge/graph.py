@@ -19,14 +19,14 @@ from algorithms.knowledge.ranking import query_chunks, ranking_metrics
 from algorithms.knowledge.training import Trainer, affinity_offsets, composed
 from algorithms.numerics.top_k import top_k, top_k_rows
 from algorithms.optimize.objective import thinned
-from algorithms.parallel import single_threaded_blas, spread
+from algorithms.parallel import parallel_map, single_threaded_blas
 from algorithms.parameters import param
 from algorithms.stored import learned
 
 _FACTS_TO_SEE = 3_000_000
 _VALIDATION_FACTS = 2000
 # Fewer would stop a fit by chance.
-_FEWEST_VALIDATION_FACTS = 100
+_MIN_VALIDATION_FACTS = 100
 _CHECKS = 20
 _PATIENCE = 4
 
@@ -94,7 +94,7 @@ class KnowledgeGraph(Algorithm):
         checks = self._coded([] if validation is None or self.iterations else validation)
         checks = checks[(checks >= 0).all(axis=1)]
         with single_threaded_blas:
-            self._train(checks if len(checks) >= _FEWEST_VALIDATION_FACTS else checks[:0], progress)
+            self._train(checks if len(checks) >= _MIN_VALIDATION_FACTS else checks[:0], progress)
         return self
 
     def predict(self, triples: Any) -> Floats:
@@ -126,7 +126,7 @@ class KnowledgeGraph(Algorithm):
             best = top_k_rows(scores := self.scores(ends[part], relations[part]), n)
             return best, np.take_along_axis(scores, best, axis=1)
 
-        parts = spread(rank, query_chunks(len(triples), self.facts_.entities) or [slice(0)])
+        parts = parallel_map(rank, query_chunks(len(triples), self.facts_.entities) or [slice(0)])
         best, scores = map(np.concatenate, zip(*parts, strict=True))
         return Ranking(best, scores, self.facts_.holds(ends[:, None], relations[:, None], best))
 
@@ -142,7 +142,7 @@ class KnowledgeGraph(Algorithm):
         triples = self._coded(triples)
         return ranking_metrics(self.scores, triples, known or self.facts_.joined(triples))
 
-    def settled(self) -> Self:
+    def clone_for_refit(self) -> Self:
         return self.clone(iterations=self.iterations_)
 
     def parameter_count(self) -> int:

@@ -14,11 +14,11 @@ Pattern = tuple[Term, Term, Term]
 Bindings = dict[str, Ints]
 """For each variable, its value in each partial match."""
 
-MOST_WORK = 10_000_000
+MAX_WORK = 10_000_000
 
 
 def match(
-    facts: Facts, patterns: Sequence[Pattern], most_work: int = MOST_WORK
+    facts: Facts, patterns: Sequence[Pattern], most_work: int = MAX_WORK
 ) -> tuple[Bindings, int]:
     """The values of the variables that make every pattern a fact, and how many such matches exist.
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from algorithms.arrays import Floats, Ints
 from algorithms.knowledge.facts import Facts, both_ways, expand
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 
 Scorer = Callable[[Ints, Ints], Floats]
 """From heads and relations, reciprocal ones included, to a fresh array of every tail's score."""
@@ -35,7 +35,7 @@ def filtered_ranks(score: Scorer, triples: Ints, known: Facts) -> Floats:
         ]
         return 1 + np.array(ahead) / 2
 
-    return np.concatenate([[], *spread(rank, query_chunks(len(queries), known.entities))])
+    return np.concatenate([[], *parallel_map(rank, query_chunks(len(queries), known.entities))])
 
 
 def ranking_metrics(score: Scorer, triples: Ints, known: Facts) -> dict[str, float | None]:

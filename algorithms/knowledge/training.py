@@ -16,7 +16,7 @@ from algorithms.knowledge.embedding_kernels import (
     compose,
 )
 from algorithms.knowledge.facts import Facts
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 
 # The scores of so many triples against a sample stay in a core's cache.
 _SHARD = 256
@@ -135,7 +135,7 @@ class Trainer:
 
     def _step(self, triples: Ints, drawn: Ints) -> float:
         shards = [triples[part] for part in chunks(len(triples), _SHARD)]
-        parts = spread(partial(self.slopes, self.sample(drawn)), shards)
+        parts = parallel_map(partial(self.slopes, self.sample(drawn)), shards)
         by_entity, by_relation = [], []
         for shard, part in zip(shards, parts, strict=True):
             by_entity += [

@@ -98,7 +98,7 @@ class LogisticRegression(LinearModel, Classifier):
         scores = outputs(self._checked(X), self.coef_, self.intercept_, IDENTITY, len(self.coef_))
         return scores.ravel() if len(self.coef_) == 1 else scores
 
-    def learn(self, block: Block) -> None:
+    def partial_fit_rows(self, block: Block) -> None:
         if len(self.classes_) > 1:
             block = block._replace(weight=block.weight * self.class_factors_[block.y])
             updated = self._updated(block, self.link_, self.coef_, self.intercept_, self.l2)

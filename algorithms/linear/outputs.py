@@ -8,7 +8,7 @@ from algorithms.arrays import Floats, Matrix, dense
 from algorithms.errors import DamagedModelError
 from algorithms.features import Features
 from algorithms.linear.links import dense_outputs, sparse_outputs
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 
 _CHUNK_PRODUCTS = 2**19
 _COEFFICIENTS_SHOWN = 1000
@@ -23,7 +23,7 @@ def outputs(X: Matrix, coef: Floats, intercept: Floats, link: int, width: int) -
         dense_outputs(X, coef, intercept, link, out)
     else:
         parts = chunks(len(X), 1 + _CHUNK_PRODUCTS // coef.size)
-        spread(lambda part: dense_outputs(X[part], coef, intercept, link, out[part]), parts)
+        parallel_map(lambda part: dense_outputs(X[part], coef, intercept, link, out[part]), parts)
     return out
 
 

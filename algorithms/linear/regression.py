@@ -23,7 +23,7 @@ from algorithms.rows import Block, Rows
 from algorithms.stored import learned
 
 # The normal equation is chosen up to the first width, and allowed up to the second.
-_USUAL_WIDTH, _MOST_WIDTH = 1500, 10_000
+_USUAL_WIDTH, _MAX_WIDTH = 1500, 10_000
 
 
 class LinearRegression(LinearModel, Regressor):
@@ -99,7 +99,7 @@ class LinearRegression(LinearModel, Regressor):
     def values(self, X: Matrix) -> Floats:
         return outputs(X, self.coef_[None], self.intercept_[None], IDENTITY, 1).ravel()
 
-    def learn(self, block: Block) -> None:
+    def partial_fit_rows(self, block: Block) -> None:
         coef, intercept, noise = self._updated(
             block, IDENTITY, self.coef_[None], self.intercept_[None], self.l2_, self.noise_variance_
         )
@@ -120,7 +120,7 @@ class LinearRegression(LinearModel, Regressor):
             **self._course(),
         }
 
-    def settled(self) -> Self:
+    def clone_for_refit(self) -> Self:
         return self.clone(l2=self.l2_)
 
     def parameter_count(self) -> int:
@@ -139,8 +139,8 @@ class LinearRegression(LinearModel, Regressor):
 
 def _require_narrow(width: int) -> None:
     advice = "use solver 'lbfgs'"
-    if width > _MOST_WIDTH:
+    if width > _MAX_WIDTH:
         raise FitError(
-            f"The normal equation takes at most {_MOST_WIDTH:,} features, not {width:,}: {advice}."
+            f"The normal equation takes at most {_MAX_WIDTH:,} features, not {width:,}: {advice}."
         )
     memory.require(64 * width**2, "The normal equation", advice)

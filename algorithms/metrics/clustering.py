@@ -4,7 +4,7 @@ import numpy as np
 
 from algorithms.arrays import Floats, Ints, Matrix
 from algorithms.numerics.distances import Centers
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 
 _SAMPLE = 2000
 
@@ -34,4 +34,4 @@ def silhouette(X: Matrix, labels: Ints, seed: int) -> float | None:
         larger = np.maximum(np.maximum(within, between), np.finfo(float).tiny)
         return np.where(others, (between - within) / larger, 0)
 
-    return float(np.concatenate(spread(widths, chunks(len(labels), 128))).mean())
+    return float(np.concatenate(parallel_map(widths, chunks(len(labels), 128))).mean())

@@ -6,24 +6,24 @@ from typing import Self
 import numpy as np
 
 from algorithms.arrays import Array, Floats
-from algorithms.metrics.cuts import Cuts
+from algorithms.metrics.threshold_curve import ThresholdCurve
 
 _EXACT_SCORES = 2**19
-_FEWEST_SCORES = 2**13
+_MIN_SCORES = 2**13
 
 
 @dataclass(frozen=True)
 class Ranking:
     """Exact up to `room` scores. Past that, neighbours merge, least so among the highest."""
 
-    parts: tuple[Cuts, ...]
+    parts: tuple[ThresholdCurve, ...]
     room: int
 
     @classmethod
     def of(cls, truth: Array, scores: Floats, rivals: int = 1) -> Self:
         """`rivals` rankings share the memory of one."""
-        parts = (Cuts.of(truth, scores),) if len(scores) else ()
-        return cls(parts, max(_EXACT_SCORES // rivals, _FEWEST_SCORES))
+        parts = (ThresholdCurve.of(truth, scores),) if len(scores) else ()
+        return cls(parts, max(_EXACT_SCORES // rivals, _MIN_SCORES))
 
     def __add__(self, other: Self) -> Self:
         both = replace(self, parts=self.parts + other.parts)
@@ -31,7 +31,7 @@ class Ranking:
             return both
         return replace(self, parts=(_thinned(both.cuts(), self.room // 16),))
 
-    def cuts(self) -> Cuts:
+    def cuts(self) -> ThresholdCurve:
         if len(self.parts) == 1:
             return self.parts[0]
         scores = np.concatenate([part.scores for part in self.parts])
@@ -42,10 +42,10 @@ class Ranking:
             np.concatenate([np.diff(sums, prepend=0) for sums in kind])[order].cumsum()[ends]
             for kind in zip(*((part.flagged, part.hits) for part in self.parts), strict=True)
         )
-        return Cuts(scores[ends], flagged, hits)
+        return ThresholdCurve(scores[ends], flagged, hits)
 
 
-def _thinned(cuts: Cuts, steps: int) -> Cuts:
+def _thinned(cuts: ThresholdCurve, steps: int) -> ThresholdCurve:
     """The cuts around which the hits, or the false alarms, have grown by a fixed factor."""
     kept = np.zeros(len(cuts.scores), bool)
     for sums in (cuts.hits, cuts.flagged - cuts.hits):
@@ -55,4 +55,4 @@ def _thinned(cuts: Cuts, steps: int) -> Cuts:
     flagged = cuts.flagged[kept]
     # Merged rows take their median score, so that later rows fall evenly on both sides.
     medians = np.searchsorted(cuts.flagged, flagged - np.diff(flagged, prepend=0) / 2)
-    return Cuts(cuts.scores[medians], flagged, cuts.hits[kept])
+    return ThresholdCurve(cuts.scores[medians], flagged, cuts.hits[kept])

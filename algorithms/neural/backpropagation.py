@@ -17,7 +17,7 @@ Buffers = list[dict[str, Array]]
 """Each layer's arrays for one pass, by name."""
 
 _CHECKED_ROWS = 4
-_CHECKED_WEIGHTS_AN_ARRAY = 6
+_CHECKED_WEIGHTS_PER_ARRAY = 6
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def check_gradient(problem: Problem, block: Block, seed: int) -> float:
     weights = stack.initial_weights(rng) + rng.uniform(-0.01, 0.01, stack.size)
     checked: Ints = np.concatenate(
         [
-            rng.choice(places.ravel(), min(places.size, _CHECKED_WEIGHTS_AN_ARRAY), replace=False)
+            rng.choice(places.ravel(), min(places.size, _CHECKED_WEIGHTS_PER_ARRAY), replace=False)
             for layer in stack.split(np.arange(stack.size))
             for places in layer
         ]

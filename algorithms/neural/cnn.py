@@ -33,7 +33,7 @@ from algorithms.stored import learned
 _WORK = 1.75e12
 # With fewer epochs a network sees each image too seldom to learn it by heart.
 _EPOCHS_TO_NEED_CROPS = 20
-_MOST_LAYERS = 200
+_MAX_LAYERS = 200
 
 
 def _layer_schema(kind: str, layer: type) -> dict[str, Any]:
@@ -48,7 +48,7 @@ _LAYER_LIST = {
     "items": {"oneOf": list(map(_layer_schema, LAYERS, LAYERS.values()))},
 }
 Layout = Annotated[
-    Literal["small", "alexnet"] | Annotated[list[Description], Field(max_length=_MOST_LAYERS)],
+    Literal["small", "alexnet"] | Annotated[list[Description], Field(max_length=_MAX_LAYERS)],
     WithJsonSchema({"anyOf": [_PRESETS, _LAYER_LIST]}),
 ]
 ImageShape = Annotated[

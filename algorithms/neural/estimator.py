@@ -28,8 +28,8 @@ USUAL_RATES: dict[Rule, float] = {
     "rmsprop": 0.001,
     "adam": 0.003,
 }
-_FEWEST_ROWS_TO_HOLD_OUT = 200
-_MOST_HELD_OUT = 10_000
+_MIN_ROWS_TO_HOLD_OUT = 200
+_MAX_HELD_OUT = 10_000
 
 
 def schedule_param(default: Schedule) -> Any:
@@ -98,7 +98,7 @@ class NeuralEstimator(Estimator):
     def traits(self) -> Traits:
         return Traits(dtype=np.float32, streams=True)
 
-    def settled(self) -> Self:
+    def clone_for_refit(self) -> Self:
         return self.clone(iterations=self.history_.planned, stop_after=self.history_.kept)
 
     def parameter_count(self) -> int:
@@ -174,10 +174,10 @@ class NeuralEstimator(Estimator):
         if decided or isinstance(rows, StreamedRows):
             return None
         block = rows.whole()
-        if len(used := np.flatnonzero(block.weight)) < _FEWEST_ROWS_TO_HOLD_OUT:
+        if len(used := np.flatnonzero(block.weight)) < _MIN_ROWS_TO_HOLD_OUT:
             return None
         held = np.random.default_rng(self.seed).permutation(used)
-        held = held[: min(len(used) // 6, _MOST_HELD_OUT)]
+        held = held[: min(len(used) // 6, _MAX_HELD_OUT)]
         weight = block.weight.copy()
         weight[held] = 0
         return Rows(block._replace(weight=weight), rows.features, block.take(held))

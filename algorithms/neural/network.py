@@ -8,13 +8,13 @@ from algorithms.arrays import Floats
 from algorithms.errors import DamagedModelError, ParameterError
 from algorithms.neural.layers import Layer, Shape, Workspace
 from algorithms.neural.stack import Description, Stack
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 from algorithms.stored import Stored
 
 # The activations of the rows that a thread takes at once: they should stay in cache.
 _VALUES_AT_ONCE = 2**18
 # But BLAS fetches and packs the weights again for each piece, which so many uses of each repay.
-_USES_OF_A_WEIGHT = 200
+_USES_PER_WEIGHT = 200
 
 
 class NeuralNetwork(Stored):
@@ -47,7 +47,7 @@ class NeuralNetwork(Stored):
         if len(X) <= self._rows_at_once:
             return forward(X)
         parts = chunks(len(X), self._rows_at_once)
-        return np.concatenate(spread(lambda rows: forward(X[rows]), parts))
+        return np.concatenate(parallel_map(lambda rows: forward(X[rows]), parts))
 
     def verify(self) -> None:
         try:
@@ -65,5 +65,5 @@ class NeuralNetwork(Stored):
     @cached_property
     def _rows_at_once(self) -> int:
         stack = self.stack
-        repaying = _USES_OF_A_WEIGHT * stack.size // stack.multiplications
+        repaying = _USES_PER_WEIGHT * stack.size // stack.multiplications
         return max(1, _VALUES_AT_ONCE // stack.activations, repaying)

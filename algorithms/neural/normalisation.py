@@ -13,7 +13,7 @@ from algorithms.neural.image_kernels import (
 from algorithms.neural.layers import Layer, Rectifiable, Shape, TrainingSpace, Workspace
 from algorithms.parameters import param
 
-_LEAST_VARIANCE = 1e-5
+_MIN_VARIANCE = 1e-5
 
 
 class BatchNorm(Rectifiable):
@@ -35,7 +35,7 @@ class BatchNorm(Rectifiable):
         if space.training:
             mean, variance = self._batch_moments(space)
             channel_moments(self._by_place(x), mean, variance)
-        scale = gain / np.sqrt(variance + _LEAST_VARIANCE)
+        scale = gain / np.sqrt(variance + _MIN_VARIANCE)
         y = space.buffer("y", x.shape, x.dtype)
         shift = bias - mean * scale
         scale_channels(self._by_place(x), scale, shift, self.rectified, self._by_place(y))
@@ -46,7 +46,7 @@ class BatchNorm(Rectifiable):
         (mean, variance), (dgain, dbias, _, _) = self._batch_moments(space), space.gradients
         x, slopes = self._by_place(x), self._by_place(dy)
         sum_channel_slopes(x, mean, self.rectified, self._by_place(y), slopes, dbias, dgain)
-        deviation = np.sqrt(variance + _LEAST_VARIANCE)
+        deviation = np.sqrt(variance + _MIN_VARIANCE)
         dgain /= deviation
         scale = space.parameters[0] / deviation
         of_x = scale * dgain / (-len(x) * deviation)

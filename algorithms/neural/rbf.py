@@ -26,8 +26,8 @@ from algorithms.stored import learned
 
 _CLUSTERING_ROUNDS = 20
 # Centres need only cover the rows, which a sample shows well enough.
-_ROWS_A_CENTRE = 50
-_FEWEST_CLUSTERED_ROWS = 10_000
+_ROWS_PER_CENTRE = 50
+_MIN_CLUSTERED_ROWS = 10_000
 # A unit reaches about this many of its neighbours, so that the units overlap smoothly.
 _NEIGHBOURS = 8
 # The activations of so many rows stay in cache.
@@ -85,7 +85,7 @@ class _RadialBasis(Estimator):
         if not isinstance(rows, StreamedRows):
             purpose = f"A layer of {count:,} units on {rows.count:,} rows"
             memory.require(10 * count * rows.count, purpose, "lower `clusters`")
-        sample = rows.sample(max(_ROWS_A_CENTRE * count, _FEWEST_CLUSTERED_ROWS), self.seed)
+        sample = rows.sample(max(_ROWS_PER_CENTRE * count, _MIN_CLUSTERED_ROWS), self.seed)
         single = Rows(sample._replace(X=np.float32(sample.X)), rows.features)
         clustering = KMeans(
             clusters=count, restarts=1, iterations=_CLUSTERING_ROUNDS, seed=self.seed

@@ -10,9 +10,9 @@ from algorithms.rows import Rows
 from algorithms.stored import Stored
 
 _SAMPLED_VALUES = 2**21
-_FEWEST_SAMPLED_ROWS = 64
+_MIN_SAMPLED_ROWS = 64
 # Far enough that no real value is touched, near enough that no layer overflows.
-_MOST_DEVIATIONS = 1e12
+_MAX_DEVIATIONS = 1e12
 
 
 class SharedScale(Stored):
@@ -24,7 +24,7 @@ class SharedScale(Stored):
     @classmethod
     def fit(cls, rows: Rows, *, centre_each_column: bool) -> Self:
         """Give a sample of the rows a mean of 0 and a mean square of 1."""
-        count = max(_FEWEST_SAMPLED_ROWS, _SAMPLED_VALUES // len(rows.features))
+        count = max(_MIN_SAMPLED_ROWS, _SAMPLED_VALUES // len(rows.features))
         sample = rows.sample(count, seed=0)
         moments = ColumnMoments.of(sample.X, sample.weight)
         means = moments.mean[0]
@@ -34,7 +34,7 @@ class SharedScale(Stored):
 
     def apply(self, X: Floats) -> Floats:
         scaled: Floats = X - self.centre
-        limit = min(_MOST_DEVIATIONS * self.unit, float(np.finfo(np.float32).max))
+        limit = min(_MAX_DEVIATIONS * self.unit, float(np.finfo(np.float32).max))
         scaled.clip(-limit, limit, out=scaled)
         scaled /= self.unit
         return scaled

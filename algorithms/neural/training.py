@@ -19,7 +19,7 @@ from algorithms.neural.stack import Stack
 from algorithms.optimize.descent import diverged
 from algorithms.optimize.objective import thinned
 from algorithms.optimize.steps import Rule, Stepper
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 from algorithms.rows import BLOCK_ROWS, Block, Rows
 from algorithms.stored import Stored
 
@@ -31,10 +31,10 @@ _STATISTICS_ROWS = 1024
 _AVERAGING_STRIDE = 4
 _AVERAGING_POWER = 9
 # A shard must repay the hand-off to a thread, and the adding up of its own gradient.
-_MOST_SHARDS = 8
+_MAX_SHARDS = 8
 _SHARD_ROWS = 16
 _SHARD_MULTIPLICATIONS = 4_000_000
-_SHARD_USES_OF_A_WEIGHT = 64
+_SHARD_USES_PER_WEIGHT = 64
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,8 @@ def rate_factor(schedule: Schedule, done: float) -> float:
 def shard_count(stack: Stack, batch_size: int) -> int:
     """Into how many parts a batch is cut for threads. It never depends on how many there are."""
     work = stack.multiplications * batch_size
-    least = max(_SHARD_MULTIPLICATIONS, _SHARD_USES_OF_A_WEIGHT * stack.size)
-    most = min(_MOST_SHARDS, batch_size // _SHARD_ROWS, work // least)
+    least = max(_SHARD_MULTIPLICATIONS, _SHARD_USES_PER_WEIGHT * stack.size)
+    most = min(_MAX_SHARDS, batch_size // _SHARD_ROWS, work // least)
     return 1 << max(most.bit_length() - 1, 0)
 
 
@@ -215,7 +215,7 @@ class _Descent:
         if others:
             quietly = np.errstate(all="ignore")(shard_cost)
             parts = map(batch.take, _even_parts(len(batch.y), len(shards)))
-            cost = sum(spread(lambda job: quietly(*job), zip(shards, parts, strict=True)))
+            cost = sum(parallel_map(lambda job: quietly(*job), zip(shards, parts, strict=True)))
         else:
             cost = shard_cost(first, batch)
         for shard in others:

@@ -15,7 +15,7 @@ from algorithms.parameters import param
 # Patches are copied out 128 KB at a time, so that BLAS finds them in cache; but it needs some
 # rows to repay its own packing of the weights.
 _PATCH_VALUES = 2**15
-_FEWEST_PATCHES = 192
+_MIN_PATCHES = 192
 
 
 def image_shape(source: Shape) -> Shape:
@@ -106,7 +106,7 @@ class Convolution(Affine):
         """The flat images, where their patches lie, and room for some of those."""
         windows, offsets = self._windows
         origins, length = windows.origins(len(padded)), len(space.parameters[0])
-        count = min(len(origins), max(_FEWEST_PATCHES, _PATCH_VALUES // (length + self.filters)))
+        count = min(len(origins), max(_MIN_PATCHES, _PATCH_VALUES // (length + self.filters)))
         room = space.buffer("patches", (count, length), padded.dtype)
         return padded.ravel(), origins, offsets, room
 

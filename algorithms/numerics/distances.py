@@ -6,7 +6,7 @@ from scipy import sparse
 from algorithms.arrays import Floats, Ints, Matrix, dense
 from algorithms.compiled import kernel
 from algorithms.numerics.exponential import decay
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 
 _CELLS_AT_ONCE = 2**17
 
@@ -59,7 +59,7 @@ class Centers:
         if X.shape[0] <= size:
             return search(X)
         labels, squares = zip(
-            *spread(lambda rows: search(X[rows]), chunks(X.shape[0], size)), strict=True
+            *parallel_map(lambda rows: search(X[rows]), chunks(X.shape[0], size)), strict=True
         )
         return np.concatenate(labels), np.concatenate(squares)
 

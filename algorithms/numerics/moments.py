@@ -15,7 +15,7 @@ from algorithms.rows import BLOCK_ROWS, Rows
 from algorithms.stored import Stored
 
 # A row that is learned online counts as at most this far out, so that one cannot wreck a model.
-MOST_ONLINE_DEVIATIONS = 5
+MAX_ONLINE_DEVIATIONS = 5
 _TINY = np.finfo(float).tiny
 
 

@@ -13,13 +13,13 @@ from scipy import sparse
 
 from algorithms.arrays import Floats, Ints, Matrix, as_matrix
 
-_MOST_PAIRS = 8
+_MAX_PAIRS = 8
 _STEPS = 256
 
 
 def orders(inputs: int) -> Ints:
     """Orders by inputs: fewer orders for more inputs, since each step is one prediction."""
-    pairs = min(max(_STEPS // (2 * inputs), 1), _MOST_PAIRS) if inputs > 2 else 1
+    pairs = min(max(_STEPS // (2 * inputs), 1), _MAX_PAIRS) if inputs > 2 else 1
     drawn = np.random.default_rng(0).random((pairs, inputs)).argsort(axis=1)
     return np.concatenate([drawn, drawn[:, ::-1]])
 

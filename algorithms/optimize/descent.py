@@ -10,7 +10,7 @@ from algorithms.optimize.lasso import stop_at_zero
 from algorithms.optimize.objective import Objective, Point, Solution, Stop, negligible, thinned
 from algorithms.optimize.steps import SGD, Stepper
 
-_STEPS_A_POINT = 1000
+_STEPS_PER_POINT = 1000
 
 
 def diverged(rate: float) -> FitError:
@@ -49,8 +49,8 @@ def descend(
                 stop_at_zero(point.theta, point.slope, objective.l1, theta)
         else:
             recent = np.append(recent, objective.sweep(theta, stepper, batch_size, rng))
-            full, recent = np.split(recent, [len(recent) - len(recent) % _STEPS_A_POINT])
-            averages += full.reshape(-1, _STEPS_A_POINT).mean(axis=1).tolist()
+            full, recent = np.split(recent, [len(recent) - len(recent) % _STEPS_PER_POINT])
+            averages += full.reshape(-1, _STEPS_PER_POINT).mean(axis=1).tolist()
         point = objective.at(theta)
         if not point.cost <= 1e9 * (abs(costs[0]) + 1):
             raise diverged(stepper.settings[0])

@@ -10,8 +10,8 @@ from algorithms.errors import FitError
 from algorithms.optimize.lasso import descend_coordinates
 
 _ROUNDS = 50
-_SWEEPS_A_ROUND = 20
-_MOVES_A_ROUND = 20
+_SWEEPS_PER_ROUND = 20
+_MOVES_PER_ROUND = 20
 
 
 def inverse(hessian: Floats) -> Callable[[Floats], Floats]:
@@ -51,12 +51,12 @@ def solve_lasso(hessian: Floats, gradient: Floats, start: Floats, l1: Floats) ->
     rounding = 1e-28 * (hessian.diagonal() @ start**2)
     for _ in range(_ROUNDS):
         slope = gradient + hessian @ (theta - start)
-        for _ in range(_SWEEPS_A_ROUND):
+        for _ in range(_SWEEPS_PER_ROUND):
             gain = descend_coordinates(hessian, l1, slope, theta)
             total += gain
         if gain <= 1e-18 * total + rounding:
             break
-        for _ in range(_MOVES_A_ROUND):
+        for _ in range(_MOVES_PER_ROUND):
             if _move_together(hessian, gradient + hessian @ (theta - start), l1, theta):
                 break
     return theta

@@ -13,8 +13,8 @@ from algorithms.decomposition.pca import PCA
 from algorithms.errors import FitError
 from algorithms.estimator import Estimator, Explanation, Scale, Traits
 from algorithms.features import Features, Kind
-from algorithms.preprocessing.standardiser import Standardiser, document_counts
 from algorithms.preprocessing.steps import Keep, Rotation, Step, Terms
+from algorithms.preprocessing.tabular import TabularPreprocessor, document_counts
 from algorithms.roles import Classifier, Detector, Labeller, Regressor
 from algorithms.rows import Block, Rows, StreamedRows
 from algorithms.selection.features import select
@@ -79,7 +79,7 @@ class Pipeline(Stored):
             flagged = supervised and not traits.image_size
             watchful = isinstance(self.estimator, Detector)
             scale = wanted.scale or ("standard" if wanted.pca else traits.scale)
-            rows = self._add(Standardiser.fit(rows, traits, scale, flagged, watchful), rows)
+            rows = self._add(TabularPreprocessor.fit(rows, traits, scale, flagged, watchful), rows)
         if not len(rows.features):
             raise FitError("No input column has a value in the training rows.")
         if wanted.pca:
@@ -116,9 +116,9 @@ class Pipeline(Stored):
             explanation = explanation._replace(contributions=np.stack(parts, axis=2))
         return explanation
 
-    def settled(self) -> Self:
+    def clone_for_refit(self) -> Self:
         """An unfitted copy that keeps what the estimator's fit chose."""
-        return type(self)(estimator=self.estimator.settled(), preparation=self.preparation)
+        return type(self)(estimator=self.estimator.clone_for_refit(), preparation=self.preparation)
 
     def selection(self) -> Keep | None:
         """The step that dropped raw features by selection, if any."""
@@ -160,7 +160,9 @@ def _require_dense(rows: Rows, dtype: type, width: int | None = None) -> None:
 def _selected(rows: Rows, classes: Array | None, how: Selection, estimator: Estimator) -> Ints:
     """The raw features that selection keeps, judged in standardised form on a sample."""
     block = rows.sample(_SELECTION_ROWS, estimator.seed)
-    step = Standardiser.fit(Rows(block, rows.features), Traits(sparse=True), "standard", True)
+    step = TabularPreprocessor.fit(
+        Rows(block, rows.features), Traits(sparse=True), "standard", True
+    )
     prepared = Block(as_matrix(step.apply(block.X), keep_sparse=True), block.y, block.weight)
     positions = select(
         prepared, step.features, classes, how.method, how.k, how.score, estimator, estimator.seed

@@ -14,7 +14,7 @@ from algorithms.features import Features, Kind
 from algorithms.roles import Projector
 from algorithms.stored import Stored
 
-MOST_TERMS = 20_000
+MAX_TERMS = 20_000
 
 
 class Step(Stored):
@@ -74,10 +74,10 @@ class Terms(Step):
     @classmethod
     def of(cls, features: Features, degree: int, roots: bool) -> Self:
         numbers = np.flatnonzero(features.kinds == Kind.NUMBER)
-        if (count := comb(len(numbers) + degree, degree) - 1) > MOST_TERMS:
+        if (count := comb(len(numbers) + degree, degree) - 1) > MAX_TERMS:
             raise FitError(
                 f"Degree {degree} on {len(numbers)} number columns makes {count:,} features, past "
-                f"the limit of {MOST_TERMS:,}: lower `polynomial` or name fewer `features`."
+                f"the limit of {MAX_TERMS:,}: lower `polynomial` or name fewer `features`."
             )
         products = [
             np.array(list(combinations_with_replacement(range(len(numbers)), power)), int)

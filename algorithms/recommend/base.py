@@ -21,7 +21,7 @@ from algorithms.recommend.held_out import HeldOut
 from algorithms.stored import learned
 
 # With fewer validation users than this, the best of many blends is only the luckiest.
-_FEWEST_JUDGES = 30
+_MIN_JUDGES = 30
 _UNIT_SAMPLE = 32
 
 
@@ -170,7 +170,7 @@ class Recommender(Algorithm):
         chosen = self._chosen() | {"liked_from": self.scale_.liked_from}
         return {"predicts": "rating" if self.predicts_ratings else "score", **chosen}
 
-    def settled(self) -> Self:
+    def clone_for_refit(self) -> Self:
         return self.clone(**self._chosen())
 
     def verify(self) -> None:
@@ -257,7 +257,7 @@ class Recommender(Algorithm):
         if not validation:
             return None
         held_out = HeldOut.of(validation, self.seen_, self.scale_).with_history(self.seen_)
-        return held_out if len(held_out.users) >= _FEWEST_JUDGES else None
+        return held_out if len(held_out.users) >= _MIN_JUDGES else None
 
     def _unit(self) -> float:
         active = np.flatnonzero(np.diff(self.seen_.indptr))

@@ -14,7 +14,7 @@ from algorithms.arrays import Floats, Ints, Matrix
 from algorithms.base import Progress
 from algorithms.optimize.objective import Objective
 from algorithms.parallel import chunks
-from algorithms.recommend.ridge import STEPS_A_ROUND, Design, Regressions
+from algorithms.recommend.ridge import STEPS_PER_ROUND, Design, Regressions
 
 _PAIRS_AT_ONCE = 1 << 13
 
@@ -58,7 +58,7 @@ def _improve(rows: Regressions, solved: Floats, fixed: Floats, penalties: Floats
     """Half a round. Returns 2J, less the fixed side's penalty."""
     targets = rows.targets - fixed[:, -1].take(rows.columns)
     design = Design.with_intercept(fixed[:, :-1], penalties)
-    cost = rows._replace(targets=targets).improve(design, solved, STEPS_A_ROUND + 1)
+    cost = rows._replace(targets=targets).improve(design, solved, STEPS_PER_ROUND + 1)
     return cost + float(np.square(targets).sum(dtype=np.float64))
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints, Matrix
 from algorithms.metrics.recommendations import ndcg
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 from algorithms.recommend.ranking_kernels import best_blends
 from algorithms.stored import Stored
 
@@ -26,7 +26,7 @@ POWERS = (0.0, 0.5, 1.0)
 # As shares of the time that the events span. The longest only breaks ties.
 HALF_LIVES = (16.0, 1 / 2, 1 / 4, 1 / 6, 1 / 10, 1 / 16, 1 / 32, 1 / 64, 1 / 128)
 USUAL_HALF_LIFE = 1 / 8
-_CELLS_A_CHUNK = 1 << 19
+_CELLS_PER_CHUNK = 1 << 19
 
 
 class Terms(NamedTuple):
@@ -111,5 +111,5 @@ class Judge(NamedTuple):
             for (gain, prior), lists in zip(terms, ranked, strict=True):
                 best_blends(matrix, gain, prior, scores, lists[rows])
 
-        spread(rank, chunks(users, max(8, _CELLS_A_CHUNK // items)))
+        parallel_map(rank, chunks(users, max(8, _CELLS_PER_CHUNK // items)))
         return blends[int(np.argmax([ndcg(lists, self.relevant).mean() for lists in ranked]))]

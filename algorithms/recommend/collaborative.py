@@ -29,7 +29,7 @@ _ROUNDS, _TRIAL_ROUNDS, _GRADIENT_STEPS = 15, 8, 400
 _L2_STEP, _MOST_L2_STEPS = 1.5, 12
 # Errors that differ by less than this share count as equal.
 _LEVEL = 1e-3
-_FEWEST_CHECKS, _MOST_CHECKS = 30, 100_000
+_MIN_CHECKS, _MAX_CHECKS = 30, 100_000
 
 
 class CollaborativeFiltering(Factorisation):
@@ -132,11 +132,11 @@ class CollaborativeFiltering(Factorisation):
             held = np.random.default_rng(self.seed).random(len(fitted)) < 0.1
             checks, ratings = fitted.take(held), fitted.take(~held).matrix()
             truth = checks.values
-        if len(checks) < _FEWEST_CHECKS or not self.factors:
+        if len(checks) < _MIN_CHECKS or not self.factors:
             return float(guess / 10)
         alternation, sample = (
             Alternation(ratings),
-            slice(None, None, -(-len(checks) // _MOST_CHECKS)),
+            slice(None, None, -(-len(checks) // _MAX_CHECKS)),
         )
 
         @cache

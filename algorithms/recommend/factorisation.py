@@ -9,7 +9,7 @@ from algorithms import memory
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.errors import DamagedModelError, FitError
 from algorithms.numerics.top_k import top_k
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 from algorithms.recommend.base import NOTHING, Ranked, Recommender
 from algorithms.recommend.blend import Terms
 from algorithms.recommend.events import NO_HISTORY, History
@@ -17,7 +17,7 @@ from algorithms.recommend.pair_kernels import Readout, pair_values
 from algorithms.recommend.ranking_kernels import BLOCK, best_products
 from algorithms.stored import learned, read_only
 
-_ITEMS_A_THREAD = BLOCK << 9
+_ITEMS_PER_THREAD = BLOCK << 9
 
 
 class Scan(NamedTuple):
@@ -47,10 +47,10 @@ class Scan(NamedTuple):
 
         if n < 1:
             return NOTHING
-        if count <= _ITEMS_A_THREAD:
+        if count <= _ITEMS_PER_THREAD:
             items = select(slice(0, count))
         else:
-            items = np.concatenate(spread(select, chunks(count, _ITEMS_A_THREAD)))
+            items = np.concatenate(parallel_map(select, chunks(count, _ITEMS_PER_THREAD)))
             items = items[top_k(scores[items], n)]
         return Ranked(items, scores[items])
 

@@ -9,8 +9,8 @@ from algorithms.arrays import Ints, Matrix
 from algorithms.recommend.events import Events, RatingScale
 
 # Users are sampled down to this many scores in all, but never below the fewest.
-_MOST_SCORES = 50_000_000
-_FEWEST_USERS, _MOST_USERS = 500, 10_000
+_MAX_SCORES = 50_000_000
+_MIN_USERS, _MAX_USERS = 500, 10_000
 
 
 class HeldOut(NamedTuple):
@@ -29,7 +29,7 @@ class HeldOut(NamedTuple):
         fitted = not fresh.any()
         relevant = events.take(scale.liked(events.values) & (fresh | fitted)).matrix()
         users = np.flatnonzero(np.diff(relevant.indptr))
-        most = min(max(_MOST_SCORES // seen.shape[1], _FEWEST_USERS), _MOST_USERS)
+        most = min(max(_MAX_SCORES // seen.shape[1], _MIN_USERS), _MAX_USERS)
         if len(users) > most:
             users = np.sort(np.random.default_rng(0).choice(users, most, replace=False))
         return cls(users, relevant[users], fitted)

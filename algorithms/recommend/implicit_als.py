@@ -16,7 +16,7 @@ from algorithms.optimize.objective import thinned
 from algorithms.parameters import param
 from algorithms.recommend.events import Events
 from algorithms.recommend.preferences import Preferences
-from algorithms.recommend.ridge import STEPS_A_ROUND, Regressions, principal_axes, rotate
+from algorithms.recommend.ridge import STEPS_PER_ROUND, Regressions, principal_axes, rotate
 from algorithms.stored import learned
 
 
@@ -72,7 +72,7 @@ class ImplicitALS(Preferences):
         """Half a round. Returns 2J, less the constant Σ c·p."""
         energies, axes = principal_axes(fixed)
         rotate(axes, solved, fixed)
-        cost = rows.improve(self._against_all(fixed, energies), solved, STEPS_A_ROUND)
+        cost = rows.improve(self._against_all(fixed, energies), solved, STEPS_PER_ROUND)
         return cost + self.l2_ * float(energies.sum())
 
 

@@ -13,7 +13,7 @@ from algorithms import memory
 from algorithms.arrays import Array, Floats, Ints, Matrix
 from algorithms.base import Progress
 from algorithms.errors import DamagedModelError
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 from algorithms.parameters import param
 from algorithms.recommend.base import NOTHING, Ranked, Recommender, ranked, rows_of
 from algorithms.recommend.events import Events, History
@@ -21,7 +21,7 @@ from algorithms.recommend.neighbor_kernels import add_neighbors, nearest_items
 from algorithms.stored import learned
 
 # A user costs the square of their events, so a crawler's are sampled down to about this many.
-_MOST_EVENTS_A_USER = 2000
+_MAX_EVENTS_PER_USER = 2000
 _CHUNKS = 64
 
 
@@ -92,15 +92,15 @@ class ItemNeighbors(Recommender):
             )
             progress(rows.stop / count)
 
-        spread(find, chunks(count, -(-count // _CHUNKS)))
+        parallel_map(find, chunks(count, -(-count // _CHUNKS)))
         self.neighbors_, self.cosines_ = neighbors, cosines
 
     def _strengths(self) -> Matrix:
         seen, counts = self.seen_, np.diff(self.seen_.indptr)
         strengths = self.scale_.strengths(seen.data)
-        if counts.max() > _MOST_EVENTS_A_USER:
+        if counts.max() > _MAX_EVENTS_PER_USER:
             draws = np.random.default_rng(self.seed).random(seen.nnz)
-            strengths[draws * np.repeat(counts, counts) > _MOST_EVENTS_A_USER] = 0
+            strengths[draws * np.repeat(counts, counts) > _MAX_EVENTS_PER_USER] = 0
         matrix = sparse.csr_array((strengths, seen.indices, seen.indptr), seen.shape, copy=True)
         matrix.eliminate_zeros()
         return matrix

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from algorithms.arrays import Floats, Ints
+from algorithms.metrics.accumulators import Metrics, RegressionAccumulator
 from algorithms.metrics.recommendations import ranking_metrics
-from algorithms.metrics.tallies import ErrorTally, Metrics
 from algorithms.recommend.base import Recommender
 from algorithms.recommend.blend import LIST_LENGTH
 from algorithms.recommend.events import Events, History
@@ -43,7 +43,7 @@ def measure_popularity(
 
 def rating_errors(ratings: Floats, predicted: Floats | float) -> Metrics:
     """RMSE and MAE."""
-    metrics = ErrorTally.of(ratings, predicted).metrics() if len(ratings) else {}
+    metrics = RegressionAccumulator.of(ratings, predicted).metrics() if len(ratings) else {}
     return {name: metrics.get(name) for name in ("rmse", "mae")}
 
 

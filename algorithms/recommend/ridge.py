@@ -6,14 +6,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from algorithms.arrays import Floats, Ints, Matrix
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 from algorithms.recommend.ridge_kernels import solve_rows
 from algorithms.stored import read_only
 
 # From the last round's vectors, two preconditioned steps come close to the exact solution.
-STEPS_A_ROUND = 2
-_ENTRIES_A_CHUNK = 1 << 15
-_ROWS_A_CHUNK = 1 << 12
+STEPS_PER_ROUND = 2
+_ENTRIES_PER_CHUNK = 1 << 15
+_ROWS_PER_CHUNK = 1 << 12
 
 
 class Design(NamedTuple):
@@ -60,10 +60,10 @@ class Regressions(NamedTuple):
             scratch = np.empty((5, solutions.shape[1]), np.float32)
             return solve_rows(starts, *self[1:], *fixed, steps, part, scratch)
 
-        if len(self.columns) <= _ENTRIES_A_CHUNK:
+        if len(self.columns) <= _ENTRIES_PER_CHUNK:
             return solve((0, len(solutions)))
-        cuts = self.starts.searchsorted(np.arange(0, len(self.columns), _ENTRIES_A_CHUNK))
-        return sum(spread(solve, pairwise(sorted({*cuts.tolist(), len(solutions)}))))
+        cuts = self.starts.searchsorted(np.arange(0, len(self.columns), _ENTRIES_PER_CHUNK))
+        return sum(parallel_map(solve, pairwise(sorted({*cuts.tolist(), len(solutions)}))))
 
     def solve(self, design: Design) -> Floats:
         """Each row's best vector."""
@@ -83,8 +83,8 @@ def regress(vectors: Floats, targets: Floats, penalties: Floats) -> Floats:
 
 def principal_axes(vectors: Floats) -> tuple[Floats, Floats]:
     """The eigenvalues of VᵀV, and the rotation of V that makes VᵀV diagonal."""
-    parts = spread(
-        lambda rows: vectors[rows].T @ vectors[rows], chunks(len(vectors), _ROWS_A_CHUNK)
+    parts = parallel_map(
+        lambda rows: vectors[rows].T @ vectors[rows], chunks(len(vectors), _ROWS_PER_CHUNK)
     )
     energies, axes = np.linalg.eigh(np.sum(parts, axis=0, dtype=np.float64))
     return energies.clip(0).astype(np.float32), axes.astype(np.float32)
@@ -92,5 +92,5 @@ def principal_axes(vectors: Floats) -> tuple[Floats, Floats]:
 
 def rotate(axes: Floats, *matrices: Floats) -> None:
     """Turn the rows of `matrices` in place, which leaves their products with one another alone."""
-    parts = [matrix[rows] for matrix in matrices for rows in chunks(len(matrix), _ROWS_A_CHUNK)]
-    spread(lambda part: np.copyto(part, part @ axes), parts)
+    parts = [matrix[rows] for matrix in matrices for rows in chunks(len(matrix), _ROWS_PER_CHUNK)]
+    parallel_map(lambda part: np.copyto(part, part @ axes), parts)

@@ -17,9 +17,9 @@ from algorithms.base import Progress
 from algorithms.compiled import kernel
 from algorithms.errors import DamagedModelError
 from algorithms.estimator import Traits
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 from algorithms.parameters import param
-from algorithms.preprocessing.standardiser import Standardiser
+from algorithms.preprocessing.tabular import TabularPreprocessor
 from algorithms.reinforcement.off_policy import doubly_robust, logging_propensities
 from algorithms.reinforcement.policy import Decisions, Log, Policy, sorted_actions
 from algorithms.rows import BLOCK_ROWS, Block, Rows
@@ -28,8 +28,8 @@ from algorithms.stored import learned
 _DRAWS = 256
 # One wild row must not wreck a live model: features count up to this many deviations, and a new
 # reward up to this many times the range seen beyond that range.
-_MOST_DEVIATIONS = 10.0
-_MOST_RANGES = 3.0
+_MAX_DEVIATIONS = 10.0
+_MAX_RANGES = 3.0
 # The noise is first taken to be the rewards' whole variance, with the weight of so many rows.
 _NOISE_PRIOR = 4.0
 _UNSEEDED = np.random.default_rng()
@@ -65,7 +65,7 @@ class ContextualBandit(Policy):
         search=(100.0, 10.0, 1.0),
     )
 
-    scaler_: Standardiser = learned()
+    scaler_: TabularPreprocessor = learned()
     grams_: Floats = learned()
     """Σ xxᵀ for each action; x begins with a 1."""
     moments_: Floats = learned()
@@ -81,7 +81,7 @@ class ContextualBandit(Policy):
         _choose(chances, propensities, choices)
         return Decisions(choices, values, propensities)
 
-    def learn(self, log: Log) -> None:
+    def partial_fit_rows(self, log: Log) -> None:
         log = log.checked()
         if (added := sorted_actions([*self.actions_, *log.actions])) != self.actions_:
             # Position -1 is the blank one appended here.
@@ -91,7 +91,7 @@ class ContextualBandit(Policy):
             self.moments_ = np.pad(self.moments_, ((0, 1), (0, 0)))[places]
         (low, high), rewards = self.range_, []
         for reward in log.rewards.tolist():
-            reach = _MOST_RANGES * (high - low) or np.inf
+            reach = _MAX_RANGES * (high - low) or np.inf
             rewards.append(min(max(reward, low - reach), high + reach))
             low, high = min(low, rewards[-1]), max(high, rewards[-1])
         self.range_ = low, high
@@ -129,7 +129,7 @@ class ContextualBandit(Policy):
 
     def _fit(self, log: Log, progress: Progress) -> None:
         rows = Rows(Block(log.states, log.rewards, np.ones(len(log.rewards))), self.features_)
-        self.scaler_ = Standardiser.fit(rows, Traits(), "standard", flag_missing=True)
+        self.scaler_ = TabularPreprocessor.fit(rows, Traits(), "standard", flag_missing=True)
         self._require_room()
         self.grams_ = np.zeros((len(self.actions_), self._width, self._width))
         self.moments_, self.squares_ = np.zeros(self.grams_.shape[:2]), 0.0
@@ -148,7 +148,7 @@ class ContextualBandit(Policy):
                 grams[action] += design.T @ design
                 moments[action] += rewards[rows[part]] @ design
 
-        spread(add, np.unique(taken).tolist())
+        parallel_map(add, np.unique(taken).tolist())
         self.grams_, self.moments_ = grams, moments
         self.squares_ += float(rewards @ rewards)
         for name in ("_posterior", "_draws"):
@@ -157,14 +157,14 @@ class ContextualBandit(Policy):
     def _design(self, states: Floats) -> Floats:
         design = np.ones((len(states), self._width))
         scaled = self.scaler_.apply(states)
-        np.minimum(np.maximum(scaled, -_MOST_DEVIATIONS), _MOST_DEVIATIONS, out=design[:, 1:])
+        np.minimum(np.maximum(scaled, -_MAX_DEVIATIONS), _MAX_DEVIATIONS, out=design[:, 1:])
         return design
 
     def _assess(self, design: Floats) -> tuple[Floats, Floats]:
         """Rows by actions: the expected rewards, and the chances to be taken."""
         values, chances = np.empty((2, len(design), len(self.actions_)))
         fixed = *self._posterior, self._draws, float(self.exploration)
-        spread(
+        parallel_map(
             lambda part: _weigh_actions(design[part], *fixed, values[part], chances[part]),
             chunks(len(design), 512),
         )

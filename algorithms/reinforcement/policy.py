@@ -11,7 +11,7 @@ from algorithms.features import Features
 from algorithms.parallel import single_threaded_blas
 from algorithms.stored import learned
 
-MOST_ACTIONS = 10_000
+MAX_ACTIONS = 10_000
 # Sums of its square stay finite.
 _LARGEST_REWARD = 1e100
 
@@ -75,7 +75,7 @@ class Policy(Algorithm):
     sequential: ClassVar[bool] = False
     """Whether it plans ahead, and so needs each decision's next state."""
     online: ClassVar[bool] = False
-    """Whether it implements `learn`."""
+    """Whether it implements `partial_fit_rows`."""
 
     actions_: list[Any] = learned()
     """Sorted."""
@@ -104,7 +104,7 @@ class Policy(Algorithm):
             raise FitError(f"Each state needs {len(self.features_)} number(s).")
         return [self.actions_[at] for at in self.decide(states, seed).choices.tolist()]
 
-    def learn(self, log: Log) -> None:
+    def partial_fit_rows(self, log: Log) -> None:
         """Update from more decisions, in order, replacing arrays: they may be read-only."""
         raise NotImplementedError
 
@@ -129,8 +129,8 @@ class Policy(Algorithm):
 
 
 def sorted_actions(actions: Any) -> list[Any]:
-    if len(different := set(actions)) > MOST_ACTIONS:
-        raise FitError(f"There are {len(different):,} actions, past the limit of {MOST_ACTIONS:,}.")
+    if len(different := set(actions)) > MAX_ACTIONS:
+        raise FitError(f"There are {len(different):,} actions, past the limit of {MAX_ACTIONS:,}.")
     return sorted(different)
 
 

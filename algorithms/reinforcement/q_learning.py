@@ -21,7 +21,7 @@ from algorithms.reinforcement.q_functions import QForests, QFunction, QTable, st
 from algorithms.stored import learned
 
 _TABLE_ROUNDS = 10_000
-_MOST_FITTED_ROUNDS = 200
+_MAX_FITTED_ROUNDS = 200
 _FITTED_EVALUATION_ROWS = 10_000
 
 
@@ -74,7 +74,7 @@ class QLearning(Policy):
         log = self._for_evaluation(log)
         return self._return(log, log.states)
 
-    def settled(self) -> Self:
+    def clone_for_refit(self) -> Self:
         return self.clone(method=self._method)
 
     def summary(self) -> dict[str, Any]:
@@ -106,7 +106,7 @@ class QLearning(Policy):
             forest = RandomForestRegressor(trees=self.trees, min_leaf=self.min_leaf, seed=self.seed)
             rounds = QForests.rounds(log, self.features_, forest, discount, rate)
             horizon = math.log(100) / max(rate * (1 - discount), 1e-9)
-            usual = min(math.ceil(horizon), _MOST_FITTED_ROUNDS)
+            usual = min(math.ceil(horizon), _MAX_FITTED_ROUNDS)
         limit, enough = self.iterations or usual, self.tolerance * np.abs(log.rewards).max()
         curve: list[float] = []
         while True:

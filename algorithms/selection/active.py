@@ -13,7 +13,7 @@ from algorithms.features import Features
 from algorithms.numerics.distances import Centers
 from algorithms.parallel import chunks
 from algorithms.preprocessing.pipeline import Pipeline
-from algorithms.preprocessing.standardiser import Standardiser
+from algorithms.preprocessing.tabular import TabularPreprocessor
 from algorithms.roles import Classifier, Labeller
 from algorithms.rows import Block, Rows
 
@@ -56,7 +56,9 @@ def _disagreement(model: Pipeline, X: Matrix, labelled: Rows | None) -> Floats:
     if labelled is None or not isinstance(estimator, Classifier):
         raise ParameterError("A committee needs a classifier and its labelled rows: use `margin`.")
     rows = labelled.map(lambda block: block._replace(X=model.prepare(block.X)), model.features)
-    committee = BaggingClassifier(base=estimator.settled(), bags=_COMMITTEE, seed=estimator.seed)
+    committee = BaggingClassifier(
+        base=estimator.clone_for_refit(), bags=_COMMITTEE, seed=estimator.seed
+    )
     votes = np.zeros((X.shape[0], len(estimator.classes_)))
     for voter in committee.fit_rows(rows, estimator.classes_).members_:
         votes[np.arange(len(votes)), voter.probabilities(X).argmax(axis=1)] += 1 / _COMMITTEE
@@ -68,7 +70,7 @@ def _scaled(X: Matrix, features: Features) -> Matrix:
     """Rows between which distances mean something, even if the estimator takes raw ones."""
     count = X.shape[0]
     rows = Rows(Block(X := X.astype(float), np.zeros(count), np.ones(count)), features)
-    return Standardiser.fit(rows, Traits(sparse=True), "standard", True).apply(X)
+    return TabularPreprocessor.fit(rows, Traits(sparse=True), "standard", True).apply(X)
 
 
 def _distinct(X: Matrix, order: Ints, n: int) -> Ints:

@@ -9,7 +9,7 @@ import numpy as np
 from algorithms.errors import FitError
 from algorithms.roles import Classifier
 
-_MOST_POINTS = 12
+_MAX_POINTS = 12
 
 
 def generalisation_bound(vc_dimension: int, rows: int, confidence: float = 0.95) -> float:
@@ -31,8 +31,8 @@ def shatters(classifier: Classifier, points: Any) -> bool:
 
     This tests the fit, not only its family: a strong penalty can fail where the family would not.
     """
-    if len(points) > _MOST_POINTS:
-        raise FitError(f"Give at most {_MOST_POINTS} points: each doubles the number of fits.")
+    if len(points) > _MAX_POINTS:
+        raise FitError(f"Give at most {_MAX_POINTS} points: each doubles the number of fits.")
     return all(
         np.array_equal(classifier.clone().fit(points, labels).predict(points), labels)
         for labels in product((0, 1), repeat=len(points))

@@ -13,7 +13,7 @@ from algorithms.errors import FitError, ParameterError
 from algorithms.features import Features
 from algorithms.numerics.moments import Moments
 from algorithms.optimize.quadratic import solve_lasso
-from algorithms.parallel import single_threaded_blas, spread
+from algorithms.parallel import parallel_map, single_threaded_blas
 from algorithms.roles import Classifier, Labeller, Regressor
 from algorithms.rows import Block, Rows
 from algorithms.selection.filters import Score, filter_scores, target_matrix, units
@@ -104,7 +104,7 @@ def _forward(
     chosen: list[int] = []
     current = None
     while candidates and len(chosen) != k:
-        tried = spread(partial(errors, chosen), candidates)
+        tried = parallel_map(partial(errors, chosen), candidates)
         best = int(np.argmin(np.sum(tried, axis=1)))
         if k is None and current is not None:
             gains = current - tried[best]

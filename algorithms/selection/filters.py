@@ -9,13 +9,13 @@ from scipy import sparse, special
 
 from algorithms.arrays import Array, Floats, Ints, dense
 from algorithms.features import Features, Kind
-from algorithms.parallel import spread
+from algorithms.parallel import parallel_map
 from algorithms.rows import Block
 
 Score = Literal["mutual_information", "correlation", "chi2"]
 
 _SHUFFLES = 5
-_MOST_BINS = 16
+_MAX_BINS = 16
 
 
 def target_matrix(y: Array, classes: Array | None) -> Floats:
@@ -53,11 +53,11 @@ def filter_scores(
 
     def of_number(at: int) -> float:
         bins = _binned(dense(X[:, [at]])[:, 0])
-        return float(beyond_chance(orders[0], bins, np.zeros(_MOST_BINS, int))[0])
+        return float(beyond_chance(orders[0], bins, np.zeros(_MAX_BINS, int))[0])
 
     scores = np.zeros(len(features))
     marked = np.isin(features.kinds, (Kind.INDICATOR, Kind.COUNT))
-    scores[~marked] = spread(of_number, np.flatnonzero(~marked).tolist())
+    scores[~marked] = parallel_map(of_number, np.flatnonzero(~marked).tolist())
     if marked.any():
         variables = np.unique(units(features)[marked], return_inverse=True)[1]
         rows, bins = X[:, np.flatnonzero(marked)].nonzero()
@@ -87,7 +87,7 @@ def _binned(values: Floats) -> Ints:
     """Each value's bin. Where few values are distinct, each has its own."""
     ordered = np.sort(values)
     edges = ordered[np.append(ordered[1:] != ordered[:-1], False)]
-    count = int(np.clip(len(values) ** (1 / 3), 3, _MOST_BINS))
+    count = int(np.clip(len(values) ** (1 / 3), 3, _MAX_BINS))
     if len(edges) >= count:
         edges = np.unique(ordered[np.arange(1, count) * len(values) // count])
     return np.searchsorted(edges, values)

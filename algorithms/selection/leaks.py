@@ -4,10 +4,10 @@ import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints
 
-_LEAST_ROWS = 30
+_MIN_ROWS = 30
 
 
-def giveaways(X: Floats, y: Array, *, classes: bool) -> Ints:
+def leaky_features(X: Floats, y: Array, *, classes: bool) -> Ints:
     """The columns along which neighbouring rows have nearly the same target.
 
     The rows must come shuffled: their own order is the measure of chance.
@@ -19,7 +19,7 @@ def giveaways(X: Floats, y: Array, *, classes: bool) -> Ints:
         return float(np.count_nonzero(steps) - changes if classes else steps @ steps)
 
     changes = len(np.unique(y)) - 1
-    if len(y) < _LEAST_ROWS or roughness(y) < (10 if classes else np.finfo(float).tiny):
+    if len(y) < _MIN_ROWS or roughness(y) < (10 if classes else np.finfo(float).tiny):
         return np.empty(0, int)
     limit = roughness(y) * (0.01 if classes else 0.001)
     return np.flatnonzero([roughness(y[np.argsort(x, kind="stable")]) <= limit for x in X.T])

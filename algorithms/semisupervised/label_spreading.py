@@ -14,7 +14,7 @@ from algorithms.features import Features
 from algorithms.numerics.distances import Centers, squared_norms
 from algorithms.numerics.top_k import top_k_rows
 from algorithms.optimize.objective import Stop
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 from algorithms.parameters import param
 from algorithms.roles import Classifier
 from algorithms.rows import Block, Rows
@@ -138,7 +138,9 @@ class LabelSpreading(Classifier):
             widths = np.maximum(squares.max(axis=1, keepdims=True), 1e-300)
             return nearest, np.exp(-3 * squares / widths)
 
-        nearest, weights = zip(*spread(search, chunks(len(X) or 1, _ROWS_AT_ONCE)), strict=True)
+        nearest, weights = zip(
+            *parallel_map(search, chunks(len(X) or 1, _ROWS_AT_ONCE)), strict=True
+        )
         return np.concatenate(nearest), np.concatenate(weights)
 
     @cached_property

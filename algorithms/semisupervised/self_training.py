@@ -79,8 +79,8 @@ class SelfTraining(Classifier):
         explanation: Explanation | None = self.model_.explain(X)
         return explanation
 
-    def settled(self) -> Self:
-        return self.clone(base=self.model_.settled(), iterations=len(self.labelled_) - 1)
+    def clone_for_refit(self) -> Self:
+        return self.clone(base=self.model_.clone_for_refit(), iterations=len(self.labelled_) - 1)
 
     def summary(self, features: Features) -> dict[str, Any]:
         return {

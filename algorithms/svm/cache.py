@@ -6,7 +6,7 @@ import numpy as np
 
 from algorithms import memory
 from algorithms.arrays import Floats, Ints, Matrix
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 from algorithms.svm.kernels import Kernel
 from algorithms.svm.pair_steps import subtract_rows
 
@@ -38,7 +38,7 @@ class KernelCache:
             slots = self._reserve(rows[batch], known)
             fresh = self._X[rows[batch][~known]]
             update = partial(self._update, fresh, slots, known, moves[batch], residuals)
-            spread(update, range(len(self._strips)))
+            parallel_map(update, range(len(self._strips)))
 
     def _update(
         self, fresh: Matrix, slots: Ints, known: Ints, moves: Floats, residuals: Floats, strip: int

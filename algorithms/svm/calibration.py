@@ -11,16 +11,16 @@ from algorithms.optimize.solvers import minimize
 
 # A prior keeps a fit on few or separable rows finite, and near the machine's own decisions.
 _USUAL_SLOPE, _SLOPE_PRECISION, _OFFSET_PRECISION = 2.0, 0.2, 8.0
-_LEAST_SLOPE = 0.05
+_MIN_SLOPE = 0.05
 
 
 def calibrate(margins: Floats, y: Ints, weight: Floats) -> tuple[float, Floats]:
     """The slope and offsets, from each row's left-out margin over each class (0 for its own)."""
     platt = Platt(margins, y, weight)
     theta = minimize(platt, platt.usual, "lbfgs", tolerance=1e-4).theta
-    if theta[0] < _LEAST_SLOPE:
+    if theta[0] < _MIN_SLOPE:
         # The margins tell nothing: keep their order, and answer with the classes' shares.
-        return _LEAST_SLOPE, np.log(np.bincount(y, weight))
+        return _MIN_SLOPE, np.log(np.bincount(y, weight))
     return float(theta[0]), theta[1:]
 
 

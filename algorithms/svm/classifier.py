@@ -18,7 +18,7 @@ from algorithms.features import Features
 from algorithms.linear.links import IDENTITY
 from algorithms.linear.outputs import contributions, in_user_units, outputs, require_shapes
 from algorithms.numerics.distances import squared_norms
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 from algorithms.parameters import param
 from algorithms.roles import Classifier
 from algorithms.rows import Block, Rows
@@ -29,8 +29,8 @@ from algorithms.svm.kernels import Kernel, Similarity
 from algorithms.svm.landmarks import landmark_features
 from algorithms.svm.pairs import Pair, PairTrainer
 
-_MOST_CLASSES = 200
-_MOST_EXACT_ROWS = 60_000
+_MAX_CLASSES = 200
+_MAX_EXACT_ROWS = 60_000
 _USUAL_LANDMARKS = 1000
 _WIDE = 1000
 _CELLS_AT_ONCE = 2**17
@@ -66,7 +66,7 @@ class SupportVectorMachine(Classifier):
     landmarks: int | None = param(
         None,
         "Approximate the kernel by similarity to this many rows; 0 never does. By default "
-        f"{_USUAL_LANDMARKS:,} once two classes have over {_MOST_EXACT_ROWS:,} rows.",
+        f"{_USUAL_LANDMARKS:,} once two classes have over {_MAX_EXACT_ROWS:,} rows.",
         ge=0,
         le=10_000,
     )
@@ -109,9 +109,9 @@ class SupportVectorMachine(Classifier):
     def _fit(self, rows: Rows, progress: Progress) -> None:
         X, y, weight = _weighty(weighted(rows, self.class_weight, self.classes_).whole())
         self.present_, y, sizes = np.unique(y, return_inverse=True, return_counts=True)
-        if len(self.present_) > _MOST_CLASSES:
+        if len(self.present_) > _MAX_CLASSES:
             raise FitError(
-                f"svm takes at most {_MOST_CLASSES} classes, not {len(self.present_):,}: "
+                f"svm takes at most {_MAX_CLASSES} classes, not {len(self.present_):,}: "
                 "use logistic_regression or random_forest."
             )
         self.kernel_, prepared = self._prepare(X, weight)
@@ -185,7 +185,7 @@ class SupportVectorMachine(Classifier):
 
     def _choose_landmarks(self, rows: int, largest_pair: int, rng: np.random.Generator) -> Ints:
         wanted = self.landmarks
-        if wanted is None and largest_pair > _MOST_EXACT_ROWS:
+        if wanted is None and largest_pair > _MAX_EXACT_ROWS:
             wanted = int(np.clip(memory.budget() / (12 * rows), 100, _USUAL_LANDMARKS))
         if not wanted or self.kernel_.name == "linear":
             return np.empty(0, np.int64)
@@ -230,7 +230,7 @@ class SupportVectorMachine(Classifier):
             couple(self.margins(X), *calibration, out)
         else:
             parts = chunks(len(out), size)
-            spread(lambda part: couple(self.margins(X[part]), *calibration, out[part]), parts)
+            parallel_map(lambda part: couple(self.margins(X[part]), *calibration, out[part]), parts)
         return out
 
     def explain(self, X: Matrix) -> Explanation | None:

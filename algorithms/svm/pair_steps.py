@@ -5,7 +5,7 @@ import numpy as np
 from algorithms.arrays import Floats, Ints
 from algorithms.compiled import kernel
 
-_LEAST_BEND = 1e-12
+_MIN_BEND = 1e-12
 _POSITION = 2**16 - 1
 _MAGNITUDE = 2**63 - 1
 _NOBODY = -(2**63)
@@ -47,14 +47,14 @@ def optimise_pairs(
         top, own = residuals[i], diagonal[i]
         for k in range(len(beta)):
             gap = max(top - residuals[k], 0.0) * (beta[k] > low[k])
-            bend = max(own + diagonal[k] - 2 * gram[i, k], _LEAST_BEND)
+            bend = max(own + diagonal[k] - 2 * gram[i, k], _MIN_BEND)
             violators += gap > tolerance
             best = max(best, _ranked(gap * gap / bend, k))
         if not violators:
             return step
         j = best & _POSITION
         rise, fall = high[i] - beta[i], beta[j] - low[j]
-        bend = max(own + diagonal[j] - 2 * gram[i, j], _LEAST_BEND)
+        bend = max(own + diagonal[j] - 2 * gram[i, j], _MIN_BEND)
         move = min((top - residuals[j]) / bend, rise, fall)
         beta[i] = high[i] if move == rise else beta[i] + move
         beta[j] = low[j] if move == fall else beta[j] - move

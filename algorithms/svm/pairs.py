@@ -10,7 +10,7 @@ import numpy as np
 from algorithms.arrays import Floats, Ints, Matrix
 from algorithms.base import Progress, silent
 from algorithms.errors import FitError
-from algorithms.parallel import spread
+from algorithms.parallel import parallel_map
 from algorithms.rows import Block
 from algorithms.svm.ascent import solve_by_coordinates
 from algorithms.svm.dual import Boundary
@@ -65,7 +65,7 @@ class PairTrainer:
             support, at_bound = beta != 0, np.abs(beta) >= limits
             return Pair(rows[support], rows[at_bound], beta[support], weights, intercept, converged)
 
-        return spread(fit_pair, pairs), left_out
+        return parallel_map(fit_pair, pairs), left_out
 
     def _limits(self, X: Matrix, weight: Floats) -> Floats:
         if self.c is not None:

@@ -15,7 +15,7 @@ from algorithms.svm.dual import Boundary
 
 _FIRST_BAND = 2.5
 _NARROWING = 8
-_MOST_STEPS = 30
+_MAX_STEPS = 30
 
 
 def suits_newton(X: Matrix) -> bool:
@@ -29,10 +29,10 @@ def favours_newton(X: Matrix) -> bool:
 
 
 def solve_by_newton(
-    X: Floats, signs: Floats, limits: Floats, tolerance: float, most_steps: int = _MOST_STEPS
+    X: Floats, signs: Floats, limits: Floats, tolerance: float, most_steps: int = _MAX_STEPS
 ) -> Boundary:
     """Narrow the band down to `tolerance`, each time from the last solution."""
-    steps = min(most_steps, _MOST_STEPS)
+    steps = min(most_steps, _MAX_STEPS)
     rows = Rows(Block(X, signs, limits), Features.plain(X.shape[1]))
     theta, band = np.zeros(X.shape[1] + 1), _FIRST_BAND
     while band > tolerance:

@@ -15,7 +15,7 @@ from algorithms.svm.dual import Boundary
 from algorithms.svm.kernels import Kernel
 
 # The work grows with the cube of this. Beyond it, the margins err on the cautious side.
-_MOST_ROWS = 1024
+_MAX_ROWS = 1024
 # The estimate supposes that no other row steps in, so with a large c it can run far past the
 # boundary. A limit of 1 leaves probabilities too confident, and 1.5 too cautious.
 _OVERSHOOT = 1.25
@@ -30,7 +30,7 @@ def left_out_margins(
     if len(groups[0]) < 2:
         return margins
     # Under a linear kernel, a few rows for each column already span all that more would.
-    most = min(_MOST_ROWS, 128 + 4 * X.shape[1]) if kernel.name == "linear" else _MOST_ROWS
+    most = min(_MAX_ROWS, 128 + 4 * X.shape[1]) if kernel.name == "linear" else _MAX_ROWS
     free, bound = (rows[:: math.ceil(len(rows) / most) or 1] for rows in groups)
     drops = np.zeros(len(margins))
     for rows, spans in zip(groups, squared_spans(X, free, bound, kernel), strict=True):

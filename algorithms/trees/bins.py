@@ -7,11 +7,11 @@ import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.compiled import kernel
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 from algorithms.trees.nodes import LARGEST
 
-MOST_BINS = 255
-_CELLS_A_TASK = 1 << 16
+MAX_BINS = 255
+_CELLS_PER_TASK = 1 << 16
 
 
 class Bins(NamedTuple):
@@ -25,7 +25,7 @@ class Bins(NamedTuple):
 
 def binned(values: Sequence[Floats]) -> tuple[Bins, Array]:
     """Bins for each column of `values`, and their codes: bytes, columns by rows."""
-    shape = len(values), MOST_BINS + 1
+    shape = len(values), MAX_BINS + 1
     bins = Bins(np.zeros(len(values), np.int32), np.zeros(shape), np.zeros(shape))
     return bins, _encode(bins, values, learn=True)
 
@@ -39,14 +39,14 @@ def _encode(bins: Bins, values: Sequence[Floats], *, learn: bool) -> Array:
     codes = np.empty((len(values), len(values[0])), np.uint8)
 
     def encode(columns: slice) -> None:
-        edges = np.empty(MOST_BINS + 1)
+        edges = np.empty(MAX_BINS + 1)
         for at in range(columns.start, columns.stop):
             column = np.clip(values[at], -LARGEST, LARGEST)
             if learn:
                 bins.sizes[at] = _cut(np.sort(column), bins.low[at], bins.high[at])
             _search(column, bins.low[at], bins.high[at], bins.sizes[at], edges, codes[at])
 
-    spread(encode, chunks(len(values), 1 + _CELLS_A_TASK // len(values[0])))
+    parallel_map(encode, chunks(len(values), 1 + _CELLS_PER_TASK // len(values[0])))
     return codes
 
 
@@ -78,7 +78,7 @@ def _cut(ordered: Floats, low: Floats, high: Floats) -> int:
     if not count:
         return 0
     masses = np.empty(count)
-    span, cap = ordered[count - 1] / 2 - ordered[0] / 2, 1 / MOST_BINS
+    span, cap = ordered[count - 1] / 2 - ordered[0] / 2, 1 / MAX_BINS
     distinct, run, remaining = 0, 0, 0.0
     for at in range(count):
         run += 1
@@ -91,7 +91,7 @@ def _cut(ordered: Floats, low: Floats, high: Floats) -> int:
     size, first, mass = 0, 0, 0.0
     for at in range(distinct):
         mass += masses[at]
-        free = MOST_BINS - size
+        free = MAX_BINS - size
         if distinct - at <= free or (free > 1 and mass * free >= remaining):
             low[size], high[size] = ordered[first], ordered[at]
             size, first, remaining, mass = size + 1, at + 1, remaining - mass, 0.0

@@ -12,7 +12,7 @@ import numpy as np
 from algorithms.arrays import Array, Floats
 from algorithms.compiled import kernel
 from algorithms.trees.bids import position_of, score_of
-from algorithms.trees.bins import MOST_BINS, Bins, threshold_between
+from algorithms.trees.bins import MAX_BINS, Bins, threshold_between
 from algorithms.trees.draws import draw_next
 from algorithms.trees.histogram import (
     clear,
@@ -72,10 +72,10 @@ def grow_cart(sample: Sample, rows: Array, limits: Limits, state: Array, order: 
         order.astype(np.uint32),
         np.empty((3, count + 1), np.uint32),
         np.empty((count, 2)),
-        np.zeros((MOST_BINS + 1) * width),
+        np.zeros((MAX_BINS + 1) * width),
         np.zeros((3, width)),
-        np.empty((2, max(width, MOST_BINS + 8)), np.uint32),
-        np.empty(MOST_BINS + 2),
+        np.empty((2, max(width, MAX_BINS + 8)), np.uint32),
+        np.empty(MAX_BINS + 2),
         np.empty(count, np.uint8),
     )
     return draft[:size]

@@ -20,7 +20,7 @@ from algorithms.stored import Stored
 from algorithms.trees.draws import generator
 
 _FOLDS = 10
-_MOST_DIRECTIONS = 4
+_MAX_DIRECTIONS = 4
 
 
 class Columns(Stored):
@@ -107,7 +107,7 @@ def ordered_columns(
                 columns.append((feature, ranks))
                 values.append(ranks[levels.codes])
                 continue
-            for effect in levels.effects(_MOST_DIRECTIONS):
+            for effect in levels.effects(_MAX_DIRECTIONS):
                 table, from_others = levels.means(effect, seed)
                 columns.append((feature, table))
                 values.append(from_others)

@@ -10,7 +10,7 @@ from algorithms.arrays import Array, Floats, Ints
 from algorithms.base import Progress
 from algorithms.errors import ParameterError
 from algorithms.features import Features
-from algorithms.parallel import spread
+from algorithms.parallel import parallel_map
 from algorithms.parameters import param
 from algorithms.rows import Block, Rows
 from algorithms.stored import learned
@@ -22,9 +22,9 @@ from algorithms.trees.model import (
     TreeClassifier,
     TreeModel,
     TreeRegressor,
-    held_apart,
     max_depth_param,
     min_leaf_param,
+    stratified_folds,
 )
 from algorithms.trees.outline import Outline
 from algorithms.trees.pruning import benefits, best_alpha, cost_complexity, paying
@@ -32,8 +32,8 @@ from algorithms.trees.rules import Sketch
 from algorithms.trees.trunk import grow_outline, root_splits
 
 # With fewer rows, what held-out ones say of a split is mostly chance.
-_FEWEST_ROWS_TO_TUNE = 50
-_MOST_ROWS_FOR_ALL_FOLDS = 10_000
+_MIN_ROWS_TO_TUNE = 50
+_MAX_ROWS_FOR_ALL_FOLDS = 10_000
 
 
 class _Growth(NamedTuple):
@@ -129,10 +129,10 @@ class DecisionTree(TreeModel):
     def _priced(self, growth: _Growth, block: Block) -> Outline:
         """The tree of all rows, after cost-complexity pruning."""
         count, folds = len(block.y), []
-        if self.alpha is None and count >= _FEWEST_ROWS_TO_TUNE:
-            folds = held_apart(block.y, 1 / 5, self.seed)
-            folds = folds if count <= _MOST_ROWS_FOR_ALL_FOLDS else folds[:1]
-        tree, *others = spread(growth.grow, [np.arange(count), *(kept for kept, _ in folds)])
+        if self.alpha is None and count >= _MIN_ROWS_TO_TUNE:
+            folds = stratified_folds(block.y, 1 / 5, self.seed)
+            folds = folds if count <= _MAX_ROWS_FOR_ALL_FOLDS else folds[:1]
+        tree, *others = parallel_map(growth.grow, [np.arange(count), *(kept for kept, _ in folds)])
         trials = [
             (other, benefits(other, _part(growth, block, held), self._class_count))
             for other, (_, held) in zip(others, folds, strict=True)
@@ -148,7 +148,7 @@ class DecisionTree(TreeModel):
             kept: Array = np.arange(len(block.y))
             held = validation._replace(X=np.stack(growth.columns.values(validation.X), axis=1))
         else:
-            kept, others = held_apart(block.y, 1 / 3, self.seed)[0]
+            kept, others = stratified_folds(block.y, 1 / 3, self.seed)[0]
             held = _part(growth, block, others)
         tree = growth.grow(kept)
         profits = benefits(tree, held, self._class_count)[-1]

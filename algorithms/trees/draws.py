@@ -36,7 +36,7 @@ def draw_next(state: Array, items: Array, drawn: int) -> int:
     return item
 
 
-class Urn:
+class BootstrapSampler:
     """Rows to draw with replacement, each with a chance in proportion to its weight."""
 
     def __init__(self, weight: Floats) -> None:

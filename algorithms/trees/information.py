@@ -13,7 +13,7 @@ import numpy as np
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.compiled import kernel
 from algorithms.features import Features
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 from algorithms.rows import Block
 from algorithms.trees.bins import binned, threshold_between
 from algorithms.trees.cart import Limits, Sample
@@ -21,11 +21,11 @@ from algorithms.trees.columns import Columns, level_codes
 from algorithms.trees.outline import Outline
 
 # Smaller fractions of a row are dropped: missing values could otherwise multiply without bound.
-_LEAST_FRACTION = 1e-3
+_MIN_FRACTION = 1e-3
 _ROUNDING = 1e-9
 # Codes are 16-bit. They run from the commonest level, so only the rarest count as missing.
-_MOST_LEVELS = 65_535
-_CELLS_A_TASK = 200_000
+_MAX_LEVELS = 65_535
+_CELLS_PER_TASK = 200_000
 
 
 class Candidates(NamedTuple):
@@ -46,7 +46,7 @@ def level_sample(
     block: Block, features: Features, classes: int
 ) -> tuple[Sample, Columns, list[Floats]]:
     """The rows with a bin for each level of a category, the columns, and their values."""
-    levels = {at: min(len(names), _MOST_LEVELS) for at, names in features.levels.items()}
+    levels = {at: min(len(names), _MAX_LEVELS) for at, names in features.levels.items()}
     tables = {at: np.append(np.arange(count), np.nan) for at, count in levels.items()}
     columns = Columns.of(len(features), [(at, tables.get(at)) for at in range(len(features))])
     values = columns.values(block.X)
@@ -114,7 +114,7 @@ class InformationGrower:
                 fractions, self._limits.min_leaf - _ROUNDING, histogram, found,
             )  # fmt: skip
 
-        spread(measure, chunks(len(codes), 1 + _CELLS_A_TASK // len(rows)))
+        parallel_map(measure, chunks(len(codes), 1 + _CELLS_PER_TASK // len(rows)))
         return Candidates(*found)
 
     def threshold(self, found: Candidates, column: int) -> float:
@@ -148,7 +148,7 @@ class InformationGrower:
             part = rows[own], fractions[own]
             if len(unknown_rows):
                 shared = unknown_fractions * (weights[key] / total)
-                kept = shared >= _LEAST_FRACTION
+                kept = shared >= _MIN_FRACTION
                 part = np.append(part[0], unknown_rows[kept]), np.append(part[1], shared[kept])
             branches.append((key if is_category else -1, *part))
         return branches

@@ -13,7 +13,7 @@ import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.compiled import kernel
-from algorithms.parallel import chunks, spread, thread_count
+from algorithms.parallel import chunks, parallel_map, thread_count
 from algorithms.trees.bids import NO_BID, bid, position_of, score_of
 from algorithms.trees.bins import Bins, threshold_between
 from algorithms.trees.nodes import DRAFT
@@ -22,7 +22,7 @@ from algorithms.trees.partition import begin_node, partition
 # What the sizes of all rows' derivatives add up to, leaving room in a half for rounding.
 _UNITS = 2.0**30
 _LOW_HALF = 0xFFFFFFFF
-_LEAST_CURVATURE = 1e-3
+_MIN_CURVATURE = 1e-3
 # A histogram of fewer cells takes less time than waking another thread.
 _CELLS_WORTH_THREADS = 400_000
 # A node's entries in the ledger: its sums, those of its best left side, and its histogram's place.
@@ -73,7 +73,7 @@ def grow_leafwise(
 
     at, size = 0, 1
     while at >= 0:
-        spread(count_columns, groups if count >= many_rows else [slice(0, columns)])
+        parallel_map(count_columns, groups if count >= many_rows else [slice(0, columns)])
         at, size = _advance(
             draft, at, size, ledger, bins, codes, starts, rows, spare, pairs, lined_up, histograms,
             shape, units, many_rows,
@@ -224,7 +224,7 @@ def _choose_split(
     if node.depth >= shape.max_depth or count < 2 * shape.min_leaf:
         return
     # Bins hold no counts: a side's rows are estimated from its share of the curvature.
-    floor = max((shape.min_leaf - 0.5) / count * curvature, _LEAST_CURVATURE * units.curvature)
+    floor = max((shape.min_leaf - 0.5) / count * curvature, _MIN_CURVATURE * units.curvature)
     least, l2 = np.floor(floor) + 1, shape.l2 * units.curvature
     unsplit = float(total >> 32) ** 2 / (curvature + l2)
     best = unsplit * (1 + 1e-6)  # Rounding alone can gain less than that.

@@ -18,7 +18,7 @@ from algorithms.trees.bins import binned
 from algorithms.trees.cart import Sample
 from algorithms.trees.columns import Columns, ordered_columns
 from algorithms.trees.draws import generator
-from algorithms.trees.grove import Grove
+from algorithms.trees.tree_ensemble import TreeEnsemble
 
 DEEPEST = 10_000
 
@@ -35,7 +35,7 @@ def min_leaf_param(default: int, *search: int, note: str = "") -> Any:
     return param(default, description + note, ge=1, le=10**9, search=search)
 
 
-def weighty(block: Block) -> Block:
+def drop_zero_weights(block: Block) -> Block:
     """The rows that have any weight, with a mean weight of 1."""
     if not block.weight.any():
         raise FitError("Every row has a weight of zero, so there is nothing to learn from.")
@@ -44,7 +44,7 @@ def weighty(block: Block) -> Block:
     return block._replace(weight=block.weight / block.weight.mean())
 
 
-def held_apart(y: Floats, share: float, seed: int) -> list[tuple[Ints, Ints]]:
+def stratified_folds(y: Floats, share: float, seed: int) -> list[tuple[Ints, Ints]]:
     """For each fold of about `share` of the rows: the other rows, and its own.
 
     Folds are dealt in the order of `y`, so each has its part of every class or range.
@@ -58,9 +58,9 @@ def held_apart(y: Floats, share: float, seed: int) -> list[tuple[Ints, Ints]]:
 
 
 class TreeModel(Estimator):
-    """An estimator whose answers come from a `Grove`."""
+    """An estimator whose answers come from a `TreeEnsemble`."""
 
-    grove_: Grove = learned()
+    grove_: TreeEnsemble = learned()
 
     @property
     def traits(self) -> Traits:
@@ -90,7 +90,7 @@ class TreeModel(Estimator):
         """All the rows, or a refusal if they and their bins would not fit."""
         size = rows.count * (9 * len(rows.features) + 100)
         memory.require(size, "Growing trees", "train on fewer rows or columns")
-        return weighty(rows.whole())
+        return drop_zero_weights(rows.whole())
 
     def _sample(self, block: Block, features: Features) -> tuple[Sample, Columns, list[Floats]]:
         """The rows in bins, the columns that were binned, and those columns' values."""

@@ -8,8 +8,8 @@ import numpy as np
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.stored import Stored
 from algorithms.trees.columns import Columns
-from algorithms.trees.grove import Grove, packed
 from algorithms.trees.nodes import DRAFT
+from algorithms.trees.tree_ensemble import TreeEnsemble, packed
 
 _BY_NODE = ("fan", "column", "threshold", "missing_right", "level", "weight", "gain", "means")
 
@@ -61,11 +61,11 @@ class Outline(Stored):
         child = ((np.cumsum(kept) - 1)[self.child] * splits)[kept].astype(np.int32)
         return replace(self, child=child, **fields)
 
-    def grove(self, columns: Columns, values: Floats, *, blends: bool = False) -> Grove:
+    def grove(self, columns: Columns, values: Floats, *, blends: bool = False) -> TreeEnsemble:
         """The tree in the predictor's form, each node answering with its row of `values`."""
         draft, origins = self._binary() if (self.level >= 0).any() else self._already_binary()
         tree = packed(draft, len(columns), values[origins[draft["child"] == 0]])
-        return Grove.of(columns, [tree], np.zeros(values.shape[1]), blends=blends)
+        return TreeEnsemble.of(columns, [tree], np.zeros(values.shape[1]), blends=blends)
 
     def _already_binary(self) -> tuple[Array, Ints]:
         draft = np.zeros(len(self), DRAFT)

@@ -6,7 +6,7 @@ from algorithms.arrays import Array, Floats
 from algorithms.compiled import kernel
 
 # Shares are ratios of covers, so none may be 0.
-_LEAST_COVER = 1e-30
+_MIN_COVER = 1e-30
 
 
 @kernel
@@ -16,7 +16,7 @@ def pack(draft: Array, value_rows: Array, nodes: Array, covers: Floats, gains: F
     for at in range(len(draft)):
         old, new = draft[at], nodes[at]
         new.cell = 2 * old.column + old.missing_right
-        covers[at] = max(old.weight / draft[0].weight, _LEAST_COVER)
+        covers[at] = max(old.weight / draft[0].weight, _MIN_COVER)
         if old.child:
             new.threshold, new.child = old.threshold, old.child
             gains[old.column] += old.gain

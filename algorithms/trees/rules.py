@@ -13,10 +13,10 @@ from algorithms.trees.nodes import LARGEST
 from algorithms.trees.outline import Outline
 from algorithms.trees.pruning import paying
 
-_MOST_NODES = 200
+_MAX_NODES = 200
 # JSON readers and writers limit nesting.
-_MOST_DEPTH = 30
-_MOST_NAMES = 8
+_MAX_DEPTH = 30
+_MAX_NAMES = 8
 
 
 class _Range(NamedTuple):
@@ -39,12 +39,12 @@ class Sketch(Stored):
 
     @classmethod
     def of(cls, tree: Outline, has_missing: Array) -> "Sketch":
-        heaviest = np.argsort(-tree.weight * (tree.fan > 0), kind="stable")[:_MOST_NODES]
+        heaviest = np.argsort(-tree.weight * (tree.fan > 0), kind="stable")[:_MAX_NODES]
         shown, depths, parents = np.zeros(len(tree)), {-1: 0}, tree.parents()
-        room = max(_MOST_NODES, tree.fan[0])
+        room = max(_MAX_NODES, tree.fan[0])
         for at in heaviest.tolist():
-            depth = depths.get(parents[at], _MOST_DEPTH) + 1
-            if depth <= _MOST_DEPTH and 0 < tree.fan[at] <= room:
+            depth = depths.get(parents[at], _MAX_DEPTH) + 1
+            if depth <= _MAX_DEPTH and 0 < tree.fan[at] <= room:
                 shown[at], depths[at], room = 1, depth, room - tree.fan[at]
         splits = paying(tree, shown, look_ahead=False)
         continues = tree.fan[np.append(True, splits[parents[1:]])] > 0
@@ -118,9 +118,9 @@ def _rule(node: dict[str, Any], ranges: dict[int, _Range], features: Features) -
 def _condition(values: _Range, feature: int, features: Features) -> str:
     name = features.names[feature]
     if values.levels is not None:
-        names = [features.levels[feature][code] for code in values.levels[:_MOST_NAMES]]
-        if len(values.levels) > _MOST_NAMES:
-            names.append(f"and {len(values.levels) - _MOST_NAMES:,} more")
+        names = [features.levels[feature][code] for code in values.levels[:_MAX_NAMES]]
+        if len(values.levels) > _MAX_NAMES:
+            names.append(f"and {len(values.levels) - _MAX_NAMES:,} more")
         if not names:
             return f"{name} is missing"
         text = f"{name} = {names[0]}" if len(names) == 1 else f"{name} in {{{', '.join(names)}}}"

@@ -4,19 +4,19 @@ import numpy as np
 
 from algorithms import memory
 from algorithms.arrays import Array, Floats, Ints
-from algorithms.parallel import spread
+from algorithms.parallel import parallel_map
 from algorithms.trees.bins import Bins
 from algorithms.trees.cart import Limits, Sample, class_weights, grow_cart
 from algorithms.trees.outline import Outline
 
-_FEWEST_ROWS_TO_SHARE = 10_000
+_MIN_ROWS_TO_SHARE = 10_000
 _SUBTREE_SHARE = 1 / 4
 
 
 def grow_outline(sample: Sample, rows: Ints, limits: Limits, order: Ints) -> Outline:
     """The CART tree of `rows`. Of columns that tie, the first in `order` is taken."""
     rows = rows.astype(np.uint32)
-    if len(rows) < _FEWEST_ROWS_TO_SHARE:
+    if len(rows) < _MIN_ROWS_TO_SHARE:
         draft = _grow(sample, rows, limits, order)
     else:
         draft = _grow_in_parts(sample, rows, limits, order)
@@ -38,7 +38,7 @@ def root_splits(sample: Sample, limits: Limits) -> tuple[Floats, Floats]:
         root = _grow(alone, rows, limits._replace(max_depth=1, min_gain=0.0), np.arange(1))[0]
         return root["gain"] / root["weight"] if root["child"] else -1, root["threshold"]
 
-    gains, thresholds = np.array(spread(stump, range(len(sample.codes)))).T
+    gains, thresholds = np.array(parallel_map(stump, range(len(sample.codes)))).T
     return gains, thresholds
 
 
@@ -63,7 +63,7 @@ def _grow_in_parts(sample: Sample, rows: Array, limits: Limits, order: Ints) -> 
         return draft
 
     parts, size = [trunk], len(trunk)
-    for bud, draft in zip(buds, spread(subtree, buds.tolist()), strict=True):
+    for bud, draft in zip(buds, parallel_map(subtree, buds.tolist()), strict=True):
         draft["child"][draft["child"] > 0] += size - 1
         trunk[bud] = draft[0]
         parts.append(draft[1:])

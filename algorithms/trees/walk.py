@@ -12,7 +12,7 @@ _LANES = 512
 # Looking for finished lanes costs about as much as a step.
 _STEPS_BETWEEN_LOOKS = 4
 # The cells of a group of rows share the second-level cache with one tree.
-_MOST_CELLS = 1 << 15
+_MAX_CELLS = 1 << 15
 
 
 @kernel(inline=True)
@@ -56,7 +56,7 @@ def sum_leaves(
     at a time. `skipped`, rows by trees, may be empty. Narrow trees take turns over the outputs.
     """
     row_cells, width = 2 * len(layout), values.shape[1]
-    group = max(1, min(len(X), _LANES, max(16, _MOST_CELLS // row_cells)))
+    group = max(1, min(len(X), _LANES, max(16, _MAX_CELLS // row_cells)))
     cells = np.empty(group * row_cells)
     lanes = np.empty((4, _LANES), np.uint32)
     for first_row in range(0, len(X), group):

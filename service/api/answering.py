@@ -44,7 +44,7 @@ async def answer(
         served.model.require_options(options)
 
         def work() -> Outputs:
-            require_count(call, count, served.model.most_rows(options))
+            require_count(call, count, served.model.max_rows(options))
             answers: Outputs = predictor.predict(cells, options)
             return answers
 

@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 
 from service.store import datasets, receipts
 from service.store.datasets import Dataset
-from service.store.receipts import Receipt
+from service.store.receipts import IdempotencyRecord
 from service.store.references import Reference
 from service.store.store import Store
 from service.tables.schema import Previous, ReadOptions, TableInfo
@@ -17,7 +17,7 @@ _names_in_hand: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
 async def take_in(
-    store: Store, name: str, source: Path, options: ReadOptions, receipt: Receipt | None
+    store: Store, name: str, source: Path, options: ReadOptions, receipt: IdempotencyRecord | None
 ) -> Dataset:
     async with _names_in_hand.setdefault(name, asyncio.Lock()), _readers:
         while not (
@@ -28,7 +28,7 @@ async def take_in(
 
 
 def _attempt(
-    store: Store, name: str, source: Path, options: ReadOptions, receipt: Receipt | None
+    store: Store, name: str, source: Path, options: ReadOptions, receipt: IdempotencyRecord | None
 ) -> Dataset | None:
     """None if another process added a version that this one has to build on."""
     from service.tables.ingest import ingest  # Its file readers would slow the server's start.

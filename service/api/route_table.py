@@ -12,8 +12,8 @@ from service.api.access import Need
 from service.api.lean import Handler
 
 _SWAGGER = re.compile(r"/docs(/.*)?|/openapi\.json")
-_NAMES_A_MODEL = re.compile(r"(?:/v2)?/models/{(\w+)}")
-_NAMES_A_DATASET = re.compile(r"/datasets/{(\w+)}")
+_NAMES_PER_MODEL = re.compile(r"(?:/v2)?/models/{(\w+)}")
+_NAMES_PER_DATASET = re.compile(r"/datasets/{(\w+)}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +67,7 @@ class RouteTable:
 def _describe(context: RouteContext, method: str) -> Route:
     path, marks = context.path_format or "", getattr(context.endpoint, "__dict__", {})
     body = getattr(context, "body_field", None)
-    model, dataset = _NAMES_A_MODEL.match(path), _NAMES_A_DATASET.match(path)
+    model, dataset = _NAMES_PER_MODEL.match(path), _NAMES_PER_DATASET.match(path)
     need: Need = "open" if _SWAGGER.fullmatch(path) else marks.get("need", "write")
     return Route(
         method,

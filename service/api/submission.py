@@ -10,7 +10,7 @@ from fastapi import Depends, Header, Request, Response
 from service.api.backend import BackendOf, CallerOf
 from service.api.waiting import Job, Wait, awaited
 from service.store.jobs import Submission
-from service.store.receipts import Receipt
+from service.store.receipts import IdempotencyRecord
 
 STARTS_JOB: dict[str, Any] = {
     "status_code": 202,
@@ -27,19 +27,21 @@ IdempotencyKey = Annotated[
 ]
 
 
-def receipt_for(request: Request, key: str, content: bytes) -> Receipt:
+def receipt_for(request: Request, key: str, content: bytes) -> IdempotencyRecord:
     """Keys belong to their caller. `wait` is no part of what a request asks for."""
     query = sorted(pair for pair in request.query_params.multi_items() if pair[0] != "wait")
     asked = repr((request.url.path, query)).encode()
     owner = request.scope["caller"].name
-    return Receipt(f"{owner} {key}", hashlib.sha256(asked + content).hexdigest())
+    return IdempotencyRecord(f"{owner} {key}", hashlib.sha256(asked + content).hexdigest())
 
 
-async def _receipt(request: Request, idempotency_key: IdempotencyKey = None) -> Receipt | None:
+async def _receipt(
+    request: Request, idempotency_key: IdempotencyKey = None
+) -> IdempotencyRecord | None:
     return receipt_for(request, idempotency_key, await request.body()) if idempotency_key else None
 
 
-ReceiptOf = Annotated[Receipt | None, Depends(_receipt)]
+ReceiptOf = Annotated[IdempotencyRecord | None, Depends(_receipt)]
 
 
 @dataclass

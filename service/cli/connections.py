@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-_MOST_HELD_BYTES = 16 * 1024
+_MAX_HELD_BYTES = 16 * 1024
 
 
 class GatheringProtocol(HttpToolsProtocol):
@@ -38,7 +38,7 @@ class _Gatherer:
         if not self._held:
             self._loop.call_soon(self.flush)
         self._held += data
-        if len(self._held) > _MOST_HELD_BYTES:
+        if len(self._held) > _MAX_HELD_BYTES:
             self.flush()
 
     def flush(self) -> None:

@@ -26,7 +26,7 @@ from service.errors import ServiceError
 from service.tables.rows.shards import FileShards, Shards
 
 # Tasks in flight: enough that a slow one holds up no core, few enough to bound the results held.
-_TASKS_A_CORE = 8
+_TASKS_PER_CORE = 8
 _ANSWER_SECONDS = 10
 
 
@@ -68,7 +68,7 @@ class Cluster:
             self._function, self._sent = function, ray.put(self._pack(function))
         # Inside a list, Ray hands a task the reference, so that a worker can fetch it just once.
         shared = [self._sent, memory.budget()]
-        window = _TASKS_A_CORE * max(1, int(ray.cluster_resources().get("CPU", 0)))
+        window = _TASKS_PER_CORE * max(1, int(ray.cluster_resources().get("CPU", 0)))
         running: deque[Any] = deque()
         try:
             for item in items:
@@ -132,7 +132,7 @@ class Cluster:
                 frame = shards.read(shard, shards.schema.names())
                 return frame.write_ipc(None, compression="lz4").getvalue()
 
-            contents = parallel.spread_lazily(content, range(len(shards.spans)))
+            contents = parallel.parallel_imap(content, range(len(shards.spans)))
             directory = self._ray.put(list(map(self._ray.put, contents)))
             self._shards[shards] = _SentShards(shards.schema, shards.rows, shards.step, directory)
         return self._shards[shards]

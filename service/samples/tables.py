@@ -9,7 +9,7 @@ from random import Random
 
 Lines = Iterator[tuple[object, ...]]
 _GENRES = ("folk", "jazz", "rock", "soul")
-_ALBUMS_A_GENRE = 25
+_ALBUMS_PER_GENRE = 25
 
 
 def churn(chance: Random) -> Lines:
@@ -87,7 +87,7 @@ def shop(chance: Random) -> Lines:
         favourite, day, rated = _GENRES[user % len(_GENRES)], date(2025, 1, 1), set()
         for _ in range(16):
             genre = favourite if chance.random() < 0.75 else chance.choice(_GENRES)
-            album = f"{genre}-{1 + int(_ALBUMS_A_GENRE * chance.random() ** 1.5)}"
+            album = f"{genre}-{1 + int(_ALBUMS_PER_GENRE * chance.random() ** 1.5)}"
             day += timedelta(chance.randint(1, 20))
             if album not in rated:
                 rated.add(album)
@@ -98,7 +98,7 @@ def albums(chance: Random) -> Lines:
     """The items of `shop`."""
     yield "item_id", "genre", "year"
     for genre in _GENRES:
-        for number in range(1, _ALBUMS_A_GENRE + 1):
+        for number in range(1, _ALBUMS_PER_GENRE + 1):
             yield f"{genre}-{number}", genre, chance.randint(1960, 2024)
 
 

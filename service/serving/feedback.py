@@ -10,15 +10,15 @@ from service.errors import InvalidError, NotFoundError, UnavailableError
 from service.serving.registry import Registry, Served
 from service.store import feedback
 from service.store.feedback import FeedbackLog, Span
-from service.store.receipts import Receipt
+from service.store.receipts import IdempotencyRecord
 from service.store.store import Store
 from service.tables.cells import Cells
 from service.tables.schema import Column
 from service.tasks.feedback import payloads, training_values
 from service.tasks.identifiers import Id
-from service.tasks.recommendation.advisor import Advisor, read_ids
 from service.tasks.recommendation.model import RecommendationModel
 from service.tasks.recommendation.updates import Updates
+from service.tasks.recommendation.view import RecommenderView, read_ids
 from service.training.planning import table_info
 
 Applied = Literal["now", "soon", "next_training"]
@@ -45,7 +45,7 @@ class Feedback:
         store.changes.subscribe(feedback.TOPIC, self._follow)
 
     def add_rows(
-        self, served: Served, rows: list[dict[str, Any]], receipt: Receipt | None
+        self, served: Served, rows: list[dict[str, Any]], receipt: IdempotencyRecord | None
     ) -> tuple[Span, Applied]:
         """Check rows against the model's training columns, and log all of them or none."""
         model, users = served.model, None
@@ -76,7 +76,7 @@ class Feedback:
 
     async def advisor(
         self, served: Served, users: Sequence[Id | None]
-    ) -> tuple[Advisor, int | None]:
+    ) -> tuple[RecommenderView, int | None]:
         """What answers for these users, and for an alias the last entry that it reflects."""
         model = recommender_of(served)
         if not served.aliased:
@@ -92,7 +92,7 @@ class Feedback:
         except UnavailableError:
             return updates.without_rows(users), model.feedback_end
 
-    async def current(self, served: Served, cells: Cells) -> tuple[Advisor, int | None]:
+    async def current(self, served: Served, cells: Cells) -> tuple[RecommenderView, int | None]:
         """`advisor` for the users in the rows of a prediction."""
         return await self.advisor(served, read_ids(recommender_of(served).users, cells))
 

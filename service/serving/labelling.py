@@ -15,7 +15,7 @@ from service.tasks.tabular.feature_model import FeatureModel
 from service.training.planning import table_info
 
 # This runs in an API process, so a larger dataset is thinned evenly to this many cells.
-_MOST_CELLS = 20_000_000
+_MAX_CELLS = 20_000_000
 
 
 def rows_to_label(
@@ -44,6 +44,6 @@ def _training_rows(store: Store, ref: str, model: FeatureModel) -> Rows:
 
 def _thinned(store: Store, dataset: Dataset) -> tuple[Table, Ints]:
     info = table_info(dataset)
-    step = info.rows * len(info.columns) // _MOST_CELLS + 1
+    step = info.rows * len(info.columns) // _MAX_CELLS + 1
     rows = pl.scan_parquet(store.blobs.path(dataset.blob), glob=False).gather_every(step)
     return Table(rows.collect(engine="streaming"), info.columns), np.arange(0, info.rows, step)

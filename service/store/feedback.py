@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, sel
 
 from service.errors import NotFoundError
 from service.store import counters, models, receipts
-from service.store.receipts import Receipt
+from service.store.receipts import IdempotencyRecord
 from service.store.references import Reference
 from service.store.schema import counters as counters_table
 from service.store.schema import feedback
@@ -18,8 +18,8 @@ Kind = Literal["row", "item", "erasure", "retraction"]
 """A training row; a change to an item; a user who is to be forgotten; or a note that entries
 were taken back, which tells whoever has applied them to start again."""
 
-_ENTRIES_A_QUERY = 10_000
-_USERS_A_QUERY = 500
+_ENTRIES_PER_QUERY = 10_000
+_USERS_PER_QUERY = 500
 
 
 class Entry(NamedTuple):
@@ -64,7 +64,7 @@ class FeedbackLog:
         kind: Kind,
         payloads: Sequence[dict[str, Any]],
         users: Sequence[str] | None = None,
-        receipt: Receipt | None = None,
+        receipt: IdempotencyRecord | None = None,
     ) -> Span:
         """Add all of the entries or none. `users` says whose each is."""
         with self._store.changes.announcing(TOPIC) as connection:
@@ -94,15 +94,15 @@ class FeedbackLog:
 
     def read(self, kind: Kind, after: int, until: int) -> Iterator[Entry]:
         """The entries of one kind in order, fetched a batch at a time."""
-        while batch := self._select(_ENTRIES_A_QUERY, *self._range(kind, after, until)):
+        while batch := self._select(_ENTRIES_PER_QUERY, *self._range(kind, after, until)):
             yield from batch
-            after = batch[-1].position if len(batch) == _ENTRIES_A_QUERY else until
+            after = batch[-1].position if len(batch) == _ENTRIES_PER_QUERY else until
 
     def rows_of(self, users: Collection[str], after: int, until: int) -> Iterator[Entry]:
         """Some users' rows, each user's in order."""
         wanted = list(users)
-        for start in range(0, len(wanted), _USERS_A_QUERY):
-            theirs = feedback.c.user_key.in_(wanted[start : start + _USERS_A_QUERY])
+        for start in range(0, len(wanted), _USERS_PER_QUERY):
+            theirs = feedback.c.user_key.in_(wanted[start : start + _USERS_PER_QUERY])
             # With no test of the kind, the planner has only the users' index to choose.
             entries = self._select(None, theirs, feedback.c.position.between(after + 1, until))
             yield from (entry for entry in entries if entry.kind == "row")

@@ -15,7 +15,7 @@ from service.store.changes import Changes
 from service.store.database import Database
 from service.store.datasets import Dataset
 from service.store.models import ModelVersion, Purpose, check_purpose
-from service.store.receipts import Receipt
+from service.store.receipts import IdempotencyRecord
 from service.store.schema import Now, jobs
 from service.store.versions import UNFINISHED
 
@@ -75,7 +75,7 @@ class Jobs:
         self._changes = changes
         self._capacity = capacity
 
-    def submit(self, submission: Submission, receipt: Receipt | None = None) -> Job:
+    def submit(self, submission: Submission, receipt: IdempotencyRecord | None = None) -> Job:
         with self._database.exclusive() as connection:
             if not (job_id := receipts.recall(connection, receipt)):
                 job_id = self.enqueue(connection, submission)

@@ -10,13 +10,13 @@ from service.store.schema import Now, receipts
 _KEPT_SECONDS = 7 * 24 * 3600
 
 
-class Receipt(NamedTuple):
+class IdempotencyRecord(NamedTuple):
     key: str
     fingerprint: str
     """A digest of the request, which tells a retry from a key that was used twice."""
 
 
-def recall(connection: Connection, receipt: Receipt | None) -> Any:
+def recall(connection: Connection, receipt: IdempotencyRecord | None) -> Any:
     """The value that was kept for this request, or None if it is new."""
     if receipt is None:
         return None
@@ -26,7 +26,7 @@ def recall(connection: Connection, receipt: Receipt | None) -> Any:
     return row.value if row else None
 
 
-def keep(connection: Connection, receipt: Receipt | None, value: Any) -> None:
+def keep(connection: Connection, receipt: IdempotencyRecord | None, value: Any) -> None:
     """Remember a JSON value, in the exclusive transaction in which `recall` found none."""
     if receipt:
         connection.execute(insert(receipts).values(**receipt._asdict(), value=value))

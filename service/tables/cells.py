@@ -24,7 +24,7 @@ from service.tables.schema import Column, match_name
 from service.tables.series import read_series
 
 EPOCH = datetime(1970, 1, 1)
-MICROSECONDS_A_DAY = 86_400e6
+MICROSECONDS_PER_DAY = 86_400e6
 _MICROSECOND = timedelta(microseconds=1)
 _FEW_ROWS = 16
 

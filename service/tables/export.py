@@ -15,7 +15,7 @@ from service.tables.parquet import slices
 from service.tables.rules import NUMERIC
 from service.tables.schema import Column
 
-MOST_CORRELATED = 1_000
+MAX_CORRELATED = 1_000
 
 # A spreadsheet runs what starts with one of these, but shows a signed number as it is.
 _FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
@@ -44,10 +44,10 @@ def csv_chunks(path: Path) -> Iterator[bytes]:
 def correlation(path: Path, columns: list[Column]) -> dict[str, Any]:
     """Sample covariances and Pearson correlations, each over the rows that have both values."""
     chosen = [column for column in columns if column.type in NUMERIC]
-    if len(chosen) > MOST_CORRELATED:
+    if len(chosen) > MAX_CORRELATED:
         raise InvalidError(
             f"The dataset has {len(chosen):,} numeric columns, and correlations are limited to"
-            f" {MOST_CORRELATED:,}."
+            f" {MAX_CORRELATED:,}."
         )
     names = [column.name for column in chosen]
     means = np.array([column.mean or 0.0 for column in chosen])

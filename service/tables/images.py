@@ -13,18 +13,18 @@ from PIL import ExifTags, Image
 
 from algorithms import memory
 from algorithms.arrays import Floats
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 from algorithms.stored import Stored
 from service.errors import InvalidError, TooLargeError
 
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")
-MOST_PIXELS = 80_000_000
-MOST_REQUEST_PIXELS = 1_000_000_000
+MAX_PIXELS = 80_000_000
+MAX_REQUEST_PIXELS = 1_000_000_000
 LONGEST_SIDE = 64
 """Larger images are shrunk to this, unless the algorithm asks for a size."""
 
 _SAMPLED_IMAGES = 256
-_IMAGES_A_THREAD = 64
+_IMAGES_PER_THREAD = 64
 # By EXIF orientation. Pillow's `exif_transpose` also rewrites other tags, and fails on odd ones.
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -53,7 +53,9 @@ class ImageEncoding(Stored):
         if present.is_empty():
             return cls(shape=(*(size or (1, 1)), 1), brightness=0.0)
         sample = present.gather_every(-(-len(present) // _SAMPLED_IMAGES)).to_list()
-        sizes, swatches = zip(*spread(lambda cell: _survey(cell, series.name), sample), strict=True)
+        sizes, swatches = zip(
+            *parallel_map(lambda cell: _survey(cell, series.name), sample), strict=True
+        )
         if size is None:
             usual = np.median(sizes, axis=0)
             width, height = np.maximum(np.round(usual * min(1, LONGEST_SIDE / usual.max())), 1)
@@ -80,7 +82,7 @@ class ImageEncoding(Stored):
                 pixels[row] = np.frombuffer(image.tobytes(), np.uint8)
             pixels[rows] /= 255
 
-        spread(fill, chunks(len(cells), _IMAGES_A_THREAD))
+        parallel_map(fill, chunks(len(cells), _IMAGES_PER_THREAD))
         return pixels
 
     def example(self) -> str:
@@ -92,7 +94,7 @@ class ImageEncoding(Stored):
 
 def check_pixels(cells: Sequence[bytes | str | None], limit: int) -> None:
     """Judge by the headers: a few kilobytes can stand for a second of decoding."""
-    if len(cells) * MOST_PIXELS <= limit:
+    if len(cells) * MAX_PIXELS <= limit:
         return
     total = 0
     for cell in filter(None, cells):
@@ -110,7 +112,7 @@ def _opened(cell: bytes | str) -> Image.Image:
     """The image with only its header read."""
     data = base64.urlsafe_b64decode(cell.rpartition(",")[2]) if isinstance(cell, str) else cell
     image = Image.open(io.BytesIO(data), formats=FORMATS)
-    if image.width * image.height > MOST_PIXELS:
+    if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
     return image
 
@@ -136,7 +138,7 @@ def decode(cell: bytes | str, subject: str, side: int) -> tuple[Image.Image, flo
         turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
         return _opaque(image if turn is None else image.transpose(turn)), shrinkage
     except _HUGE_IMAGE:
-        raise TooLargeError(f"{subject} has over {MOST_PIXELS:,} pixels: shrink it.") from None
+        raise TooLargeError(f"{subject} has over {MAX_PIXELS:,} pixels: shrink it.") from None
     except _BROKEN_IMAGE:
         form = " in base64" if isinstance(cell, str) else ""
         raise InvalidError(f"{subject} is not a whole PNG or JPEG file{form}.") from None

@@ -17,7 +17,7 @@ EXACT_ROWS = 1_000_000
 _COUNTED_LEVELS = 100_000
 _COMMONEST = 10
 _SAMPLED_ROWS = 2_000
-_COLUMNS_A_PASS = 16
+_COLUMNS_PER_PASS = 16
 
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid)$|^(id|uuid)[\W_]|编号|序号)|[a-z](Id|ID)$"
@@ -42,7 +42,7 @@ def describe(path: Path, rules: dict[str, Rule], guessed: set[str]) -> tuple[int
     columns: list[Column] = []
     names = list(rules)
     # Exact counts of distinct values keep whole columns in memory, so a few are taken at a time.
-    width = max(_COLUMNS_A_PASS, EXACT_ROWS // max(rows, 1))
+    width = max(_COLUMNS_PER_PASS, EXACT_ROWS // max(rows, 1))
     for start in range(0, len(names), width):
         part = {name: rules[name] for name in names[start : start + width]}
         source = table.select(pl.selectors.by_name(list(part)))

@@ -42,7 +42,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Setting:
+class TrainingContext:
     """What is known about a training before any row is read."""
 
     request: TrainRequest
@@ -79,7 +79,7 @@ class Task(Generic[Fitted]):
     held_out: ClassVar[float] = 0.2
     """The default share of the validation rows, and of the test rows."""
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: TrainingContext) -> None:
         self.setting = setting
         self.request = request = setting.request
         self.warnings: list[str] = []

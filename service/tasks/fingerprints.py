@@ -16,8 +16,8 @@ from service.tables.rows.table import Table
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _EXACT_ROWS = 1_000_000
 _FIRST_ROWS = 10_000
-_FILTER_BYTES_A_ROW = 3
-_MOST_FILTER_BYTES = 2**26
+_FILTER_BYTES_PER_ROW = 3
+_MAX_FILTER_BYTES = 2**26
 
 
 class Fingerprints(Stored):
@@ -35,7 +35,7 @@ class Fingerprints(Stored):
     def of(cls, table: Table, inputs: Sequence[Input], natural_repeats: bool) -> Self:
         count, first, bits = len(table), [], None
         if count > _EXACT_ROWS:
-            bits = np.zeros(min(_FILTER_BYTES_A_ROW * count, _MOST_FILTER_BYTES), np.uint8)
+            bits = np.zeros(min(_FILTER_BYTES_PER_ROW * count, _MAX_FILTER_BYTES), np.uint8)
         for rows, hashes in _hashed_parts(table, inputs):
             first.append(
                 hashes[: None if bits is None else max(_FIRST_ROWS - rows.start, 0)].copy()

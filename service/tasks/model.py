@@ -39,7 +39,7 @@ class Options(Body):
 
 
 PLAIN = Options()
-MOST_SAMPLED_VALUES = 1_000_000
+MAX_SAMPLED_VALUES = 1_000_000
 """In one request for samples."""
 _QUICK_SECONDS = 0.002
 _WARM_ROWS = 64
@@ -78,7 +78,7 @@ class Model(Stored):
 
     @property
     def learns_online(self) -> bool:
-        """Whether `learn` works."""
+        """Whether `partial_fit_rows` works."""
         return False
 
     def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
@@ -98,7 +98,7 @@ class Model(Stored):
         """Whether `seconds` holds for these cells, however long their text is."""
         return False
 
-    def most_rows(self, options: Options) -> float:
+    def max_rows(self, options: Options) -> float:
         """How many rows one request may hold, where a row is far more work than usual."""
         return math.inf
 
@@ -123,7 +123,7 @@ class Model(Stored):
     def check_feedback(self, cells: Cells) -> None:
         """Refuse rows that their columns' rules can read, but that no training could take."""
 
-    def learn(self, cells: FrameCells) -> Metrics:
+    def partial_fit_rows(self, cells: FrameCells) -> Metrics:
         """Measure on these rows of `training_inputs`, then learn from them, in order."""
         raise InvalidError("This model cannot learn online: train a new version.")
 

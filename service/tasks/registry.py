@@ -7,7 +7,7 @@ from algorithms import catalogue
 from service.errors import InvalidError
 from service.tables.rows.table import find_column
 from service.tables.schema import Column
-from service.tasks.base import Setting, Task
+from service.tasks.base import Task, TrainingContext
 from service.tasks.request import TaskName
 from service.tasks.roles import plays_roles
 
@@ -27,7 +27,7 @@ _CLASSES = {
     "policy": "policy.task:PolicyTask",
 }
 _ROLE_TASKS = ("link_prediction", "policy", "recommendation", "sequence")
-_MOST_INTEGER_CLASSES = 20
+_MAX_INTEGER_CLASSES = 20
 
 
 def task_class(name: str) -> type[Task[Any]]:
@@ -43,7 +43,7 @@ def tasks_of(algorithm: str) -> list[str]:
     return list(dict.fromkeys([*tasks, "multilabel"] if "classification" in tasks else tasks))
 
 
-def plan(setting: Setting) -> Task[Any]:
+def plan(setting: TrainingContext) -> Task[Any]:
     """The task for a request, or an error that says what is wrong with the request."""
     request = setting.request
     possible = tasks_of(request.algorithm)
@@ -53,7 +53,7 @@ def plan(setting: Setting) -> Task[Any]:
     return task_class(name)(setting)
 
 
-def _infer(setting: Setting, possible: list[str]) -> str:
+def _infer(setting: TrainingContext, possible: list[str]) -> str:
     request = setting.request
     if len(possible) == 1:
         return possible[0]
@@ -82,5 +82,5 @@ def _infer(setting: Setting, possible: list[str]) -> str:
 
 def _holds_classes(target: Column, rows: int) -> bool:
     if target.type == "integer":
-        return target.distinct <= max(2, min(_MOST_INTEGER_CLASSES, rows // 10))
+        return target.distinct <= max(2, min(_MAX_INTEGER_CLASSES, rows // 10))
     return target.type != "number"

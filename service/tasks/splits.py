@@ -18,7 +18,7 @@ from service.tasks.request import SplitRule
 TRAIN, VALIDATION, TEST = 0, 1, 2
 SIDES = {"train": TRAIN, "validation": VALIDATION, "valid": VALIDATION, "test": TEST}
 # At its peak, a split holds each row's hash, its slot in a hash table, its group and its class.
-SPLIT_BYTES_A_ROW = 20
+SPLIT_BYTES_PER_ROW = 20
 
 
 @dataclass(frozen=True)

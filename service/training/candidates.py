@@ -14,7 +14,7 @@ from service.errors import InvalidError
 from service.tasks.base import Candidate, Task
 from service.tasks.request import Preprocess
 
-_MOST_TRIALS = 200
+_MAX_TRIALS = 200
 
 
 def requested(task: Task[Any]) -> Candidate:
@@ -77,7 +77,7 @@ def searched(task: Task[Any]) -> list[Candidate]:
     space: Mapping[str, Sequence[Any]] = search.params or free
     if not space:
         raise InvalidError(f"Say in `search.params` what to vary for {candidate.algorithm}.")
-    return grid(candidate, space, search.trials or _MOST_TRIALS, task.request.seed)
+    return grid(candidate, space, search.trials or _MAX_TRIALS, task.request.seed)
 
 
 def check(task: Task[Any]) -> None:

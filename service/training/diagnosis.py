@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from algorithms.base import Progress, silent
-from algorithms.parallel import spread
+from algorithms.parallel import parallel_map
 from service.tables.rows.table import Table
 from service.tasks.base import Candidate, Task, as_loss
 from service.training import candidates
@@ -25,7 +25,7 @@ class _Bench:
     folds: list[Fold]
 
     def run(self, tried: list[tuple[Task[Any], Candidate, list[Fold]]]) -> list[Trial]:
-        return spread(lambda each: run_trial(*each, silent, on_train=True), tried)
+        return parallel_map(lambda each: run_trial(*each, silent, on_train=True), tried)
 
     def point(self, trial: Trial) -> dict[str, Any]:
         metric = self.task.metric

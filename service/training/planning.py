@@ -9,7 +9,7 @@ from service.store.references import check_name
 from service.store.store import Store
 from service.tables.schema import TableInfo
 from service.tasks import registry
-from service.tasks.base import Setting, Task
+from service.tasks.base import Task, TrainingContext
 from service.tasks.request import TrainRequest
 from service.training import candidates
 
@@ -33,7 +33,7 @@ def plan_training(store: Store, request: TrainRequest) -> Plan:
     live = store.models.find(check_name(name))
     exact = {"name": name, "dataset": dataset and dataset.ref, "items": items and items.ref}
     info, item_info = table_info(dataset), table_info(items)
-    setting = Setting(
+    setting = TrainingContext(
         request=request.model_copy(update=exact),
         columns=info.columns,
         rows=info.rows,

@@ -12,7 +12,7 @@ from service.tasks.base import Candidate, Task
 from service.training.trials import Folds, Trial, run_trial
 
 # On fewer rows than this, a ranking says little about the ranking on all of them.
-_LEAST_RUNG_ROWS = 3000
+_MIN_RUNG_ROWS = 3000
 _FINALISTS = 3
 # Of a larger field no model is kept, to bound memory: the winner is fitted again.
 _KEPT_MODELS = 12
@@ -67,7 +67,7 @@ class Race:
     def _shares(self, count: int) -> list[float]:
         shares = [1.0]
         while self.folds.split.position is not None and count > _FINALISTS:
-            if shares[0] / 3 * self.folds.train_size < _LEAST_RUNG_ROWS:
+            if shares[0] / 3 * self.folds.train_size < _MIN_RUNG_ROWS:
                 break
             shares.insert(0, shares[0] / 3)
             count //= 3

@@ -11,7 +11,7 @@ from service.tasks.request import Select
 from service.training.candidates import requested, varied
 from service.wording import listed
 
-_MOST_TERMS = 2000
+_MAX_TERMS = 2000
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def feature_remedies(task: Any, table: Table) -> Iterator[Remedy]:
 
     numbers = sum(column.type in ("integer", "number") for column in task.features)
     for higher in (degree + 1, degree + 2):
-        if numbers and higher <= 30 and math.comb(numbers + higher, higher) <= _MOST_TERMS:
+        if numbers and higher <= 30 and math.comb(numbers + higher, higher) <= _MAX_TERMS:
             curved = varied(candidate, {"polynomial": higher})
             advice = f"Add polynomial features of degree {higher}."
             yield Remedy("polynomial_features", advice, task, curved)

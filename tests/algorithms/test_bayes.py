@@ -84,10 +84,10 @@ def test_naive_bayes_learns_as_it_fits_and_resists_a_wild_row():
     X[:, 1] = 7
     model = NaiveBayes().fit(X[:500], y[:500], features=features)
     model.probabilities(X)
-    model.learn(block_of(X[500:], y[500:]))
+    model.partial_fit_rows(block_of(X[500:], y[500:]))
     expected = NaiveBayes().fit(X, y, features=features).probabilities(X)
     assert np.allclose(model.probabilities(X), expected)
-    model.learn(block_of(np.full((1, 11), 1e12), y[:1]))
+    model.partial_fit_rows(block_of(np.full((1, 11), 1e12), y[:1]))
     assert np.abs(model.probabilities(X) - expected).mean() < 0.01
 
 

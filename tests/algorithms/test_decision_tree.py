@@ -155,7 +155,7 @@ def test_by_default_noise_is_pruned_away_at_a_price_that_a_refit_chooses_anew(me
     assert model.leaves_ == 2
     assert model.alpha_ > 0
     # More rows can pay for finer splits, so the price found on few would prune too much.
-    assert model.settled().alpha is None
+    assert model.clone_for_refit().alpha is None
     assert model.clone(alpha=model.alpha_).fit(X, y).leaves_ == 2
 
 

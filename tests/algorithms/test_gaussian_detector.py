@@ -99,10 +99,10 @@ def test_learning_follows_ordinary_rows_and_resists_a_wild_one(covariance):
     X = correlated()
     model = GaussianDetector(covariance=covariance).fit(X[:500])
     model.scores(X)
-    model.learn(block_of(X[500:]))
+    model.partial_fit_rows(block_of(X[500:]))
     expected = model.clone().fit(X).scores(X)
     assert np.allclose(model.scores(X), expected)
-    model.learn(block_of(np.array([[1e12, -1e12, np.nan]])))
+    model.partial_fit_rows(block_of(np.array([[1e12, -1e12, np.nan]])))
     assert np.abs(model.scores(X) - expected).max() < 0.5
 
 

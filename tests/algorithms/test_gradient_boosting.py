@@ -61,7 +61,7 @@ def test_it_keeps_the_rounds_up_to_the_best_on_validation_rows():
         np.mean((model.predict(held.X) - held.y) ** 2) / 2
     )
 
-    refit = model.settled().fit_rows(Rows(train, features))
+    refit = model.clone_for_refit().fit_rows(Rows(train, features))
     np.testing.assert_array_equal(refit.predict(X), model.predict(X))
 
 
@@ -70,7 +70,7 @@ def test_without_validation_rows_it_chooses_the_round_and_then_uses_every_row():
     noise = GradientBoostingRegressor().fit(X, np.random.default_rng(5).normal(size=600))
     signal = GradientBoostingRegressor().fit(X, y, features=features)
     assert noise.iterations_ < 15 < 30 < signal.iterations_
-    pinned = signal.settled().fit(X, y, features=features)
+    pinned = signal.clone_for_refit().fit(X, y, features=features)
     np.testing.assert_array_equal(pinned.predict(X), signal.predict(X))
 
 

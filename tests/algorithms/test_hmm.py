@@ -130,7 +130,7 @@ def test_defaults_find_how_many_regimes_there_are_and_number_them_by_mean():
 
     model = HiddenMarkovModel().fit(x)
 
-    assert model.settled().states == 3
+    assert model.clone_for_refit().states == 3
     assert np.mean(model.predict(x) == states) > 0.99
     assert_allclose(model.summary()["variances"], 1, rtol=0.25)
     assert (np.diff(model.cost_curve_) < 1e-6).all()

@@ -64,7 +64,7 @@ def test_streams_and_threads_give_the_same_centres():
 @pytest.mark.parametrize("count", [2, 3, 5, 8, 12])
 def test_the_elbow_finds_the_number_of_groups(count):
     model = KMeans().fit(blobs(600, 5, count, spread=8, seed=count)[0])
-    assert model.settled().clusters == count
+    assert model.clone_for_refit().clusters == count
     assert model.summary(Features.plain(5))["elbow"]["clusters"] == list(range(1, 14))
 
 
@@ -86,8 +86,8 @@ def test_learning_follows_a_drift_and_resists_a_wild_row():
     X = blobs(600, 2, 2, spread=20)[0].astype(np.float32)
     model = KMeans(clusters=2).fit(X)
     before = model.centers_
-    model.learn(block_of(X + 0.5))
+    model.partial_fit_rows(block_of(X + 0.5))
     assert np.allclose(model.centers_, before + 0.25, atol=0.01)
-    model.learn(block_of(np.full((1, 2), 1e12, np.float32)))
+    model.partial_fit_rows(block_of(np.full((1, 2), 1e12, np.float32)))
     assert np.allclose(model.centers_, before + 0.25, atol=0.02)
     assert np.allclose(model.assign(X)[1], cdist(X, model.centers_).min(axis=1), atol=1e-4)

@@ -117,7 +117,7 @@ def test_a_refit_to_the_chosen_pass_gives_the_vectors_that_validation_kept():
     graph = KnowledgeGraph(factors=4).fit(triples[120:], triples[:120])
 
     assert graph.iterations_ < 100
-    assert_array_equal(graph.settled().fit(triples[120:]).entities_, graph.entities_)
+    assert_array_equal(graph.clone_for_refit().fit(triples[120:]).entities_, graph.entities_)
 
 
 def test_defaults_reach_a_filtered_mrr_of_ninety_percent_on_umls():

@@ -274,20 +274,20 @@ class TestOnline:
         X, y = labels(3, 6000, 20)
         model = LogisticRegression().fit(X[:20], y[:20])
         before = model.score(X[4000:], y[4000:])
-        model.learn(block_of(X[20:4000], y[20:4000]))
+        model.partial_fit_rows(block_of(X[20:4000], y[20:4000]))
         batch = reference_logistic().fit(X[:4000], y[:4000]).score(X[4000:], y[4000:])
         assert before + 0.05 < batch - 0.02 < model.score(X[4000:], y[4000:])
 
     def test_regression_follows_a_drift_even_from_an_exact_fit(self):
         X, _ = numbers(8000)
         model = LinearRegression().fit(X[:100], X[:100, 0])
-        model.learn(block_of(X, 5 - X[:, 0]))
+        model.partial_fit_rows(block_of(X, 5 - X[:, 0]))
         np.testing.assert_allclose([model.intercept_, model.coef_[0]], [5, -1], atol=0.3)
 
     def test_a_new_word_counts_at_once(self):
         words = sparse.eye_array(1000, format="csr")
         model = LogisticRegression().fit(words[np.arange(400) % 2], np.arange(400) % 2)
-        model.learn(block_of(words[[700] * 10], np.ones(10, np.int32)))
+        model.partial_fit_rows(block_of(words[[700] * 10], np.ones(10, np.int32)))
         assert model.predict_proba(words[[700]])[0, 1] > 0.8
 
     @pytest.mark.parametrize("size", [1, 30, 1e6, 1e200])
@@ -296,9 +296,9 @@ class TestOnline:
         regression, logistic = LinearRegression().fit(X, y), LogisticRegression().fit(X, codes)
         values, chances = regression.values(X), logistic.probabilities(X)
         wild = np.array([[size, -size, 0, 0, 0, 0]], float)
-        regression.learn(block_of(wild, np.array([-1e12])))
-        logistic.learn(block_of(wild, np.array([1], np.int32)))
+        regression.partial_fit_rows(block_of(wild, np.array([-1e12])))
+        logistic.partial_fit_rows(block_of(wild, np.array([1], np.int32)))
         assert np.sqrt(np.mean((regression.values(X) - values) ** 2)) < 0.1
         assert np.abs(logistic.probabilities(X) - chances).max() < 0.05
-        regression.learn(block_of(X[:20], y[:20]))
+        regression.partial_fit_rows(block_of(X[:20], y[:20]))
         assert regression.noise_variance_ < 0.5

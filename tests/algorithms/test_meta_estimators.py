@@ -70,7 +70,7 @@ def test_each_averaged_member_has_its_own_preparation():
     curved = Pipeline(estimator=LinearRegression(), preparation=Preparation(polynomial=2))
     model = AveragingRegressor(members=(curved, "linear_regression")).fit(X, X[:, 0] ** 2)
     straight = np.polyval(np.polyfit(X[:, 0], X[:, 0] ** 2, 1), 3)
-    for fitted in model, model.settled().fit(X, X[:, 0] ** 2):
+    for fitted in model, model.clone_for_refit().fit(X, X[:, 0] ** 2):
         assert fitted.predict([[3, np.nan]])[0] == pytest.approx((9 + straight) / 2, abs=0.05)
     base, parts, _ = model.explain(X)
     assert np.allclose((base + parts.sum(axis=1))[:, 0], model.predict(X))
@@ -105,14 +105,14 @@ def test_labels_match_scikit_learn(chain):
     expected = peer(LinearDiscriminantAnalysis(solver="eigen")).fit(X, y).predict(X)
     model = MultiLabel(base=PLAIN_LDA, chain=chain).fit(X, y)
     assert np.array_equal(model.predict(X), expected)
-    assert np.array_equal(model.settled().fit(X, y).predict(X), expected)
+    assert np.array_equal(model.clone_for_refit().fit(X, y).predict(X), expected)
 
 
 def test_labellers_take_sparse_rows_learn_online_and_explain():
     X, _ = blobs(400, 3, 1)
     y = np.c_[X[:, 0] > 0, X[:, 0] + X[:, 1] > 0].astype(np.int32)
     chained = MultiLabel(base="naive_bayes", chain=True).fit(sparse.csr_array(X[:200]), y[:200])
-    chained.learn(block_of(X[200:], y[200:]))
+    chained.partial_fit_rows(block_of(X[200:], y[200:]))
     expected = chained.clone().fit(X, y).predict_proba(X)
     assert np.allclose(chained.predict_proba(sparse.csr_array(X)), expected, atol=1e-3)
     model = MultiLabel(base="lda").fit(X, y)
@@ -135,7 +135,7 @@ def test_self_training_keeps_its_best_round_by_validation():
     model = SelfTraining(base="naive_bayes").fit_rows(rows, np.arange(26))
     unchecked = model.clone().fit(X[:2000], few)
     assert model.score(held.X, held.y) > unchecked.score(held.X, held.y)
-    assert model.settled().iterations < 10
+    assert model.clone_for_refit().iterations < 10
 
 
 def test_two_labels_spread_along_two_moons_and_reach_new_rows():

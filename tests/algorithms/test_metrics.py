@@ -6,8 +6,13 @@ import pytest
 from sklearn import metrics as oracle
 
 from algorithms.metrics import thresholds
+from algorithms.metrics.accumulators import (
+    BinaryAccumulator,
+    ClassAccumulator,
+    MultiLabelAccumulator,
+    RegressionAccumulator,
+)
 from algorithms.metrics.clustering import silhouette
-from algorithms.metrics.tallies import ClassTally, ErrorTally, FlagTally, LabelTally
 from algorithms.parallel import chunks
 
 
@@ -18,19 +23,19 @@ def in_pieces(kind, *arrays, size=37, **others):
 
 
 def classification_metrics(codes, probabilities, predicted, positive):
-    return in_pieces(ClassTally, codes, probabilities, predicted, positive=positive).metrics()
+    return in_pieces(ClassAccumulator, codes, probabilities, predicted, positive=positive).metrics()
 
 
 def classification_curves(codes, probabilities, predicted, positive):
-    return in_pieces(ClassTally, codes, probabilities, predicted, positive=positive).curves()
+    return in_pieces(ClassAccumulator, codes, probabilities, predicted, positive=positive).curves()
 
 
 def regression_metrics(y, predicted):
-    return in_pieces(ErrorTally, y, predicted).metrics()
+    return in_pieces(RegressionAccumulator, y, predicted).metrics()
 
 
 def detection_metrics(truth, scores, threshold):
-    return FlagTally.of(truth, scores, scores > threshold).metrics()
+    return BinaryAccumulator.of(truth, scores, scores > threshold).metrics()
 
 
 def tied_scores(seed, count=200):
@@ -112,7 +117,7 @@ def test_a_ranking_of_more_rows_than_it_holds_keeps_its_areas(share):
     rng = np.random.default_rng(0)
     truth = rng.random(500_000) < share
     scores = rng.normal(3 * truth)
-    tally = in_pieces(FlagTally, truth, scores, scores > 1, size=10_000, rivals=16)
+    tally = in_pieces(BinaryAccumulator, truth, scores, scores > 1, size=10_000, rivals=16)
     assert len(tally.ranking.cuts().scores) < 40_000
     found = tally.metrics()
     assert found["roc_auc"] == pytest.approx(oracle.roc_auc_score(truth, scores), abs=1e-5)
@@ -123,7 +128,7 @@ def test_a_ranking_of_more_rows_than_it_holds_keeps_its_areas(share):
 def test_multilabel_metrics_match_scikit_learn():
     truth, scores = (values.reshape(50, 4) for values in tied_scores(0))
     chance = 1 / (1 + np.exp(-scores))
-    found = in_pieces(LabelTally, truth.astype(int), chance, chance > 0.6).metrics()
+    found = in_pieces(MultiLabelAccumulator, truth.astype(int), chance, chance > 0.6).metrics()
     assert found["accuracy"] == oracle.accuracy_score(truth, chance > 0.6)
     assert found["hamming_loss"] == oracle.hamming_loss(truth, chance > 0.6)
     for name, average in ("f1", "micro"), ("macro_f1", "macro"):

@@ -152,7 +152,7 @@ SMALL = {"dense": {"units": 4}, "convolution": {"filters": 2}, "local_response_n
 def test_every_layer_passes_the_gradient_check(layers, monkeypatch):
     # Few patches at a time, so that a convolution adds up several uneven pieces.
     monkeypatch.setattr(windows, "_PATCH_VALUES", 0)
-    monkeypatch.setattr(windows, "_FEWEST_PATCHES", 7)
+    monkeypatch.setattr(windows, "_MIN_PATCHES", 7)
     assert full_gradient_error([FIRST, *layers, OUTPUT], softmax_cross_entropy, CODES) < 1e-6
 
 

@@ -92,7 +92,7 @@ def test_early_stopping_keeps_the_best_epoch_and_settling_repeats_it(batch_norm)
     assert told["stopped"] == "the validation cost stopped falling"
     assert told["epochs"] == np.argmin(curve) + 1 < len(curve) < 50
     assert log_loss(held.y, model.predict_proba(held.X)) == pytest.approx(min(curve), rel=1e-4)
-    again = model.settled().fit(seen.X, seen.y)
+    again = model.clone_for_refit().fit(seen.X, seen.y)
     np.testing.assert_array_equal(again.network_.weights, model.network_.weights)
 
 

@@ -69,7 +69,7 @@ def test_fitted_q_walks_past_a_small_reward_to_a_large_one():
     policy = QLearning(discount=0.9, iterations=15, trees=4).fit(log)
 
     starts = np.arange(0.05, 1, 0.1)
-    assert policy.settled().method == "fitted"
+    assert policy.clone_for_refit().method == "fitted"
     assert policy.predict(starts) == ["right"] * 10
     assert_allclose(
         policy.decide(starts[:, None]).values[:, 1], 0.9 ** np.arange(9, -1, -1), atol=0.03
@@ -94,7 +94,7 @@ def test_each_action_has_the_values_of_ridge_regression_whether_learned_at_once_
     bandit = restore(*flatten(ContextualBandit(l2=3).fit(first)))
     bandit.predict(log.states)
 
-    bandit.learn(log.take(np.arange(200, 300)))
+    bandit.partial_fit_rows(log.take(np.arange(200, 300)))
 
     design = np.insert((log.states - first.states.mean(0)) / first.states.std(0), 0, 1, axis=1)
     for action, mean in enumerate([log.rewards.mean()] * 3):
@@ -112,7 +112,7 @@ def test_regret_flattens(method):
         contexts = rng.standard_normal((10, 2))
         actions, means = bandit.predict(contexts, seed=turn), contexts @ TASTES.T
         regrets.append((means.max(axis=1) - means[range(10), actions]).mean())
-        bandit.learn(play(rng, contexts, actions))
+        bandit.partial_fit_rows(play(rng, contexts, actions))
 
     assert np.mean(regrets[50:]) < min(0.03, np.mean(regrets[:10]) / 4)
 
@@ -153,9 +153,9 @@ def test_one_wild_row_does_not_wreck_the_bandit_and_a_new_action_is_tried():
     contexts = rng.standard_normal((500, 2))
     best = (contexts @ TASTES.T).argmax(axis=1)
 
-    bandit.learn(Log([[1e15, -1e15]], [1], [1e30]))
+    bandit.partial_fit_rows(Log([[1e15, -1e15]], [1], [1e30]))
     assert np.mean(bandit.predict(contexts, seed=0) == best) > 0.85
-    bandit.learn(Log([[0, 0]], [-7], [0.5]))
+    bandit.partial_fit_rows(Log([[0, 0]], [-7], [0.5]))
     assert bandit.actions_ == [-7, 0, 1, 2]
     assert -7 in bandit.predict(contexts, seed=0)
 

@@ -8,10 +8,10 @@ from algorithms.estimator import Traits
 from algorithms.features import Features, Kind
 from algorithms.linear.regression import LinearRegression
 from algorithms.preprocessing.pipeline import Pipeline, Preparation, Selection
-from algorithms.preprocessing.standardiser import DENSE_LEVELS, Standardiser
 from algorithms.preprocessing.steps import Terms
+from algorithms.preprocessing.tabular import DENSE_LEVELS, TabularPreprocessor
 from algorithms.rows import StreamedRows
-from algorithms.selection.leaks import giveaways
+from algorithms.selection.leaks import leaky_features
 from tests.algorithms.sample_rows import rows_of
 
 rng = np.random.default_rng(0)
@@ -21,7 +21,7 @@ def test_numbers_are_scaled_and_categories_one_hot_as_in_scikit_learn():
     numbers = rng.normal([0, 1e12], [3, 1], (9000, 2))
     codes = rng.integers(4, size=(9000, 1))
     X = np.hstack([numbers, codes])
-    step = Standardiser.fit(rows_of(X, categories={2: 4}), Traits(), "standard", True)
+    step = TabularPreprocessor.fit(rows_of(X, categories={2: 4}), Traits(), "standard", True)
     one_hot = OneHotEncoder(sparse_output=False).fit_transform(codes)
     expected = np.hstack([StandardScaler().fit_transform(numbers - [0, 1e12]), one_hot])
     np.testing.assert_allclose(step.apply(X), expected, atol=1e-3)
@@ -30,13 +30,13 @@ def test_numbers_are_scaled_and_categories_one_hot_as_in_scikit_learn():
 
 def test_range_scaling_divides_by_the_spread_about_the_mean():
     X = np.array([[1.0], [2.0], [9.0]])
-    step = Standardiser.fit(rows_of(X), Traits(), "range", True)
+    step = TabularPreprocessor.fit(rows_of(X), Traits(), "range", True)
     np.testing.assert_allclose(step.apply(X), (X - 4) / 8)
 
 
 def test_a_missing_number_takes_the_mean_and_is_flagged_only_if_training_had_one():
     X = np.array([[1.0, 1.0], [3.0, 2.0], [np.nan, 6.0]])
-    step = Standardiser.fit(rows_of(X), Traits(), "none", True)
+    step = TabularPreprocessor.fit(rows_of(X), Traits(), "none", True)
     assert step.features.names == ["x0", "x0 is missing", "x1"]
     assert step.apply(np.full((1, 2), np.nan)).tolist() == [[2, 1, 3]]
 
@@ -44,7 +44,9 @@ def test_a_missing_number_takes_the_mean_and_is_flagged_only_if_training_had_one
 def test_a_category_with_many_levels_stays_sparse_and_whole():
     levels = 30 * DENSE_LEVELS
     X = np.append(np.arange(levels), np.nan)[:, None]
-    step = Standardiser.fit(rows_of(X, categories={0: levels}), Traits(sparse=True), "none", True)
+    step = TabularPreprocessor.fit(
+        rows_of(X, categories={0: levels}), Traits(sparse=True), "none", True
+    )
     assert (step.apply(X) != sparse.eye_array(levels + 1, levels)).nnz == 0
 
 
@@ -52,7 +54,9 @@ def test_rare_tokens_weigh_more_and_every_text_weighs_the_same():
     X = sparse.csr_array(np.array([[1.0, 1], [1, 0], [5, 0], [0, 0]]))
     rows = rows_of(X)
     rows.features.kinds[:] = Kind.COUNT
-    weighted = Standardiser.fit(rows, Traits(sparse=True), "standard", True).apply(X).toarray()
+    weighted = (
+        TabularPreprocessor.fit(rows, Traits(sparse=True), "standard", True).apply(X).toarray()
+    )
     assert weighted[0, 1] > weighted[0, 0]
     np.testing.assert_allclose((weighted**2).sum(axis=1), [10, 10, 10, 0])
 
@@ -104,4 +108,4 @@ def test_streamed_rows_give_the_pipeline_of_rows_in_memory():
 def test_only_a_column_that_tells_the_target_is_a_giveaway():
     y = rng.integers(2, size=400)
     X = np.column_stack([y + rng.normal(0, 0.5, 400), np.where(y, 1, np.nan), np.zeros(400)])
-    assert giveaways(X, y, classes=True).tolist() == [1]
+    assert leaky_features(X, y, classes=True).tolist() == [1]

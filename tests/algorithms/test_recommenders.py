@@ -179,7 +179,7 @@ def test_folding_in_a_fitted_users_ratings_gives_their_own_predictions():
 
 @pytest.mark.parametrize("seed", range(6))
 def test_skipping_blocks_and_sharing_threads_never_change_the_best_items(seed, monkeypatch):
-    monkeypatch.setattr(factorisation, "_ITEMS_A_THREAD", 640 if seed % 2 else 64_000)
+    monkeypatch.setattr(factorisation, "_ITEMS_PER_THREAD", 640 if seed % 2 else 64_000)
     rng = np.random.default_rng(seed)
     count, width = rng.integers(1500, 2500), rng.integers(1, 40)
     decay = np.arange(1, count + 1) ** -rng.random()
@@ -217,7 +217,7 @@ def test_where_taste_is_only_noise_the_blend_falls_back_to_popularity(kind):
     model, test = kind().fit(noise(5000), validation=noise(3000), attributes=GENRES), noise(3000)
     popular = quality.measure_popularity(model, test)["ndcg_at_10"]
     assert quality.measure_ranking(model, test)["ndcg_at_10"] > 0.98 * popular
-    assert model.settled().personal_weight == model.blend_.weight
+    assert model.clone_for_refit().personal_weight == model.blend_.weight
 
 
 def test_events_between_training_and_the_test_are_not_counted_as_misses():

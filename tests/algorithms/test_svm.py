@@ -188,7 +188,7 @@ def test_class_weights_raise_the_recall_of_a_rare_class():
 
 
 def test_landmarks_take_over_on_many_rows_and_keep_the_curve(monkeypatch):
-    monkeypatch.setattr(classifier, "_MOST_EXACT_ROWS", 1000)
+    monkeypatch.setattr(classifier, "_MAX_EXACT_ROWS", 1000)
     X, y = make_circles(4000, noise=0.15, factor=0.5, random_state=0)
     model = SupportVectorMachine().fit(X[:2000], y[:2000])
     assert model.summary(Features.plain(2))["landmarks"] == 1000

@@ -151,7 +151,7 @@ def test_a_loaded_bandit_learns_from_rows_of_feedback(tmp_path):
     model, feedback = model_file.load(tmp_path / "model"), pl.DataFrame(offers(1000, seed=1))
     unanswered = {"device": "phone", "action": "trial", "reward": None}
 
-    metrics = model.learn(RowCells([*feedback.to_dicts(), unanswered]))
+    metrics = model.partial_fit_rows(RowCells([*feedback.to_dicts(), unanswered]))
 
     assert metrics == {"reward": pytest.approx((feedback["reward"] == "yes").mean())}
     values = model.predict(RowCells([{"device": "phone"}, {"device": "desktop"}]))["values"]

@@ -31,7 +31,7 @@ from service.store.database import Database
 from service.store.jobs import Submission
 from service.store.leases import Leases
 from service.store.models import Purpose
-from service.store.receipts import Receipt
+from service.store.receipts import IdempotencyRecord
 from service.store.store import Store
 from tests.servers import fitserve, unique
 
@@ -235,14 +235,16 @@ def test_what_a_job_reads_cannot_be_deleted_until_it_ends(store):
 def test_a_full_queue_refuses_new_jobs_but_answers_a_retry(installation):
     with closing(Store(Settings(**installation, max_queued_jobs=2), migrate=True)) as store:
         with ThreadPoolExecutor(4) as pool:
-            retries = pool.map(lambda _: store.jobs.submit(CHORE, Receipt("k", "a")).id, range(8))
+            retries = pool.map(
+                lambda _: store.jobs.submit(CHORE, IdempotencyRecord("k", "a")).id, range(8)
+            )
         (first,) = set(retries)
         store.jobs.submit(CHORE)
         with pytest.raises(TooManyRequestsError):
             store.jobs.submit(CHORE)
-        assert store.jobs.submit(CHORE, Receipt("k", "a")).id == first
+        assert store.jobs.submit(CHORE, IdempotencyRecord("k", "a")).id == first
         with pytest.raises(InvalidError, match="another request"):
-            store.jobs.submit(CHORE, Receipt("k", "b"))
+            store.jobs.submit(CHORE, IdempotencyRecord("k", "b"))
 
 
 def test_jobs_of_a_series_merge_while_queued_and_run_one_at_a_time(store):

@@ -15,7 +15,7 @@ from service.tables.rows.opening import open_table
 from service.tables.rows.streamed_table import StreamedTable
 from service.tables.rows.table import Table
 from service.tasks import fingerprints, registry
-from service.tasks.base import Setting
+from service.tasks.base import TrainingContext
 from service.tasks.fingerprints import Fingerprints
 from service.tasks.request import TrainRequest
 from service.training import loop
@@ -53,7 +53,9 @@ def opened(stored, budget):
 
 def train(stored, budget, **body):
     info = stored[1]
-    task = registry.plan(Setting(TrainRequest(dataset="rows", **body), info.columns, info.rows))
+    task = registry.plan(
+        TrainingContext(TrainRequest(dataset="rows", **body), info.columns, info.rows)
+    )
     with opened(stored, budget) as table:
         return loop.train(task, table, silent), task.warnings
 
@@ -127,7 +129,7 @@ def test_any_chain_of_selections_keeps_the_rows_that_polars_keeps(stored, seed):
 
 def test_the_fingerprints_of_many_rows_are_bounded_and_miss_none(monkeypatch, tmp_path):
     monkeypatch.setattr(fingerprints, "_EXACT_ROWS", 1000)
-    monkeypatch.setattr(fingerprints, "_MOST_FILTER_BYTES", 100_000)
+    monkeypatch.setattr(fingerprints, "_MAX_FILTER_BYTES", 100_000)
     frame = pl.DataFrame({"x": range(200_000)})
     columns = store_frame(frame, tmp_path / "rows.parquet").columns
     table, inputs = Table(frame, columns), [fingerprints.Input.of(columns[0])]

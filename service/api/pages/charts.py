@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element
 
 from service.api.pages.rendering import shown
 
-_MOST_DOTS = 20
+_MAX_DOTS = 20
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Chart:
             chart.x_labels = [{"value": x, "label": text} for x, text in self.x_labels.items()]
         for series in self.series:
             points = [(x, y) for x, y in zip(series.x, series.y, strict=True) if y is not None]
-            dotted = len(points) <= _MOST_DOTS and series.look != "guide" and not series.filled
+            dotted = len(points) <= _MAX_DOTS and series.look != "guide" and not series.filled
             chart.add(series.name, points, fill=series.filled, show_dots=dotted)
         chart.add_xml_filter(self._restyle)
         return str(chart.render())

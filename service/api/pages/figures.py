@@ -10,9 +10,9 @@ from service.api.pages.rendering import spelled
 
 Summary = dict[str, Any]
 
-_MOST_BARS = 12
-_MOST_PARTS = 6
-_MOST_TICKS = 12
+_MAX_BARS = 12
+_MAX_PARTS = 6
+_MAX_TICKS = 12
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Bars:
     def largest(self) -> list[tuple[str, float, float]]:
         """Names and values, each with its size as a share of the largest."""
         known = [(name, value or 0.0) for name, value in self.values.items()]
-        ranked = sorted(known, key=lambda pair: -abs(pair[1]))[:_MOST_BARS]
+        ranked = sorted(known, key=lambda pair: -abs(pair[1]))[:_MAX_BARS]
         return [(name, value, value and abs(value / ranked[0][1])) for name, value in ranked]
 
 
@@ -67,7 +67,7 @@ def model_figures(summary: Summary) -> Iterator[Figure]:
     parts = [(member["algorithm"], member["summary"]) for member in summary.get("members", [])]
     theirs = [
         replace(figure, title=f"{figure.title}: {name}")
-        for name, part in [*parts, *summary.get("labels", {}).items()][:_MOST_PARTS]
+        for name, part in [*parts, *summary.get("labels", {}).items()][:_MAX_PARTS]
         for figure in model_figures(part)
     ]
     yield from sorted(theirs, key=lambda figure: figure.title)
@@ -147,7 +147,7 @@ def _coefficients(coefficients: Summary, summary: Summary) -> Iterator[Figure]:
     side = favoured and f", in favour of “{favoured}”"
     note = f"For one unit of each column{side}. Sizes compare only where units do."
     if isinstance(summary["intercept"], dict):
-        for output, values in list(coefficients.items())[:_MOST_PARTS]:
+        for output, values in list(coefficients.items())[:_MAX_PARTS]:
             yield Bars(f"Coefficients: {output}", note, values)
     else:
         yield Bars("Coefficients", note, coefficients)
@@ -196,7 +196,7 @@ def _cost_curve(costs: list[float | None], summary: Summary) -> Iterator[Figure]
 
 def _whole_ticks(count: int) -> dict[int, str] | None:
     """Left alone, a short axis would get ticks between the whole numbers."""
-    return {at: str(at) for at in range(1, count + 1)} if count <= _MOST_TICKS else None
+    return {at: str(at) for at in range(1, count + 1)} if count <= _MAX_TICKS else None
 
 
 _DRAWINGS: dict[str, Callable[[Any, Summary], Iterator[Figure]]] = {

@@ -23,8 +23,8 @@ from service.tasks.roles import plays_roles
 router = APIRouter(tags=["Models"])
 
 _STATIC = Path(__file__).with_name("static")
-_MOST_NAMES = 200
-_MOST_VERSIONS = 30
+_MAX_NAMES = 200
+_MAX_VERSIONS = 30
 _RECENT_JOBS = 8
 _SEARCHED_JOBS = 500
 _SHOWN_ROWS = 5
@@ -54,9 +54,9 @@ def get_overview(backend: BackendOf, caller: CallerOf) -> HTMLResponse:
     return page(
         "overview.html",
         scopes=caller.scopes,
-        models=store.models.live(models[:_MOST_NAMES]),
+        models=store.models.live(models[:_MAX_NAMES]),
         model_count=len(models),
-        datasets=store.datasets.latest(datasets[:_MOST_NAMES]),
+        datasets=store.datasets.latest(datasets[:_MAX_NAMES]),
         dataset_count=len(datasets),
         jobs=jobs,
         job_limit=_RECENT_JOBS,
@@ -109,7 +109,7 @@ def _likely_target(info: TableInfo) -> str | None:
 
 def _compared_versions(store: Store, model: ModelVersion, live: ModelVersion) -> list[ModelVersion]:
     """The newest versions, with the live one and this one however old they are."""
-    newest = store.models.versions(model.name, None, _MOST_VERSIONS)
+    newest = store.models.versions(model.name, None, _MAX_VERSIONS)
     by_number = {one.version: one for one in (*newest, live, model)}
     return [by_number[number] for number in sorted(by_number, reverse=True)]
 

@@ -26,13 +26,13 @@ from service.errors import InvalidError, TooLargeError
 from service.serving.feedback import Feedback, recommender_of
 from service.store.jobs import Submission
 from service.store.references import check_name
-from service.tasks.recommendation.advisor import Advisor, Scored, Source
 from service.tasks.recommendation.model import RecommendationModel
+from service.tasks.recommendation.view import RecommenderView, Scored, Source
 from service.tasks.request import Body
 
 router = APIRouter(tags=["Recommendations"])
 
-_MOST_RECOMMENDATIONS = 1_000_000
+_MAX_RECOMMENDATIONS = 1_000_000
 # Past any of these, an answer could hold the event loop for more than about 2 ms.
 _LOOP_SCORES, _LOOP_RECOMMENDATIONS, _LOOP_BYTES, _LOOP_USERS = 100_000, 1000, 16_384, 20
 
@@ -198,13 +198,13 @@ async def recommend_batch(
     return await submit(Submission("recommend", request, model.name, models=[model]))
 
 
-def _is_quick(advisor: Advisor, users: int, n: int, size: int) -> bool:
+def _is_quick(advisor: RecommenderView, users: int, n: int, size: int) -> bool:
     """Whether to answer on the event loop. An answer too large for any request is refused."""
     items = advisor.recommender.item_count
-    if (listed := users * min(n, items)) > _MOST_RECOMMENDATIONS:
+    if (listed := users * min(n, items)) > _MAX_RECOMMENDATIONS:
         raise TooLargeError(
             f"The answer would hold {listed:,} recommendations, past the limit of "
-            f"{_MOST_RECOMMENDATIONS:,}: lower `n`, or use /recommend/batch."
+            f"{_MAX_RECOMMENDATIONS:,}: lower `n`, or use /recommend/batch."
         )
     little = users <= _LOOP_USERS and users * items <= _LOOP_SCORES
     return little and listed <= _LOOP_RECOMMENDATIONS and size <= _LOOP_BYTES

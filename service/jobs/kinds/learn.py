@@ -56,7 +56,7 @@ def _advance(
     else:
         model, rows, metrics = read_model(job, ref), 0, {}
     for cells in _batches(model, log.read("row", model.feedback_end, end)):
-        metrics = _running_means(metrics, rows, model.learn(cells), cells.count)
+        metrics = _running_means(metrics, rows, model.partial_fit_rows(cells), cells.count)
         rows += cells.count
     model.feedback_end = end
     model_file.save(model, path := job.scratch / "checkpoint.safetensors")

@@ -14,7 +14,7 @@ from service.tables.series import is_int64
 from service.tasks.recommendation.model import RecommendationModel
 from service.tasks.recommendation.updates import Updates
 
-_ROWS_A_SHARD = 200_000
+_ROWS_PER_SHARD = 200_000
 
 
 def recommend_to_all(job: JobContext) -> Outcome:
@@ -31,7 +31,7 @@ def recommend_to_all(job: JobContext) -> Outcome:
     if len(set(names)) < len(names):
         names = "user", "rank", "item", "score"
     parts, n, served = [], request["n"], 0
-    for shard in chunks(len(users), max(_ROWS_A_SHARD // n, 1)):
+    for shard in chunks(len(users), max(_ROWS_PER_SHARD // n, 1)):
         advisor, rows = updates.fetch(users[shard]), []
         for user in users[shard]:
             source, best = advisor.recommend(user, n, allowed, (), request["include_seen"])

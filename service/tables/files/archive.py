@@ -15,7 +15,7 @@ from service.limits import Limits
 from service.tables.images import check_pixels, decode
 from service.wording import listed
 
-MOST_FILES = 1_000_000
+MAX_FILES = 1_000_000
 _UTF8_NAME = 0x800
 _SYSTEM_NAMES = {"__macosx", "thumbs.db", "desktop.ini"}
 _SPLITS = {
@@ -74,8 +74,8 @@ def read_archive(source: Path, limits: Limits) -> tuple[pl.DataFrame, list[str]]
 
 def _check_size(entries: list[zipfile.ZipInfo], limits: Limits) -> None:
     """Judge by the directory alone: zipfile never yields more than an entry declares."""
-    if len(entries) > MOST_FILES:
-        raise TooLargeError(f"The zip archive holds over {MOST_FILES:,} files: send fewer.")
+    if len(entries) > MAX_FILES:
+        raise TooLargeError(f"The zip archive holds over {MAX_FILES:,} files: send fewer.")
     if (size := sum(entry.file_size for entry in entries)) > limits.document_bytes:
         raise TooLargeError(
             f"The zip archive unpacks to {size:,} bytes, past the limit of "

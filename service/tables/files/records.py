@@ -16,7 +16,7 @@ from service.tables.numerals import EXACT_FLOATS
 from service.tables.rules import spelling
 from service.tables.series import is_int64
 
-_CELLS_A_BATCH = 500_000
+_CELLS_PER_BATCH = 500_000
 
 
 def read_records(path: Path, scratch: Path, limits: Limits) -> Source:
@@ -44,7 +44,7 @@ def read_records(path: Path, scratch: Path, limits: Limits) -> Source:
         if not row.keys() <= keys.keys():
             keys |= dict.fromkeys(row)
             check_width(len(keys), limits)
-        if len(rows) * len(keys) >= _CELLS_A_BATCH:
+        if len(rows) * len(keys) >= _CELLS_PER_BATCH:
             spool()
     if rows and keys:
         spool()

@@ -17,7 +17,7 @@ from service.tables.files.source import SetAside, Source, check_size, check_widt
 from service.tables.schema import ReadOptions, match_name
 from service.wording import listed
 
-MOST_CELLS = 30_000_000
+MAX_CELLS = 30_000_000
 _FILLED_CELL = re.compile(rb'\sr=["\']([A-Za-z]+)([0-9]{1,10})["\'][^>]{0,200}(?<!/)>')
 
 
@@ -67,9 +67,9 @@ def _check_extent(path: Path, limits: Limits) -> None:
             last = max(letters, key=lambda letter: (len(letter), letter)).upper()
             columns = sum((letter - 64) * 26**at for at, letter in enumerate(last[:-6:-1]))
             check_width(columns, limits)
-            if rows * columns > MOST_CELLS:
+            if rows * columns > MAX_CELLS:
                 raise TooLargeError(
-                    f"A sheet spans more than the limit of {MOST_CELLS:,} cells: save it as CSV."
+                    f"A sheet spans more than the limit of {MAX_CELLS:,} cells: save it as CSV."
                 )
 
 

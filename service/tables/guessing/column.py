@@ -17,7 +17,7 @@ from service.wording import listed
 Tally: TypeAlias = dict[Any, float]
 """Some of a column's cells, and about how many rows each stands for."""
 
-MOST_STRAYS = 100
+MAX_STRAYS = 100
 CODE = r"^\s*0[0-9]+\s*$"
 """A number would lose its leading zeros."""
 
@@ -90,7 +90,7 @@ def guess_column(brief: Brief, tally: Tally, options: ReadOptions) -> Guess:
             )
         if wanted:
             return _changed(brief, tally, options)
-        words.could_be_numbers = len(strays) < MOST_STRAYS / 2
+        words.could_be_numbers = len(strays) < MAX_STRAYS / 2
         if share < 0.5:
             words.notes.append(
                 f"Column {brief.name!r} is read as categories, because among its {rules[0].type}s"
@@ -195,7 +195,7 @@ def _are_strays(
     strays: Tally, readable: list[Any], share: float, brief: Brief, wanted: bool
 ) -> bool:
     """Whether the cells that fit no rule are slips and excuses, and not values of their own."""
-    if not readable or len(strays) > MOST_STRAYS:
+    if not readable or len(strays) > MAX_STRAYS:
         return False
     texts = list(map(str, strays))
     if brief.forced or all(map(_EXCUSE.fullmatch, texts)):

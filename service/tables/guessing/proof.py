@@ -16,7 +16,7 @@ import polars as pl
 from service.errors import InvalidError
 from service.limits import Limits
 from service.tables.files.source import SetAside, Source, check_length
-from service.tables.guessing.column import CODE, MOST_STRAYS, Brief, Guess, Tally
+from service.tables.guessing.column import CODE, MAX_STRAYS, Brief, Guess, Tally
 from service.tables.guessing.habits import doubt, guess_rules
 from service.tables.numerals import PLAIN
 from service.tables.parquet import write_batches
@@ -25,8 +25,8 @@ from service.tables.schema import ReadOptions
 from service.tables.series import read_closely, read_series, stored_dtype
 
 _SAMPLED_ROWS = 64
-_KEPT_CELLS = 2 * MOST_STRAYS
-_MOST_PASSES = 6
+_KEPT_CELLS = 2 * MAX_STRAYS
+_MAX_PASSES = 6
 _MARKS = sorted(
     {form for mark in MISSING_MARKS for form in (mark, mark.upper(), mark.title())} | {"NaN"}
 )
@@ -55,7 +55,7 @@ def write_proven(
         raise InvalidError(" ".join(["The file has no rows under its column names.", *reasons]))
     tallies = {cells.name: _sample(cells) for cells in first}
     guesses = guess_rules(briefs, tallies, options, source.separator)
-    for _ in range(_MOST_PASSES):
+    for _ in range(_MAX_PASSES):
         aside = SetAside()
         trials = {name: _Trial(name, guess, limits) for name, guess in guesses.items()}
         kept = [name for name, guess in guesses.items() if not is_spare(name, guess, tallies[name])]
@@ -134,7 +134,7 @@ class _Trial:
         self.present += len(cells) - cells.null_count()
         if rule.type == "image":
             return self._images(cells)
-        if len(self.refused) > MOST_STRAYS:
+        if len(self.refused) > MAX_STRAYS:
             return pl.Series(dtype=dtype).extend_constant(None, len(cells))
         values, unusual, refused = read_closely(rule, cells)
         if rule.type in WORDS:

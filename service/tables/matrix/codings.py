@@ -14,14 +14,14 @@ from scipy import sparse
 from algorithms.arrays import Floats, Matrix
 from algorithms.features import Kind
 from algorithms.stored import Stored
-from service.tables.cells import EPOCH, MICROSECONDS_A_DAY, Cells, FrameCells, Input
-from service.tables.images import MOST_REQUEST_PIXELS, ImageEncoding, check_pixels
+from service.tables.cells import EPOCH, MICROSECONDS_PER_DAY, Cells, FrameCells, Input
+from service.tables.images import MAX_REQUEST_PIXELS, ImageEncoding, check_pixels
 from service.tables.tokens import tokens
 from service.tables.vocabulary import Vocabulary
 from service.wording import listed
 
-MOST_LEVELS = 50_000
-MOST_TOKENS = 50_000
+MAX_LEVELS = 50_000
+MAX_TOKENS = 50_000
 HASHED_TOKENS = 2**16
 
 
@@ -69,7 +69,7 @@ class CategoryCoding(Coding):
     def fit(cls, input: Input, rows: pl.LazyFrame) -> Self:
         counts = rows.select(level=pl.selectors.by_name(input.name).cast(pl.String)).drop_nulls()
         counts = counts.group_by("level").len().sort("len", "level", descending=[True, False])
-        levels = counts.head(MOST_LEVELS).collect(engine="streaming")["level"].to_list()
+        levels = counts.head(MAX_LEVELS).collect(engine="streaming")["level"].to_list()
         return cls(input=input, typical=next(iter(levels), None), levels=levels)
 
     @cached_property
@@ -114,7 +114,7 @@ class DateCoding(Coding):
         found = varies.collect(engine="streaming").row(0, named=True)
         coding = cls(input=input, typical=None, parts=[part for part in parts if found[part]])
         if typical is not None:
-            coding.typical = coding._written(typical / MICROSECONDS_A_DAY)
+            coding.typical = coding._written(typical / MICROSECONDS_PER_DAY)
         return coding
 
     def names(self) -> list[str]:
@@ -122,7 +122,7 @@ class DateCoding(Coding):
 
     def encode(self, cells: Cells) -> Matrix:
         microseconds = cells.numbers(self.input)
-        days = microseconds / MICROSECONDS_A_DAY
+        days = microseconds / MICROSECONDS_PER_DAY
         whole_days = np.floor(days)
         features = np.empty((len(days), 1 + len(self.parts)))
         features[:, 0] = days
@@ -133,7 +133,7 @@ class DateCoding(Coding):
             elif part == "weekday":
                 features[:, at] = (whole_days + 3) % 7 + 1
             else:
-                features[:, at] = microseconds % MICROSECONDS_A_DAY // 3_600e6
+                features[:, at] = microseconds % MICROSECONDS_PER_DAY // 3_600e6
         return features
 
     def decode(self, features: Floats) -> list[Any]:
@@ -161,11 +161,9 @@ class TextCoding(Coding):
         for batch in texts.collect_batches():
             for text in batch.to_series():
                 holders.update(set(tokens(text)))
-                if len(holders) > 40 * MOST_TOKENS:
-                    holders = Counter(
-                        {t: holders[t] for t in _commonest(holders, 10 * MOST_TOKENS)}
-                    )
-        vocabulary = _commonest(holders, MOST_TOKENS)
+                if len(holders) > 40 * MAX_TOKENS:
+                    holders = Counter({t: holders[t] for t in _commonest(holders, 10 * MAX_TOKENS)})
+        vocabulary = _commonest(holders, MAX_TOKENS)
         typical = " ".join(token for token in vocabulary[:5] if holders[token] > 1)
         return cls(input=input, typical=typical, vocabulary=None if hashed else vocabulary or [""])
 
@@ -214,7 +212,7 @@ class ImageCoding(Coding):
     def encode(self, cells: Cells) -> Matrix:
         files = cells.values(self.input)
         if not isinstance(cells, FrameCells):  # A job has a time limit instead.
-            check_pixels(files, MOST_REQUEST_PIXELS)
+            check_pixels(files, MAX_REQUEST_PIXELS)
         return self.images.encode(files)
 
     def decode(self, features: Floats) -> list[Any]:

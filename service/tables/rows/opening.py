@@ -14,7 +14,7 @@ from service.tables.schema import TableInfo
 # Of the job's memory: what one thread may take for its shard, and what all of them may.
 _SHARD_SHARE = 1 / 8
 _THREADS_SHARE = 1 / 3
-_FEWEST_SHARD_ROWS = 256
+_MIN_SHARD_ROWS = 256
 _TEXT_COMPRESSION = 3
 
 
@@ -30,7 +30,7 @@ def stream_table(path: Path, info: TableInfo) -> StreamedTable:
     """In row groups, or equal parts of them. The job keeps only the threads that have room."""
     row_bytes, step = _row_bytes(path, info), group_rows(len(info.columns))
     working = working_bytes(info.columns, row_bytes)
-    while step > _FEWEST_SHARD_ROWS and step * working > _SHARD_SHARE * memory.budget():
+    while step > _MIN_SHARD_ROWS and step * working > _SHARD_SHARE * memory.budget():
         step = -(-step // 2)
     if info.rows > step:
         parallel.limit_threads(_THREADS_SHARE * memory.budget() / (step * working))

@@ -12,8 +12,8 @@ from polars.io.plugins import register_io_source
 from algorithms import memory
 from algorithms.arrays import Array, Ints
 from algorithms.features import Features
-from algorithms.parallel import distribute_lazily, spread_lazily
-from algorithms.preprocessing.standardiser import DENSE_LEVELS
+from algorithms.parallel import distribute_lazily, parallel_imap
+from algorithms.preprocessing.tabular import DENSE_LEVELS
 from algorithms.rows import Block, Rows, StreamedRows, merge
 from service.tables.cells import Input
 from service.tables.rows.shards import Shards
@@ -98,7 +98,7 @@ class StreamedTable(Table):
         return register_io_source(feed, schema=self._empty().schema)
 
     def map(self, function: Callable[[Table], Result]) -> Iterator[Result]:
-        return spread_lazily(partial(self._apply, function), self._filled)
+        return parallel_imap(partial(self._apply, function), self._filled)
 
     def distribute(self, function: Callable[[Table], Result]) -> Iterator[Result]:
         """`map`, on the cluster if there is one."""

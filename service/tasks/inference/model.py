@@ -12,11 +12,11 @@ from service.errors import TooLargeError
 from service.tables.cells import Cells, Input
 from service.tables.rows.table import Table
 from service.tasks.inference.variables import Variable
-from service.tasks.model import MOST_SAMPLED_VALUES, PLAIN, Metrics, Model, Options, Outputs
+from service.tasks.model import MAX_SAMPLED_VALUES, PLAIN, Metrics, Model, Options, Outputs
 from service.wording import listed
 
 # Some tens of seconds of one core.
-_MOST_REQUEST_WORK = 150_000_000
+_MAX_REQUEST_WORK = 150_000_000
 
 
 class InferenceModel(Model):
@@ -65,12 +65,12 @@ class InferenceModel(Model):
             "approximate": not self.network.exact,
         }
 
-    def most_rows(self, options: Options) -> float:
-        return max(1, _MOST_REQUEST_WORK // self.network.row_work)
+    def max_rows(self, options: Options) -> float:
+        return max(1, _MAX_REQUEST_WORK // self.network.row_work)
 
     def sample(self, count: int, length: int, seed: int | None) -> Outputs:
         """New rows, which have no `length`."""
-        if count > (most := MOST_SAMPLED_VALUES // len(self.variables)):
+        if count > (most := MAX_SAMPLED_VALUES // len(self.variables)):
             raise TooLargeError(f"`n` may be at most {most:,} for this model.")
         samples = self._decode(self.network.sample(count, seed))
         return {"samples": samples, "approximate": not self.network.exact}

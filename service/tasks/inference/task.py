@@ -10,9 +10,9 @@ from service.errors import InvalidError
 from service.tables.cells import Input
 from service.tables.rows.table import Table
 from service.tables.rules import NUMERIC
-from service.tasks.base import Candidate, Setting, Task
+from service.tasks.base import Candidate, Task, TrainingContext
 from service.tasks.inference.model import InferenceModel, encode_table
-from service.tasks.inference.variables import MOST_VALUES, Variable
+from service.tasks.inference.variables import MAX_VALUES, Variable
 from service.tasks.model import Metrics
 from service.tasks.selection import input_columns, kept_together, without_types
 from service.tasks.splits import Split, repeats_are_natural, split_table
@@ -27,7 +27,7 @@ class Inference(Task[InferenceModel]):
     accepts: ClassVar[frozenset[str]] = frozenset({"features", "ignore"})
     dataset_optional: ClassVar[bool] = True
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: TrainingContext) -> None:
         super().__init__(setting)
         is_given = self.request.params.get("factors") is not None
         if is_given == (self.request.dataset is not None):
@@ -36,9 +36,9 @@ class Inference(Task[InferenceModel]):
         if not self.columns and not is_given:
             raise InvalidError("No column is left to learn from: name the inputs in `features`.")
         self.warnings += [
-            f"Only the {MOST_VALUES} commonest values of {column.name!r} are modelled."
+            f"Only the {MAX_VALUES} commonest values of {column.name!r} are modelled."
             for column in self.columns
-            if column.distinct > MOST_VALUES and (column.identifier or column.type not in NUMERIC)
+            if column.distinct > MAX_VALUES and (column.identifier or column.type not in NUMERIC)
         ]
 
     @property
@@ -68,7 +68,7 @@ class Inference(Task[InferenceModel]):
         return InferenceModel(variables=variables, network=network)
 
     def refit(self, model: InferenceModel, table: Table, progress: Progress) -> InferenceModel:
-        return self._learn(model.network.settled(), table, progress)
+        return self._learn(model.network.clone_for_refit(), table, progress)
 
     def measure(self, model: InferenceModel, table: Table) -> Metrics:
         rows = np.random.default_rng(0).permutation(len(table))[:_MEASURED_ROWS]

@@ -13,9 +13,9 @@ from service.tables.rules import NUMERIC, Rule
 from service.tables.vocabulary import Vocabulary
 from service.wording import listed
 
-MOST_VALUES = 500
+MAX_VALUES = 500
 """A pair of columns has a table of the square of this."""
-_MOST_EXACT_NUMBERS = 32
+_MAX_EXACT_NUMBERS = 32
 _RANGES = 10
 
 
@@ -36,11 +36,7 @@ class Variable(Stored):
     @classmethod
     def fit(cls, input: Input, table: Table) -> Self:
         cells = table.cells().series(input).drop_nulls().rename("value")
-        if (
-            input.type in NUMERIC
-            and cells.n_unique() > _MOST_EXACT_NUMBERS
-            and not input.identifier
-        ):
+        if input.type in NUMERIC and cells.n_unique() > _MAX_EXACT_NUMBERS and not input.identifier:
             ordered = cells.sort().to_numpy()
             edges = np.unique(ordered[np.arange(1, _RANGES) * len(ordered) // _RANGES])
             # A range starts after each edge, so a value that most rows share keeps its own.
@@ -48,7 +44,7 @@ class Variable(Stored):
             medians = [part[len(part) // 2].item() for part in parts]
             return cls(input=input, values=medians, edges=edges[: len(parts) - 1].astype(float))
         counts = cells.value_counts().sort("count", "value", descending=[True, False])
-        return cls(input=input, values=counts["value"].head(MOST_VALUES).sort().to_list() or [None])
+        return cls(input=input, values=counts["value"].head(MAX_VALUES).sort().to_list() or [None])
 
     def encode(self, cells: Cells, values: list[Any]) -> list[int] | Ints:
         """The code of each of the column's `values`; -1 where it is missing or unknown."""

@@ -19,7 +19,7 @@ from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
 from service.wording import listed
 
 ROLES = ("head", "relation", "tail")
-_MOST_RANKED = 2_000_000
+_MAX_RANKED = 2_000_000
 
 
 class TripleNames(Stored):
@@ -77,7 +77,7 @@ class LinkModel(Model):
             for row, score in zip(rows, self.graph.predict(triples[rows]).tolist(), strict=True):
                 predictions[row] = score
         if len(rows := np.flatnonzero(answerable & is_query)):
-            most = max(_MOST_RANKED // len(rows), PLAIN.n)
+            most = max(_MAX_RANKED // len(rows), PLAIN.n)
             if min(options.n, len(self.names.entities)) > most:
                 raise TooLargeError(f"For {len(rows):,} rows, `n` may be at most {most:,}.")
             ranking = self.graph.complete(triples[rows], options.n)

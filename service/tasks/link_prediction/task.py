@@ -11,7 +11,7 @@ from algorithms.knowledge.ranking import popularity, ranking_metrics
 from service.tables.cells import Input
 from service.tables.rows.table import Table
 from service.tables.schema import Column
-from service.tasks.base import Candidate, Setting, Task
+from service.tasks.base import Candidate, Task, TrainingContext
 from service.tasks.link_prediction.model import ROLES, LinkModel, TripleNames
 from service.tasks.model import Metrics
 from service.tasks.roles import Role
@@ -29,7 +29,7 @@ class LinkPrediction(Task[LinkModel]):
     }
     held_out: ClassVar[float] = 0.05
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: TrainingContext) -> None:
         super().__init__(setting)
         self.columns = head, relation, tail = [self.assigned[role] for role in ROLES]
         head, tail = _as_ids(head, tail)
@@ -56,7 +56,7 @@ class LinkPrediction(Task[LinkModel]):
         return self._learn(self.build(candidate), train, validation, progress)
 
     def refit(self, model: LinkModel, table: Table, progress: Progress) -> LinkModel:
-        return self._learn(model.graph.settled(), table, None, progress)
+        return self._learn(model.graph.clone_for_refit(), table, None, progress)
 
     def measure(self, model: LinkModel, table: Table) -> Metrics:
         return model.graph.evaluate(model.names.encode(table), self._known(model, table))

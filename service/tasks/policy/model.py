@@ -54,13 +54,13 @@ class PolicyModel(Model):
     def check_feedback(self, cells: Cells) -> None:
         self.reader.check(cells)
 
-    def learn(self, cells: FrameCells) -> Metrics:
+    def partial_fit_rows(self, cells: FrameCells) -> Metrics:
         """Feedback is this policy's own doing, so it is measured by its mean reward."""
         if not self.learns_online:
-            return super().learn(cells)
+            return super().partial_fit_rows(cells)
         if not len((log := self.reader.rewarded(cells)).rewards):
             return {"reward": None}
-        self.policy.learn(self._respelled(log))
+        self.policy.partial_fit_rows(self._respelled(log))
         return {"reward": self.policy.logged_value(log)}
 
     def measure(self, table: Table) -> Metrics:

@@ -11,7 +11,7 @@ from service.tables.matrix.encoder import Encoder
 from service.tables.rows.table import Table, find_column
 from service.tables.rules import NUMERIC
 from service.tables.schema import Column
-from service.tasks.base import Candidate, Setting, Task
+from service.tasks.base import Candidate, Task, TrainingContext
 from service.tasks.model import Metrics
 from service.tasks.policy.decisions import LogReader
 from service.tasks.policy.model import PolicyModel
@@ -42,7 +42,7 @@ class PolicyTask(Task[PolicyModel]):
     }
     accepts: ClassVar[frozenset[str]] = frozenset({"target", "features", "ignore"})
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: TrainingContext) -> None:
         super().__init__(setting)
         pairs = self._state_pairs()
         self.sequential = bool(pairs) and not self.request.online
@@ -91,7 +91,7 @@ class PolicyTask(Task[PolicyModel]):
         return self._learn(self.build(candidate), train, progress)
 
     def refit(self, model: PolicyModel, table: Table, progress: Progress) -> PolicyModel:
-        return self._learn(model.policy.settled(), table, progress)
+        return self._learn(model.policy.clone_for_refit(), table, progress)
 
     def baseline(self, model: PolicyModel, train: Table, test: Table) -> Metrics:
         """Carrying on as in the log."""

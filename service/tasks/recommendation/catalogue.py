@@ -25,8 +25,8 @@ from service.tasks.recommendation.attributes import AttributeCoding, ItemAttribu
 
 AVAILABLE = Input(name="available", type="boolean", rule=Rule(type="boolean"))
 _NOT_AVAILABLE = ["false", "0", "no", "n"]
-_MOST_TERMS, _FEWEST_TERMS_EACH = 768, 32
-_MOST_ATTRIBUTES = 1000
+_MAX_TERMS, _MIN_TERMS_EACH = 768, 32
+_MAX_ATTRIBUTES = 1000
 _MASK_BYTES_KEPT = 1 << 25
 
 ItemChange = dict[str, Any]
@@ -68,7 +68,7 @@ class ItemCatalogue(Stored):
 
     def described(self) -> Self:
         """With the codings that `features` needs."""
-        most = max(_MOST_TERMS // max(len(self.attributes), 1), _FEWEST_TERMS_EACH)
+        most = max(_MAX_TERMS // max(len(self.attributes), 1), _MIN_TERMS_EACH)
         codings = (AttributeCoding.fit(attribute, most) for attribute in self.attributes.values())
         return replace(self, codings=[coding for coding in codings if coding])
 
@@ -161,7 +161,7 @@ class ItemCatalogue(Stored):
             name, list(self.attributes)
         ):
             raise InvalidError(f"Row {number} names {name!r}; did you mean {AVAILABLE.name!r}?")
-        is_open = self.key is None and len(self.attributes) < _MOST_ATTRIBUTES
+        is_open = self.key is None and len(self.attributes) < _MAX_ATTRIBUTES
         if is_open and not match_name(name, list(self.attributes)):
             return _category(name)
         return self._attribute(name, f"Row {number}")

@@ -14,15 +14,15 @@ from algorithms.recommend import quality
 from algorithms.recommend.base import Recommender
 from algorithms.recommend.events import LARGEST_RATING, Events
 from algorithms.stored import Stored
-from service.tables.cells import MICROSECONDS_A_DAY, Cells, Input, RowCells
+from service.tables.cells import MICROSECONDS_PER_DAY, Cells, Input, RowCells
 from service.tables.rows.table import Table
 from service.tasks.feedback import optional_values
 from service.tasks.identifiers import Id, Identifiers
 from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
-from service.tasks.recommendation.advisor import Advisor, read_ids
 from service.tasks.recommendation.catalogue import ItemCatalogue
+from service.tasks.recommendation.view import RecommenderView, read_ids
 
-_MOST_MEASURED_RATINGS = 500_000
+_MAX_MEASURED_RATINGS = 500_000
 _LONGEST_USER_ID = 500
 _UNIX_SECONDS_FROM = 1e8
 
@@ -53,7 +53,7 @@ class EventColumns(Stored):
         if self.time is None or not cells.has(self.time.name):
             return None
         times = cells.numbers(self.time) / (
-            MICROSECONDS_A_DAY if self.time.type == "datetime" else 1
+            MICROSECONDS_PER_DAY if self.time.type == "datetime" else 1
         )
         if (missing := np.isnan(times)).all():
             return None
@@ -83,9 +83,9 @@ class RecommendationModel(Model):
     """The time of the last event."""
 
     @cached_property
-    def advisor(self) -> Advisor:
+    def advisor(self) -> RecommenderView:
         """The answers of this version alone."""
-        return Advisor(self.recommender, self.users, self.catalogue, {})
+        return RecommenderView(self.recommender, self.users, self.catalogue, {})
 
     @property
     def inputs(self) -> list[Input]:
@@ -110,7 +110,7 @@ class RecommendationModel(Model):
         """RMSE and MAE, if the recommender predicts ratings."""
         if not self.recommender.predicts_ratings:
             return {}
-        events = events.take(np.arange(0, len(events), len(events) // _MOST_MEASURED_RATINGS + 1))
+        events = events.take(np.arange(0, len(events), len(events) // _MAX_MEASURED_RATINGS + 1))
         predicted = self.recommender.predict(events.users, events.items)
         return quality.rating_errors(events.values, predicted)
 

@@ -7,7 +7,7 @@ from algorithms.recommend.events import Events
 from service.tasks.request import SplitRule
 from service.tasks.splits import TEST, TRAIN, VALIDATION, Split
 
-FEWEST_EVENTS = 5
+MIN_EVENTS = 5
 """Users with fewer different items than this are only learned from."""
 
 
@@ -38,7 +38,7 @@ def split_events(
 def _count(totals: Ints, share: float) -> Array:
     """How many of each user's items a share holds out: at least one, and never all."""
     counts = np.clip(np.round(totals * share), 1, np.maximum(totals - 1, 1))
-    return np.where((totals >= FEWEST_EVENTS) & (share > 0), counts, 0)
+    return np.where((totals >= MIN_EVENTS) & (share > 0), counts, 0)
 
 
 def _later_items(events: Events, seed: int) -> tuple[Ints, Ints]:

@@ -15,12 +15,12 @@ from service.tables.cells import Input
 from service.tables.rows.table import Table
 from service.tables.rules import NUMERIC, WORDS
 from service.tables.schema import match_name
-from service.tasks.base import Candidate, Setting, Task, as_loss
+from service.tasks.base import Candidate, Task, TrainingContext, as_loss
 from service.tasks.identifiers import Identifiers
 from service.tasks.model import Metrics
 from service.tasks.recommendation.catalogue import ItemCatalogue
 from service.tasks.recommendation.model import EventColumns, RecommendationModel
-from service.tasks.recommendation.split import FEWEST_EVENTS, split_events
+from service.tasks.recommendation.split import MIN_EVENTS, split_events
 from service.tasks.roles import Role, assign_roles
 from service.tasks.selection import filled_rows
 from service.tasks.splits import Split, given_sides
@@ -34,7 +34,7 @@ _TYPES = {
     "time": ((*NUMERIC, "datetime"), "dates or numbers", "datetime"),
 }
 # Fewer held-out events than this cannot show that a model is no better than popularity.
-_FEWEST_TO_JUDGE = 200
+_MIN_TO_JUDGE = 200
 
 
 class _HeldOut(NamedTuple):
@@ -56,7 +56,7 @@ class Recommendation(Task[RecommendationModel]):
     accepts = frozenset({"items", "target", "ignore"})
     held_out = 0.1
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: TrainingContext) -> None:
         super().__init__(setting)
         if self.rule and self.rule.group:
             raise InvalidError("Events are split within each user: remove `split.group`.")
@@ -117,9 +117,9 @@ class Recommendation(Task[RecommendationModel]):
             split = split_events(events, rule, self.held_out, self.request.seed, given)
         if not len(split.train):
             raise InvalidError("The split leaves no rows for training: hold out fewer.")
-        regulars = np.flatnonzero(np.diff(events.matrix().indptr) >= FEWEST_EVENTS)
+        regulars = np.flatnonzero(np.diff(events.matrix().indptr) >= MIN_EVENTS)
         if not len(regulars):
-            self.warnings.append(f"No user has {FEWEST_EVENTS} items, so no ranking was measured.")
+            self.warnings.append(f"No user has {MIN_EVENTS} items, so no ranking was measured.")
         parts = (table.frame[rows] for rows in (split.validation, split.test))
         self._held_out = _HeldOut(pl.Series(users.values).gather(regulars), *parts)
         return split
@@ -132,7 +132,7 @@ class Recommendation(Task[RecommendationModel]):
     def refit(
         self, model: RecommendationModel, table: Table, progress: Progress
     ) -> RecommendationModel:
-        return self._fit(model.recommender.settled(), table, None, progress)
+        return self._fit(model.recommender.clone_for_refit(), table, None, progress)
 
     def measure(self, model: RecommendationModel, table: Table) -> Metrics:
         ranking = quality.measure_ranking(model.recommender, *self._ranked(model, table))
@@ -152,7 +152,7 @@ class Recommendation(Task[RecommendationModel]):
             (as_loss(metrics, name), as_loss(baseline, name)) for name in (self.metric, "rmse")
         ]
         wins = [ours < theirs for ours, theirs in losses if ours is not None and theirs is not None]
-        return rows < _FEWEST_TO_JUDGE or not wins or any(wins)
+        return rows < _MIN_TO_JUDGE or not wins or any(wins)
 
     def _fit(
         self, recommender: Recommender, train: Table, validation: Table | None, progress: Progress

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from algorithms.recommend.events import NO_HISTORY, History
 from service.store.feedback import FeedbackLog
 from service.tasks.identifiers import Id
-from service.tasks.recommendation.advisor import Advisor
 from service.tasks.recommendation.model import RecommendationModel
+from service.tasks.recommendation.view import RecommenderView
 
 _HISTORIES_KEPT = 100_000
 
@@ -21,7 +21,7 @@ _HISTORIES_KEPT = 100_000
 class _State(NamedTuple):
     """Replaced whole when the catalogue changes, so that a reader needs no lock."""
 
-    advisor: Advisor
+    advisor: RecommenderView
     touched: dict[str, int]
     """The position of each user's last entry."""
     erased: set[str]
@@ -62,7 +62,7 @@ class Updates:
                 state.histories.pop(user, None)
             self._state, self.position = state, end
 
-    def ready(self, users: Iterable[Id | None]) -> Advisor | None:
+    def ready(self, users: Iterable[Id | None]) -> RecommenderView | None:
         """An advisor for these users, unless some of their rows must be fetched first."""
         state = self._state
         histories: dict[Id | None, History] = {}
@@ -74,7 +74,7 @@ class Updates:
                 histories[user] = history
         return state.advisor._replace(histories=histories) if histories else state.advisor
 
-    def fetch(self, users: Iterable[Id | None]) -> Advisor:
+    def fetch(self, users: Iterable[Id | None]) -> RecommenderView:
         """An advisor for these users, after a query."""
         with self._lock:
             state, end = self._state, self.position or 0
@@ -95,7 +95,7 @@ class Updates:
             state.histories[key] = end, histories[user]
         return state.advisor._replace(histories=histories)
 
-    def without_rows(self, users: Iterable[Id | None]) -> Advisor:
+    def without_rows(self, users: Iterable[Id | None]) -> RecommenderView:
         """An advisor that needs no query. It lacks these users' new rows, but honours erasures."""
         state = self._state
         histories = {user: NO_HISTORY for user in users if str(user) in state.erased}

@@ -15,12 +15,12 @@ from service.errors import InvalidError, TooLargeError
 from service.tables.cells import Cells, Input, RowCells
 from service.tables.rows.table import Table
 from service.tables.rules import Rule, spelling
-from service.tasks.model import MOST_SAMPLED_VALUES, PLAIN, Metrics, Model, Options, Outputs
+from service.tasks.model import MAX_SAMPLED_VALUES, PLAIN, Metrics, Model, Options, Outputs
 from service.tasks.sequence.steps import StepReader, read_lists
 from service.wording import listed
 
 _OBSERVATIONS = Input(name="observations", type="text", rule=Rule(type="text"))
-_MOST_STEP_STATES = 50_000_000
+_MAX_STEP_STATES = 50_000_000
 
 
 class SequenceModel(Model):
@@ -77,7 +77,7 @@ class SequenceModel(Model):
     def _answer(self, cells: Cells, observations: Any, lengths: Any, options: Options) -> Outputs:
         hmm, chain = self.hmm, self.hmm.chain_
         held = len(observations) if options.posteriors else max(lengths, default=0)
-        if held > (most := _MOST_STEP_STATES // len(hmm.states_)):
+        if held > (most := _MAX_STEP_STATES // len(hmm.states_)):
             raise TooLargeError(f"This model takes {most:,} steps at a time: send fewer.")
         self._warn_of_unseen(cells, observations)
         sequences = hmm.encode(observations, lengths)
@@ -100,7 +100,7 @@ class SequenceModel(Model):
 
     def sample(self, count: int, length: int, seed: int | None) -> Outputs:
         """New sequences, and the states that emitted them."""
-        if count * length > (most := MOST_SAMPLED_VALUES // len(self.reader.observed)):
+        if count * length > (most := MAX_SAMPLED_VALUES // len(self.reader.observed)):
             raise TooLargeError(f"`n` times `length` may be at most {most:,}.")
         observations, states = self.hmm.sample(count, length, seed)
         starts = range(0, count * length, length)

@@ -14,7 +14,7 @@ from service.tables.cells import Input
 from service.tables.rows.table import Table
 from service.tables.rules import NUMERIC, ColumnType, Rule
 from service.tables.schema import Column
-from service.tasks.base import Candidate, Setting, Task
+from service.tasks.base import Candidate, Task, TrainingContext
 from service.tasks.model import Metrics
 from service.tasks.roles import Role
 from service.tasks.selection import filled_rows, input_columns
@@ -24,7 +24,7 @@ from service.tasks.splits import Split, split_table
 
 # With fewer, it is the end of each sequence that is held out.
 _ENOUGH_SEQUENCES = 10
-_MOST_INTEGER_SYMBOLS = 20
+_MAX_INTEGER_SYMBOLS = 20
 _NAMED_LIKE_A_CODE = re.compile(
     r"(?i:(^|[\W_])(id|code|symbol|token|word|page|event))$|[a-z](Id|ID|Code)$"
 )
@@ -44,7 +44,7 @@ class SequenceTask(Task[SequenceModel]):
     accepts: ClassVar[frozenset[str]] = frozenset({"target", "features", "ignore"})
     dataset_optional: ClassVar[bool] = True
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: TrainingContext) -> None:
         super().__init__(setting)
         self.observed: list[Column] = []
         if self.request.dataset is None:
@@ -107,7 +107,7 @@ class SequenceTask(Task[SequenceModel]):
         )
 
     def refit(self, model: SequenceModel, table: Table, progress: Progress) -> SequenceModel:
-        hmm = model.hmm.settled().fit(*model.reader.from_table(table), progress=progress)
+        hmm = model.hmm.clone_for_refit().fit(*model.reader.from_table(table), progress=progress)
         return SequenceModel(reader=model.reader, hmm=hmm)
 
     def baseline(self, model: SequenceModel, train: Table, test: Table) -> Metrics:
@@ -159,7 +159,7 @@ class SequenceTask(Task[SequenceModel]):
         column = self.observed[0]
         if len(self.observed) > 1 or distribution != "auto":
             return len(self.observed) > 1 or distribution == "gaussian"
-        if column.type != "integer" or column.distinct <= _MOST_INTEGER_SYMBOLS:
+        if column.type != "integer" or column.distinct <= _MAX_INTEGER_SYMBOLS:
             return column.type == "number"
         measured = not _NAMED_LIKE_A_CODE.search(column.name)
         taken, other = ("measurements", "discrete") if measured else ("symbols", "gaussian")

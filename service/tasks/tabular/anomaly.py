@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints, Matrix
-from algorithms.metrics.cuts import Cuts
-from algorithms.metrics.tallies import FlagTally, Tally, curves
+from algorithms.metrics.accumulators import Accumulator, BinaryAccumulator, curves
+from algorithms.metrics.threshold_curve import ThresholdCurve
 from algorithms.metrics.thresholds import for_share
 from algorithms.rows import Block
 from service.errors import InvalidError
 from service.tables.cells import Input
 from service.tables.rows.table import Table
-from service.tasks.base import Candidate, Setting
+from service.tasks.base import Candidate, TrainingContext
 from service.tasks.model import Metrics, Options, Outputs
 from service.tasks.request import ThresholdGoal
 from service.tasks.tabular import thresholds
@@ -26,9 +26,9 @@ _SCORE_BINS = 40
 
 
 @dataclass(frozen=True)
-class _Alarms(Tally):
+class _Alarms(Accumulator):
     flagged: int
-    labelled: tuple[FlagTally, ...]
+    labelled: tuple[BinaryAccumulator, ...]
     """One if there are labels."""
 
     def metrics(self) -> Metrics:
@@ -51,12 +51,12 @@ class AnomalyModel(FeatureModel):
             "threshold": self.threshold,
         }
 
-    def tally(self, X: Matrix, y: Array) -> Tally:
-        return self.tally_scores(y, self._scores(X))
+    def accumulate(self, X: Matrix, y: Array) -> Accumulator:
+        return self.accumulate_scores(y, self._scores(X))
 
-    def tally_scores(self, y: Array, scores: Floats) -> Tally:
+    def accumulate_scores(self, y: Array, scores: Floats) -> Accumulator:
         flagged = scores > self.threshold
-        labelled = (FlagTally.of(y == 1, scores, flagged),) if self.target.inputs else ()
+        labelled = (BinaryAccumulator.of(y == 1, scores, flagged),) if self.target.inputs else ()
         return _Alarms(len(y), int(np.count_nonzero(flagged)), labelled)
 
     def scored(self, table: Table) -> tuple[Array, Floats]:
@@ -82,7 +82,7 @@ class AnomalyDetection(FeatureTask[AnomalyModel]):
     accepts = FeatureTask.accepts | {"target", "positive", "threshold"}
     coding: AnomalyTarget
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: TrainingContext) -> None:
         super().__init__(setting)
         if not self.targets and thresholds.needs_labels(self.request.threshold):
             raise InvalidError('That `threshold` needs labels in `target`; or use {"share": 0.01}.')
@@ -142,10 +142,10 @@ class AnomalyDetection(FeatureTask[AnomalyModel]):
     def baseline(self, model: AnomalyModel, train: Table, test: Table) -> Metrics:
         """Flags nothing."""
 
-        def tally(y: Array) -> Tally:
-            return model.tally_scores(y, np.full(len(y), model.threshold))
+        def accumulate(y: Array) -> Accumulator:
+            return model.accumulate_scores(y, np.full(len(y), model.threshold))
 
-        return self.coding.total(test, tally).metrics()
+        return self.coding.total(test, accumulate).metrics()
 
     def describe(self, model: AnomalyModel, held_out: Table) -> dict[str, Any]:
         truth, scores = model.scored(held_out)
@@ -159,7 +159,7 @@ class AnomalyDetection(FeatureTask[AnomalyModel]):
             np.histogram(shown[rows], edges)[0].tolist() for rows in (~truth, truth)
         )
         histogram = {"edges": edges.tolist(), "normal": normal, "anomalous": anomalous}
-        return {"score_histogram": histogram, **curves(Cuts.of(truth, scores))}
+        return {"score_histogram": histogram, **curves(ThresholdCurve.of(truth, scores))}
 
     def _wanted(self) -> thresholds.Wanted:
         if self.request.threshold is not None:

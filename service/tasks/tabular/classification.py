@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints, Matrix
-from algorithms.metrics.tallies import ClassTally, class_surprise
+from algorithms.metrics.accumulators import ClassAccumulator, class_log_losses
 from algorithms.rows import Block
 from service.errors import InvalidError
 from service.tables.rows.table import Table
 from service.tables.series import is_int64
-from service.tasks.base import Candidate, Setting
+from service.tasks.base import Candidate, TrainingContext
 from service.tasks.model import Metrics, Options, Outputs
 from service.tasks.splits import TRAIN, VALIDATION, Split
 from service.tasks.tabular import thresholds
@@ -48,9 +48,9 @@ class ClassificationModel(FeatureModel):
             return np.asarray(probabilities.argmax(1))
         return np.where(probabilities[:, positive] > self.threshold, positive, 1 - positive)
 
-    def tally(self, X: Matrix, y: Array) -> ClassTally:
+    def accumulate(self, X: Matrix, y: Array) -> ClassAccumulator:
         chances = self.pipeline.estimator.probabilities(X)
-        return ClassTally.of(y, chances, self.decide(chances), self.target.positive)
+        return ClassAccumulator.of(y, chances, self.decide(chances), self.target.positive)
 
     def chances(self, table: Table) -> tuple[Ints, Floats]:
         """The codes of the labelled rows, and their probabilities."""
@@ -88,7 +88,7 @@ class Classification(SupervisedTask[ClassificationModel]):
     accepts = SupervisedTask.accepts | {"positive", "threshold"}
     coding: ClassTarget
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: TrainingContext) -> None:
         super().__init__(setting)
         target, threshold = self.targets[0], self.request.threshold
         require_classes(target, setting.rows)
@@ -135,17 +135,17 @@ class Classification(SupervisedTask[ClassificationModel]):
             self.finish(model, table, None)
 
     def row_losses(self, model: ClassificationModel, table: Table) -> Floats:
-        return class_surprise(*model.chances(table))
+        return class_log_losses(*model.chances(table))
 
     def baseline(self, model: ClassificationModel, train: Table, test: Table) -> Metrics:
         counts, positive = self.coding.counts(train), self.coding.positive
 
-        def tally(codes: Ints) -> ClassTally:
+        def accumulate(codes: Ints) -> ClassAccumulator:
             y = codes[codes != UNLABELLED]
             prior = np.broadcast_to(counts / counts.sum(), (len(y), len(counts)))
-            return ClassTally.of(y, prior, np.full(len(y), counts.argmax()), positive)
+            return ClassAccumulator.of(y, prior, np.full(len(y), counts.argmax()), positive)
 
-        return self.coding.total(test, tally).metrics()
+        return self.coding.total(test, accumulate).metrics()
 
     def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
         """Whether the ranking is two standard errors better than chance."""
@@ -156,8 +156,8 @@ class Classification(SupervisedTask[ClassificationModel]):
         return bool(metrics["roc_auc"] > 0.5 + min(2 * error, 0.25))
 
     def describe(self, model: ClassificationModel, held_out: Table) -> dict[str, Any]:
-        tally: ClassTally = model.total(held_out, model.tally)
-        return tally.curves()
+        accumulate: ClassAccumulator = model.total(held_out, model.accumulate)
+        return accumulate.curves()
 
     def _uses_unlabelled(self) -> bool:
         if self.request.algorithm == "auto":

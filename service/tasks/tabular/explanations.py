@@ -37,7 +37,7 @@ class Explainer:
         self._piece_rows = max(1, _PIECE_CELLS // (self._width * np.size(outputs[self._output])))
 
     @property
-    def most_rows(self) -> float:
+    def max_rows(self) -> float:
         """In one request: sampling takes many predictions a row."""
         if not self._is_sampled:
             return math.inf

@@ -8,7 +8,7 @@ import numpy as np
 
 from algorithms.arrays import Array, Ints, Matrix
 from algorithms.ensembles.multilabel import MultiLabel
-from algorithms.metrics.tallies import Tally
+from algorithms.metrics.accumulators import Accumulator
 from algorithms.preprocessing.pipeline import Pipeline
 from algorithms.rows import Block
 from service.errors import InvalidError
@@ -37,13 +37,13 @@ class FeatureModel(Model):
         """The outputs for prepared rows."""
         raise NotImplementedError
 
-    def tally(self, X: Matrix, y: Array) -> Tally:
+    def accumulate(self, X: Matrix, y: Array) -> Accumulator:
         """What the metrics need of these prepared rows."""
         raise NotImplementedError
 
     def judge(self, X: Matrix, y: Array) -> Metrics:
         """The metrics on prepared rows."""
-        return self.tally(X, y).metrics()
+        return self.accumulate(X, y).metrics()
 
     @property
     def inputs(self) -> list[Input]:
@@ -74,11 +74,11 @@ class FeatureModel(Model):
     def reads_at_once(self, cells: Cells) -> bool:
         return self.encoder.reads_at_once(cells)
 
-    def most_rows(self, options: Options) -> float:
-        return self._explainer.most_rows if options.explain else super().most_rows(options)
+    def max_rows(self, options: Options) -> float:
+        return self._explainer.max_rows if options.explain else super().max_rows(options)
 
     def measure(self, table: Table) -> Metrics:
-        metrics: Metrics = self.total(table, self.tally).metrics()
+        metrics: Metrics = self.total(table, self.accumulate).metrics()
         return metrics
 
     def total(self, table: Table, statistic: Callable[[Matrix, Array], Any]) -> Any:
@@ -114,13 +114,13 @@ class FeatureModel(Model):
     def check_feedback(self, cells: Cells) -> None:
         self.target.check(cells)
 
-    def learn(self, cells: FrameCells) -> Metrics:
+    def partial_fit_rows(self, cells: FrameCells) -> Metrics:
         X, y = self.pipeline.prepare(self.encoder.encode(cells)), self.target.encode(cells)
         block = Block(X, y, np.ones(len(y))).take(np.flatnonzero(~np.isnan(y)))
         if not len((learnable := self.learnable(block)).y):
             return {}
         metrics = self.judge(block.X, block.y)
-        self.pipeline.estimator.learn(learnable)
+        self.pipeline.estimator.partial_fit_rows(learnable)
         return metrics
 
     def learnable(self, block: Block) -> Block:

@@ -16,16 +16,16 @@ from service.tables.matrix.encoder import Encoder
 from service.tables.rows.streamed_table import StreamedTable
 from service.tables.rows.table import Table, find_column
 from service.tables.schema import Column
-from service.tasks.base import Candidate, Setting, Task
+from service.tasks.base import Candidate, Task, TrainingContext
 from service.tasks.selection import input_columns, kept_together
-from service.tasks.splits import SPLIT_BYTES_A_ROW, Split, repeats_are_natural, split_table
+from service.tasks.splits import SPLIT_BYTES_PER_ROW, Split, repeats_are_natural, split_table
 from service.tasks.tabular.feature_model import FeatureModel
 from service.tasks.tabular.targets import Target
 
 Fitted = TypeVar("Fitted", bound=FeatureModel)
 
 # The raw matrix, the prepared one, and what the algorithm makes of that.
-_BYTES_A_HELD_CELL = 24
+_BYTES_PER_HELD_CELL = 24
 
 
 class FeatureTask(Task[Fitted]):
@@ -36,7 +36,7 @@ class FeatureTask(Task[Fitted]):
     needs_target: ClassVar[bool] = False
     model: type[Fitted]
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: TrainingContext) -> None:
         super().__init__(setting)
         self.targets = self._find_targets()
         self.features = self._find_features()
@@ -71,7 +71,7 @@ class FeatureTask(Task[Fitted]):
     def require_room(self, candidate: Candidate, table: Table) -> None:
         if isinstance(table, StreamedTable) and not self.build(candidate).traits.streams:
             memory.require(
-                len(table) * (_BYTES_A_HELD_CELL * len(self.features) + 2 * SPLIT_BYTES_A_ROW),
+                len(table) * (_BYTES_PER_HELD_CELL * len(self.features) + 2 * SPLIT_BYTES_PER_ROW),
                 f"Holding {len(table):,} rows at once for {candidate.algorithm}",
                 f"choose an algorithm that streams, {memory.MORE_ROOM}",
             )
@@ -90,7 +90,7 @@ class FeatureTask(Task[Fitted]):
             # The positions only let a large table be measured on a sample.
             position = np.random.default_rng(seed).random(rows, np.float32)
             return replace(super().split(table), position=position)
-        memory.require(SPLIT_BYTES_A_ROW * rows, f"Splitting {rows:,} rows", memory.MORE_ROOM)
+        memory.require(SPLIT_BYTES_PER_ROW * rows, f"Splitting {rows:,} rows", memory.MORE_ROOM)
         together = kept_together(self, table, [*self.features, *self.targets])
         return split_table(table, self.rule, seed, strata=self.strata(table), together=together)
 
@@ -108,7 +108,7 @@ class FeatureTask(Task[Fitted]):
     def refit(self, model: Fitted, table: Table, progress: Progress) -> Fitted:
         kept = {column.name for column in model.inputs}
         features = [column for column in self.features if column.name in kept]
-        refitted = self._fit(model.pipeline.settled(), features, table, None, progress)
+        refitted = self._fit(model.pipeline.clone_for_refit(), features, table, None, progress)
         self.carry_over(model, refitted, table)
         return refitted
 

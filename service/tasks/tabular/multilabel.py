@@ -8,12 +8,12 @@ import numpy as np
 from algorithms import catalogue
 from algorithms.arrays import Array, Floats, Ints, Matrix
 from algorithms.ensembles.multilabel import MultiLabel
-from algorithms.metrics.tallies import LabelTally, label_surprise
+from algorithms.metrics.accumulators import MultiLabelAccumulator, label_log_losses
 from service.errors import InvalidError
 from service.tables.cells import Input
 from service.tables.rows.table import Table
 from service.tables.schema import Column
-from service.tasks.base import Candidate, Setting
+from service.tasks.base import Candidate, TrainingContext
 from service.tasks.model import Metrics, Options, Outputs
 from service.tasks.tabular import thresholds
 from service.tasks.tabular.feature_model import FeatureModel
@@ -39,9 +39,9 @@ class MultiLabelModel(FeatureModel):
             "probabilities": probabilities,
         }
 
-    def tally(self, X: Matrix, y: Array) -> LabelTally:
+    def accumulate(self, X: Matrix, y: Array) -> MultiLabelAccumulator:
         chances = self.pipeline.estimator.probabilities(X)
-        return LabelTally.of(y, chances, chances > self.threshold)
+        return MultiLabelAccumulator.of(y, chances, chances > self.threshold)
 
     def chances(self, table: Table) -> tuple[Ints, Floats]:
         """The labels of the labelled rows, and their probabilities."""
@@ -62,7 +62,7 @@ class MultiLabelling(SupervisedTask[MultiLabelModel]):
     accepts = SupervisedTask.accepts | {"chain", "threshold"}
     several_targets = True
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: TrainingContext) -> None:
         super().__init__(setting)
         for column in self.targets:
             if not is_yes_or_no(column):
@@ -101,17 +101,17 @@ class MultiLabelling(SupervisedTask[MultiLabelModel]):
             self.finish(model, table, None)
 
     def row_losses(self, model: MultiLabelModel, table: Table) -> Floats:
-        losses: Floats = label_surprise(*model.chances(table)).mean(axis=1)
+        losses: Floats = label_log_losses(*model.chances(table)).mean(axis=1)
         return losses
 
     def baseline(self, model: MultiLabelModel, train: Table, test: Table) -> Metrics:
         shares = self.coding.total(train, lambda y: y.sum(axis=0)) / len(train)
 
-        def tally(y: Array) -> LabelTally:
+        def accumulate(y: Array) -> MultiLabelAccumulator:
             prior = np.broadcast_to(shares, y.shape)
-            return LabelTally.of(y, prior, prior > 0.5)
+            return MultiLabelAccumulator.of(y, prior, prior > 0.5)
 
-        return self.coding.total(test, tally).metrics()
+        return self.coding.total(test, accumulate).metrics()
 
     def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
         """By ranking, since a useful model may still be overconfident."""

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from algorithms.arrays import Array, Matrix, dense
-from algorithms.metrics.tallies import Tally
+from algorithms.metrics.accumulators import Accumulator
 from service.errors import InvalidError
 from service.tables.rows.table import Table
-from service.tasks.base import Candidate, Setting
+from service.tasks.base import Candidate, TrainingContext
 from service.tasks.model import Metrics, Options, Outputs
 from service.tasks.tabular.feature_model import FeatureModel
 from service.tasks.tabular.feature_task import FeatureTask
@@ -17,7 +17,7 @@ from service.tasks.tabular.targets import ClassTarget, require_classes
 
 
 @dataclass(frozen=True)
-class _Errors(Tally):
+class _Errors(Accumulator):
     squares: float
     """The sum of each row's mean squared error."""
 
@@ -36,7 +36,7 @@ class ProjectionModel(FeatureModel):
         raw = self.pipeline.invert(self.pipeline.estimator.reconstruct(codes))
         return {"predictions": codes, "reconstructions": self.encoder.decode(raw)}
 
-    def tally(self, X: Matrix, y: Array) -> Tally:
+    def accumulate(self, X: Matrix, y: Array) -> Accumulator:
         """The error of the reconstruction, in the scaled features."""
         estimator = self.pipeline.estimator
         errors = dense(X) - estimator.reconstruct(estimator.project(X))
@@ -49,7 +49,7 @@ class Projection(FeatureTask[ProjectionModel]):
     metrics = ("rmse",)
     accepts = FeatureTask.accepts | {"target"}
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: TrainingContext) -> None:
         super().__init__(setting)
         for column in self.targets:
             require_classes(column, setting.rows)

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from algorithms.arrays import Array, Floats, Matrix
-from algorithms.metrics.tallies import ErrorTally
+from algorithms.metrics.accumulators import RegressionAccumulator
 from service.errors import InvalidError
 from service.tables.cells import Input
 from service.tables.rows.table import Table
-from service.tasks.base import Setting
+from service.tasks.base import TrainingContext
 from service.tasks.model import Metrics, Options, Outputs
 from service.tasks.tabular.feature_model import FeatureModel
 from service.tasks.tabular.supervised import SupervisedTask
@@ -25,8 +25,8 @@ class RegressionModel(FeatureModel):
     def answer(self, X: Matrix, options: Options) -> Outputs:
         return {"predictions": self.pipeline.estimator.values(X)}
 
-    def tally(self, X: Matrix, y: Array) -> ErrorTally:
-        return ErrorTally.of(y, self.pipeline.estimator.values(X))
+    def accumulate(self, X: Matrix, y: Array) -> RegressionAccumulator:
+        return RegressionAccumulator.of(y, self.pipeline.estimator.values(X))
 
     def errors(self, table: Table) -> tuple[Floats, Floats]:
         """The predictions, and by how much the truth exceeds them."""
@@ -39,7 +39,7 @@ class Regression(SupervisedTask[RegressionModel]):
     model = RegressionModel
     metrics = ("rmse", "mae", "r2")
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: TrainingContext) -> None:
         super().__init__(setting)
         if (target := self.targets[0]).type not in ("integer", "number", "boolean"):
             raise InvalidError(
@@ -53,7 +53,9 @@ class Regression(SupervisedTask[RegressionModel]):
 
     def baseline(self, model: RegressionModel, train: Table, test: Table) -> Metrics:
         mean = self.coding.total(train, np.sum) / len(train)
-        return self.coding.total(test, lambda y: ErrorTally.of(y, np.full(len(y), mean))).metrics()
+        return self.coding.total(
+            test, lambda y: RegressionAccumulator.of(y, np.full(len(y), mean))
+        ).metrics()
 
     def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
         # By luck alone, a model of noise rarely removes more than 4/rows of the squared error.

@@ -8,7 +8,7 @@ from algorithms import catalogue
 from algorithms.arrays import dense
 from algorithms.features import Kind
 from algorithms.selection.capacity import generalisation_bound
-from algorithms.selection.leaks import giveaways
+from algorithms.selection.leaks import leaky_features
 from service.tables.rows.table import Table
 from service.tasks.base import Candidate
 from service.tasks.tabular.feature_task import FeatureTask, Fitted
@@ -81,7 +81,7 @@ class SupervisedTask(FeatureTask[Fitted]):
         sample = train.take(drawn)
         sample = sample.where(self.coding.known(sample))
         X, y = dense(sample.encoded(model.encoder)[:, plain]), self.coding.encode(sample.cells())
-        found = plain[giveaways(X, y, classes=self.coding.classes is not None)]
+        found = plain[leaky_features(X, y, classes=self.coding.classes is not None)]
         for name in dict.fromkeys(features.inputs[at] for at in features.sources[found]):
             self.warnings.append(
                 f"{name!r} alone gives the target away. If it is only known afterwards, the "

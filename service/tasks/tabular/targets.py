@@ -18,7 +18,7 @@ from service.tasks.yes_or_no import YES, answers
 
 Sum = TypeVar("Sum")
 
-MOST_CLASSES = 1000
+MAX_CLASSES = 1000
 UNLABELLED = -1
 
 
@@ -140,11 +140,11 @@ class LabelsTarget(Target):
 def require_classes(column: Column, rows: int) -> None:
     """Refuse a target that holds measurements, ids, dates or more classes than can be learned."""
     unrepeated = column.distinct > max(20, rows // 2)
-    if unrepeated or column.type in ("datetime", "image") or column.distinct > MOST_CLASSES:
+    if unrepeated or column.type in ("datetime", "image") or column.distinct > MAX_CLASSES:
         advice = "use regression" if column.type in ("number", "integer") else "choose another"
         raise InvalidError(
             f"The target {column.name!r} holds {column.distinct:,} different values of type "
-            f"{column.type}, not up to {MOST_CLASSES:,} recurring classes: {advice}."
+            f"{column.type}, not up to {MAX_CLASSES:,} recurring classes: {advice}."
         )
 
 

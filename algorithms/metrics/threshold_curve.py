@@ -7,7 +7,7 @@ import numpy as np
 from algorithms.arrays import Array, Floats, Ints
 
 
-class Cuts(NamedTuple):
+class ThresholdCurve(NamedTuple):
     """For each distinct score, highest first: what is flagged if all down to it are."""
 
     scores: Floats

@@ -11,7 +11,7 @@ from algorithms.arrays import Floats, Ints, Matrix, as_matrix, dense
 from algorithms.errors import DamagedModelError, FitError
 from algorithms.estimator import Scale, Traits
 from algorithms.features import Features, Kind
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 from algorithms.preprocessing.cell_kernels import standardise_cells, tally_cells
 from algorithms.preprocessing.steps import Step, owed_to
 from algorithms.rows import BLOCK_ROWS, Block, Rows
@@ -21,7 +21,7 @@ DENSE_LEVELS = 100
 # A text weighs as much as ten scaled columns, so that one penalty suits both.
 _TEXT_NORM = np.sqrt(10)
 # Far enough that no real value is touched, near enough that its square fits a float32.
-_MOST_DEVIATIONS = 1e15
+_MAX_DEVIATIONS = 1e15
 
 
 @dataclass
@@ -65,7 +65,7 @@ def document_counts(rows: Rows, tokens: Ints) -> Floats:
     return counts
 
 
-class Standardiser(Step):
+class TabularPreprocessor(Step):
     """Its outputs are the dense ones, then the categories with many levels, then the tokens."""
 
     cells: Ints
@@ -97,7 +97,7 @@ class Standardiser(Step):
         offset = np.where(scaled, mean, 0)
         unit = np.where(scaled & (extent > 0), extent if scale == "range" else deviation, 1)
         unit[unit == 0] = 1
-        limit = np.where(scaled, _MOST_DEVIATIONS, np.finfo(traits.dtype).max)
+        limit = np.where(scaled, _MAX_DEVIATIONS, np.finfo(traits.dtype).max)
 
         outputs = _Outputs(source)
         layout = np.full((len(cells), 3), -1)
@@ -173,7 +173,7 @@ class Standardiser(Step):
         if len(X) <= BLOCK_ROWS:
             standardise_cells(X, self.layout, self.numbers, out)
         else:
-            spread(
+            parallel_map(
                 lambda part: standardise_cells(X[part], self.layout, self.numbers, out[part]),
                 chunks(len(X), BLOCK_ROWS),
             )

@@ -18,7 +18,7 @@ Source = Literal["personal", "history", "popular"]
 Scored = list[tuple[Id, float]]
 
 
-class Advisor(NamedTuple):
+class RecommenderView(NamedTuple):
     """`histories` stands in for what training saw of the users whom feedback has touched."""
 
     recommender: Recommender

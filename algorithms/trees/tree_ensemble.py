@@ -9,7 +9,7 @@ import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints, Matrix
 from algorithms.errors import DamagedModelError
-from algorithms.parallel import chunks, spread
+from algorithms.parallel import chunks, parallel_map
 from algorithms.stored import Stored, read_only
 from algorithms.trees.columns import Columns
 from algorithms.trees.nodes import NODE
@@ -17,14 +17,14 @@ from algorithms.trees.packing import pack, relocate
 from algorithms.trees.shapley import add_blended, add_shapley_values, sum_blended
 from algorithms.trees.walk import sum_leaves
 
-_ROWS_A_TASK = 512
+_ROWS_PER_TASK = 512
 # Fewer walks take less time than handing them to another thread.
-_LEAST_WALKS_A_TASK = 2560
+_MIN_WALKS_PER_TASK = 2560
 _NONE_SKIPPED = np.empty((0, 0), np.bool_)
 
 
 class Tree(NamedTuple):
-    """One grown tree, before it joins a `Grove`."""
+    """One grown tree, before it joins a `TreeEnsemble`."""
 
     nodes: Array
     covers: Floats
@@ -42,7 +42,7 @@ def packed(draft: Array, columns: int, values: Floats, value_rows: Ints | None =
     return Tree(nodes, covers, np.array(values, np.float64), gains)
 
 
-class Grove(Stored):
+class TreeEnsemble(Stored):
     """Answers `base` plus the sum of its trees' leaves over `divisor`.
 
     Trees whose values are narrower than `base` take turns over its entries.
@@ -106,12 +106,12 @@ class Grove(Stored):
     def outputs(self, X: Matrix, skipped: Array = _NONE_SKIPPED) -> Floats:
         """Rows by outputs. `skipped`, rows by trees, leaves some trees out of some rows' sums."""
         outputs = np.empty((len(X), len(self.base)))
-        if len(X) <= _ROWS_A_TASK:
+        if len(X) <= _ROWS_PER_TASK:
             self._answer(X, skipped, outputs)
         else:
-            spread(
+            parallel_map(
                 lambda rows: self._answer(X[rows], skipped[rows], outputs[rows]),
-                chunks(len(X), max(_ROWS_A_TASK, _LEAST_WALKS_A_TASK // len(self.roots))),
+                chunks(len(X), max(_ROWS_PER_TASK, _MIN_WALKS_PER_TASK // len(self.roots))),
             )
         return outputs
 
@@ -121,7 +121,7 @@ class Grove(Stored):
         points, weights = np.polynomial.legendre.leggauss(min(depth, X.shape[1]) // 2 + 1)
         rule = (points + 1) / 2, weights / 2 / self.divisor
         contributions = np.zeros((*X.shape, len(self.base)))
-        spread(
+        parallel_map(
             lambda row: add_shapley_values(
                 X[row : row + 1], *self._covered, self.blends, depth, *rule, contributions[row]
             ),

@@ -11,20 +11,20 @@ from typing import Any, Self
 import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints
-from algorithms.metrics.cuts import Cuts
 from algorithms.metrics.rankings import Ranking
-from algorithms.parallel import spread
+from algorithms.metrics.threshold_curve import ThresholdCurve
+from algorithms.parallel import parallel_map
 from algorithms.rows import merge
 
 Metrics = dict[str, float | None]
 
-_LEAST_PROBABILITY = 1e-15
+_MIN_PROBABILITY = 1e-15
 _CURVE_POINTS = 200
-_MOST_CONFUSED_CLASSES = 100
+_MAX_CONFUSED_CLASSES = 100
 
 
 @dataclass(frozen=True)
-class Tally:
+class Accumulator:
     rows: int
 
     def metrics(self) -> Metrics:
@@ -36,7 +36,7 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class FlagTally(Tally):
+class BinaryAccumulator(Accumulator):
     """Rows that should be flagged or not, with the scores that rank them."""
 
     counts: Ints
@@ -58,14 +58,14 @@ class FlagTally(Tally):
 
 
 @dataclass(frozen=True)
-class ClassTally(Tally):
+class ClassAccumulator(Accumulator):
     """Its metrics are those of the positive class against the rest, or their mean over classes."""
 
     right: int
     surprise: float
     confusion: Ints
     """True by predicted classes; empty if there are too many."""
-    classes: tuple[FlagTally, ...]
+    classes: tuple[BinaryAccumulator, ...]
     """Of each class, or of the positive one alone."""
     averaged: bool
 
@@ -74,26 +74,28 @@ class ClassTally(Tally):
         count, known = probabilities.shape[1], codes >= 0
         judged = range(count) if positive is None else [positive]
 
-        def against_rest(at: int) -> FlagTally:
-            return FlagTally.of(codes == at, probabilities[:, at], predicted == at, len(judged))
+        def against_rest(at: int) -> BinaryAccumulator:
+            return BinaryAccumulator.of(
+                codes == at, probabilities[:, at], predicted == at, len(judged)
+            )
 
         confusion: Ints = np.zeros(0, int)
-        if count <= _MOST_CONFUSED_CLASSES:
+        if count <= _MAX_CONFUSED_CLASSES:
             cells = np.bincount(codes[known] * count + predicted[known], minlength=count**2)
             confusion = cells.reshape(count, count)
         return cls(
             rows=len(codes),
             right=int(np.count_nonzero(codes == predicted)),
-            surprise=class_surprise(codes, probabilities).sum(),
+            surprise=class_log_losses(codes, probabilities).sum(),
             confusion=confusion,
-            classes=tuple(spread(against_rest, judged)),
+            classes=tuple(parallel_map(against_rest, judged)),
             averaged=positive is None,
         )
 
     def metrics(self) -> Metrics:
         if self.averaged:
             present = [one for one in self.classes if one.counts.any()]
-            metrics = _macro(spread(FlagTally.metrics, present))
+            metrics = _macro(parallel_map(BinaryAccumulator.metrics, present))
         else:
             metrics = self.classes[0].metrics()
         accuracy, log_loss = _ratio(self.right, self.rows), _ratio(self.surprise, self.rows)
@@ -106,12 +108,12 @@ class ClassTally(Tally):
 
 
 @dataclass(frozen=True)
-class LabelTally(Tally):
+class MultiLabelAccumulator(Accumulator):
     """Its metrics are over all cells, but `accuracy` needs a row's every label right."""
 
     right: int
     surprise: float
-    cells: FlagTally
+    cells: BinaryAccumulator
     labels: Ints
     """Hits, positives and alarms, by labels."""
 
@@ -121,8 +123,8 @@ class LabelTally(Tally):
         return cls(
             rows=len(truth),
             right=int(np.count_nonzero((truth == flagged).all(axis=1))),
-            surprise=label_surprise(truth, probabilities).sum(),
-            cells=FlagTally.of(truth.ravel(), probabilities.ravel(), flagged.ravel()),
+            surprise=label_log_losses(truth, probabilities).sum(),
+            cells=BinaryAccumulator.of(truth.ravel(), probabilities.ravel(), flagged.ravel()),
             labels=_counts(truth, flagged, axis=0),
         )
 
@@ -138,7 +140,7 @@ class LabelTally(Tally):
 
 
 @dataclass(frozen=True)
-class ErrorTally(Tally):
+class RegressionAccumulator(Accumulator):
     """Of predicted numbers. A target that never varies leaves `r2` undefined."""
 
     absolute: float
@@ -167,17 +169,17 @@ class ErrorTally(Tally):
         return replace(both, mean=self.mean + gap * share, scatter=scatter)
 
 
-def class_surprise(codes: Ints, probabilities: Floats) -> Floats:
+def class_log_losses(codes: Ints, probabilities: Floats) -> Floats:
     """−log p of each row's true class."""
     return _surprise(np.where(codes >= 0, probabilities[np.arange(len(codes)), codes], 0))
 
 
-def label_surprise(y: Array, probabilities: Floats) -> Floats:
+def label_log_losses(y: Array, probabilities: Floats) -> Floats:
     """−log p of the truth of each row's each label."""
     return _surprise(np.where(y, probabilities, 1 - probabilities))
 
 
-def curves(cuts: Cuts | None) -> dict[str, Any]:
+def curves(cuts: ThresholdCurve | None) -> dict[str, Any]:
     """The ROC and precision-recall curves, thinned to about 200 points each."""
     if not (cuts and cuts.positives and cuts.negatives):
         return {"roc_curve": None, "precision_recall_curve": None}
@@ -216,7 +218,7 @@ def _macro(classes: list[Metrics]) -> Metrics:
 
 
 def _surprise(chances: Floats) -> Floats:
-    surprise: Floats = -np.log(np.maximum(chances, _LEAST_PROBABILITY, dtype=float))
+    surprise: Floats = -np.log(np.maximum(chances, _MIN_PROBABILITY, dtype=float))
     return surprise
 
 
