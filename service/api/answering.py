@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from service.api.lean import Call
+from service.api.http.fast_routes import FastRequest
 from service.errors import TooLargeError
 from service.serving.feedback import Feedback
 from service.serving.registry import Served
@@ -19,7 +19,7 @@ LOOP_SIZE = 64 * 1024
 
 
 async def answer(
-    call: Call, served: Served, cells: Cells, options: Options = PLAIN, size: float = 0
+    call: FastRequest, served: Served, cells: Cells, options: Options = PLAIN, size: float = 0
 ) -> Outputs:
     """The model's outputs, with `model`, and `feedback` and `warnings` where there are any.
 
@@ -55,7 +55,7 @@ async def answer(
     return outputs
 
 
-def require_count(call: Call, count: int, most: float = math.inf) -> None:
+def require_count(call: FastRequest, count: int, most: float = math.inf) -> None:
     """Refuse more rows than one request may have."""
     if count > (most := min(most, call.backend.settings.max_request_rows)):
         raise TooLargeError(

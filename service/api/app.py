@@ -11,9 +11,9 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
 from service import logs
-from service.api import description
 from service.api.backend import Backend
-from service.api.guard import Guard
+from service.api.http.middleware import Middleware
+from service.api.openapi import description
 from service.api.pages import routes as pages
 from service.api.protocols import mlflow, open_inference
 from service.api.routes import (
@@ -80,10 +80,10 @@ def create_app() -> FastAPI:
     return app
 
 
-def create_service(settings: Settings, tallies: Path) -> ASGIApp:
-    """One API process. `tallies` is a folder that it shares with the server's others."""
+def create_service(settings: Settings, metrics_folder: Path) -> ASGIApp:
+    """One API process. `metrics_folder` is a folder that it shares with the server's others."""
     logs.configure(settings.log_level)
-    guard = Guard(create_app(), Backend(settings, tallies))
+    guard = Middleware(create_app(), Backend(settings, metrics_folder))
     if not settings.cors_origins:
         return guard
     return CORSMiddleware(

@@ -14,8 +14,9 @@ from typing import Annotated, Any, TypeVar
 from fastapi import Depends, Request
 
 from service import logs
-from service.api.access import Caller, Gate
-from service.api.tally import Tally
+from service.api.auth.authenticator import Authenticator
+from service.api.auth.caller import Caller
+from service.api.http.request_metrics import RequestMetrics
 from service.serving.learners import Learners
 from service.serving.registry import Registry
 from service.settings import Settings
@@ -31,13 +32,13 @@ _YOUNG_OBJECTS = 20_000
 
 
 class Backend:
-    def __init__(self, settings: Settings, tallies: Path) -> None:
+    def __init__(self, settings: Settings, metrics_folder: Path) -> None:
         self.settings = settings
         self.store = Store(settings)
         self.registry = Registry(self.store)
         self.learners = Learners(self.store)
-        self.gate = Gate(self.store)
-        self.tally = Tally(tallies)
+        self.authenticator = Authenticator(self.store)
+        self.request_metrics = RequestMetrics(metrics_folder)
         self.draining = False
         """Whether the process has been told to stop."""
         self.news = asyncio.Event()
@@ -73,7 +74,7 @@ class Backend:
                 for task in tasks:
                     task.cancel()
                 loop.remove_reader(bell)
-                self.tally.share()
+                self.request_metrics.share()
                 self.registry.close()
                 self.store.close()
 
@@ -97,7 +98,7 @@ class Backend:
     async def _share(self) -> None:
         while True:
             await asyncio.sleep(0.5)
-            self.tally.share()
+            self.request_metrics.share()
 
     def _notice_signals(self, loop: asyncio.AbstractEventLoop) -> None:
         """Uvicorn stops the process; this makes readiness fail, and long waits end, meanwhile."""

@@ -13,7 +13,7 @@ from typing import Any
 import uvicorn
 from uvicorn.supervisors import Multiprocess
 
-from service.api.access import is_loopback
+from service.api.auth.authenticator import is_loopback
 from service.cli.connections import GatheringProtocol
 from service.errors import ConflictError, ForbiddenError
 from service.settings import Settings

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fastapi.responses import HTMLResponse
 
-from service.api.lean import Reply
+from service.api.http.fast_routes import FastResponse
 from service.errors import ServiceError
 
 if TYPE_CHECKING:
@@ -25,13 +25,13 @@ def page(template: str, **context: Any) -> HTMLResponse:
     return HTMLResponse(_environment().get_template(template).render(context), headers=_HEADERS)
 
 
-def refusal(problem: ServiceError) -> Reply:
+def refusal(problem: ServiceError) -> FastResponse:
     """A browser cannot send a key with an address, so it gets the shell, which then can."""
     locked = problem.status == 401
     shell = page("layout.html", source="") if locked else page("problem.html", problem=problem)
     headers = [header for header in shell.raw_headers if header[0] != b"content-length"]
     challenge = [(b"www-authenticate", b"Bearer")] if locked else []
-    return Reply(bytes(shell.body), problem.status, headers + challenge)
+    return FastResponse(bytes(shell.body), problem.status, headers + challenge)
 
 
 def shown(value: Any) -> str:

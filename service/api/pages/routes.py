@@ -7,12 +7,12 @@ from fastapi import APIRouter
 from fastapi.responses import FileResponse, HTMLResponse
 
 from algorithms import catalogue
-from service.api.access import needs
+from service.api.auth.permissions import requires
 from service.api.backend import BackendOf, CallerOf
+from service.api.common.schemas import ModelRef
 from service.api.pages.figures import diagnosis_figures, model_figures
 from service.api.pages.rendering import page
 from service.api.routes.datasets import NamedDataset, UploadOptions
-from service.api.shapes import ModelRef
 from service.store.models import ModelVersion
 from service.store.store import Store
 from service.tables import export
@@ -32,19 +32,19 @@ _DIAGNOSED_TASKS = ("classification", "multilabel", "regression")
 
 
 @router.get("/", response_class=HTMLResponse, include_in_schema=False)
-@needs("open")
+@requires("open")
 def get_shell() -> HTMLResponse:
     return page("layout.html", source="/overview")
 
 
 @router.get("/static/{name}", include_in_schema=False)
-@needs("open")
+@requires("open")
 def get_asset(name: Literal["pages.css", "pages.js", "icon.svg"]) -> FileResponse:
     return FileResponse(_STATIC / name, headers={"cache-control": "no-cache"})
 
 
 @router.get("/overview", response_class=HTMLResponse, include_in_schema=False)
-@needs("any")
+@requires("any")
 def get_overview(backend: BackendOf, caller: CallerOf) -> HTMLResponse:
     store, writes = backend.store, "write" in caller.scopes
     # Jobs are read first, so that whatever an ended one made is in the lists.
@@ -79,7 +79,7 @@ def get_dataset_page(dataset: NamedDataset, backend: BackendOf) -> HTMLResponse:
 
 
 @router.get("/models/{ref}/report", response_class=HTMLResponse)
-@needs("any")
+@requires("any")
 def get_report(ref: ModelRef, backend: BackendOf, caller: CallerOf) -> HTMLResponse:
     """The model's page, for a browser: its inputs, metrics, plots and versions."""
     model = backend.store.models.get(ref)

@@ -4,14 +4,14 @@ import asyncio
 import gzip
 import zlib
 
-from service.api.lean import Call, Reply
+from service.api.http.fast_routes import FastRequest, FastResponse
 from service.errors import MalformedError, TooLargeError, UnsupportedMediaError
 from service.settings import MEGABYTE
 
 _WINDOW_BITS = {b"gzip": 16 + zlib.MAX_WBITS, b"deflate": zlib.MAX_WBITS}
 
 
-async def unpack(call: Call) -> bool:
+async def unpack(call: FastRequest) -> bool:
     """Replace a compressed body by its content, and say whether it was one."""
     coding = call.headers.get(b"content-encoding", b"identity").lower()
     if coding == b"identity":
@@ -23,12 +23,12 @@ async def unpack(call: Call) -> bool:
     return True
 
 
-async def pack(call: Call, reply: Reply) -> Reply:
+async def pack(call: FastRequest, reply: FastResponse) -> FastResponse:
     """The reply in gzip, if the caller accepts that."""
     if b"gzip" not in map(bytes.strip, call.headers.get(b"accept-encoding", b"").split(b",")):
         return reply
     body = await asyncio.to_thread(gzip.compress, reply.body, 1)
-    return Reply(body, reply.status, [*reply.headers, (b"content-encoding", b"gzip")])
+    return FastResponse(body, reply.status, [*reply.headers, (b"content-encoding", b"gzip")])
 
 
 def _inflated(body: bytes, coding: bytes, megabytes: float) -> bytes:

@@ -8,8 +8,8 @@ import numpy as np
 
 from algorithms.errors import suggestion
 from service.api.answering import LOOP_SIZE, answer, require_count, to_json
-from service.api.bodies import parse_json
-from service.api.lean import Call, Reply
+from service.api.http.bodies import parse_json
+from service.api.http.fast_routes import FastRequest, FastResponse
 from service.api.protocols import tensors
 from service.api.protocols.compression import pack, unpack
 from service.api.protocols.messages import InferenceRequest, Tensor
@@ -26,7 +26,7 @@ _JSON_LENGTH = b"inference-header-content-length"
 _ABOUT_THE_ANSWER = frozenset({"model", "feedback", "warnings"})
 
 
-async def respond(call: Call, ref: str) -> Reply:
+async def respond(call: FastRequest, ref: str) -> FastResponse:
     """Answer an inference request. Only a caller who compresses gets a compressed answer."""
     served, was_packed = await call.model(ref), await unpack(call)
     request, parts = _parse(call)
@@ -47,7 +47,7 @@ async def respond(call: Call, ref: str) -> Reply:
     return await pack(call, reply) if was_packed else reply
 
 
-def _parse(call: Call) -> tuple[InferenceRequest, list[memoryview | None]]:
+def _parse(call: FastRequest) -> tuple[InferenceRequest, list[memoryview | None]]:
     body, length = call.body, len(call.body)
     if (declared := call.headers.get(_JSON_LENGTH)) is not None:
         if not declared.isdigit() or len(declared) > 18 or int(declared) > length:
@@ -109,7 +109,7 @@ def sort_outputs(
     return columns, parameters
 
 
-def _response(served: Served, request: InferenceRequest, outputs: Outputs) -> Reply:
+def _response(served: Served, request: InferenceRequest, outputs: Outputs) -> FastResponse:
     asked = request.parameters or {}
     codec, all_binary = asked.get("content_type"), asked.get("binary_data_output") is True
     columns, parameters = sort_outputs(served.model, outputs, codec == "pd")
@@ -139,6 +139,6 @@ def _response(served: Served, request: InferenceRequest, outputs: Outputs) -> Re
     }
     head = to_json(response if request.id is None else response | {"id": request.id})
     if not binary:
-        return Reply(head)
+        return FastResponse(head)
     headers = (b"content-type", b"application/octet-stream"), (_JSON_LENGTH, b"%d" % len(head))
-    return Reply(b"".join([head, *binary]), 200, headers)
+    return FastResponse(b"".join([head, *binary]), 200, headers)

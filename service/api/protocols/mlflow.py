@@ -10,13 +10,13 @@ from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
 from pydantic import ConfigDict, Field
 
-from service.api.access import needs
 from service.api.answering import answer, require_count, to_json
+from service.api.auth.permissions import requires
 from service.api.backend import BackendOf
-from service.api.lean import Call, Reply, lean
+from service.api.common.schemas import FILE, ModelRef, Schema
+from service.api.http.fast_routes import FastRequest, FastResponse, fast_route
 from service.api.protocols.compression import unpack
 from service.api.protocols.translation import names_by_position, options_among
-from service.api.shapes import FILE, ModelRef, Schema
 from service.errors import InvalidError, UnsupportedMediaError
 from service.tables.cells import Cells, ColumnCells, FrameCells, RowCells
 from service.tables.files.formats import read_file
@@ -70,21 +70,21 @@ class Scores(Schema):
 
 
 @router.get("/models/{ref}/ping", response_class=PlainTextResponse)
-@needs("predict")
+@requires("predict")
 async def ping(ref: ModelRef, backend: BackendOf) -> str:
     """Load a model, if it is not loaded yet."""
     await backend.registry.get(ref)
     return "\n"
 
 
-@lean(
+@fast_route(
     router,
     "/models/{ref}/invocations",
     body=Invocation,
     response_model=Scores,
     openapi_extra={"requestBody": {"content": {kind: {"schema": FILE} for kind in _FILES}}},
 )
-async def invoke(call: Call) -> Reply:
+async def invoke(call: FastRequest) -> FastResponse:
     """Answer rows in JSON, CSV or Parquet, as MLflow's scoring server does."""
     served = await call.model(call.params["ref"])
     content_type = call.headers.get(b"content-type", b"application/json").decode("latin-1")
@@ -104,7 +104,7 @@ async def invoke(call: Call) -> Reply:
         outputs = await answer(call, served, _json_cells(body, served.model), options)
     if options is PLAIN:
         outputs = {name: outputs[name] for name in ("predictions", "warnings") if name in outputs}
-    return Reply(to_json(outputs))
+    return FastResponse(to_json(outputs))
 
 
 def _json_cells(body: Invocation, model: Model) -> Cells:
@@ -142,7 +142,7 @@ def _row_cells(rows: list[Any], columns: list[str | int] | None, model: Model) -
     return RowCells(rows, names_by_position(model, len(rows[0]) if type(rows[0]) is list else 1))
 
 
-def _file_cells(call: Call, model: Model) -> Cells:
+def _file_cells(call: FastRequest, model: Model) -> Cells:
     """No type is guessed: the cells stay as the file has them, for the model's rules to read."""
     limits = call.backend.settings.limits
     limits = limits.model_copy(update={"unpacked_bytes": limits.document_bytes})

@@ -5,9 +5,10 @@ from typing import Any
 
 from fastapi import APIRouter, Request
 
-from service.api.access import needs
+from service.api.auth.permissions import requires
 from service.api.backend import Backend, BackendOf
-from service.api.lean import Call, Reply, lean
+from service.api.common.schemas import ModelName, ModelRef, VersionNumber
+from service.api.http.fast_routes import FastRequest, FastResponse, fast_route
 from service.api.protocols.inference import respond, sort_outputs
 from service.api.protocols.messages import (
     InferenceRequest,
@@ -20,7 +21,6 @@ from service.api.protocols.messages import (
 )
 from service.api.protocols.tensors import Output
 from service.api.routes.operations import check_ready
-from service.api.shapes import ModelName, ModelNumber, ModelRef
 from service.tables.cells import RowCells
 
 router = APIRouter(tags=["Protocols"])
@@ -34,7 +34,7 @@ _INFERS: dict[str, Any] = {
 
 
 @router.get("/v2")
-@needs("any")
+@requires("any")
 async def describe_v2_server(request: Request) -> ServerMetadata:
     """The server's name, release and extensions."""
     app = request.app
@@ -42,14 +42,14 @@ async def describe_v2_server(request: Request) -> ServerMetadata:
 
 
 @router.get("/v2/health/live")
-@needs("open")
+@requires("open")
 async def check_v2_live() -> ServerLive:
     """The same as `/health/live`."""
     return ServerLive(live=True)
 
 
 @router.get("/v2/health/ready")
-@needs("open")
+@requires("open")
 def check_v2_ready(backend: BackendOf) -> ServerReady:
     """The same as `/health/ready`."""
     check_ready(backend)
@@ -57,43 +57,45 @@ def check_v2_ready(backend: BackendOf) -> ServerReady:
 
 
 @router.get("/v2/models/{ref}")
-@needs("predict")
+@requires("predict")
 async def describe_v2_model(ref: ModelRef, backend: BackendOf) -> ModelMetadata:
     """The tensors that a model takes and gives."""
     return await asyncio.to_thread(_metadata, backend, ref)
 
 
 @router.get("/v2/models/{name}/versions/{version}")
-@needs("predict")
+@requires("predict")
 async def describe_v2_version(
-    name: ModelName, version: ModelNumber, backend: BackendOf
+    name: ModelName, version: VersionNumber, backend: BackendOf
 ) -> ModelMetadata:
     """The tensors that a version takes and gives."""
     return await describe_v2_model(f"{name}:{version}", backend)
 
 
 @router.get("/v2/models/{ref}/ready")
-@needs("predict")
+@requires("predict")
 async def check_v2_model(ref: ModelRef, backend: BackendOf) -> ModelReady:
     """Load a model, if it is not loaded yet."""
     return ModelReady(name=(await backend.registry.get(ref)).name, ready=True)
 
 
 @router.get("/v2/models/{name}/versions/{version}/ready")
-@needs("predict")
-async def check_v2_version(name: ModelName, version: ModelNumber, backend: BackendOf) -> ModelReady:
+@requires("predict")
+async def check_v2_version(
+    name: ModelName, version: VersionNumber, backend: BackendOf
+) -> ModelReady:
     """Load a version, if it is not loaded yet."""
     return await check_v2_model(f"{name}:{version}", backend)
 
 
-@lean(router, "/v2/models/{ref}/infer", **_INFERS)
-async def infer(call: Call) -> Reply:
+@fast_route(router, "/v2/models/{ref}/infer", **_INFERS)
+async def infer(call: FastRequest) -> FastResponse:
     """Answer tensors, in JSON or binary, with a model."""
     return await respond(call, call.params["ref"])
 
 
-@lean(router, "/v2/models/{name}/versions/{version}/infer", **_INFERS)
-async def infer_with_version(call: Call) -> Reply:
+@fast_route(router, "/v2/models/{name}/versions/{version}/infer", **_INFERS)
+async def infer_with_version(call: FastRequest) -> FastResponse:
     """Answer tensors, in JSON or binary, with a version."""
     return await respond(call, f"{call.params['name']}:{call.params['version']}")
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from algorithms.arrays import Array
 from service.api.answering import to_json
-from service.api.bodies import parse_json
+from service.api.http.bodies import parse_json
 from service.api.protocols.messages import Tensor
 from service.errors import InvalidError
 

@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict
 
 from algorithms import catalogue
 from algorithms.parameters import parameter_model
-from service.api.access import needs
-from service.api.paging import Page, PagingOf
+from service.api.auth.permissions import requires
+from service.api.common.pagination import Page, PaginationOf
 from service.tasks.registry import tasks_of
 
 router = APIRouter(tags=["Training"])
@@ -60,8 +60,8 @@ def _describe(name: str) -> AlgorithmInfo:
 
 
 @router.get("/algorithms")
-@needs("any")
-def list_algorithms(paging: PagingOf) -> Page[AlgorithmInfo]:
+@requires("any")
+def list_algorithms(paging: PaginationOf) -> Page[AlgorithmInfo]:
     """Every algorithm, its tasks and its parameters."""
     start, everything = paging.number or 0, describe_algorithms()
     stop = start + paging.limit

@@ -10,13 +10,13 @@ from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.responses import FileResponse, StreamingResponse
 from pydantic import Field
 
-from service.api.access import needs
+from service.api.auth.permissions import requires
 from service.api.backend import BackendOf, CallerOf
-from service.api.intake import take_in
-from service.api.paging import Page, PagingOf
-from service.api.shapes import FILE, Everything, Schema
-from service.api.submission import IdempotencyKey, receipt_for
-from service.api.uploads import receive_file
+from service.api.common.ingest import ingest_upload
+from service.api.common.job_submission import IdempotencyKey, idempotency_record
+from service.api.common.pagination import Page, PaginationOf
+from service.api.common.schemas import FILE, AllVersions, Schema
+from service.api.http.uploads import receive_file
 from service.errors import InvalidError
 from service.store import blobs, datasets, references
 from service.tables import export
@@ -89,7 +89,7 @@ NamedDataset = Annotated[datasets.Dataset, Depends(_named_dataset)]
 
 
 @router.post("/datasets", status_code=201, openapi_extra={"requestBody": _UPLOAD})
-@needs("write", streams=True)
+@requires("write", streams=True)
 async def upload_dataset(
     request: Request,
     response: Response,
@@ -118,8 +118,8 @@ async def upload_dataset(
         receipt = None
         if idempotency_key:
             content = name + await asyncio.to_thread(blobs.checksum, source)
-            receipt = receipt_for(request, idempotency_key, content.encode())
-        made = await take_in(backend.store, name, source, options, receipt)
+            receipt = idempotency_record(request, idempotency_key, content.encode())
+        made = await ingest_upload(backend.store, name, source, options, receipt)
     response.headers["location"] = f"/datasets/{quote(made.ref, safe=':')}"
     return Dataset.of(made)
 
@@ -129,7 +129,7 @@ def _name_of_file(filename: str) -> str:
 
 
 @router.get("/datasets")
-def list_datasets(backend: BackendOf, caller: CallerOf, paging: PagingOf) -> Page[Dataset]:
+def list_datasets(backend: BackendOf, caller: CallerOf, paging: PaginationOf) -> Page[Dataset]:
     """The newest version of each dataset, in order of name."""
     stored = backend.store.datasets
     names, after = paging.names(list(filter(caller.may_use_dataset, stored.names())))
@@ -146,7 +146,7 @@ def get_dataset(dataset: NamedDataset) -> Dataset:
 def list_dataset_versions(
     name: Annotated[str, Path(description="The dataset's name.")],
     backend: BackendOf,
-    paging: PagingOf,
+    paging: PaginationOf,
 ) -> Page[Dataset]:
     """Newest first."""
     found = backend.store.datasets.versions(name, paging.number, paging.limit + 1)
@@ -155,7 +155,9 @@ def list_dataset_versions(
 
 
 @router.get("/datasets/{ref}/rows")
-def list_rows(dataset: NamedDataset, backend: BackendOf, paging: PagingOf) -> Page[dict[str, Any]]:
+def list_rows(
+    dataset: NamedDataset, backend: BackendOf, paging: PaginationOf
+) -> Page[dict[str, Any]]:
     """The rows as they were understood. A cursor is a row's number, from 0."""
     start = paging.number or 0
     rows = export.read_rows(backend.store.blobs.path(dataset.blob), start, paging.limit)
@@ -193,7 +195,7 @@ def get_correlation(dataset: NamedDataset, backend: BackendOf) -> Correlation:
 
 
 @router.delete("/datasets/{ref}", status_code=204)
-@needs("admin")
-def delete_dataset(ref: DatasetRef, backend: BackendOf, everything: Everything = False) -> None:
+@requires("admin")
+def delete_dataset(ref: DatasetRef, backend: BackendOf, everything: AllVersions = False) -> None:
     """Delete an exact version, or a whole name. 409 while a job is using it."""
     backend.store.datasets.delete(ref, everything)

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Query
 from pydantic import Field
 
-from service.api.access import needs
+from service.api.auth.permissions import requires
 from service.api.backend import Backend, BackendOf, CallerOf
-from service.api.paging import Page, PagingOf
-from service.api.shapes import ModelName, Schema
-from service.api.submission import ReceiptOf
+from service.api.common.job_submission import IdempotencyOf
+from service.api.common.pagination import Page, PaginationOf
+from service.api.common.schemas import ModelName, Schema
 from service.errors import InvalidError, TooLargeError
 from service.serving.feedback import Applied, Feedback
 from service.store.feedback import Entry, FeedbackLog, Kind, Span
@@ -108,9 +108,9 @@ def _position(description: str) -> Any:
 
 
 @router.post("/feedback")
-@needs("feedback")
+@requires("feedback")
 async def send_feedback(
-    body: FeedbackRequest, backend: BackendOf, caller: CallerOf, receipt: ReceiptOf
+    body: FeedbackRequest, backend: BackendOf, caller: CallerOf, receipt: IdempotencyOf
 ) -> Accepted:
     """Store new rows for a model. Recommenders and online learners use them as they serve."""
     caller.require_model(body.model)
@@ -129,7 +129,7 @@ async def send_feedback(
 
 
 @router.get("/models/{name}/feedback")
-def list_feedback(name: ModelName, backend: BackendOf, paging: PagingOf) -> Page[LogEntry]:
+def list_feedback(name: ModelName, backend: BackendOf, paging: PaginationOf) -> Page[LogEntry]:
     """List a name's feedback log, oldest first."""
     entries = _log(backend, name).page(paging.number or 0, paging.limit + 1)
     page, following = paging.cut(entries, lambda entry: entry.position)
@@ -156,7 +156,7 @@ def delete_feedback(
 
 
 @router.put("/models/{name}/items")
-@needs("feedback")
+@requires("feedback")
 async def change_items(name: ModelName, body: ItemsRequest, backend: BackendOf) -> Logged:
     """Add items to a recommender, change their attributes, or make them unavailable."""
     served, rows = await backend.registry.get(check_name(name)), body.objects(backend)

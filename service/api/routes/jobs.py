@@ -8,8 +8,8 @@ from fastapi import APIRouter, Depends, Path, Query
 from fastapi.responses import StreamingResponse
 
 from service.api.backend import BackendOf, CallerOf
-from service.api.paging import Page, PagingOf
-from service.api.waiting import Job, Wait, awaited, follow
+from service.api.common.job_polling import Job, Wait, follow, wait_for_job
+from service.api.common.pagination import Page, PaginationOf
 from service.store import jobs
 from service.store.jobs import Status
 
@@ -33,7 +33,7 @@ NamedJob = Annotated[jobs.Job, Depends(_named_job)]
 def list_jobs(
     backend: BackendOf,
     caller: CallerOf,
-    paging: PagingOf,
+    paging: PaginationOf,
     status: Annotated[Status | None, Query(description="Only jobs in this state.")] = None,
 ) -> Page[Job]:
     """Newest first."""
@@ -46,7 +46,7 @@ def list_jobs(
 @router.get("/jobs/{id}")
 async def get_job(job: NamedJob, backend: BackendOf, wait: Wait = 0) -> Job:
     """The job as it is now or, with `wait`, as soon as it has ended."""
-    return Job.model_validate(await awaited(backend, job, wait))
+    return Job.model_validate(await wait_for_job(backend, job, wait))
 
 
 @router.get(

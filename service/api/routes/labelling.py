@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field
 
 from algorithms.selection.active import Strategy
 from service.api.backend import BackendOf, CallerOf
-from service.api.lookups import dataset_for
-from service.api.shapes import ModelRef
+from service.api.common.lookups import dataset_for
+from service.api.common.schemas import ModelRef
 from service.serving.labelling import rows_to_label
 from service.tasks.request import Body
 

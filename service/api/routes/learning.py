@@ -2,9 +2,9 @@
 
 from fastapi import APIRouter
 
-from service.api.access import needs
+from service.api.auth.permissions import requires
 from service.api.backend import BackendOf
-from service.api.shapes import ModelRef, Schema
+from service.api.common.schemas import ModelRef, Schema
 from service.errors import InvalidError
 from service.store import checkpoints
 
@@ -25,7 +25,7 @@ class Learning(Schema):
 
 
 @router.get("/models/{ref}/learning")
-@needs("any")
+@requires("any")
 def get_learning(ref: ModelRef, backend: BackendOf) -> Learning:
     """The progress and running metrics of a model that learns from `/feedback` as it serves."""
     model = backend.store.models.get(ref)

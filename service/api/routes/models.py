@@ -6,10 +6,10 @@ from typing import Annotated, Any, Self
 from fastapi import APIRouter, Path
 from pydantic import ConfigDict, Field
 
-from service.api.access import needs
+from service.api.auth.permissions import requires
 from service.api.backend import BackendOf, CallerOf
-from service.api.paging import Page, PagingOf
-from service.api.shapes import Everything, ModelName, ModelRef, Schema
+from service.api.common.pagination import Page, PaginationOf
+from service.api.common.schemas import AllVersions, ModelName, ModelRef, Schema
 from service.store.models import ModelVersion
 from service.tasks.request import Body
 
@@ -87,23 +87,23 @@ class AliasTarget(Body):
 
 
 @router.get("/models")
-@needs("any")
-def list_models(backend: BackendOf, caller: CallerOf, paging: PagingOf) -> Page[Model]:
+@requires("any")
+def list_models(backend: BackendOf, caller: CallerOf, paging: PaginationOf) -> Page[Model]:
     """The live version of each model, in order of name."""
     names, after = paging.names(list(filter(caller.may_use_model, backend.store.models.names())))
     return Page(items=[Model.of(model) for model in backend.store.models.live(names)], next=after)
 
 
 @router.get("/models/{ref}")
-@needs("any")
+@requires("any")
 def get_model(ref: ModelRef, backend: BackendOf) -> Model:
     """A model's inputs and metrics, and what it learned."""
     return Model.of(backend.store.models.get(ref))
 
 
 @router.get("/models/{name}/versions")
-@needs("any")
-def list_model_versions(name: ModelName, backend: BackendOf, paging: PagingOf) -> Page[Model]:
+@requires("any")
+def list_model_versions(name: ModelName, backend: BackendOf, paging: PaginationOf) -> Page[Model]:
     """Newest first."""
     found = backend.store.models.versions(name, paging.number, paging.limit + 1)
     items, after = paging.cut(found, lambda model: model.version)
@@ -123,8 +123,8 @@ def delete_alias(name: ModelName, alias: Alias, backend: BackendOf) -> None:
 
 
 @router.delete("/models/{ref}", status_code=204)
-@needs("admin")
-def delete_model(ref: ModelRef, backend: BackendOf, everything: Everything = False) -> None:
+@requires("admin")
+def delete_model(ref: ModelRef, backend: BackendOf, everything: AllVersions = False) -> None:
     """Delete an exact version, or a whole name with its aliases and feedback.
 
     409 for a version that an alias points to, or that a job is using.

@@ -18,10 +18,10 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from service.api.access import needs
+from service.api.auth.permissions import requires
 from service.api.backend import Backend, BackendOf, CallerOf
-from service.api.shapes import Schema
-from service.api.tally import BOUNDS
+from service.api.common.schemas import Schema
+from service.api.http.request_metrics import BOUNDS
 from service.errors import ForbiddenError, UnavailableError
 
 router = APIRouter(tags=["Operations"])
@@ -44,14 +44,14 @@ class Readiness(Schema):
 
 
 @router.get("/health/live")
-@needs("open")
+@requires("open")
 async def check_live() -> Liveness:
     """Answers for as long as loaded models do, even while the database is down."""
     return Liveness(status="ok")
 
 
 @router.get("/health/ready")
-@needs("open")
+@requires("open")
 def check_ready(backend: BackendOf) -> Readiness:
     """503 while the database or the file storage is out of reach, and once told to stop."""
     if backend.draining:
@@ -66,12 +66,12 @@ def check_ready(backend: BackendOf) -> Readiness:
     response_class=Response,
     responses={200: {"content": {"text/plain": {"schema": {"type": "string"}}}}},
 )
-@needs("any")
+@requires("any")
 async def get_metrics(backend: BackendOf, caller: CallerOf) -> Response:
     """Requests to all of this server's processes, and the jobs of the whole installation."""
     if caller.models:
         raise ForbiddenError("The metrics name every model: use a key that is not limited.")
-    backend.tally.share()
+    backend.request_metrics.share()
     text = await asyncio.to_thread(generate_latest, _Figures(backend))
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
@@ -96,7 +96,11 @@ class _Figures(Collector):
         )
         rows = CounterMetricFamily("fitserve_rows", "Rows answered.", labels=["model"])
         rows_by_model: dict[str, float] = defaultdict(float)
-        for key, (row_count, seconds, *counts) in self._backend.tally.of_all_processes().items():
+        for key, (
+            row_count,
+            seconds,
+            *counts,
+        ) in self._backend.request_metrics.of_all_processes().items():
             values = list(map(str, key))
             buckets = zip([*map(str, BOUNDS), "+Inf"], accumulate(counts), strict=True)
             requests.add_metric(values, sum(counts))

@@ -8,10 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from service.api.answering import answer, to_json
 from service.api.backend import BackendOf, CallerOf
-from service.api.bodies import parse_json
-from service.api.lean import Call, Reply, lean
-from service.api.lookups import dataset_for, model_for
-from service.api.submission import STARTS_JOB, Submit
+from service.api.common.job_submission import STARTS_JOB, Submit
+from service.api.common.lookups import dataset_for, model_for
+from service.api.http.bodies import parse_json
+from service.api.http.fast_routes import FastRequest, FastResponse, fast_route
 from service.store.jobs import Submission
 from service.store.references import check_name
 from service.tables.cells import RowCells
@@ -120,12 +120,12 @@ class BatchRequest(Options):
     """The name of the answers. Default: the dataset's, with `-predictions`."""
 
 
-@lean(router, "/predict", body=PredictRequest, scope="predict", response_model=Prediction)
-async def predict(call: Call) -> Reply:
+@fast_route(router, "/predict", body=PredictRequest, scope="predict", response_model=Prediction)
+async def predict(call: FastRequest) -> FastResponse:
     """Answer some rows with a model."""
     ref, rows, names, options = _read(call.body)
     served = await call.model(ref)
-    return Reply(to_json(await answer(call, served, RowCells(rows, names), options)))
+    return FastResponse(to_json(await answer(call, served, RowCells(rows, names), options)))
 
 
 def _read(body: bytes) -> tuple[str, list[Any], list[str] | None, Options]:

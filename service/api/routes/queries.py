@@ -6,10 +6,10 @@ from typing import Annotated, Any, Protocol, runtime_checkable
 from fastapi import APIRouter, Response
 from pydantic import Field, StrictInt
 
-from service.api.access import needs
 from service.api.answering import to_json
+from service.api.auth.permissions import requires
 from service.api.backend import BackendOf
-from service.api.shapes import ModelRef, Schema
+from service.api.common.schemas import ModelRef, Schema
 from service.errors import InvalidError
 from service.tasks.model import Outputs
 from service.tasks.request import Body
@@ -80,7 +80,7 @@ class Matches(Schema):
 
 
 @router.post("/models/{ref}/sample", response_model=Samples)
-@needs("predict")
+@requires("predict")
 async def sample(ref: ModelRef, body: SampleRequest, backend: BackendOf) -> Response:
     """Draw new sequences from a sequence model, or new rows from an inference model."""
     served = await backend.registry.get(ref)
@@ -92,7 +92,7 @@ async def sample(ref: ModelRef, body: SampleRequest, backend: BackendOf) -> Resp
 
 
 @router.post("/models/{ref}/match", response_model=Matches)
-@needs("predict")
+@requires("predict")
 async def match(ref: ModelRef, body: MatchRequest, backend: BackendOf) -> Response:
     """Find the values that make triple patterns true among a knowledge graph's stored facts."""
     served = await backend.registry.get(ref)

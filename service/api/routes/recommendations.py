@@ -18,10 +18,10 @@ from pydantic import (
 
 from service.api.answering import to_json
 from service.api.backend import BackendOf, CallerOf
-from service.api.lean import Call, Reply, lean
-from service.api.lookups import model_for
-from service.api.shapes import Schema
-from service.api.submission import STARTS_JOB, Submit
+from service.api.common.job_submission import STARTS_JOB, Submit
+from service.api.common.lookups import model_for
+from service.api.common.schemas import Schema
+from service.api.http.fast_routes import FastRequest, FastResponse, fast_route
 from service.errors import InvalidError, TooLargeError
 from service.serving.feedback import Feedback, recommender_of
 from service.store.jobs import Submission
@@ -127,8 +127,8 @@ class Recommendations(Schema):
     """For an alias, the last entry of the feedback log that the answer reflects."""
 
 
-@lean(router, "/recommend", body=RecommendRequest, response_model=Recommendations)
-async def recommend(call: Call) -> Reply:
+@fast_route(router, "/recommend", body=RecommendRequest, response_model=Recommendations)
+async def recommend(call: FastRequest) -> FastResponse:
     """Rank items for a user, a visitor's history, or several users."""
     body = RecommendRequest.model_validate(call.json())
     served = await call.model(body.model)
@@ -154,8 +154,8 @@ async def recommend(call: Call) -> Reply:
     return await _reply(served.ref, position, answer, quick)
 
 
-@lean(router, "/similar", body=SimilarRequest, response_model=Recommendations)
-async def similar(call: Call) -> Reply:
+@fast_route(router, "/similar", body=SimilarRequest, response_model=Recommendations)
+async def similar(call: FastRequest) -> FastResponse:
     """Rank the items most like one item."""
     body = SimilarRequest.model_validate(call.json())
     served, position, quick = await call.model(body.model), None, False
@@ -212,9 +212,9 @@ def _is_quick(advisor: RecommenderView, users: int, n: int, size: int) -> bool:
 
 async def _reply(
     ref: str, position: int | None, answer: Callable[[], dict[str, Any]], quick: bool
-) -> Reply:
+) -> FastResponse:
     fields = {"model": ref, **(answer() if quick else await asyncio.to_thread(answer))}
-    return Reply(to_json(fields if position is None else fields | {"feedback": position}))
+    return FastResponse(to_json(fields if position is None else fields | {"feedback": position}))
 
 
 def _listed(best: Scored) -> list[dict[str, Any]]:

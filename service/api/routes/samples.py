@@ -5,8 +5,8 @@ import asyncio
 from fastapi import APIRouter
 
 from service.api.backend import BackendOf, CallerOf
-from service.api.intake import take_in
-from service.api.paging import Page
+from service.api.common.ingest import ingest_upload
+from service.api.common.pagination import Page
 from service.api.routes.datasets import Dataset
 from service.samples import tables
 from service.tables.schema import ReadOptions
@@ -29,5 +29,5 @@ async def load_samples(backend: BackendOf, caller: CallerOf) -> Page[Dataset]:
         with store.scratch() as scratch:
             source = scratch / "upload"
             source.write_text(await asyncio.to_thread(tables.as_csv, names[name]))
-            loaded[name] = await take_in(store, name, source, ReadOptions(), None)
+            loaded[name] = await ingest_upload(store, name, source, ReadOptions(), None)
     return Page(items=[Dataset.of(loaded[name]) for name in names], next=None)

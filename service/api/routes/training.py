@@ -5,8 +5,8 @@ import asyncio
 from fastapi import APIRouter, Response
 
 from service.api.backend import BackendOf, CallerOf
-from service.api.lookups import dataset_for, model_for
-from service.api.submission import STARTS_JOB, Submit
+from service.api.common.job_submission import STARTS_JOB, Submit
+from service.api.common.lookups import dataset_for, model_for
 from service.errors import InvalidError
 from service.store.feedback import FeedbackLog
 from service.store.jobs import Submission

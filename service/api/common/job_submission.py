@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from fastapi import Depends, Header, Request, Response
 
 from service.api.backend import BackendOf, CallerOf
-from service.api.waiting import Job, Wait, awaited
+from service.api.common.job_polling import Job, Wait, wait_for_job
 from service.store.jobs import Submission
 from service.store.receipts import IdempotencyRecord
 
@@ -27,7 +27,7 @@ IdempotencyKey = Annotated[
 ]
 
 
-def receipt_for(request: Request, key: str, content: bytes) -> IdempotencyRecord:
+def idempotency_record(request: Request, key: str, content: bytes) -> IdempotencyRecord:
     """Keys belong to their caller. `wait` is no part of what a request asks for."""
     query = sorted(pair for pair in request.query_params.multi_items() if pair[0] != "wait")
     asked = repr((request.url.path, query)).encode()
@@ -38,17 +38,21 @@ def receipt_for(request: Request, key: str, content: bytes) -> IdempotencyRecord
 async def _receipt(
     request: Request, idempotency_key: IdempotencyKey = None
 ) -> IdempotencyRecord | None:
-    return receipt_for(request, idempotency_key, await request.body()) if idempotency_key else None
+    return (
+        idempotency_record(request, idempotency_key, await request.body())
+        if idempotency_key
+        else None
+    )
 
 
-ReceiptOf = Annotated[IdempotencyRecord | None, Depends(_receipt)]
+IdempotencyOf = Annotated[IdempotencyRecord | None, Depends(_receipt)]
 
 
 @dataclass
 class Submitter:
     backend: BackendOf
     caller: CallerOf
-    receipt: ReceiptOf
+    receipt: IdempotencyOf
     wait: Wait = 0
 
     async def __call__(self, submission: Submission) -> Response:
@@ -57,7 +61,7 @@ class Submitter:
         for dataset in submission.datasets:
             self.caller.require_dataset(dataset.name)
         job = await asyncio.to_thread(self.backend.store.jobs.submit, submission, self.receipt)
-        job = await awaited(self.backend, job, self.wait)
+        job = await wait_for_job(self.backend, job, self.wait)
         return Response(
             Job.model_validate(job).model_dump_json(),
             status_code=200 if job.ended and self.wait else 202,

@@ -16,7 +16,7 @@ _readers = asyncio.Semaphore(2)
 _names_in_hand: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
-async def take_in(
+async def ingest_upload(
     store: Store, name: str, source: Path, options: ReadOptions, receipt: IdempotencyRecord | None
 ) -> Dataset:
     async with _names_in_hand.setdefault(name, asyncio.Lock()), _readers:

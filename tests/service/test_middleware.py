@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from service.api.app import create_app
-from service.api.route_table import RouteTable
+from service.api.http.route_table import RouteTable
 from tests.postgres import fresh_database
 from tests.servers import Server, eventually, fitserve, unique
 from tests.service.lines import line, train_line

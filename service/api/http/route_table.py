@@ -8,8 +8,8 @@ from fastapi import FastAPI
 from fastapi.responses import HTMLResponse
 from fastapi.routing import RouteContext, iter_route_contexts
 
-from service.api.access import Need
-from service.api.lean import Handler
+from service.api.auth.permissions import Scope
+from service.api.http.fast_routes import Handler
 
 _SWAGGER = re.compile(r"/docs(/.*)?|/openapi\.json")
 _NAMES_PER_MODEL = re.compile(r"(?:/v2)?/models/{(\w+)}")
@@ -21,7 +21,7 @@ class Route:
     method: str
     path: str
     pattern: re.Pattern[str]
-    need: Need
+    need: Scope
     lean: Handler | None = None
     streams: bool = False
     body: Any = None
@@ -68,7 +68,7 @@ def _describe(context: RouteContext, method: str) -> Route:
     path, marks = context.path_format or "", getattr(context.endpoint, "__dict__", {})
     body = getattr(context, "body_field", None)
     model, dataset = _NAMES_PER_MODEL.match(path), _NAMES_PER_DATASET.match(path)
-    need: Need = "open" if _SWAGGER.fullmatch(path) else marks.get("need", "write")
+    need: Scope = "open" if _SWAGGER.fullmatch(path) else marks.get("need", "write")
     return Route(
         method,
         path,

@@ -9,7 +9,7 @@ from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
-from service.api.bodies import BodyLimit
+from service.api.http.bodies import BodyLimit
 from service.errors import InvalidError, MalformedError
 
 _WRITE_BYTES = 1 << 20

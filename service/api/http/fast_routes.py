@@ -7,17 +7,18 @@ from typing import Any, NamedTuple
 
 from fastapi import APIRouter
 
-from service.api.access import Caller, Need, needs
+from service.api.auth.caller import Caller
+from service.api.auth.permissions import Scope, requires
 from service.api.backend import Backend
-from service.api.bodies import parse_json
-from service.api.shapes import ModelName, ModelNumber, ModelRef
+from service.api.common.schemas import ModelName, ModelRef, VersionNumber
+from service.api.http.bodies import parse_json
 from service.serving.registry import Served
 
 JSON = ((b"content-type", b"application/json"),)
-_IN_PATH = {"ref": ModelRef, "name": ModelName, "version": ModelNumber}
+_IN_PATH = {"ref": ModelRef, "name": ModelName, "version": VersionNumber}
 
 
-class Call:
+class FastRequest:
     """One request, as the guard has let it in."""
 
     __slots__ = ("backend", "body", "caller", "headers", "model_name", "params", "rows")
@@ -47,17 +48,17 @@ class Call:
         return served
 
 
-class Reply(NamedTuple):
+class FastResponse(NamedTuple):
     body: bytes
     status: int = 200
     headers: Sequence[tuple[bytes, bytes]] = JSON
 
 
-Handler = Callable[[Call], Awaitable[Reply]]
+Handler = Callable[[FastRequest], Awaitable[FastResponse]]
 
 
-def lean(
-    router: APIRouter, path: str, *, body: Any = None, scope: Need = "predict", **described: Any
+def fast_route(
+    router: APIRouter, path: str, *, body: Any = None, scope: Scope = "predict", **described: Any
 ) -> Callable[[Handler], Handler]:
     """Declare a POST route that the guard hands straight to the decorated handler.
 
@@ -75,7 +76,7 @@ def lean(
         ]
         vars(declaration).update(lean=handler, __signature__=Signature(parameters))
         declaration.__name__, declaration.__doc__ = handler.__name__, handler.__doc__
-        router.post(path, **described)(needs(scope)(declaration))
+        router.post(path, **described)(requires(scope)(declaration))
         return handler
 
     return declare

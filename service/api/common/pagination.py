@@ -6,7 +6,7 @@ from typing import Annotated, Generic, TypeVar
 
 from fastapi import Depends, Query
 
-from service.api.shapes import Schema
+from service.api.common.schemas import Schema
 from service.errors import InvalidError
 
 Item = TypeVar("Item")
@@ -22,7 +22,7 @@ class Page(Schema, Generic[Item]):
 
 
 @dataclass
-class Paging:
+class Pagination:
     limit: int
     cursor: str | None
 
@@ -49,8 +49,8 @@ class Paging:
 async def _paging(
     limit: Annotated[int, Query(ge=1, le=10_000, description="The most entries to give.")] = 100,
     cursor: Annotated[str | None, Query(description="The `next` of the page before.")] = None,
-) -> Paging:
-    return Paging(limit, cursor or None)
+) -> Pagination:
+    return Pagination(limit, cursor or None)
 
 
-PagingOf = Annotated[Paging, Depends(_paging)]
+PaginationOf = Annotated[Pagination, Depends(_paging)]

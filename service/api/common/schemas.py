@@ -10,10 +10,10 @@ ModelRef = Annotated[
     str, Path(description="`churn:3`, `churn@staging`, or `churn` for its live version.")
 ]
 ModelName = Annotated[str, Path(description="The model's name, with no version or alias.")]
-Everything = Annotated[
+AllVersions = Annotated[
     bool, Query(alias="all", description="Delete every version; the path then gives a bare name.")
 ]
-ModelNumber = Annotated[str, Path(description="One of its version numbers.")]
+VersionNumber = Annotated[str, Path(description="One of its version numbers.")]
 
 
 class Schema(BaseModel):

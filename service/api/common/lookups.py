@@ -2,7 +2,7 @@
 
 import asyncio
 
-from service.api.access import Caller
+from service.api.auth.caller import Caller
 from service.api.backend import Backend
 from service.store.datasets import Dataset
 from service.store.models import ModelVersion

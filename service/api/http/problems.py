@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 
 from algorithms.errors import FitError, suggestion
-from service.api.shapes import Schema
+from service.api.common.schemas import Schema
 from service.errors import InvalidError, ServiceError, TooLargeError
 from service.store.blobs import full_disk
 from service.wording import listed

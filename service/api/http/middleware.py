@@ -13,16 +13,17 @@ from fastapi import FastAPI
 from fastapi.middleware.asyncexitstack import AsyncExitStackMiddleware
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Message, Receive, Send
+from starlette.types import Scope as ASGIScope
 
 from algorithms.errors import suggestion
 from service import logs
-from service.api import problems
 from service.api.backend import Backend
-from service.api.bodies import BodyLimit, parse_json
-from service.api.lean import Call, Reply
+from service.api.http import problems
+from service.api.http.bodies import BodyLimit, parse_json
+from service.api.http.fast_routes import FastRequest, FastResponse
+from service.api.http.route_table import Route, RouteTable
 from service.api.pages.rendering import refusal
-from service.api.route_table import Route, RouteTable
 from service.errors import InvalidError, ServiceError
 from service.store.references import UnknownNameError
 
@@ -30,7 +31,7 @@ _FIT_REQUEST_ID = re.compile(rb"[\w.:-]{1,128}").fullmatch
 _CLIENT_LEFT = 499
 
 
-class Guard:
+class Middleware:
     def __init__(self, app: FastAPI, backend: Backend) -> None:
         # Without Starlette's error handlers in between, every error comes back here.
         self._app = AsyncExitStackMiddleware(app.router)
@@ -45,7 +46,7 @@ class Guard:
         self._numbers = count()
         self._logs_all = backend.settings.log_level == "debug"
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def __call__(self, scope: ASGIScope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._live(receive, send)
         started = perf_counter()
@@ -54,9 +55,9 @@ class Guard:
         if not request_id or not _FIT_REQUEST_ID(request_id):
             request_id = self._id_format % next(self._numbers)
         route, params = self._routes.find(scope["method"], scope["path"])
-        call, reply = Call(self._backend, headers, params), None
+        call, reply = FastRequest(self._backend, headers, params), None
         try:
-            call.caller = caller = self._backend.gate.admit(headers, route.need)
+            call.caller = caller = self._backend.authenticator.admit(headers, route.need)
             if route.model_param:
                 caller.require_model(params[route.model_param])
             if route.lean:
@@ -79,14 +80,14 @@ class Guard:
             status = scope.get("status", _CLIENT_LEFT)
         seconds = perf_counter() - started
         labels = route.method, route.path, status, call.model_name
-        self._backend.tally.count(labels, call.rows, seconds)
+        self._backend.request_metrics.count(labels, call.rows, seconds)
         # A line costs as much as a prediction does.
         if status >= 400 or self._logs_all or not (route.lean or route.need == "open"):
             _log(route, call, status, seconds, request_id)
         return None
 
     async def _pass_on(
-        self, route: Route, call: Call, scope: Scope, receive: Receive, send: Send
+        self, route: Route, call: FastRequest, scope: ASGIScope, receive: Receive, send: Send
     ) -> None:
         if route.dataset_param:
             call.caller.require_dataset(call.params[route.dataset_param])
@@ -104,8 +105,8 @@ class Guard:
         await self._app(scope, receive, send)
 
     def _problem(
-        self, error: Exception, route: Route, call: Call, path: str, request_id: str
-    ) -> Reply:
+        self, error: Exception, route: Route, call: FastRequest, path: str, request_id: str
+    ) -> FastResponse:
         if not (problem := problems.explain(error, route.body)):
             logs.failure("request failed", error, request_id=request_id)
             problem = ServiceError(f"fitserve met a fault: its log has it under {request_id}.")
@@ -122,7 +123,7 @@ class Guard:
             problem.detail = f"This path takes the method {' or '.join(methods)}: see /docs."
             allowed = [(b"allow", ", ".join(methods).encode())]
         body, status, headers = problems.render(problem, path, request_id)
-        return Reply(body, status, headers + allowed)
+        return FastResponse(body, status, headers + allowed)
 
     async def _live(self, receive: Receive, send: Send) -> None:
         """ASGI's lifespan protocol."""
@@ -140,7 +141,7 @@ def _check_query(query: bytes, known: frozenset[str]) -> None:
             raise InvalidError(f"The query parameter `{name[:100]}` is unknown{hint}")
 
 
-def _tagging(send: Send, scope: Scope, request_id: bytes) -> Send:
+def _tagging(send: Send, scope: ASGIScope, request_id: bytes) -> Send:
     """Add the request id to an answer, and note its status in the scope."""
 
     async def tagged(message: Message) -> None:
@@ -162,7 +163,7 @@ def _replaying(body: bytes, receive: Receive) -> Receive:
     return replay
 
 
-def _log(route: Route, call: Call, status: int, seconds: float, request_id: bytes) -> None:
+def _log(route: Route, call: FastRequest, status: int, seconds: float, request_id: bytes) -> None:
     """The route stands for the path, which may name one of the caller's users."""
     logs.info(
         "request",

@@ -23,7 +23,7 @@ def _no_counts() -> Counts:
     return defaultdict(lambda: [0] * (len(BOUNDS) + 3))
 
 
-class Tally:
+class RequestMetrics:
     def __init__(self, folder: Path) -> None:
         self._file = folder / f"{uuid.uuid4().hex}.json"
         self._counts = _no_counts()

@@ -1,78 +1,16 @@
-"""Who is calling, and what they may do."""
+"""Checks the API key of each request."""
 
 import ipaddress
-import math
-import time
-from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import Any, Literal, TypeVar
 
-from service.errors import ForbiddenError, TooManyRequestsError, UnauthorizedError
+from service.api.auth.caller import Caller
+from service.api.auth.permissions import Scope
+from service.errors import ForbiddenError, UnauthorizedError
 from service.store import keys
-from service.store.references import name_of
 from service.store.store import Store
 
-Need = Literal["open", "any", "predict", "feedback", "write", "admin"]
-"""What a route asks of its caller: nothing, any valid key, or a key with that scope."""
-Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
-
-def needs(need: Need, *, streams: bool = False) -> Callable[[Endpoint], Endpoint]:
-    """Say what a route needs, if not `write`, and whether it reads its own large body."""
-
-    def mark(endpoint: Endpoint) -> Endpoint:
-        vars(endpoint).update(need=need, streams=streams)
-        return endpoint
-
-    return mark
-
-
-class Caller:
-    def __init__(
-        self, name: str, scopes: Iterable[str], models: Iterable[str], rate: float | None
-    ) -> None:
-        self.name = name
-        self.scopes = frozenset(keys.SCOPES if "admin" in scopes else scopes) | {"any"}
-        self.models = frozenset(models)
-        """The model names that it is limited to; empty if it is not."""
-        self.rate = rate
-        self._booked_until = 0.0
-
-    def may_use_model(self, ref: str) -> bool:
-        return not self.models or name_of(ref) in self.models
-
-    def may_use_dataset(self, ref: str) -> bool:
-        """A key for the model `churn` may use the datasets `churn` and `churn-…`."""
-        name = f"{name_of(ref)}-"
-        return not self.models or any(name.startswith(f"{model}-") for model in self.models)
-
-    def require_model(self, ref: str) -> None:
-        if not self.may_use_model(ref):
-            raise ForbiddenError(f"This key is limited to the models {self._listed()}.")
-
-    def require_dataset(self, ref: str) -> None:
-        if not self.may_use_dataset(ref):
-            raise ForbiddenError(
-                f"This key is limited to the datasets {self._listed()}, "
-                "and to those whose names go on from these with '-'."
-            )
-
-    def spend(self, rate: float) -> None:
-        """Count a request against the rate, which allows a second's worth at once."""
-        now = time.monotonic()
-        start = max(self._booked_until, now)
-        if (early := start - now - max(1 - 1 / rate, 0)) > 1e-6:
-            raise TooManyRequestsError(
-                f"This key may make {rate:g} requests a second: slow down.",
-                retry_after=math.ceil(early),
-            )
-        self._booked_until = start + 1 / rate
-
-    def _listed(self) -> str:
-        return ", ".join(map(repr, sorted(self.models)))
-
-
-class Gate:
+class Authenticator:
     """Admits requests by the keys that it holds in memory."""
 
     def __init__(self, store: Store) -> None:
@@ -87,7 +25,7 @@ class Gate:
         self._keyless = False
         store.changes.subscribe(keys.TOPIC, self._reread)
 
-    def admit(self, headers: dict[bytes, bytes], need: Need) -> Caller:
+    def admit(self, headers: dict[bytes, bytes], need: Scope) -> Caller:
         if self._keyless:
             self._require_local(headers)
         if need == "open":

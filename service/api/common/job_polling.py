@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from fastapi import Query
 
 from service.api.backend import Backend, until
-from service.api.shapes import Schema
+from service.api.common.schemas import Schema
 from service.errors import UnavailableError
 from service.store import jobs
 from service.store.jobs import Status
@@ -69,7 +69,7 @@ async def follow(backend: Backend, job: jobs.Job, seconds: float) -> AsyncIterat
             job = await asyncio.to_thread(backend.store.jobs.get, job.id)
 
 
-async def awaited(backend: Backend, job: jobs.Job, seconds: float) -> jobs.Job:
+async def wait_for_job(backend: Backend, job: jobs.Job, seconds: float) -> jobs.Job:
     async for latest in follow(backend, job, seconds):
         job = latest
     return job

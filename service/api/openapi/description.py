@@ -4,8 +4,9 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from service.api import examples, problems
-from service.api.route_table import RouteTable
+from service.api.http import problems
+from service.api.http.route_table import RouteTable
+from service.api.openapi import examples
 
 SUMMARY = "A table goes in, a prediction API comes out."
 INTRODUCTION = """

@@ -1,0 +1,1 @@
+"""Schemas and dependencies that several routes share."""

@@ -1,0 +1,1 @@
+"""The handling that every request gets: middleware, body limits, errors and metrics."""
