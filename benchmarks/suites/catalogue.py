@@ -16,7 +16,7 @@ from algorithms import catalogue
 from benchmarks import data, servers
 from benchmarks.comparison import LATENCIES, Comparison
 from benchmarks.run import timed
-from service.cli.rehearsal import usual_request
+from service.cli.warmup import usual_request
 from tests.servers import unique
 
 ROWS = 20_000

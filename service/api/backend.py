@@ -20,7 +20,7 @@ from service.api.http.request_metrics import RequestMetrics
 from service.serving.learners import Learners
 from service.serving.registry import Registry
 from service.settings import Settings
-from service.store.bell import silence
+from service.store.notifier import drain
 from service.store.store import Store
 
 Part = TypeVar("Part")
@@ -61,9 +61,9 @@ class Backend:
         # Most of these threads wait for the database, so cores are no measure of how many.
         loop.set_default_executor(ThreadPoolExecutor(40))
         self._notice_signals(loop)
-        with self.store.changes.bell.listening() as bell:
+        with self.store.changes.notifier.listening() as descriptor:
             self.store.changes.refresh()
-            loop.add_reader(bell, self._hear, bell)
+            loop.add_reader(descriptor, self._hear, descriptor)
             # A full collection would otherwise walk every imported module, amid requests.
             gc.freeze()
             gc.set_threshold(_YOUNG_OBJECTS)
@@ -73,13 +73,13 @@ class Backend:
             finally:
                 for task in tasks:
                     task.cancel()
-                loop.remove_reader(bell)
+                loop.remove_reader(descriptor)
                 self.request_metrics.share()
                 self.registry.close()
                 self.store.close()
 
-    def _hear(self, bell: int) -> None:
-        silence(bell)
+    def _hear(self, descriptor: int) -> None:
+        drain(descriptor)
         self._spread_news()
 
     def _spread_news(self) -> None:

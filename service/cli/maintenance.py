@@ -52,10 +52,10 @@ def openapi() -> None:
 @commands.command("compile")
 def compile_kernels() -> None:
     """Compile each algorithm now, rather than in its first job. Takes a few minutes."""
-    from service.cli.rehearsal import rehearse
+    from service.cli.warmup import warm_up
 
     failed = False
-    for name, error in rehearse():
+    for name, error in warm_up():
         print(f"{name}: {error or 'ready'}", flush=True)
         failed |= error is not None
     raise typer.Exit(failed)

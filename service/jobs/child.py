@@ -23,7 +23,7 @@ _STAY_JOINED_SECONDS = 60
 
 
 def main(supervisor: Connection) -> None:
-    """Messages to the supervisor are described in `slot`."""
+    """Messages to the supervisor are described in `worker_process`."""
     # A signal to the whole service is the supervisor's to act on: it puts the job back.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()

@@ -10,7 +10,7 @@ from service.errors import InvalidError, NotFoundError, UnavailableError
 from service.serving.registry import Registry, Served
 from service.store import feedback
 from service.store.feedback import FeedbackLog, Span
-from service.store.receipts import IdempotencyRecord
+from service.store.idempotency import IdempotencyRecord
 from service.store.store import Store
 from service.tables.cells import Cells
 from service.tables.schema import Column
@@ -45,7 +45,10 @@ class Feedback:
         store.changes.subscribe(feedback.TOPIC, self._follow)
 
     def add_rows(
-        self, served: Served, rows: list[dict[str, Any]], receipt: IdempotencyRecord | None
+        self,
+        served: Served,
+        rows: list[dict[str, Any]],
+        idempotency_record: IdempotencyRecord | None,
     ) -> tuple[Span, Applied]:
         """Check rows against the model's training columns, and log all of them or none."""
         model, users = served.model, None
@@ -54,7 +57,9 @@ class Feedback:
         else:
             values = training_values(model, rows)
         entries = payloads(values, rows, self._dataset_columns(served))
-        span = FeedbackLog(self._store, served.name).append("row", entries, users, receipt)
+        span = FeedbackLog(self._store, served.name).append(
+            "row", entries, users, idempotency_record
+        )
         if model.follows_feedback:
             return span, "now"
         return span, "soon" if model.learns_online else "next_training"

@@ -9,8 +9,8 @@ from sqlalchemy import Connection
 
 from service.errors import UnavailableError
 from service.store import counters
-from service.store.bell import Bell
 from service.store.database import Database
+from service.store.notifier import Notifier
 
 
 def announce(connection: Connection, topic: str) -> None:
@@ -20,7 +20,7 @@ def announce(connection: Connection, topic: str) -> None:
 
 class Changes:
     def __init__(self, database: Database) -> None:
-        self.bell = Bell(f"changes {database.url}")
+        self.notifier = Notifier(f"changes {database.url}")
         self._database = database
         self._subscribers: dict[str, list[Callable[[], None]]] = defaultdict(list)
         self._seen: dict[str, int] = {}
@@ -37,7 +37,7 @@ class Changes:
         with self._database.exclusive() as connection:
             yield connection
             announce(connection, topic)
-        self.bell.ring()
+        self.notifier.notify()
         self.try_refresh()
 
     def refresh(self) -> None:

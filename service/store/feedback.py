@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select
 
 from service.errors import NotFoundError
-from service.store import counters, models, receipts
-from service.store.receipts import IdempotencyRecord
+from service.store import counters, idempotency, models
+from service.store.idempotency import IdempotencyRecord
 from service.store.references import Reference
 from service.store.schema import counters as counters_table
 from service.store.schema import feedback
@@ -64,14 +64,14 @@ class FeedbackLog:
         kind: Kind,
         payloads: Sequence[dict[str, Any]],
         users: Sequence[str] | None = None,
-        receipt: IdempotencyRecord | None = None,
+        idempotency_record: IdempotencyRecord | None = None,
     ) -> Span:
         """Add all of the entries or none. `users` says whose each is."""
         with self._store.changes.announcing(TOPIC) as connection:
-            if done := receipts.recall(connection, receipt):
+            if done := idempotency.recall(connection, idempotency_record):
                 return Span(*done)
             span = self._insert(connection, kind, payloads, users)
-            receipts.keep(connection, receipt, list(span))
+            idempotency.keep(connection, idempotency_record, list(span))
             return span
 
     def erase(self, user: str) -> tuple[int, int]:

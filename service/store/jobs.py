@@ -9,13 +9,13 @@ from typing import Any, Literal, Self
 from sqlalchemy import Connection, func, insert, select, update
 
 from service.errors import ConflictError, NotFoundError, TooManyRequestsError
-from service.store import counters, receipts
-from service.store.bell import Bell
+from service.store import counters, idempotency
 from service.store.changes import Changes
 from service.store.database import Database
 from service.store.datasets import Dataset
+from service.store.idempotency import IdempotencyRecord
 from service.store.models import ModelVersion, Purpose, check_purpose
-from service.store.receipts import IdempotencyRecord
+from service.store.notifier import Notifier
 from service.store.schema import Now, jobs
 from service.store.versions import UNFINISHED
 
@@ -69,19 +69,21 @@ _COLUMNS = [jobs.c[field.name] for field in fields(Job)]
 
 class Jobs:
     def __init__(self, database: Database, changes: Changes, capacity: int) -> None:
-        self.bell = Bell(f"jobs {database.url}")
+        self.notifier = Notifier(f"jobs {database.url}")
         """Rung when a worker has something to start or to stop."""
         self._database = database
         self._changes = changes
         self._capacity = capacity
 
-    def submit(self, submission: Submission, receipt: IdempotencyRecord | None = None) -> Job:
+    def submit(
+        self, submission: Submission, idempotency_record: IdempotencyRecord | None = None
+    ) -> Job:
         with self._database.exclusive() as connection:
-            if not (job_id := receipts.recall(connection, receipt)):
+            if not (job_id := idempotency.recall(connection, idempotency_record)):
                 job_id = self.enqueue(connection, submission)
-                receipts.keep(connection, receipt, job_id)
+                idempotency.keep(connection, idempotency_record, job_id)
             job = _get(connection, job_id)
-        self.bell.ring()
+        self.notifier.notify()
         return job
 
     def enqueue(self, connection: Connection, submission: Submission) -> str:
@@ -138,8 +140,8 @@ class Jobs:
             job = _get(connection, job_id)
         if job.status != "cancelled":
             raise ConflictError(f"The job has already {job.status}, so it cannot be cancelled.")
-        self.bell.ring()
-        self._changes.bell.ring()
+        self.notifier.notify()
+        self._changes.notifier.notify()
         return job
 
     def totals(self) -> Sequence[Sequence[Any]]:

@@ -123,7 +123,7 @@ workers = Table(
     _required("alive_until", Double),
 )
 
-receipts = Table(
+idempotency_records = Table(
     "receipts",
     metadata,
     Column("key", Text, primary_key=True),

@@ -10,7 +10,7 @@ from pathlib import Path
 from sqlalchemy import Connection, select
 
 from service.settings import MEGABYTE, Settings
-from service.store import blobs, counters, receipts
+from service.store import blobs, counters, idempotency
 from service.store.blobs import Blob
 from service.store.changes import Changes
 from service.store.database import Database
@@ -82,7 +82,7 @@ class Store:
         old = self.blobs.older_than(self.settings.orphan_seconds)
         with self.database.exclusive() as connection:
             named = {blob.key for blob in named_blobs(connection)}
-            receipts.expire(connection)
+            idempotency.expire(connection)
         self.blobs.discard([key for key in old if key not in named])
         self.leases.forget_gone_workers()
         limit = time.time() - max(self.settings.orphan_seconds, self.settings.job_seconds)

@@ -128,7 +128,7 @@ def _copy_rows(source: Connection, target: Store) -> None:
                 for row in rows if table in schema.TABLES_WITH_BLOBS else ():
                     row["blob"] = target.blobs.own(row["blob"])
                 connection.execute(insert(table), rows)
-    target.changes.bell.ring()
+    target.changes.notifier.notify()
 
 
 def _require_empty(connection: Connection) -> None:

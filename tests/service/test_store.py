@@ -28,10 +28,10 @@ from service.settings import Settings
 from service.store import datasets, keys, models, schema
 from service.store.blobs import DamagedBlobError
 from service.store.database import Database
+from service.store.idempotency import IdempotencyRecord
 from service.store.jobs import Submission
 from service.store.leases import Leases
 from service.store.models import Purpose
-from service.store.receipts import IdempotencyRecord
 from service.store.store import Store
 from tests.servers import fitserve, unique
 

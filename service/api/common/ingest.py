@@ -4,9 +4,9 @@ import asyncio
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from service.store import datasets, receipts
+from service.store import datasets, idempotency
 from service.store.datasets import Dataset
-from service.store.receipts import IdempotencyRecord
+from service.store.idempotency import IdempotencyRecord
 from service.store.references import Reference
 from service.store.store import Store
 from service.tables.schema import Previous, ReadOptions, TableInfo
@@ -34,7 +34,7 @@ def _attempt(
     from service.tables.ingest import ingest  # Its file readers would slow the server's start.
 
     with store.database.read() as connection:
-        done = receipts.recall(connection, receipt)
+        done = idempotency.recall(connection, receipt)
         last = datasets.find(connection, Reference(name))
     if done:
         return store.datasets.get(done)
@@ -48,9 +48,9 @@ def _attempt(
     blob = store.blobs.put(target, "datasets")
     with store.database.exclusive() as connection:
         overtaken = options.append and datasets.find(connection, Reference(name)) != last
-        if not overtaken and not receipts.recall(connection, receipt):
+        if not overtaken and not idempotency.recall(connection, receipt):
             made = datasets.add(connection, name, blob, info.model_dump(mode="json"))
-            receipts.keep(connection, receipt, made.ref)
+            idempotency.keep(connection, receipt, made.ref)
             return made
     store.blobs.discard([blob.key])
     return None

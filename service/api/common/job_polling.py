@@ -19,7 +19,7 @@ Wait = Annotated[
     float,
     Query(ge=0, le=86_400, description="Answer when the job ends, or after this many seconds."),
 ]
-# Jobs on this machine ring a bell as they end; progress and other machines need a poll.
+# Jobs on this machine notify it as they end; progress and other machines need a poll.
 _POLL_SECONDS = 0.25
 
 

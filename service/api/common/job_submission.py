@@ -9,8 +9,8 @@ from fastapi import Depends, Header, Request, Response
 
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.job_polling import Job, Wait, wait_for_job
+from service.store.idempotency import IdempotencyRecord
 from service.store.jobs import Submission
-from service.store.receipts import IdempotencyRecord
 
 STARTS_JOB: dict[str, Any] = {
     "status_code": 202,

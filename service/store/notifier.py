@@ -10,14 +10,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
-class Bell:
+class Notifier:
     """Each listener has a named pipe, and ringing writes a byte to every one."""
 
     def __init__(self, channel: str) -> None:
         self._folder = Path(tempfile.gettempdir(), f"fitserve-{os.getuid()}")
         self._prefix = hashlib.sha256(channel.encode()).hexdigest()[:16]
 
-    def ring(self) -> None:
+    def notify(self) -> None:
         for pipe in self._folder.glob(f"{self._prefix}-*"):
             try:
                 descriptor = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
@@ -31,7 +31,7 @@ class Bell:
 
     @contextmanager
     def listening(self) -> Iterator[int]:
-        """A descriptor that is readable from a ring until it is given to `silence`."""
+        """A descriptor that is readable from a ring until it is given to `drain`."""
         self._folder.mkdir(mode=0o700, exist_ok=True)
         # It gets its real name once it has a reader, or a ring would take it for a dead one's.
         unnamed = self._folder / uuid.uuid4().hex
@@ -45,7 +45,7 @@ class Bell:
             os.close(descriptor)
 
 
-def silence(descriptor: int) -> bool:
+def drain(descriptor: int) -> bool:
     """Take the rings that have come, and say whether there were any."""
     try:
         return bool(os.read(descriptor, 1 << 16))

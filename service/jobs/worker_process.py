@@ -27,7 +27,7 @@ _ONE_BLAS_THREAD = dict.fromkeys(
 
 
 @dataclass
-class Run:
+class Attempt:
     """One attempt at a job."""
 
     lease: Lease
@@ -42,7 +42,7 @@ class Run:
     """How it ended, until the database has been told."""
 
 
-class Slot:
+class WorkerProcess:
     def __init__(self, settings: Settings, kinds: str, budget: float) -> None:
         self.pipe, theirs = Pipe()
         with theirs:
@@ -61,7 +61,7 @@ class Slot:
         self.alive = True
         self.ready = False
         self.resident_when_ready = 0
-        self.run: Run | None = None
+        self.run: Attempt | None = None
 
     @property
     def free(self) -> bool:
@@ -69,7 +69,7 @@ class Slot:
 
     def start(self, lease: Lease, scratch: Path, sharers: int) -> None:
         """Hand over a job that shares the cores with `sharers` - 1 others."""
-        self.run = Run(lease, scratch, self.resident())
+        self.run = Attempt(lease, scratch, self.resident())
         with suppress(ConnectionError):  # `listen` will find that the process has died.
             self.pipe.send((lease, scratch, sharers))
 

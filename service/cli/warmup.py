@@ -38,7 +38,7 @@ _SPECIAL: dict[str, dict[str, Any]] = {
 }
 
 
-def rehearse() -> Iterator[tuple[str, str | None]]:
+def warm_up() -> Iterator[tuple[str, str | None]]:
     """Each algorithm and task as it ends, with its error if it had one."""
     command = [sys.executable, "-P", "-m", "service.cli", "serve", "--port=0", "--workers=1"]
     unset = {key: value for key, value in os.environ.items() if not key.startswith("FITSERVE_")}

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, delete, insert, select
 
 from service.errors import InvalidError
-from service.store.schema import Now, receipts
+from service.store.schema import Now, idempotency_records
 
 _KEPT_SECONDS = 7 * 24 * 3600
 
@@ -16,21 +16,25 @@ class IdempotencyRecord(NamedTuple):
     """A digest of the request, which tells a retry from a key that was used twice."""
 
 
-def recall(connection: Connection, receipt: IdempotencyRecord | None) -> Any:
+def recall(connection: Connection, record: IdempotencyRecord | None) -> Any:
     """The value that was kept for this request, or None if it is new."""
-    if receipt is None:
+    if record is None:
         return None
-    row = connection.execute(select(receipts).where(receipts.c.key == receipt.key)).first()
-    if row and row.fingerprint != receipt.fingerprint:
+    row = connection.execute(
+        select(idempotency_records).where(idempotency_records.c.key == record.key)
+    ).first()
+    if row and row.fingerprint != record.fingerprint:
         raise InvalidError("This Idempotency-Key was used for another request: send a new key.")
     return row.value if row else None
 
 
-def keep(connection: Connection, receipt: IdempotencyRecord | None, value: Any) -> None:
+def keep(connection: Connection, record: IdempotencyRecord | None, value: Any) -> None:
     """Remember a JSON value, in the exclusive transaction in which `recall` found none."""
-    if receipt:
-        connection.execute(insert(receipts).values(**receipt._asdict(), value=value))
+    if record:
+        connection.execute(insert(idempotency_records).values(**record._asdict(), value=value))
 
 
 def expire(connection: Connection) -> None:
-    connection.execute(delete(receipts).where(receipts.c.created_at < Now() - _KEPT_SECONDS))
+    connection.execute(
+        delete(idempotency_records).where(idempotency_records.c.created_at < Now() - _KEPT_SECONDS)
+    )
