@@ -4,7 +4,6 @@ Work is cut into pieces whose size does not depend on the number of threads, and
 merged in order, so a seed gives the same model on any number of cores.
 """
 
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,11 +16,13 @@ from typing import Any, TypeVar
 import scipy.linalg  # noqa: F401 - SciPy's own BLAS must be loaded before it can be pinned.
 from threadpoolctl import ThreadpoolController
 
+from algorithms.resources import available_cores
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = available_cores()
 
 # Enough that threads seldom wait for the last of a wave, few enough that its results stay small.
 _WAVE_ITEMS_PER_THREAD = 8

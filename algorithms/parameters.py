@@ -10,13 +10,21 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from algorithms.errors import ParameterError, suggestion
 
 
-def param(default: Any, description: str, *, search: Sequence[Any] = (), **bounds: float) -> Any:
+def param(
+    default: Any,
+    description: str,
+    *,
+    search: Sequence[Any] = (),
+    key: str | None = None,
+    **bounds: float,
+) -> Any:
     """Declare a parameter with an immutable default and Pydantic's bounds (`ge`, `lt`, …).
 
     `search` holds the values worth trying, from the simplest model to the most flexible.
+    `key` is its name in a model file, if that differs from its Python name.
     """
     rules = {"description": description, **bounds}
-    return field(default=default, metadata={"rules": rules, "search": tuple(search)})
+    return field(default=default, metadata={"rules": rules, "search": tuple(search), "key": key})
 
 
 @cache

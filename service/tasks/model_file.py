@@ -14,9 +14,10 @@ from algorithms.arrays import Array
 from algorithms.errors import DamagedModelError
 from algorithms.stored import flatten, restore
 from service.tasks.model import Model
+from service.tasks.model_upgrade import upgrade
 from service.tasks.registry import TASK_NAMES, task_class
 
-FORMAT = 1
+FORMAT = 2
 _KEY = "fitserve"
 # A smaller model is read whole: a mapping costs a file descriptor, and saves it nothing.
 _MAPPED_FROM = 1 << 20
@@ -41,7 +42,10 @@ def load(path: Path) -> Model:
                 f"It has format {version}, from a newer release of fitserve: upgrade to open it."
             )
         arrays = _read_only_arrays(path)
-        model = restore(json.loads(arrays["tree"].tobytes()), arrays)
+        tree = json.loads(arrays["tree"].tobytes())
+        if version < FORMAT:
+            tree, arrays = upgrade(tree, arrays)
+        model = restore(tree, arrays)
     except DamagedModelError:
         raise
     except (SafetensorError, LookupError, TypeError, ValueError, AttributeError) as error:

@@ -7,6 +7,7 @@ one-hot columns and scaling depend on the algorithm, and happen behind it.
 from collections import Counter
 from collections.abc import Collection
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ import polars as pl
 from scipy import sparse
 
 from algorithms.arrays import Ints, Matrix, as_matrix, dense
+from algorithms.errors import DamagedModelError
 from algorithms.features import Features, Kind
 from algorithms.stored import Stored
 from service.tables.cells import Block, Cells, Input
@@ -36,10 +38,12 @@ _BAND_ROWS = 2_048
 
 
 class Encoder(Stored):
-    """Features come in this order: those of the block, other dense ones, then token counts."""
+    """Turns a table's cells into a matrix of features, with one coding for each input column."""
 
     codings: list[Coding]
     """In the order of the table's columns."""
+    order: list[int]
+    """The positions in `codings`, in the order of the matrix's columns. Texts come last."""
 
     @classmethod
     def fit(
@@ -74,7 +78,15 @@ class Encoder(Stored):
                     codings.append(TextCoding.fit(input, rows, hashed))
                 case "image":
                     codings.append(ImageCoding.fit(input, rows, image_size))
-        return cls(codings=codings)
+        order = sorted(range(len(codings)), key=lambda at: _group(codings[at]))
+        return cls(codings=codings, order=order)
+
+    def verify(self) -> None:
+        if sorted(self.order) != list(range(len(self.codings))):
+            raise DamagedModelError("Its column order does not match its columns.")
+        is_text = [self.codings[at].kind == Kind.COUNT for at in self.order]
+        if is_text != sorted(is_text):
+            raise DamagedModelError("Its text columns do not come last.")
 
     @cached_property
     def inputs(self) -> list[Input]:
@@ -128,32 +140,40 @@ class Encoder(Stored):
         """The encoder of just these inputs, and where its features are among this one's."""
         kept = [at for at, input in enumerate(self.inputs) if input.name in input_names]
         positions = np.flatnonzero(np.isin(self.features.sources, kept))
-        return type(self)(codings=[self.codings[at] for at in kept]), positions
+        renumbered = {old: new for new, old in enumerate(kept)}
+        order = [renumbered[at] for at in self.order if at in renumbered]
+        return type(self)(codings=[self.codings[at] for at in kept], order=order), positions
 
     @cached_property
     def _plan(self) -> tuple[Block, list[Coding], list[Coding], list[Coding]]:
-        in_block: list[Coding] = []
-        others: list[Coding] = []
-        texts: list[Coding] = []
-        codes = {}
-        for coding in self.codings:
-            if isinstance(coding, BooleanCoding | CategoryCoding):
-                codes[len(in_block)] = coding.codes
-                in_block.append(coding)
-            elif isinstance(coding, NumberCoding) and not coding.input.rule.missing_numbers:
-                in_block.append(coding)
-            else:
-                (texts if coding.kind == Kind.COUNT else others).append(coding)
+        """Cut the stored order into the columns read as one block, other dense ones and texts."""
+        ordered = [self.codings[at] for at in self.order]
+        in_block = list(takewhile(lambda coding: _group(coding) == 0, ordered))
+        others = [coding for coding in ordered[len(in_block) :] if coding.kind != Kind.COUNT]
+        texts = [coding for coding in ordered if coding.kind == Kind.COUNT]
+        codes = {
+            at: coding.codes
+            for at, coding in enumerate(in_block)
+            if isinstance(coding, BooleanCoding | CategoryCoding)
+        }
         return Block([coding.input.name for coding in in_block], codes), in_block, others, texts
 
     @cached_property
     def _spans(self) -> dict[Coding, slice]:
         """Where each coding's features are, in the matrix's order."""
-        _, in_block, others, texts = self._plan
         spans, end = {}, 0
-        for coding in in_block + others + texts:
+        for coding in (self.codings[at] for at in self.order):
             spans[coding] = slice(end, end := end + len(coding.names()))
         return spans
+
+
+def _group(coding: Coding) -> int:
+    """Rank a coding: 0 if a `Block` can read it, 1 for any other dense one, and 2 for text."""
+    if isinstance(coding, NumberCoding):
+        return 1 if coding.input.rule.missing_numbers else 0
+    if isinstance(coding, BooleanCoding | CategoryCoding):
+        return 0
+    return 2 if coding.kind == Kind.COUNT else 1
 
 
 def _medians(rows: pl.LazyFrame, columns: list[Column]) -> dict[str, Any]:
