@@ -24,7 +24,7 @@ def stage(progress: Progress, start: float, stop: float) -> Progress:
     return lambda fraction, cost=None: progress(start + fraction * (stop - start), cost)
 
 
-class Algorithm(Stored):
+class Algorithm(Stored, tag="algorithm"):
     """Parameters are fields made by `param`; what is learned are fields made by `learned`.
 
     The first paragraph of a subclass's docstring describes it in the API and in the docs.

@@ -50,7 +50,7 @@ class Explanation(NamedTuple):
     scale: Literal["prediction", "probability", "log_odds", "score"]
 
 
-class Estimator(Algorithm):
+class Estimator(Algorithm, tag="estimator"):
     """A subclass implements `_fit` and the output method of its role (`algorithms.roles`).
 
     Methods with scikit-learn's names check and convert their input. The others trust a matrix

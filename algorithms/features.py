@@ -23,7 +23,7 @@ class Kind(IntEnum):
     """A brightness from 0 to 1."""
 
 
-class Features(Stored):
+class Features(Stored, tag="features"):
     """One entry for each column of a matrix."""
 
     names: list[str]

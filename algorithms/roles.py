@@ -25,7 +25,7 @@ def _column(y: Any) -> Array:
     return column
 
 
-class Regressor(Estimator):
+class Regressor(Estimator, tag="regressor"):
     """Predicts a number. Its blocks' `y` is float64."""
 
     role: ClassVar[str] = "regressor"
@@ -46,7 +46,7 @@ class Regressor(Estimator):
         return np.ascontiguousarray(_column(y), np.float64), None
 
 
-class Classifier(Estimator):
+class Classifier(Estimator, tag="classifier"):
     """Predicts a class. Its blocks' `y` holds int32 positions in `classes_`."""
 
     role: ClassVar[str] = "classifier"
@@ -85,7 +85,7 @@ class Classifier(Estimator):
         return np.searchsorted(classes, y).astype(np.int32), classes
 
 
-class Labeller(Estimator):
+class Labeller(Estimator, tag="labeller"):
     """Predicts any number of labels. Its blocks' `y` is int32, rows by labels, 0 or 1."""
 
     classes_: Array = learned()
@@ -106,7 +106,7 @@ class Labeller(Estimator):
         return np.ascontiguousarray(y, np.int32), np.arange(np.shape(y)[1])
 
 
-class Clusterer(Estimator):
+class Clusterer(Estimator, tag="clusterer"):
     """Puts each row in a cluster."""
 
     role: ClassVar[str] = "clusterer"
@@ -122,7 +122,7 @@ class Clusterer(Estimator):
         return self.fit(X, y).predict(X)
 
 
-class Projector(Estimator):
+class Projector(Estimator, tag="projector"):
     """Maps each row to a vector."""
 
     def project(self, X: Matrix) -> Floats:
@@ -144,7 +144,7 @@ class Projector(Estimator):
         return self.reconstruct(np.ascontiguousarray(codes, self.traits.dtype))
 
 
-class Detector(Estimator):
+class Detector(Estimator, tag="detector"):
     """Learns what normal rows look like. `algorithms.metrics` chooses a threshold on its scores."""
 
     def scores(self, X: Matrix) -> Floats:

@@ -30,7 +30,7 @@ _RARE_ROWS = 0.01
 _NO_PARTS = np.empty((0, 0))
 
 
-class GaussianDetector(Detector):
+class GaussianDetector(Detector, tag="gaussian_detector"):
     """Scores a row by how unlikely it is under a bell curve fitted to normal rows.
 
     The score is −log p(x): a Gaussian density for the numbers, times the frequency of each

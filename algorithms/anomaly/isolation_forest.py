@@ -1,9 +1,9 @@
 """Isolation forests (Liu, Ting and Zhou, 2008): few random cuts set a strange row apart.
 
-The score is 2^(−mean depth / expected depth), from 0 to 1. ThresholdCurve fall only inside the range of a
-tree's small sample, so trees cannot tell just outside it from far outside, and never look at a
-column that did not vary. Each value outside its column's usual range therefore adds to the score.
-A category is read as the rarity of its level.
+The score is 2^(−mean depth / expected depth), from 0 to 1. ThresholdCurve fall only inside the
+range of a tree's small sample, so trees cannot tell just outside it from far outside, and never
+look at a column that did not vary. Each value outside its column's usual range therefore adds to
+the score. A category is read as the rarity of its level.
 """
 
 import math
@@ -36,7 +36,7 @@ _NEW_VALUE_IN_CONSTANT_COLUMN = 0.6
 _TREES_PER_TASK = 25
 
 
-class IsolationForest(TreeModel, Detector):
+class IsolationForest(TreeModel, Detector, tag="isolation_forest"):
     """Scores a row by how few random cuts set it apart from the others. It assumes no shape for
     normal data, and takes categories and missing values as they are."""
 

@@ -14,7 +14,7 @@ from algorithms.numerics.moments import MAX_ONLINE_DEVIATIONS, ColumnMoments, Mo
 from algorithms.stored import Stored
 
 
-class Normal(Stored):
+class Normal(Stored, tag="normal_distribution"):
     """Independent columns, unless `joint` is given."""
 
     columns: ColumnMoments

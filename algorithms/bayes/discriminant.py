@@ -37,7 +37,7 @@ class _Classes(NamedTuple):
     deviations: Floats
 
 
-class _Discriminant(Estimator):
+class _Discriminant(Estimator, tag="discriminant"):
     flexibility: ClassVar[str] = "shrinkage"
 
     shrinkage: float | None = param(
@@ -80,7 +80,7 @@ class _Discriminant(Estimator):
         return _Classes(priors, gaps, within, overall, deviations)
 
 
-class LDAClassifier(_Discriminant, Classifier):
+class LDAClassifier(_Discriminant, Classifier, tag="lda_classifier"):
     """Separates classes by straight boundaries, taking them to be Gaussians of one shape.
 
     Class c scores xᵀS⁻¹μ_c − ½ μ_cᵀS⁻¹μ_c + log p(c), where S is the covariance within classes.
@@ -132,7 +132,7 @@ class LDAClassifier(_Discriminant, Classifier):
         require_shapes((self.coef_, (count, width)), (self.intercept_, (count,)))
 
 
-class LDAProjector(_Discriminant, LinearProjector):
+class LDAProjector(_Discriminant, LinearProjector, tag="lda_projector"):
     """Projects rows on the directions that best separate their classes.
 
     Each direction w maximises wᵀBw / wᵀSw, the variance between classes over that within them.

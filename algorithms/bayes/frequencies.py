@@ -10,7 +10,7 @@ from algorithms.features import Features
 from algorithms.stored import Stored
 
 
-class Levels(Stored):
+class Levels(Stored, tag="category_levels"):
     """Gives each feature a run of slots: one a level, and a last one for any other value or NaN."""
 
     positions: Ints

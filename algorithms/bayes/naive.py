@@ -28,7 +28,7 @@ _MAX_SHOWN = 20
 _NO_PARTS = np.empty((0, 0, 0))
 
 
-class NaiveBayes(Classifier):
+class NaiveBayes(Classifier, tag="naive_bayes"):
     """Multiplies the evidence of each column, as if columns were independent within a class.
 
     p(c | x) ∝ p(c) Π p(xⱼ | c), with a Gaussian for a number, frequencies for a category and a

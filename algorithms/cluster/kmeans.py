@@ -57,7 +57,7 @@ class _Sample(NamedTuple):
         return cls(Rows(block, rows.features), columns.mean[0], float(columns.variance.mean()))
 
 
-class KMeans(Clusterer):
+class KMeans(Clusterer, tag="kmeans"):
     """Groups rows around centres, so that each row is near the centre of its group.
 
     Lloyd's algorithm lowers the inertia, Σ w‖x − nearest centre‖², by turns: it assigns each row

@@ -19,7 +19,7 @@ from algorithms.stored import learned
 _MAX_BY_DEFAULT = 50
 
 
-class ICA(LinearProjector):
+class ICA(LinearProjector, tag="ica"):
     """Separates columns that are mixtures of independent signals into those signals.
 
     FastICA: whiten the rows by PCA, then rotate them until each component is as far from Gaussian

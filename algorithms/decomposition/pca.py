@@ -20,7 +20,7 @@ from algorithms.stored import learned
 _MIN_RESIDUAL = 0.05
 
 
-class _PrincipalComponents(Estimator):
+class _PrincipalComponents(Estimator, tag="principal_components"):
     components: int | None = param(
         None, "How many components to keep. By default, `variance` decides.", ge=1, le=100_000
     )
@@ -46,7 +46,7 @@ class _PrincipalComponents(Estimator):
         }
 
 
-class PCA(_PrincipalComponents, LinearProjector):
+class PCA(_PrincipalComponents, LinearProjector, tag="pca"):
     """Projects rows on the directions in which they vary most.
 
     Of all projections with as many components, this one reconstructs the rows with the least
@@ -65,7 +65,7 @@ class PCA(_PrincipalComponents, LinearProjector):
         return super().summary(features) | self._variance_summary()
 
 
-class PCADetector(_PrincipalComponents, Detector):
+class PCADetector(_PrincipalComponents, Detector, tag="pca_detector"):
     """Flags rows that the principal components cannot reconstruct, or that lie far out along them.
 
     With x̂ the reconstruction of a centred row x, the score is ‖x − x̂‖²/a + weight · ‖x̂‖²/b, where

@@ -29,7 +29,7 @@ def loadings(components: Floats, features: Features) -> list[dict[str, float]]:
     return shown
 
 
-class LinearProjector(Projector):
+class LinearProjector(Projector, tag="linear_projector"):
     """A row's codes are (x − mean) · componentsᵀ, and codes · mixing + mean leads back."""
 
     mean_: Floats = learned()

@@ -22,7 +22,7 @@ from algorithms.stored import learned
 _MAX_MEMBERS = 50
 
 
-class _Averaging(Estimator):
+class _Averaging(Estimator, tag="averaging"):
     """It takes raw rows, because each member needs its own preparation of them."""
 
     task: ClassVar[str]
@@ -99,7 +99,7 @@ class _Averaging(Estimator):
         )
 
 
-class AveragingClassifier(_Averaging, Classifier):
+class AveragingClassifier(_Averaging, Classifier, tag="averaging_classifier"):
     """Averages the probabilities of different algorithms, whose errors partly cancel."""
 
     task: ClassVar[str] = "classification"
@@ -109,7 +109,7 @@ class AveragingClassifier(_Averaging, Classifier):
         return self._mean(X, lambda estimator, prepared: estimator.probabilities(prepared))
 
 
-class AveragingRegressor(_Averaging, Regressor):
+class AveragingRegressor(_Averaging, Regressor, tag="averaging_regressor"):
     """Averages the predictions of different algorithms, whose errors partly cancel."""
 
     task: ClassVar[str] = "regression"

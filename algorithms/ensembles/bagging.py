@@ -21,7 +21,7 @@ from algorithms.stored import learned
 _UNPRUNED_TREE = {"algorithm": "decision_tree", "params": {"pruning": "none"}}
 
 
-class _Bagging(Estimator):
+class _Bagging(Estimator, tag="bagging"):
     task: ClassVar[str]
 
     base: Member | None = param(
@@ -79,7 +79,7 @@ class _Bagging(Estimator):
         return total_parameters(self.members_)
 
 
-class BaggingClassifier(_Bagging, Classifier):
+class BaggingClassifier(_Bagging, Classifier, tag="bagging_classifier"):
     """Averages the probabilities of one algorithm, fitted to many random samples of the rows."""
 
     task: ClassVar[str] = "classification"
@@ -88,7 +88,7 @@ class BaggingClassifier(_Bagging, Classifier):
         return sum((one.probabilities(X) for one in self.members_), np.zeros(1)) / self.bags
 
 
-class BaggingRegressor(_Bagging, Regressor):
+class BaggingRegressor(_Bagging, Regressor, tag="bagging_regressor"):
     """Averages the predictions of one algorithm, fitted to many random samples of the rows."""
 
     task: ClassVar[str] = "regression"

@@ -73,7 +73,7 @@ class _Offered(NamedTuple):
     starts: Array
 
 
-class GradientBoosting(TreeModel):
+class GradientBoosting(TreeModel, tag="gradient_boosting"):
     """Small trees, grown leaf by leaf, each correcting the sum of those before it."""
 
     flexibility: ClassVar[str] = "leaves"
@@ -212,7 +212,9 @@ class GradientBoosting(TreeModel):
             yield parallel_map(partial(grow, draw()), range(len(scores)))
 
 
-class GradientBoostingClassifier(GradientBoosting, TreeClassifier):
+class GradientBoostingClassifier(
+    GradientBoosting, TreeClassifier, tag="gradient_boosting_classifier"
+):
     """Small decision trees added one after another, each correcting the mistakes of those before.
     Usually the most accurate model for a table of thousands of rows or more."""
 
@@ -227,6 +229,6 @@ class GradientBoostingClassifier(GradientBoosting, TreeClassifier):
         return Explanation(base * signs, contributions * signs, "log_odds")
 
 
-class GradientBoostingRegressor(GradientBoosting, TreeRegressor):
+class GradientBoostingRegressor(GradientBoosting, TreeRegressor, tag="gradient_boosting_regressor"):
     """Small decision trees added one after another, each correcting the errors of those before.
     Usually the most accurate model for a table of thousands of rows or more."""

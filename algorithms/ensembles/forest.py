@@ -32,7 +32,7 @@ _SCORED_ROWS = 10_000
 _ROWS_PER_TASK, _CELLS_PER_TASK = 512, 1 << 16
 
 
-class RandomForest(TreeModel):
+class RandomForest(TreeModel, tag="random_forest"):
     """Each tree grows on a bootstrap sample, choosing each split among a few random columns."""
 
     flexibility: ClassVar[str] = "min_leaf"
@@ -137,11 +137,11 @@ def _grow_tree(sample: Sample, rows: Array, limits: Limits, state: Array) -> Tre
     return packed(draft, len(sample.codes), weights / weights.sum(axis=1, keepdims=True), values)
 
 
-class RandomForestClassifier(RandomForest, TreeClassifier):
+class RandomForestClassifier(RandomForest, TreeClassifier, tag="random_forest_classifier"):
     """Many deep decision trees, each grown on a random sample, vote on the class. A strong model
     for most tables that needs no tuning."""
 
 
-class RandomForestRegressor(RandomForest, TreeRegressor):
+class RandomForestRegressor(RandomForest, TreeRegressor, tag="random_forest_regressor"):
     """The mean of many deep decision trees, each grown on a random sample. A strong model for most
     tables that needs no tuning; it never predicts outside the range of the training targets."""

@@ -20,7 +20,7 @@ from algorithms.rows import Block, Rows
 from algorithms.stored import learned
 
 
-class MultiLabel(Labeller):
+class MultiLabel(Labeller, tag="multi_label"):
     """Fits one classifier a label.
 
     In a chain, each also sees the labels before it: the true ones while it learns, and the

@@ -59,7 +59,7 @@ class Likelihoods(NamedTuple):
     rows: Ints
 
 
-class Emissions(Stored):
+class Emissions(Stored, tag="emissions"):
     """What each state gives out."""
 
     @property
@@ -112,7 +112,7 @@ class Smoothed(NamedTuple):
     """The expected number of transitions from each state to each."""
 
 
-class Chain(Stored):
+class Chain(Stored, tag="chain"):
     """The parameters π, A and B of a hidden Markov model, and inference on one chunk."""
 
     initial: Floats

@@ -36,7 +36,7 @@ def _narrowest_deviations(steps: Floats) -> Floats:
     return np.array([max(change / 10, 1e-40) for change in small])
 
 
-class GaussianEmissions(Emissions):
+class GaussianEmissions(Emissions, tag="gaussian_emissions"):
     """`covariances` is states by dimensions by dimensions, even when `diagonal`."""
 
     means: Floats

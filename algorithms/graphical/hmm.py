@@ -28,7 +28,7 @@ _MAX_STATES_TRIED = 8
 _SYMBOLS_SHOWN = 10
 
 
-class HiddenMarkovModel(Algorithm):
+class HiddenMarkovModel(Algorithm, tag="hidden_markov_model"):
     """Explains sequences by a hidden state that changes step by step: tags words, finds regimes
     and scores how usual a sequence is.
 

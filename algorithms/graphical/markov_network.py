@@ -55,7 +55,7 @@ class Posterior(NamedTuple):
     """False if loopy belief propagation did not converge on some row."""
 
 
-class MarkovNetwork(Algorithm):
+class MarkovNetwork(Algorithm, tag="markov_network"):
     """Models how fields go together, so that any of them can be filled in from any others.
 
     Rows hold value codes from 0, and -1 where a value is unknown. Answers are exact, by a

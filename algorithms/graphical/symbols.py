@@ -56,7 +56,7 @@ def word_forms(symbol: Any) -> list[str]:
     return ["", shape, *(shape + symbol[-length:].lower() for length in lengths)]
 
 
-class SymbolEmissions(Emissions):
+class SymbolEmissions(Emissions, tag="symbol_emissions"):
     """Codes run through `symbols`, then one for a missing step, then through `forms`."""
 
     symbols: list[Any]

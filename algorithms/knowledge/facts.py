@@ -9,7 +9,7 @@ from algorithms.errors import DamagedModelError, FitError
 from algorithms.stored import Stored
 
 
-class Facts(Stored):
+class Facts(Stored, tag="facts"):
     """Holds each (head, relation, tail) both ways: relation r + `relations` is r's reciprocal."""
 
     entities: int

@@ -40,7 +40,7 @@ class Ranking(NamedTuple):
     """Whether the entity makes a fact that was trained on."""
 
 
-class KnowledgeGraph(Algorithm):
+class KnowledgeGraph(Algorithm, tag="knowledge_graph"):
     """Learns a vector for each entity and relation from (head, relation, tail) facts, to rank
     the facts that are missing and to find similar entities.
 

@@ -33,7 +33,7 @@ from algorithms.stored import learned
 _ABSENT = -20.0
 
 
-class LogisticRegression(LinearModel, Classifier):
+class LogisticRegression(LinearModel, Classifier, tag="logistic_regression"):
     """Gives each class a probability from a weighted sum of the features."""
 
     solver: Literal["auto", Solver] = param(

@@ -30,7 +30,7 @@ _NEWTON_PARAMETERS = 5000
 _MEMORY_ROWS = 2048
 
 
-class LinearModel(Estimator):
+class LinearModel(Estimator, tag="linear_model"):
     """A weighted sum of the features for each output."""
 
     flexibility: ClassVar[str] = "l2"

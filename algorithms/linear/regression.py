@@ -26,7 +26,7 @@ from algorithms.stored import learned
 _USUAL_WIDTH, _MAX_WIDTH = 1500, 10_000
 
 
-class LinearRegression(LinearModel, Regressor):
+class LinearRegression(LinearModel, Regressor, tag="linear_regression"):
     """Predicts a number as a weighted sum of the features, fitted by least squares."""
 
     solver: Literal["auto", "normal_equation", Solver] = param(

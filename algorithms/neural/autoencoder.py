@@ -20,7 +20,7 @@ from algorithms.rows import Rows
 from algorithms.stored import learned
 
 
-class _Autoencoding(NeuralEstimator):
+class _Autoencoding(NeuralEstimator, tag="autoencoding"):
     """Minimises half the squared distance between a row and its reconstruction."""
 
     components: int | None = param(
@@ -75,7 +75,7 @@ class _Autoencoding(NeuralEstimator):
         return len(self.network_.acting_layers) // 2
 
 
-class Autoencoder(_Autoencoding, Projector):
+class Autoencoder(_Autoencoding, Projector, tag="autoencoder"):
     """Compresses each row to a short code by a neural network, following curves that PCA cannot."""
 
     @property
@@ -91,7 +91,7 @@ class Autoencoder(_Autoencoding, Projector):
         return self.scale_.invert(self.network_.outputs(codes, slice(self._encoder_depth, None)))
 
 
-class AutoencoderDetector(_Autoencoding, Detector):
+class AutoencoderDetector(_Autoencoding, Detector, tag="autoencoder_detector"):
     """Flags the rows that a neural network cannot rebuild from a short code.
 
     A row's score is its squared reconstruction error, and each feature's part is its reason.

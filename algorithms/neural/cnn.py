@@ -56,7 +56,7 @@ ImageShape = Annotated[
 ]
 
 
-class ConvolutionalNetwork(NeuralEstimator, Classifier):
+class ConvolutionalNetwork(NeuralEstimator, Classifier, tag="convolutional_network"):
     """Classifies images, or rows of pixels, by a neural network of learned filters.
 
     A dense layer with one unit a class follows the `layers`; its loss is softmax cross-entropy.

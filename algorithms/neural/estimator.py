@@ -54,7 +54,7 @@ def patience_param(default: int | None) -> Any:
     )
 
 
-class NeuralEstimator(Estimator):
+class NeuralEstimator(Estimator, tag="neural_estimator"):
     """A subclass says which layers and which loss, and how rows become inputs and targets."""
 
     flexibility: ClassVar[str | None] = "l2"

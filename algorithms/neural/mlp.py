@@ -50,7 +50,7 @@ def hidden_layers(
     return layers
 
 
-class _Perceptron(NeuralEstimator):
+class _Perceptron(NeuralEstimator, tag="perceptron"):
     hidden: Widths = param(
         (128, 128),
         "The number of units in each hidden layer.",
@@ -72,7 +72,7 @@ class _Perceptron(NeuralEstimator):
         return Stack([*layers, {"type": "dense", "units": outputs}], (self.n_features_in_,))
 
 
-class MLPClassifier(_Perceptron, Classifier):
+class MLPClassifier(_Perceptron, Classifier, tag="mlp_classifier"):
     """A neural network of dense layers, for curved boundaries among many rows.
 
     Its loss is the cross-entropy of a softmax over the classes.
@@ -90,7 +90,7 @@ class MLPClassifier(_Perceptron, Classifier):
         return self._stack(len(self.classes_)), softmax_cross_entropy
 
 
-class MLPLabeller(_Perceptron, Labeller):
+class MLPLabeller(_Perceptron, Labeller, tag="mlp_labeller"):
     """A neural network of dense layers that all the labels share.
 
     Its loss is the cross-entropy of one sigmoid a label.
@@ -104,7 +104,7 @@ class MLPLabeller(_Perceptron, Labeller):
         return self._stack(len(self.classes_)), sigmoid_cross_entropy
 
 
-class MLPRegressor(_Perceptron, Regressor):
+class MLPRegressor(_Perceptron, Regressor, tag="mlp_regressor"):
     """A neural network of dense layers, for smooth curved relations among many rows.
 
     Its loss is half the squared error of the standardised target.

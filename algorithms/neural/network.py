@@ -17,7 +17,7 @@ _VALUES_AT_ONCE = 2**18
 _USES_PER_WEIGHT = 200
 
 
-class NeuralNetwork(Stored):
+class NeuralNetwork(Stored, tag="neural_network"):
     """Maps rows of `source` shape, flattened, to the last layer's outputs."""
 
     layers: list[Description]

@@ -34,7 +34,7 @@ _NEIGHBOURS = 8
 _ROWS_AT_ONCE = 512
 
 
-class _RadialBasis(Estimator):
+class _RadialBasis(Estimator, tag="radial_basis"):
     flexibility: ClassVar[str | None] = "l2"
 
     clusters: int | None = param(
@@ -128,7 +128,7 @@ class _RadialBasis(Estimator):
         return in_blocks(lambda part: layer(self._activations(part)), X, _ROWS_AT_ONCE)
 
 
-class RBFNetworkRegressor(_RadialBasis, Regressor):
+class RBFNetworkRegressor(_RadialBasis, Regressor, tag="rbf_network_regressor"):
     """Adds up Gaussian bumps around k-means centres, their heights solved by least squares."""
 
     def values(self, X: Matrix) -> Floats:
@@ -138,7 +138,7 @@ class RBFNetworkRegressor(_RadialBasis, Regressor):
         self._fit_layers(LinearRegression(l2=self.l2, seed=self.seed), rows, None, progress)
 
 
-class RBFNetworkClassifier(_RadialBasis, Classifier):
+class RBFNetworkClassifier(_RadialBasis, Classifier, tag="rbf_network_classifier"):
     """Scores each class by Gaussian bumps around k-means centres, in a logistic regression."""
 
     class_weight: ClassWeight = class_weight_param()

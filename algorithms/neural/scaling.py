@@ -15,7 +15,7 @@ _MIN_SAMPLED_ROWS = 64
 _MAX_DEVIATIONS = 1e12
 
 
-class SharedScale(Stored):
+class SharedScale(Stored, tag="shared_scale"):
     """(x − centre) / unit. One unit serves all columns, so their proportions are kept."""
 
     centre: Floats

@@ -54,7 +54,7 @@ class Recipe:
     seed: int
 
 
-class TrainingHistory(Stored):
+class TrainingHistory(Stored, tag="training_history"):
     """How a training went."""
 
     planned: int

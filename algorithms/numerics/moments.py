@@ -31,7 +31,7 @@ def scatter_block_size(rows: Rows) -> int:
     return max(BLOCK_ROWS, rows.count // 8 if len(rows.features) > 500 else 0)
 
 
-class Moments(Stored):
+class Moments(Stored, tag="moments"):
     """The total weight of some rows, their mean, and Σ w (x − mean)(x − mean)ᵀ."""
 
     weight: float
@@ -79,7 +79,7 @@ class Moments(Stored):
         return self.scatter / (self.weight or 1)
 
 
-class ColumnMoments(Stored):
+class ColumnMoments(Stored, tag="column_moments"):
     """The moments of each column alone, over the cells that are not NaN: groups by columns."""
 
     weight: Floats

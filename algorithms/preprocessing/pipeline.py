@@ -25,7 +25,7 @@ DENSE_TOKENS = 2000
 _SELECTION_ROWS = 50_000
 
 
-class Selection(Stored):
+class Selection(Stored, tag="selection"):
     """How to choose features: see `algorithms.selection.features`."""
 
     method: Literal["filter", "forward", "l1"] = "filter"
@@ -33,7 +33,7 @@ class Selection(Stored):
     score: Literal["mutual_information", "correlation", "chi2"] = "mutual_information"
 
 
-class Preparation(Stored):
+class Preparation(Stored, tag="preparation"):
     """What to do to the features, in this order, beyond what the estimator needs anyway."""
 
     select: Selection | None = None
@@ -44,7 +44,7 @@ class Preparation(Stored):
     """A number of components or, below 1, the share of the variance to keep."""
 
 
-class Pipeline(Stored):
+class Pipeline(Stored, tag="pipeline"):
     """Takes raw rows: NaN for missing values, category codes and token counts."""
 
     estimator: Any

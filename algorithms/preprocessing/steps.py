@@ -17,7 +17,7 @@ from algorithms.stored import Stored
 MAX_TERMS = 20_000
 
 
-class Step(Stored):
+class Step(Stored, tag="step"):
     """A fitted change of features. `features` describes its output."""
 
     features: Features
@@ -40,7 +40,7 @@ def owed_to(origins: Ints, width: int) -> Matrix:
     return sparse.csr_array((np.ones(len(origins)), origins, rows), shape=(len(origins), width))
 
 
-class Keep(Step):
+class Keep(Step, tag="select_columns"):
     """Keeps the features at `positions`."""
 
     positions: Ints
@@ -62,7 +62,7 @@ class Keep(Step):
         return owed_to(self.positions, self.width)
 
 
-class Terms(Step):
+class Terms(Step, tag="polynomial_features"):
     """Appends products of the number features up to a degree, and their signed square roots."""
 
     numbers: Ints
@@ -131,7 +131,7 @@ def _product_name(term: list[int], names: list[str]) -> str:
     return "*".join(names[at] if power == 1 else f"{names[at]}^{power}" for at, power in powers)
 
 
-class Rotation(Step):
+class Rotation(Step, tag="pca_step"):
     """Replaces the features by their principal components."""
 
     projector: Projector

@@ -65,7 +65,7 @@ def document_counts(rows: Rows, tokens: Ints) -> Floats:
     return counts
 
 
-class TabularPreprocessor(Step):
+class TabularPreprocessor(Step, tag="tabular_preprocessor"):
     """Its outputs are the dense ones, then the categories with many levels, then the tokens."""
 
     cells: Ints

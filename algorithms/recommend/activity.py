@@ -17,7 +17,7 @@ _DOUBT = 2.5
 _SLOPE_L2 = 30.0
 
 
-class ActivityTrend(Stored):
+class ActivityTrend(Stored, tag="activity_trend"):
     """A line in log(1 + count) between two points, and level beyond them."""
 
     ends: Floats

@@ -35,7 +35,7 @@ class Ranked(NamedTuple):
 NOTHING = Ranked(NO_HISTORY.items, np.empty(0, np.float32))
 
 
-class Recommender(Algorithm):
+class Recommender(Algorithm, tag="recommender"):
     """A subclass turns a history into a taste, and a taste into an affinity for each item.
 
     A user is a number, or the `History` of someone whom the fit never saw.

@@ -65,7 +65,7 @@ class Likings(NamedTuple):
         return np.bincount(self.items, weights, self.item_count).astype(np.float32)
 
 
-class Blend(Stored):
+class Blend(Stored, tag="blend"):
     """The settings of the formula, and each item's counts."""
 
     weight: float = 0.0

@@ -32,7 +32,7 @@ _LEVEL = 1e-3
 _MIN_CHECKS, _MAX_CHECKS = 30, 100_000
 
 
-class CollaborativeFiltering(Factorisation):
+class CollaborativeFiltering(Factorisation, tag="collaborative_filtering"):
     """Predicts ratings from other users' ratings, by matrix factorisation with biases.
 
     A user with no ratings gets each item's mean, shrunk towards that of items as popular.

@@ -26,7 +26,7 @@ from algorithms.stored import learned
 _BIAS_L2 = 2.0
 
 
-class ContentBased(Preferences):
+class ContentBased(Preferences, tag="content_based"):
     """Learns which item attributes each user likes, so it can rank an item nobody has rated.
 
     It needs a dataset of `items`.

@@ -106,7 +106,7 @@ class Events:
         return self.take(latest_first[firsts]).matrix()
 
 
-class RatingScale(Stored):
+class RatingScale(Stored, tag="rating_scale"):
     """Tells verdicts, such as stars, from amounts, such as plays, where more is only more."""
 
     low: float

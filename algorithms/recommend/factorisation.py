@@ -55,7 +55,7 @@ class Scan(NamedTuple):
         return Ranked(items, scores[items])
 
 
-class Factorisation(Recommender):
+class Factorisation(Recommender, tag="factorisation"):
     """A taste is a float32 vector. Ranking is quickest when popular items are numbered first."""
 
     user_vectors_: Floats = learned()

@@ -20,7 +20,7 @@ from algorithms.recommend.ridge import STEPS_PER_ROUND, Regressions, principal_a
 from algorithms.stored import learned
 
 
-class ImplicitALS(Preferences):
+class ImplicitALS(Preferences, tag="implicit_als"):
     """Learns tastes from clicks, views or purchases, by alternating least squares.
 
     With ratings, a high one is a strong liking and a low one a confident dislike.

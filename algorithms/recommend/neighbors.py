@@ -25,7 +25,7 @@ _MAX_EVENTS_PER_USER = 2000
 _CHUNKS = 64
 
 
-class ItemNeighbors(Recommender):
+class ItemNeighbors(Recommender, tag="item_neighbors"):
     """Recommends items that the same people liked as those a user has, by cosine similarity."""
 
     flexibility = "shrinkage"

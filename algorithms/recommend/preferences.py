@@ -19,7 +19,7 @@ from algorithms.recommend.ridge import Design, Regressions
 from algorithms.stored import learned
 
 
-class Preferences(Factorisation):
+class Preferences(Factorisation, tag="preferences"):
     """A subclass supplies `l2_`, and `item_vectors_` on their principal axes."""
 
     confidence: float = param(

@@ -42,7 +42,7 @@ class Posterior(NamedTuple):
     roots: Floats
 
 
-class ContextualBandit(Policy):
+class ContextualBandit(Policy, tag="contextual_bandit"):
     """Chooses the action with the best immediate reward for each context, tries the others as
     often as they might be better, and keeps learning from the rewards that come back."""
 

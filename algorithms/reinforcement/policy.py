@@ -69,7 +69,7 @@ class Decisions(NamedTuple):
     """How many of the states got a guess because the log does not hold them."""
 
 
-class Policy(Algorithm):
+class Policy(Algorithm, tag="policy"):
     """Learns from a log which action earns the most in each state."""
 
     sequential: ClassVar[bool] = False

@@ -18,7 +18,7 @@ Rounds = Iterator[tuple["QFunction", float]]
 """Each round's function, with how far the round moved it."""
 
 
-class QFunction(Stored):
+class QFunction(Stored, tag="q_function"):
     def values(self, states: Floats) -> Floats:
         """States by actions; NaN for an action that was never tried there."""
         raise NotImplementedError
@@ -28,7 +28,7 @@ class QFunction(Stored):
         return np.ones(len(states), bool)
 
 
-class QTable(QFunction):
+class QTable(QFunction, tag="q_table"):
     """A row for each of `states`, then their mean for any other state."""
 
     states: Floats
@@ -79,7 +79,7 @@ class QTable(QFunction):
         return {key: row for row, key in enumerate(state_keys(self.states).tolist())}
 
 
-class QForests(QFunction):
+class QForests(QFunction, tag="q_forests"):
     """A random forest for each action. A forest averages its targets, so rounds cannot diverge."""
 
     forests: list[RandomForestRegressor]

@@ -25,7 +25,7 @@ _MAX_FITTED_ROUNDS = 200
 _FITTED_EVALUATION_ROWS = 10_000
 
 
-class QLearning(Policy):
+class QLearning(Policy, tag="q_learning"):
     """Learns from logged transitions which action earns the most in the long run: in a table for
     states that recur, and with random forests (fitted Q) for states that are measurements."""
 

@@ -26,7 +26,7 @@ _ROWS_AT_ONCE = 64
 _DOUBT = 0.01
 
 
-class LabelSpreading(Classifier):
+class LabelSpreading(Classifier, tag="label_spreading"):
     """Lets labels flow between similar rows, so that rows without one show where classes lie.
 
     It iterates F ← αSF + (1 − α)Y, where Y holds the labels and S = D^(-1/2) W D^(-1/2) links

@@ -18,7 +18,7 @@ from algorithms.semisupervised.labels import labelled_rows
 from algorithms.stored import learned
 
 
-class SelfTraining(Classifier):
+class SelfTraining(Classifier, tag="self_training"):
     """Labels the rows that a classifier is sure of, and fits it again with them, round by round.
 
     A classifier can also teach itself its own mistakes, so with validation rows the round that

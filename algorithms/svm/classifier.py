@@ -36,7 +36,7 @@ _WIDE = 1000
 _CELLS_AT_ONCE = 2**17
 
 
-class SupportVectorMachine(Classifier):
+class SupportVectorMachine(Classifier, tag="support_vector_machine"):
     """Separates classes by the widest margin, along a straight or a curved boundary."""
 
     flexibility: ClassVar[str] = "c"

@@ -14,7 +14,7 @@ from algorithms.stored import Stored
 Similarity = Callable[[Matrix], Floats]
 
 
-class Kernel(Stored):
+class Kernel(Stored, tag="kernel"):
     """x·z, (γ x·z + coef0)^degree or exp(−γ‖x − z‖²)."""
 
     name: Literal["linear", "polynomial", "gaussian"]

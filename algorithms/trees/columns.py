@@ -23,7 +23,7 @@ _FOLDS = 10
 _MAX_DIRECTIONS = 4
 
 
-class Columns(Stored):
+class Columns(Stored, tag="target_encoder"):
     """For each column, the feature that it reads and, for a category, each level's value."""
 
     feature_count: int

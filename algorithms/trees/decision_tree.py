@@ -46,7 +46,7 @@ class _Growth(NamedTuple):
     """For each column, the measures of its best split of all rows."""
 
 
-class DecisionTree(TreeModel):
+class DecisionTree(TreeModel, tag="decision_tree"):
     """Grow until every leaf is pure or a limit is met, then remove the splits that do not pay."""
 
     flexibility: ClassVar[str] = "max_depth"
@@ -161,7 +161,7 @@ def _part(growth: _Growth, block: Block, rows: Ints) -> Block:
     return Block(X, block.y[rows], block.weight[rows])
 
 
-class DecisionTreeClassifier(DecisionTree, TreeClassifier):
+class DecisionTreeClassifier(DecisionTree, TreeClassifier, tag="decision_tree_classifier"):
     """One tree of questions about a row's columns. Its summary gives it as rules that a person can
     read and check; a forest is usually more accurate."""
 
@@ -190,7 +190,7 @@ class DecisionTreeClassifier(DecisionTree, TreeClassifier):
         return _Growth(grower.grow, columns, values, root)
 
 
-class DecisionTreeRegressor(DecisionTree, TreeRegressor):
+class DecisionTreeRegressor(DecisionTree, TreeRegressor, tag="decision_tree_regressor"):
     """One tree of questions about a row's columns, with a mean at each leaf. Its summary gives it
     as rules that a person can read and check; a forest is usually more accurate."""
 

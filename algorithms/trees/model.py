@@ -57,7 +57,7 @@ def stratified_folds(y: Floats, share: float, seed: int) -> list[tuple[Ints, Int
     return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(count)]
 
 
-class TreeModel(Estimator):
+class TreeModel(Estimator, tag="tree_model"):
     """An estimator whose answers come from a `TreeEnsemble`."""
 
     grove_: TreeEnsemble = learned()
@@ -106,7 +106,7 @@ class TreeModel(Estimator):
         }
 
 
-class TreeRegressor(TreeModel, Regressor):
+class TreeRegressor(TreeModel, Regressor, tag="tree_regressor"):
     """Its grove's one output is the prediction."""
 
     def values(self, X: Matrix) -> Floats:
@@ -116,7 +116,7 @@ class TreeRegressor(TreeModel, Regressor):
         return Explanation(*self.grove_.shapley_values(X), "prediction")
 
 
-class TreeClassifier(TreeModel, Classifier):
+class TreeClassifier(TreeModel, Classifier, tag="tree_classifier"):
     """Unless a subclass says otherwise, its grove's outputs are the probabilities."""
 
     class_weight: ClassWeight = class_weight_param()

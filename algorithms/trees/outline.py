@@ -14,7 +14,7 @@ from algorithms.trees.tree_ensemble import TreeEnsemble, packed
 _BY_NODE = ("fan", "column", "threshold", "missing_right", "level", "weight", "gain", "means")
 
 
-class Outline(Stored):
+class Outline(Stored, tag="tree_structure"):
     """One entry a node. A node's children are adjacent, and come after it."""
 
     child: Ints

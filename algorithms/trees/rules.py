@@ -28,7 +28,7 @@ class _Range(NamedTuple):
     missing: bool = False
 
 
-class Sketch(Stored):
+class Sketch(Stored, tag="tree_summary"):
     """The part of a tree that most rows pass through, small enough to read."""
 
     outline: Outline

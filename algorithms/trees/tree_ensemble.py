@@ -42,7 +42,7 @@ def packed(draft: Array, columns: int, values: Floats, value_rows: Ints | None =
     return Tree(nodes, covers, np.array(values, np.float64), gains)
 
 
-class TreeEnsemble(Stored):
+class TreeEnsemble(Stored, tag="tree_ensemble"):
     """Answers `base` plus the sum of its trees' leaves over `divisor`.
 
     Trees whose values are narrower than `base` take turns over its entries.

@@ -29,7 +29,7 @@ _MICROSECOND = timedelta(microseconds=1)
 _FEW_ROWS = 16
 
 
-class Input(Stored):
+class Input(Stored, tag="input"):
     """A column that a model reads."""
 
     name: str

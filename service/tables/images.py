@@ -39,7 +39,7 @@ _HUGE_IMAGE = (Image.DecompressionBombError, Image.DecompressionBombWarning)
 _BROKEN_IMAGE = (OSError, ValueError, SyntaxError, EOFError)
 
 
-class ImageEncoding(Stored):
+class ImageEncoding(Stored, tag="image_encoding"):
     """Brings images of any size and colour mode to one `shape`: height, width and channels."""
 
     shape: tuple[int, int, int]

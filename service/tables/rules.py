@@ -42,7 +42,7 @@ _WANTED = {
 }
 
 
-class Rule(Stored):
+class Rule(Stored, tag="rule"):
     """How the cells of a column are read, in an upload and in every later request."""
 
     type: ColumnType

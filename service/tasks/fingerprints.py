@@ -20,7 +20,7 @@ _FILTER_BYTES_PER_ROW = 3
 _MAX_FILTER_BYTES = 2**26
 
 
-class Fingerprints(Stored):
+class Fingerprints(Stored, tag="fingerprints"):
     """Of a 64-bit hash for each row. It is our own, because Polars' changes between releases."""
 
     count: int

@@ -18,7 +18,7 @@ from service.tables.series import is_int64
 Id = int | str
 
 
-class Identifiers(Stored):
+class Identifiers(Stored, tag="identifiers"):
     """`values` holds the id of each number: whole numbers in an array, or words in a list."""
 
     input: Input

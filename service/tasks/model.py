@@ -45,7 +45,7 @@ _QUICK_SECONDS = 0.002
 _WARM_ROWS = 64
 
 
-class Model(Stored):
+class Model(Stored, tag="model"):
     """Everything a prediction needs. A loaded one is read-only and shared between threads."""
 
     task: ClassVar[str]

@@ -73,7 +73,7 @@ def drop(tag: str, *keys: str) -> Change:
 
 
 def _store_column_order(encoder: Record) -> None:
-    """Format 1 put the columns that are read in one step first, then other dense ones, then text."""
+    """Format 1 put the columns read in one step first, then other dense ones, then text."""
 
     def group(coding: Record) -> int:
         if coding.tag == "number_encoder":

@@ -25,7 +25,7 @@ MAX_TOKENS = 50_000
 HASHED_TOKENS = 2**16
 
 
-class Coding(Stored):
+class Coding(Stored, tag="column_encoder"):
     """The features of one input."""
 
     kind: ClassVar[Kind]
@@ -45,14 +45,14 @@ class Coding(Stored):
         raise NotImplementedError
 
 
-class NumberCoding(Coding):
+class NumberCoding(Coding, tag="number_encoder"):
     kind = Kind.NUMBER
 
     def decode(self, features: Floats) -> list[Any]:
         return [value if isfinite(value) else None for value in features[:, 0].tolist()]
 
 
-class BooleanCoding(Coding):
+class BooleanCoding(Coding, tag="boolean_encoder"):
     kind = Kind.INDICATOR
     codes: ClassVar[dict[Any, float]] = {True: 1.0, False: 0.0, None: nan}
 
@@ -60,7 +60,7 @@ class BooleanCoding(Coding):
         return [value >= 0.5 if isfinite(value) else None for value in features[:, 0].tolist()]
 
 
-class CategoryCoding(Coding):
+class CategoryCoding(Coding, tag="category_encoder"):
     kind = Kind.CATEGORY
     levels: list[str]
     """Commonest first."""
@@ -100,7 +100,7 @@ class CategoryCoding(Coding):
         return [self.levels[int(code)] if 0 <= code < len(self.levels) else None for code in codes]
 
 
-class DateCoding(Coding):
+class DateCoding(Coding, tag="date_encoder"):
     """Days since 1970, and those `parts` of the calendar that varied in training."""
 
     kind = Kind.NUMBER
@@ -148,7 +148,7 @@ class DateCoding(Coding):
         return moment.isoformat() + "Z" * rule.zoned if rule.timed else moment.date().isoformat()
 
 
-class TextCoding(Coding):
+class TextCoding(Coding, tag="text_encoder"):
     """Token counts. Without a vocabulary tokens are hashed, so that new words count too."""
 
     kind = Kind.COUNT
@@ -196,7 +196,7 @@ class TextCoding(Coding):
         return [" ".join(vocabulary[at] for at in np.flatnonzero(row >= 0.5)) for row in features]
 
 
-class ImageCoding(Coding):
+class ImageCoding(Coding, tag="image_encoder"):
     kind = Kind.PIXEL
     images: ImageEncoding
 

@@ -37,7 +37,7 @@ _TYPICAL_ROWS = 2_000
 _BAND_ROWS = 2_048
 
 
-class Encoder(Stored):
+class Encoder(Stored, tag="encoder"):
     """Turns a table's cells into a matrix of features, with one coding for each input column."""
 
     codings: list[Coding]

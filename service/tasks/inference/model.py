@@ -19,7 +19,7 @@ from service.wording import listed
 _MAX_REQUEST_WORK = 150_000_000
 
 
-class InferenceModel(Model):
+class InferenceModel(Model, tag="inference_model"):
     """A row's null cells are its question, and the others its evidence."""
 
     task: ClassVar[str] = "inference"

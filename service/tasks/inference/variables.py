@@ -19,7 +19,7 @@ _MAX_EXACT_NUMBERS = 32
 _RANGES = 10
 
 
-class Variable(Stored):
+class Variable(Stored, tag="variable"):
     """`values` are sorted. With `edges`, each is the median of the numbers in its range."""
 
     input: Input

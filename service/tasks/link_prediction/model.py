@@ -22,7 +22,7 @@ ROLES = ("head", "relation", "tail")
 _MAX_RANKED = 2_000_000
 
 
-class TripleNames(Stored):
+class TripleNames(Stored, tag="triple_names"):
     """The three columns of a fact, and the numbers that their values go by."""
 
     inputs: list[Input]
@@ -48,7 +48,7 @@ class TripleNames(Stored):
         return np.column_stack(columns).astype(np.int64)
 
 
-class LinkModel(Model):
+class LinkModel(Model, tag="link_model"):
     """A row names a relation and one or both of its ends."""
 
     task: ClassVar[str] = "link_prediction"

@@ -13,7 +13,7 @@ from service.tables.rows.table import Table
 from service.tasks.yes_or_no import answers
 
 
-class LogReader(Stored):
+class LogReader(Stored, tag="log_reader"):
     """`encoder` reads a state or context, and `following` holds each of its inputs one step on."""
 
     encoder: Encoder

@@ -12,7 +12,7 @@ from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
 from service.tasks.policy.decisions import LogReader
 
 
-class PolicyModel(Model):
+class PolicyModel(Model, tag="policy_model"):
     """A row is a state, or a bandit's context."""
 
     task: ClassVar[str] = "policy"

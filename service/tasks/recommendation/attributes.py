@@ -21,7 +21,7 @@ _LIST_SEPARATOR = "|"
 _NUMBER_SCALE = 0.5
 
 
-class ItemAttribute(Stored):
+class ItemAttribute(Stored, tag="item_attribute"):
     """`cells` marks each item's values among `levels`. A cell such as `Drama|Comedy` has two."""
 
     input: Input
@@ -76,7 +76,7 @@ class ItemAttribute(Stored):
         return Vocabulary(self.levels, exact=self.input.identifier)
 
 
-class AttributeCoding(Stored):
+class AttributeCoding(Stored, tag="attribute_coding"):
     """Turns an attribute into features: one standard score, or TF-IDF weights of its terms."""
 
     name: str

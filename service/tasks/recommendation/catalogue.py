@@ -33,7 +33,7 @@ ItemChange = dict[str, Any]
 """`{"item": id, "attributes": {name: [values]}}`, and `"available"` if that changes."""
 
 
-class ItemCatalogue(Stored):
+class ItemCatalogue(Stored, tag="item_catalogue"):
     """Items in the algorithm's order, which puts the most chosen first."""
 
     items: Identifiers

@@ -27,7 +27,7 @@ _LONGEST_USER_ID = 500
 _UNIX_SECONDS_FROM = 1e8
 
 
-class EventColumns(Stored):
+class EventColumns(Stored, tag="event_columns"):
     """The column of each role."""
 
     user: Input
@@ -71,7 +71,7 @@ class EventColumns(Stored):
         )
 
 
-class RecommendationModel(Model):
+class RecommendationModel(Model, tag="recommendation_model"):
     task: ClassVar[str] = "recommendation"
     follows_feedback: ClassVar[bool] = True
 

@@ -23,7 +23,7 @@ _OBSERVATIONS = Input(name="observations", type="text", rule=Rule(type="text"))
 _MAX_STEP_STATES = 50_000_000
 
 
-class SequenceModel(Model):
+class SequenceModel(Model, tag="sequence_model"):
     """A row is `{"observations": [...]}`, and may give `states`: a path to be scored."""
 
     task: ClassVar[str] = "sequence"

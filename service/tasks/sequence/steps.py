@@ -25,7 +25,7 @@ class Steps(NamedTuple):
     states: list[Any] | None = None
 
 
-class StepReader(Stored):
+class StepReader(Stored, tag="step_reader"):
     """The columns of a table of steps. Without `sequence`, the whole table is one sequence."""
 
     observed: list[Input]

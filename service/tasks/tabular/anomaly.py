@@ -36,7 +36,7 @@ class _Alarms(Accumulator):
         return {**labelled, "flagged_share": self.flagged / self.rows}
 
 
-class AnomalyModel(FeatureModel):
+class AnomalyModel(FeatureModel, tag="anomaly_model"):
     task = "anomaly"
     shared_outputs = FeatureModel.shared_outputs | {"threshold"}
 

@@ -25,7 +25,7 @@ from service.wording import listed
 _MEASURABLE_CLASS = 10
 
 
-class ClassificationModel(FeatureModel):
+class ClassificationModel(FeatureModel, tag="classification_model"):
     task = "classification"
     shared_outputs = FeatureModel.shared_outputs | {"classes"}
 

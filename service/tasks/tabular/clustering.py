@@ -12,7 +12,7 @@ from service.tasks.tabular.feature_task import FeatureTask
 _SILHOUETTE_ROWS = 2000
 
 
-class ClusteringModel(FeatureModel):
+class ClusteringModel(FeatureModel, tag="clustering_model"):
     task = "clustering"
     options = frozenset()
 

@@ -23,7 +23,7 @@ from service.tasks.tabular.targets import Target
 _SAMPLED_OUTPUTS = 2_000_000
 
 
-class FeatureModel(Model):
+class FeatureModel(Model, tag="feature_model"):
     """Cells pass through `encoder` and the pipeline's steps, then `answer` calls the estimator."""
 
     shared_outputs: ClassVar[frozenset[str]] = frozenset({"explained"})

@@ -22,7 +22,7 @@ from service.tasks.tabular.targets import LabelsTarget
 from service.tasks.yes_or_no import is_yes_or_no
 
 
-class MultiLabelModel(FeatureModel):
+class MultiLabelModel(FeatureModel, tag="multi_label_model"):
     task = "multilabel"
     shared_outputs = FeatureModel.shared_outputs | {"classes"}
 

@@ -25,7 +25,7 @@ class _Errors(Accumulator):
         return {"rmse": (self.squares / self.rows) ** 0.5}
 
 
-class ProjectionModel(FeatureModel):
+class ProjectionModel(FeatureModel, tag="projection_model"):
     task = "projection"
     options = frozenset({"reconstruct"})
 

@@ -19,7 +19,7 @@ _RESIDUAL_BINS = 30
 _RESIDUAL_BANDS = 20
 
 
-class RegressionModel(FeatureModel):
+class RegressionModel(FeatureModel, tag="regression_model"):
     task = "regression"
 
     def answer(self, X: Matrix, options: Options) -> Outputs:

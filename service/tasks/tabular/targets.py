@@ -22,7 +22,7 @@ MAX_CLASSES = 1000
 UNLABELLED = -1
 
 
-class Target(Stored):
+class Target(Stored, tag="target"):
     """No target at all; the base of the others."""
 
     inputs: list[Input]
@@ -55,12 +55,12 @@ class Target(Stored):
         return table.reading(self.inputs).total(lambda part: statistic(self.encode(part.cells())))
 
 
-class NumberTarget(Target):
+class NumberTarget(Target, tag="number_target"):
     def encode(self, cells: FrameCells) -> Array:
         return np.array(cells.numbers(self.inputs[0]))
 
 
-class ClassTarget(Target):
+class ClassTarget(Target, tag="class_target"):
     """Codes are positions in the sorted `classes`; any other value, and none, is -1."""
 
     classes: list[Any]
@@ -106,7 +106,7 @@ class ClassTarget(Target):
         return self.total(table, lambda y: np.bincount(y[y != UNLABELLED], minlength=size))
 
 
-class AnomalyTarget(Target):
+class AnomalyTarget(Target, tag="anomaly_target"):
     """1 where the label is `anomalous`. Any other row is normal, one with no label included."""
 
     anomalous: Any = None
@@ -121,7 +121,7 @@ class AnomalyTarget(Target):
         return np.ones(len(table), bool)
 
 
-class LabelsTarget(Target):
+class LabelsTarget(Target, tag="labels_target"):
     """One 0/1 column for each label."""
 
     classes: list[Any]
