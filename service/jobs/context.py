@@ -35,7 +35,7 @@ class Outcome:
 
     result: dict[str, Any] = field(default_factory=dict)
     model: NewModel | None = None
-    """`result` gains `promoted` and `promotion`."""
+    """`result` gains `promoted`, `promotion` and `comparison`."""
     dataset: NewDataset | None = None
     """Its reference becomes `dataset` in `result`, and in the card of `model`."""
     write: Callable[[Connection], None] | None = None

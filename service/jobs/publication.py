@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 
-from sqlalchemy import update
+from sqlalchemy import select, update
 
 from service.errors import ServiceError, UnavailableError
 from service.jobs.context import Outcome
@@ -28,6 +28,8 @@ def publish(store: Store, lease: Lease, outcome: Outcome) -> None:
             if not _commit(store, lease, outcome, blobs) and not in_doubt:
                 store.blobs.discard(keys)
             return
+        except models.LiveVersionChangedError:
+            continue
         except UnavailableError:
             if time.monotonic() > deadline:
                 raise
@@ -42,16 +44,20 @@ def publish(store: Store, lease: Lease, outcome: Outcome) -> None:
 
 def _commit(store: Store, lease: Lease, outcome: Outcome, blobs: dict[str, Blob]) -> bool:
     result, model, ref = dict(outcome.result), outcome.model, None
+    live = model and store.models.find(model.name)
+    promotion = model and model.judge(live)
     with store.database.exclusive() as connection:
         if not leases.end(connection, lease, "succeeded", progress=1.0):
             return False
         if new := outcome.dataset:
             result["dataset"] = datasets.add(connection, new.name, blobs["datasets"], new.info).ref
-            model = model and replace(model, card=model.card | {"dataset": result["dataset"]})
-        if model:
-            ref, result["promoted"], result["promotion"] = models.add(
-                connection, model, blobs["models"]
-            )
+            named = {"dataset": result["dataset"]}
+            model = model and replace(model, card=model.card.model_copy(update=named))
+        if model and promotion:
+            number = connection.execute(select(jobs.c.number).filter_by(id=lease.job)).scalar_one()
+            added = models.add(connection, model, blobs["models"], promotion, live, number)
+            ref = added.ref
+            result |= added.card.model_dump(include={"promoted", "promotion", "comparison"})
         if outcome.write:
             outcome.write(connection)
         connection.execute(update(jobs).filter_by(id=lease.job).values(model=ref, result=result))

@@ -119,7 +119,7 @@ class Feedback:
     def _dataset_columns(self, served: Served) -> list[Column]:
         """Of the dataset that the model was trained on, if it is still there."""
         try:
-            ref = self._store.models.get(served.ref).card["dataset"]
+            ref = self._store.models.get(served.ref).card.dataset
             return table_info(ref and self._store.datasets.get(ref)).columns
         except NotFoundError:
             return []

@@ -36,7 +36,7 @@ def rows_to_label(
 
 
 def _training_rows(store: Store, ref: str, model: FeatureModel) -> Rows:
-    table, _ = _thinned(store, store.datasets.get(store.models.get(ref).card["dataset"]))
+    table, _ = _thinned(store, store.datasets.get(store.models.get(ref).card.dataset or ""))
     table = table.where(model.target.known(table))
     X, y = table.encoded(model.encoder), model.target.encode(table.cells())
     return Rows(Block(X, y, np.ones(len(y))), model.encoder.features)

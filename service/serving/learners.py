@@ -44,7 +44,7 @@ class Learners:
         if key in self._starts:
             return self._starts[key]
         version = self._store.models.find("{}:{}".format(*key))
-        return version.card["feedback"] if version and version.card["learns_online"] else None
+        return version.card.feedback if version and version.card.learns_online else None
 
     def _load(self, key: Key, checkpoint: Checkpoint) -> Model | None:
         current = self.latest.get(key)

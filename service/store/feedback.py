@@ -8,7 +8,6 @@ from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, sel
 from service.errors import NotFoundError
 from service.store import counters, idempotency, models
 from service.store.idempotency import IdempotencyRecord
-from service.store.references import Reference
 from service.store.schema import counters as counters_table
 from service.store.schema import feedback
 from service.store.store import Store
@@ -141,7 +140,7 @@ class FeedbackLog:
         users: Sequence[str] | None,
     ) -> Span:
         # Entries that outlived their name would be taken in by the next model to bear it.
-        if not models.find(connection, Reference(self.name)):
+        if not models.newest(connection, self.name):
             raise NotFoundError(f"There is no model named {self.name!r}.")
         last = counters.advance(connection, TOPIC, self.name, len(payloads))
         first = last - len(payloads) + 1

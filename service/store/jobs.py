@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, Self
 
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import Connection, func, insert, select
 
 from service.errors import ConflictError, NotFoundError, TooManyRequestsError
-from service.store import counters, idempotency
+from service.store import counters, idempotency, leases
 from service.store.changes import Changes
 from service.store.database import Database
 from service.store.datasets import Dataset
@@ -134,9 +134,8 @@ class Jobs:
 
     def cancel(self, job_id: str) -> Job:
         """End a job now. Its worker finds the lease gone, and can publish nothing."""
-        statement = update(jobs).where(jobs.c.id == job_id, UNFINISHED)
         with self._database.write() as connection:
-            connection.execute(statement.values(status="cancelled", finished_at=Now()))
+            leases.cancel(connection, jobs.c.id == job_id)
             job = _get(connection, job_id)
         if job.status != "cancelled":
             raise ConflictError(f"The job has already {job.status}, so it cannot be cancelled.")

@@ -13,6 +13,7 @@ from sqlalchemy import ColumnElement, Connection, Update, case, delete, exists, 
 
 from service.store.database import Database, upsert
 from service.store.schema import Now, jobs, workers
+from service.store.versions import UNFINISHED
 
 RETRIES = 3
 
@@ -28,6 +29,12 @@ def end(connection: Connection, lease: Lease, status: str, **values: Any) -> boo
     """End the job, and say whether the lease was still held."""
     statement = _held(lease).values(status=status, finished_at=Now(), **values)
     return connection.execute(statement).rowcount == 1
+
+
+def cancel(connection: Connection, *conditions: ColumnElement[bool]) -> None:
+    """End the unfinished jobs that match, so that their workers can publish nothing."""
+    statement = update(jobs).where(UNFINISHED, *conditions)
+    connection.execute(statement.values(status="cancelled", finished_at=Now()))
 
 
 class Leases:

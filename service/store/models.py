@@ -1,20 +1,21 @@
-"""Versions of models, their aliases, and the rule for when a new version goes live."""
+"""Versions of models, their aliases, and the order in which requests may move `live`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from sqlalchemy import Connection, Row, delete, insert, select
 
 from service.errors import ConflictError, InvalidError
-from service.store import counters, references, schema
+from service.store import counters, leases, references, schema
 from service.store.blobs import Blob, Blobs
+from service.store.cards import Comparison, ModelCard
 from service.store.changes import Changes, announce
 from service.store.database import Database, upsert
 from service.store.references import LIVE, Reference
-from service.store.schema import aliases, checkpoints, feedback
+from service.store.schema import aliases, checkpoints, feedback, jobs
 from service.store.versions import Version
-from service.wording import listed
 
 TOPIC = "models"
 Target = str | list[str] | None
@@ -43,20 +44,6 @@ class Purpose(NamedTuple):
 
 
 @dataclass(frozen=True)
-class NewModel:
-    name: str
-    path: Path
-    task: str
-    target: Target
-    card: dict[str, Any]
-    """What `GET /models/{ref}` shows, beside the name, version, task and aliases."""
-    needs: list[str]
-    """The names of the inputs that a request must have."""
-    promote: bool | Literal["safe"] = "safe"
-    beats_baseline: bool = True
-
-
-@dataclass(frozen=True)
 class ModelVersion(Version):
     kind = "model"
     table = schema.models
@@ -65,15 +52,42 @@ class ModelVersion(Version):
     task: str
     target: Target
     needs: list[str]
-    card: dict[str, Any]
+    card: ModelCard
     aliases: list[str]
 
     @classmethod
     def of(cls, connection: Connection, row: Row[Any]) -> Self:
         query = select(aliases.c.alias).filter_by(name=row.name, version=row.version)
         shared = row.name, row.version, Blob.of(row), row.created_at
-        own = row.task, row.target, row.needs, row.card
+        own = row.task, row.target, row.needs, ModelCard.read(row.card)
         return cls(*shared, *own, sorted(connection.scalars(query)))
+
+
+class Promotion(NamedTuple):
+    """Whether a new version should take the place of the live one, and why."""
+
+    promoted: bool
+    reason: str
+    comparison: Comparison | None = None
+
+
+@dataclass(frozen=True)
+class NewModel:
+    """A version that a job has made and not yet published."""
+
+    name: str
+    path: Path
+    task: str
+    target: Target
+    card: ModelCard
+    needs: list[str]
+    """The names of the inputs that a request must have."""
+    judge: Callable[[ModelVersion | None], Promotion]
+    """Decides on its promotion, given the live version. It may take as long as a fit."""
+
+
+class LiveVersionChangedError(Exception):
+    """An earlier request moved `live` while a new version was judged, so it is judged again."""
 
 
 def find(connection: Connection, reference: Reference) -> ModelVersion | None:
@@ -85,44 +99,58 @@ def find(connection: Connection, reference: Reference) -> ModelVersion | None:
     return ModelVersion.of(connection, row) if row else None
 
 
+def newest(connection: Connection, name: str) -> ModelVersion | None:
+    """A name's latest version, which need not be live."""
+    query = select(schema.models).filter_by(name=name).order_by(schema.models.c.version.desc())
+    row = connection.execute(query.limit(1)).first()
+    return ModelVersion.of(connection, row) if row else None
+
+
 def check_purpose(connection: Connection, name: str, wanted: Purpose) -> None:
-    if live := find(connection, Reference(references.check_name(name))):
-        Purpose(live.task, live.target).require(name, wanted)
+    """Refuse a task or a target other than those of the name's versions."""
+    if existing := newest(connection, references.check_name(name)):
+        Purpose(existing.task, existing.target).require(name, wanted)
 
 
-def add(connection: Connection, new: NewModel, blob: Blob) -> tuple[str, bool, str]:
+def add(
+    connection: Connection,
+    new: NewModel,
+    blob: Blob,
+    promotion: Promotion,
+    judged_against: ModelVersion | None,
+    job_number: int,
+) -> ModelVersion:
     """Add a name's next version, in an exclusive transaction.
 
-    Returns its reference, whether it went live, and why.
+    Jobs are numbered in the order of their requests. The job `job_number` never undoes what a
+    later job, or a later call to set the alias, has done to `live`.
     """
     check_purpose(connection, new.name, Purpose(new.task, new.target))
-    promoted, reason = _promotion(new, find(connection, Reference(new.name)))
+    live = connection.execute(select(aliases).filter_by(name=new.name, alias=LIVE)).first()
+    if promotion.promoted and live and live.job_number >= job_number:
+        reason = f"{new.name}:{live.version} stays live: a later request put it there."
+        promotion = promotion._replace(promoted=False, reason=reason)
+    elif (live and live.version) != (judged_against and judged_against.version):
+        raise LiveVersionChangedError
+    promoted, reason, comparison = promotion
+    outcome = {"promoted": promoted, "promotion": reason, "comparison": comparison}
+    card = new.card.model_copy(update=outcome).model_dump(mode="json")
     version = counters.advance(connection, "model", new.name)
-    values = {field: getattr(new, field) for field in ("name", "task", "target", "needs", "card")}
-    connection.execute(insert(schema.models).values(version=version, **values, **blob.columns()))
-    if promoted:
-        _point(connection, new.name, LIVE, version)
-    announce(connection, TOPIC)
-    return f"{new.name}:{version}", promoted, reason
-
-
-def _promotion(new: NewModel, live: ModelVersion | None) -> tuple[bool, str]:
-    if live is None:
-        return True, "It is live, as a first version always is."
-    if new.promote is False:
-        return False, f"{live.ref} stays live, as asked."
-    if new.promote == "safe":
-        if extra := [name for name in new.needs if name not in live.needs]:
-            return False, f"{live.ref} stays live: its callers may not be sending {listed(extra)}."
-        if not new.beats_baseline:
-            return False, f"{live.ref} stays live: the new version does not beat its baseline."
-    return True, f"It is live, in place of {live.ref}."
-
-
-def _point(connection: Connection, name: str, alias: str, version: int) -> None:
-    statement = upsert(connection, aliases).values(name=name, alias=alias, version=version)
+    values = {field: getattr(new, field) for field in ("name", "task", "target", "needs")}
     connection.execute(
-        statement.on_conflict_do_update(index_elements=["name", "alias"], set_={"version": version})
+        insert(schema.models).values(version=version, card=card, **values, **blob.columns())
+    )
+    if promoted:
+        _point(connection, new.name, LIVE, version, job_number)
+    announce(connection, TOPIC)
+    return _get(connection, Reference(new.name, version))
+
+
+def _point(connection: Connection, name: str, alias: str, version: int, job_number: int) -> None:
+    values = {"version": version, "job_number": job_number}
+    statement = upsert(connection, aliases).values(name=name, alias=alias, **values)
+    connection.execute(
+        statement.on_conflict_do_update(index_elements=["name", "alias"], set_=values)
     )
 
 
@@ -144,10 +172,13 @@ class Models:
         with self._database.read() as connection:
             return ModelVersion.names(connection)
 
-    def live(self, names: list[str]) -> list[ModelVersion]:
-        """The live version of each of these names that still has one."""
+    def current(self, names: list[str]) -> list[ModelVersion]:
+        """The live version of each of these names, or its newest if none is live."""
         with self._database.read() as connection:
-            return [found for name in names if (found := find(connection, Reference(name)))]
+            found = (
+                find(connection, Reference(name)) or newest(connection, name) for name in names
+            )
+            return list(filter(None, found))
 
     def versions(self, name: str, before: int | None, limit: int) -> list[ModelVersion]:
         """A name's versions, newest first."""
@@ -168,22 +199,27 @@ class Models:
         reference = Reference(references.check_name(name), version)
         with self._changes.announcing(TOPIC) as connection:
             _get(connection, reference)
-            _point(connection, name, references.check_name(alias), version)
+            last_job = counters.current(connection, "job").get("", 0)
+            _point(connection, name, references.check_name(alias), version, last_job)
             return _get(connection, reference)
 
     def delete_alias(self, name: str, alias: str) -> None:
         if alias == LIVE:
-            raise InvalidError("Every model has a `live` alias: point it at another version.")
+            raise InvalidError("The alias `live` cannot be removed: point it at another version.")
         with self._changes.announcing(TOPIC) as connection:
             _get(connection, references.parse(f"{name}@{alias}"))
             connection.execute(delete(aliases).filter_by(name=name, alias=alias))
 
     def delete(self, ref: str, everything: bool) -> None:
-        """Delete a version that no alias points to, or a name with its aliases and feedback."""
+        """Delete a version that no alias points to, or a name with all that belongs to it.
+
+        That includes the name's unfinished trainings, which would otherwise bring it back.
+        """
         name, version, _ = reference = references.parse_for_delete(ref, everything)
         learned = delete(checkpoints).filter_by(model=name)
         with self._changes.announcing(TOPIC) as connection:
             if everything:
+                leases.cancel(connection, jobs.c.model_name == name, jobs.c.kind == "train")
                 connection.execute(delete(aliases).filter_by(name=name))
                 connection.execute(delete(feedback).filter_by(model=name))
             elif pointing := _get(connection, reference).aliases:

@@ -86,6 +86,8 @@ aliases = Table(
     Column("name", Text, primary_key=True),
     Column("alias", Text, primary_key=True),
     _required("version", Integer),
+    # The job that moved the alias or, if a caller did, the last job submitted before that.
+    _required("job_number", BigInteger, server_default="0"),
     ForeignKeyConstraint(["name", "version"], ["models.name", "models.version"]),
 )
 

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Table, delete, select
 
 from service.errors import ConflictError, NotFoundError
 from service.store.blobs import Blob
-from service.store.references import Reference, UnknownNameError, parse
+from service.store.references import LIVE, Reference, UnknownNameError, parse
 from service.store.schema import jobs
 
 UNFINISHED = jobs.c.status.in_(["queued", "running"])
@@ -75,7 +75,7 @@ class Version:
         name, version, alias = reference
         if name not in newest:
             return UnknownNameError(cls.kind, name, newest, cls.advice)
-        lacking = f"alias {alias!r}" if alias else f"version {version}"
+        lacking = f"alias {alias or LIVE!r}" if version is None else f"version {version}"
         return NotFoundError(
             f"The {cls.kind} {name!r} has no {lacking}: its newest is {name}:{newest[name]}."
         )

@@ -38,7 +38,7 @@ def plan_training(store: Store, request: TrainRequest) -> Plan:
         columns=info.columns,
         rows=info.rows,
         item_columns=item_info.columns,
-        previous_positive=live.card["summary"].get("positive") if live else None,
+        previous_positive=live.card.positive if live else None,
     )
     task = registry.plan(setting)
     task.request.task = task.name  # type: ignore[assignment]

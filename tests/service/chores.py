@@ -12,7 +12,14 @@ from algorithms import memory, parallel
 from algorithms.errors import FitError
 from service.jobs.context import NewModel, Outcome
 from service.settings import Settings
+from service.store.cards import ModelCard
+from service.store.models import Promotion
 from service.store.store import Store
+
+
+def bare_model(name, path):
+    """A version with an empty card, which always asks to go live."""
+    return NewModel(name, path, "regression", "y", ModelCard(), [], lambda _: Promotion(True, ""))
 
 
 def chore(job):
@@ -32,7 +39,7 @@ def chore(job):
         raise {"fit": FitError, "memory": MemoryError, "bug": KeyError}[name]("a secret cell")
     (path := job.scratch / "model.bin").write_text(job.id)
     result = {"pid": os.getpid(), "threads": parallel.thread_count(), "budget": memory.budget()}
-    return Outcome(result, NewModel("made", path, "regression", "y", {}, []))
+    return Outcome(result, bare_model("made", path))
 
 
 KINDS = {"chore": chore}

@@ -8,10 +8,11 @@ import psutil
 import pytest
 from safetensors.numpy import save_file
 
-from service.jobs.context import NewModel, Outcome
+from service.jobs.context import Outcome
 from service.jobs.publication import publish
 from service.store.jobs import Submission
 from tests.servers import PATIENCE, eventually, fitserve
+from tests.service.chores import bare_model
 from tests.service.lines import line, slope_of, train_line
 
 TRAINING = {"dataset": "m", "algorithm": "linear_regression", "target": "y"}
@@ -101,7 +102,7 @@ def test_a_damaged_or_newer_model_is_refused_and_the_others_answer(start_server,
         file.write(b"?")
     save_file({}, tmp_path / "newer.bin", metadata={"fitserve": '{"format": 2}'})
     store.jobs.submit(Submission("train", {}))
-    newer = NewModel("newer", tmp_path / "newer.bin", "regression", "y", {}, [])
+    newer = bare_model("newer", tmp_path / "newer.bin")
     publish(store, store.leases.claim(), Outcome(model=newer))
 
     server = start_server(workers=0)

@@ -22,7 +22,7 @@ from service.errors import (
     TooManyRequestsError,
     UnavailableError,
 )
-from service.jobs.context import NewDataset, NewModel, Outcome
+from service.jobs.context import NewDataset, Outcome
 from service.jobs.publication import publish
 from service.settings import Settings
 from service.store import datasets, keys, models, schema
@@ -34,6 +34,7 @@ from service.store.leases import Leases
 from service.store.models import Purpose
 from service.store.store import Store
 from tests.servers import fitserve, unique
+from tests.service.chores import bare_model
 
 CHORE = Submission("chore", {})
 
@@ -44,7 +45,7 @@ def new_file(store):
 
 
 def new_model(store, **changes):
-    return replace(NewModel("m", new_file(store), "regression", "y", {}, ["a", "b"]), **changes)
+    return replace(bare_model("m", new_file(store)), **changes)
 
 
 def run(store, outcome):

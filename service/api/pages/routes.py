@@ -54,7 +54,7 @@ def get_overview(backend: BackendOf, caller: CallerOf) -> HTMLResponse:
     return page(
         "overview.html",
         scopes=caller.scopes,
-        models=store.models.live(models[:_MAX_NAMES]),
+        models=store.models.current(models[:_MAX_NAMES]),
         model_count=len(models),
         datasets=store.datasets.latest(datasets[:_MAX_NAMES]),
         dataset_count=len(datasets),
@@ -83,17 +83,17 @@ def get_dataset_page(dataset: NamedDataset, backend: BackendOf) -> HTMLResponse:
 def get_report(ref: ModelRef, backend: BackendOf, caller: CallerOf) -> HTMLResponse:
     """The model's page, for a browser: its inputs, metrics, plots and versions."""
     model = backend.store.models.get(ref)
-    live = backend.store.models.get(model.name)
+    live = backend.store.models.find(model.name)
     # A diagnosis is a job's result, which only those who may see jobs may read.
     diagnosis = _latest_diagnosis(backend.store, model) if "write" in caller.scopes else None
     return page(
         "report.html",
         scopes=caller.scopes,
         model=model,
-        figures=list(model_figures(model.card["summary"])),
-        types={column["name"]: column["type"] for column in model.card["inputs"]},
-        versions=_compared_versions(backend.store, model, live),
-        live=live.version,
+        figures=list(model_figures(model.card.summary)),
+        types={column["name"]: column["type"] for column in model.card.inputs},
+        versions=_compared_versions(backend.store, model, live or model),
+        live=live and live.version,
         diagnosable=model.task in _DIAGNOSED_TASKS and "write" in caller.scopes,
         diagnosis=diagnosis,
         diagnosis_figures=list(diagnosis_figures(diagnosis)) if diagnosis else [],

@@ -10,27 +10,13 @@ from service.api.auth.permissions import requires
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.pagination import Page, PaginationOf
 from service.api.common.schemas import AllVersions, ModelName, ModelRef, Schema
+from service.store.cards import CardMetrics, Comparison
 from service.store.models import ModelVersion
 from service.tasks.request import Body
 
 router = APIRouter(tags=["Models"])
 
 Alias = Annotated[str, Path(description="`live`, or any other name such as `staging`.")]
-
-
-class Metrics(Schema):
-    """Metric names and values on each set of rows; null where there was no such set."""
-
-    model_config = ConfigDict(extra="allow")
-
-    train: dict[str, Any] | None = None
-    """On the rows that the measured model was fitted on."""
-    validation: dict[str, Any] | None = None
-    """On the rows that choices were made on."""
-    test: dict[str, Any] | None = None
-    """On rows that steered nothing: what to expect on new ones."""
-    baseline: dict[str, Any] | None = None
-    """The trivial model on the test rows."""
 
 
 class Model(Schema):
@@ -60,7 +46,7 @@ class Model(Schema):
     """The columns that a row to predict must have, with their types."""
     example: dict[str, Any]
     """A `/predict` body that works, made of typical values."""
-    metrics: Metrics
+    metrics: CardMetrics
     """How well it does."""
     summary: dict[str, Any]
     """What it learned, in the data's own names and units."""
@@ -68,15 +54,24 @@ class Model(Schema):
     """What to know before relying on it."""
     request: dict[str, Any]
     """The `/train` body that makes it again."""
+    submitted: dict[str, Any]
+    """The `/train` body as it was sent, which `/retrain` sends again."""
+    promoted: bool | None
+    """Whether it went live when it was published; null for a version made by 0.1.0."""
+    promotion: str | None
+    """Why it went live, or was held back."""
+    comparison: Comparison | None
+    """Its figures beside those of the version that was live, if the two were compared."""
     created_at: datetime
     """When it was published."""
 
     @classmethod
     def of(cls, stored: ModelVersion) -> Self:
         own = ("name", "version", "ref", "aliases", "task", "target", "created_at")
-        example = {"model": stored.ref} | stored.card["example"]
+        example = {"model": stored.ref} | stored.card.example
         fields = {field: getattr(stored, field) for field in own}
-        return cls.model_validate(stored.card | fields | {"example": example})
+        card = stored.card.model_dump(exclude={"format", "rows", "classes", "positive", "leaks"})
+        return cls.model_validate(card | fields | {"example": example})
 
 
 class AliasTarget(Body):
@@ -89,9 +84,9 @@ class AliasTarget(Body):
 @router.get("/models")
 @requires("any")
 def list_models(backend: BackendOf, caller: CallerOf, paging: PaginationOf) -> Page[Model]:
-    """The live version of each model, in order of name."""
+    """The live version of each model, or its newest if none is live, in order of name."""
     names, after = paging.names(list(filter(caller.may_use_model, backend.store.models.names())))
-    return Page(items=[Model.of(model) for model in backend.store.models.live(names)], next=after)
+    return Page(items=list(map(Model.of, backend.store.models.current(names))), next=after)
 
 
 @router.get("/models/{ref}")

@@ -61,9 +61,9 @@ async def diagnose(
 ) -> Response:
     """Tell high bias from high variance, and measure what each remedy would gain."""
     model = await model_for(backend, caller, body.model)
-    trained = TrainRequest.model_validate(model.card["request"])
+    trained = TrainRequest.model_validate(model.card.request)
     # Rows that the model was not given a split for are split now, or nothing could be measured.
-    changes = {"dataset": model.card["dataset"], "split": trained.split or TrainRequest().split}
+    changes = {"dataset": model.card.dataset, "split": trained.split or TrainRequest().split}
     plan = await asyncio.to_thread(plan_training, backend.store, trained.model_copy(update=changes))
     if not plan.task.references():
         raise InvalidError(f"A diagnosis needs a target to predict, which {model.task} lacks.")

@@ -47,7 +47,7 @@ def _advance(
 ) -> Checkpoint | None:
     """The version's next checkpoint, if it needs one."""
     card = job.store.models.get(ref).card
-    if not card["learns_online"] or end <= (last.position if last else card["feedback"]):
+    if not card.learns_online or end <= (last.position if last else card.feedback):
         return None
     # Learning cannot be undone, so after a retraction it starts again from the trained version.
     if last and not any(log.read("retraction", last.position, end)):

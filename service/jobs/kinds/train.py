@@ -1,5 +1,6 @@
 """The job of `POST /train`."""
 
+from functools import partial
 from typing import Any
 
 from algorithms.base import stage
@@ -7,10 +8,11 @@ from service.jobs.context import JobContext, NewModel, Outcome
 from service.jobs.kinds.feedback_rows import with_feedback
 from service.jobs.kinds.reading import read_table, read_task
 from service.jobs.kinds.results import plain_json
+from service.store.cards import ModelCard
 from service.tasks import model_file
 from service.tasks.base import Task
 from service.tasks.request import TrainRequest
-from service.training import loop
+from service.training import loop, promotion
 
 
 def train(job: JobContext) -> Outcome:
@@ -27,22 +29,20 @@ def train(job: JobContext) -> Outcome:
     model_file.save(trained.model, path)
     # This proves the file, and compiles here the kernels that the API would otherwise wait for.
     model_file.load(path).warm()
+    needs = [column.name for column in trained.model.inputs]
     model = NewModel(
         name=str(request.name),
         path=path,
         task=task.name,
         target=task.target,
         card=_card(task, trained),
-        needs=[column.name for column in trained.model.inputs],
-        promote=request.promote,
-        beats_baseline=trained.beats_baseline,
+        needs=needs,
+        judge=partial(promotion.judge, request.promote, needs, trained.beats_baseline),
     )
-    return Outcome(
-        result | {key: model.card[key] for key in ("metrics", "warnings")}, model, dataset
-    )
+    return Outcome(result | model.card.model_dump(include={"metrics", "warnings"}), model, dataset)
 
 
-def _card(task: Task[Any], trained: loop.Trained) -> dict[str, Any]:
+def _card(task: Task[Any], trained: loop.Trained) -> ModelCard:
     model, request = trained.model, task.request
     # The request that trains the same candidate again, with no search and no race.
     settled = request.model_dump(
@@ -57,9 +57,10 @@ def _card(task: Task[Any], trained: loop.Trained) -> dict[str, Any]:
         "example": {"rows": [model.example()]},
         "metrics": trained.metrics,
         "summary": trained.summary,
+        "positive": trained.summary.get("positive"),
         "feedback": model.feedback_end,
         "learns_online": model.learns_online,
         "warnings": list(dict.fromkeys(task.warnings)),
         "request": settled | trained.candidate.as_request(),
     }
-    return plain_json(card)
+    return ModelCard.model_validate(plain_json(card))

@@ -1,0 +1,105 @@
+"""The model card: what the database records of a version, beside its file."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+Figures = dict[str, Any]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, frozen=True)
+
+
+class CardMetrics(_Record):
+    """Metric names and values on each set of rows; null where there was no such set."""
+
+    train: Figures | None = None
+    """On the rows that the measured model was fitted on."""
+    validation: Figures | None = None
+    """On the rows that choices were made on."""
+    test: Figures | None = None
+    """On rows that steered nothing: what to expect on new ones."""
+    baseline: Figures | None = None
+    """The trivial model on the test rows."""
+
+    @property
+    def held_out(self) -> Figures | None:
+        """The fairest figures that there are, or None for a version that was not measured."""
+        return self.test or self.validation
+
+
+class RowsCompared(_Record):
+    """The figures of two versions on one set of rows."""
+
+    rows: int
+    """How many rows were measured."""
+    live: Figures
+    """The metrics of the version that was live."""
+    new: Figures
+    """The metrics of the new version, fitted without these rows."""
+    worse: list[str]
+    """The metrics by which the new version is worse, beyond noise."""
+    better: list[str]
+    """The metrics by which the new version is better, beyond noise."""
+
+
+class Comparison(_Record):
+    """How a new version did beside the one that was live."""
+
+    live: str
+    """The version that was live."""
+    new_rows: RowsCompared | None = None
+    """On held-out rows of the new dataset that the live version was not trained on."""
+    live_held_out_rows: RowsCompared | None = None
+    """On the rows that the live version was measured on, if its dataset still exists."""
+
+
+class ModelCard(_Record):
+    """Everything about a version that can be known without loading its file."""
+
+    format: Literal[2] = 2
+    algorithm: str = ""
+    params: dict[str, Any] = {}
+    dataset: str | None = None
+    """The dataset version that holds all the rows that it was trained on, feedback included."""
+    columns: dict[str, str] = {}
+    """The column of each role."""
+    inputs: list[dict[str, str]] = []
+    example: dict[str, Any] = {}
+    metrics: CardMetrics = CardMetrics()
+    summary: dict[str, Any] = {}
+    """For people to read. Nothing is decided from it."""
+    warnings: list[str] = []
+    request: dict[str, Any] = {}
+    """The `/train` body that fits the same model again, with every choice stated."""
+    submitted: dict[str, Any] = {}
+    """The `/train` body as the user sent it."""
+    feedback: int = 0
+    """The last entry of the name's feedback log that the training took in."""
+    learns_online: bool = False
+    rows: int = 0
+    """How many rows the served model was fitted on."""
+    classes: list[Any] | None = None
+    positive: Any = None
+    leaks: list[str] = []
+    """The inputs that give the target away by themselves."""
+    promoted: bool | None = None
+    promotion: str | None = None
+    comparison: Comparison | None = None
+
+    @classmethod
+    def read(cls, stored: dict[str, Any]) -> Self:
+        """Read a card from the database. One from 0.1.0 has no `format`, and is upgraded."""
+        if "format" in stored:
+            return cls.model_validate(stored)
+        summary = stored["summary"]
+        added = {
+            "rows": summary.get("rows", {}).get("served", 0),
+            "classes": summary.get("classes"),
+            "positive": summary.get("positive"),
+            "submitted": stored["request"],
+            # In 0.1.0, a request with no `split` was split at random.
+            "request": {"split": {}} | stored["request"],
+        }
+        return cls.model_validate(stored | added)
