@@ -31,7 +31,7 @@ from service.store.database import Database
 from service.store.idempotency import IdempotencyRecord
 from service.store.jobs import Submission
 from service.store.leases import Leases
-from service.store.models import Purpose
+from service.store.models import Promotion, Purpose
 from service.store.store import Store
 from tests.servers import fitserve, unique
 from tests.service.chores import bare_model
@@ -179,23 +179,42 @@ def test_when_cancel_races_finish_exactly_one_wins(store):
     assert len(stored_files(store)) == len(store.models.names())
 
 
-@pytest.mark.parametrize(
-    ("changes", "promoted"),
-    [
-        ({}, True),
-        ({"needs": ["a"]}, True),
-        ({"needs": ["a", "c"]}, False),
-        ({"beats_baseline": False}, False),
-        ({"promote": False}, False),
-        ({"promote": True, "needs": ["c"], "beats_baseline": False}, True),
-    ],
-)
-def test_a_new_version_goes_live_only_when_that_is_safe_or_asked_for(store, changes, promoted):
-    first = run(store, Outcome(model=new_model(store, promote=False, beats_baseline=False)))
-    assert first.result["promoted"]
-    second = run(store, Outcome(model=new_model(store, **changes)))
-    assert second.result["promoted"] == promoted
-    assert store.models.get("m").version == (2 if promoted else 1)
+def two_leases(store):
+    """Those of an earlier and of a later request."""
+    for _ in range(2):
+        store.jobs.submit(CHORE)
+    return store.leases.claim(), store.leases.claim()
+
+
+def test_an_earlier_request_that_ends_last_does_not_go_live(store):
+    earlier, later = two_leases(store)
+    for lease in (later, earlier):
+        publish(store, lease, Outcome(model=new_model(store)))
+    assert store.models.get("m").ref == store.jobs.get(later.job).model
+    assert "a later request" in store.jobs.get(earlier.job).result["promotion"]
+
+
+def test_a_rollback_stands_against_a_training_that_was_under_way(store):
+    for _ in range(2):
+        run(store, Outcome(model=new_model(store)))
+    store.jobs.submit(CHORE)
+    store.models.set_alias("m", "live", 1)
+    publish(store, store.leases.claim(), Outcome(model=new_model(store)))
+    assert store.models.get("m").version == 1
+    assert run(store, Outcome(model=new_model(store))).result["promoted"]
+
+
+def test_a_version_is_judged_again_if_live_moves_meanwhile(store):
+    (earlier, later), rivals = two_leases(store), []
+
+    def judge(live):
+        rivals.append(live and live.ref)
+        if live is None:
+            publish(store, earlier, Outcome(model=new_model(store)))
+        return Promotion(live is None, "")
+
+    publish(store, later, Outcome(model=new_model(store, judge=judge)))
+    assert (rivals, store.models.get("m").version) == ([None, "m:1"], 1)
 
 
 def test_a_name_keeps_its_purpose_at_submission_and_at_publication(store):
