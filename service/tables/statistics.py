@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from service.tables.export import as_json
+from service.tables.names import ends_in_id, named_as_code, named_as_id, named_as_quantity
 from service.tables.parquet import row_count
 from service.tables.rules import NUMERIC, WORDS, Rule
 from service.tables.schema import Column, Frequency
@@ -19,19 +20,6 @@ _COMMONEST = 10
 _SAMPLED_ROWS = 2_000
 _COLUMNS_PER_PASS = 16
 
-_ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|guid)$|^(id|uuid)[\W_]|编号|序号)|[a-z](Id|ID)$"
-    r"|(?i:^(user|customer|item|order|product|patient|passenger|row)id$)"
-)
-_COUNTER_NAME = re.compile(
-    r"(?i)(index|idx|row|key|no\.?|nr\.?|#|serial|unnamed: 0)"
-    r"|(row|record|serial|case|account|customer|order|invoice|ticket)[\W_]?(number|num|no\.?|nr)"
-)
-_MEASURE_NAME = re.compile(
-    r"(?i)[a-hx-z]\d*|(.*[\W_])?(age|size|year|month|week|day|hour|minute|second|time|level|dose"
-    r"|score|price|count|amount|value|length|weight|height|distance|quantity|experience|feature)s?"
-    r"([\W_\d].*)?"
-)
 _SENTINEL = re.compile(r"-1|-9+|-[1-9]00+|-32768|99+")
 
 
@@ -93,7 +81,9 @@ def _interpret(column: Column, cells: pl.LazyFrame, count: int, guessed: bool) -
         if guessed and _is_free_text(words, column.distinct, count):
             column.type = column.rule.type = "text"
             return
-        column.identifier = _is_id_by_name(column, count) or _is_code(words, column.distinct, count)
+        column.identifier = _is_id_by_name(column, count) or _is_unique_word(
+            words, column.distinct, count
+        )
     elif column.type == "integer":
         column.identifier = _is_id_by_name(column, count) or _is_counter(column, cells, count)
     if column.distinct <= (_COUNTED_LEVELS if column.type == "category" else _COMMONEST):
@@ -117,18 +107,30 @@ def _is_free_text(sample: pl.Series, distinct: int, count: int) -> bool:
     return words >= 1.8 and distinct > max(0.7 * count, 20)
 
 
-def named_as_id(name: str) -> bool:
-    return bool(_ID_NAME.search(name) or _COUNTER_NAME.fullmatch(name))
+def is_code(column: Column, rows: int) -> bool:
+    """Whether an integer column holds codes, such as postcodes or accounts, and not quantities.
+
+    Its name may say so. Otherwise it has a few long values of one length, which repeat and lie far
+    apart. `rows` is the number of rows in its table.
+    """
+    if column.type != "integer" or column.min is None or column.max is None:
+        return False
+    if named_as_code(column.name) or ends_in_id(column.name):
+        return True
+    low, high = int(column.min), int(column.max)
+    one_length = low >= 1000 and len(str(low)) == len(str(high))
+    sparse = column.distinct <= min(100, (high - low) / 10, (rows - column.missing) / 5)
+    return one_length and sparse and not named_as_quantity(column.name)
 
 
 def _is_id_by_name(column: Column, count: int) -> bool:
     """An id may repeat, as a customer's does. One with few values, as a shop's, is a category."""
-    if _ID_NAME.search(column.name):
+    if ends_in_id(column.name):
         return column.distinct >= min(0.45 * count, max(count / 25, 20))
     return named_as_id(column.name) and column.distinct >= 0.45 * count
 
 
-def _is_code(sample: pl.Series, distinct: int, count: int) -> bool:
+def _is_unique_word(sample: pl.Series, distinct: int, count: int) -> bool:
     """Single words that hardly repeat, or that repeat a few times and look like A-10293."""
     if distinct < 10 or sample.str.contains(" ").sum() > len(sample) / 10:
         return False
@@ -143,7 +145,7 @@ def _is_counter(column: Column, cells: pl.LazyFrame, count: int) -> bool:
     assert isinstance(column.max, int)
     if column.max > 2**53 and column.distinct >= 0.45 * count:
         return True
-    if count < 10 or column.max - column.min + 1 != count or _MEASURE_NAME.fullmatch(column.name):
+    if count < 10 or column.max - column.min + 1 != count or named_as_quantity(column.name):
         return False
     if 1 < column.min < 100 or 1800 < column.min < 2100:
         return False

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 
 from service.errors import InvalidError
 from service.tables.dates import has_time, has_zone
+from service.tables.names import named_as_id
 from service.tables.rules import WORDS, ColumnType, Rule, is_mark, is_whole
 from service.tables.schema import ReadOptions
 from service.tables.series import is_int64
-from service.tables.statistics import named_as_id
 from service.wording import listed
 
 Tally: TypeAlias = dict[Any, float]
