@@ -1,69 +1,50 @@
 """The docs' commands and programs run as they are written, and the generated files are current."""
 
 import re
-from contextlib import closing
 
 import pytest
-from PIL import Image
 
-from tests import manual
-from tests.servers import ROOT, Server
+from tests.manual import Page, docs_server
+from tests.servers import ROOT
 from tools.generated import FILES
 
-PAGES = ["README.md", *sorted(str(p.relative_to(ROOT)) for p in ROOT.glob("docs/**/*.md"))]
-GUIDES = [page for page in PAGES if re.search("README|recipes/|command-line", page)]
+PAGES = [
+    Page(str(path.relative_to(ROOT)), path.read_text())
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+]
 
 
 @pytest.fixture(scope="module")
 def fresh(tmp_path_factory):
-    """The docs use fixed names, so they get a server of their own."""
-    started = Server({"home": tmp_path_factory.mktemp("docs") / "home"})
-    with closing(started):
-        yield started
-        started.stop()
-
-
-def bring_pets(folder):
-    """The images that a reader is to bring."""
-    for pet, shade in {"cat": 20, "dog": 200}.items():
-        (folder / "pets" / pet).mkdir(parents=True)
-        for number in range(20):
-            Image.new("L", (8, 8), shade + number).save(folder / "pets" / pet / f"{number}.png")
-    Image.new("L", (8, 8), 30).save(folder / "new.jpg")
+    with docs_server(tmp_path_factory.mktemp("docs")) as server:
+        yield server
 
 
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, marks=[] if page == "README.md" else pytest.mark.slow)
-        for page in GUIDES
-        if manual.commands(page)
+        pytest.param(page, marks=[] if page.path == "README.md" else pytest.mark.slow)
+        for page in PAGES
+        if page.commands
     ],
+    ids=str,
 )
 def test_a_pages_commands_succeed(page, fresh, tmp_path):
-    bring_pets(tmp_path)
-    before = fresh.get("/jobs?limit=1").json()["items"]
-    answers = manual.run_commands(page, fresh, tmp_path)
-    assert fresh.get("/jobs?limit=1").json()["items"] != before
-    for job in (answer for answer in answers if "attempt" in answer):
-        ended = fresh.get(f"/jobs/{job['id']}?wait=300").json()
-        assert ended["status"] == "succeeded", ended["error"]
+    page.run_commands(fresh, tmp_path, ROOT / "examples")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if manual.blocks(page, "python")])
+@pytest.mark.parametrize("page", [page for page in PAGES if page.python], ids=str)
 def test_a_pages_python_runs(page, fresh, tmp_path):
-    # The page on protocols asks the model that the recipe for clusters makes.
-    fresh.train(fresh.upload(ROOT / "examples/customers.csv", "customers"), algorithm="kmeans")
-    manual.run_python(page, fresh, tmp_path)
+    page.run_python(fresh, tmp_path, ROOT / "examples")
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", PAGES, ids=str)
 def test_links_lead_to_files_and_headings(page):
-    text = re.sub(r"```.*?```", "", (ROOT / page).read_text(), flags=re.DOTALL)
+    text = re.sub(r"```.*?```", "", page.text, flags=re.DOTALL)
     for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", text):
         path, _, anchor = link.partition("#")
-        target = (ROOT / page).parent / path if path else ROOT / page
+        target = (ROOT / page.path).parent / path if path else ROOT / page.path
         assert target.exists(), link
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
