@@ -14,15 +14,21 @@ from algorithms.recommend.held_out import HeldOut
 
 
 def measure_ranking(
-    recommender: Recommender, events: Events, earlier: Events | None = None
+    recommender: Recommender,
+    events: Events,
+    earlier: Events | None = None,
+    histories: dict[int, History] | None = None,
 ) -> Metrics:
     """NDCG, recall and coverage at 10 of the lists that `recommend` gives.
 
     `earlier` events, such as the validation ones before a test, join their users' histories.
     Otherwise the better a model found them, the more of its list would count as misses.
+    `histories` replaces what the fit saw of some users.
     """
 
     def shown(user: int | History, include_seen: bool) -> Ints:
+        if histories and not isinstance(user, History):
+            user = histories.get(user, user)
         return recommender.recommend(user, LIST_LENGTH, include_seen=include_seen).items
 
     return _measure(recommender, events, earlier, shown)

@@ -1,5 +1,7 @@
 """The schema of 0.2.0."""
 
+import hashlib
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -9,8 +11,40 @@ down_revision = "0001"
 
 def upgrade() -> None:
     _order_alias_changes()
+    _feedback()
 
 
 def _order_alias_changes() -> None:
     column = sa.Column("job_number", sa.BigInteger(), nullable=False, server_default="0")
     op.add_column("aliases", column)
+
+
+def _feedback() -> None:
+    """Store each version's feedback policy, and which item each change to an item concerns."""
+    connection = op.get_bind()
+    policy = sa.Column("feedback_policy", sa.Text, nullable=False, server_default="keep")
+    op.add_column("models", policy)
+    columns = map(sa.column, ("name", "version", "task", "feedback_policy"))
+    models = sa.table("models", *columns, sa.column("card", sa.JSON))
+    for name, version, task, _, card in connection.execute(sa.select(models)).all():
+        asked = card.get("request", {}).get("online") or task == "policy"
+        if task == "recommendation" or (asked and card.get("learns_online")):
+            chosen = "overlay" if task == "recommendation" else "learn_online"
+            update = sa.update(models).filter_by(name=name, version=version)
+            connection.execute(update.values(feedback_policy=chosen))
+
+    op.add_column("feedback", sa.Column("item_key", sa.Text))
+    columns = map(sa.column, ("model", "position", "kind", "item_key"))
+    log = sa.table("feedback", *columns, sa.column("payload", sa.JSON))
+    query = sa.select(log.c.model, log.c.position, log.c.payload).where(log.c.kind == "item")
+    if changes := [
+        {
+            "name": name,
+            "at": at,
+            "key": hashlib.sha256(repr(change["item"]).encode()).hexdigest()[:32],
+        }
+        for name, at, change in connection.execute(query)
+    ]:
+        update = sa.update(log).filter_by(model=sa.bindparam("name"), position=sa.bindparam("at"))
+        connection.execute(update.values(item_key=sa.bindparam("key")), changes)
+    op.create_index("ix_feedback_item", "feedback", ["model", "item_key"])

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 from service.errors import InvalidError, NotFoundError, UnavailableError
+from service.feedback.overlay import Overlay as Updates
 from service.serving.registry import Registry, Served
 from service.store import feedback
 from service.store.feedback import FeedbackLog, Span
@@ -17,7 +18,6 @@ from service.tables.schema import Column
 from service.tasks.feedback import payloads, training_values
 from service.tasks.identifiers import Id
 from service.tasks.recommendation.model import RecommendationModel
-from service.tasks.recommendation.updates import Updates
 from service.tasks.recommendation.view import RecommenderView, read_ids
 from service.training.planning import table_info
 
@@ -85,17 +85,17 @@ class Feedback:
         """What answers for these users, and for an alias the last entry that it reflects."""
         model = recommender_of(served)
         if not served.aliased:
-            return model.advisor, None
+            return model.view, None
         updates = self._updates.get(model)
-        if updates is None or updates.position is None:
+        if updates is None or not updates.position:
             updates = await asyncio.to_thread(self._begin, served.name, model)
         position = updates.position
-        if advisor := updates.ready(users):
+        if advisor := updates.cached_view(users):
             return advisor, position
         try:
-            return await asyncio.to_thread(updates.fetch, users), position
+            return await asyncio.to_thread(updates.fetch_view, users), position
         except UnavailableError:
-            return updates.without_rows(users), model.feedback_end
+            return updates.offline_view(users, 0), model.feedback_end
 
     async def current(self, served: Served, cells: Cells) -> tuple[RecommenderView, int | None]:
         """`advisor` for the users in the rows of a prediction."""
@@ -110,11 +110,12 @@ class Feedback:
         return updates
 
     def _follow(self) -> None:
-        ends = feedback.ends(self._store)
+        with self._store.database.read() as connection:
+            ends = feedback.ends(connection)
         with self._lock:
             following = list(self._updates.values())
         for updates in following:
-            updates.follow(ends.get(updates.log.name, 0))
+            updates.follow(ends.get(updates._log.name, 0))
 
     def _dataset_columns(self, served: Served) -> list[Column]:
         """Of the dataset that the model was trained on, if it is still there."""

@@ -2,9 +2,11 @@
 
 from algorithms.errors import DamagedModelError
 from service import logs
+from service.serving.resolution import Registry
 from service.store import checkpoints, feedback, models
 from service.store.blobs import DamagedBlobError
-from service.store.checkpoints import Checkpoint, Key
+from service.store.checkpoints import Checkpoint
+from service.store.checkpoints import VersionKey as Key
 from service.store.jobs import Submission
 from service.store.store import Store
 from service.tasks import model_file
@@ -23,9 +25,10 @@ class Learners:
             store.changes.subscribe(topic, self._catch_up)
 
     def _catch_up(self) -> None:
-        ends = feedback.ends(self._store)
-        with self._store.database.read() as connection:
-            found = checkpoints.aliased(connection, ends)
+        registry = Registry.read(self._store)
+        ends = registry.log_ends
+        keys = [(name, version) for (name, _), version in registry.aliases.items() if name in ends]
+        found = {key: registry.checkpoints.get(key) for key in keys}
         loaded = {key: self._load(key, point) for key, point in found.items() if point}
         self.latest = {key: model for key, model in loaded.items() if model}
         self._starts = {key: self._start(key) for key in found}

@@ -37,6 +37,10 @@ class Changes:
         with self._database.exclusive() as connection:
             yield connection
             announce(connection, topic)
+        self.publish()
+
+    def publish(self) -> None:
+        """Make a committed change show in this process now, and wake the machine's others."""
         self.notifier.notify()
         self.try_refresh()
 
@@ -44,6 +48,8 @@ class Changes:
         """Bring the subscribers up to date. A topic that fails is tried again the next time."""
         with self._database.read() as connection:
             latest = counters.current(connection, "change")
+            # Feedback is announced by its logs' own counters, so that no two names share a row.
+            latest["feedback"] = counters.total(connection, "feedback")
         # Each has its turn: a model that cannot be fetched must not keep a revoked key alive.
         failure = None
         with self._lock:

@@ -1,6 +1,5 @@
 """What a version has learned from the feedback log since it was trained."""
 
-from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select
@@ -10,31 +9,33 @@ from service.store.blobs import Blob
 from service.store.changes import announce
 from service.store.database import upsert
 from service.store.references import Reference
-from service.store.schema import aliases, checkpoints
+from service.store.schema import checkpoints
 
 TOPIC = "checkpoints"
-Key = tuple[str, int]
+VersionKey = tuple[str, int]
+"""A model's name and the number of one of its versions."""
 
 
 class Checkpoint(NamedTuple):
+    """A version's model file after online learning."""
+
     position: int
     """The last entry of the log that it has taken in."""
     blob: Blob
     state: dict[str, Any]
+    """The count of learned `rows`, their running `metrics`, and the `superseded` files' keys."""
 
 
-def aliased(connection: Connection, names: Collection[str]) -> dict[Key, Checkpoint | None]:
-    """The versions of these names that an alias points to, each with its checkpoint if any."""
-    same = (aliases.c.name == checkpoints.c.model) & (aliases.c.version == checkpoints.c.version)
-    columns = checkpoints.c["position", "blob", "checksum", "size", "state"]
-    query = select(aliases.c.name, aliases.c.version, *columns).outerjoin(checkpoints, same)
+def latest(connection: Connection, name: str | None = None) -> dict[VersionKey, Checkpoint]:
+    """Return the checkpoint of each version that has one, under one name or under all."""
+    query = select(checkpoints).filter_by(model=name) if name else select(checkpoints)
     return {
-        (row.name, row.version): row.blob and Checkpoint(row.position, Blob.of(row), row.state)
-        for row in connection.execute(query.where(aliases.c.name.in_(names)))
+        (row.model, row.version): Checkpoint(row.position, Blob.of(row), row.state)
+        for row in connection.execute(query)
     }
 
 
-def keep(connection: Connection, key: Key, checkpoint: Checkpoint) -> None:
+def keep(connection: Connection, key: VersionKey, checkpoint: Checkpoint) -> None:
     """Replace a version's checkpoint, in an exclusive transaction, unless the version is gone."""
     if models.find(connection, Reference(*key)):
         values = {"position": checkpoint.position, "state": checkpoint.state}

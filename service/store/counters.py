@@ -1,6 +1,6 @@
 """Numbers that only go up, so that none is ever given out twice, even after a delete."""
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from service.store.database import upsert
 from service.store.schema import counters
@@ -18,7 +18,18 @@ def advance(connection: Connection, kind: str, name: str, count: int = 1) -> int
     return int(connection.execute(statement.returning(counters.c.value)).scalar_one())
 
 
+def lock(connection: Connection, kind: str, name: str) -> None:
+    """Make every other user of this counter wait until the transaction ends."""
+    advance(connection, kind, name, 0)
+
+
 def current(connection: Connection, kind: str) -> dict[str, int]:
     """The last number taken under each name."""
     query = select(counters.c.name, counters.c.value).where(counters.c.kind == kind)
     return {row.name: row.value for row in connection.execute(query)}
+
+
+def total(connection: Connection, kind: str) -> int:
+    """Return how many numbers have been taken under all names together."""
+    query = select(func.sum(counters.c.value)).where(counters.c.kind == kind)
+    return int(connection.scalar(query) or 0)

@@ -36,10 +36,9 @@ class Span(NamedTuple):
     last: int
 
 
-def ends(store: Store) -> dict[str, int]:
-    """The last position in each name's log."""
-    with store.database.read() as connection:
-        return counters.current(connection, TOPIC)
+def ends(connection: Connection) -> dict[str, int]:
+    """Return the last position in each name's log."""
+    return counters.current(connection, TOPIC)
 
 
 class FeedbackLog:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from sqlalchemy import Connection, Row, delete, insert, select
 
@@ -19,6 +19,9 @@ from service.store.versions import Version
 
 TOPIC = "models"
 Target = str | list[str] | None
+FeedbackPolicy = Literal["keep", "learn_online", "overlay"]
+"""What a version behind an alias does with feedback: keep it for the next training, learn from it
+in a job, or lay it over its answers at once."""
 
 
 class Purpose(NamedTuple):
@@ -53,13 +56,14 @@ class ModelVersion(Version):
     target: Target
     needs: list[str]
     card: ModelCard
+    feedback_policy: FeedbackPolicy
     aliases: list[str]
 
     @classmethod
     def of(cls, connection: Connection, row: Row[Any]) -> Self:
         query = select(aliases.c.alias).filter_by(name=row.name, version=row.version)
         shared = row.name, row.version, Blob.of(row), row.created_at
-        own = row.task, row.target, row.needs, ModelCard.read(row.card)
+        own = row.task, row.target, row.needs, ModelCard.read(row.card), row.feedback_policy
         return cls(*shared, *own, sorted(connection.scalars(query)))
 
 
@@ -84,6 +88,7 @@ class NewModel:
     """The names of the inputs that a request must have."""
     judge: Callable[[ModelVersion | None], Promotion]
     """Decides on its promotion, given the live version. It may take as long as a fit."""
+    feedback_policy: FeedbackPolicy = "keep"
 
 
 class LiveVersionChangedError(Exception):
@@ -136,7 +141,8 @@ def add(
     outcome = {"promoted": promoted, "promotion": reason, "comparison": comparison}
     card = new.card.model_copy(update=outcome).model_dump(mode="json")
     version = counters.advance(connection, "model", new.name)
-    values = {field: getattr(new, field) for field in ("name", "task", "target", "needs")}
+    fields = "name", "task", "target", "needs", "feedback_policy"
+    values = {field: getattr(new, field) for field in fields}
     connection.execute(
         insert(schema.models).values(version=version, card=card, **values, **blob.columns())
     )
@@ -221,7 +227,10 @@ class Models:
             if everything:
                 leases.cancel(connection, jobs.c.model_name == name, jobs.c.kind == "train")
                 connection.execute(delete(aliases).filter_by(name=name))
-                connection.execute(delete(feedback).filter_by(model=name))
+                counters.lock(connection, "feedback", name)
+                # An erasure outlives the model, or a new training would bring the user back.
+                entries = delete(feedback).filter_by(model=name)
+                connection.execute(entries.where(feedback.c.kind != "erasure"))
             elif pointing := _get(connection, reference).aliases:
                 raise ConflictError(
                     f"The alias {pointing[0]!r} points to {ref}: move it to another version "
@@ -231,7 +240,6 @@ class Models:
                 learned = learned.filter_by(version=version)
             keys = ModelVersion.remove(connection, reference)
             keys += connection.scalars(learned.returning(checkpoints.c.blob))
-            announce(connection, "feedback")
         self._blobs.discard(keys)
 
 

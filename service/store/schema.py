@@ -76,6 +76,7 @@ models = Table(
     _required("target", JSON),
     _required("needs", JSON),
     _required("card", JSON),
+    _required("feedback_policy", Text, server_default="keep"),
     *_blob(),
     _created_at(),
 )
@@ -153,9 +154,11 @@ feedback = Table(
     Column("position", BigInteger, primary_key=True),
     _required("kind", Text),
     Column("user_key", Text),
+    Column("item_key", Text),
     _required("payload", JSON),
     _created_at(),
     Index("ix_feedback_user", "model", "user_key", "position"),
+    Index("ix_feedback_item", "model", "item_key"),
     Index("ix_feedback_kind", "model", "kind", "position"),
 )
 

@@ -32,7 +32,7 @@ def get_learning(ref: ModelRef, backend: BackendOf) -> Learning:
     if not model.card.learns_online:
         raise InvalidError(f"{model.ref} does not learn online: train one with `online` true.")
     with backend.store.database.read() as connection:
-        last = checkpoints.aliased(connection, [model.name]).get((model.name, model.version))
+        last = checkpoints.latest(connection, model.name).get((model.name, model.version))
     if last is None:
         return Learning(model=model.ref, feedback=model.card.feedback)
     rows, metrics = last.state["rows"], last.state["metrics"]

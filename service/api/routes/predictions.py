@@ -12,7 +12,7 @@ from service.api.common.job_submission import STARTS_JOB, Submit
 from service.api.common.lookups import dataset_for, model_for
 from service.api.http.bodies import parse_json
 from service.api.http.fast_routes import FastRequest, FastResponse, fast_route
-from service.store.jobs import Submission
+from service.jobs.payloads import BatchPayload, PinnedModel
 from service.store.references import check_name
 from service.tables.cells import RowCells
 from service.tables.rows.table import find_column
@@ -147,12 +147,12 @@ async def predict_batch(
     dataset = await dataset_for(backend, caller, body.dataset)
     columns = table_info(dataset).columns
     (await backend.registry.get(model.ref)).model.require_options(body)
-    request = {
-        "model": model.ref,
-        "dataset": dataset.ref,
-        "keep": list({find_column(columns, name, "keep").name: None for name in body.keep}),
-        "name": check_name(body.name or f"{dataset.name[:116]}-predictions"),
-        "options": body.model_dump(include=set(Options.model_fields)),
-    }
-    caller.require_dataset(str(request["name"]))
-    return await submit(Submission("batch", request, model.name, [dataset], [model]))
+    payload = BatchPayload(
+        model=PinnedModel.of(body.model, model),
+        dataset=dataset.ref,
+        keep=list({find_column(columns, name, "keep").name: None for name in body.keep}),
+        name=check_name(body.name or f"{dataset.name[:116]}-predictions"),
+        options=Options(**body.model_dump(include=set(Options.model_fields))),
+    )
+    caller.require_dataset(payload.name)
+    return await submit(payload.submission(model.name, [dataset], [model]))

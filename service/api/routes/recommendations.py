@@ -23,8 +23,8 @@ from service.api.common.lookups import model_for
 from service.api.common.schemas import Schema
 from service.api.http.fast_routes import FastRequest, FastResponse, fast_route
 from service.errors import InvalidError, TooLargeError
+from service.jobs.payloads import PinnedModel, RecommendPayload
 from service.serving.feedback import Feedback, recommender_of
-from service.store.jobs import Submission
 from service.store.references import check_name
 from service.tasks.recommendation.model import RecommendationModel
 from service.tasks.recommendation.view import RecommenderView, Scored, Source
@@ -189,13 +189,13 @@ async def recommend_batch(
     """Write every user's best items in a job. `result.dataset` has a row for each user and rank."""
     caller.require_model(body.model)
     served = await backend.registry.get(body.model)
-    advisor, position = await backend.shared(Feedback).advisor(served, ())
+    advisor, _ = await backend.shared(Feedback).advisor(served, ())
     await asyncio.to_thread(advisor.allowed, body.where)
     model = await model_for(backend, caller, served.ref)
     name = check_name(body.name or f"{model.name[:112]}-recommendations")
     caller.require_dataset(name)
-    request = body.model_dump() | {"model": model.ref, "name": name, "feedback_end": position}
-    return await submit(Submission("recommend", request, model.name, models=[model]))
+    fields = body.model_dump() | {"model": PinnedModel.of(body.model, model), "name": name}
+    return await submit(RecommendPayload(**fields).submission(model.name, models=[model]))
 
 
 def _is_quick(advisor: RecommenderView, users: int, n: int, size: int) -> bool:

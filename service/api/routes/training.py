@@ -8,8 +8,8 @@ from service.api.backend import BackendOf, CallerOf
 from service.api.common.job_submission import STARTS_JOB, Submit
 from service.api.common.lookups import dataset_for, model_for
 from service.errors import InvalidError
+from service.jobs.payloads import DiagnosePayload, EvaluatePayload, PinnedModel, TrainPayload
 from service.store.feedback import FeedbackLog
-from service.store.jobs import Submission
 from service.store.models import Purpose
 from service.tasks.request import Body, TrainRequest
 from service.training.planning import plan_training
@@ -39,9 +39,9 @@ async def train(
     caller.require_model(body.name or body.dataset or "")
     plan = await asyncio.to_thread(plan_training, backend.store, body)
     end = await asyncio.to_thread(FeedbackLog(backend.store, plan.name).end)
-    request = {"train": plan.task.request.model_dump(mode="json"), "feedback_end": end}
+    payload = TrainPayload(train=plan.task.request, feedback_end=end)
     purpose = Purpose(plan.task.name, plan.task.target)
-    return await submit(Submission("train", request, plan.name, plan.datasets, trains=purpose))
+    return await submit(payload.submission(plan.name, plan.datasets, trains=purpose))
 
 
 @router.post("/evaluate", **STARTS_JOB)
@@ -51,8 +51,8 @@ async def evaluate(
     """Measure a model on a dataset's rows, less those that it was trained on."""
     model = await model_for(backend, caller, body.model)
     dataset = await dataset_for(backend, caller, body.dataset)
-    request = {"model": model.ref, "dataset": dataset.ref}
-    return await submit(Submission("evaluate", request, model.name, [dataset], [model]))
+    payload = EvaluatePayload(model=PinnedModel.of(body.model, model), dataset=dataset.ref)
+    return await submit(payload.submission(model.name, [dataset], [model]))
 
 
 @router.post("/diagnose", **STARTS_JOB)
@@ -67,5 +67,5 @@ async def diagnose(
     plan = await asyncio.to_thread(plan_training, backend.store, trained.model_copy(update=changes))
     if not plan.task.references():
         raise InvalidError(f"A diagnosis needs a target to predict, which {model.task} lacks.")
-    request = {"model": model.ref, "train": plan.task.request.model_dump(mode="json")}
-    return await submit(Submission("diagnose", request, model.name, plan.datasets, [model]))
+    payload = DiagnosePayload(model=model.ref, train=plan.task.request)
+    return await submit(payload.submission(model.name, plan.datasets, [model]))

@@ -1,6 +1,10 @@
 """What each kind of job does."""
 
-from service.jobs.context import Kind
+from collections.abc import Callable
+from typing import TypeVar
+
+from service.jobs import payloads
+from service.jobs.context import JobContext, Kind, Outcome
 from service.jobs.kinds.batch import predict_batch
 from service.jobs.kinds.diagnose import diagnose
 from service.jobs.kinds.evaluate import evaluate
@@ -12,11 +16,21 @@ from service.tasks.model_file import import_model_classes
 # A job process imports this while it waits, so its first job has nothing left to import.
 import_model_classes()
 
+_Payload = TypeVar("_Payload", bound=payloads.Payload)
+
+
+def _kind(
+    payload: type[_Payload], run: Callable[[JobContext, _Payload], Outcome]
+) -> dict[str, Kind]:
+    """Pair a kind's name with its function, which is handed the job's payload in typed form."""
+    return {payload.kind: lambda job: run(job, payload.read(job.request))}
+
+
 KINDS: dict[str, Kind] = {
-    "train": train,
-    "batch": predict_batch,
-    "evaluate": evaluate,
-    "diagnose": diagnose,
-    "learn": learn,
-    "recommend": recommend_to_all,
+    **_kind(payloads.TrainPayload, train),
+    **_kind(payloads.BatchPayload, predict_batch),
+    **_kind(payloads.EvaluatePayload, evaluate),
+    **_kind(payloads.DiagnosePayload, diagnose),
+    **_kind(payloads.LearnPayload, learn),
+    **_kind(payloads.RecommendPayload, recommend_to_all),
 }

@@ -1,4 +1,4 @@
-"""The job of `POST /predict/batch`: a dataset of answers, row for row, a shard at a time."""
+"""The job of `POST /predict/batch`, which writes a dataset of answers."""
 
 import io
 from functools import partial
@@ -6,7 +6,9 @@ from functools import partial
 import polars as pl
 
 from service.jobs.context import JobContext, NewDataset, Outcome
-from service.jobs.kinds.reading import locate_table, read_model
+from service.jobs.kinds.reading import locate_table
+from service.jobs.opening import open_model
+from service.jobs.payloads import BatchPayload
 from service.tables.ingest import store_frame
 from service.tables.rows.opening import stream_table
 from service.tables.rows.table import Table
@@ -14,31 +16,33 @@ from service.tasks.model import Model, Options
 from service.tasks.outputs import as_frame
 
 
-def predict_batch(job: JobContext) -> Outcome:
-    model, options = read_model(job, job.request["model"]), Options(**job.request["options"])
-    source, info = locate_table(job, job.request["dataset"])
-    keep, warnings, parts, done = job.request["keep"], dict[str, None](), [], 0
+def predict_batch(job: JobContext, payload: BatchPayload) -> Outcome:
+    """Answer a dataset one shard at a time, and store the answers in the order of its rows."""
+    opened = open_model(job, payload.model)
+    model, options, keep = opened.model, payload.options, payload.keep
+    source, info = locate_table(job, payload.dataset)
+    warnings, parts, done = dict[str, None](), [], 0
     table, answer = stream_table(source, info), partial(_answers, model, options, keep)
     answered = table.whole().map(answer) if model.needs_whole(table) else table.distribute(answer)
-    for rows, content, said in answered:
+    for rows, content, shard_warnings in answered:
         parts.append(job.scratch / f"{done}.parquet")
         parts[-1].write_bytes(content)
-        warnings |= dict.fromkeys(said)
+        warnings |= dict.fromkeys(shard_warnings)
         job.progress(0.9 * (done := done + rows) / info.rows)
     path = job.scratch / "answers.parquet"
     scans = [pl.scan_parquet(part, glob=False) for part in parts]
     kept = [column for column in info.columns if column.name in keep]
     stored = store_frame(pl.concat(scans, how="vertical_relaxed"), path, like=kept)
     return Outcome(
-        {"model": job.request["model"], "rows": stored.rows, "warnings": list(warnings)[:100]},
-        dataset=NewDataset(job.request["name"], path, stored.model_dump(mode="json")),
+        opened.identity() | {"rows": stored.rows, "warnings": list(warnings)[:100]},
+        dataset=NewDataset(payload.name, path, stored.model_dump(mode="json")),
     )
 
 
 def _answers(
     model: Model, options: Options, keep: list[str], shard: Table
 ) -> tuple[int, bytes, list[str]]:
-    """How many rows the shard has, their answers as Parquet, and the warnings."""
+    """Return the shard's row count, its answers as Parquet, and the warnings."""
     outputs, warnings = model.predict_table(shard, options)
     answers, content = as_frame(model, outputs), io.BytesIO()
     taken = {name: f"{name}_output" for name in answers.columns if name in keep}

@@ -1,13 +1,16 @@
 """The job of `POST /evaluate`."""
 
 from service.jobs.context import JobContext, Outcome
-from service.jobs.kinds.reading import read_model, read_table
+from service.jobs.kinds.reading import read_table
 from service.jobs.kinds.results import plain_json
+from service.jobs.opening import open_model
+from service.jobs.payloads import EvaluatePayload
 from service.tasks.registry import task_class
 
 
-def evaluate(job: JobContext) -> Outcome:
-    model, table = read_model(job, job.request["model"]), read_table(job, job.request["dataset"])
+def evaluate(job: JobContext, payload: EvaluatePayload) -> Outcome:
+    opened = open_model(job, payload.model)
+    model, table = opened.model, read_table(job, payload.dataset)
     if not task_class(model.task).streams:
         table = table.whole()
     seen = model.trained_on(table)
@@ -19,7 +22,7 @@ def evaluate(job: JobContext) -> Outcome:
             "are counted among them."
         )
     result = {
-        "model": job.request["model"],
+        **opened.identity(),
         "metrics": model.measure(unseen) if unseen else None,
         "rows": len(unseen),
         "trained_rows": int(seen.sum()),

@@ -11,6 +11,8 @@ from sqlalchemy import Connection
 from service.errors import InvalidError, NotFoundError
 from service.jobs.context import JobContext, Outcome
 from service.jobs.kinds.reading import read_model
+from service.jobs.payloads import LearnPayload
+from service.serving.resolution import Registry
 from service.store import checkpoints
 from service.store.checkpoints import Checkpoint
 from service.store.feedback import Entry, FeedbackLog
@@ -24,11 +26,11 @@ _BATCH_ROWS = 128
 _POWERS = {"accuracy": 1, "log_loss": 1, "mae": 1, "rmse": 2, "flagged_share": 1, "reward": 1}
 
 
-def learn(job: JobContext) -> Outcome:
-    name = job.request["name"]
+def learn(job: JobContext, payload: LearnPayload) -> Outcome:
+    name = payload.name
     log = FeedbackLog(job.store, name)
-    with job.store.database.read() as connection:
-        versions = checkpoints.aliased(connection, [name])
+    registry = Registry.read(job.store, name)
+    versions = {(name, v): registry.checkpoints.get((name, v)) for v in registry.aliases.values()}
     end, made = log.end(), {}
     for key, last in versions.items():
         with suppress(NotFoundError):  # It was deleted meanwhile.

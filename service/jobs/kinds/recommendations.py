@@ -1,43 +1,40 @@
-"""The job of `POST /recommend/batch`: every user's best items, as a dataset."""
+"""The job of `POST /recommend/batch`, which writes every user's best items as a dataset."""
 
-import numpy as np
 import polars as pl
 
 from algorithms.parallel import chunks
 from service.errors import InvalidError
 from service.jobs.context import JobContext, NewDataset, Outcome
-from service.jobs.kinds.reading import read_model
-from service.store.feedback import FeedbackLog
-from service.store.references import name_of
+from service.jobs.opening import open_model
+from service.jobs.payloads import RecommendPayload
 from service.tables.ingest import store_frame
 from service.tables.series import is_int64
 from service.tasks.recommendation.model import RecommendationModel
-from service.tasks.recommendation.updates import Updates
 
 _ROWS_PER_SHARD = 200_000
 
 
-def recommend_to_all(job: JobContext) -> Outcome:
-    request, model = job.request, read_model(job, job.request["model"])
+def recommend_to_all(job: JobContext, payload: RecommendPayload) -> Outcome:
+    """Write a row for each user and rank. Users with no history are left out."""
+    opened = open_model(job, payload.model)
+    model = opened.model
     assert isinstance(model, RecommendationModel)
-    updates = Updates(model, FeedbackLog(job.store, name_of(request["model"])))
-    updates.follow(request["feedback_end"] or 0)
-    users = [*model.users.ids(np.arange(len(model.users))), *updates.newcomers()]
-    allowed = updates.fetch(()).allowed(request["where"], request["candidates"], request["exclude"])
+    view, users = model.view, model.view.all_users()
+    allowed = view.allowed(payload.where, payload.candidates, payload.exclude)
     # Feedback may have brought users with words for ids to a model of numbered ones.
-    spell = int if all(map(is_int64, users)) else str
-    types = spell, int, int if model.columns.item.type == "integer" else str, float
+    user_type = int if all(map(is_int64, users)) else str
+    types = user_type, int, int if model.columns.item.type == "integer" else str, float
     names = model.columns.user.name, "rank", model.columns.item.name, "score"
     if len(set(names)) < len(names):
         names = "user", "rank", "item", "score"
-    parts, n, served = [], request["n"], 0
-    for shard in chunks(len(users), max(_ROWS_PER_SHARD // n, 1)):
-        advisor, rows = updates.fetch(users[shard]), []
+    parts, ranked_users = [], 0
+    for shard in chunks(len(users), max(_ROWS_PER_SHARD // payload.n, 1)):
+        rows = []
         for user in users[shard]:
-            source, best = advisor.recommend(user, n, allowed, (), request["include_seen"])
+            source, best = view.recommend(user, payload.n, allowed, (), payload.include_seen)
             if source == "personal":
-                served += 1
-                rows += [(spell(user), rank, *pair) for rank, pair in enumerate(best, 1)]
+                ranked_users += 1
+                rows += [(user_type(user), rank, *pair) for rank, pair in enumerate(best, 1)]
         if rows:
             parts.append(job.scratch / f"{shard.start}.parquet")
             frame = pl.DataFrame(rows, dict(zip(names, types, strict=True)), orient="row")
@@ -48,6 +45,6 @@ def recommend_to_all(job: JobContext) -> Outcome:
     path = job.scratch / "recommendations.parquet"
     stored = store_frame(pl.scan_parquet(parts, glob=False), path)
     return Outcome(
-        {"model": request["model"], "users": served, "rows": stored.rows},
-        dataset=NewDataset(request["name"], path, stored.model_dump(mode="json")),
+        opened.identity() | {"users": ranked_users, "rows": stored.rows},
+        dataset=NewDataset(payload.name, path, stored.model_dump(mode="json")),
     )

@@ -4,27 +4,28 @@ from functools import partial
 from typing import Any
 
 from algorithms.base import stage
+from service.feedback.policy import feedback_policy
 from service.jobs.context import JobContext, NewModel, Outcome
 from service.jobs.kinds.feedback_rows import with_feedback
 from service.jobs.kinds.reading import read_table, read_task
 from service.jobs.kinds.results import plain_json
+from service.jobs.payloads import TrainPayload
 from service.store.cards import ModelCard
 from service.tasks import model_file
 from service.tasks.base import Task
-from service.tasks.request import TrainRequest
 from service.training import loop, promotion
 
 
-def train(job: JobContext) -> Outcome:
-    request = TrainRequest.model_validate(job.request["train"])
+def train(job: JobContext, payload: TrainPayload) -> Outcome:
+    request = payload.train
     table = read_table(job, request.dataset)
     task = read_task(job, request, table)
-    rows, dataset, result = with_feedback(job, task, table, job.request["feedback_end"])
+    rows, dataset, result = with_feedback(job, task, table, payload.feedback_end)
     if rows is not table:
         task, table = read_task(job, request, rows), rows
     task.warnings += result.get("warnings", [])
     trained = loop.train(task, table, stage(job.progress, 0.02, 0.97))
-    trained.model.feedback_end = job.request["feedback_end"]
+    trained.model.feedback_end = payload.feedback_end
     path = job.scratch / "model.safetensors"
     model_file.save(trained.model, path)
     # This proves the file, and compiles here the kernels that the API would otherwise wait for.
@@ -38,6 +39,7 @@ def train(job: JobContext) -> Outcome:
         card=_card(task, trained),
         needs=needs,
         judge=partial(promotion.judge, request.promote, needs, trained.beats_baseline),
+        feedback_policy=feedback_policy(trained.model, request.online),
     )
     return Outcome(result | model.card.model_dump(include={"metrics", "warnings"}), model, dataset)
 
@@ -59,7 +61,7 @@ def _card(task: Task[Any], trained: loop.Trained) -> ModelCard:
         "summary": trained.summary,
         "positive": trained.summary.get("positive"),
         "feedback": model.feedback_end,
-        "learns_online": model.learns_online,
+        "learns_online": feedback_policy(model, request.online) == "learn_online",
         "warnings": list(dict.fromkeys(task.warnings)),
         "request": settled | trained.candidate.as_request(),
     }

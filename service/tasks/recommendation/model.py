@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from algorithms.arrays import Array
 from algorithms.errors import DamagedModelError
 from algorithms.recommend import quality
 from algorithms.recommend.base import Recommender
-from algorithms.recommend.events import LARGEST_RATING, Events
+from algorithms.recommend.events import LARGEST_RATING, Events, History
 from algorithms.stored import Stored
 from service.tables.cells import MICROSECONDS_PER_DAY, Cells, Input, RowCells
 from service.tables.rows.table import Table
@@ -20,7 +21,7 @@ from service.tasks.feedback import optional_values
 from service.tasks.identifiers import Id, Identifiers
 from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
 from service.tasks.recommendation.catalogue import ItemCatalogue
-from service.tasks.recommendation.view import RecommenderView, read_ids
+from service.tasks.recommendation.view import RecommenderView, read_ids, rows_by_user
 
 _MAX_MEASURED_RATINGS = 500_000
 _LONGEST_USER_ID = 500
@@ -83,9 +84,15 @@ class RecommendationModel(Model, tag="recommendation_model"):
     """The time of the last event."""
 
     @cached_property
-    def advisor(self) -> RecommenderView:
-        """The answers of this version alone."""
+    def view(self) -> RecommenderView:
+        """What answers for this model. It reflects no feedback unless `with_view` made it."""
         return RecommenderView(self.recommender, self.users, self.catalogue, {})
+
+    def with_view(self, view: RecommenderView) -> Self:
+        """Return a copy that predicts and is measured through `view`."""
+        model = replace(self, recommender=view.recommender, catalogue=view.catalogue)
+        model.view = view
+        return model
 
     @property
     def inputs(self) -> list[Input]:
@@ -100,18 +107,22 @@ class RecommendationModel(Model, tag="recommendation_model"):
         return self.recommender.get_params()
 
     def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
-        return self.advisor.predict(cells)
+        return self.view.predict(cells)
 
     def measure(self, table: Table) -> Metrics:
-        events = self.events(table)
-        return quality.measure_ranking(self.recommender, events) | self.rating_errors(events)
+        events, histories = self.events(table), self._changed_histories(table)
+        ranking = quality.measure_ranking(self.recommender, events, histories=histories)
+        return ranking | self.rating_errors(events, histories)
 
-    def rating_errors(self, events: Events) -> Metrics:
-        """RMSE and MAE, if the recommender predicts ratings."""
+    def rating_errors(self, events: Events, histories: dict[int, History] | None = None) -> Metrics:
+        """Return the RMSE and the MAE, if the recommender predicts ratings."""
         if not self.recommender.predicts_ratings:
             return {}
         events = events.take(np.arange(0, len(events), len(events) // _MAX_MEASURED_RATINGS + 1))
         predicted = self.recommender.predict(events.users, events.items)
+        for user, rows in rows_by_user(events.users.tolist(), histories or {}).items():
+            assert histories
+            predicted[rows] = self.recommender.predict_from(histories[user], events.items[rows])
         return quality.rating_errors(events.values, predicted)
 
     def events(self, table: Table) -> Events:
@@ -125,7 +136,11 @@ class RecommendationModel(Model, tag="recommendation_model"):
     def trained_on(self, table: Table) -> Array:
         """A pair that the fit saw is never recommended again, whatever its rating or time."""
         seen = self.columns.complete(table)
-        seen[seen] = self.events(table).among(self.recommender.seen_)
+        events, histories = self.events(table), self._changed_histories(table)
+        known = events.among(self.recommender.seen_)
+        for user, rows in rows_by_user(events.users.tolist(), histories).items():
+            known[rows] |= np.isin(events.items[rows], histories[user].items)
+        seen[seen] = known
         return seen
 
     def summary(self) -> dict[str, Any]:
@@ -164,17 +179,25 @@ class RecommendationModel(Model, tag="recommendation_model"):
 
     def warm(self) -> None:
         super().warm()
-        advisor, (user, item) = self.advisor, self.example().values()
+        view, (user, item) = self.view, self.example().values()
         for asked in (user, None):
-            advisor.recommend(asked, 1, advisor.allowed())
-        advisor.recommend(None, 1, advisor.allowed(), [(item, None)])
-        advisor.similar(item, 1)
+            view.recommend(asked, 1, view.allowed())
+        view.recommend(None, 1, view.allowed(), [(item, None)])
+        view.similar(item, 1)
 
     def verify(self) -> None:
         catalogue = self.catalogue
         sizes = {len(catalogue.items), len(catalogue.available), self.recommender.item_count}
         if len(sizes | {one.cells.shape[0] for one in catalogue.attributes.values()}) > 1:
             raise DamagedModelError("Its catalogue does not match its items.")
+
+    def _changed_histories(self, table: Table) -> dict[int, History]:
+        """Return the histories that feedback has changed, by the user numbers of `events`."""
+        if not (histories := self.view.histories):
+            return {}
+        ids = table.where(self.columns.complete(table)).cells().series(self.columns.user)
+        numbers = dict(zip(ids, self.users.numbers(ids).tolist(), strict=True))
+        return {number: histories[user] for user, number in numbers.items() if user in histories}
 
     def _rating(self, cell: Any) -> float:
         assert self.columns.rating

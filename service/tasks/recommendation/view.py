@@ -1,7 +1,7 @@
 """Answers questions in the caller's ids, from a recommender and whatever has happened since."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from service.tasks.recommendation.catalogue import ItemCatalogue
 
 Source = Literal["personal", "history", "popular"]
 Scored = list[tuple[Id, float]]
+_User = TypeVar("_User")
 
 
 class RecommenderView(NamedTuple):
@@ -76,11 +77,7 @@ class RecommenderView(NamedTuple):
         items = self.catalogue.items
         numbers = np.array(list(map(items.number, read_ids(items, cells))), np.int64)
         values, strangers = self.recommender.predict(users, numbers), users < 0
-        touched: dict[Id | None, list[int]] = {}
-        for row, user in enumerate(ids if self.histories else ()):
-            if user in self.histories:
-                touched.setdefault(user, []).append(row)
-        for user, rows in touched.items():
+        for user, rows in rows_by_user(ids, self.histories).items():
             values[rows] = self.recommender.predict_from(self.histories[user], numbers[rows])
             strangers[rows] = not len(self.histories[user].items)
         for column, unknown in ((self.users.input, strangers), (items.input, numbers < 0)):
@@ -99,6 +96,15 @@ class RecommenderView(NamedTuple):
             return self.recommender.scale_.extended(history, *zip(*known, strict=True))
         return history
 
+    def history(self, user: Id | None) -> History:
+        """Return what is known of a user."""
+        return self.recommender.history(self._who(user))
+
+    def all_users(self) -> list[Id]:
+        """Return the users of the training rows, and then those whom only feedback has brought."""
+        new = [user for user in self.histories if user is not None and self.users.number(user) < 0]
+        return [*self.users.ids(np.arange(len(self.users))), *new]
+
     def _who(self, user: Id | None) -> int | History:
         return self.histories.get(user) or self.users.number(user)
 
@@ -109,3 +115,12 @@ class RecommenderView(NamedTuple):
 def read_ids(ids: Identifiers, cells: Cells) -> list[Id | None]:
     """The ids in their column of `cells`, known or not."""
     return cells.read(ids.input, ids.read)
+
+
+def rows_by_user(users: Sequence[_User], wanted: Collection[_User]) -> dict[_User, list[int]]:
+    """Return the positions in `users` of each of the `wanted` users who occur there."""
+    rows: dict[_User, list[int]] = {}
+    for row, user in enumerate(users if wanted else ()):
+        if user in wanted:
+            rows.setdefault(user, []).append(row)
+    return rows

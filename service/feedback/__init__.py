@@ -1,0 +1,1 @@
+"""Feedback: how rows enter a name's log, and what each version does with them."""

@@ -1,0 +1,110 @@
+"""Decides what a reference serves. Routes and jobs both ask here, so they give one answer."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+from sqlalchemy import select
+
+from service.store import checkpoints, feedback, references, schema
+from service.store.blobs import Blob
+from service.store.checkpoints import Checkpoint, VersionKey
+from service.store.models import FeedbackPolicy, ModelVersion
+from service.store.references import LIVE, Reference
+from service.store.store import Store
+
+
+class Resolution(NamedTuple):
+    """What answers for a reference: a version, and what it has taken in of the feedback log."""
+
+    name: str
+    version: int
+    policy: FeedbackPolicy
+    file: Blob
+    """The version's file, as it was trained."""
+    checkpoint: Checkpoint | None = None
+    """What the version has learned online. It is served in place of `file`."""
+    feedback: int | None = None
+    """The last entry of the log that answers reflect, or None if they reflect none of it."""
+
+    @property
+    def ref(self) -> str:
+        """The exact version, such as `churn:3`."""
+        return f"{self.name}:{self.version}"
+
+    @property
+    def has_overlay(self) -> bool:
+        """Whether the log is laid over the model."""
+        return self.policy == "overlay" and self.feedback is not None
+
+    @property
+    def served_file(self) -> Blob:
+        """The file of the model that answers."""
+        return self.checkpoint.blob if self.checkpoint else self.file
+
+    def without_checkpoint(self) -> Self:
+        """Return the version as it was trained, which stands in for a damaged checkpoint."""
+        return self._replace(checkpoint=None, feedback=None)
+
+
+@dataclass(frozen=True)
+class Registry:
+    """A snapshot of the versions, their aliases and checkpoints, and the ends of the logs."""
+
+    versions: dict[VersionKey, Resolution]
+    """Each version as it was trained, oldest first."""
+    aliases: dict[tuple[str, str], int]
+    checkpoints: dict[VersionKey, Checkpoint]
+    log_ends: dict[str, int]
+
+    @classmethod
+    def read(cls, store: Store, name: str | None = None) -> Self:
+        """Read what the database holds on one model name, or on all of them."""
+        table = schema.models
+        columns = table.c["name", "version", "feedback_policy", "blob", "checksum", "size"]
+        only: dict[str, Any] = {"name": name} if name else {}
+        with store.database.snapshot() as connection:
+            query = select(*columns).filter_by(**only).order_by(table.c.created_at)
+            versions = {
+                (row.name, row.version): Resolution(
+                    row.name, row.version, row.feedback_policy, Blob.of(row)
+                )
+                for row in connection.execute(query)
+            }
+            pointers = connection.execute(select(schema.aliases).filter_by(**only))
+            aliases = {(row.name, row.alias): row.version for row in pointers}
+            learned = checkpoints.latest(connection, name)
+            return cls(versions, aliases, learned, feedback.ends(connection))
+
+    def with_new_feedback(self, store: Store) -> Self:
+        """Read again only the ends of the logs, which change far more often than the rest."""
+        with store.database.read() as connection:
+            return replace(self, log_ends=feedback.ends(connection))
+
+    def with_new_checkpoints(self, store: Store) -> Self:
+        """Read again only the checkpoints."""
+        with store.database.read() as connection:
+            return replace(self, checkpoints=checkpoints.latest(connection))
+
+    def resolve(self, ref: str, routing_key: object = None) -> Resolution:
+        """Say what answers for a reference: `churn:3` alone, or an alias with its feedback.
+
+        `routing_key` is a request's user or first row id. Equal keys always get the same version;
+        as an alias points to one version, so does every other key.
+        """
+        name, version, alias = reference = references.parse(ref)
+        if version is not None:
+            return self.resolve_version(reference, aliased=False)
+        if (target := self.aliases.get((name, alias or LIVE))) is None:
+            raise ModelVersion.not_among(self.versions, reference)
+        return self.resolve_version(Reference(name, target), aliased=True)
+
+    def resolve_version(self, exact: Reference, aliased: bool) -> Resolution:
+        """Say what answers for one version, either alone or as it does behind an alias."""
+        key = exact.name, exact.version or 0
+        if (trained := self.versions.get(key)) is None:
+            raise ModelVersion.not_among(self.versions, exact)
+        if aliased and trained.policy == "overlay":
+            return trained._replace(feedback=self.log_ends.get(exact.name, 0))
+        if aliased and (checkpoint := self.checkpoints.get(key)):
+            return trained._replace(checkpoint=checkpoint, feedback=checkpoint.position)
+        return trained
