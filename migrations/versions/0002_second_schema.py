@@ -10,6 +10,8 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
+    _share_dataset_parts()
+    _record_written_files()
     _order_alias_changes()
     _feedback()
 
@@ -48,3 +50,31 @@ def _feedback() -> None:
         update = sa.update(log).filter_by(model=sa.bindparam("name"), position=sa.bindparam("at"))
         connection.execute(update.values(item_key=sa.bindparam("key")), changes)
     op.create_index("ix_feedback_item", "feedback", ["model", "item_key"])
+
+
+def _share_dataset_parts() -> None:
+    """Make the one file of each dataset version the first part of a chain."""
+    op.create_table(
+        "dataset_parts",
+        sa.Column("blob", sa.Text(), primary_key=True),
+        sa.Column("checksum", sa.Text(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("parent", sa.Text(), index=True),
+        sa.Column("layout", sa.JSON()),
+        sa.Column("replaces", sa.LargeBinary()),
+    )
+    op.execute(
+        "INSERT INTO dataset_parts (blob, checksum, size) SELECT blob, checksum, size FROM datasets"
+    )
+    column = sa.Column("shared_size", sa.BigInteger(), nullable=False, server_default="0")
+    op.add_column("datasets", column)
+    op.create_index("ix_datasets_blob", "datasets", ["blob"])
+
+
+def _record_written_files() -> None:
+    op.create_table(
+        "written_files",
+        sa.Column("blob", sa.Text(), primary_key=True),
+        sa.Column("database", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.Double(), nullable=False),
+    )

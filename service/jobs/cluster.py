@@ -132,9 +132,9 @@ class Cluster:
                 frame = shards.read(shard, shards.schema.names())
                 return frame.write_ipc(None, compression="lz4").getvalue()
 
-            contents = parallel.parallel_imap(content, range(len(shards.spans)))
+            contents = parallel.parallel_imap(content, range(len(shards.sizes)))
             directory = self._ray.put(list(map(self._ray.put, contents)))
-            self._shards[shards] = _SentShards(shards.schema, shards.rows, shards.step, directory)
+            self._shards[shards] = _SentShards(shards.schema, shards.sizes, directory)
         return self._shards[shards]
 
 

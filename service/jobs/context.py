@@ -1,18 +1,16 @@
 """What a kind of job is given, and what it hands back to be published."""
 
 import math
-import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection
 
-from service.store.blobs import Blob
+from service.store.datasets import NewDataset
 from service.store.leases import Lease
 from service.store.models import NewModel
 from service.store.store import Store
@@ -20,13 +18,6 @@ from service.store.store import Store
 __all__ = ["JobContext", "NewDataset", "NewModel", "Outcome"]
 
 _REPORT_SECONDS = 0.1
-
-
-@dataclass(frozen=True)
-class NewDataset:
-    name: str
-    path: Path
-    info: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -71,15 +62,6 @@ class JobContext:
             if (now := time.monotonic()) >= self._next_report:
                 self._next_report = now + _REPORT_SECONDS
                 self._report(self._fraction, self._cost)
-
-    def fetch(self, blob: Blob) -> Path:
-        """A local file with the blob's content, which outlasts its place in the cache."""
-        path = self.store.blobs.path(blob)
-        if not self.settings.storage_url:
-            return path
-        with suppress(FileExistsError):
-            os.link(path, self.scratch / path.name)
-        return self.scratch / path.name
 
 
 Kind = Callable[[JobContext], Outcome]

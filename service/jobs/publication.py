@@ -50,7 +50,7 @@ def _commit(store: Store, lease: Lease, outcome: Outcome, blobs: dict[str, Blob]
         if not leases.end(connection, lease, "succeeded", progress=1.0):
             return False
         if new := outcome.dataset:
-            result["dataset"] = datasets.add(connection, new.name, blobs["datasets"], new.info).ref
+            result["dataset"] = datasets.add(connection, new, blobs["datasets"]).ref
             named = {"dataset": result["dataset"]}
             model = model and replace(model, card=model.card.model_copy(update=named))
         if model and promotion:

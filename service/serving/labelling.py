@@ -1,7 +1,6 @@
 """Chooses the rows of a dataset that a classifier would learn most from."""
 
 import numpy as np
-import polars as pl
 
 from algorithms.arrays import Ints
 from algorithms.rows import Block, Rows
@@ -45,5 +44,5 @@ def _training_rows(store: Store, ref: str, model: FeatureModel) -> Rows:
 def _thinned(store: Store, dataset: Dataset) -> tuple[Table, Ints]:
     info = table_info(dataset)
     step = info.rows * len(info.columns) // _MAX_CELLS + 1
-    rows = pl.scan_parquet(store.blobs.path(dataset.blob), glob=False).gather_every(step)
+    rows = store.datasets.open(dataset).scan().gather_every(step)
     return Table(rows.collect(engine="streaming"), info.columns), np.arange(0, info.rows, step)

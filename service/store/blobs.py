@@ -80,6 +80,9 @@ class Blobs:
             raise _damaged(blob)
         return path
 
+    def all_verified(self, blobs: list[Blob], scratch: Path | None) -> list[Path]:
+        return [self.verified(blob) for blob in blobs]
+
     def discard(self, keys: list[str]) -> None:
         """Delete files that no row names. What cannot be deleted now is left to the sweep."""
         for key in keys:

@@ -1,42 +1,74 @@
-"""Versions of datasets: a Parquet file each, and what is known about its columns."""
+"""Versions of datasets: what is known about their columns, and the files that hold their rows."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 from sqlalchemy import Connection, Row, insert, select
 
-from service.store import counters, references, schema
+from service.store import counters, dataset_parts, references, schema
 from service.store.blobs import Blob, Blobs
 from service.store.database import Database
 from service.store.references import Reference
 from service.store.versions import Version
+from service.tables.schema import TableInfo
+
+if TYPE_CHECKING:
+    from service.tables.stored import StoredTable
 
 
 @dataclass(frozen=True)
 class Dataset(Version):
+    """A stored version. `blob` is only its last part, so read it with `Datasets.open`."""
+
     kind = "dataset"
     table = schema.datasets
     advice = "Upload one with POST /datasets, or load the `sample-…` ones with POST /samples."
 
-    info: dict[str, Any]
-    """The table's rows, columns, notes and reading options."""
+    info: TableInfo
+    feedback: dict[str, int]
+    """For each model name, the position up to which its feedback log is among the rows."""
+    bytes: int
+    """The size of all its files, including those that it shares with other versions."""
 
     @classmethod
     def of(cls, row: Row[Any]) -> Self:
-        return cls(row.name, row.version, Blob.of(row), row.created_at, row.info)
+        info, feedback = TableInfo.model_validate(row.info), row.info.get("feedback", {})
+        size = row.size + row.shared_size
+        return cls(row.name, row.version, Blob.of(row), row.created_at, info, feedback, size)
+
+
+@dataclass(frozen=True)
+class NewDataset:
+    """A version to be added. All parts of its table but the last are stored already."""
+
+    name: str
+    table: "StoredTable"
+    feedback: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def path(self) -> Path:
+        """The file that has yet to be stored."""
+        return self.table.parts[-1].path
 
 
 def find(connection: Connection, reference: Reference) -> Dataset | None:
-    """The version that a reference picks; for a bare name, the newest."""
+    """Return the version that a reference picks, which for a bare name is the newest."""
     query = select(schema.datasets).where(*Dataset.matching(reference))
     row = connection.execute(query.order_by(schema.datasets.c.version.desc()).limit(1)).first()
     return Dataset.of(row) if row and not reference.alias else None
 
 
-def add(connection: Connection, name: str, blob: Blob, info: dict[str, Any]) -> Dataset:
-    """Add a name's next version, in an exclusive transaction."""
-    version = counters.advance(connection, "dataset", references.check_name(name))
-    values = {"name": name, "version": version, "info": info, **blob.columns()}
+def add(connection: Connection, new: NewDataset, blob: Blob) -> Dataset:
+    """Add a name's next version, in an exclusive transaction. `blob` is `new.path`, stored."""
+    version = counters.advance(connection, "dataset", references.check_name(new.name))
+    values = {
+        "name": new.name,
+        "version": version,
+        "info": new.table.info.model_dump(mode="json") | {"feedback": new.feedback},
+        "shared_size": dataset_parts.add(connection, new.table.parts, blob),
+        **blob.columns(),
+    }
     statement = insert(schema.datasets).values(values).returning(schema.datasets)
     return Dataset.of(connection.execute(statement).one())
 
@@ -53,22 +85,36 @@ class Datasets:
                 return dataset
             raise Dataset.not_found(connection, reference)
 
+    def open(self, dataset: Dataset, scratch: Path | None = None) -> "StoredTable":
+        """Check a version's files against their checksums, and return its table.
+
+        A reader that may take long passes a `scratch` folder, in which files from a bucket
+        outlast their place in the cache.
+        """
+        from service.tables.stored import StoredTable  # Polars would slow every command's start.
+
+        with self._database.read() as connection:
+            if not (rows := dataset_parts.chain(connection, dataset.blob.key)):
+                raise Dataset.not_found(connection, Reference(dataset.name, dataset.version))
+        paths = self._blobs.all_verified([Blob.of(row) for row in rows], scratch)
+        return StoredTable(dataset.info, list(map(dataset_parts.as_part, rows, paths)))
+
     def names(self) -> list[str]:
         with self._database.read() as connection:
             return Dataset.names(connection)
 
     def versions(self, name: str, before: int | None, limit: int) -> list[Dataset]:
-        """A name's versions, newest first."""
+        """Return a name's versions, newest first."""
         with self._database.read() as connection:
             return [Dataset.of(row) for row in Dataset.history(connection, name, before, limit)]
 
     def latest(self, names: list[str]) -> list[Dataset]:
-        """The newest version of each of these names that still has one."""
+        """Return the newest version of each of these names that still has one."""
         with self._database.read() as connection:
             return [found for name in names if (found := find(connection, Reference(name)))]
 
     def delete(self, ref: str, everything: bool) -> None:
         reference = references.parse_for_delete(ref, everything)
         with self._database.exclusive() as connection:
-            keys = Dataset.remove(connection, reference)
+            keys = dataset_parts.release(connection, Dataset.remove(connection, reference))
         self._blobs.discard(keys)

@@ -10,7 +10,9 @@ from sqlalchemy import (
     ForeignKeyConstraint,
     Index,
     Integer,
+    LargeBinary,
     MetaData,
+    PrimaryKeyConstraint,
     Table,
     Text,
 )
@@ -63,7 +65,28 @@ datasets = Table(
     Column("name", Text, primary_key=True),
     Column("version", Integer, primary_key=True),
     _required("info", JSON),
+    *_blob(),  # The version's last part.
+    _required("shared_size", BigInteger, server_default="0"),  # The bytes of its earlier parts.
+    _created_at(),
+    Index("ix_datasets_blob", "blob"),
+)
+
+dataset_parts = Table(
+    "dataset_parts",
+    metadata,
     *_blob(),
+    Column("parent", Text, index=True),  # The key of the part before this one.
+    Column("layout", JSON),  # Null for a file of 0.1.0.
+    Column("replaces", LargeBinary),
+    PrimaryKeyConstraint("blob"),
+)
+
+# The sweep deletes only files that it finds here, under the address of its own database.
+written_files = Table(
+    "written_files",
+    metadata,
+    Column("blob", Text, primary_key=True),
+    _required("database", Text),
     _created_at(),
 )
 
@@ -173,4 +196,4 @@ checkpoints = Table(
     _created_at(),
 )
 
-TABLES_WITH_BLOBS = (datasets, models, checkpoints)
+TABLES_WITH_BLOBS = (dataset_parts, models, checkpoints)

@@ -125,8 +125,9 @@ def _copy_rows(source: Connection, target: Store) -> None:
             result = source.execute(query.execution_options(yield_per=_BATCH_ROWS))
             for batch in result.mappings().partitions():
                 rows = [dict(row) for row in batch]
-                for row in rows if table in schema.TABLES_WITH_BLOBS else ():
-                    row["blob"] = target.blobs.own(row["blob"])
+                for row in rows:
+                    for column in row.keys() & {"blob", "parent"}:
+                        row[column] = row[column] and target.blobs.own(row[column])
                 connection.execute(insert(table), rows)
     target.changes.notifier.notify()
 

@@ -1,52 +1,135 @@
-"""A new version made of the old rows and the new."""
+"""Builds a dataset's next version from new rows, sharing the files of the old ones."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
+from algorithms.arrays import Ints
 from service.errors import InvalidError
-from service.tables.parquet import row_count, slices, write, write_batches
+from service.tables.append_statistics import can_update, updated_columns
+from service.tables.parquet import read_layout, row_count, write, write_batches
 from service.tables.rules import WORDS, Rule
-from service.tables.schema import Column, Previous, match_name, require_name
+from service.tables.schema import Column, TableInfo, match_name, require_name
 from service.tables.series import read_series, stored_dtype
+from service.tables.statistics import describe
+from service.tables.stored import Part, StoredTable, written_name
 from service.wording import listed
 
+# Each file costs every reader some time, so past this many the small ones are merged.
+MAX_PARTS = 1000
+# A part is left out of a merge if the parts after it hold at most this many times its rows.
+_MERGE_RATIO = 10
 
-def append_rows(
-    previous: Previous, added: Path, rules: dict[str, Rule], key: str | None, target: Path
-) -> tuple[dict[str, Rule], str]:
-    """Write both to `target`, in the old columns' names and order. Gives their rules and a note."""
+
+def append_file(
+    previous: StoredTable, added: Path, rules: dict[str, Rule], key: str | None, target: Path
+) -> tuple[StoredTable, str]:
+    """Append an uploaded table, whose columns have these rules. Return the result and a note."""
     columns = previous.info.columns
     names = _matched(columns, list(rules))
     joint = {column.name: _joint_rule(column, rules[names[column.name]]) for column in columns}
     new = pl.scan_parquet(added, glob=False)
-    new = new.select(**{old: pl.selectors.by_name(name) for old, name in names.items()})
-    old = pl.scan_parquet(previous.path, glob=False)
-    if any(_changes(column.rule, joint[column.name]) for column in columns):
-        converted = added.with_name("converted.parquet")
-        if write_batches(_converted(old, joint), converted):
-            old = pl.scan_parquet(converted, glob=False)
-        else:
-            old = new.clear()
-    if key is not None:
-        key = require_name(key, list(joint))
-        value = pl.selectors.by_name(key).as_expr()
-        new = new.filter(value.is_last_distinct() | value.is_null())
-        old = old.join(new.select(value), on=key, how="anti", maintain_order="left")
-    write(pl.concat([old, new]), target)
+    given = new.collect_schema()
+    names |= {
+        written_name(old): written_name(name)
+        for old, name in names.items()
+        if written_name(name) in given
+    }
+    new = new.select(pl.selectors.by_name(name).alias(old) for old, name in names.items())
+    key = key and require_name(key, previous.names)
+    table = append_rows(previous, new, joint, target, key)
 
-    total, count = (row_count(pl.scan_parquet(path, glob=False)) for path in (target, added))
+    count = row_count(new)
     note = f"Added {count:,} rows to the {previous.info.rows:,} of the previous version"
-    replaced = previous.info.rows + count - total
-    return joint, note + (
+    replaced = previous.info.rows + count - table.info.rows
+    return table, note + (
         f"; {replaced:,} gave way to a later row of the same {key!r}." if key else "."
     )
 
 
+def append_rows(
+    previous: StoredTable,
+    new: pl.LazyFrame,
+    rules: dict[str, Rule],
+    target: Path,
+    key: str | None = None,
+) -> StoredTable:
+    """Return the old rows followed by the new, with what is not yet stored written to `target`.
+
+    `new` has the old columns in their order, typed by `rules`. With `key`, the last row of each
+    of its values replaces all the earlier ones.
+    """
+    columns = previous.info.columns
+    retyped = [column.model_copy(update={"rule": rules[column.name]}) for column in columns]
+    info = TableInfo(rows=previous.info.rows, columns=retyped)
+    is_converted = any(_changes(column.rule, rules[column.name]) for column in columns)
+    old = StoredTable(info, previous.parts)
+    if is_converted:
+        converted = target.with_suffix(".converted")
+        if not write_batches(_converted(previous, rules), converted):
+            write(new.clear(), converted)
+        old = StoredTable.from_file(converted, info)
+    if key:
+        value = pl.selectors.by_name(key).as_expr()
+        new = new.filter(value.is_last_distinct() | value.is_null())
+    write(new, target)
+    part = Part(target, read_layout(target))
+    if key:
+        part = replace(part, replaces=_replaced_positions(old, part, key))
+    rows = old.info.rows + part.layout.rows - len(part.replaces)
+    table = StoredTable(TableInfo(rows=rows, columns=retyped), [*old.parts, part])
+
+    if not is_converted and not len(part.replaces) and can_update(old.info.rows, rows):
+        described = updated_columns(info, part.scan, table.scan())
+    else:
+        # A column that had no value until now may turn out to hold free text.
+        guessed = {column.name for column in columns if not column.distinct}
+        described = describe(table.scan(), rules, guessed)[1]
+    keep_identifiers(described, columns)
+    table = replace(table, info=TableInfo(rows=rows, columns=described))
+    if is_converted or len(table.replaced) > rows:
+        return _merged(table, 0)
+    return _merged(table, _large_parts(table)) if len(table.parts) > MAX_PARTS else table
+
+
+def keep_identifiers(columns: list[Column], earlier: list[Column]) -> None:
+    """Keep an identifier marked as one, though rows that are sent again repeat its values."""
+    identifiers = {column.name for column in earlier if column.identifier}
+    for column in columns:
+        column.identifier |= column.name in identifiers
+
+
+def _replaced_positions(old: StoredTable, part: Part, key: str) -> Ints:
+    """Find the old rows whose `key` the new part has too."""
+    keys = old.scan([key]).select(key=pl.first()).with_row_index("row")
+    new_keys = part.scan.select(key=pl.selectors.by_name(key))
+    rows = keys.join(new_keys, on="key", how="semi").select("row").collect(engine="streaming")
+    return old.positions(np.sort(rows["row"].to_numpy().astype(np.int64)))
+
+
+def _large_parts(table: StoredTable) -> int:
+    """Count the leading parts that are too large to be worth writing again."""
+    rows_after = table.starts[-1] - table.starts[1:]
+    is_small = np.diff(table.starts) * _MERGE_RATIO < rows_after
+    return int(np.argmax(is_small))
+
+
+def _merged(table: StoredTable, kept: int) -> StoredTable:
+    """Write the parts after the first `kept` as one, without the rows that were replaced."""
+    target, start = table.parts[-1].path, int(table.starts[kept])
+    merged, names = target.with_suffix(".merged"), table.with_written(table.names)
+    write(table.scan_span(slice(start, int(table.starts[-1])), names), merged)
+    merged.replace(target)
+    replaces = np.sort(np.concatenate([part.replaces for part in table.parts[kept:]]))
+    part = Part(target, read_layout(target), replaces[replaces < start])
+    return StoredTable(table.info, [*table.parts[:kept], part])
+
+
 def _matched(columns: list[Column], given: list[str]) -> dict[str, str]:
-    """For each old column, its name in the new file."""
+    """Map the name of each old column to its name in the new file."""
     names = {column.name: match_name(column.name, given) for column in columns}
     found = {old: name for old, name in names.items() if name}
     absent = [old for old in names if old not in found]
@@ -73,17 +156,23 @@ def _joint_rule(column: Column, rule: Rule) -> Rule:
 
 
 def _changes(earlier: Rule, rule: Rule) -> bool:
-    return stored_dtype(earlier) != stored_dtype(rule) or earlier.missing != rule.missing
+    """Return whether the stored values of a column may differ under its new rule."""
+    if stored_dtype(earlier) != stored_dtype(rule):
+        return True
+    if rule.type in WORDS:
+        return earlier.missing != rule.missing
+    return earlier.missing_numbers != rule.missing_numbers
 
 
-def _converted(old: pl.LazyFrame, rules: dict[str, Rule]) -> Iterator[pl.DataFrame]:
-    for batch in slices(old):
-        columns = {}
+def _converted(old: StoredTable, rules: dict[str, Rule]) -> Iterator[pl.DataFrame]:
+    """Read the old rows again by the new rules."""
+    for batch in old.pieces(old.with_written(old.names)):
+        columns = []
         for name, rule in rules.items():
             values, refused = read_series(rule, batch[name])
             if refused or (rule.type == "integer" and values.dtype != pl.Int64):
                 raise InvalidError(
                     f"The dataset's old rows do not fit type {rule.type} in column {name!r}."
                 )
-            columns[name] = values.cast(stored_dtype(rule))
-        yield pl.DataFrame(columns)
+            columns.append(values.cast(stored_dtype(rule)).alias(name))
+        yield batch.with_columns(columns)

@@ -1,8 +1,9 @@
-"""A stored table on its way out: as JSON values, as CSV, as covariances."""
+"""Exports a stored table as JSON values, as CSV or as a covariance matrix."""
 
 from collections.abc import Iterator
 from math import isfinite
 from pathlib import Path
+from threading import Semaphore
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,18 @@ from polars import selectors
 
 from algorithms.arrays import Floats
 from service.errors import InvalidError
-from service.tables.parquet import slices
+from service.tables.parquet import write
 from service.tables.rules import NUMERIC
-from service.tables.schema import Column
+from service.tables.stored import StoredTable
 
 MAX_CORRELATED = 1_000
+
+# A stalled download holds one piece. A wide table gets larger pieces, as each column has a cost.
+_DOWNLOAD_PIECE_BYTES = 2**20
+_DOWNLOAD_BYTES_PER_COLUMN = 2**10
+# Decoding a piece briefly takes much more memory than the piece, so downloads take turns.
+_decoders = Semaphore(2)
+_exporters = Semaphore(2)
 
 # A spreadsheet runs what starts with one of these, but shows a signed number as it is.
 _FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
@@ -23,27 +31,37 @@ _SIGNED_NUMBER = r"^[+-][0-9]*\.?[0-9]+$"
 
 
 def as_json(frame: pl.DataFrame) -> list[dict[str, Any]]:
-    """Row objects of plain values: dates in ISO 8601, images in base64."""
-    return _spelled(frame).to_dicts()
+    """Return row objects of plain values, with dates in ISO 8601 and images in base64."""
+    return _formatted(frame).to_dicts()
 
 
-def read_rows(path: Path, start: int, count: int) -> list[dict[str, Any]]:
-    """Up to `count` row objects, from row `start`."""
-    return as_json(pl.scan_parquet(path, glob=False).slice(start, count).collect())
+def read_rows(table: StoredTable, start: int, count: int) -> list[dict[str, Any]]:
+    """Return up to `count` row objects, from row `start`."""
+    return as_json(table.read(start, count))
 
 
-def csv_chunks(path: Path) -> Iterator[bytes]:
-    """The table as CSV, piece by piece. An apostrophe goes before any text that could run."""
-    table = pl.scan_parquet(path, glob=False)
-    names = table.collect_schema().names()
-    yield _csv(pl.DataFrame([[name] for name in names], orient="col"))
-    for batch in slices(table):
-        yield _csv(_spelled(batch))
+def csv_chunks(table: StoredTable) -> Iterator[bytes]:
+    """Yield the table as CSV. An apostrophe goes before text that a spreadsheet would run."""
+    yield _csv(pl.DataFrame([[name] for name in table.names], orient="col"))
+    max_bytes = max(_DOWNLOAD_PIECE_BYTES, _DOWNLOAD_BYTES_PER_COLUMN * len(table.names))
+    for span in table.spans(None, max_bytes):
+        with _decoders:
+            chunk = _csv(_formatted(table.scan_span(span).collect()))
+        yield chunk
 
 
-def correlation(path: Path, columns: list[Column]) -> dict[str, Any]:
-    """Sample covariances and Pearson correlations, each over the rows that have both values."""
-    chosen = [column for column in columns if column.type in NUMERIC]
+def parquet_file(table: StoredTable, folder: Path) -> Path:
+    """Return one Parquet file of the table, which is written to `folder` unless it exists."""
+    if table.file:
+        return table.file
+    with _exporters:
+        write(table.scan(), path := folder / "export.parquet")
+    return path
+
+
+def correlation(table: StoredTable) -> dict[str, Any]:
+    """Return sample covariances and Pearson correlations, over the rows that have both values."""
+    chosen = [column for column in table.info.columns if column.type in NUMERIC]
     if len(chosen) > MAX_CORRELATED:
         raise InvalidError(
             f"The dataset has {len(chosen):,} numeric columns, and correlations are limited to"
@@ -52,10 +70,9 @@ def correlation(path: Path, columns: list[Column]) -> dict[str, Any]:
     names = [column.name for column in chosen]
     means = np.array([column.mean or 0.0 for column in chosen])
     pairs, sums, squares, products = np.zeros((4, len(names), len(names)))
-    table = pl.scan_parquet(path, glob=False).select(selectors.by_name(names).cast(pl.Float64))
     with np.errstate(all="ignore"):
-        for batch in slices(table) if names else ():
-            values = batch.to_numpy() - means
+        for batch in table.pieces(names) if names else ():
+            values = batch.cast(pl.Float64).to_numpy() - means
             present = np.isfinite(values).astype(np.float64)
             values[present == 0] = 0
             pairs += present.T @ present
@@ -74,11 +91,12 @@ def _lists(matrix: Floats) -> list[list[float | None]]:
     return [[value if isfinite(value) else None for value in row] for row in matrix.tolist()]
 
 
-def _spelled(frame: pl.DataFrame) -> pl.DataFrame:
+def _formatted(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.with_columns(
         selectors.date().dt.to_string("%Y-%m-%d"),
         selectors.datetime(time_zone=None).dt.to_string("%Y-%m-%dT%H:%M:%S%.f"),
         selectors.datetime(time_zone="*").dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ"),
+        selectors.by_dtype(pl.Time).dt.to_string("%H:%M:%S%.f"),
         selectors.binary().bin.encode("base64"),
     )
 

@@ -14,7 +14,7 @@ import polars as pl
 
 from service.errors import InvalidError
 from service.limits import Limits
-from service.tables.append import append_rows
+from service.tables.append import append_file, append_rows, keep_identifiers
 from service.tables.files.formats import read_file
 from service.tables.files.source import Source
 from service.tables.guessing.column import Brief, Guess, Tally
@@ -22,9 +22,10 @@ from service.tables.guessing.notes import column_notes, reading_notes
 from service.tables.guessing.proof import write_proven
 from service.tables.parquet import flat, write
 from service.tables.rules import NUMERIC, WORDS, ColumnType, Rule
-from service.tables.schema import Column, Previous, ReadOptions, TableInfo, match_name, require_name
+from service.tables.schema import Column, ReadOptions, TableInfo, match_name, require_name
 from service.tables.series import stored_dtype
 from service.tables.statistics import describe
+from service.tables.stored import StoredTable
 from service.wording import listed
 
 _INDEX_NAMES = ("Unnamed: 0", "__index_level_0__")
@@ -35,8 +36,8 @@ def ingest(
     target: Path,
     options: ReadOptions,
     limits: Limits,
-    previous: Previous | None = None,
-) -> TableInfo:
+    previous: StoredTable | None = None,
+) -> StoredTable:
     """Read the file at `source` and write its table to `target` as Parquet."""
     if options.key and not options.append:
         raise InvalidError("key says which old rows new ones replace, so it needs append=true.")
@@ -56,23 +57,44 @@ def ingest(
             notes.append(f"Named by position, as the header leaves them blank: {listed(unnamed)}.")
         notes += reading_notes(proven.guesses, proven.tallies, options)
         if previous and options.append:
-            rules, note = append_rows(previous, written, rules, options.key, target)
+            stored, note = append_file(previous, written, rules, options.key, target)
             notes.append(note)
         else:
             written.replace(target)
+            guessed = {brief.name for brief in briefs if not (brief.forced or brief.earlier)}
+            rows, columns = describe(pl.scan_parquet(target, glob=False), rules, guessed)
+            stored = StoredTable.from_file(target, TableInfo(rows=rows, columns=columns))
 
-    guessed = {brief.name for brief in briefs if not (brief.forced or brief.earlier)}
-    rows, columns = describe(target, rules, guessed)
-    if previous and options.append:
-        _keep_identifiers(columns, previous.info.columns)
-    kept = options.model_copy(update={"append": False, "key": None})
-    return TableInfo(rows=rows, columns=columns, notes=notes + column_notes(columns), options=kept)
+    stored.info.notes = notes + column_notes(stored.info.columns)
+    stored.info.options = options.model_copy(update={"append": False, "key": None})
+    return stored
 
 
 def store_frame(
     frame: pl.DataFrame | pl.LazyFrame, target: Path, like: Sequence[Column] = ()
 ) -> TableInfo:
     """Write typed rows to `target`. Columns named as in `like` keep their rules."""
+    table, rules = _with_rules(frame, like)
+    write(table, target)
+    guessed = rules.keys() - {column.name for column in like}
+    rows, described = describe(pl.scan_parquet(target, glob=False), rules, guessed)
+    keep_identifiers(described, list(like))
+    return TableInfo(rows=rows, columns=described)
+
+
+def append_frame(previous: StoredTable, frame: pl.DataFrame, target: Path) -> StoredTable:
+    """Return `previous` with these typed rows added. Only they are written, to `target`.
+
+    A column that the frame lacks is null in them, and one of a wider type widens the table's.
+    """
+    aligned = pl.concat([previous.read(0, 0), frame], how="diagonal_relaxed")
+    return append_rows(previous, *_with_rules(aligned, previous.info.columns), target)
+
+
+def _with_rules(
+    frame: pl.DataFrame | pl.LazyFrame, like: Sequence[Column]
+) -> tuple[pl.LazyFrame, dict[str, Rule]]:
+    """Return the frame in the types in which it is stored, and each column's rule."""
     table = flat(frame.lazy())
     known = {column.name: column.rule for column in like}
     rules = {
@@ -82,10 +104,7 @@ def store_frame(
     for at, rule in enumerate(rules.values()):
         cells = pl.nth(at).cast(stored_dtype(rule))
         columns.append(pl.when(cells.is_finite()).then(cells) if rule.type == "number" else cells)
-    write(table.select(columns), target)
-    rows, described = describe(target, rules, rules.keys() - known.keys())
-    _keep_identifiers(described, like)
-    return TableInfo(rows=rows, columns=described)
+    return table.select(columns), rules
 
 
 @contextmanager
@@ -102,7 +121,7 @@ def damage_explained(options: ReadOptions) -> Iterator[None]:
         raise InvalidError("The compressed file is damaged or cut short: send it again.") from None
 
 
-def _briefs(table: Source, options: ReadOptions, previous: Previous | None) -> list[Brief]:
+def _briefs(table: Source, options: ReadOptions, previous: StoredTable | None) -> list[Brief]:
     forced = {
         require_name(name, table.names): kind for name, kind in options.column_types().items()
     }
@@ -143,10 +162,3 @@ def _rule_for(dtype: pl.DataType, known: Rule | None) -> Rule:
         if known and (known.type == kind or (kind == "category" and known.type in WORDS)):
             return replace(known)
     return Rule(type=kind)
-
-
-def _keep_identifiers(columns: list[Column], earlier: Sequence[Column]) -> None:
-    """Rows that come again repeat their ids, which are ids all the same."""
-    identifiers = {column.name for column in earlier if column.identifier}
-    for column in columns:
-        column.identifier |= column.name in identifiers

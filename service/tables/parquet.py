@@ -1,15 +1,54 @@
-"""Parquet, the form in which every table rests."""
+"""Writes and reads Parquet, the format of every stored table, in pieces of bounded size."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import numpy as np
 import polars as pl
 from polars.io.plugins import register_io_source
+from pydantic import BaseModel
 
 _GROUP_ROWS = 100_000
 _GROUP_CELLS = 8_000_000
+_GROUP_TEXT_BYTES = 16 * 2**20
+# A row group may hold this many times that much text before the file is laid out again.
+_GROUP_TOLERANCE = 2
 _SLICE_CELLS = 2_000_000
+# The length of texts is averaged over this many consecutive rows.
+_WINDOW_ROWS = 256
+_SAMPLES = 8
+_LAYOUT_KEY = "fitserve"
+
+
+class Layout(BaseModel):
+    """How large a file's rows are once decoded, so that a reader can size its pieces."""
+
+    rows: int = 0
+    group_rows: int = _GROUP_ROWS
+    """The number of rows in a row group."""
+    text_bytes: dict[str, int] = {}
+    """The total size of each column of strings or bytes."""
+    peak_bytes: dict[str, int] = {}
+    """The average size of a cell in each such column, in the window where it is largest."""
+
+    def add(self, batch: pl.DataFrame) -> None:
+        """Count a batch, and lower `group_rows` to what the batch allows."""
+        self.rows += batch.height
+        texts = batch.select(
+            pl.selectors.string().str.len_bytes(), pl.selectors.binary().bin.size()
+        )
+        if not texts.is_empty():
+            starts = np.arange(0, batch.height, _WINDOW_ROWS)
+            windows = np.add.reduceat(texts.fill_null(0).to_numpy(), starts, dtype=np.int64)
+            totals = windows.sum(axis=0).tolist()
+            peaks = (windows.max(axis=0) // min(self.rows, _WINDOW_ROWS)).tolist()
+            for name, total, peak in zip(texts.columns, totals, peaks, strict=True):
+                self.text_bytes[name] = self.text_bytes.get(name, 0) + total
+                self.peak_bytes[name] = max(self.peak_bytes.get(name, 0), peak)
+        by_text = _GROUP_TEXT_BYTES // (sum(self.peak_bytes.values()) + 1) + 1
+        self.group_rows = min(self.group_rows, _group_rows(batch.width), by_text)
 
 
 def row_count(table: pl.LazyFrame) -> int:
@@ -17,7 +56,7 @@ def row_count(table: pl.LazyFrame) -> int:
 
 
 def flat(table: pl.LazyFrame) -> pl.LazyFrame:
-    """Every column as numbers, booleans, dates, bytes or text. A list becomes its JSON."""
+    """Convert each column to numbers, booleans, dates, bytes or text. A list becomes JSON."""
     columns = []
     for at, (name, dtype) in enumerate(table.collect_schema().items()):
         cells = pl.nth(at)
@@ -35,40 +74,103 @@ def flat(table: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def slices(table: pl.LazyFrame) -> Iterator[pl.DataFrame]:
-    """A scanned file, piece by piece. A reader who stops halfway leaves nothing running."""
-    rows = row_count(table)
-    step = group_rows(len(table.collect_schema()), _SLICE_CELLS)
-    return (table.slice(start, step).collect() for start in range(0, rows, step))
+    """Read a scanned file of unknown layout in pieces, each sized by the rows before it.
+
+    A reader who stops halfway leaves nothing running.
+    """
+    rows, start = row_count(table), 0
+    piece = table.head(_WINDOW_ROWS).collect()
+    while start < rows:
+        step = min(_measured([piece]).group_rows, _group_rows(piece.width, _SLICE_CELLS))
+        yield (piece := table.slice(start, step).collect())
+        start += step
 
 
 def write(table: pl.LazyFrame, target: Path) -> None:
-    """Store a table in row groups that jobs can stream."""
-    rows = group_rows(len(table.collect_schema()))
-    table.sink_parquet(target, compression="zstd", compression_level=1, row_group_size=rows)
+    """Store the result of a query."""
+    if not write_batches(iter(table.collect_batches()), target):
+        write_batches(iter([table.clear().collect()]), target)
 
 
 def write_batches(batches: Iterator[pl.DataFrame], target: Path) -> bool:
-    """Store batches as they come, and tell whether there were any."""
-    first, second = next(batches, None), next(batches, None)
-    if first is None:
+    """Store batches as they come, in row groups of bounded size. Return whether there were any."""
+    if (first := next(batches, None)) is None:
         return False
-    if second is None:
-        write(first.lazy(), target)
-        return True
-    errors: list[BaseException] = []
-
-    def feed(*_: object) -> Iterator[pl.DataFrame]:
-        # Polars would wrap an error in one of its own.
-        try:
-            yield from chain([first, second], batches)
-        except BaseException as error:
-            errors.append(error)
-
-    write(register_io_source(feed, schema=first.schema), target)
-    if errors:
-        raise errors[0]
+    layout, runs = _measured([first]), list[Path]()
+    with TemporaryDirectory(dir=target.parent) as folder:
+        while first is not None:
+            runs.append(Path(folder, f"{len(runs)}.parquet"))
+            first = _write_run(first, batches, layout, runs[-1])
+        if len(runs) == 1:
+            runs[0].replace(target)
+        else:
+            _sink(pl.scan_parquet(runs, glob=False), target, layout)
     return True
 
 
-def group_rows(width: int, cells: int = _GROUP_CELLS) -> int:
+def read_layout(path: Path) -> Layout:
+    """Return the layout that a file records. For a file of 0.1.0, estimate it from samples."""
+    if recorded := pl.read_parquet_metadata(path).get(_LAYOUT_KEY):
+        return Layout.model_validate_json(recorded)
+    table = pl.scan_parquet(path, glob=False)
+    rows = row_count(table)
+    starts = range(0, rows, max(_WINDOW_ROWS, rows // _SAMPLES))
+    layout = _measured(table.slice(start, _WINDOW_ROWS).collect() for start in starts)
+    text_bytes = {name: size * rows // layout.rows for name, size in layout.text_bytes.items()}
+    return layout.model_copy(update={"rows": rows, "text_bytes": text_bytes})
+
+
+def _write_run(
+    first: pl.DataFrame, batches: Iterator[pl.DataFrame], layout: Layout, target: Path
+) -> pl.DataFrame | None:
+    """Write batches until one needs much smaller row groups, and return that one.
+
+    Polars fixes the rows of a group before it writes, but long texts may start late in a file.
+    """
+    if (second := next(batches, None)) is None:
+        _sink(first.lazy(), target, layout)
+        return None
+    group_rows = layout.group_rows
+    left_over: list[pl.DataFrame] = []
+    errors: list[BaseException] = []
+
+    def feed(*_: object) -> Iterator[pl.DataFrame]:
+        yield first
+        try:
+            for batch in chain([second], batches):
+                layout.add(batch)
+                if layout.group_rows < group_rows / _GROUP_TOLERANCE:
+                    left_over.append(batch)
+                    return
+                layout.group_rows = group_rows
+                yield batch
+        except BaseException as error:  # Polars would wrap it in an error of its own.
+            errors.append(error)
+
+    _sink(register_io_source(feed, schema=first.schema), target, layout)
+    if errors:
+        raise errors[0]
+    return left_over[0] if left_over else None
+
+
+def _sink(table: pl.LazyFrame, target: Path, layout: Layout) -> None:
+    table.sink_parquet(
+        target,
+        compression="zstd",
+        compression_level=1,
+        row_group_size=layout.group_rows,
+        # Nothing filters by them, and they would hold each group's longest texts in the footer.
+        statistics=False,
+        metadata=lambda _: {_LAYOUT_KEY: layout.model_dump_json()},
+    )
+
+
+def _measured(batches: Iterable[pl.DataFrame]) -> Layout:
+    layout = Layout()
+    for batch in batches:
+        layout.add(batch)
+    return layout
+
+
+def _group_rows(width: int, cells: int = _GROUP_CELLS) -> int:
     return min(_GROUP_ROWS, max(1_000, cells // max(width, 1)))

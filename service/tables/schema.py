@@ -1,8 +1,6 @@
 """What is known about a stored table, and what a caller may say about a file."""
 
 import codecs
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal, Self, TypeAlias, cast, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -141,15 +139,6 @@ class TableInfo(BaseModel):
         """The column that a caller means by `name`."""
         names = [column.name for column in self.columns]
         return self.columns[names.index(require_name(name, names))]
-
-
-@dataclass(frozen=True)
-class Previous:
-    """The version that a new upload follows."""
-
-    info: TableInfo
-    path: Path
-    """Its Parquet file, which only an append reads."""
 
 
 def match_name(name: str, names: list[str]) -> str | None:

@@ -2,7 +2,6 @@
 
 import re
 from math import isfinite
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -23,9 +22,10 @@ _COLUMNS_PER_PASS = 16
 _SENTINEL = re.compile(r"-1|-9+|-[1-9]00+|-32768|99+")
 
 
-def describe(path: Path, rules: dict[str, Rule], guessed: set[str]) -> tuple[int, list[Column]]:
+def describe(
+    table: pl.LazyFrame, rules: dict[str, Rule], guessed: set[str]
+) -> tuple[int, list[Column]]:
     """The number of rows, and the columns. Those `guessed` may turn from category to text."""
-    table = pl.scan_parquet(path, glob=False)
     rows = row_count(table)
     columns: list[Column] = []
     names = list(rules)

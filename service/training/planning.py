@@ -47,4 +47,4 @@ def plan_training(store: Store, request: TrainRequest) -> Plan:
 
 
 def table_info(dataset: Dataset | None) -> TableInfo:
-    return TableInfo.model_validate(dataset.info) if dataset else TableInfo(rows=0, columns=[])
+    return dataset.info if dataset else TableInfo(rows=0, columns=[])

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 
+import polars as pl
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
@@ -33,6 +34,8 @@ from service.store.jobs import Submission
 from service.store.leases import Leases
 from service.store.models import Promotion, Purpose
 from service.store.store import Store
+from service.tables.ingest import store_frame
+from service.tables.stored import StoredTable
 from tests.servers import fitserve, unique
 from tests.service.chores import bare_model
 
@@ -54,10 +57,18 @@ def run(store, outcome):
     return store.jobs.get(job.id)
 
 
+def new_dataset(store, name="d"):
+    path = store.settings.home / f"{unique()}.parquet"
+    return NewDataset(
+        name, StoredTable.from_file(path, store_frame(pl.DataFrame({"x": [1]}), path))
+    )
+
+
 def add_dataset(store, name="d"):
-    blob = store.blobs.put(new_file(store), "datasets")
+    new = new_dataset(store, name)
+    blob = store.blobs.put(new.path, "datasets")
     with store.database.exclusive() as connection:
-        return datasets.add(connection, name, blob, {})
+        return datasets.add(connection, new, blob)
 
 
 def stored_files(store):
@@ -226,7 +237,7 @@ def test_a_name_keeps_its_purpose_at_submission_and_at_publication(store):
     with pytest.raises(ConflictError, match="choose another"):
         store.jobs.submit(clustering)
 
-    both = Outcome(model=new_model(store, target="z"), dataset=NewDataset("d", new_file(store), {}))
+    both = Outcome(model=new_model(store, target="z"), dataset=new_dataset(store))
     with pytest.raises(ConflictError, match="choose another"):
         run(store, both)
     assert (store.datasets.names(), len(stored_files(store))) == ([], 1)

@@ -8,7 +8,7 @@ from service.tables.export import correlation, csv_chunks, read_rows
 
 
 def download(table):
-    return b"".join(csv_chunks(table.path))
+    return b"".join(csv_chunks(table.table))
 
 
 def test_no_cell_or_name_of_a_download_can_run_as_a_formula(upload):
@@ -35,8 +35,8 @@ def test_a_download_reads_back_as_the_same_table(upload):
 
 def test_rows_come_by_the_page(upload):
     table = upload("a,b\n1,x\n2,y\n3,z\n")
-    assert read_rows(table.path, 2, 5) == [{"a": 3, "b": "z"}]
-    assert read_rows(table.path, 3, 5) == []
+    assert read_rows(table.table, 2, 5) == [{"a": 3, "b": "z"}]
+    assert read_rows(table.table, 3, 5) == []
 
 
 def test_covariances_agree_with_pandas_when_values_are_missing(upload):
@@ -45,7 +45,7 @@ def test_covariances_agree_with_pandas_when_values_are_missing(upload):
     values[random.random(values.shape) < 0.2] = np.nan
     frame = pd.DataFrame(values, columns=list("abc")).assign(constant=0.1, word="w")
     table = upload(frame.to_csv(index=False))
-    found = correlation(table.path, table.info.columns)
+    found = correlation(table.table)
     assert found["columns"] == ["a", "b", "c", "constant"]
     for name, expected in (("covariance", frame.cov), ("correlation", frame.corr)):
         np.testing.assert_allclose(

@@ -4,6 +4,7 @@ import pytest
 from service.errors import InvalidError
 from service.tables.export import read_rows
 from service.tables.ingest import store_frame
+from service.tables.stored import StoredTable
 
 
 def test_a_new_version_keeps_types_options_and_the_order_of_dates(upload):
@@ -61,7 +62,7 @@ def test_a_jobs_frame_is_stored_with_the_rules_of_its_origin(upload, tmp_path):
     origin = upload("fee,b\n$2,1\n").info.columns
     frame = pl.DataFrame({"fee": [2.5], "vector": [[1.0, 2.0]], "score": [float("inf")]})
     info = store_frame(frame.lazy(), tmp_path / "made", origin)
-    assert read_rows(tmp_path / "made", 0, 9) == [
+    assert read_rows(StoredTable.from_file(tmp_path / "made", info), 0, 9) == [
         {"fee": 2.5, "vector": "[1.0,2.0]", "score": None}
     ]
     assert (info.column("fee").type, info.column("fee").rule.unit) == ("number", "$")

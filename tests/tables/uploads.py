@@ -4,24 +4,31 @@ from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
-import polars as pl
-
 from service.limits import Limits
 from service.tables.cells import FrameCells
 from service.tables.export import read_rows
 from service.tables.ingest import ingest
 from service.tables.matrix.encoder import Encoder
-from service.tables.schema import Previous, ReadOptions, TableInfo
+from service.tables.schema import ReadOptions, TableInfo
+from service.tables.stored import StoredTable
 
 
 @dataclass
 class Upload:
-    info: TableInfo
-    path: Path
+    table: StoredTable
+
+    @property
+    def info(self):
+        return self.table.info
+
+    @property
+    def path(self):
+        (part,) = self.table.parts
+        return part.path
 
     @property
     def rows(self):
-        return read_rows(self.path, 0, self.info.rows)
+        return read_rows(self.table, 0, self.info.rows)
 
     @property
     def types(self):
@@ -35,10 +42,10 @@ class Upload:
         return [row[name] for row in self.rows]
 
     def cells(self):
-        return FrameCells(pl.read_parquet(self.path), self.info.columns)
+        return FrameCells(self.table.scan().collect(), self.info.columns)
 
     def encoder(self, **options):
-        return Encoder.fit(pl.read_parquet(self.path), self.info.columns, **options)
+        return Encoder.fit(self.table.scan().collect(), self.info.columns, **options)
 
 
 def upload(folder, content, previous=None, limits=None, **options):
@@ -47,9 +54,10 @@ def upload(folder, content, previous=None, limits=None, **options):
         source = folder / uuid4().hex
         source.write_bytes(content.encode() if isinstance(content, str) else content)
     target = folder / f"{uuid4().hex}.parquet"
-    previous = previous and Previous(previous.info, previous.path)
-    info = ingest(source, target, ReadOptions(**options), Limits(**limits or {}), previous)
-    return Upload(TableInfo.model_validate_json(info.model_dump_json()), target)
+    previous = previous and previous.table
+    table = ingest(source, target, ReadOptions(**options), Limits(**limits or {}), previous)
+    info = TableInfo.model_validate_json(table.info.model_dump_json())
+    return Upload(StoredTable(info, table.parts))
 
 
 def column(*cells, name="x"):

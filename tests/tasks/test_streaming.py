@@ -14,6 +14,7 @@ from service.tables.ingest import store_frame
 from service.tables.rows.opening import open_table
 from service.tables.rows.streamed_table import StreamedTable
 from service.tables.rows.table import Table
+from service.tables.stored import StoredTable
 from service.tasks import fingerprints, registry
 from service.tasks.base import TrainingContext
 from service.tasks.fingerprints import Fingerprints
@@ -36,7 +37,7 @@ def stored(tmp_path_factory):
         odd=pl.col("spend") > 320,
     )
     path = tmp_path_factory.mktemp("streaming") / "rows.parquet"
-    return path, store_frame(pl.concat([frame, frame[::10]]), path)
+    return StoredTable.from_file(path, store_frame(pl.concat([frame, frame[::10]]), path))
 
 
 @contextmanager
@@ -44,7 +45,7 @@ def opened(stored, budget):
     memory.set_budget(budget)
     try:
         with parallel.using(threads=2):
-            table = open_table(*stored)
+            table = open_table(stored)
             assert isinstance(table, StreamedTable) == (budget < math.inf)
             yield table
     finally:
@@ -52,7 +53,7 @@ def opened(stored, budget):
 
 
 def train(stored, budget, **body):
-    info = stored[1]
+    info = stored.info
     task = registry.plan(
         TrainingContext(TrainRequest(dataset="rows", **body), info.columns, info.rows)
     )
@@ -100,7 +101,7 @@ def test_a_streamed_table_trains_the_model_that_it_trains_in_memory(stored, body
 
 
 def test_an_algorithm_that_needs_all_rows_refuses_before_reading_one(stored, tmp_path):
-    info, path = stored[1], tmp_path / "rows.parquet"
+    info, path = stored.info, tmp_path / "rows.parquet"
     pl.read_parquet(stored[0]).clear().write_parquet(path)
     with pytest.raises(FitError, match=r"5,500 rows at once for random_forest needs about 1 MB"):
         train((path, info), LESS, target="churned", algorithm="random_forest")

@@ -5,11 +5,12 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from service.store import datasets, idempotency
-from service.store.datasets import Dataset
+from service.store.datasets import Dataset, NewDataset
 from service.store.idempotency import IdempotencyRecord
 from service.store.references import Reference
 from service.store.store import Store
-from service.tables.schema import Previous, ReadOptions, TableInfo
+from service.tables.schema import ReadOptions
+from service.tables.stored import StoredTable
 
 # Each reading uses every core and a good deal of memory.
 _readers = asyncio.Semaphore(2)
@@ -38,18 +39,16 @@ def _attempt(
         last = datasets.find(connection, Reference(name))
     if done:
         return store.datasets.get(done)
-    previous = None
-    if last:
-        # Only an append reads the old rows, which may have to be fetched.
-        rows = store.blobs.path(last.blob) if options.append else Path()
-        previous = Previous(TableInfo.model_validate(last.info), rows)
+    previous = last and StoredTable(last.info, [])
+    if last and options.append:  # Only an append reads the old rows, which may have to be fetched.
+        previous = store.datasets.open(last, source.parent)
     target = source.with_name("table.parquet")
-    info = ingest(source, target, options, store.settings.limits, previous)
-    blob = store.blobs.put(target, "datasets")
+    new = NewDataset(name, ingest(source, target, options, store.settings.limits, previous))
+    blob = store.blobs.put(new.path, "datasets")
     with store.database.exclusive() as connection:
         overtaken = options.append and datasets.find(connection, Reference(name)) != last
         if not overtaken and not idempotency.recall(connection, receipt):
-            made = datasets.add(connection, name, blob, info.model_dump(mode="json"))
+            made = datasets.add(connection, new, blob)
             idempotency.keep(connection, receipt, made.ref)
             return made
     store.blobs.discard([blob.key])

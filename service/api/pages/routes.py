@@ -66,13 +66,13 @@ def get_overview(backend: BackendOf, caller: CallerOf) -> HTMLResponse:
 
 @router.get("/datasets/{ref}/page", response_class=HTMLResponse, include_in_schema=False)
 def get_dataset_page(dataset: NamedDataset, backend: BackendOf) -> HTMLResponse:
-    info = TableInfo.model_validate(dataset.info)
+    info = dataset.info
     return page(
         "dataset.html",
         dataset=dataset,
         info=info,
         target=_likely_target(info),
-        rows=export.read_rows(backend.store.blobs.path(dataset.blob), 0, _SHOWN_ROWS),
+        rows=export.read_rows(backend.store.datasets.open(dataset), 0, _SHOWN_ROWS),
         algorithms=list(catalogue.CATALOGUE),
         tasks=TASK_NAMES,
     )

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from contextlib import ExitStack
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote
@@ -9,6 +10,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from fastapi.responses import FileResponse, StreamingResponse
 from pydantic import Field
+from starlette.types import Receive, Scope, Send
 
 from service.api.auth.permissions import requires
 from service.api.backend import BackendOf, CallerOf
@@ -20,7 +22,7 @@ from service.api.http.uploads import receive_file
 from service.errors import InvalidError
 from service.store import blobs, datasets, references
 from service.tables import export
-from service.tables.schema import Column, ReadOptions, TableInfo
+from service.tables.schema import Column, ReadOptions
 
 router = APIRouter(tags=["Datasets"])
 
@@ -55,13 +57,17 @@ class Dataset(Schema):
     """Every guess that was made, and every line that was set aside."""
     options: ReadOptions
     """The overrides that it was read with, which the next version keeps."""
+    bytes: int
+    """The size of its files. After an append it shares most of them with the version before."""
     created_at: datetime
     """When it was stored."""
 
     @classmethod
     def of(cls, stored: datasets.Dataset) -> Self:
-        own = {key: getattr(stored, key) for key in ("name", "version", "ref", "created_at")}
-        return cls.model_validate(dict(TableInfo.model_validate(stored.info)) | own)
+        own = {
+            key: getattr(stored, key) for key in ("name", "version", "ref", "bytes", "created_at")
+        }
+        return cls.model_validate(dict(stored.info) | own)
 
 
 class Correlation(Schema):
@@ -160,9 +166,9 @@ def list_rows(
 ) -> Page[dict[str, Any]]:
     """The rows as they were understood. A cursor is a row's number, from 0."""
     start = paging.number or 0
-    rows = export.read_rows(backend.store.blobs.path(dataset.blob), start, paging.limit)
+    rows = export.read_rows(backend.store.datasets.open(dataset), start, paging.limit)
     end = start + paging.limit
-    return Page(items=rows, next=str(end) if end < dataset.info["rows"] else None)
+    return Page(items=rows, next=str(end) if end < dataset.info.rows else None)
 
 
 @router.get(
@@ -179,19 +185,36 @@ def download_dataset(
     ] = "csv",
 ) -> Response:
     """The whole table."""
-    path = backend.store.blobs.path(dataset.blob)
     filename = quote(f"{dataset.name}-{dataset.version}.{format}")
     headers = {"content-disposition": f"attachment; filename*=utf-8''{filename}"}
-    if format == "parquet":
-        return FileResponse(path, media_type=_PARQUET, headers=headers)
-    return StreamingResponse(export.csv_chunks(path), media_type="text/csv", headers=headers)
+    with ExitStack() as cleanup:
+        scratch = cleanup.enter_context(backend.store.scratch())
+        table = backend.store.datasets.open(dataset, scratch)
+        if format == "csv":
+            content: Response = StreamingResponse(
+                export.csv_chunks(table), 200, headers, "text/csv"
+            )
+        else:
+            content = FileResponse(export.parquet_file(table, scratch), 200, headers, _PARQUET)
+        return _ResponseWithCleanup(content, cleanup.pop_all())
+
+
+class _ResponseWithCleanup(Response):
+    """Sends another response and then cleans up, even if the caller hangs up halfway."""
+
+    def __init__(self, content: Response, cleanup: ExitStack) -> None:
+        super().__init__()
+        self._content, self._cleanup = content, cleanup
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self._cleanup:
+            await self._content(scope, receive, send)
 
 
 @router.get("/datasets/{ref}/correlation")
 def get_correlation(dataset: NamedDataset, backend: BackendOf) -> Correlation:
     """The covariance and correlation of every pair of numeric columns."""
-    columns = TableInfo.model_validate(dataset.info).columns
-    return Correlation(**export.correlation(backend.store.blobs.path(dataset.blob), columns))
+    return Correlation(**export.correlation(backend.store.datasets.open(dataset)))
 
 
 @router.delete("/datasets/{ref}", status_code=204)

@@ -6,12 +6,13 @@ from functools import partial
 import polars as pl
 
 from service.jobs.context import JobContext, NewDataset, Outcome
-from service.jobs.kinds.reading import locate_table
+from service.jobs.kinds.reading import open_dataset
 from service.jobs.opening import open_model
 from service.jobs.payloads import BatchPayload
 from service.tables.ingest import store_frame
 from service.tables.rows.opening import stream_table
 from service.tables.rows.table import Table
+from service.tables.stored import StoredTable
 from service.tasks.model import Model, Options
 from service.tasks.outputs import as_frame
 
@@ -20,9 +21,10 @@ def predict_batch(job: JobContext, payload: BatchPayload) -> Outcome:
     """Answer a dataset one shard at a time, and store the answers in the order of its rows."""
     opened = open_model(job, payload.model)
     model, options, keep = opened.model, payload.options, payload.keep
-    source, info = locate_table(job, payload.dataset)
+    source = open_dataset(job, payload.dataset)
+    info = source.info
     warnings, parts, done = dict[str, None](), [], 0
-    table, answer = stream_table(source, info), partial(_answers, model, options, keep)
+    table, answer = stream_table(source, as_written=True), partial(_answers, model, options, keep)
     answered = table.whole().map(answer) if model.needs_whole(table) else table.distribute(answer)
     for rows, content, shard_warnings in answered:
         parts.append(job.scratch / f"{done}.parquet")
@@ -35,7 +37,7 @@ def predict_batch(job: JobContext, payload: BatchPayload) -> Outcome:
     stored = store_frame(pl.concat(scans, how="vertical_relaxed"), path, like=kept)
     return Outcome(
         opened.identity() | {"rows": stored.rows, "warnings": list(warnings)[:100]},
-        dataset=NewDataset(payload.name, path, stored.model_dump(mode="json")),
+        dataset=NewDataset(payload.name, StoredTable.from_file(path, stored)),
     )
 
 

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from service.jobs.context import JobContext, NewDataset
+from service.jobs.kinds.reading import open_dataset
 from service.store.feedback import FeedbackLog
-from service.tables.ingest import store_frame
+from service.tables.ingest import append_frame, store_frame
 from service.tables.rows.table import Table
 from service.tables.rules import NUMERIC
 from service.tables.schema import Column, match_name
 from service.tables.series import MOMENT, is_int64
+from service.tables.stored import StoredTable
 from service.tables.vocabulary import Vocabulary
 from service.tasks.base import Task
 
@@ -38,7 +40,7 @@ def with_feedback(job: JobContext, task: Task[Any], table: Table, end: int) -> M
     # Even an erasure that came while the job was queued.
     erased = list(log.users("erasure", 0, log.end()))
     # Where equal rows are no copies, only this mark shows that the dataset has some of the log.
-    included = job.store.datasets.get(task.request.dataset).info.get("feedback", {})
+    included = job.store.datasets.get(task.request.dataset).feedback
     after = included.get(name, 0) if task.natural_repeats else 0
     rows = [entry.payload for entry in log.read("row", after, end)] if task.request.feedback else []
     # Before `frame`, which loads a table that could otherwise be streamed.
@@ -60,10 +62,13 @@ def with_feedback(job: JobContext, task: Task[Any], table: Table, end: int) -> M
     if not added and not left_out:
         return Merged(table, None, result)
     path = job.scratch / "rows.parquet"
-    info = store_frame(frame, path, like=table.columns)
-    marks = {"feedback": included | ({name: end} if task.request.feedback else {})}
-    dataset = NewDataset(f"{name[:119]}-feedback", path, info.model_dump(mode="json") | marks)
-    return Merged(Table(frame, info.columns), dataset, result)
+    if left_out:  # An erased user's rows must not stay in a file that the new version shares.
+        stored = StoredTable.from_file(path, store_frame(frame, path, like=table.columns))
+    else:
+        stored = append_frame(open_dataset(job, task.request.dataset), frame[kept.height :], path)
+    marks = included | ({name: end} if task.request.feedback else {})
+    dataset = NewDataset(f"{name[:119]}-feedback", stored, marks)
+    return Merged(Table(frame, stored.info.columns), dataset, result)
 
 
 def _in_keeping(

@@ -9,6 +9,7 @@ from service.jobs.opening import open_model
 from service.jobs.payloads import RecommendPayload
 from service.tables.ingest import store_frame
 from service.tables.series import is_int64
+from service.tables.stored import StoredTable
 from service.tasks.recommendation.model import RecommendationModel
 
 _ROWS_PER_SHARD = 200_000
@@ -46,5 +47,5 @@ def recommend_to_all(job: JobContext, payload: RecommendPayload) -> Outcome:
     stored = store_frame(pl.scan_parquet(parts, glob=False), path)
     return Outcome(
         opened.identity() | {"users": ranked_users, "rows": stored.rows},
-        dataset=NewDataset(payload.name, path, stored.model_dump(mode="json")),
+        dataset=NewDataset(payload.name, StoredTable.from_file(path, stored)),
     )

@@ -1,47 +1,57 @@
-"""Opens a stored table in the way that the job's memory allows."""
+"""Opens a stored table for a job: in memory if there is room, and otherwise streamed."""
 
-from pathlib import Path
-
-import polars as pl
+from collections.abc import Iterable
 
 from algorithms import memory, parallel
-from service.tables.parquet import group_rows
 from service.tables.rows.shards import FileShards
 from service.tables.rows.streamed_table import StreamedTable, working_bytes
 from service.tables.rows.table import Table
-from service.tables.schema import TableInfo
+from service.tables.schema import match_name
+from service.tables.stored import StoredTable
 
-# Of the job's memory: what one thread may take for its shard, and what all of them may.
+# The shares of the job's memory that one thread, and all threads together, may take for shards.
 _SHARD_SHARE = 1 / 8
 _THREADS_SHARE = 1 / 3
 _MIN_SHARD_ROWS = 256
-_TEXT_COMPRESSION = 3
+_MAX_SHARD_BYTES = 64 * 2**20
 
 
-def open_table(path: Path, info: TableInfo) -> Table:
-    """In memory if there is room to train on it there, otherwise streamed."""
-    row_bytes = _row_bytes(path, info)
-    if info.rows * working_bytes(info.columns, row_bytes) <= memory.budget():
-        return Table(pl.read_parquet(path, glob=False), info.columns)
-    return stream_table(path, info)
+def open_table(
+    stored: StoredTable, columns: Iterable[str] | None = None, *, as_written: bool = False
+) -> Table:
+    """Load the table if there is room to train on it in memory, and stream it otherwise.
+
+    Only the cells of `columns` are read, though `Table.columns` still describes them all. With
+    `as_written`, the hidden columns of uploaded text are read too.
+    """
+    names = _names_to_read(stored, columns, as_written)
+    working = working_bytes(stored.info.columns, {name: stored.row_bytes([name]) for name in names})
+    if stored.info.rows * working <= memory.budget():
+        return Table(stored.scan(names).collect().rechunk(), stored.info.columns)
+    return stream_table(stored, names, as_written=as_written)
 
 
-def stream_table(path: Path, info: TableInfo) -> StreamedTable:
-    """In row groups, or equal parts of them. The job keeps only the threads that have room."""
-    row_bytes, step = _row_bytes(path, info), group_rows(len(info.columns))
-    working = working_bytes(info.columns, row_bytes)
-    while step > _MIN_SHARD_ROWS and step * working > _SHARD_SHARE * memory.budget():
-        step = -(-step // 2)
-    if info.rows > step:
-        parallel.limit_threads(_THREADS_SHARE * memory.budget() / (step * working))
-    scan = pl.scan_parquet(path, glob=False)
-    shards = FileShards(scan.collect_schema(), info.rows, step, scan)
-    return StreamedTable(shards, info.columns, row_bytes)
+def stream_table(
+    stored: StoredTable, columns: Iterable[str] | None = None, *, as_written: bool = False
+) -> StreamedTable:
+    """Cut the table into shards, and keep only as many threads as have room for one each."""
+    names = _names_to_read(stored, columns, as_written)
+    cell_bytes = {name: stored.row_bytes([name]) for name in names}
+    overhead = working_bytes(stored.info.columns, cell_bytes) / sum(cell_bytes.values())
+    room = min(_SHARD_SHARE * memory.budget() / overhead, _MAX_SHARD_BYTES)
+    shard_bytes = max(room, _MIN_SHARD_ROWS * 8 * len(names))
+    shards = FileShards.of(stored, names, shard_bytes)
+    if len(shards.sizes) > 1:
+        working = overhead * min(shard_bytes, max(shards.sizes) * sum(cell_bytes.values()))
+        parallel.limit_threads(_THREADS_SHARE * memory.budget() / working)
+    return StreamedTable(shards, stored.info.columns, cell_bytes)
 
 
-def _row_bytes(path: Path, info: TableInfo) -> float:
-    """What a row takes in a frame."""
-    types = [column.type for column in info.columns]
-    cells = sum(16 if kind in ("category", "text", "image") else 8 for kind in types)
-    packing = _TEXT_COMPRESSION if "text" in types else "image" in types
-    return cells + packing * path.stat().st_size / max(info.rows, 1)
+def _names_to_read(
+    stored: StoredTable, columns: Iterable[str] | None, as_written: bool
+) -> list[str]:
+    names, known = stored.names, set(stored.names)
+    if columns is not None:
+        wanted = {name if name in known else match_name(name, names) for name in columns}
+        names = [name for name in names if name in wanted] or names[:1]
+    return stored.with_written(names) if as_written else names

@@ -1,35 +1,36 @@
 """A stored table in pieces, each small enough for one thread to work on."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import polars as pl
 
-from algorithms.parallel import chunks
+from service.tables.stored import StoredTable
 
 
 @dataclass(frozen=True, eq=False)
 class Shards:
     schema: pl.Schema
-    rows: int
-    step: int
-    """The rows of each shard but the last."""
-
-    @property
-    def spans(self) -> list[slice]:
-        return chunks(self.rows, self.step)
+    sizes: list[int]
+    """The number of rows in each shard."""
 
     def read(self, shard: int, names: list[str]) -> pl.DataFrame:
-        """These columns of one shard."""
+        """Read these columns of one shard."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
 class FileShards(Shards):
-    """Of a Parquet file on this machine."""
+    """The shards of a table whose files are on this machine."""
 
-    scan: pl.LazyFrame
-    """One for all shards: each new scan would parse the footer again, which grows with the file."""
+    table: StoredTable
+    spans: list[slice]
+
+    @classmethod
+    def of(cls, table: StoredTable, names: list[str], max_bytes: float) -> Self:
+        spans = table.spans(names, max_bytes)
+        schema = pl.Schema({name: table.schema[name] for name in names})
+        return cls(schema, [table.count(span) for span in spans], table, spans)
 
     def read(self, shard: int, names: list[str]) -> pl.DataFrame:
-        rows = self.scan.slice(shard * self.step, self.step)
-        return rows.select(pl.selectors.by_name(names)).collect()
+        return self.table.scan_span(self.spans[shard], names).collect()

@@ -1,4 +1,4 @@
-"""A table that stays in its file: every pass reads it again, a shard at a time."""
+"""A table that stays in its files: every pass reads it again, a shard at a time."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
@@ -19,33 +19,40 @@ from service.tables.cells import Input
 from service.tables.rows.shards import Shards
 from service.tables.rows.table import Table
 from service.tables.schema import Column, match_name
+from service.tables.stored import written_name
 
 Result = TypeVar("Result")
 
-# A part is loaded once and for all if training on it takes no more than this share of the memory.
+# A subset of the rows is loaded if training on it takes no more than this share of the memory.
 _LOADED_SHARE = 1 / 16
 
 
-def working_bytes(columns: list[Column], row_bytes: float) -> float:
-    """What training takes for a row in memory: its copies, its features and its scores."""
-    categories = [c.distinct for c in columns if c.type == "category" and not c.identifier]
-    return 5 * row_bytes + 16 * sum(min(count, DENSE_LEVELS) for count in categories) + 100
+def working_bytes(columns: list[Column], cell_bytes: dict[str, float]) -> float:
+    """Estimate the memory that training takes for a row: its copies, features and scores.
+
+    `cell_bytes` gives the average size of a cell in each column that is read.
+    """
+    read = [column for column in columns if column.name in cell_bytes]
+    categories = [c.distinct for c in read if c.type == "category" and not c.identifier]
+    one_hot = sum(min(count, DENSE_LEVELS) for count in categories)
+    return 5 * sum(cell_bytes.values()) + 16 * one_hot + 100
 
 
 class StreamedTable(Table):
-    """It holds one bit for each row of the file: whether that row is among its own."""
+    """A subset of a stored table, held as one bit a row that says whether the row belongs to it."""
 
-    def __init__(self, shards: Shards, columns: list[Column], row_bytes: float) -> None:
+    def __init__(self, shards: Shards, columns: list[Column], cell_bytes: dict[str, float]) -> None:
         self.columns, self._made = columns, {}
-        self._shards, self._row_bytes = shards, row_bytes
+        self._shards, self._cell_bytes = shards, cell_bytes
         self._names = shards.schema.names()
-        self._sizes = [span.stop - span.start for span in shards.spans]
-        self._kept = np.full((len(self._sizes), -(-shards.step // 8)), 255, np.uint8)
+        self._sizes = shards.sizes
+        self._first_rows = np.cumsum([0, *shards.sizes]).tolist()
+        self._kept = [np.full(-(-size // 8), 255, np.uint8) for size in shards.sizes]
 
     @cached_property
     def frame(self) -> pl.DataFrame:  # type: ignore[override]
         purpose = f"Holding {len(self):,} rows at once"
-        memory.require(2 * len(self) * self._row_bytes, purpose, memory.MORE_ROOM)
+        memory.require(2 * len(self) * sum(self._cell_bytes.values()), purpose, memory.MORE_ROOM)
         frames = list(self.map(lambda part: part.frame))
         return pl.concat(frames, rechunk=True) if frames else self._empty()
 
@@ -56,7 +63,7 @@ class StreamedTable(Table):
         return Table(self.frame, self.columns)
 
     def excerpt(self) -> Table:
-        return self.sample(self._shards.step).whole()
+        return self.sample(max(self._shards.sizes, default=1)).whole()
 
     def take(self, rows: Ints) -> Table:
         mask = np.zeros(len(self), bool)
@@ -70,12 +77,12 @@ class StreamedTable(Table):
             return self
         part, pieces = self._copy(), np.split(mask, np.cumsum(self._sizes)[:-1])
         part._sizes = [int(np.count_nonzero(piece)) for piece in pieces]
-        part._kept = np.empty_like(self._kept)
-        for shard, piece in enumerate(pieces):
-            kept = np.unpackbits(self._kept[shard])
+        part._kept = []
+        for bits, piece in zip(self._kept, pieces, strict=True):
+            kept = np.unpackbits(bits)
             kept[np.flatnonzero(kept)[: len(piece)]] = piece
-            part._kept[shard] = np.packbits(kept)
-        size = len(part) * working_bytes(self.columns, self._row_bytes)
+            part._kept.append(np.packbits(kept))
+        size = len(part) * working_bytes(self.columns, self._cell_bytes)
         return part.whole() if size <= _LOADED_SHARE * memory.budget() else part
 
     def reading(self, columns: Iterable[Column | Input | str]) -> Table:
@@ -83,8 +90,10 @@ class StreamedTable(Table):
         found = {match_name(name, self._names) for name in wanted}
         if None in found:
             return self  # The refusal may then suggest a column with a similar name.
+        found |= {written_name(name) for name in found if name}
         part = self._copy()
         part._names = [name for name in self._names if name in found] or self._names[:1]
+        part._cell_bytes = {name: self._cell_bytes[name] for name in part._names}
         return part
 
     def scan(self) -> pl.LazyFrame:
@@ -101,7 +110,7 @@ class StreamedTable(Table):
         return parallel_imap(partial(self._apply, function), self._filled)
 
     def distribute(self, function: Callable[[Table], Result]) -> Iterator[Result]:
-        """`map`, on the cluster if there is one."""
+        """Do what `map` does, on the cluster if there is one."""
         return distribute_lazily(partial(self._apply, function), self._filled)
 
     def total(self, statistic: Callable[[Table], Result]) -> Result:
@@ -128,7 +137,7 @@ class StreamedTable(Table):
         frame = self._shards.read(shard, self._names)
         if frame.height > self._sizes[shard]:
             frame = frame.filter(np.unpackbits(self._kept[shard], count=frame.height).view(bool))
-        return function(Table(frame, self.columns, shard * self._shards.step))
+        return function(Table(frame, self.columns, self._first_rows[shard]))
 
     def _empty(self) -> pl.DataFrame:
         return pl.DataFrame(schema={name: self._shards.schema[name] for name in self._names})
