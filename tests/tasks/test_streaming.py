@@ -2,6 +2,7 @@
 
 import math
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -101,10 +102,9 @@ def test_a_streamed_table_trains_the_model_that_it_trains_in_memory(stored, body
 
 
 def test_an_algorithm_that_needs_all_rows_refuses_before_reading_one(stored, tmp_path):
-    info, path = stored.info, tmp_path / "rows.parquet"
-    pl.read_parquet(stored[0]).clear().write_parquet(path)
+    absent = replace(stored, parts=[replace(stored.parts[0], path=tmp_path / "absent.parquet")])
     with pytest.raises(FitError, match=r"5,500 rows at once for random_forest needs about 1 MB"):
-        train((path, info), LESS, target="churned", algorithm="random_forest")
+        train(absent, LESS, target="churned", algorithm="random_forest")
 
 
 def test_auto_keeps_to_what_streams_and_says_so(stored):
@@ -117,7 +117,7 @@ def test_auto_keeps_to_what_streams_and_says_so(stored):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_any_chain_of_selections_keeps_the_rows_that_polars_keeps(stored, seed):
-    rng, frame = np.random.default_rng(seed), pl.read_parquet(stored[0])
+    rng, frame = np.random.default_rng(seed), pl.read_parquet(stored.file)
     with opened(stored, LITTLE) as table:
         for _ in range(3):
             mask = (rng.random(len(table)) < 0.9) & (np.arange(len(table)) // 800 != seed)
