@@ -30,6 +30,10 @@ class NotFoundError(ServiceError):
     status = 404
 
 
+class RequestTimeoutError(ServiceError):
+    status = 408
+
+
 class ConflictError(ServiceError):
     status = 409
 

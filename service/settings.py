@@ -50,6 +50,8 @@ class Settings(BaseSettings):
     """The largest body of any other request."""
     max_request_rows: int = Field(100_000, gt=0)
     """The most rows in one prediction or feedback request."""
+    request_memory_mb: float | None = Field(None, gt=0)
+    """What all requests in hand may take. Default: 640, or 20 × `max_request_mb` if more."""
     max_queued_jobs: int = Field(1000, gt=0)
     """The most jobs that may wait for a worker."""
     limits: Limits = Limits()
@@ -72,12 +74,24 @@ class Settings(BaseSettings):
     """How old a file that nothing refers to must be before it is swept."""
     drain_seconds: int = Field(0, ge=0)
     """After SIGTERM, how long to keep answering while readiness fails."""
+    root_path: Annotated[str, AfterValidator(lambda path: path.rstrip("/"))] = Field(
+        "", pattern=r"^(/\w[\w.~-]*)*/?$"
+    )
+    """The path prefix under which a proxy offers the service, such as `/ml`."""
+    keep_alive_seconds: int = Field(75, gt=0)
+    """How long an idle connection stays open. Keep it above your load balancer's."""
+    stall_seconds: float = Field(30, gt=0)
+    """How long a caller may pause in sending a request or in reading an answer."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """`debug` adds every prediction request, and errors' messages, which may quote data."""
 
     def job_memory(self, workers: int) -> float:
         """The bytes that each of this machine's `workers` may use for a job."""
         return (self.job_memory_mb or 0) * MEGABYTE or 0.6 * _machine_memory() / workers
+
+    def request_memory(self) -> float:
+        """The bytes that all requests in hand may take in one API process."""
+        return (self.request_memory_mb or max(640, 20 * self.max_request_mb)) * MEGABYTE
 
     def model_cache(self) -> float:
         """The bytes of model files that one API process keeps loaded."""

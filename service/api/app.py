@@ -1,19 +1,21 @@
-"""The routes, and the guard that stands in front of them."""
+"""The FastAPI application: its routes, middleware and error handlers."""
 
-from functools import cache
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI
-from fastapi_offline import FastAPIOffline
 from starlette.middleware.cors import CORSMiddleware
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from service import logs
 from service.api.backend import Backend
+from service.api.http.checked_route import checked_routes
+from service.api.http.error_handling import add_error_handlers
 from service.api.http.middleware import Middleware
-from service.api.openapi import description
+from service.api.openapi import description, swagger
 from service.api.pages import routes as pages
 from service.api.protocols import mlflow, open_inference
 from service.api.routes import (
@@ -31,6 +33,7 @@ from service.api.routes import (
     samples,
     training,
 )
+from service.errors import InvalidError
 from service.settings import Settings
 
 ROUTERS = [
@@ -50,46 +53,78 @@ ROUTERS = [
     mlflow.router,
     operations.router,
     pages.router,
+    swagger.router,
 ]
 
 
-def create_app() -> FastAPI:
-    """The routes alone. They are served only behind the guard."""
-    app = FastAPIOffline(
+class Application(FastAPI):
+    """FastAPI with our middleware in front of its own, and `add_middleware`'s in front of ours.
+
+    The fast routes therefore pass through all added middleware, but none of FastAPI's.
+    """
+
+    def build_middleware_stack(self) -> ASGIApp:
+        added, self.user_middleware = self.user_middleware, []
+        inner = super().build_middleware_stack()
+        self.user_middleware = added
+        stack: ASGIApp = Middleware(inner, self.state.backend, checked_routes(self))
+        for middleware, args, kwargs in reversed(added):
+            stack = middleware(stack, *args, **kwargs)
+        return stack
+
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:  # type: ignore[override]
+        # Returning the stack's coroutine, rather than awaiting it, saves each request a frame.
+        scope["app"] = self
+        if self.middleware_stack is None:
+            self.middleware_stack = self.build_middleware_stack()
+        return self.middleware_stack(scope, receive, send)
+
+    def openapi(self) -> dict[str, Any]:
+        if not self.openapi_schema:
+            self.openapi_schema = description.complete(self, super().openapi())
+        return self.openapi_schema
+
+
+def create_app() -> Application:
+    """Build the app without a store, which is enough to describe it."""
+    app = Application(
         title="fitserve",
         version=version("fitserve"),
         summary=description.SUMMARY,
         description=description.INTRODUCTION,
         openapi_tags=[{"name": tag, "description": text} for tag, text in description.TAGS.items()],
+        openapi_url=None,  # `swagger.router` serves it, with a declared permission.
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,
         redirect_slashes=False,
-        redoc_url=None,
-        static_url="/docs/assets",
-        swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
+        lifespan=_lifespan,
     )
     for router in ROUTERS:
         app.include_router(router)
-    generate = app.openapi
-
-    @cache
-    def document() -> dict[str, Any]:
-        return description.complete(app, generate())
-
-    app.openapi = document  # type: ignore[method-assign]
+    add_error_handlers(app)
     return app
 
 
-def create_service(settings: Settings, metrics_folder: Path) -> ASGIApp:
-    """One API process. `metrics_folder` is a folder that it shares with the server's others."""
+def create_service(settings: Settings, metrics_folder: Path) -> Application:
+    """Build the app of one API process. A server's processes share `metrics_folder`."""
     logs.configure(settings.log_level)
-    guard = Middleware(create_app(), Backend(settings, metrics_folder))
-    if not settings.cors_origins:
-        return guard
-    return CORSMiddleware(
-        guard,
-        allow_origins=settings.cors_origins,
-        allow_methods=["*"],
-        allow_headers=["*"],
-        expose_headers=["location", "retry-after", "x-request-id"],
-    )
+    app = create_app()
+    for route in checked_routes(app):
+        if (root := settings.root_path) and f"{route.path}/".startswith(f"{root}/"):
+            raise InvalidError(f"FITSERVE_ROOT_PATH cannot be {root}, as {route.path} is a route.")
+    app.state.backend = Backend(settings, metrics_folder)
+    if settings.cors_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.cors_origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["location", "retry-after", "x-request-id"],
+        )
+    return app
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    async with app.state.backend.running():
+        yield

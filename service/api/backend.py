@@ -14,8 +14,10 @@ from typing import Annotated, Any, TypeVar
 from fastapi import Depends, Request
 
 from service import logs
+from service.admission import MemoryBudget, Ticket
 from service.api.auth.authenticator import Authenticator
 from service.api.auth.caller import Caller
+from service.api.http.bodies import BodyLimit
 from service.api.http.request_metrics import RequestMetrics
 from service.serving.learners import Learners
 from service.serving.registry import Registry
@@ -39,6 +41,11 @@ class Backend:
         self.learners = Learners(self.store)
         self.authenticator = Authenticator(self.store)
         self.request_metrics = RequestMetrics(metrics_folder)
+        self.budget = MemoryBudget(settings.request_memory())
+        self.body_limit = BodyLimit(
+            settings.max_request_mb,
+            "send fewer rows at once, or upload them and use /predict/batch",
+        )
         self.draining = False
         """Whether the process has been told to stop."""
         self.news = asyncio.Event()
@@ -63,6 +70,7 @@ class Backend:
         self._notice_signals(loop)
         with self.store.changes.notifier.listening() as descriptor:
             self.store.changes.refresh()
+            self.authenticator.start()
             loop.add_reader(descriptor, self._hear, descriptor)
             # A full collection would otherwise walk every imported module, amid requests.
             gc.freeze()
@@ -74,12 +82,14 @@ class Backend:
                 for task in tasks:
                     task.cancel()
                 loop.remove_reader(descriptor)
+                self.authenticator.stop()
                 self.request_metrics.share()
                 self.registry.close()
                 self.store.close()
 
     def _hear(self, descriptor: int) -> None:
         drain(descriptor)
+        self.authenticator.wake()
         self._spread_news()
 
     def _spread_news(self) -> None:
@@ -122,12 +132,17 @@ async def until(event: asyncio.Event, seconds: float) -> None:
 
 
 async def _backend(request: Request) -> Any:
-    return request.scope["backend"]
+    return request.state.call.backend
 
 
-async def _caller(request: Request) -> Any:
-    return request.scope["caller"]
+async def get_caller(request: Request) -> Any:
+    return request.state.call.caller
+
+
+async def _ticket(request: Request) -> Any:
+    return request.state.call.ticket
 
 
 BackendOf = Annotated[Backend, Depends(_backend)]
-CallerOf = Annotated[Caller, Depends(_caller)]
+CallerOf = Annotated[Caller, Depends(get_caller)]
+TicketOf = Annotated[Ticket, Depends(_ticket)]

@@ -14,7 +14,7 @@ import uvicorn
 from uvicorn.supervisors import Multiprocess
 
 from service.api.auth.authenticator import is_loopback
-from service.cli.connections import GatheringProtocol
+from service.cli.connections import HttpProtocol
 from service.errors import ConflictError, ForbiddenError
 from service.settings import Settings
 from service.store.store import Store
@@ -22,10 +22,16 @@ from service.store.store import Store
 _LONGEST_DRAIN_SECONDS = 25
 
 
+def has_keys(store: Store) -> bool:
+    return bool(store.settings.api_key or store.keys.all())
+
+
 def bind(store: Store, host: str, port: int) -> socket.socket:
-    if not (is_loopback(host) or store.settings.api_key or store.keys.all()):
+    """Open the server's socket. Without a key, only this machine may be able to reach it."""
+    if not has_keys(store) and (store.settings.root_path or not is_loopback(host)):
+        entrance = "the proxy" if is_loopback(host) else host
         raise ForbiddenError(
-            f"Anyone who can reach {host} could use the service: set FITSERVE_API_KEY first."
+            f"Anyone who can reach {entrance} could use the service: set FITSERVE_API_KEY first."
         )
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
@@ -35,30 +41,30 @@ def bind(store: Store, host: str, port: int) -> socket.socket:
         raise ConflictError(detail) from error
 
 
-def answer(settings: Settings, listening: socket.socket, processes: int) -> None:
+def serve(store: Store, listening: socket.socket, processes: int) -> None:
     """Serve until SIGTERM or SIGINT, then finish the requests in hand."""
+    settings = store.settings
     host, port, *_ = listening.getsockname()
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-    print(
-        f"fitserve is at {url} (Swagger UI: {url}/docs), with its files in {settings.home}",
-        flush=True,
-    )
-    with tempfile.TemporaryDirectory(prefix="fitserve-tallies-") as tallies:
+    line = f"fitserve is at {url} (Swagger UI: {url}/docs), with its files in {settings.home}"
+    if not has_keys(store):
+        line += " (it has no API key: set FITSERVE_API_KEY before you put a proxy in front)"
+    print(line, flush=True)
+    with tempfile.TemporaryDirectory(prefix="fitserve-metrics-") as metrics_folder:
         config = uvicorn.Config(
-            partial(_create_service, settings, Path(tallies)),
+            partial(_create_service, settings, Path(metrics_folder)),
             factory=True,
             interface="asgi3",
             workers=processes,
             loop="uvloop",
-            http=GatheringProtocol,
+            http=partial(HttpProtocol, stall_seconds=settings.stall_seconds),  # type: ignore[arg-type]
             ws="none",
             lifespan="on",
             log_config=None,
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            # Longer than load balancers keep an idle connection, or they reuse one as it closes.
-            timeout_keep_alive=75,
+            timeout_keep_alive=settings.keep_alive_seconds,
             timeout_lame_duck=settings.drain_seconds,
             timeout_graceful_shutdown=_LONGEST_DRAIN_SECONDS,
             timeout_worker_healthcheck=60,
@@ -69,17 +75,17 @@ def answer(settings: Settings, listening: socket.socket, processes: int) -> None
             uvicorn.Server(config).run([listening])
 
 
-def _create_service(settings: Settings, tallies: Path) -> Any:
-    """The routes are imported only by the processes that answer."""
+def _create_service(settings: Settings, metrics_folder: Path) -> Any:
+    """Import the routes late, so that only the processes that answer pay for it."""
     from service.api.app import create_service
 
     if parent_process():
         threading.Thread(target=_stop_with_parent, daemon=True).start()
-    return create_service(settings, tallies)
+    return create_service(settings, metrics_folder)
 
 
 def _stop_with_parent() -> None:
-    """An orphan would keep the port from the server's next start."""
+    """Stop when the parent dies, because an orphan would keep the port from the next server."""
     if parent := parent_process():
         parent.join()
     os.kill(os.getpid(), signal.SIGTERM)

@@ -27,7 +27,7 @@ def serve(
     with opened_store() as store, listener.bind(store, host, port) as socket:
         logs.configure(store.settings.log_level)
         with supervising(store, workers):
-            listener.answer(store.settings, socket, processes)
+            listener.serve(store, socket, processes)
 
 
 @commands.command()

@@ -2,19 +2,21 @@
 
 import json
 import re
+from collections import namedtuple
 
 import httpx
 import pytest
 
 from service.api.app import create_app
-from service.api.http.route_table import RouteTable
+from service.api.http.checked_route import checked_routes
 from tests.postgres import fresh_database
 from tests.servers import Server, eventually, fitserve, unique
 from tests.service.lines import line, train_line
 
 ADMIN_KEY = "an-admin-key-for-tests"
 SHOP = "https://shop.example"
-ROUTES = RouteTable(create_app()).routes
+Route = namedtuple("Route", "method path")
+ROUTES = [Route(*route.methods, route.path_format) for route in checked_routes(create_app())]
 
 
 @pytest.fixture(scope="module")
@@ -159,9 +161,9 @@ def test_a_keyless_service_stays_on_loopback(installation):
     ],
 )
 def test_a_keyless_service_refuses_other_hosts_and_origins(server, headers, status):
-    lean = server.post("/predict", json={"model": "absent", "rows": [{}]}, headers=headers)
-    assert lean.status_code == server.get("/models/absent", headers=headers).status_code == status
-    assert "access-control-allow-origin" not in lean.headers
+    fast = server.post("/predict", json={"model": "absent", "rows": [{}]}, headers=headers)
+    assert fast.status_code == server.get("/models/absent", headers=headers).status_code == status
+    assert "access-control-allow-origin" not in fast.headers
 
 
 def test_only_listed_origins_pass_a_preflight(keyed):

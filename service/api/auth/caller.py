@@ -10,6 +10,8 @@ from service.store.references import name_of
 
 
 class Caller:
+    """The scopes, models and rate of one key."""
+
     def __init__(
         self, name: str, scopes: Iterable[str], models: Iterable[str], rate: float | None
     ) -> None:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from fastapi import Query
 
+from service.admission import Ticket
 from service.api.backend import Backend, until
 from service.api.common.schemas import Schema
 from service.errors import UnavailableError
@@ -69,7 +70,13 @@ async def follow(backend: Backend, job: jobs.Job, seconds: float) -> AsyncIterat
             job = await asyncio.to_thread(backend.store.jobs.get, job.id)
 
 
-async def wait_for_job(backend: Backend, job: jobs.Job, seconds: float) -> jobs.Job:
-    async for latest in follow(backend, job, seconds):
-        job = latest
-    return job
+async def wait_for_job(backend: Backend, ticket: Ticket, job: jobs.Job, seconds: float) -> jobs.Job:
+    """Return the job once it has ended or time is up. Polling stops if the caller hangs up."""
+
+    async def last_state() -> jobs.Job:
+        latest = job
+        async for state in follow(backend, job, seconds):
+            latest = state
+        return latest
+
+    return await (ticket.while_connected(last_state()) if seconds else last_state())

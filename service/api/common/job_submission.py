@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Header, Request, Response
 
-from service.api.backend import BackendOf, CallerOf
+from service.api.backend import BackendOf, CallerOf, TicketOf
 from service.api.common.job_polling import Job, Wait, wait_for_job
 from service.store.idempotency import IdempotencyRecord
 from service.store.jobs import Submission
@@ -31,7 +31,7 @@ def idempotency_record(request: Request, key: str, content: bytes) -> Idempotenc
     """Keys belong to their caller. `wait` is no part of what a request asks for."""
     query = sorted(pair for pair in request.query_params.multi_items() if pair[0] != "wait")
     asked = repr((request.url.path, query)).encode()
-    owner = request.scope["caller"].name
+    owner = request.state.call.caller.name
     return IdempotencyRecord(f"{owner} {key}", hashlib.sha256(asked + content).hexdigest())
 
 
@@ -52,6 +52,7 @@ IdempotencyOf = Annotated[IdempotencyRecord | None, Depends(_receipt)]
 class Submitter:
     backend: BackendOf
     caller: CallerOf
+    ticket: TicketOf
     receipt: IdempotencyOf
     wait: Wait = 0
 
@@ -61,7 +62,7 @@ class Submitter:
         for dataset in submission.datasets:
             self.caller.require_dataset(dataset.name)
         job = await asyncio.to_thread(self.backend.store.jobs.submit, submission, self.receipt)
-        job = await wait_for_job(self.backend, job, self.wait)
+        job = await wait_for_job(self.backend, self.ticket, job, self.wait)
         return Response(
             Job.model_validate(job).model_dump_json(),
             status_code=200 if job.ended and self.wait else 202,

@@ -1,54 +1,69 @@
-"""Request bodies, within the limits on size and nesting."""
+"""Request bodies, within the limits on size, nesting and memory."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from typing import Any
 
+import numpy as np
 from pydantic_core import from_json
-from starlette.requests import ClientDisconnect
-from starlette.types import Receive
+from starlette.types import Message, Receive
 
+from service.admission import ClientDisconnectedError
 from service.errors import InvalidError, MalformedError, TooLargeError
 from service.settings import MEGABYTE
 
+SMALL_BODY_BYTES = 64 * 1024
+"""A body under this size is parsed on the event loop, and is not charged to the memory budget."""
+
 
 class BodyLimit:
+    """The largest body of one kind, and the advice to give when a body is larger."""
+
     def __init__(self, megabytes: float, advice: str) -> None:
-        self._bytes = int(megabytes * MEGABYTE)
+        self.max_bytes = int(megabytes * MEGABYTE)
         self._refusal = f"The body is larger than the limit of {megabytes:,g} MB: {advice}."
 
-    async def stream(self, receive: Receive, declared: bytes | str | None) -> AsyncIterator[bytes]:
-        """The body piece by piece. `declared` is its Content-Length, if it has one."""
+    async def stream(
+        self, receive: Receive, declared: bytes | str | None, first: Message | None = None
+    ) -> AsyncGenerator[bytes]:
+        """Yield the body piece by piece.
+
+        `declared` is its Content-Length, and `first` its first message if that has been received.
+        """
         self._check(int(declared or 0))
         size, more = 0, True
         while more:
-            message = await receive()
+            message, first = first or await receive(), None
             if message["type"] != "http.request":
-                raise ClientDisconnect
-            size, more = size + len(message["body"]), message["more_body"]
-            self._check(size)
-            yield message["body"]
-
-    async def read(self, receive: Receive, declared: bytes | None) -> bytes:
-        """The whole body. Most arrive in one piece, and skip the cost of a generator."""
-        if declared and int(declared) > self._bytes:
-            raise TooLargeError(self._refusal)
-        message = await receive()
-        if message["type"] != "http.request":
-            raise ClientDisconnect
-        body: bytes = message["body"]
-        if message["more_body"]:
-            body = b"".join([body, *[piece async for piece in self.stream(receive, declared)]])
-        if len(body) > self._bytes:
-            raise TooLargeError(self._refusal)
-        return body
+                raise ClientDisconnectedError
+            piece, more = message.get("body", b""), message.get("more_body", False)
+            self._check(size := size + len(piece))
+            yield piece
 
     def _check(self, size: int) -> None:
-        if size > self._bytes:
+        if size > self.max_bytes:
             raise TooLargeError(self._refusal)
+
+
+def decoded_size(body: bytes) -> int:
+    """Estimate the bytes that a JSON or CSV body takes as Python objects, without parsing it.
+
+    The length alone says little: `{},` is three bytes of JSON and about a hundred in memory.
+    """
+    data = np.frombuffer(body, np.uint8)
+    # Unlike `bytes.count`, NumPy lets the event loop run meanwhile.
+    pieces = np.array_split(data, len(data) // MEGABYTE + 1)
+    objects, arrays, values, keys, quotes = (
+        sum(int(np.count_nonzero(piece == mark)) for piece in pieces) for mark in b'{[,:"'
+    )
+    texts = max(quotes // 2 - keys, 0)
+    # Python shares its small integers. Any other number is two characters longer than "0,".
+    numbers = max(min(values - texts, len(body) // 2 - values), 0)
+    containers = 130 * objects + 64 * arrays + 8 * values + 26 * keys
+    return len(body) + containers + 50 * texts + 28 * numbers
 
 
 def parse_json(body: bytes) -> Any:
-    """Takes the bare `NaN` that real clients send, and keeps long integers exact."""
+    """Parse a body. Unlike orjson, this accepts a bare `NaN` and keeps long integers exact."""
     try:
         return from_json(body.removeprefix(b"\xef\xbb\xbf"))
     except ValueError as error:

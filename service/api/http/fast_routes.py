@@ -1,17 +1,26 @@
-"""Routes that FastAPI describes but does not answer: its machinery costs more than a prediction."""
+"""Fast routes: FastAPI documents them, but the middleware calls their handlers directly.
 
+FastAPI's routing, dependencies and validation take several times as long as a prediction.
+"""
+
+import asyncio
+import io
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from inspect import Parameter, Signature
 from typing import Any, NamedTuple
 
 from fastapi import APIRouter
+from fastapi.routing import APIRoute
+from starlette.types import Message, Receive
 
+from service.admission import Ticket
 from service.api.auth.caller import Caller
 from service.api.auth.permissions import Scope, requires
 from service.api.backend import Backend
 from service.api.common.schemas import ModelName, ModelRef, VersionNumber
-from service.api.http.bodies import parse_json
+from service.api.http.bodies import SMALL_BODY_BYTES, decoded_size, parse_json
 from service.serving.registry import Served
 
 JSON = ((b"content-type", b"application/json"),)
@@ -19,22 +28,47 @@ _IN_PATH = {"ref": ModelRef, "name": ModelName, "version": VersionNumber}
 
 
 class FastRequest:
-    """One request, as the guard has let it in."""
-
-    __slots__ = ("backend", "body", "caller", "headers", "model_name", "params", "rows")
+    """The state of one request. Other routes reach it through their dependencies."""
 
     body: bytes
     caller: Caller
+    params: dict[str, str]
+    """The parameters in the path."""
+    route: APIRoute | None = None
+    model_name = ""
+    rows = 0
+    """How many rows were answered, for the metrics."""
+    issued_ticket: Ticket | None = None
 
-    def __init__(self, backend: Backend, headers: dict[bytes, bytes], params: dict[str, str]):
+    def __init__(self, backend: Backend, headers: dict[bytes, bytes], receive: Receive, id: bytes):
         self.backend = backend
         self.headers = headers
-        """By lower-case name."""
-        self.params = params
-        """The parameters in the path."""
-        self.model_name = ""
-        self.rows = 0
-        """How many rows were answered, for the metrics."""
+        """The headers, by their names in lower case."""
+        self.id = id
+        self._receive = receive
+
+    @property
+    def ticket(self) -> Ticket:
+        """The request's share of the memory budget. Small requests never ask for one."""
+        if not self.issued_ticket:
+            self.issued_ticket = Ticket(self.backend.budget, partial(_disconnect, self._receive))
+        return self.issued_ticket
+
+    async def read_body(self, first: Message | None = None) -> bytes:
+        """Read the body, and reserve memory for it as it arrives and for what it decodes to."""
+        declared, content = self.headers.get(b"content-length"), io.BytesIO()
+        async for piece in self.backend.body_limit.stream(self._receive, declared, first):
+            if content.tell() + len(piece) >= SMALL_BODY_BYTES:
+                await self.ticket.reserve(len(piece), "The body")
+            content.write(piece)
+        await self.reserve_decoded(body := content.getvalue())
+        return body
+
+    async def reserve_decoded(self, body: bytes) -> None:
+        """Reserve the memory that parsing this body will take."""
+        if len(body) >= SMALL_BODY_BYTES:
+            size = await asyncio.to_thread(decoded_size, body)
+            await self.ticket.reserve(size, "Decoding the body")
 
     def json(self) -> Any:
         return parse_json(self.body)
@@ -46,6 +80,11 @@ class FastRequest:
         served = await self.backend.registry.get(ref)
         self.model_name = served.name
         return served
+
+
+async def _disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
 
 
 class FastResponse(NamedTuple):
@@ -60,23 +99,25 @@ Handler = Callable[[FastRequest], Awaitable[FastResponse]]
 def fast_route(
     router: APIRouter, path: str, *, body: Any = None, scope: Scope = "predict", **described: Any
 ) -> Callable[[Handler], Handler]:
-    """Declare a POST route that the guard hands straight to the decorated handler.
+    """Declare a POST route that the middleware hands straight to the decorated handler.
 
-    `body` and `described`, which FastAPI's `post` takes, only document it: the handler validates.
+    `body` and `described`, which go to FastAPI's `post`, only document the route. The handler
+    validates the body itself, and gets its model from `call.model`, which checks the key.
     """
 
     def declare(handler: Handler) -> Handler:
         def declaration() -> None:
-            raise RuntimeError("A lean route is answered by the guard.")
+            raise RuntimeError("A fast route is answered by the middleware.")
 
         types: dict[str, Any] = {name: _IN_PATH[name] for name in re.findall(r"{(\w+)}", path)}
         types |= {"body": body} if body else {}
         parameters = [
             Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind) for name, kind in types.items()
         ]
-        vars(declaration).update(lean=handler, __signature__=Signature(parameters))
+        vars(declaration).update(fast_handler=handler, __signature__=Signature(parameters))
         declaration.__name__, declaration.__doc__ = handler.__name__, handler.__doc__
-        router.post(path, **described)(requires(scope)(declaration))
+        permit = requires(scope, "model" if "{" in path else "request")
+        router.post(path, **described)(permit(declaration))
         return handler
 
     return declare

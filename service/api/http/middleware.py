@@ -1,177 +1,160 @@
-"""The one way in: request ids, access, body limits, errors, counters and the log.
+"""The middleware that every request passes: request ids, the path prefix, metrics and the log.
 
-Lean routes are answered from here, and all others are passed on to FastAPI.
+It also dispatches the fast routes. All other requests go on to FastAPI.
 """
 
 import re
 import secrets
 from itertools import count
 from time import perf_counter
-from urllib.parse import parse_qs
+from urllib.parse import quote
 
-from fastapi import FastAPI
-from fastapi.middleware.asyncexitstack import AsyncExitStackMiddleware
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
-from starlette.types import Message, Receive, Send
-from starlette.types import Scope as ASGIScope
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from algorithms.errors import suggestion
 from service import logs
 from service.api.backend import Backend
-from service.api.http import problems
-from service.api.http.bodies import BodyLimit, parse_json
-from service.api.http.fast_routes import FastRequest, FastResponse
-from service.api.http.route_table import Route, RouteTable
-from service.api.pages.rendering import refusal
-from service.errors import InvalidError, ServiceError
-from service.store.references import UnknownNameError
+from service.api.http.bodies import SMALL_BODY_BYTES
+from service.api.http.checked_route import CheckedRoute
+from service.api.http.error_handling import CLIENT_LEFT, error_response
+from service.api.http.fast_routes import FastRequest, Handler
 
-_FIT_REQUEST_ID = re.compile(rb"[\w.:-]{1,128}").fullmatch
-_CLIENT_LEFT = 499
+_is_request_id = re.compile(rb"[\w.:-]{1,128}").fullmatch
+_PIECE_BYTES = 256 * 1024
+_NO_PARAMETERS: dict[str, str] = {}
+
+_Match = tuple[CheckedRoute, Handler, dict[str, str]]
 
 
 class Middleware:
-    def __init__(self, app: FastAPI, backend: Backend) -> None:
-        # Without Starlette's error handlers in between, every error comes back here.
-        self._app = AsyncExitStackMiddleware(app.router)
-        self._fastapi = app
+    def __init__(self, app: ASGIApp, backend: Backend, routes: list[CheckedRoute]) -> None:
+        self._app = app
         self._backend = backend
-        self._routes = RouteTable(app)
-        self._limit = BodyLimit(
-            backend.settings.max_request_mb,
-            "send fewer rows at once, or upload them and use /predict/batch",
-        )
+        self._root = backend.settings.root_path
+        fast = [
+            (route, route.endpoint.fast_handler)
+            for route in routes
+            if hasattr(route.endpoint, "fast_handler")
+        ]
+        self._fast_patterns = [pair for pair in fast if "{" in pair[0].path]
+        self._fast_paths: dict[str, _Match] = {
+            route.path: (route, handler, _NO_PARAMETERS)
+            for route, handler in fast
+            if "{" not in route.path
+        }
+        self._small_body = min(SMALL_BODY_BYTES, backend.body_limit.max_bytes)
         self._id_format = secrets.token_hex(6).encode() + b"-%x"
         self._numbers = count()
         self._logs_all = backend.settings.log_level == "debug"
 
-    async def __call__(self, scope: ASGIScope, receive: Receive, send: Send) -> None:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self._live(receive, send)
-        started = perf_counter()
-        headers = dict(scope["headers"])
+            return await self._app(scope, receive, send)
+        started, backend = perf_counter(), self._backend
+        headers, path = dict(scope["headers"]), scope["path"]
         request_id = headers.get(b"x-request-id")
-        if not request_id or not _FIT_REQUEST_ID(request_id):
+        if not request_id or not _is_request_id(request_id):
             request_id = self._id_format % next(self._numbers)
-        route, params = self._routes.find(scope["method"], scope["path"])
-        call, reply = FastRequest(self._backend, headers, params), None
+        # Some proxies take the prefix off, and others leave it on.
+        if self._root and f"{path}/".startswith(f"{self._root}/"):
+            path = path.removeprefix(self._root) or "/"
+        call = FastRequest(backend, headers, receive, request_id)
+        fast = scope["method"] == "POST" and (self._fast_paths.get(path) or self._match(path))
         try:
-            call.caller = caller = self._backend.authenticator.admit(headers, route.need)
-            if route.model_param:
-                caller.require_model(params[route.model_param])
-            if route.lean:
-                call.body = await self._limit.read(receive, headers.get(b"content-length"))
-                reply = await route.lean(call)
+            if not fast:
+                status = await self._pass_on(call, path, scope, receive, send)
             else:
-                await self._pass_on(route, call, scope, receive, _tagging(send, scope, request_id))
-        except ClientDisconnect:
-            scope["status"] = _CLIENT_LEFT
-        except Exception as error:
-            reply = self._problem(error, route, call, scope["path"], request_id.decode())
-            if "status" in scope:  # Half an answer has gone: the caller must see it break off.
-                raise
-        if reply:
-            body, status, own = reply
-            tags = (b"content-length", b"%d" % len(body)), (b"x-request-id", request_id)
-            await send({"type": "http.response.start", "status": status, "headers": [*own, *tags]})
-            await send({"type": "http.response.body", "body": body})
-        else:
-            status = scope.get("status", _CLIENT_LEFT)
+                # This is written out, because each call and await shows in the one-row rate.
+                route, handler, call.params = fast
+                call.route = route
+                try:
+                    call.caller = backend.authenticator.authenticate(
+                        scope, headers, route.permission
+                    )
+                    # A caller that sent `Expect` waits to hear whether its body is too large.
+                    first = None if b"expect" in headers else await receive()
+                    if (
+                        first
+                        and first.get("more_body") is False
+                        and len(first["body"]) < self._small_body
+                    ):
+                        call.body = first["body"]
+                    else:
+                        call.body = await call.read_body(first)
+                    body, status, own = await handler(call)
+                except Exception as error:
+                    body, status, own = error_response(error, call, path)
+                own = [*own, (b"content-length", b"%d" % len(body)), (b"x-request-id", request_id)]
+                await send({"type": "http.response.start", "status": status, "headers": own})
+                if len(body) <= _PIECE_BYTES:
+                    await send({"type": "http.response.body", "body": body})
+                else:
+                    await _send_in_pieces(send, body, more_body=False)
+        finally:
+            if call.issued_ticket:
+                call.issued_ticket.release()
         seconds = perf_counter() - started
-        labels = route.method, route.path, status, call.model_name
-        self._backend.request_metrics.count(labels, call.rows, seconds)
-        # A line costs as much as a prediction does.
-        if status >= 400 or self._logs_all or not (route.lean or route.need == "open"):
-            _log(route, call, status, seconds, request_id)
+        # Requests that match no route share one label, so that callers cannot add series.
+        method, label = (scope["method"], call.route.path_format) if call.route else ("", "")
+        backend.request_metrics.count((method, label, status, call.model_name), call.rows, seconds)
+        # A log line takes as long as a prediction does.
+        if status >= 400 or self._logs_all or not (fast or _is_open(call)):
+            logs.info(
+                "request",
+                request_id=request_id.decode(),
+                method=method,
+                route=label,  # The path itself may name one of the caller's users.
+                status=status,
+                seconds=round(seconds, 6),
+                model=call.model_name or None,
+                key_name=call.caller.name if hasattr(call, "caller") else None,
+            )
+        return None
+
+    def _match(self, path: str) -> _Match | None:
+        for route, handler in self._fast_patterns:
+            if match := route.path_regex.match(path):
+                return route, handler, match.groupdict()
         return None
 
     async def _pass_on(
-        self, route: Route, call: FastRequest, scope: ASGIScope, receive: Receive, send: Send
-    ) -> None:
-        if route.dataset_param:
-            call.caller.require_dataset(call.params[route.dataset_param])
-        if route.query is not None:
-            _check_query(scope["query_string"], route.query)
-        if not route.streams:
-            body = await self._limit.read(receive, call.headers.get(b"content-length"))
-            receive = _replaying(body, receive)
-            if body and route.body:
-                parse_json(body)
-                # `curl -d` calls its JSON a form.
-                headers = call.headers | {b"content-type": b"application/json"}
-                scope["headers"] = list(headers.items())
-        scope.update(app=self._fastapi, backend=self._backend, caller=call.caller)
-        await self._app(scope, receive, send)
+        self, call: FastRequest, path: str, scope: Scope, receive: Receive, send: Send
+    ) -> int:
+        """Let FastAPI answer, with our headers added, and return the status."""
+        status, complete = CLIENT_LEFT, False
 
-    def _problem(
-        self, error: Exception, route: Route, call: FastRequest, path: str, request_id: str
-    ) -> FastResponse:
-        if not (problem := problems.explain(error, route.body)):
-            logs.failure("request failed", error, request_id=request_id)
-            problem = ServiceError(f"fitserve met a fault: its log has it under {request_id}.")
-        if isinstance(problem, UnknownNameError) and call.caller.models:
-            problem.detail = f"{problem.fact}."
-        if route.page and b"text/html" in call.headers.get(b"accept", b""):
-            return refusal(problem)
-        allowed = []
-        if isinstance(error, HTTPException) and error.status_code == 404:
-            hint = suggestion(path, self._routes.fixed_paths(), "see /docs")
-            problem.detail = f"There is nothing at this path{hint}"
-        elif isinstance(error, HTTPException) and error.status_code == 405:
-            methods = self._routes.methods_at(path)
-            problem.detail = f"This path takes the method {' or '.join(methods)}: see /docs."
-            allowed = [(b"allow", ", ".join(methods).encode())]
-        body, status, headers = problems.render(problem, path, request_id)
-        return FastResponse(body, status, headers + allowed)
+        async def send_with_headers(message: Message) -> None:
+            nonlocal status, complete
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                headers = [
+                    (name, quote(self._root).encode() + value if name == b"location" else value)
+                    for name, value in message["headers"]
+                ]
+                headers += [(b"x-request-id", call.id), (b"x-content-type-options", b"nosniff")]
+                await send({**message, "headers": headers})
+            else:
+                complete = not message.get("more_body")
+                await _send_in_pieces(send, message.get("body", b""), more_body=not complete)
 
-    async def _live(self, receive: Receive, send: Send) -> None:
-        """ASGI's lifespan protocol."""
-        await receive()
-        async with self._backend.running():
-            await send({"type": "lifespan.startup.complete"})
-            await receive()
-        await send({"type": "lifespan.shutdown.complete"})
+        state = {**scope.get("state", {}), "call": call}
+        scope = {**scope, "path": self._root + path, "root_path": self._root, "state": state}
+        try:
+            await self._app(scope, receive, send_with_headers)
+        except Exception:
+            # Starlette raises an error again after its handler has answered it. Only an answer
+            # that was cut short is the server's concern: it must break the connection.
+            if not complete:
+                raise
+        return status
 
 
-def _check_query(query: bytes, known: frozenset[str]) -> None:
-    for name in parse_qs(query.decode("latin-1"), keep_blank_values=True):
-        if name not in known:
-            hint = suggestion(name, sorted(known))
-            raise InvalidError(f"The query parameter `{name[:100]}` is unknown{hint}")
+async def _send_in_pieces(send: Send, body: bytes, more_body: bool) -> None:
+    """Send no faster than the caller reads, so that its ticket covers the unsent bytes."""
+    for start in range(0, len(body) or 1, _PIECE_BYTES):
+        end = start + _PIECE_BYTES
+        more = more_body or end < len(body)
+        await send({"type": "http.response.body", "body": body[start:end], "more_body": more})
 
 
-def _tagging(send: Send, scope: ASGIScope, request_id: bytes) -> Send:
-    """Add the request id to an answer, and note its status in the scope."""
-
-    async def tagged(message: Message) -> None:
-        if message["type"] == "http.response.start":
-            scope["status"] = message["status"]
-            tags = (b"x-request-id", request_id), (b"x-content-type-options", b"nosniff")
-            message["headers"] = [*message["headers"], *tags]
-        await send(message)
-
-    return tagged
-
-
-def _replaying(body: bytes, receive: Receive) -> Receive:
-    waiting: list[Message] = [{"type": "http.request", "body": body, "more_body": False}]
-
-    async def replay() -> Message:
-        return waiting.pop() if waiting else await receive()
-
-    return replay
-
-
-def _log(route: Route, call: FastRequest, status: int, seconds: float, request_id: bytes) -> None:
-    """The route stands for the path, which may name one of the caller's users."""
-    logs.info(
-        "request",
-        request_id=request_id.decode(),
-        method=route.method,
-        route=route.path,
-        status=status,
-        seconds=round(seconds, 6),
-        model=call.model_name or None,
-        key_name=call.caller.name if hasattr(call, "caller") else None,
-    )
+def _is_open(call: FastRequest) -> bool:
+    return isinstance(call.route, CheckedRoute) and call.route.permission.scope == "open"

@@ -47,7 +47,9 @@ class Problem(Schema):
     """Names this request in the service's log."""
 
 
-class _RoutingError(ServiceError):
+class _HttpError(ServiceError):
+    """An error of Starlette's, such as a 404 from its router."""
+
     def __init__(self, cause: HTTPException) -> None:
         super().__init__(cause.detail)
         vars(self)["status"] = cause.status_code
@@ -65,7 +67,7 @@ def explain(error: BaseException, body: type[BaseModel] | None = None) -> Servic
         case ValidationError():
             return InvalidError(_sentence(error.errors(), body, located=False))
         case HTTPException():
-            return _RoutingError(error)
+            return _HttpError(error)
         case MemoryError():
             return TooLargeError("The request needs more memory than there is: send less at once.")
     return full_disk(error)

@@ -1,99 +1,65 @@
-"""From an upload's body to a file on disk, in bounded memory."""
+"""Writes an upload's body to a file, in bounded memory."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from pathlib import Path
+from typing import BinaryIO
 
 from fastapi import Request
-from python_multipart import MultipartParser
-from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
+from starlette.datastructures import Headers, UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
 
 from service.api.http.bodies import BodyLimit
 from service.errors import InvalidError, MalformedError
 
-_WRITE_BYTES = 1 << 20
-
 
 async def receive_file(request: Request, target: Path, megabytes: float) -> str:
-    """Write the multipart field `file`, or else the raw body. Returns the file's own name."""
+    """Write the multipart field `file`, or else the raw body, and return the file's own name."""
     limit = BodyLimit(megabytes, "gzip it, append it in parts, or raise FITSERVE_MAX_UPLOAD_MB")
-    pieces = limit.stream(request.receive, request.headers.get("content-length"))
-    media_type, options = parse_options_header(request.headers.get("content-type"))
-    if media_type.lower() == b"multipart/form-data":
-        form = _Form()
-        await _write(form.file_in(pieces, options.get(b"boundary", b"")), target)
-        return form.filename or ""
-    await _write(pieces, target)
-    return _filename(parse_options_header(request.headers.get("content-disposition"))[1])
-
-
-async def _write(pieces: AsyncIterator[bytes], target: Path) -> None:
-    buffer = bytearray()
+    headers = request.headers
+    pieces = limit.stream(request.receive, headers.get("content-length"))
+    media_type, _ = parse_options_header(headers.get("content-type"))
     with target.open("wb") as file:
+        if media_type.lower() == b"multipart/form-data":
+            return await _FileFormParser(headers, pieces, file).write_file()
         async for piece in pieces:
-            buffer += piece
-            if len(buffer) >= _WRITE_BYTES:
-                await asyncio.to_thread(file.write, buffer)
-                buffer.clear()
-        file.write(buffer)
-
-
-def _filename(disposition: dict[bytes, bytes]) -> str:
+            await asyncio.to_thread(file.write, piece)
+    _, disposition = parse_options_header(headers.get("content-disposition"))
     return disposition.get(b"filename", b"").decode(errors="replace")
 
 
-class _Form:
-    """Starlette's parser would spool the file to the system's temporary folder first."""
+class _FileFormParser(MultiPartParser):
+    """Starlette's parser, made to write to our file rather than the system's temporary folder."""
 
-    def __init__(self) -> None:
-        self.filename: str | None = None
-        self._header = bytearray()
-        self._disposition: dict[bytes, bytes] = {}
-        self._content: list[bytes] = []
+    def __init__(self, headers: Headers, pieces: AsyncGenerator[bytes], file: BinaryIO) -> None:
+        super().__init__(headers, pieces)
+        self._upload = UploadFile(file)
         self._complete = False
 
-    async def file_in(self, body: AsyncIterator[bytes], boundary: bytes) -> AsyncIterator[bytes]:
+    async def write_file(self) -> str:
         try:
-            parser = MultipartParser(
-                boundary,
-                {
-                    "on_header_field": self._on_header,
-                    "on_header_value": self._on_header,
-                    "on_header_end": self._on_header_end,
-                    "on_headers_finished": self._on_part,
-                    "on_part_data": lambda data, start, end: self._content.append(data[start:end]),
-                    "on_end": self._on_end,
-                },
-            )
-            async for piece in body:
-                parser.write(piece)
-                yield b"".join(self._content)
-                self._content.clear()
-        except FormParserError:
+            await self.parse()
+        except MultiPartException:
             self._complete = False
         if not self._complete:
             raise MalformedError("The multipart body is damaged or cut short: send it again.")
-        if self.filename is None:
+        if not self.items:
             raise InvalidError("The form needs a field `file`, as in `curl -F file=@data.csv`.")
+        return self._upload.filename or ""
 
-    def _on_header(self, data: bytes, start: int, end: int) -> None:
-        self._header += data[start:end]
-
-    def _on_header_end(self) -> None:
-        header, name = bytes(self._header), b"content-disposition"
-        if header.lower().startswith(name):
-            self._disposition = parse_options_header(header[len(name) :])[1]
-        self._header.clear()
-
-    def _on_part(self) -> None:
-        field = self._disposition.get(b"name", b"").decode(errors="replace")
-        if field != "file" or self.filename is not None:
+    def on_headers_finished(self) -> None:
+        super().on_headers_finished()
+        part = self._current_part
+        if part.field_name != "file" or self.items:
             raise InvalidError(
-                f"The form takes one field, `file`, but has {field[:100]!r}: send the table as "
-                "`file`, and options in the query, as in `/datasets?name=churn`."
+                f"The form takes one field, `file`, but has {part.field_name[:100]!r}: send the "
+                "table as `file`, and options in the query, as in `/datasets?name=churn`."
             )
-        self.filename = _filename(self._disposition)
+        if part.file:
+            self._upload.filename = part.file.filename
+            part.file.file.close()
+        part.file = self._upload
 
-    def _on_end(self) -> None:
+    def on_end(self) -> None:
         self._complete = True

@@ -1,11 +1,11 @@
-"""The OpenAPI document: FastAPI's own, with the errors and the keys that the guard adds."""
+"""The OpenAPI document: FastAPI's own, with our errors, keys and examples added."""
 
 from typing import Any
 
 from fastapi import FastAPI
 
 from service.api.http import problems
-from service.api.http.route_table import RouteTable
+from service.api.http.checked_route import checked_routes
 from service.api.openapi import examples
 
 SUMMARY = "A table goes in, a prediction API comes out."
@@ -50,14 +50,16 @@ def complete(app: FastAPI, document: dict[str, Any]) -> dict[str, Any]:
     }
     examples.add_examples(document)
     examples.add_parameter_schemas(document)
-    for route in RouteTable(app).routes:
-        if not (operation := document["paths"].get(route.path, {}).get(route.method.lower())):
+    for route in checked_routes(app):
+        if not route.include_in_schema:
             continue
+        [method], scope = route.methods or (), route.permission.scope
+        operation = document["paths"][route.path_format][method.lower()]
         content = _error_content(route.path)
         responses = operation["responses"]
         responses.pop("422", None)
         responses["4XX"] = {"description": "The request cannot be met.", "content": content}
         responses["5XX"] = {"description": "The service cannot meet it now.", "content": content}
-        if route.need != "open":
-            operation["security"] = [{"key": [] if route.need == "any" else [route.need]}, {}]
+        if scope != "open":
+            operation["security"] = [{"key": [] if scope == "any" else [scope]}, {}]
     return document

@@ -21,14 +21,19 @@ _HEADERS = {
 }
 
 
-def page(template: str, **context: Any) -> HTMLResponse:
-    return HTMLResponse(_environment().get_template(template).render(context), headers=_HEADERS)
+def page(root: str, template: str, **context: Any) -> HTMLResponse:
+    """Render a template. `root` is the path prefix that its links start with."""
+    return HTMLResponse(_environment(root).get_template(template).render(context), headers=_HEADERS)
 
 
-def refusal(problem: ServiceError) -> FastResponse:
-    """A browser cannot send a key with an address, so it gets the shell, which then can."""
+def error_page(root: str, problem: ServiceError) -> FastResponse:
+    """Show an error. For a 401, send the empty page, whose script asks for a key and retries."""
     locked = problem.status == 401
-    shell = page("layout.html", source="") if locked else page("problem.html", problem=problem)
+    shell = (
+        page(root, "layout.html", source="")
+        if locked
+        else page(root, "problem.html", problem=problem)
+    )
     headers = [header for header in shell.raw_headers if header[0] != b"content-length"]
     challenge = [(b"www-authenticate", b"Bearer")] if locked else []
     return FastResponse(bytes(shell.body), problem.status, headers + challenge)
@@ -62,7 +67,7 @@ def _moment(seconds: float) -> str:
 
 
 @cache
-def _environment() -> "Environment":
+def _environment(root: str) -> "Environment":
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
@@ -73,4 +78,5 @@ def _environment() -> "Environment":
         lstrip_blocks=True,
     )
     environment.filters.update(shown=shown, spelled=spelled, json=_json, moment=_moment)
+    environment.globals["root"] = root
     return environment

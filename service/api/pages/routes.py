@@ -10,6 +10,7 @@ from algorithms import catalogue
 from service.api.auth.permissions import requires
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.schemas import ModelRef
+from service.api.http.checked_route import CheckedRoute
 from service.api.pages.figures import diagnosis_figures, model_figures
 from service.api.pages.rendering import page
 from service.api.routes.datasets import NamedDataset, UploadOptions
@@ -20,7 +21,7 @@ from service.tables.schema import TableInfo
 from service.tasks.registry import TASK_NAMES, task_class
 from service.tasks.roles import plays_roles
 
-router = APIRouter(tags=["Models"])
+router = APIRouter(tags=["Models"], route_class=CheckedRoute)
 
 _STATIC = Path(__file__).with_name("static")
 _MAX_NAMES = 200
@@ -32,19 +33,19 @@ _DIAGNOSED_TASKS = ("classification", "multilabel", "regression")
 
 
 @router.get("/", response_class=HTMLResponse, include_in_schema=False)
-@requires("open")
-def get_shell() -> HTMLResponse:
-    return page("layout.html", source="/overview")
+@requires("open", "none")
+def get_shell(backend: BackendOf) -> HTMLResponse:
+    return page(backend.settings.root_path, "layout.html", source="/overview")
 
 
-@router.get("/static/{name}", include_in_schema=False)
-@requires("open")
-def get_asset(name: Literal["pages.css", "pages.js", "icon.svg"]) -> FileResponse:
-    return FileResponse(_STATIC / name, headers={"cache-control": "no-cache"})
+@router.get("/static/{file}", include_in_schema=False)
+@requires("open", "none")
+def get_asset(file: Literal["pages.css", "pages.js", "icon.svg"]) -> FileResponse:
+    return FileResponse(_STATIC / file, headers={"cache-control": "no-cache"})
 
 
 @router.get("/overview", response_class=HTMLResponse, include_in_schema=False)
-@requires("any")
+@requires("any", "listing")
 def get_overview(backend: BackendOf, caller: CallerOf) -> HTMLResponse:
     store, writes = backend.store, "write" in caller.scopes
     # Jobs are read first, so that whatever an ended one made is in the lists.
@@ -52,6 +53,7 @@ def get_overview(backend: BackendOf, caller: CallerOf) -> HTMLResponse:
     models = list(filter(caller.may_use_model, store.models.names()))
     datasets = list(filter(caller.may_use_dataset, store.datasets.names())) if writes else []
     return page(
+        backend.settings.root_path,
         "overview.html",
         scopes=caller.scopes,
         models=store.models.current(models[:_MAX_NAMES]),
@@ -65,9 +67,11 @@ def get_overview(backend: BackendOf, caller: CallerOf) -> HTMLResponse:
 
 
 @router.get("/datasets/{ref}/page", response_class=HTMLResponse, include_in_schema=False)
+@requires("write", "dataset")
 def get_dataset_page(dataset: NamedDataset, backend: BackendOf) -> HTMLResponse:
     info = dataset.info
     return page(
+        backend.settings.root_path,
         "dataset.html",
         dataset=dataset,
         info=info,
@@ -79,7 +83,7 @@ def get_dataset_page(dataset: NamedDataset, backend: BackendOf) -> HTMLResponse:
 
 
 @router.get("/models/{ref}/report", response_class=HTMLResponse)
-@requires("any")
+@requires("any", "model")
 def get_report(ref: ModelRef, backend: BackendOf, caller: CallerOf) -> HTMLResponse:
     """The model's page, for a browser: its inputs, metrics, plots and versions."""
     model = backend.store.models.get(ref)
@@ -87,6 +91,7 @@ def get_report(ref: ModelRef, backend: BackendOf, caller: CallerOf) -> HTMLRespo
     # A diagnosis is a job's result, which only those who may see jobs may read.
     diagnosis = _latest_diagnosis(backend.store, model) if "write" in caller.scopes else None
     return page(
+        backend.settings.root_path,
         "report.html",
         scopes=caller.scopes,
         model=model,

@@ -14,6 +14,7 @@ from service.api.answering import answer, require_count, to_json
 from service.api.auth.permissions import requires
 from service.api.backend import BackendOf
 from service.api.common.schemas import FILE, ModelRef, Schema
+from service.api.http.checked_route import CheckedRoute
 from service.api.http.fast_routes import FastRequest, FastResponse, fast_route
 from service.api.protocols.compression import unpack
 from service.api.protocols.translation import names_by_position, options_among
@@ -25,7 +26,7 @@ from service.tables.ingest import damage_explained
 from service.tables.schema import ReadOptions
 from service.tasks.model import PLAIN, Model
 
-router = APIRouter(tags=["Protocols"])
+router = APIRouter(tags=["Protocols"], route_class=CheckedRoute)
 
 _FILES = ("text/csv", "application/vnd.apache.parquet")
 
@@ -70,7 +71,7 @@ class Scores(Schema):
 
 
 @router.get("/models/{ref}/ping", response_class=PlainTextResponse)
-@requires("predict")
+@requires("predict", "model")
 async def ping(ref: ModelRef, backend: BackendOf) -> str:
     """Load a model, if it is not loaded yet."""
     await backend.registry.get(ref)

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Request
 from service.api.auth.permissions import requires
 from service.api.backend import Backend, BackendOf
 from service.api.common.schemas import ModelName, ModelRef, VersionNumber
+from service.api.http.checked_route import CheckedRoute
 from service.api.http.fast_routes import FastRequest, FastResponse, fast_route
 from service.api.protocols.inference import respond, sort_outputs
 from service.api.protocols.messages import (
@@ -23,7 +24,7 @@ from service.api.protocols.tensors import Output
 from service.api.routes.operations import check_ready
 from service.tables.cells import RowCells
 
-router = APIRouter(tags=["Protocols"])
+router = APIRouter(tags=["Protocols"], route_class=CheckedRoute)
 
 _DATATYPES = {"integer": "INT64", "number": "FP64", "boolean": "BOOL"}
 _INFERS: dict[str, Any] = {
@@ -34,7 +35,7 @@ _INFERS: dict[str, Any] = {
 
 
 @router.get("/v2")
-@requires("any")
+@requires("any", "none")
 async def describe_v2_server(request: Request) -> ServerMetadata:
     """The server's name, release and extensions."""
     app = request.app
@@ -42,14 +43,14 @@ async def describe_v2_server(request: Request) -> ServerMetadata:
 
 
 @router.get("/v2/health/live")
-@requires("open")
+@requires("open", "none")
 async def check_v2_live() -> ServerLive:
     """The same as `/health/live`."""
     return ServerLive(live=True)
 
 
 @router.get("/v2/health/ready")
-@requires("open")
+@requires("open", "none")
 def check_v2_ready(backend: BackendOf) -> ServerReady:
     """The same as `/health/ready`."""
     check_ready(backend)
@@ -57,14 +58,14 @@ def check_v2_ready(backend: BackendOf) -> ServerReady:
 
 
 @router.get("/v2/models/{ref}")
-@requires("predict")
+@requires("predict", "model")
 async def describe_v2_model(ref: ModelRef, backend: BackendOf) -> ModelMetadata:
     """The tensors that a model takes and gives."""
     return await asyncio.to_thread(_metadata, backend, ref)
 
 
 @router.get("/v2/models/{name}/versions/{version}")
-@requires("predict")
+@requires("predict", "model")
 async def describe_v2_version(
     name: ModelName, version: VersionNumber, backend: BackendOf
 ) -> ModelMetadata:
@@ -73,14 +74,14 @@ async def describe_v2_version(
 
 
 @router.get("/v2/models/{ref}/ready")
-@requires("predict")
+@requires("predict", "model")
 async def check_v2_model(ref: ModelRef, backend: BackendOf) -> ModelReady:
     """Load a model, if it is not loaded yet."""
     return ModelReady(name=(await backend.registry.get(ref)).name, ready=True)
 
 
 @router.get("/v2/models/{name}/versions/{version}/ready")
-@requires("predict")
+@requires("predict", "model")
 async def check_v2_version(
     name: ModelName, version: VersionNumber, backend: BackendOf
 ) -> ModelReady:

@@ -11,9 +11,10 @@ from algorithms import catalogue
 from algorithms.parameters import parameter_model
 from service.api.auth.permissions import requires
 from service.api.common.pagination import Page, PaginationOf
+from service.api.http.checked_route import CheckedRoute
 from service.tasks.registry import tasks_of
 
-router = APIRouter(tags=["Training"])
+router = APIRouter(tags=["Training"], route_class=CheckedRoute)
 
 
 class AlgorithmInfo(BaseModel):
@@ -60,7 +61,7 @@ def _describe(name: str) -> AlgorithmInfo:
 
 
 @router.get("/algorithms")
-@requires("any")
+@requires("any", "none")
 def list_algorithms(paging: PaginationOf) -> Page[AlgorithmInfo]:
     """Every algorithm, its tasks and its parameters."""
     start, everything = paging.number or 0, describe_algorithms()

@@ -18,13 +18,14 @@ from service.api.common.ingest import ingest_upload
 from service.api.common.job_submission import IdempotencyKey, idempotency_record
 from service.api.common.pagination import Page, PaginationOf
 from service.api.common.schemas import FILE, AllVersions, Schema
+from service.api.http.checked_route import CheckedRoute
 from service.api.http.uploads import receive_file
 from service.errors import InvalidError
 from service.store import blobs, datasets, references
 from service.tables import export
 from service.tables.schema import Column, ReadOptions
 
-router = APIRouter(tags=["Datasets"])
+router = APIRouter(tags=["Datasets"], route_class=CheckedRoute)
 
 DatasetRef = Annotated[str, Path(description="`churn:3`, or `churn` for its newest version.")]
 _PARQUET = "application/vnd.apache.parquet"
@@ -95,7 +96,7 @@ NamedDataset = Annotated[datasets.Dataset, Depends(_named_dataset)]
 
 
 @router.post("/datasets", status_code=201, openapi_extra={"requestBody": _UPLOAD})
-@requires("write", streams=True)
+@requires("write", "request")
 async def upload_dataset(
     request: Request,
     response: Response,
@@ -135,6 +136,7 @@ def _name_of_file(filename: str) -> str:
 
 
 @router.get("/datasets")
+@requires("write", "listing")
 def list_datasets(backend: BackendOf, caller: CallerOf, paging: PaginationOf) -> Page[Dataset]:
     """The newest version of each dataset, in order of name."""
     stored = backend.store.datasets
@@ -143,12 +145,14 @@ def list_datasets(backend: BackendOf, caller: CallerOf, paging: PaginationOf) ->
 
 
 @router.get("/datasets/{ref}")
+@requires("write", "dataset")
 def get_dataset(dataset: NamedDataset) -> Dataset:
     """A dataset's columns, their statistics, and notes on how it was read."""
     return Dataset.of(dataset)
 
 
 @router.get("/datasets/{name}/versions")
+@requires("write", "dataset")
 def list_dataset_versions(
     name: Annotated[str, Path(description="The dataset's name.")],
     backend: BackendOf,
@@ -161,6 +165,7 @@ def list_dataset_versions(
 
 
 @router.get("/datasets/{ref}/rows")
+@requires("write", "dataset")
 def list_rows(
     dataset: NamedDataset, backend: BackendOf, paging: PaginationOf
 ) -> Page[dict[str, Any]]:
@@ -176,6 +181,7 @@ def list_rows(
     response_class=Response,
     responses={200: {"content": {"text/csv": {"schema": FILE}, _PARQUET: {"schema": FILE}}}},
 )
+@requires("write", "dataset")
 def download_dataset(
     dataset: NamedDataset,
     backend: BackendOf,
@@ -212,13 +218,14 @@ class _ResponseWithCleanup(Response):
 
 
 @router.get("/datasets/{ref}/correlation")
+@requires("write", "dataset")
 def get_correlation(dataset: NamedDataset, backend: BackendOf) -> Correlation:
     """The covariance and correlation of every pair of numeric columns."""
     return Correlation(**export.correlation(backend.store.datasets.open(dataset)))
 
 
 @router.delete("/datasets/{ref}", status_code=204)
-@requires("admin")
+@requires("admin", "dataset")
 def delete_dataset(ref: DatasetRef, backend: BackendOf, everything: AllVersions = False) -> None:
     """Delete an exact version, or a whole name. 409 while a job is using it."""
     backend.store.datasets.delete(ref, everything)

@@ -12,6 +12,7 @@ from service.api.backend import Backend, BackendOf, CallerOf
 from service.api.common.job_submission import IdempotencyOf
 from service.api.common.pagination import Page, PaginationOf
 from service.api.common.schemas import ModelName, Schema
+from service.api.http.checked_route import CheckedRoute
 from service.errors import InvalidError, TooLargeError
 from service.serving.feedback import Applied, Feedback
 from service.store.feedback import Entry, FeedbackLog, Kind, Span
@@ -19,7 +20,7 @@ from service.store.references import check_name
 from service.tables.cells import RowCells
 from service.tasks.request import Body
 
-router = APIRouter(tags=["Feedback"])
+router = APIRouter(tags=["Feedback"], route_class=CheckedRoute)
 
 _LAST_POSITION = 2**62
 _NOTES: dict[Applied, str] = {
@@ -108,7 +109,7 @@ def _position(description: str) -> Any:
 
 
 @router.post("/feedback")
-@requires("feedback")
+@requires("feedback", "request")
 async def send_feedback(
     body: FeedbackRequest, backend: BackendOf, caller: CallerOf, receipt: IdempotencyOf
 ) -> Accepted:
@@ -129,6 +130,7 @@ async def send_feedback(
 
 
 @router.get("/models/{name}/feedback")
+@requires("write", "model")
 def list_feedback(name: ModelName, backend: BackendOf, paging: PaginationOf) -> Page[LogEntry]:
     """List a name's feedback log, oldest first."""
     entries = _log(backend, name).page(paging.number or 0, paging.limit + 1)
@@ -137,6 +139,7 @@ def list_feedback(name: ModelName, backend: BackendOf, paging: PaginationOf) -> 
 
 
 @router.delete("/models/{name}/feedback")
+@requires("write", "model")
 def delete_feedback(
     name: ModelName,
     backend: BackendOf,
@@ -156,7 +159,7 @@ def delete_feedback(
 
 
 @router.put("/models/{name}/items")
-@requires("feedback")
+@requires("feedback", "model")
 async def change_items(name: ModelName, body: ItemsRequest, backend: BackendOf) -> Logged:
     """Add items to a recommender, change their attributes, or make them unavailable."""
     served, rows = await backend.registry.get(check_name(name)), body.objects(backend)
@@ -165,6 +168,7 @@ async def change_items(name: ModelName, body: ItemsRequest, backend: BackendOf) 
 
 
 @router.delete("/models/{name}/users/{user:path}")
+@requires("write", "model")
 async def erase_user(
     name: ModelName, user: Annotated[str, Path(description="The user's id.")], backend: BackendOf
 ) -> Erased:

@@ -7,29 +7,30 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Path, Query
 from fastapi.responses import StreamingResponse
 
-from service.api.backend import BackendOf, CallerOf
+from service.api.auth.permissions import requires
+from service.api.backend import BackendOf, CallerOf, TicketOf
 from service.api.common.job_polling import Job, Wait, follow, wait_for_job
 from service.api.common.pagination import Page, PaginationOf
+from service.api.http.checked_route import CheckedRoute
 from service.store import jobs
 from service.store.jobs import Status
 
-router = APIRouter(tags=["Jobs"])
+router = APIRouter(tags=["Jobs"], route_class=CheckedRoute)
 
 _KEEP_ALIVE_SECONDS = 15
 
 
 def _named_job(
-    id: Annotated[str, Path(description="The job's id.")], backend: BackendOf, caller: CallerOf
+    id: Annotated[str, Path(description="The job's id.")], backend: BackendOf
 ) -> jobs.Job:
-    job = backend.store.jobs.get(id)
-    caller.require_model(job.model_name or "")
-    return job
+    return backend.store.jobs.get(id)
 
 
 NamedJob = Annotated[jobs.Job, Depends(_named_job)]
 
 
 @router.get("/jobs")
+@requires("write", "listing")
 def list_jobs(
     backend: BackendOf,
     caller: CallerOf,
@@ -44,9 +45,10 @@ def list_jobs(
 
 
 @router.get("/jobs/{id}")
-async def get_job(job: NamedJob, backend: BackendOf, wait: Wait = 0) -> Job:
+@requires("write", "job")
+async def get_job(job: NamedJob, backend: BackendOf, ticket: TicketOf, wait: Wait = 0) -> Job:
     """The job as it is now or, with `wait`, as soon as it has ended."""
-    return Job.model_validate(await wait_for_job(backend, job, wait))
+    return Job.model_validate(await wait_for_job(backend, ticket, job, wait))
 
 
 @router.get(
@@ -54,6 +56,7 @@ async def get_job(job: NamedJob, backend: BackendOf, wait: Wait = 0) -> Job:
     response_class=StreamingResponse,
     responses={200: {"content": {"text/event-stream": {"schema": {"type": "string"}}}}},
 )
+@requires("write", "job")
 async def follow_job(job: NamedJob, backend: BackendOf) -> StreamingResponse:
     """Server-sent events. Each one's `data` is the job, with its progress and cost."""
 
@@ -69,6 +72,7 @@ async def follow_job(job: NamedJob, backend: BackendOf) -> StreamingResponse:
 
 
 @router.post("/jobs/{id}/cancel")
+@requires("write", "job")
 def cancel_job(job: NamedJob, backend: BackendOf) -> Job:
     """Stop a job, so that it publishes nothing. 409 if it has already succeeded or failed."""
     return Job.model_validate(backend.store.jobs.cancel(job.id))

@@ -6,13 +6,15 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from algorithms.selection.active import Strategy
+from service.api.auth.permissions import requires
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.lookups import dataset_for
 from service.api.common.schemas import ModelRef
+from service.api.http.checked_route import CheckedRoute
 from service.serving.labelling import rows_to_label
 from service.tasks.request import Body
 
-router = APIRouter(tags=["Predictions"])
+router = APIRouter(tags=["Predictions"], route_class=CheckedRoute)
 
 
 class LabelQuery(Body):
@@ -31,6 +33,7 @@ class RowsToLabel(BaseModel):
 
 
 @router.post("/models/{ref}/query-labels")
+@requires("write", "model")
 async def query_labels(
     ref: ModelRef, body: LabelQuery, backend: BackendOf, caller: CallerOf
 ) -> RowsToLabel:

@@ -5,10 +5,11 @@ from fastapi import APIRouter
 from service.api.auth.permissions import requires
 from service.api.backend import BackendOf
 from service.api.common.schemas import ModelRef, Schema
+from service.api.http.checked_route import CheckedRoute
 from service.errors import InvalidError
 from service.store import checkpoints
 
-router = APIRouter(tags=["Feedback"])
+router = APIRouter(tags=["Feedback"], route_class=CheckedRoute)
 
 
 class Learning(Schema):
@@ -25,7 +26,7 @@ class Learning(Schema):
 
 
 @router.get("/models/{ref}/learning")
-@requires("any")
+@requires("any", "model")
 def get_learning(ref: ModelRef, backend: BackendOf) -> Learning:
     """The progress and running metrics of a model that learns from `/feedback` as it serves."""
     model = backend.store.models.get(ref)

@@ -10,11 +10,12 @@ from service.api.auth.permissions import requires
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.pagination import Page, PaginationOf
 from service.api.common.schemas import AllVersions, ModelName, ModelRef, Schema
+from service.api.http.checked_route import CheckedRoute
 from service.store.cards import CardMetrics, Comparison
 from service.store.models import ModelVersion
 from service.tasks.request import Body
 
-router = APIRouter(tags=["Models"])
+router = APIRouter(tags=["Models"], route_class=CheckedRoute)
 
 Alias = Annotated[str, Path(description="`live`, or any other name such as `staging`.")]
 
@@ -82,7 +83,7 @@ class AliasTarget(Body):
 
 
 @router.get("/models")
-@requires("any")
+@requires("any", "listing")
 def list_models(backend: BackendOf, caller: CallerOf, paging: PaginationOf) -> Page[Model]:
     """The live version of each model, or its newest if none is live, in order of name."""
     names, after = paging.names(list(filter(caller.may_use_model, backend.store.models.names())))
@@ -90,14 +91,14 @@ def list_models(backend: BackendOf, caller: CallerOf, paging: PaginationOf) -> P
 
 
 @router.get("/models/{ref}")
-@requires("any")
+@requires("any", "model")
 def get_model(ref: ModelRef, backend: BackendOf) -> Model:
     """A model's inputs and metrics, and what it learned."""
     return Model.of(backend.store.models.get(ref))
 
 
 @router.get("/models/{name}/versions")
-@requires("any")
+@requires("any", "model")
 def list_model_versions(name: ModelName, backend: BackendOf, paging: PaginationOf) -> Page[Model]:
     """Newest first."""
     found = backend.store.models.versions(name, paging.number, paging.limit + 1)
@@ -106,19 +107,21 @@ def list_model_versions(name: ModelName, backend: BackendOf, paging: PaginationO
 
 
 @router.put("/models/{name}/aliases/{alias}")
+@requires("write", "model")
 def set_alias(name: ModelName, alias: Alias, body: AliasTarget, backend: BackendOf) -> Model:
     """Promote or roll back. Every process follows within a second, with no restart."""
     return Model.of(backend.store.models.set_alias(name, alias, body.version))
 
 
 @router.delete("/models/{name}/aliases/{alias}", status_code=204)
+@requires("write", "model")
 def delete_alias(name: ModelName, alias: Alias, backend: BackendOf) -> None:
     """Remove any alias but `live`."""
     backend.store.models.delete_alias(name, alias)
 
 
 @router.delete("/models/{ref}", status_code=204)
-@requires("admin")
+@requires("admin", "model")
 def delete_model(ref: ModelRef, backend: BackendOf, everything: AllVersions = False) -> None:
     """Delete an exact version, or a whole name with its aliases and feedback.
 

@@ -19,12 +19,13 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from service.api.auth.permissions import requires
-from service.api.backend import Backend, BackendOf, CallerOf
+from service.api.backend import Backend, BackendOf
 from service.api.common.schemas import Schema
+from service.api.http.checked_route import CheckedRoute
 from service.api.http.request_metrics import BOUNDS
-from service.errors import ForbiddenError, UnavailableError
+from service.errors import UnavailableError
 
-router = APIRouter(tags=["Operations"])
+router = APIRouter(tags=["Operations"], route_class=CheckedRoute)
 
 
 class Liveness(Schema):
@@ -44,14 +45,14 @@ class Readiness(Schema):
 
 
 @router.get("/health/live")
-@requires("open")
+@requires("open", "none")
 async def check_live() -> Liveness:
     """Answers for as long as loaded models do, even while the database is down."""
     return Liveness(status="ok")
 
 
 @router.get("/health/ready")
-@requires("open")
+@requires("open", "none")
 def check_ready(backend: BackendOf) -> Readiness:
     """503 while the database or the file storage is out of reach, and once told to stop."""
     if backend.draining:
@@ -66,11 +67,9 @@ def check_ready(backend: BackendOf) -> Readiness:
     response_class=Response,
     responses={200: {"content": {"text/plain": {"schema": {"type": "string"}}}}},
 )
-@requires("any")
-async def get_metrics(backend: BackendOf, caller: CallerOf) -> Response:
+@requires("any", "installation")
+async def get_metrics(backend: BackendOf) -> Response:
     """Requests to all of this server's processes, and the jobs of the whole installation."""
-    if caller.models:
-        raise ForbiddenError("The metrics name every model: use a key that is not limited.")
     backend.request_metrics.share()
     text = await asyncio.to_thread(generate_latest, _Figures(backend))
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)

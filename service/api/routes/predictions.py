@@ -7,10 +7,12 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from service.api.answering import answer, to_json
+from service.api.auth.permissions import requires
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.job_submission import STARTS_JOB, Submit
 from service.api.common.lookups import dataset_for, model_for
 from service.api.http.bodies import parse_json
+from service.api.http.checked_route import CheckedRoute
 from service.api.http.fast_routes import FastRequest, FastResponse, fast_route
 from service.jobs.payloads import BatchPayload, PinnedModel
 from service.store.references import check_name
@@ -19,7 +21,7 @@ from service.tables.rows.table import find_column
 from service.tasks.model import PLAIN, Options
 from service.training.planning import table_info
 
-router = APIRouter(tags=["Predictions"])
+router = APIRouter(tags=["Predictions"], route_class=CheckedRoute)
 
 
 class Rows(BaseModel):
@@ -139,6 +141,7 @@ def _read(body: bytes) -> tuple[str, list[Any], list[str] | None, Options]:
 
 
 @router.post("/predict/batch", **STARTS_JOB)
+@requires("write", "request")
 async def predict_batch(
     body: BatchRequest, backend: BackendOf, caller: CallerOf, submit: Submit
 ) -> Response:

@@ -10,11 +10,12 @@ from service.api.answering import to_json
 from service.api.auth.permissions import requires
 from service.api.backend import BackendOf
 from service.api.common.schemas import ModelRef, Schema
+from service.api.http.checked_route import CheckedRoute
 from service.errors import InvalidError
 from service.tasks.model import Outputs
 from service.tasks.request import Body
 
-router = APIRouter(tags=["Predictions"])
+router = APIRouter(tags=["Predictions"], route_class=CheckedRoute)
 
 Term = StrictInt | Annotated[str, Field(min_length=1)]
 
@@ -80,7 +81,7 @@ class Matches(Schema):
 
 
 @router.post("/models/{ref}/sample", response_model=Samples)
-@requires("predict")
+@requires("predict", "model")
 async def sample(ref: ModelRef, body: SampleRequest, backend: BackendOf) -> Response:
     """Draw new sequences from a sequence model, or new rows from an inference model."""
     served = await backend.registry.get(ref)
@@ -92,7 +93,7 @@ async def sample(ref: ModelRef, body: SampleRequest, backend: BackendOf) -> Resp
 
 
 @router.post("/models/{ref}/match", response_model=Matches)
-@requires("predict")
+@requires("predict", "model")
 async def match(ref: ModelRef, body: MatchRequest, backend: BackendOf) -> Response:
     """Find the values that make triple patterns true among a knowledge graph's stored facts."""
     served = await backend.registry.get(ref)

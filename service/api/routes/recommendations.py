@@ -17,10 +17,12 @@ from pydantic import (
 )
 
 from service.api.answering import to_json
+from service.api.auth.permissions import requires
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.job_submission import STARTS_JOB, Submit
 from service.api.common.lookups import model_for
 from service.api.common.schemas import Schema
+from service.api.http.checked_route import CheckedRoute
 from service.api.http.fast_routes import FastRequest, FastResponse, fast_route
 from service.errors import InvalidError, TooLargeError
 from service.jobs.payloads import PinnedModel, RecommendPayload
@@ -30,7 +32,7 @@ from service.tasks.recommendation.model import RecommendationModel
 from service.tasks.recommendation.view import RecommenderView, Scored, Source
 from service.tasks.request import Body
 
-router = APIRouter(tags=["Recommendations"])
+router = APIRouter(tags=["Recommendations"], route_class=CheckedRoute)
 
 _MAX_RECOMMENDATIONS = 1_000_000
 # Past any of these, an answer could hold the event loop for more than about 2 ms.
@@ -183,6 +185,7 @@ async def similar(call: FastRequest) -> FastResponse:
 
 
 @router.post("/recommend/batch", **STARTS_JOB)
+@requires("write", "request")
 async def recommend_batch(
     body: RecommendBatchRequest, backend: BackendOf, caller: CallerOf, submit: Submit
 ) -> Response:

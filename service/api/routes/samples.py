@@ -4,17 +4,20 @@ import asyncio
 
 from fastapi import APIRouter
 
+from service.api.auth.permissions import requires
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.ingest import ingest_upload
 from service.api.common.pagination import Page
+from service.api.http.checked_route import CheckedRoute
 from service.api.routes.datasets import Dataset
 from service.samples import tables
 from service.tables.schema import ReadOptions
 
-router = APIRouter(tags=["Datasets"])
+router = APIRouter(tags=["Datasets"], route_class=CheckedRoute)
 
 
 @router.post("/samples")
+@requires("write", "request")
 async def load_samples(backend: BackendOf, caller: CallerOf) -> Page[Dataset]:
     """Add small generated datasets named `sample-…`, on which every example here runs.
 

@@ -4,9 +4,11 @@ import asyncio
 
 from fastapi import APIRouter, Response
 
+from service.api.auth.permissions import requires
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.job_submission import STARTS_JOB, Submit
 from service.api.common.lookups import dataset_for, model_for
+from service.api.http.checked_route import CheckedRoute
 from service.errors import InvalidError
 from service.jobs.payloads import DiagnosePayload, EvaluatePayload, PinnedModel, TrainPayload
 from service.store.feedback import FeedbackLog
@@ -14,7 +16,7 @@ from service.store.models import Purpose
 from service.tasks.request import Body, TrainRequest
 from service.training.planning import plan_training
 
-router = APIRouter(tags=["Training"])
+router = APIRouter(tags=["Training"], route_class=CheckedRoute)
 
 
 class EvaluateRequest(Body):
@@ -30,6 +32,7 @@ class DiagnoseRequest(Body):
 
 
 @router.post("/train", **STARTS_JOB)
+@requires("write", "request")
 async def train(
     body: TrainRequest, backend: BackendOf, caller: CallerOf, submit: Submit
 ) -> Response:
@@ -45,6 +48,7 @@ async def train(
 
 
 @router.post("/evaluate", **STARTS_JOB)
+@requires("write", "request")
 async def evaluate(
     body: EvaluateRequest, backend: BackendOf, caller: CallerOf, submit: Submit
 ) -> Response:
@@ -56,6 +60,7 @@ async def evaluate(
 
 
 @router.post("/diagnose", **STARTS_JOB)
+@requires("write", "request")
 async def diagnose(
     body: DiagnoseRequest, backend: BackendOf, caller: CallerOf, submit: Submit
 ) -> Response:

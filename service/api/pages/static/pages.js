@@ -4,7 +4,9 @@ const KEY = "fitserve-key";
 const JSON_WORD = /^(true|false|-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?)$/;
 const one = (selector, within = document) => within.querySelector(selector);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
-const source = one("main").dataset.source || location.pathname;
+// Paths in this script and in the forms leave out the prefix that a proxy may put before them.
+const { root } = document.documentElement.dataset;
+const source = one("main").dataset.source || location.pathname.slice(encodeURI(root).length);
 
 // Long integers, such as ids, would otherwise be rounded.
 const parse = (text) =>
@@ -17,7 +19,7 @@ const parse = (text) =>
 async function call(path, options = {}) {
   const key = sessionStorage.getItem(KEY);
   const headers = key ? { authorization: `Bearer ${key}` } : {};
-  const response = await fetch(path, { ...options, headers }).catch(() => {
+  const response = await fetch(root + path, { ...options, headers }).catch(() => {
     throw new Error("The service does not answer: check that it is running, then try again.");
   });
   if (response.ok) return response.text();
@@ -77,7 +79,7 @@ function showCurl(trial) {
   const form = one("form", trial);
   const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
   one(".curl", trial).textContent = [
-    `curl ${quoted(location.origin + form.dataset.request.split(" ")[1])}`,
+    `curl ${quoted(location.origin + root + form.dataset.request.split(" ")[1])}`,
     ...(sessionStorage.getItem(KEY) ? ['-H "authorization: Bearer $FITSERVE_API_KEY"'] : []),
     "-H 'content-type: application/json'",
     `-d ${quoted(bodyOf(form))}`,
@@ -95,8 +97,8 @@ function showAnswer(answer, form) {
 
 const AFTERWARDS = {
   answer: showAnswer,
-  dataset: ({ ref }) => location.assign(`/datasets/${ref}/page`),
-  report: ({ model }) => location.assign(`/models/${model}/report`),
+  dataset: ({ ref }) => location.assign(`${root}/datasets/${ref}/page`),
+  report: ({ model }) => location.assign(`${root}/models/${model}/report`),
   refresh: () => refresh(),
   lists: () => refresh("#lists"),
 };

@@ -1,0 +1,111 @@
+"""Bounds the memory that the requests in hand may take, across one API process.
+
+A request reserves bytes before it allocates them: first for its body, then for the decoded rows,
+then for its answer. It keeps them until its answer has been sent. Everything here runs on the
+event loop, so nothing needs a lock.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from service.errors import TooLargeError, TooManyRequestsError
+from service.settings import MEGABYTE
+
+Result = TypeVar("Result")
+
+WAIT_SECONDS = 10.0
+_SMALL_REQUEST_BYTES = 8 * MEGABYTE
+
+
+class ClientDisconnectedError(Exception):
+    """The caller hung up, so there is nobody to answer."""
+
+
+class MemoryBudget:
+    """The bytes that requests hold, and the requests that wait for more.
+
+    The request that holds most may grow to 60% of the capacity, whatever the others hold. It can
+    therefore always finish, and requests cannot deadlock by waiting for each other's bytes. The
+    others share 30%. The last 10% is for small requests, so that they do not wait for large ones.
+    """
+
+    def __init__(self, capacity: float) -> None:
+        self.max_per_request = 0.6 * capacity
+        self._capacity = capacity
+        self._held: dict[Ticket, int] = {}
+        self._released = asyncio.Event()
+
+    def held_by(self, ticket: "Ticket") -> int:
+        return self._held.get(ticket, 0)
+
+    def try_hold(self, ticket: "Ticket", total: int) -> bool:
+        """Raise the ticket's bytes to `total`, if there is room now."""
+        others = [size for other, size in self._held.items() if other is not ticket]
+        largest = max(others, default=0)
+        shared = sum(others) + total - max(largest, total)
+        limit = (0.4 if total <= _SMALL_REQUEST_BYTES else 0.3) * self._capacity
+        if shared > limit and self.held_by(ticket) < largest:
+            return False
+        self._held[ticket] = total
+        return True
+
+    async def hold(self, ticket: "Ticket", total: int) -> None:
+        """Raise the ticket's bytes to `total`, as soon as there is room."""
+        while not self.try_hold(ticket, total):
+            await self._released.wait()
+
+    def release(self, ticket: "Ticket") -> None:
+        if self._held.pop(ticket, None) is not None:
+            released, self._released = self._released, asyncio.Event()
+            released.set()
+
+
+class Ticket:
+    """One request's share of the memory budget, and the way to learn that its caller has gone.
+
+    `disconnected` returns once the caller has hung up. Await it only after the body is read.
+    """
+
+    def __init__(self, budget: MemoryBudget, disconnected: Callable[[], Awaitable[None]]) -> None:
+        self._budget = budget
+        self.disconnected = disconnected
+
+    async def reserve(self, size: float, what: str, wait: float | None = WAIT_SECONDS) -> None:
+        """Take `size` more bytes for `what`, such as "The answer", until the request ends.
+
+        Raises a 413 if one request may never hold that much, and a 429 if no room comes free
+        within `wait` seconds.
+        """
+        budget = self._budget
+        total = budget.held_by(self) + int(size)
+        if total > budget.max_per_request:
+            raise TooLargeError(
+                f"{what} would bring the request to about {total / MEGABYTE:,.0f} MB of memory, "
+                f"past the limit of {budget.max_per_request / MEGABYTE:,.0f} MB: send less at a "
+                "time, use a batch job, or raise FITSERVE_REQUEST_MEMORY_MB."
+            )
+        try:
+            async with asyncio.timeout(wait):
+                await budget.hold(self, total)
+        except TimeoutError:
+            raise TooManyRequestsError(
+                f"{what} needs memory that other large requests are using: try again shortly.",
+                retry_after=2,
+            ) from None
+
+    async def while_connected(self, work: Awaitable[Result]) -> Result:
+        """Await `work`. If the caller hangs up first, cancel it and wait until it has stopped."""
+        working, watching = asyncio.ensure_future(work), asyncio.ensure_future(self.disconnected())
+        try:
+            await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            watching.cancel()
+            if abandoned := working.cancel():
+                await asyncio.gather(working, return_exceptions=True)
+        if abandoned:
+            raise ClientDisconnectedError
+        return working.result()
+
+    def release(self) -> None:
+        self._budget.release(self)
