@@ -95,6 +95,8 @@ _CHANGES: list[Change] = [
     # Tables.
     Change("encoder", _store_column_order),
     # Tasks on one table of features.
+    Change("date_encoder", lambda record: record.fields["parts"].insert(0, "days")),
+    add("date_encoder", microseconds_per_unit=1),
     # Recommendation and other tasks.
     # Preprocessing, anomaly detection, Bayes and decomposition.
     # Trees, ensembles, linear models, support vector machines and clustering.

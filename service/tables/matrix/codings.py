@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import timedelta
 from functools import cached_property
 from math import isfinite, nan
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 from zlib import crc32
 
 import numpy as np
@@ -100,35 +100,53 @@ class CategoryCoding(Coding, tag="category_encoder"):
         return [self.levels[int(code)] if 0 <= code < len(self.levels) else None for code in codes]
 
 
+class DateUse(NamedTuple):
+    """Which features a column of dates may give, beside its weekday and hour."""
+
+    trend: bool = True
+    month: bool = True
+    microseconds_per_unit: int = 1
+    """For a column of numbers that holds Unix times, the length of its unit."""
+
+
 class DateCoding(Coding, tag="date_encoder"):
-    """Days since 1970, and those `parts` of the calendar that varied in training."""
+    """A date's trend, as days since 1970, and the parts of the calendar that varied in training."""
 
     kind = Kind.NUMBER
     parts: list[str]
+    """Some of `days`, `month`, `weekday` and `hour`, in that order. There may be none."""
+    microseconds_per_unit: int
 
     @classmethod
-    def fit(cls, input: Input, rows: pl.LazyFrame, typical: float | None) -> Self:
-        moment = pl.selectors.by_name(input.name).cast(pl.Datetime("us")).dt
-        parts = {"month": moment.month(), "weekday": moment.weekday(), "hour": moment.hour()}
+    def fit(cls, input: Input, rows: pl.LazyFrame, typical: float | None, use: DateUse) -> Self:
+        cells, unit = pl.selectors.by_name(input.name).as_expr(), use.microseconds_per_unit
+        if input.type != "datetime":
+            cells = (cells.cast(pl.Float64) * unit).cast(pl.Int64, strict=False)
+        moment = cells.cast(pl.Datetime("us")).dt
+        parts = {"month": moment.month()} if use.month else {}
+        parts |= {"weekday": moment.weekday(), "hour": moment.hour()}
         varies = rows.select(**{name: part.min() < part.max() for name, part in parts.items()})
         found = varies.collect(engine="streaming").row(0, named=True)
-        coding = cls(input=input, typical=None, parts=[part for part in parts if found[part]])
+        kept = ["days"] * use.trend + [part for part in parts if found[part]]
+        coding = cls(input=input, typical=None, parts=kept, microseconds_per_unit=unit)
         if typical is not None:
-            coding.typical = coding._written(typical / MICROSECONDS_PER_DAY)
+            coding.typical = coding._written(typical * unit / MICROSECONDS_PER_DAY)
         return coding
 
     def names(self) -> list[str]:
-        return [f"{self.input.name} ({part})" for part in ("days", *self.parts)]
+        return [f"{self.input.name} ({part})" for part in self.parts]
 
     def encode(self, cells: Cells) -> Matrix:
-        microseconds = cells.numbers(self.input)
+        microseconds = cells.numbers(self.input) * self.microseconds_per_unit
         days = microseconds / MICROSECONDS_PER_DAY
         whole_days = np.floor(days)
-        features = np.empty((len(days), 1 + len(self.parts)))
-        features[:, 0] = days
-        for at, part in enumerate(self.parts, 1):
-            if part == "month":
-                months = np.nan_to_num(whole_days).astype("M8[D]").astype("M8[M]").astype(np.int64)
+        features = np.empty((len(days), len(self.parts)))
+        for at, part in enumerate(self.parts):
+            if part == "days":
+                features[:, at] = days
+            elif part == "month":
+                known_days = np.nan_to_num(whole_days).clip(-1e9, 1e9).astype("M8[D]")
+                months = known_days.astype("M8[M]").astype(np.int64)
                 features[:, at] = months % 12 + 1 + 0 * days  # The last term restores NaN.
             elif part == "weekday":
                 features[:, at] = (whole_days + 3) % 7 + 1
@@ -137,10 +155,14 @@ class DateCoding(Coding, tag="date_encoder"):
         return features
 
     def decode(self, features: Floats) -> list[Any]:
+        if "days" not in self.parts:
+            return [None] * len(features)
         return list(map(self._written, features[:, 0].tolist()))
 
-    def _written(self, days: float) -> str | None:
+    def _written(self, days: float) -> str | int | None:
         try:
+            if self.input.type != "datetime":
+                return round(days * MICROSECONDS_PER_DAY / self.microseconds_per_unit)
             moment = EPOCH + timedelta(seconds=round(days * 86_400))
         except (ValueError, OverflowError):
             return None

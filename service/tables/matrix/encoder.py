@@ -5,7 +5,7 @@ one-hot columns and scaling depend on the algorithm, and happen behind it.
 """
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from itertools import takewhile
 from typing import Any, Self
@@ -24,6 +24,7 @@ from service.tables.matrix.codings import (
     CategoryCoding,
     Coding,
     DateCoding,
+    DateUse,
     ImageCoding,
     NumberCoding,
     TextCoding,
@@ -52,8 +53,12 @@ class Encoder(Stored, tag="encoder"):
         columns: list[Column],
         hashed: bool = False,
         image_size: tuple[int, int] | None = None,
+        dates: Mapping[str, DateUse] = {},
     ) -> Self:
-        """Learn the categories, vocabularies and typical values of `columns` in these rows."""
+        """Learn the categories, vocabularies and typical values of `columns` in these rows.
+
+        `dates` limits the features of some dates, and names the numbers that are Unix times.
+        """
         rows = frame.lazy()
         spellings = Counter(folded(column.name) for column in columns)
         medians = _medians(rows, columns)
@@ -61,7 +66,10 @@ class Encoder(Stored, tag="encoder"):
         for column in columns:
             input, median = Input.of(column), medians.get(column.name)
             input.exact_name = spellings[folded(column.name)] > 1
-            match column.type:
+            match "datetime" if column.name in dates else column.type:
+                case "datetime":
+                    use = dates.get(column.name, DateUse())
+                    codings.append(DateCoding.fit(input, rows, median, use))
                 case "integer":
                     typical = None if median is None else round(median)
                     codings.append(NumberCoding(input=input, typical=typical))
@@ -72,8 +80,6 @@ class Encoder(Stored, tag="encoder"):
                     codings.append(BooleanCoding(input=input, typical=(median or 0) > 0.5))
                 case "category":
                     codings.append(CategoryCoding.fit(input, rows))
-                case "datetime":
-                    codings.append(DateCoding.fit(input, rows, median))
                 case "text":
                     codings.append(TextCoding.fit(input, rows, hashed))
                 case "image":

@@ -1,6 +1,6 @@
 """Rows of a stored dataset, with their column types."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from algorithms.features import Features
 from algorithms.rows import Block, Rows
 from service.errors import InvalidError
 from service.tables.cells import FrameCells, Input
+from service.tables.matrix.codings import DateUse
 from service.tables.matrix.encoder import Encoder
 from service.tables.schema import Column, match_name
 
@@ -101,12 +102,16 @@ class Table:
         return Rows(encode(self), features, validation)
 
     def encoder(
-        self, features: list[Column], hashed: bool, image_size: tuple[int, int] | None
+        self,
+        features: list[Column],
+        hashed: bool,
+        image_size: tuple[int, int] | None,
+        dates: Mapping[str, DateUse] = {},
     ) -> Encoder:
         """An encoder fitted on these rows."""
-        key = (hashed, image_size, *(column.name for column in features))
+        key = (hashed, image_size, *dates.items(), *(column.name for column in features))
         if key not in self._made:
-            self._made[key] = Encoder.fit(self.scan(), features, hashed, image_size)
+            self._made[key] = Encoder.fit(self.scan(), features, hashed, image_size, dates)
         encoder: Encoder = self._made[key]
         return encoder
 
