@@ -28,6 +28,8 @@ class _JsonLines(logging.Formatter):
 
 
 _logger = logging.getLogger("fitserve")
+# A command that never calls `configure` reports its errors itself.
+_logger.addHandler(logging.NullHandler())
 
 
 def configure(level: str) -> None:

@@ -1,17 +1,18 @@
 """Every setting, read from `FITSERVE_*` environment variables."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
-import psutil
 from platformdirs import user_data_path
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from algorithms.resources import available_memory
 from service.limits import Limits
 
 MEGABYTE = 2**20
+PROCESS_BYTES = 160 * MEGABYTE
+"""The memory that an idle API or worker process is allowed for."""
 
 
 def _split(value: object) -> object:
@@ -27,12 +28,14 @@ class Settings(BaseSettings):
         use_attribute_docstrings=True,
     )
 
-    home: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = (
-        user_data_path("fitserve")
+    home: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Field(
+        default_factory=lambda: user_data_path("fitserve")
     )
     """The folder of the default database and files, and of scratch space."""
     database_url: str | None = Field(None, pattern=r"^postgres(ql)?(\+psycopg)?://", repr=False)
     """A `postgresql://` URL. Default: a SQLite file in the home folder."""
+    database_seconds: float = Field(30, gt=0)
+    """How long to wait for a database connection, lock or statement."""
     storage_url: str | None = Field(None, pattern=r"^s3://.+")
     """An `s3://bucket/prefix` URL. Default: a folder in the home folder."""
     ray_address: str | None = None
@@ -51,25 +54,25 @@ class Settings(BaseSettings):
     max_request_rows: int = Field(100_000, gt=0)
     """The most rows in one prediction or feedback request."""
     request_memory_mb: float | None = Field(None, gt=0)
-    """What all requests in hand may take. Default: 640, or 20 × `max_request_mb` if more."""
+    """What all requests in hand may take. Default: see `request_memory`."""
     max_queued_jobs: int = Field(1000, gt=0)
     """The most jobs that may wait for a worker."""
     limits: Limits = Limits()
     """The largest table: `FITSERVE_LIMITS_COLUMNS` and so on."""
 
     job_memory_mb: int | None = Field(None, gt=0)
-    """What one job may use. Default: 60% of the machine, divided among its workers."""
+    """What one job may use. Default: see `job_memory`."""
     job_seconds: float = Field(6 * 3600, gt=0)
     """How long one job may run."""
     job_niceness: int = Field(15, ge=0, le=19)
-    """How far jobs yield the CPU to predictions."""
+    """The niceness of jobs. The higher it is, the more they yield the CPU to predictions."""
     lease_seconds: float = Field(15, ge=1)
     """How long a silent worker keeps its job."""
 
     model_cache_mb: float | None = Field(None, gt=0)
-    """The models that an API process keeps loaded. Default: a quarter of the machine."""
+    """The models that an API process keeps loaded. Default: a quarter of the memory."""
     file_cache_mb: float = Field(10_240, gt=0)
-    """The local copies of files from S3."""
+    """The most disk space that local copies of files from S3 may take."""
     orphan_seconds: float = Field(24 * 3600, gt=0)
     """How old a file that nothing refers to must be before it is swept."""
     drain_seconds: int = Field(0, ge=0)
@@ -86,21 +89,24 @@ class Settings(BaseSettings):
     """`debug` adds every prediction request, and errors' messages, which may quote data."""
 
     def job_memory(self, workers: int) -> float:
-        """The bytes that each of this machine's `workers` may use for a job."""
-        return (self.job_memory_mb or 0) * MEGABYTE or 0.6 * _machine_memory() / workers
+        """Return the bytes that each of this machine's `workers` may use for a job.
+
+        By default they share 60% of the memory, or less where the idle processes take much of it.
+        """
+        if self.job_memory_mb:
+            return self.job_memory_mb * MEGABYTE
+        memory = available_memory()
+        return min(0.6 * memory, 0.7 * (memory - (workers + 1) * PROCESS_BYTES)) / workers
 
     def request_memory(self) -> float:
-        """The bytes that all requests in hand may take in one API process."""
-        return (self.request_memory_mb or max(640, 20 * self.max_request_mb)) * MEGABYTE
+        """Return the bytes that all requests in hand may take in one API process.
+
+        The default is 640 MB, or 20 times the largest body, but at most a quarter of the memory.
+        """
+        if self.request_memory_mb:
+            return self.request_memory_mb * MEGABYTE
+        return min(max(640, 20 * self.max_request_mb) * MEGABYTE, available_memory() / 4)
 
     def model_cache(self) -> float:
-        """The bytes of model files that one API process keeps loaded."""
-        return (self.model_cache_mb or 0) * MEGABYTE or _machine_memory() / 4
-
-
-def _machine_memory() -> int:
-    """The machine's memory, or its container's if that is less."""
-    total: int = psutil.virtual_memory().total
-    with suppress(OSError, ValueError):  # No such file, or it says "max".
-        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return total
+        """Return the bytes of model files that one API process keeps loaded."""
+        return (self.model_cache_mb or 0) * MEGABYTE or available_memory() / 4

@@ -10,10 +10,36 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
+    _job_totals_and_indexes()
     _share_dataset_parts()
     _record_written_files()
     _order_alias_changes()
     _feedback()
+
+
+def _job_totals_and_indexes() -> None:
+    """Add up the jobs that have ended, and index each way of listing jobs."""
+    op.create_table(
+        "job_totals",
+        sa.Column("kind", sa.Text, primary_key=True),
+        sa.Column("status", sa.Text, primary_key=True),
+        sa.Column("jobs", sa.BigInteger, nullable=False),
+        sa.Column("wait_seconds", sa.Double, nullable=False),
+        sa.Column("run_seconds", sa.Double, nullable=False),
+    )
+    op.execute(
+        """
+        INSERT INTO job_totals (kind, status, jobs, wait_seconds, run_seconds)
+        SELECT kind, status, count(*), sum(coalesce(started_at, finished_at) - created_at),
+               sum(coalesce(finished_at - started_at, 0))
+        FROM jobs WHERE finished_at IS NOT NULL GROUP BY kind, status
+        """
+    )
+    op.drop_index("ix_jobs_status", "jobs")
+    op.create_index("ix_jobs_status_number", "jobs", ["status", "number"])
+    op.create_index("ix_jobs_model", "jobs", ["model_name", "number"])
+    op.create_index("ix_jobs_model_status", "jobs", ["model_name", "status", "number"])
+    op.create_index("ix_jobs_series", "jobs", ["series", "number"])
 
 
 def _order_alias_changes() -> None:

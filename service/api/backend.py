@@ -22,6 +22,7 @@ from service.api.http.request_metrics import RequestMetrics
 from service.serving.learners import Learners
 from service.serving.registry import Registry
 from service.settings import Settings
+from service.store.health import HealthCheck
 from service.store.notifier import drain
 from service.store.store import Store
 
@@ -39,6 +40,7 @@ class Backend:
         self.store = Store(settings)
         self.registry = Registry(self.store)
         self.learners = Learners(self.store)
+        self.health = HealthCheck(self.store)
         self.authenticator = Authenticator(self.store)
         self.request_metrics = RequestMetrics(metrics_folder)
         self.budget = MemoryBudget(settings.request_memory())

@@ -50,7 +50,9 @@ def serve(store: Store, listening: socket.socket, processes: int) -> None:
     if not has_keys(store):
         line += " (it has no API key: set FITSERVE_API_KEY before you put a proxy in front)"
     print(line, flush=True)
-    with tempfile.TemporaryDirectory(prefix="fitserve-metrics-") as metrics_folder:
+    with store.disk.using_reserve_if_full():
+        temporary = tempfile.TemporaryDirectory(prefix="fitserve-metrics-")
+    with temporary as metrics_folder:
         config = uvicorn.Config(
             partial(_create_service, settings, Path(metrics_folder)),
             factory=True,

@@ -1,4 +1,4 @@
-"""A warm job process: it imports everything once, then runs the jobs that it is sent."""
+"""A worker process. It imports everything once, then runs the jobs that it is sent."""
 
 import os
 import pkgutil
@@ -11,20 +11,22 @@ from pathlib import Path
 from algorithms import memory, parallel
 from algorithms.errors import DamagedModelError, FitError
 from service import logs
-from service.errors import ServiceError, UnavailableError
+from service.errors import ServiceError, StorageFullError, UnavailableError
 from service.jobs.cluster import Cluster
 from service.jobs.context import JobContext, Kind
 from service.jobs.publication import publish
+from service.jobs.worker_process import Ending
 from service.store.blobs import full_disk
 from service.store.leases import Lease
 from service.store.store import Store
 
+# An idle process leaves the Ray cluster after this long.
 _STAY_JOINED_SECONDS = 60
 
 
 def main(supervisor: Connection) -> None:
-    """Messages to the supervisor are described in `worker_process`."""
-    # A signal to the whole service is the supervisor's to act on: it puts the job back.
+    """Run jobs until the supervisor goes. `worker_process` describes the messages."""
+    # When the whole service is signalled, the supervisor stops this process and requeues its job.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()
     settings, kinds_name, budget = supervisor.recv()
@@ -36,8 +38,8 @@ def main(supervisor: Connection) -> None:
     while True:
         if not supervisor.poll(_STAY_JOINED_SECONDS):
             cluster.leave()
-        lease, scratch, sharers = supervisor.recv()
-        with parallel.using(threads=max(1, parallel.CORES // sharers)):
+        lease, scratch, running_jobs = supervisor.recv()
+        with parallel.using(threads=max(1, parallel.CORES // running_jobs)):
             supervisor.send(_attempt(kinds, store, cluster, lease, scratch, supervisor))
 
 
@@ -48,7 +50,7 @@ def _attempt(
     lease: Lease,
     scratch: Path,
     supervisor: Connection,
-) -> tuple[str, ...]:
+) -> Ending:
     context = JobContext(lease, store, scratch, lambda *at: supervisor.send(("progress", *at)))
     try:
         with cluster.sharing():
@@ -56,21 +58,22 @@ def _attempt(
         supervisor.send(("publishing",))
         publish(store, lease, outcome)
     except UnavailableError:
-        return "crashed", "the database or the file storage could not be reached"
+        reason = "the database or the file storage could not be reached"
+        return Ending("crashed", reason, transient=True)
     except (ServiceError, FitError, DamagedModelError) as error:
-        return "failed", str(error)
+        return Ending("failed", str(error), transient=isinstance(error, StorageFullError))
     except MemoryError:
-        return "failed", "The job ran out of memory: use fewer rows or a smaller model."
+        return Ending("failed", "The job ran out of memory: use fewer rows or a smaller model.")
     except Exception as error:
         if full := full_disk(error):
-            return "failed", full.detail
+            return Ending("failed", full.detail, transient=True)
         logs.failure("job failed", error, job=lease.job)
-        return "failed", f"The job met a fault in fitserve: {error!r}."
-    return ("done",)
+        return Ending("failed", f"The job met a fault in fitserve: {error!r}.")
+    return Ending("done")
 
 
 def _die_with_parent() -> None:
-    """Standard input is a pipe that only the supervisor holds, so it ends when that does."""
+    """Exit when standard input closes: it is a pipe that only the supervisor holds open."""
     os.read(0, 1)
     os._exit(1)
 

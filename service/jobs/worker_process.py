@@ -1,11 +1,10 @@
-"""The supervisor's handle on one job process.
+"""The supervisor's handle on one worker process, whose own side is in `child`.
 
-The process sends `ready` once. For each job it then sends any number of `progress`, perhaps
-`publishing`, and last `done`, or `failed` or `crashed` with a sentence.
+The process sends `ready` once. For each job it then sends any number of `progress` messages,
+perhaps `publishing`, and last an `Ending`.
 """
 
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -13,17 +12,28 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from multiprocessing import Pipe
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import psutil
 
 from service.settings import Settings
 from service.store.leases import Lease
 
-# A fit spreads over our own threads; BLAS's would fight them, and change the results.
+# A fit runs on our own threads. Those of BLAS would compete with them, and change the results.
 _ONE_BLAS_THREAD = dict.fromkeys(
     ["OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
 )
+
+
+class Ending(NamedTuple):
+    """How an attempt ended."""
+
+    state: Literal["done", "failed", "crashed", "released", "stopped"]
+    """A `crashed` job is retried, a `released` one is put back because the worker is stopping,
+    and a `stopped` one has been cancelled or has passed to another worker."""
+    reason: str = ""
+    transient: bool = False
+    """Whether the cause lies outside the job and may pass, as a full disk or an outage does."""
 
 
 @dataclass
@@ -32,82 +42,84 @@ class Attempt:
 
     lease: Lease
     scratch: Path
-    resident_before: int
+    memory_before: int
     started: float = field(default_factory=time.monotonic)
     renewed: float = field(default_factory=time.monotonic)
     progress: float = 0.0
     cost: float | None = None
     publishing: bool = False
-    ending: tuple[str, ...] | None = None
-    """How it ended, until the database has been told."""
+    ending: Ending | None = None
+    """Set from the attempt's end until the database has been told of it."""
 
 
 class WorkerProcess:
-    def __init__(self, settings: Settings, kinds: str, budget: float) -> None:
-        self.pipe, theirs = Pipe()
-        with theirs:
+    """Starts a process that runs the job kinds named by `kinds`, within `memory_limit` bytes."""
+
+    def __init__(self, settings: Settings, kinds: str, memory_limit: float) -> None:
+        self.pipe, child_end = Pipe()
+        with child_end:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "service.jobs.child", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "service.jobs.child", str(child_end.fileno())],
                 stdin=subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[child_end.fileno()],
                 env=os.environ | _ONE_BLAS_THREAD,
                 process_group=0,
             )
-        self._watched = psutil.Process(self._process.pid)
-        # Set before its threads start, which each inherit it.
-        self._watched.nice(max(settings.job_niceness, self._watched.nice()))
-        self.pipe.send((settings, kinds, budget))
-        self.born = time.monotonic()
+        self._monitor = psutil.Process(self._process.pid)
+        # The niceness is set before the process starts its threads, since each inherits it.
+        self._monitor.nice(max(settings.job_niceness, self._monitor.nice()))
+        self.pipe.send((settings, kinds, memory_limit))
+        self.spawned_at = time.monotonic()
         self.alive = True
         self.ready = False
-        self.resident_when_ready = 0
-        self.run: Attempt | None = None
+        self.idle_memory = 0
+        self.attempt: Attempt | None = None
 
     @property
     def free(self) -> bool:
-        return self.alive and self.ready and self.run is None
+        return self.alive and self.ready and self.attempt is None
 
-    def start(self, lease: Lease, scratch: Path, sharers: int) -> None:
-        """Hand over a job that shares the cores with `sharers` - 1 others."""
-        self.run = Attempt(lease, scratch, self.resident())
-        with suppress(ConnectionError):  # `listen` will find that the process has died.
-            self.pipe.send((lease, scratch, sharers))
+    def start(self, lease: Lease, scratch: Path, running_jobs: int) -> None:
+        """Hand over a job. The cores are divided among `running_jobs`, this one included."""
+        self.attempt = Attempt(lease, scratch, self.memory())
+        with suppress(ConnectionError):  # `receive` will find that the process has died.
+            self.pipe.send((lease, scratch, running_jobs))
 
-    def listen(self) -> None:
-        """Take in what the process has said, and notice if it has died."""
+    def receive(self) -> None:
+        """Read the process's pending messages, and notice if it has died."""
         try:
             while self.alive and self.pipe.poll():
-                self._hear(*self.pipe.recv())
+                self._handle(self.pipe.recv())
         except (EOFError, OSError):
             self.kill()
             code = self._process.returncode
             cause = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
-            if self.run and not self.run.ending:
-                self.run.ending = "crashed", f"its process {cause}"
+            self.stop(Ending("crashed", f"its process {cause}"))
 
-    def _hear(self, word: str, *values: Any) -> None:
-        if self.run is None:
-            self.ready, self.resident_when_ready = True, self.resident()
-        elif word == "progress":
-            self.run.progress, self.run.cost = values
-        elif word == "publishing":
-            self.run.publishing = True
+    def _handle(self, message: Any) -> None:
+        if self.attempt is None:
+            self.ready, self.idle_memory = True, self.memory()
+        elif isinstance(message, Ending):
+            self.attempt.ending = message
+        elif message[0] == "progress":
+            _, self.attempt.progress, self.attempt.cost = message
         else:
-            self.run.ending = word, *values
+            self.attempt.publishing = True
 
-    def resident(self) -> int:
-        """The bytes that the process holds, less mapped files, which the system can take back."""
+    def memory(self) -> int:
+        """Return the process's resident bytes, less mapped files, which Linux can take back."""
         try:
-            usage = self._watched.memory_info()
+            usage = self._monitor.memory_info()
         except psutil.NoSuchProcess:
             return 0
         return int(usage.rss - getattr(usage, "shared", 0))
 
-    def clear(self) -> None:
-        """Forget the job, and remove its scratch folder."""
-        if self.run:
-            shutil.rmtree(self.run.scratch, ignore_errors=True)
-        self.run = None
+    def stop(self, ending: Ending) -> None:
+        """Kill the process, and end its attempt in this way unless that has ended already."""
+        if self.alive:
+            self.kill()
+        if self.attempt and not self.attempt.ending:
+            self.attempt.ending = ending
 
     def kill(self) -> None:
         self.alive = False

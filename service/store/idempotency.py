@@ -1,11 +1,12 @@
-"""What a request with an `Idempotency-Key` did, kept in the transaction that did it."""
+"""Remembers what a request with an `Idempotency-Key` did, in the transaction that did it."""
 
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, delete, insert, select
 
 from service.errors import InvalidError
-from service.store.schema import Now, idempotency_records
+from service.store.schema import Now
+from service.store.schema import idempotency_records as records
 
 _KEPT_SECONDS = 7 * 24 * 3600
 
@@ -17,12 +18,10 @@ class IdempotencyRecord(NamedTuple):
 
 
 def recall(connection: Connection, record: IdempotencyRecord | None) -> Any:
-    """The value that was kept for this request, or None if it is new."""
+    """Return the value that was kept for this request, or None if the request is new."""
     if record is None:
         return None
-    row = connection.execute(
-        select(idempotency_records).where(idempotency_records.c.key == record.key)
-    ).first()
+    row = connection.execute(select(records).where(records.c.key == record.key)).first()
     if row and row.fingerprint != record.fingerprint:
         raise InvalidError("This Idempotency-Key was used for another request: send a new key.")
     return row.value if row else None
@@ -31,10 +30,9 @@ def recall(connection: Connection, record: IdempotencyRecord | None) -> Any:
 def keep(connection: Connection, record: IdempotencyRecord | None, value: Any) -> None:
     """Remember a JSON value, in the exclusive transaction in which `recall` found none."""
     if record:
-        connection.execute(insert(idempotency_records).values(**record._asdict(), value=value))
+        connection.execute(insert(records).values(**record._asdict(), value=value))
 
 
 def expire(connection: Connection) -> None:
-    connection.execute(
-        delete(idempotency_records).where(idempotency_records.c.created_at < Now() - _KEPT_SECONDS)
-    )
+    """Forget the requests that are too old to be retried."""
+    connection.execute(delete(records).where(records.c.created_at < Now() - _KEPT_SECONDS))

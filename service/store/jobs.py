@@ -1,22 +1,24 @@
 """The job queue as its callers see it: submit, look, cancel. Workers use `leases`."""
 
+import heapq
 import re
 import uuid
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from sqlalchemy import Connection, func, insert, select
 
 from service.errors import ConflictError, NotFoundError, TooManyRequestsError
-from service.store import counters, idempotency, leases
+from service.store import counters, idempotency, job_history, leases
 from service.store.changes import Changes
 from service.store.database import Database
 from service.store.datasets import Dataset
 from service.store.idempotency import IdempotencyRecord
+from service.store.job_history import JobTotal
 from service.store.models import ModelVersion, Purpose, check_purpose
 from service.store.notifier import Notifier
-from service.store.schema import Now, jobs
+from service.store.schema import jobs
 from service.store.versions import UNFINISHED
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -33,9 +35,10 @@ class Submission:
     models: Sequence[ModelVersion] = ()
     """The versions that it reads, which cannot be deleted until it ends."""
     trains: Purpose | None = None
-    """Given if it adds a version to `model`."""
+    """The task and target, if the job adds a version to `model`."""
     series: str | None = None
-    """Jobs of a series run one at a time, and a new one joins one that is still queued."""
+    """Marks an internal job, which the service starts itself. The jobs of a series run one at a
+    time, a new one merges into one that is still queued, and only the latest few are kept."""
 
 
 @dataclass(frozen=True)
@@ -55,10 +58,6 @@ class Job:
     started_at: float | None
     finished_at: float | None
 
-    @classmethod
-    def of(cls, row: Sequence[Any]) -> Self:
-        return cls(*row)
-
     @property
     def ended(self) -> bool:
         return self.status not in ("queued", "running")
@@ -70,7 +69,7 @@ _COLUMNS = [jobs.c[field.name] for field in fields(Job)]
 class Jobs:
     def __init__(self, database: Database, changes: Changes, capacity: int) -> None:
         self.notifier = Notifier(f"jobs {database.url}")
-        """Rung when a worker has something to start or to stop."""
+        """Notifies workers that there is a job to start or to stop."""
         self._database = database
         self._changes = changes
         self._capacity = capacity
@@ -80,6 +79,8 @@ class Jobs:
     ) -> Job:
         with self._database.exclusive() as connection:
             if not (job_id := idempotency.recall(connection, idempotency_record)):
+                if not submission.series:
+                    self._database.require_room()
                 job_id = self.enqueue(connection, submission)
                 idempotency.keep(connection, idempotency_record, job_id)
             job = _get(connection, job_id)
@@ -90,10 +91,10 @@ class Jobs:
         """Add a job in the caller's exclusive transaction, and return its id."""
         queued = jobs.c.status == "queued"
         if submission.series:
-            twins = select(jobs.c.id).where(queued, jobs.c.series == submission.series)
-            # Locked, or a worker could start it before it can see what this transaction wrote.
-            if twin := connection.scalar(twins.with_for_update()):
-                return str(twin)
+            duplicates = select(jobs.c.id).where(queued, jobs.c.series == submission.series)
+            # The lock keeps a worker from starting it before this transaction's writes show.
+            if duplicate := connection.scalar(duplicates.with_for_update()):
+                return str(duplicate)
         elif connection.execute(select(func.count()).where(queued)).scalar_one() >= self._capacity:
             detail = f"{self._capacity:,} jobs are waiting already: try again when some have run."
             raise TooManyRequestsError(detail, retry_after=10)
@@ -121,16 +122,17 @@ class Jobs:
     def newest(
         self, before: int | None, limit: int, status: Status | None, models: Collection[str]
     ) -> list[Job]:
-        """Jobs numbered below `before`; only those of `models`, if any are given."""
+        """List the jobs numbered below `before`, and only those of `models` if any are given."""
         query = select(*_COLUMNS).order_by(jobs.c.number.desc()).limit(limit)
         if before is not None:
             query = query.where(jobs.c.number < before)
         if status:
             query = query.where(jobs.c.status == status)
-        if models:
-            query = query.where(jobs.c.model_name.in_(models))
+        # One query for several names would have to sort all of their jobs.
+        queries = [query.where(jobs.c.model_name == name) for name in set(models)] or [query]
         with self._database.read() as connection:
-            return [Job.of(row) for row in connection.execute(query)]
+            found = [Job(*row) for one in queries for row in connection.execute(one)]
+        return heapq.nlargest(limit, found, key=lambda job: job.number)
 
     def cancel(self, job_id: str) -> Job:
         """End a job now. Its worker finds the lease gone, and can publish nothing."""
@@ -143,25 +145,22 @@ class Jobs:
         self._changes.notifier.notify()
         return job
 
-    def totals(self) -> Sequence[Sequence[Any]]:
-        """For each kind and status: the count, and the seconds spent waiting and running."""
-        waited = func.coalesce(jobs.c.started_at, jobs.c.finished_at, Now()) - jobs.c.created_at
-        ran = func.coalesce(jobs.c.finished_at - jobs.c.started_at, 0.0)
-        query = select(jobs.c.kind, jobs.c.status, func.count(), func.sum(waited), func.sum(ran))
-        with self._database.read() as connection:
-            return connection.execute(query.group_by(jobs.c.kind, jobs.c.status)).all()
+    def totals(self) -> tuple[dict[str, int], list[JobTotal]]:
+        """Return the number of queued and of running jobs, and the totals of finished ones."""
+        with self._database.snapshot() as connection:
+            return job_history.unfinished_counts(connection), job_history.totals(connection)
 
 
 def _get(connection: Connection, job_id: str) -> Job:
     query = select(*_COLUMNS).where(jobs.c.id == job_id)
     if re.fullmatch("[0-9a-f]{32}", job_id) and (row := connection.execute(query).first()):
-        return Job.of(row)
+        return Job(*row)
     raise NotFoundError(f"There is no job {job_id[:200]!r}: see `GET /jobs`.")
 
 
 def _check_purpose(connection: Connection, name: str, wanted: Purpose) -> None:
-    """Check against the name's versions, and against those that are on their way."""
+    """Check a purpose against the name's versions, and against its unfinished trainings."""
     check_purpose(connection, name, wanted)
-    coming = select(jobs.c.purpose).where(UNFINISHED, jobs.c.model_name == name)
-    for purpose in filter(None, connection.scalars(coming).all()):
+    pending = select(jobs.c.purpose).where(UNFINISHED, jobs.c.model_name == name)
+    for purpose in filter(None, connection.scalars(pending).all()):
         Purpose(*purpose).require(name, wanted)

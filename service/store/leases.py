@@ -1,7 +1,7 @@
 """The job queue as workers see it. A job is never lost, may run again, and publishes once.
 
-Every write after the claim matches the job's id, its attempt and `running`. A worker that has
-been cancelled, or has lost its lease to another, therefore changes nothing.
+Every write after the claim matches the job's id, its attempt and the status `running`. So a
+worker whose job was cancelled, or whose lease has passed to another worker, changes nothing.
 """
 
 import os
@@ -9,16 +9,18 @@ import socket
 from typing import Any, NamedTuple
 
 import psutil
-from sqlalchemy import ColumnElement, Connection, Update, case, delete, exists, select, update
+from sqlalchemy import ColumnElement, Connection, Update, and_, delete, exists, func, select, update
 
 from service.store.database import Database, upsert
+from service.store.job_history import finish
 from service.store.schema import Now, jobs, workers
-from service.store.versions import UNFINISHED
 
 RETRIES = 3
 
 
 class Lease(NamedTuple):
+    """One worker's right to run one attempt at a job."""
+
     job: str
     attempt: int
     kind: str
@@ -26,31 +28,38 @@ class Lease(NamedTuple):
 
 
 def end(connection: Connection, lease: Lease, status: str, **values: Any) -> bool:
-    """End the job, and say whether the lease was still held."""
-    statement = _held(lease).values(status=status, finished_at=Now(), **values)
-    return connection.execute(statement).rowcount == 1
+    """End the job, and return whether the lease was still held."""
+    return finish(connection, _held(lease), status, **values) == 1
 
 
 def cancel(connection: Connection, *conditions: ColumnElement[bool]) -> None:
     """End the unfinished jobs that match, so that their workers can publish nothing."""
-    statement = update(jobs).where(UNFINISHED, *conditions)
-    connection.execute(statement.values(status="cancelled", finished_at=Now()))
+    finish(connection, and_(*conditions), "cancelled")
 
 
 class Leases:
+    """Hands out leases that last `seconds` unless they are renewed.
+
+    On a queued job, the column `lease_until` is the time before which it may not be claimed.
+    """
+
     def __init__(self, database: Database, seconds: float) -> None:
         self._database = database
         self._seconds = seconds
 
     def claim(self) -> Lease | None:
-        """Take the job that has waited longest."""
+        """Take the job that has waited longest, if there is one that may start."""
         waiting, other = jobs.alias("waiting"), jobs.alias("other")
         its_turn = ~exists().where(other.c.series == waiting.c.series, other.c.status == "running")
-        oldest = select(waiting.c.id).where(waiting.c.status == "queued", its_turn)
-        oldest = oldest.order_by(waiting.c.number).limit(1).with_for_update(skip_locked=True)
+        due = func.coalesce(waiting.c.lease_until, 0.0) <= Now()
+        oldest = select(waiting.c.id).where(waiting.c.status == "queued", due, its_turn)
+        oldest = oldest.order_by(waiting.c.number).limit(1)
+        with self._database.read() as connection:  # An idle worker takes no write lock.
+            if not connection.scalar(oldest):
+                return None
         statement = (
             update(jobs)
-            .where(jobs.c.id == oldest.scalar_subquery())
+            .where(jobs.c.id == oldest.with_for_update(skip_locked=True).scalar_subquery())
             .values(status="running", attempt=jobs.c.attempt + 1)
             .values(started_at=Now(), lease_until=Now() + self._seconds)
             .returning(jobs.c.id, jobs.c.attempt, jobs.c.kind, jobs.c.request)
@@ -60,30 +69,42 @@ class Leases:
         return Lease(*row) if row else None
 
     def renew(self, lease: Lease, progress: float, cost: float | None) -> bool:
-        """Keep the job for longer, and say whether the lease was still held."""
-        until = Now() + self._seconds
-        return self._run(_held(lease).values(lease_until=until, progress=progress, cost=cost))
+        """Extend the lease and record the job's progress. Return whether it was still held."""
+        values = {"lease_until": Now() + self._seconds, "progress": progress, "cost": cost}
+        return self._execute(update(jobs).where(_held(lease)).values(values))
+
+    def is_cancelled(self, lease: Lease) -> bool:
+        with self._database.read() as connection:
+            return connection.scalar(select(jobs.c.status).filter_by(id=lease.job)) == "cancelled"
 
     def fail(self, lease: Lease, error: str) -> None:
         with self._database.write() as connection:
             end(connection, lease, "failed", error=error[:2000].replace("\0", ""))
 
     def release(self, lease: Lease) -> None:
-        """Put the job back through no fault of its own."""
-        self._run(_held(lease).values(status="queued", progress=0.0, cost=None))
+        """Put the job back in the queue without spending one of its retries."""
+        self._execute(_requeue(_held(lease)))
+
+    def postpone_if_internal(self, lease: Lease) -> bool:
+        """Put an internal job back for the length of a lease, and return whether it was one.
+
+        Nobody is watching such a job, so nobody would submit it again if it failed.
+        """
+        statement = _requeue(_held(lease) & jobs.c.series.is_not(None))
+        return self._execute(statement.values(lease_until=Now() + self._seconds))
 
     def retry(self, lease: Lease, cause: str) -> None:
-        """Put the job back after a crash, or fail it if it has had its retries."""
-        self._run(_crashed(_held(lease), cause))
+        """Put the job back after a crash, or fail it if it has had all of its retries."""
+        self._retry(_held(lease), cause)
 
     def retry_expired(self) -> bool:
-        """Treat jobs whose worker has gone silent as crashed, and say whether there were any."""
-        expired = update(jobs).where(jobs.c.status == "running", jobs.c.lease_until < Now())
-        return self._run(_crashed(expired, "its worker stopped answering"))
+        """Treat jobs whose worker has gone silent as crashed. Return whether there were any."""
+        expired = (jobs.c.status == "running") & (jobs.c.lease_until < Now())
+        return self._retry(expired, "its worker stopped answering")
 
-    def report(self, slots: int) -> None:
-        """Tell health checks that this process can run `slots` jobs, for half a lease."""
-        values = {"slots": slots, "alive_until": Now() + self._seconds / 2}
+    def heartbeat(self, capacity: int) -> None:
+        """Record, for half a lease, that this process can run `capacity` jobs at once."""
+        values = {"slots": capacity, "alive_until": Now() + self._seconds / 2}
         with self._database.write() as connection:
             connection.execute(
                 upsert(connection, workers)
@@ -92,7 +113,7 @@ class Leases:
             )
 
     def worker_count(self) -> int:
-        """How many jobs can run at once. On this machine a killed worker is missed at once."""
+        """Count the jobs that can run at once. A killed worker on this machine is left out."""
         with self._database.read() as connection:
             rows = connection.execute(select(workers).where(workers.c.alive_until > Now())).all()
         here = socket.gethostname()
@@ -102,24 +123,23 @@ class Leases:
         with self._database.write() as connection:
             connection.execute(delete(workers).where(workers.c.alive_until < Now()))
 
-    def _run(self, statement: Update) -> bool:
+    def _retry(self, crashed: ColumnElement[bool], cause: str) -> bool:
+        spent, crashes = jobs.c.crashes >= RETRIES, jobs.c.crashes + 1
+        error = f"The job was tried {RETRIES + 1} times; the last time, {cause}."
+        with self._database.write() as connection:
+            requeued = connection.execute(_requeue(crashed & ~spent).values(crashes=crashes))
+            failed = finish(connection, crashed & spent, "failed", crashes=crashes, error=error)
+            return requeued.rowcount + failed > 0
+
+    def _execute(self, statement: Update) -> bool:
         with self._database.write() as connection:
             return connection.execute(statement).rowcount > 0
 
 
-def _held(lease: Lease) -> Update:
-    return update(jobs).filter_by(id=lease.job, attempt=lease.attempt, status="running")
+def _held(lease: Lease) -> ColumnElement[bool]:
+    return and_(jobs.c.id == lease.job, jobs.c.attempt == lease.attempt, jobs.c.status == "running")
 
 
-def _crashed(chosen: Update, cause: str) -> Update:
-    def if_spent(value: Any, otherwise: Any = None) -> ColumnElement[Any]:
-        return case((jobs.c.crashes >= RETRIES, value), else_=otherwise)
-
-    return chosen.values(
-        crashes=jobs.c.crashes + 1,
-        progress=0.0,
-        cost=None,
-        status=if_spent("failed", "queued"),
-        finished_at=if_spent(Now()),
-        error=if_spent(f"The job was tried {RETRIES + 1} times; the last time, {cause}."),
-    )
+def _requeue(which: ColumnElement[bool]) -> Update:
+    values = {"status": "queued", "lease_until": None, "progress": 0.0, "cost": None}
+    return update(jobs).where(which).values(values)

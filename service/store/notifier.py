@@ -1,53 +1,65 @@
-"""Wakes this machine's other processes at once. It is only a hint: they also poll."""
+"""Wakes this machine's other processes at once. It is only a shortcut: they also poll."""
 
-import errno
 import hashlib
 import os
+import socket
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+from service import logs
 
 
 class Notifier:
-    """Each listener has a named pipe, and ringing writes a byte to every one."""
+    """Each listener binds a Unix datagram socket, and `notify` sends a byte to every one.
+
+    Named pipes would not do, since uvloop cannot watch them on macOS.
+    """
 
     def __init__(self, channel: str) -> None:
-        self._folder = Path(tempfile.gettempdir(), f"fitserve-{os.getuid()}")
-        self._prefix = hashlib.sha256(channel.encode()).hexdigest()[:16]
+        # The names are short because a socket's whole path may have only 103 bytes on macOS.
+        self._prefix = hashlib.sha256(channel.encode()).hexdigest()[:12]
 
     def notify(self) -> None:
-        for pipe in self._folder.glob(f"{self._prefix}-*"):
-            try:
-                descriptor = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
-            except OSError as error:
-                if error.errno == errno.ENXIO:  # Its listener was killed.
-                    pipe.unlink(missing_ok=True)
-                continue
-            with suppress(BlockingIOError, BrokenPipeError):
-                os.write(descriptor, b"!")
-            os.close(descriptor)
+        with suppress(OSError), _new_socket() as sender:
+            for path in _folder().glob(f"{self._prefix}-*"):
+                try:
+                    sender.sendto(b"!", str(path))
+                except ConnectionRefusedError:  # The listener was killed.
+                    path.unlink(missing_ok=True)
+                except OSError:  # It has just left, or has unread notifications already.
+                    continue
 
     @contextmanager
     def listening(self) -> Iterator[int]:
-        """A descriptor that is readable from a ring until it is given to `drain`."""
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        # It gets its real name once it has a reader, or a ring would take it for a dead one's.
-        unnamed = self._folder / uuid.uuid4().hex
-        os.mkfifo(unnamed, 0o600)
-        descriptor = os.open(unnamed, os.O_RDWR | os.O_NONBLOCK)
-        pipe = unnamed.rename(self._folder / f"{self._prefix}-{unnamed.name}")
-        try:
-            yield descriptor
-        finally:
-            pipe.unlink(missing_ok=True)
-            os.close(descriptor)
+        """Yield a file descriptor that is readable from a notification until it is drained."""
+        with _new_socket() as listener, ExitStack() as cleanup:
+            try:
+                (folder := _folder()).mkdir(mode=0o700, exist_ok=True)
+                path = folder / f"{self._prefix}-{uuid.uuid4().hex[:12]}"
+                listener.bind(str(path))
+                cleanup.callback(path.unlink, missing_ok=True)
+            except OSError as error:
+                logs.warning("notifications are off, so changes are polled for", reason=str(error))
+            yield listener.fileno()
 
 
 def drain(descriptor: int) -> bool:
-    """Take the rings that have come, and say whether there were any."""
-    try:
-        return bool(os.read(descriptor, 1 << 16))
-    except BlockingIOError:
-        return False
+    """Read the pending notifications, and return whether there were any."""
+    notified = False
+    with suppress(BlockingIOError):
+        while os.read(descriptor, 1):
+            notified = True
+    return notified
+
+
+def _folder() -> Path:
+    return Path(tempfile.gettempdir(), f"fitserve-{os.getuid()}")
+
+
+def _new_socket() -> socket.socket:
+    created = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+    created.setblocking(False)
+    return created

@@ -121,7 +121,7 @@ jobs = Table(
     Column("id", Text, primary_key=True),
     _required("number", BigInteger, unique=True),
     _required("kind", Text),
-    _required("status", Text, index=True),
+    _required("status", Text),
     _required("request", JSON),
     _required("reads", JSON),
     Column("model_name", Text),
@@ -138,6 +138,21 @@ jobs = Table(
     _created_at(),
     Column("started_at", Double),
     Column("finished_at", Double),
+    # Each way of listing jobs has an index, so that a page costs the same however many there are.
+    Index("ix_jobs_status_number", "status", "number"),
+    Index("ix_jobs_model", "model_name", "number"),
+    Index("ix_jobs_model_status", "model_name", "status", "number"),
+    Index("ix_jobs_series", "series", "number"),
+)
+
+job_totals = Table(
+    "job_totals",
+    metadata,
+    Column("kind", Text, primary_key=True),
+    Column("status", Text, primary_key=True),
+    _required("jobs", BigInteger),
+    _required("wait_seconds", Double),
+    _required("run_seconds", Double),
 )
 
 workers = Table(

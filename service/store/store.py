@@ -15,6 +15,7 @@ from service.store.blobs import Blob
 from service.store.changes import Changes
 from service.store.database import Database
 from service.store.datasets import Datasets
+from service.store.disk import Disk
 from service.store.jobs import Jobs
 from service.store.keys import Keys
 from service.store.leases import Leases
@@ -27,7 +28,9 @@ BLOB_FOLDER = "blobs"
 
 def open_database(settings: Settings) -> Database:
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return Database(settings.database_url or settings.home / DATABASE_FILE)
+    return Database(
+        settings.database_url or settings.home / DATABASE_FILE, settings.database_seconds
+    )
 
 
 def named_blobs(connection: Connection) -> list[Blob]:
@@ -55,6 +58,7 @@ class Store:
             self.blobs = blobs.in_bucket(settings.storage_url, cache, installation, capacity)
         else:
             self.blobs = blobs.in_folder(settings.home / BLOB_FOLDER, installation)
+        self.disk = Disk(settings.home)
         self.changes = Changes(database)
         self.datasets = Datasets(database, self.blobs)
         self.models = Models(database, self.blobs, self.changes)
@@ -70,7 +74,8 @@ class Store:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """`new_scratch`, for as long as the block runs."""
+        """`new_scratch`, for as long as the block runs. It is refused if the disk is full."""
+        self.disk.require_room()
         folder = self.new_scratch()
         try:
             yield folder

@@ -36,7 +36,7 @@ class Liveness(Schema):
 
 
 class Readiness(Schema):
-    """The process can reach its database and its files."""
+    """The process can reach its database and its files, and has room on its disk."""
 
     status: Literal["ok"]
     """Always `ok`: otherwise the answer is a 503 that says what is wrong."""
@@ -53,13 +53,11 @@ async def check_live() -> Liveness:
 
 @router.get("/health/ready")
 @requires("open", "none")
-def check_ready(backend: BackendOf) -> Readiness:
-    """503 while the database or the file storage is out of reach, and once told to stop."""
+async def check_ready(backend: BackendOf) -> Readiness:
+    """503 while the database or the file storage fails or the disk is full, and when stopping."""
     if backend.draining:
         raise UnavailableError("This process is stopping: use another.")
-    workers = backend.store.leases.worker_count()
-    backend.store.blobs.check()
-    return Readiness(status="ok", workers=workers)
+    return Readiness(status="ok", workers=await backend.health.run())
 
 
 @router.get(
@@ -81,6 +79,8 @@ class _Figures(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from self._requests()
+        free = self._backend.store.disk.free_bytes()
+        yield GaugeMetricFamily("fitserve_disk_free_bytes", "Room in the home folder.", free)
         reachable = 0
         with suppress(UnavailableError):
             yield from self._jobs()
@@ -116,13 +116,10 @@ class _Figures(Collector):
             "fitserve_job_wait_seconds", "Time that ended jobs spent queued.", labels=labels
         )
         ran = SummaryMetricFamily("fitserve_job_seconds", "Time that they ran.", labels=labels)
-        unfinished = {"queued": 0, "running": 0}
-        for kind, status, count, wait_seconds, run_seconds in store.jobs.totals():
-            if status in unfinished:
-                unfinished[status] += count
-            else:
-                waited.add_metric([kind, status], count, wait_seconds)
-                ran.add_metric([kind, status], count, run_seconds)
+        unfinished, ended = store.jobs.totals()
+        for total in ended:
+            waited.add_metric([total.kind, total.status], total.jobs, total.wait_seconds)
+            ran.add_metric([total.kind, total.status], total.jobs, total.run_seconds)
         workers = store.leases.worker_count()
         for status, count in unfinished.items():
             yield GaugeMetricFamily(f"fitserve_jobs_{status}", f"Jobs that are {status}.", count)
