@@ -1,6 +1,9 @@
 """The schema of 0.2.0."""
 
 import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
@@ -15,6 +18,7 @@ def upgrade() -> None:
     _record_written_files()
     _order_alias_changes()
     _feedback()
+    _store_dataset_owners()
 
 
 def _job_totals_and_indexes() -> None:
@@ -104,3 +108,62 @@ def _record_written_files() -> None:
         sa.Column("database", sa.Text(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
     )
+
+
+def _store_dataset_owners() -> None:
+    """Give owners to the datasets that 0.1.0 matched by name, unless the owner is in doubt."""
+    connection = op.get_bind()
+    owners = op.create_table(
+        "dataset_owners",
+        sa.Column("dataset", sa.Text(), primary_key=True),
+        sa.Column("model", sa.Text(), primary_key=True, index=True),
+        sa.Column("basis", sa.Text(), nullable=False),
+    )
+    sources = op.create_table(
+        "dataset_sources",
+        *(sa.Column(name, sa.Text(), primary_key=True) for name in ("dataset", "kind", "source")),
+    )
+
+    def rows(query: str, *json_columns: str) -> Sequence[sa.Row[Any]]:
+        typed = sa.text(query).columns(**dict.fromkeys(json_columns, sa.JSON))
+        return connection.execute(typed).all()
+
+    models = {name for (name,) in rows("SELECT name FROM counters WHERE kind = 'model'")}
+    models.update(*(names for (names,) in rows("SELECT models FROM api_keys", "models")))
+    trained_on: dict[str, set[str]] = defaultdict(set)
+    readers: dict[str, set[str]] = defaultdict(set)
+    makers: dict[str, str] = {}
+    lineage: set[tuple[str, str, str]] = set()
+    query = "SELECT kind, model_name, reads, result FROM jobs WHERE kind <> 'learn' ORDER BY number"
+    for kind, model, reads, result in rows(query, "reads", "result"):
+        models.add(model)
+        entries = [entry.replace(":", " ").split() for entry in reads]
+        read = {name for what, name, _ in entries if what == "dataset"}
+        for name in read:
+            readers[name].add(model)
+        if kind == "train":
+            trained_on[model] |= read
+        if made := (result or {}).get("dataset"):
+            name, _, version = made.partition(":")
+            lineage |= {
+                (name, "dataset", source) for source in (read or trained_on[model]) - {name}
+            }
+            lineage.add((name, "model", model))
+            if version == "1":
+                makers[name] = model
+
+    def owner(name: str) -> str | None:
+        if name in makers or name in models:
+            return makers.get(name, name)
+        namesakes = sorted((model for model in models if name.startswith(f"{model}-")), key=len)
+        if not namesakes:
+            return name
+        # It is in doubt if it is named for two models, or only other models have used it.
+        unrivalled = len(namesakes) == 1 and not readers[name]
+        return namesakes[-1] if unrivalled or namesakes[-1] in readers[name] else None
+
+    names = [name for (name,) in rows("SELECT name FROM counters WHERE kind = 'dataset'")]
+    models.discard(None)
+    found = [{"dataset": name, "model": owner(name), "basis": "owned"} for name in names]
+    op.bulk_insert(owners, [row for row in found if row["model"]])
+    op.bulk_insert(sources, [dict(zip(sources.c.keys(), row, strict=True)) for row in lineage])

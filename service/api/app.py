@@ -22,6 +22,7 @@ from service.api.routes import (
     algorithms,
     datasets,
     feedback,
+    grants,
     jobs,
     labelling,
     learning,
@@ -39,6 +40,7 @@ from service.settings import Settings
 ROUTERS = [
     samples.router,
     datasets.router,
+    grants.router,
     training.router,
     algorithms.router,
     jobs.router,

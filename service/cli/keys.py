@@ -1,11 +1,15 @@
-"""Making, listing and revoking API keys. A running service follows within a second."""
+"""Commands for API keys and their datasets. A running service follows within a second."""
 
 from typing import Annotated
 
 import typer
 
-commands = typer.Typer(help="Make, list and revoke API keys.", no_args_is_help=True)
+commands = typer.Typer(
+    help="Make, list and revoke API keys, and grant datasets to them.", no_args_is_help=True
+)
 Name = Annotated[str, typer.Argument(help="Who or what uses the key.")]
+Datasets = Annotated[list[str], typer.Argument(help="The names of the datasets.")]
+Model = Annotated[str, typer.Option(help="The model that the keys are limited to.")]
 
 
 @commands.command()
@@ -48,6 +52,39 @@ def revoke(name: Name) -> None:
     with opened_store() as store:
         store.keys.revoke(name)
     print(f"The key {name!r} is revoked.")
+
+
+@commands.command()
+def grant(datasets: Datasets, model: Model) -> None:
+    """Let the keys that are limited to a model use these datasets."""
+    from service.cli.installation import opened_store
+
+    with opened_store() as store:
+        for name in datasets:
+            store.owners.grant(name, model)
+            absent = "" if store.datasets.latest([name]) else ", which does not exist yet"
+            print(f"The keys of {model!r} may use {name!r}{absent}.")
+
+
+@commands.command()
+def withdraw(datasets: Datasets, model: Model) -> None:
+    """Close these datasets, and all that jobs made from them, to a model's keys."""
+    from service.cli.installation import opened_store
+
+    with opened_store() as store:
+        for name in datasets:
+            store.owners.withdraw(name, model)
+            print(f"The keys of {model!r} may not use {name!r}.")
+
+
+@commands.command("datasets")
+def list_datasets(model: Model) -> None:
+    """Show the datasets that a model's keys may use."""
+    from service.cli.installation import opened_store
+
+    with opened_store() as store:
+        for name in sorted(store.owners.usable([model], store.datasets.names())):
+            print(name)
 
 
 def _split(values: list[str] | None) -> list[str]:

@@ -7,7 +7,7 @@ from sqlalchemy import select, update
 
 from service.errors import ServiceError, UnavailableError
 from service.jobs.context import Outcome
-from service.store import datasets, leases, models
+from service.store import datasets, leases, models, owners
 from service.store.blobs import Blob
 from service.store.leases import Lease
 from service.store.schema import jobs
@@ -50,6 +50,7 @@ def _commit(store: Store, lease: Lease, outcome: Outcome, blobs: dict[str, Blob]
         if not leases.end(connection, lease, "succeeded", progress=1.0):
             return False
         if new := outcome.dataset:
+            owners.record_output(connection, new.name, lease.job)
             result["dataset"] = datasets.add(connection, new, blobs["datasets"]).ref
             named = {"dataset": result["dataset"]}
             model = model and replace(model, card=model.card.model_copy(update=named))

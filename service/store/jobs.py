@@ -10,7 +10,7 @@ from typing import Any, Literal
 from sqlalchemy import Connection, func, insert, select
 
 from service.errors import ConflictError, NotFoundError, TooManyRequestsError
-from service.store import counters, idempotency, job_history, leases
+from service.store import counters, idempotency, job_history, leases, owners
 from service.store.changes import Changes
 from service.store.database import Database
 from service.store.datasets import Dataset
@@ -57,6 +57,7 @@ class Job:
     created_at: float
     started_at: float | None
     finished_at: float | None
+    reads: list[str]
 
     @property
     def ended(self) -> bool:
@@ -113,6 +114,9 @@ class Jobs:
             series=submission.series,
         )
         connection.execute(statement)
+        if submission.model:
+            names = [dataset.name for dataset in submission.datasets]
+            owners.record_job(connection, submission.model, names, bool(submission.trains))
         return job_id
 
     def get(self, job_id: str) -> Job:

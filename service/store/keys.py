@@ -9,6 +9,7 @@ from sqlalchemy import Row, insert, select, update
 
 from algorithms.errors import suggestion
 from service.errors import ConflictError, InvalidError, NotFoundError
+from service.store import owners
 from service.store.changes import Changes
 from service.store.database import Database
 from service.store.references import check_name
@@ -28,7 +29,7 @@ class Keys:
         self._changes = changes
 
     def create(self, name: str, scopes: list[str], models: list[str], rate: float | None) -> str:
-        """Make a key and return it, for the only time."""
+        """Make a key and return it. It cannot be shown again."""
         for scope in scopes:
             if scope not in SCOPES:
                 raise InvalidError(f"There is no scope {scope!r}{suggestion(scope, SCOPES)}")
@@ -44,10 +45,12 @@ class Keys:
             if connection.scalar(select(api_keys.c.name).filter_by(name=name)):
                 raise ConflictError(f"There has been a key named {name!r}: choose another name.")
             connection.execute(statement)
+            for model in models:
+                owners.record_model(connection, model)
         return key
 
     def revoke(self, name: str) -> None:
-        """The row stays, so that revoking the last key does not open the service to all."""
+        """Revoke a key. Its row stays, so that revoking the last key does not open the service."""
         statement = update(api_keys).filter_by(name=name).values(revoked_at=Now())
         with self._changes.announcing(TOPIC) as connection:
             if not connection.execute(statement).rowcount:
@@ -55,6 +58,6 @@ class Keys:
                 raise NotFoundError(f"There is no key named {name!r}{suggestion(name, known)}")
 
     def all(self) -> Sequence[Row[Any]]:
-        """Every key's row, revoked or not."""
+        """Return every key's row, revoked or not."""
         with self._database.read() as connection:
             return connection.execute(select(api_keys).order_by(api_keys.c.created_at)).all()

@@ -40,6 +40,11 @@ def check_name(name: str) -> str:
     return name
 
 
+def feedback_dataset_name(model: str) -> str:
+    """Return the name under which a training stores its dataset together with the feedback."""
+    return f"{model[:119]}-feedback"
+
+
 def name_from(text: str) -> str:
     """The nearest valid name to a file's stem; empty if there is none."""
     return re.sub(r"[^\w.-]+", "-", text).strip(".-")[:128]

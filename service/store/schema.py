@@ -185,6 +185,22 @@ api_keys = Table(
     Column("revoked_at", Double),
 )
 
+dataset_owners = Table(
+    "dataset_owners",
+    metadata,
+    Column("dataset", Text, primary_key=True),
+    Column("model", Text, primary_key=True, index=True),
+    _required("basis", Text),
+)
+
+dataset_sources = Table(
+    "dataset_sources",
+    metadata,
+    Column("dataset", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("source", Text, primary_key=True),
+)
+
 feedback = Table(
     "feedback",
     metadata,

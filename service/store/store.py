@@ -20,6 +20,7 @@ from service.store.jobs import Jobs
 from service.store.keys import Keys
 from service.store.leases import Leases
 from service.store.models import Models
+from service.store.owners import Owners
 from service.store.schema import TABLES_WITH_BLOBS
 
 DATABASE_FILE = "fitserve.db"
@@ -64,6 +65,7 @@ class Store:
         self.models = Models(database, self.blobs, self.changes)
         self.jobs = Jobs(database, self.changes, settings.max_queued_jobs)
         self.leases = Leases(database, settings.lease_seconds)
+        self.owners = Owners(database)
         self.keys = Keys(database, self.changes)
         self._scratch = settings.home / "scratch"
 

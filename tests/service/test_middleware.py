@@ -9,48 +9,12 @@ import pytest
 
 from service.api.app import create_app
 from service.api.http.checked_route import checked_routes
-from tests.postgres import fresh_database
-from tests.servers import Server, eventually, fitserve, unique
+from tests.servers import eventually, fitserve
+from tests.service.keys import ADMIN_KEY, SHOP, bearer
 from tests.service.lines import line, train_line
 
-ADMIN_KEY = "an-admin-key-for-tests"
-SHOP = "https://shop.example"
 Route = namedtuple("Route", "method path")
 ROUTES = [Route(*route.methods, route.path_format) for route in checked_routes(create_app())]
-
-
-@pytest.fixture(scope="module")
-def keyed(tmp_path_factory):
-    with fresh_database() as url:
-        place = {"home": tmp_path_factory.mktemp("keyed") / "home", "database_url": url}
-        limits = {"max_request_mb": 0.5, "max_upload_mb": 1, "limits_columns": 5}
-        server = Server(
-            place | limits | {"api_key": ADMIN_KEY, "cors_origins": SHOP, "log_level": "info"}
-        )
-        yield server
-        server.stop()
-
-
-@pytest.fixture
-def key_with(keyed):
-    """Makes a key without a process of its own, and gives its header."""
-    from service.settings import Settings
-    from service.store.store import Store
-
-    store = Store(Settings(**{key: keyed.settings[key] for key in ("home", "database_url")}))
-
-    def make(*scopes, models=(), rate=None):
-        name = unique()
-        headers = bearer(store.keys.create(name, list(scopes), list(models), rate))
-        eventually(lambda: keyed.get("/nothing", headers=headers).status_code != 401)
-        return headers
-
-    yield make
-    store.close()
-
-
-def bearer(key):
-    return {"authorization": f"Bearer {key}"}
 
 
 def visit(server, route, headers):
@@ -158,6 +122,8 @@ def test_a_keyless_service_stays_on_loopback(installation):
         ({"host": "localhost.shop.example:8000"}, 403),
         ({"origin": SHOP}, 403),
         ({"origin": "null"}, 403),
+        ({"x-forwarded-for": "203.0.113.7"}, 403),
+        ({"forwarded": "for=203.0.113.7"}, 403),
     ],
 )
 def test_a_keyless_service_refuses_other_hosts_and_origins(server, headers, status):

@@ -15,6 +15,7 @@ from starlette.types import Scope as ASGIScope
 from service import logs
 from service.api.auth.caller import Caller
 from service.api.auth.permissions import Permission
+from service.api.auth.visibility import visible_jobs
 from service.errors import ForbiddenError, UnauthorizedError
 from service.store import keys
 from service.store.changes import Changes
@@ -70,6 +71,9 @@ class Authenticator:
         """Check a limited key against the route's resource, which the path calls `name`."""
         if not caller.models:
             return caller
+        # The routes that predict need no dataset, and must work while the database is down.
+        if permission.scope in ("write", "admin") or permission.resource == "listing":
+            caller = await asyncio.to_thread(caller.with_datasets, self._store)
         match permission.resource:
             case "installation":
                 raise ForbiddenError("This concerns every model: use a key that is not limited.")
@@ -79,7 +83,8 @@ class Authenticator:
                 caller.require_dataset(name)
             case "job":
                 job = await asyncio.to_thread(self._store.jobs.get, name)
-                caller.require_model(job.model_name or "")
+                if not await asyncio.to_thread(visible_jobs, self._store, caller, [job]):
+                    raise ForbiddenError("This job used a model or dataset that this key may not.")
         return caller
 
     def start(self) -> None:

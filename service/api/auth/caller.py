@@ -1,12 +1,17 @@
 """The holder of a key, and what that key may reach."""
 
+import copy
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Self
 
-from service.errors import ForbiddenError, TooManyRequestsError
+from service.errors import ForbiddenError, NotFoundError, TooManyRequestsError
 from service.store import keys
+from service.store.owners import DatasetForbiddenError, is_named_for
 from service.store.references import name_of
+from service.store.store import Store
+from service.wording import listed
 
 
 class Caller:
@@ -21,25 +26,36 @@ class Caller:
         """The model names that it is limited to; empty if it is not."""
         self.rate = rate
         self._booked_until = 0.0
+        self._datasets: Mapping[str, bool] = {}
+        """For a limited key, whether it may use each dataset that exists. See `with_datasets`."""
+
+    def with_datasets(self, store: Store) -> Self:
+        """Return a copy for one request, which knows the datasets that the key may use now."""
+        names, caller = store.datasets.names(), copy.copy(self)
+        usable = store.owners.usable(self.models, names)
+        caller._datasets = {name: name in usable for name in names}
+        return caller
 
     def may_use_model(self, ref: str) -> bool:
         return not self.models or name_of(ref) in self.models
 
     def may_use_dataset(self, ref: str) -> bool:
-        """A key for the model `churn` may use the datasets `churn` and `churn-…`."""
-        name = f"{name_of(ref)}-"
-        return not self.models or any(name.startswith(f"{model}-") for model in self.models)
+        return not self.models or self._datasets.get(name_of(ref), False)
 
     def require_model(self, ref: str) -> None:
         if not self.may_use_model(ref):
-            raise ForbiddenError(f"This key is limited to the models {self._listed()}.")
+            raise ForbiddenError(
+                f"This key is limited to the models {listed(sorted(self.models))}."
+            )
 
     def require_dataset(self, ref: str) -> None:
-        if not self.may_use_dataset(ref):
-            raise ForbiddenError(
-                f"This key is limited to the datasets {self._listed()}, "
-                "and to those whose names go on from these with '-'."
-            )
+        """Raise unless the key may use this existing dataset."""
+        if self.may_use_dataset(ref):
+            return
+        name = name_of(ref)
+        if name not in self._datasets and any(is_named_for(name, own) for own in self.models):
+            raise NotFoundError(f"There is no dataset named {name[:200]!r}.")
+        raise DatasetForbiddenError(name)
 
     def spend(self, rate: float) -> None:
         """Count a request against the rate, which allows a second's worth at once."""
@@ -51,6 +67,3 @@ class Caller:
                 retry_after=math.ceil(early),
             )
         self._booked_until = start + 1 / rate
-
-    def _listed(self) -> str:
-        return ", ".join(map(repr, sorted(self.models)))

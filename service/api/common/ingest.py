@@ -4,7 +4,8 @@ import asyncio
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from service.store import datasets, idempotency
+from service.api.auth.caller import Caller
+from service.store import datasets, idempotency, owners
 from service.store.datasets import Dataset, NewDataset
 from service.store.idempotency import IdempotencyRecord
 from service.store.references import Reference
@@ -18,18 +19,28 @@ _names_in_hand: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
 async def ingest_upload(
-    store: Store, name: str, source: Path, options: ReadOptions, receipt: IdempotencyRecord | None
+    store: Store,
+    caller: Caller,
+    name: str,
+    source: Path,
+    options: ReadOptions,
+    receipt: IdempotencyRecord | None,
 ) -> Dataset:
     async with _names_in_hand.setdefault(name, asyncio.Lock()), _readers:
         while not (
-            made := await asyncio.to_thread(_attempt, store, name, source, options, receipt)
+            made := await asyncio.to_thread(_attempt, store, caller, name, source, options, receipt)
         ):
             pass
     return made
 
 
 def _attempt(
-    store: Store, name: str, source: Path, options: ReadOptions, receipt: IdempotencyRecord | None
+    store: Store,
+    caller: Caller,
+    name: str,
+    source: Path,
+    options: ReadOptions,
+    receipt: IdempotencyRecord | None,
 ) -> Dataset | None:
     """None if another process added a version that this one has to build on."""
     from service.tables.ingest import ingest  # Its file readers would slow the server's start.
@@ -48,6 +59,7 @@ def _attempt(
     with store.database.exclusive() as connection:
         overtaken = options.append and datasets.find(connection, Reference(name)) != last
         if not overtaken and not idempotency.recall(connection, receipt):
+            owners.record_upload(connection, name, caller.models)
             made = datasets.add(connection, new, blob)
             idempotency.keep(connection, receipt, made.ref)
             return made

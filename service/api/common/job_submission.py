@@ -11,6 +11,7 @@ from service.api.backend import BackendOf, CallerOf, TicketOf
 from service.api.common.job_polling import Job, Wait, wait_for_job
 from service.store.idempotency import IdempotencyRecord
 from service.store.jobs import Submission
+from service.store.references import feedback_dataset_name
 
 STARTS_JOB: dict[str, Any] = {
     "status_code": 202,
@@ -56,11 +57,10 @@ class Submitter:
     receipt: IdempotencyOf
     wait: Wait = 0
 
-    async def __call__(self, submission: Submission) -> Response:
-        for name in (submission.model or "", *(model.name for model in submission.models)):
-            self.caller.require_model(name)
-        for dataset in submission.datasets:
-            self.caller.require_dataset(dataset.name)
+    async def __call__(self, submission: Submission, writes: str | None = None) -> Response:
+        """Queue a job that the caller may run. `writes` names the dataset of its answers."""
+        if self.caller.models:
+            await asyncio.to_thread(self._authorize, submission, writes)
         job = await asyncio.to_thread(self.backend.store.jobs.submit, submission, self.receipt)
         job = await wait_for_job(self.backend, self.ticket, job, self.wait)
         return Response(
@@ -69,6 +69,20 @@ class Submitter:
             headers={"location": f"/jobs/{job.id}"},
             media_type="application/json",
         )
+
+    def _authorize(self, submission: Submission, writes: str | None) -> None:
+        caller, owners, name = self.caller, self.backend.store.owners, submission.model or ""
+        for model in (name, *(version.name for version in submission.models)):
+            caller.require_model(model)
+        for dataset in submission.datasets:
+            caller.require_dataset(dataset.name)
+        if writes:
+            reads = [
+                f"{read.kind} {read.ref}" for read in (*submission.datasets, *submission.models)
+            ]
+            owners.require_writable(writes, caller.models, reads)
+        if submission.trains and submission.request.get("feedback_end"):
+            owners.require_free_or_owned(feedback_dataset_name(name), name)
 
 
 Submit = Annotated[Submitter, Depends(Submitter)]

@@ -13,6 +13,12 @@ async def model_for(backend: Backend, caller: Caller, ref: str) -> ModelVersion:
     return await asyncio.to_thread(backend.store.models.get, ref)
 
 
+async def require_writable(backend: Backend, caller: Caller, name: str) -> None:
+    """Raise unless the caller may upload a version of the dataset with this name."""
+    if caller.models:
+        await asyncio.to_thread(backend.store.owners.require_writable, name, caller.models, [])
+
+
 async def dataset_for(backend: Backend, caller: Caller, ref: str) -> Dataset:
     caller.require_dataset(ref)
     return await asyncio.to_thread(backend.store.datasets.get, ref)

@@ -7,7 +7,9 @@ from fastapi import APIRouter
 from fastapi.responses import FileResponse, HTMLResponse
 
 from algorithms import catalogue
+from service.api.auth.caller import Caller
 from service.api.auth.permissions import requires
+from service.api.auth.visibility import as_seen_by, newest_jobs
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.schemas import ModelRef
 from service.api.http.checked_route import CheckedRoute
@@ -49,7 +51,7 @@ def get_asset(file: Literal["pages.css", "pages.js", "icon.svg"]) -> FileRespons
 def get_overview(backend: BackendOf, caller: CallerOf) -> HTMLResponse:
     store, writes = backend.store, "write" in caller.scopes
     # Jobs are read first, so that whatever an ended one made is in the lists.
-    jobs = store.jobs.newest(None, _RECENT_JOBS, None, caller.models) if writes else []
+    jobs = newest_jobs(store, caller, _RECENT_JOBS) if writes else []
     models = list(filter(caller.may_use_model, store.models.names()))
     datasets = list(filter(caller.may_use_dataset, store.datasets.names())) if writes else []
     return page(
@@ -86,10 +88,12 @@ def get_dataset_page(dataset: NamedDataset, backend: BackendOf) -> HTMLResponse:
 @requires("any", "model")
 def get_report(ref: ModelRef, backend: BackendOf, caller: CallerOf) -> HTMLResponse:
     """The model's page, for a browser: its inputs, metrics, plots and versions."""
-    model = backend.store.models.get(ref)
+    model = as_seen_by(backend.store, caller, backend.store.models.get(ref))
     live = backend.store.models.find(model.name)
     # A diagnosis is a job's result, which only those who may see jobs may read.
-    diagnosis = _latest_diagnosis(backend.store, model) if "write" in caller.scopes else None
+    diagnosis = (
+        _latest_diagnosis(backend.store, caller, model) if "write" in caller.scopes else None
+    )
     return page(
         backend.settings.root_path,
         "report.html",
@@ -119,8 +123,8 @@ def _compared_versions(store: Store, model: ModelVersion, live: ModelVersion) ->
     return [by_number[number] for number in sorted(by_number, reverse=True)]
 
 
-def _latest_diagnosis(store: Store, model: ModelVersion) -> dict[str, Any] | None:
-    for job in store.jobs.newest(None, _SEARCHED_JOBS, "succeeded", [model.name]):
+def _latest_diagnosis(store: Store, caller: Caller, model: ModelVersion) -> dict[str, Any] | None:
+    for job in newest_jobs(store, caller, _SEARCHED_JOBS, None, "succeeded", [model.name]):
         if job.kind == "diagnose" and job.result and job.result["model"] == model.ref:
             return job.result
     return None

@@ -16,6 +16,7 @@ from service.api.auth.permissions import requires
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.ingest import ingest_upload
 from service.api.common.job_submission import IdempotencyKey, idempotency_record
+from service.api.common.lookups import require_writable
 from service.api.common.pagination import Page, PaginationOf
 from service.api.common.schemas import FILE, AllVersions, Schema
 from service.api.http.checked_route import CheckedRoute
@@ -111,7 +112,7 @@ async def upload_dataset(
     one folder a class. The options are only needed where `notes` shows a wrong guess.
     """
     if query.name is not None:
-        caller.require_dataset(references.check_name(query.name))
+        await require_writable(backend, caller, references.check_name(query.name))
     options = ReadOptions(**query.model_dump(exclude={"name"}, exclude_defaults=True))
     with backend.store.scratch() as scratch:
         source = scratch / "upload"
@@ -121,12 +122,12 @@ async def upload_dataset(
                 "Give the dataset a name, as in `/datasets?name=churn`, or send a named file, "
                 "as in `curl -F file=@churn.csv`, with the @."
             )
-        caller.require_dataset(name)
+        await require_writable(backend, caller, name)
         receipt = None
         if idempotency_key:
             content = name + await asyncio.to_thread(blobs.checksum, source)
             receipt = idempotency_record(request, idempotency_key, content.encode())
-        made = await ingest_upload(backend.store, name, source, options, receipt)
+        made = await ingest_upload(backend.store, caller, name, source, options, receipt)
     response.headers["location"] = f"/datasets/{quote(made.ref, safe=':')}"
     return Dataset.of(made)
 

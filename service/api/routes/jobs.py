@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends, Path, Query
 from fastapi.responses import StreamingResponse
 
 from service.api.auth.permissions import requires
+from service.api.auth.visibility import newest_jobs
 from service.api.backend import BackendOf, CallerOf, TicketOf
 from service.api.common.job_polling import Job, Wait, follow, wait_for_job
 from service.api.common.pagination import Page, PaginationOf
@@ -38,7 +39,7 @@ def list_jobs(
     status: Annotated[Status | None, Query(description="Only jobs in this state.")] = None,
 ) -> Page[Job]:
     """Newest first."""
-    found = backend.store.jobs.newest(paging.number, paging.limit + 1, status, caller.models)
+    found = newest_jobs(backend.store, caller, paging.limit + 1, paging.number, status)
     backend.store.changes.try_refresh()
     items, after = paging.cut(found, lambda job: job.number)
     return Page(items=[Job.model_validate(job) for job in items], next=after)

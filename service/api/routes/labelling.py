@@ -7,8 +7,9 @@ from pydantic import BaseModel, Field
 
 from algorithms.selection.active import Strategy
 from service.api.auth.permissions import requires
+from service.api.auth.visibility import require_training_data
 from service.api.backend import BackendOf, CallerOf
-from service.api.common.lookups import dataset_for
+from service.api.common.lookups import dataset_for, model_for
 from service.api.common.schemas import ModelRef
 from service.api.http.checked_route import CheckedRoute
 from service.serving.labelling import rows_to_label
@@ -40,6 +41,9 @@ async def query_labels(
     """Choose the rows whose labels would teach a classifier most, without near-duplicates."""
     served = await backend.registry.get(ref)
     pool = await dataset_for(backend, caller, body.dataset)
+    if body.strategy == "committee":  # Its members are fitted on the model's own dataset.
+        model = await model_for(backend, caller, served.ref)
+        await asyncio.to_thread(require_training_data, backend.store, caller, model)
     rows, scores = await asyncio.to_thread(
         rows_to_label, backend.store, served, pool, body.n, body.strategy
     )

@@ -1,12 +1,14 @@
 """Models: their versions, and the aliases that promote and roll back."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated, Any, Self
 
-from fastapi import APIRouter, Path
+from fastapi import APIRouter, Depends, Path
 from pydantic import ConfigDict, Field
 
 from service.api.auth.permissions import requires
+from service.api.auth.visibility import as_seen_by
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.pagination import Page, PaginationOf
 from service.api.common.schemas import AllVersions, ModelName, ModelRef, Schema
@@ -75,6 +77,13 @@ class Model(Schema):
         return cls.model_validate(card | fields | {"example": example})
 
 
+def _describer(backend: BackendOf, caller: CallerOf) -> Callable[[ModelVersion], Model]:
+    return lambda model: Model.of(as_seen_by(backend.store, caller, model))
+
+
+Describe = Annotated[Callable[[ModelVersion], Model], Depends(_describer)]
+
+
 class AliasTarget(Body):
     """Where an alias is to point."""
 
@@ -84,33 +93,39 @@ class AliasTarget(Body):
 
 @router.get("/models")
 @requires("any", "listing")
-def list_models(backend: BackendOf, caller: CallerOf, paging: PaginationOf) -> Page[Model]:
+def list_models(
+    backend: BackendOf, caller: CallerOf, paging: PaginationOf, describe: Describe
+) -> Page[Model]:
     """The live version of each model, or its newest if none is live, in order of name."""
     names, after = paging.names(list(filter(caller.may_use_model, backend.store.models.names())))
-    return Page(items=list(map(Model.of, backend.store.models.current(names))), next=after)
+    return Page(items=list(map(describe, backend.store.models.current(names))), next=after)
 
 
 @router.get("/models/{ref}")
 @requires("any", "model")
-def get_model(ref: ModelRef, backend: BackendOf) -> Model:
+def get_model(ref: ModelRef, backend: BackendOf, describe: Describe) -> Model:
     """A model's inputs and metrics, and what it learned."""
-    return Model.of(backend.store.models.get(ref))
+    return describe(backend.store.models.get(ref))
 
 
 @router.get("/models/{name}/versions")
 @requires("any", "model")
-def list_model_versions(name: ModelName, backend: BackendOf, paging: PaginationOf) -> Page[Model]:
+def list_model_versions(
+    name: ModelName, backend: BackendOf, paging: PaginationOf, describe: Describe
+) -> Page[Model]:
     """Newest first."""
     found = backend.store.models.versions(name, paging.number, paging.limit + 1)
     items, after = paging.cut(found, lambda model: model.version)
-    return Page(items=[Model.of(model) for model in items], next=after)
+    return Page(items=list(map(describe, items)), next=after)
 
 
 @router.put("/models/{name}/aliases/{alias}")
 @requires("write", "model")
-def set_alias(name: ModelName, alias: Alias, body: AliasTarget, backend: BackendOf) -> Model:
+def set_alias(
+    name: ModelName, alias: Alias, body: AliasTarget, backend: BackendOf, describe: Describe
+) -> Model:
     """Promote or roll back. Every process follows within a second, with no restart."""
-    return Model.of(backend.store.models.set_alias(name, alias, body.version))
+    return describe(backend.store.models.set_alias(name, alias, body.version))
 
 
 @router.delete("/models/{name}/aliases/{alias}", status_code=204)

@@ -157,5 +157,4 @@ async def predict_batch(
         name=check_name(body.name or f"{dataset.name[:116]}-predictions"),
         options=Options(**body.model_dump(include=set(Options.model_fields))),
     )
-    caller.require_dataset(payload.name)
-    return await submit(payload.submission(model.name, [dataset], [model]))
+    return await submit(payload.submission(model.name, [dataset], [model]), writes=payload.name)

@@ -196,9 +196,10 @@ async def recommend_batch(
     await asyncio.to_thread(advisor.allowed, body.where)
     model = await model_for(backend, caller, served.ref)
     name = check_name(body.name or f"{model.name[:112]}-recommendations")
-    caller.require_dataset(name)
     fields = body.model_dump() | {"model": PinnedModel.of(body.model, model), "name": name}
-    return await submit(RecommendPayload(**fields).submission(model.name, models=[model]))
+    return await submit(
+        RecommendPayload(**fields).submission(model.name, models=[model]), writes=name
+    )
 
 
 def _is_quick(advisor: RecommenderView, users: int, n: int, size: int) -> bool:

@@ -7,6 +7,7 @@ from fastapi import APIRouter
 from service.api.auth.permissions import requires
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.ingest import ingest_upload
+from service.api.common.lookups import require_writable
 from service.api.common.pagination import Page
 from service.api.http.checked_route import CheckedRoute
 from service.api.routes.datasets import Dataset
@@ -25,12 +26,12 @@ async def load_samples(backend: BackendOf, caller: CallerOf) -> Page[Dataset]:
     """
     store, names = backend.store, {f"sample-{table}": table for table in tables.TABLES}
     for name in names:
-        caller.require_dataset(name)
+        await require_writable(backend, caller, name)
     found = await asyncio.to_thread(store.datasets.latest, list(names))
     loaded = {dataset.name: dataset for dataset in found}
     for name in names.keys() - loaded.keys():
         with store.scratch() as scratch:
             source = scratch / "upload"
             source.write_text(await asyncio.to_thread(tables.as_csv, names[name]))
-            loaded[name] = await ingest_upload(store, name, source, ReadOptions(), None)
+            loaded[name] = await ingest_upload(store, caller, name, source, ReadOptions(), None)
     return Page(items=[Dataset.of(loaded[name]) for name in names], next=None)

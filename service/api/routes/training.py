@@ -5,6 +5,7 @@ import asyncio
 from fastapi import APIRouter, Response
 
 from service.api.auth.permissions import requires
+from service.api.auth.visibility import require_training_data
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.job_submission import STARTS_JOB, Submit
 from service.api.common.lookups import dataset_for, model_for
@@ -66,6 +67,7 @@ async def diagnose(
 ) -> Response:
     """Tell high bias from high variance, and measure what each remedy would gain."""
     model = await model_for(backend, caller, body.model)
+    await asyncio.to_thread(require_training_data, backend.store, caller, model)
     trained = TrainRequest.model_validate(model.card.request)
     # Rows that the model was not given a split for are split now, or nothing could be measured.
     changes = {"dataset": model.card.dataset, "split": trained.split or TrainRequest().split}
