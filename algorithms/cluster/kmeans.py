@@ -17,7 +17,7 @@ from algorithms.estimator import Traits
 from algorithms.features import Features
 from algorithms.numerics.distances import squared_norms
 from algorithms.numerics.moments import ColumnMoments
-from algorithms.optimize.objective import Stop, thinned
+from algorithms.optimize.objective import StopReason, downsampled
 from algorithms.parallel import parallel_map
 from algorithms.parameters import param
 from algorithms.roles import Clusterer
@@ -38,7 +38,7 @@ class _Run(NamedTuple):
     centers: Floats
     tally: Tally
     costs: list[float]
-    stopped: Stop
+    stopped: StopReason
 
 
 class _Sample(NamedTuple):
@@ -90,7 +90,7 @@ class KMeans(Clusterer, tag="kmeans"):
     """The inertia for 1, 2, … clusters, if the fit chose how many."""
     cost_curve_: list[float] = learned()
     n_iter_: int = learned()
-    stopped_: Stop = learned()
+    stopped_: StopReason = learned()
 
     @property
     def traits(self) -> Traits:
@@ -116,7 +116,7 @@ class KMeans(Clusterer, tag="kmeans"):
         order = np.argsort(-run.tally.weights, kind="stable")
         self.centers_, self.sizes_ = run.centers[order], run.tally.weights[order]
         self.inertia_, self.stopped_ = run.tally.inertia, run.stopped
-        self.cost_curve_, self.n_iter_ = thinned(run.costs), len(run.costs) - 1
+        self.cost_curve_, self.n_iter_ = downsampled(run.costs), len(run.costs) - 1
 
     def _elbow_curve(self, rows: Rows) -> list[float]:
         """Measured on a sample and scaled up. It runs one past the most, to see that one's bend."""

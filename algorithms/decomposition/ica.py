@@ -11,7 +11,7 @@ from algorithms.decomposition.axes import principal_axes
 from algorithms.decomposition.projection import LinearProjector, signs
 from algorithms.estimator import Traits
 from algorithms.features import Features
-from algorithms.optimize.objective import Stop, thinned
+from algorithms.optimize.objective import StopReason, downsampled
 from algorithms.parameters import param
 from algorithms.rows import Block, Rows
 from algorithms.stored import learned
@@ -35,7 +35,7 @@ class ICA(LinearProjector, tag="ica"):
 
     cost_curve_: list[float] = learned()
     n_iter_: int = learned()
-    stopped_: Stop = learned()
+    stopped_: StopReason = learned()
 
     @property
     def traits(self) -> Traits:
@@ -71,7 +71,7 @@ class ICA(LinearProjector, tag="ica"):
             if turns[-1] <= self.tolerance:
                 self.stopped_ = "converged"
                 break
-        self.cost_curve_, self.n_iter_ = thinned(turns), len(turns)
+        self.cost_curve_, self.n_iter_ = downsampled(turns), len(turns)
         return rotation
 
     def clone_for_refit(self) -> Self:

@@ -9,7 +9,7 @@ from pydantic import Field
 from algorithms.arrays import Floats, Matrix
 from algorithms.base import Progress, stage
 from algorithms.catalogue import CATALOGUE, Member
-from algorithms.ensembles.members import built, mean_explanation, total_parameters
+from algorithms.ensembles.members import build_member, mean_explanation, total_parameters
 from algorithms.errors import ParameterError
 from algorithms.estimator import Estimator, Explanation, Traits
 from algorithms.features import Features
@@ -88,7 +88,7 @@ class _Averaging(Estimator, tag="averaging"):
             preparation = Preparation()
             if isinstance(spec, Pipeline):
                 spec, preparation = spec.estimator, spec.preparation
-            estimator = built(spec, self.task, self.seed)
+            estimator = build_member(spec, self.task, self.seed)
             pipelines.append(Pipeline(estimator=estimator, preparation=preparation))
         return pipelines
 

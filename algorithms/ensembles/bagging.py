@@ -9,7 +9,7 @@ import numpy as np
 from algorithms.arrays import Floats, Matrix
 from algorithms.base import Progress
 from algorithms.catalogue import Member
-from algorithms.ensembles.members import built, fit_all, mean_explanation, total_parameters
+from algorithms.ensembles.members import build_member, fit_all, mean_explanation, total_parameters
 from algorithms.estimator import Estimator, Explanation, Traits
 from algorithms.features import Features
 from algorithms.parameters import param
@@ -60,7 +60,9 @@ class _Bagging(Estimator, tag="bagging"):
         self.members_ = fit_all(fit, self.bags, progress)
 
     def _unfitted_base(self) -> Any:
-        return built(_UNPRUNED_TREE if self.base is None else self.base, self.task, self.seed)
+        return build_member(
+            _UNPRUNED_TREE if self.base is None else self.base, self.task, self.seed
+        )
 
     def explain(self, X: Matrix) -> Explanation | None:
         return mean_explanation(self.members_, np.full(self.bags, 1 / self.bags), X)

@@ -17,7 +17,7 @@ from algorithms.ensembles.boosting_losses import best_constant, derivatives, fil
 from algorithms.errors import FitError
 from algorithms.estimator import Explanation
 from algorithms.features import Features
-from algorithms.optimize.objective import thinned
+from algorithms.optimize.objective import downsampled
 from algorithms.parallel import chunks, parallel_map, thread_count
 from algorithms.parameters import param
 from algorithms.rows import Block, Rows
@@ -171,7 +171,7 @@ class GradientBoosting(TreeModel, tag="gradient_boosting"):
             elif done - best >= self.patience:
                 self.stopped_ = "the validation cost stopped falling"
                 break
-        self.iterations_, self.cost_curve_ = best + 1, thinned(costs)
+        self.iterations_, self.cost_curve_ = best + 1, downsampled(costs)
         self.grove_ = TreeEnsemble.of(columns, trees[: self.iterations_ * len(base)], base)
 
     def _rounds(self, training: _Scored, held: _Scored | None) -> Iterator[list[Tree]]:

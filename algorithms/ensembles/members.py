@@ -19,7 +19,7 @@ _PROGRESS_STEPS = 5
 _MIN_WAVE = 32
 
 
-def built(spec: Member, task: str, seed: int) -> Any:
+def build_member(spec: Member, task: str, seed: int) -> Any:
     """The unfitted estimator of `spec`, which must suit `task`."""
     if _deeper_than(_MAX_NESTING, spec):
         raise ParameterError("These algorithms are nested too deeply inside one another.")

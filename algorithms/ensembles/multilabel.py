@@ -10,7 +10,7 @@ from scipy import sparse
 from algorithms.arrays import Array, Floats, Matrix, as_matrix
 from algorithms.base import Progress
 from algorithms.catalogue import Member
-from algorithms.ensembles.members import built, fit_all, total_parameters
+from algorithms.ensembles.members import build_member, fit_all, total_parameters
 from algorithms.errors import FitError
 from algorithms.estimator import Explanation, Traits
 from algorithms.features import Features, Kind
@@ -37,11 +37,11 @@ class MultiLabel(Labeller, tag="multi_label"):
     members_: list[Any] = learned()
 
     def check_params(self) -> None:
-        built(self.base, "classification", self.seed)
+        build_member(self.base, "classification", self.seed)
 
     @property
     def traits(self) -> Traits:
-        traits: Traits = built(self.base, "classification", self.seed).traits
+        traits: Traits = build_member(self.base, "classification", self.seed).traits
         return replace(traits, unlabelled=False)
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
@@ -51,7 +51,8 @@ class MultiLabel(Labeller, tag="multi_label"):
 
         def fit(label: int) -> Any:
             view = rows.map(partial(self._view, label), self._features(label, rows.features))
-            return built(specs[label], "classification", self.seed).fit_rows(view, np.arange(2))
+            estimator = build_member(specs[label], "classification", self.seed)
+            return estimator.fit_rows(view, np.arange(2))
 
         self.members_ = fit_all(fit, len(specs), progress)
 

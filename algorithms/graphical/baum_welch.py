@@ -13,7 +13,7 @@ from algorithms.graphical.chain import CHUNK_STEPS, Chain, Sequences
 from algorithms.graphical.gaussians import GaussianEmissions
 from algorithms.graphical.probabilities import normalised
 from algorithms.graphical.symbols import SymbolEmissions
-from algorithms.optimize.objective import Stop
+from algorithms.optimize.objective import StopReason
 from algorithms.parallel import parallel_map
 from algorithms.rows import merge
 
@@ -28,7 +28,7 @@ class Run(NamedTuple):
     chain: Chain
     emitted: Any
     curve: list[float]
-    stopped: Stop
+    stopped: StopReason
 
 
 def count(blank: Chain, sequences: Sequences, smoothing: float) -> Run:

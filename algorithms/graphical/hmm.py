@@ -18,7 +18,7 @@ from algorithms.graphical.chain import Chain, Emissions, Sequences
 from algorithms.graphical.gaussians import GaussianEmissions
 from algorithms.graphical.given_chain import given_chain
 from algorithms.graphical.symbols import SymbolEmissions, distinct, is_present
-from algorithms.optimize.objective import thinned
+from algorithms.optimize.objective import downsampled
 from algorithms.parallel import parallel_map, single_threaded_blas, thread_count
 from algorithms.parameters import param
 from algorithms.stored import learned
@@ -120,7 +120,11 @@ class HiddenMarkovModel(Algorithm, tag="hidden_markov_model"):
                 run = self._discover(pooled, sequences, progress)
         if states is None:
             self.states_ = list(range(len(run.chain.initial)))
-        self.chain_, self.cost_curve_, self.stopped_ = run.chain, thinned(run.curve), run.stopped
+        self.chain_, self.cost_curve_, self.stopped_ = (
+            run.chain,
+            downsampled(run.curve),
+            run.stopped,
+        )
         if isinstance(emissions := run.chain.emissions, SymbolEmissions):
             self.chain_ = replace(run.chain, emissions=emissions.with_forms(run.emitted))
         return self

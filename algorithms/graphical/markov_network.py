@@ -22,7 +22,7 @@ from algorithms.graphical.cluster_graph import Beliefs, ClusterGraph
 from algorithms.graphical.potentials import Learner
 from algorithms.graphical.probabilities import as_table, logarithm
 from algorithms.graphical.structure import Scope
-from algorithms.optimize.objective import thinned
+from algorithms.optimize.objective import downsampled
 from algorithms.parallel import chunks, parallel_map, single_threaded_blas
 from algorithms.parameters import param
 from algorithms.stored import learned
@@ -215,7 +215,7 @@ class MarkovNetwork(Algorithm, tag="markov_network"):
         learner = Learner(self._graph, self.scopes_, rows, weights, self.smoothing)
         result = learner.run(not self.cliques, self.iterations, self.tolerance, progress)
         self.potentials_, self.stopped_ = result.potentials, result.stopped
-        self.cost_curve_ = thinned(result.curve)
+        self.cost_curve_ = downsampled(result.curve)
 
     def _connect(self, scopes: list[Scope]) -> None:
         count = len(self.sizes_)

@@ -10,7 +10,7 @@ from algorithms.base import Progress
 from algorithms.graphical.cluster_graph import Beliefs, ClusterGraph
 from algorithms.graphical.probabilities import logarithm
 from algorithms.graphical.structure import Scope, contingency
-from algorithms.optimize.objective import Stop
+from algorithms.optimize.objective import StopReason
 from algorithms.parallel import chunks, parallel_map
 
 _ROWS_AT_ONCE = 256
@@ -25,7 +25,7 @@ class Learned(NamedTuple):
 
     potentials: Floats
     curve: list[float]
-    stopped: Stop
+    stopped: StopReason
 
 
 class Learner:

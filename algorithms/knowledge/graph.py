@@ -18,7 +18,7 @@ from algorithms.knowledge.facts import Facts
 from algorithms.knowledge.ranking import query_chunks, ranking_metrics
 from algorithms.knowledge.training import Trainer, affinity_offsets, composed
 from algorithms.numerics.top_k import top_k, top_k_rows
-from algorithms.optimize.objective import thinned
+from algorithms.optimize.objective import downsampled
 from algorithms.parallel import parallel_map, single_threaded_blas
 from algorithms.parameters import param
 from algorithms.stored import learned
@@ -198,7 +198,7 @@ class KnowledgeGraph(Algorithm, tag="knowledge_graph"):
                 break
         if kept:
             self.entities_, self.relations_ = kept
-        self.cost_curve_ = thinned(curve)
+        self.cost_curve_ = downsampled(curve)
 
     def _coded(self, triples: Any) -> Ints:
         """The triples, with -1 for each code that training did not reach."""

@@ -19,7 +19,7 @@ from algorithms.linear.losses import add_gradient, to_residuals
 from algorithms.linear.stochastic import step_through_batches
 from algorithms.numerics.distances import squared_norms
 from algorithms.optimize.objective import Objective
-from algorithms.optimize.steps import Stepper
+from algorithms.optimize.steps import Optimizer
 from algorithms.rows import BLOCK_ROWS, Block, Rows
 
 # With more parameters than this, factoring a matrix of them costs more than it saves.
@@ -106,10 +106,10 @@ class LinearObjective(Objective):
         return float(bend * largest + self._l2.max()) or 1.0
 
     def sweep(
-        self, theta: Floats, stepper: Stepper, batch_size: int, rng: np.random.Generator
+        self, theta: Floats, optimizer: Optimizer, batch_size: int, rng: np.random.Generator
     ) -> Floats:
         penalties = (np.empty(0) if self.l1 is None else self.l1, self._l2)
-        state = (stepper.rule, stepper.settings, stepper.first, stepper.second)
+        state = (optimizer.rule, optimizer.settings, optimizer.first, optimizer.second)
         scores, losses = np.empty((1, self.outputs)), []
         for X, y, weight in self.rows.blocks(rng):
             losses.append(np.zeros(math.ceil(len(y) / batch_size)))

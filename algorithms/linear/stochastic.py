@@ -15,7 +15,7 @@ def step_through_batches(
     order: Ints,
     link: int,
     penalties: tuple[Floats, Floats],
-    stepper: tuple[int, Floats, Floats, Floats],
+    optimizer: tuple[int, Floats, Floats, Floats],
     theta: Floats,
     scores: Floats,
     losses: Floats,
@@ -27,7 +27,7 @@ def step_through_batches(
     """
     data, indices, indptr, y, weight = rows
     l1, l2 = penalties
-    rule, settings, first, second = stepper
+    rule, settings, first, second = optimizer
     outputs, dense = scores.shape[1], len(indices) == 0
     stride = len(theta) // outputs
     gradient, before = np.empty(len(theta)), np.empty(len(theta))

@@ -14,12 +14,12 @@ from algorithms.neural.losses import Loss
 from algorithms.neural.network import NeuralNetwork
 from algorithms.neural.stack import Stack
 from algorithms.neural.training import Recipe, Schedule, TrainingHistory, require_memory, train
-from algorithms.optimize.steps import Rule
+from algorithms.optimize.steps import UpdateRule
 from algorithms.parameters import param
 from algorithms.rows import Rows, StreamedRows
 from algorithms.stored import learned
 
-USUAL_RATES: dict[Rule, float] = {
+USUAL_RATES: dict[UpdateRule, float] = {
     "sgd": 0.05,
     "momentum": 0.01,
     "nesterov": 0.01,
@@ -59,7 +59,7 @@ class NeuralEstimator(Estimator, tag="neural_estimator"):
 
     flexibility: ClassVar[str | None] = "l2"
 
-    solver: Rule = param("adam", "The rule for each step.")
+    solver: UpdateRule = param("adam", "The rule for each step.")
     learning_rate: float | None = param(
         None, "The size of a step; by default, what suits the solver.", gt=0, le=100
     )

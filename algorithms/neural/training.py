@@ -16,9 +16,9 @@ from algorithms.neural.dense_kernels import add_decay, add_scaled, move_towards
 from algorithms.neural.network import NeuralNetwork
 from algorithms.neural.normalisation import BatchNorm
 from algorithms.neural.stack import Stack
-from algorithms.optimize.descent import diverged
-from algorithms.optimize.objective import thinned
-from algorithms.optimize.steps import Rule, Stepper
+from algorithms.optimize.descent import divergence_error
+from algorithms.optimize.objective import downsampled
+from algorithms.optimize.steps import Optimizer, UpdateRule
 from algorithms.parallel import chunks, parallel_map
 from algorithms.rows import BLOCK_ROWS, Block, Rows
 from algorithms.stored import Stored
@@ -41,7 +41,7 @@ _SHARD_USES_PER_WEIGHT = 64
 class Recipe:
     """How to train: the parameters of `NeuralEstimator`, with every choice made."""
 
-    solver: Rule
+    solver: UpdateRule
     rate: float
     schedule: Schedule
     epochs: int
@@ -122,8 +122,8 @@ def train(
     history = TrainingHistory(
         planned=recipe.epochs,
         kept=kept,
-        costs=thinned(costs),
-        validation_costs=thinned(checks) if np.isfinite(checks).all() else [],
+        costs=downsampled(costs),
+        validation_costs=downsampled(checks) if np.isfinite(checks).all() else [],
         stopped=stopped,
     )
     return best or descent.network(), history
@@ -152,7 +152,7 @@ class _Descent:
         self._rng = np.random.default_rng(recipe.seed)
         self._weights = stack.initial_weights(self._rng)
         self._average = self._weights.copy() if recipe.averaging else self._weights
-        self._stepper = Stepper(recipe.solver, self._weights, recipe.rate)
+        self._stepper = Optimizer(recipe.solver, self._weights, recipe.rate)
         noises = self._rng.spawn(shard_count(stack, recipe.batch_size))
         self._spares: list[Buffers] = []
         self._shards = [Backpropagation(stack, self._weights, rng, self._spares) for rng in noises]
@@ -178,7 +178,7 @@ class _Descent:
             decayed = self._weights[: self._problem.stack.decayed]
             cost = float(loss / self._count + self._decay / 2 * (decayed @ decayed))
         if not math.isfinite(cost):
-            raise diverged(self._recipe.rate)
+            raise divergence_error(self._recipe.rate)
         return cost
 
     def network(self) -> NeuralNetwork:

@@ -7,13 +7,20 @@ from algorithms.base import Progress
 from algorithms.errors import FitError
 from algorithms.optimize.directions import Direction
 from algorithms.optimize.lasso import stop_at_zero
-from algorithms.optimize.objective import Objective, Point, Solution, Stop, negligible, thinned
-from algorithms.optimize.steps import SGD, Stepper
+from algorithms.optimize.objective import (
+    Objective,
+    Point,
+    Solution,
+    StopReason,
+    downsampled,
+    negligible,
+)
+from algorithms.optimize.steps import SGD, Optimizer
 
 _STEPS_PER_POINT = 1000
 
 
-def diverged(rate: float) -> FitError:
+def divergence_error(rate: float) -> FitError:
     """The error of a descent whose cost grows."""
     return FitError(
         f"The cost diverged at learning_rate {rate:.3g}: try {rate / 10:.3g}, "
@@ -24,7 +31,7 @@ def diverged(rate: float) -> FitError:
 def descend(
     objective: Objective,
     start: Floats,
-    stepper: Stepper,
+    optimizer: Optimizer,
     batch_size: int,
     iterations: int,
     tolerance: float,
@@ -40,32 +47,32 @@ def descend(
     point, newton_like = objective.at(start), Direction(objective)
     costs, averages, recent = [point.cost], [], np.empty(0)
     whole = batch_size >= objective.count
-    stopped: Stop = "reached the iteration limit"
+    stopped: StopReason = "reached the iteration limit"
     for done in range(1, iterations + 1):
         theta = point.theta.copy()
         if whole:
-            stepper.step(theta, point.slope)
+            optimizer.step(theta, point.slope)
             if objective.l1 is not None:
                 stop_at_zero(point.theta, point.slope, objective.l1, theta)
         else:
-            recent = np.append(recent, objective.sweep(theta, stepper, batch_size, rng))
+            recent = np.append(recent, objective.sweep(theta, optimizer, batch_size, rng))
             full, recent = np.split(recent, [len(recent) - len(recent) % _STEPS_PER_POINT])
             averages += full.reshape(-1, _STEPS_PER_POINT).mean(axis=1).tolist()
         point = objective.at(theta)
         if not point.cost <= 1e9 * (abs(costs[0]) + 1):
-            raise diverged(stepper.settings[0])
+            raise divergence_error(optimizer.settings[0])
         costs.append(point.cost)
         progress(done / iterations, point.cost)
         if negligible(-(newton_like(point) @ point.slope) / 2, point.cost, costs[0], tolerance):
             stopped = "converged"
             break
     # Only plain descent on all rows must fall at every step.
-    ceiling = min(costs) if whole and stepper.rule == SGD else costs[0]
+    ceiling = min(costs) if whole and optimizer.rule == SGD else costs[0]
     if point.cost > ceiling + 0.1 * abs(ceiling) + 1e-9:
-        raise diverged(stepper.settings[0])
+        raise divergence_error(optimizer.settings[0])
     if objective.l1 is not None and not whole:
         point = _snapped(objective, point, objective.l1)
-    curve = thinned(averages if len(averages) > 1 else costs)
+    curve = downsampled(averages if len(averages) > 1 else costs)
     return Solution(point.theta, point.cost, curve, len(costs) - 1, stopped)
 
 

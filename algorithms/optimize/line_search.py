@@ -7,7 +7,14 @@ from algorithms.base import Progress
 from algorithms.errors import FitError
 from algorithms.optimize.directions import Direction, Newton
 from algorithms.optimize.lasso import stop_at_zero
-from algorithms.optimize.objective import Objective, Point, Solution, Stop, negligible, thinned
+from algorithms.optimize.objective import (
+    Objective,
+    Point,
+    Solution,
+    StopReason,
+    downsampled,
+    negligible,
+)
 
 _TRIALS = 40
 
@@ -25,7 +32,7 @@ def search(
     if not np.isfinite(point.cost):
         raise FitError("The cost is not finite at the start: scale the features and the target.")
     costs = [point.cost]
-    stopped: Stop = "reached the iteration limit"
+    stopped: StopReason = "reached the iteration limit"
     for done in range(1, iterations + 1):
         step = direction(point)
         last = negligible(-(step @ point.slope) / 2, point.cost, costs[0], tolerance)
@@ -38,7 +45,7 @@ def search(
         if last or not found:
             stopped = "converged" if last else "no step lowered the cost"
             break
-    return Solution(point.theta, point.cost, thinned(costs), len(costs) - 1, stopped)
+    return Solution(point.theta, point.cost, downsampled(costs), len(costs) - 1, stopped)
 
 
 def _along(

@@ -7,9 +7,9 @@ import numpy as np
 
 from algorithms.arrays import Floats
 from algorithms.optimize.lasso import add_l1_slope
-from algorithms.optimize.steps import Stepper
+from algorithms.optimize.steps import Optimizer
 
-Stop = Literal["converged", "reached the iteration limit", "no step lowered the cost"]
+StopReason = Literal["converged", "reached the iteration limit", "no step lowered the cost"]
 _CURVE_POINTS = 200
 
 
@@ -32,7 +32,7 @@ class Solution(NamedTuple):
     cost: float
     curve: list[float]
     iterations: int
-    stopped: Stop
+    stopped: StopReason
 
 
 class Objective:
@@ -59,7 +59,7 @@ class Objective:
         return 100.0
 
     def sweep(
-        self, theta: Floats, stepper: Stepper, batch_size: int, rng: np.random.Generator
+        self, theta: Floats, optimizer: Optimizer, batch_size: int, rng: np.random.Generator
     ) -> Floats:
         """Step once on each batch of the shuffled rows; return the loss before each step."""
         raise NotImplementedError
@@ -83,7 +83,7 @@ def negligible(gain: float, cost: float, first_cost: float, tolerance: float) ->
     return gain <= tolerance * (abs(cost) + 1e-4 * abs(first_cost)) + 1e-28
 
 
-def thinned(costs: Sequence[float]) -> list[float]:
+def downsampled(costs: Sequence[float]) -> list[float]:
     """A cost curve short enough to keep, with its first and last points."""
     kept = np.linspace(0, len(costs) - 1, min(len(costs), _CURVE_POINTS)).round().astype(int)
     return [float(costs[at]) for at in kept]

@@ -11,7 +11,7 @@ from algorithms.optimize.descent import descend
 from algorithms.optimize.directions import BFGS, ConjugateGradient, LimitedMemoryBFGS, Newton
 from algorithms.optimize.line_search import search
 from algorithms.optimize.objective import Objective, Solution
-from algorithms.optimize.steps import Rule, Stepper
+from algorithms.optimize.steps import Optimizer, UpdateRule
 
 Solver = Literal[
     "gradient_descent", "minibatch", "sgd", "momentum", "nesterov", "adagrad", "adadelta",
@@ -59,14 +59,16 @@ def minimize(
         iterations = iterations or min(max(10, 200_000 // steps_a_pass), 1000)
         if half_life is None and steps_a_pass > 1:
             half_life = max(iterations * steps_a_pass / 100, 100)
-        rule = cast(Rule, "sgd" if solver in ("gradient_descent", "minibatch") else solver)
+        rule = cast(UpdateRule, "sgd" if solver in ("gradient_descent", "minibatch") else solver)
         rate = learning_rate or _safe_rate(rule, objective.steepness(batch_size), momentum)
-        stepper = Stepper(rule, start, rate, momentum=momentum, half_life=half_life)
+        optimizer = Optimizer(rule, start, rate, momentum=momentum, half_life=half_life)
         rng = np.random.default_rng(seed)
-        return descend(objective, start, stepper, batch_size, iterations, tolerance, rng, progress)
+        return descend(
+            objective, start, optimizer, batch_size, iterations, tolerance, rng, progress
+        )
 
 
-def _safe_rate(rule: Rule, steepness: float, momentum: float) -> float:
+def _safe_rate(rule: UpdateRule, steepness: float, momentum: float) -> float:
     if rule in _ADAPTIVE_RATES:
         return _ADAPTIVE_RATES[rule] * min(1, 2 / math.sqrt(steepness))
     # Momentum adds up about 1 / (1 − momentum) gradients.

@@ -7,11 +7,11 @@ import numpy as np
 from algorithms.arrays import Floats
 from algorithms.compiled import kernel
 
-Rule = Literal["sgd", "momentum", "nesterov", "adagrad", "adadelta", "rmsprop", "adam"]
+UpdateRule = Literal["sgd", "momentum", "nesterov", "adagrad", "adadelta", "rmsprop", "adam"]
 SGD, MOMENTUM, NESTEROV, ADAGRAD, ADADELTA, RMSPROP, ADAM = range(7)
 
 
-class Stepper:
+class Optimizer:
     """Moves a flat float32 or float64 vector against its gradient, in place.
 
     After t steps the rate is c1 / (t + c2), where c2 is `half_life` and c1 is `rate` · c2.
@@ -20,14 +20,14 @@ class Stepper:
 
     def __init__(
         self,
-        rule: Rule,
+        rule: UpdateRule,
         theta: Floats,
         rate: float,
         *,
         momentum: float = 0.9,
         half_life: float | None = None,
     ) -> None:
-        self.rule = get_args(Rule).index(rule)
+        self.rule = get_args(UpdateRule).index(rule)
         self.settings = np.array([rate, half_life or np.inf, momentum, 0.0])
         """The first rate, its half-life, the momentum and the number of steps taken."""
         self.first = np.zeros_like(theta)

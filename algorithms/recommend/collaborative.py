@@ -14,7 +14,7 @@ from scipy import sparse
 
 from algorithms.arrays import Floats, Matrix
 from algorithms.base import Progress, silent, stage
-from algorithms.optimize.objective import thinned
+from algorithms.optimize.objective import downsampled
 from algorithms.optimize.solvers import minimize
 from algorithms.parameters import param
 from algorithms.recommend.activity import ActivityTrend, activity_trends
@@ -99,7 +99,7 @@ class CollaborativeFiltering(Factorisation, tag="collaborative_filtering"):
         # A taste is (x, 1, bᵤ) and an item (y, bᵢ, 0): a user's bias cannot change their ranking.
         self.user_vectors_ = np.insert(users, -1, 1, axis=1).astype(np.float32)
         self.item_vectors_ = np.pad(items, ((0, 0), (0, 1))).astype(np.float32)
-        self.cost_curve_ = [cost * self.deviation_**2 for cost in thinned(costs)]
+        self.cost_curve_ = [cost * self.deviation_**2 for cost in downsampled(costs)]
 
     def _solve(self, ratings: Matrix, progress: Progress) -> tuple[Sides, list[float]]:
         sides, penalties = self._start(ratings), self._penalties(self.l2_)

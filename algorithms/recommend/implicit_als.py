@@ -12,7 +12,7 @@ from scipy import sparse
 
 from algorithms.arrays import Floats, Matrix
 from algorithms.base import Progress
-from algorithms.optimize.objective import thinned
+from algorithms.optimize.objective import downsampled
 from algorithms.parameters import param
 from algorithms.recommend.events import Events
 from algorithms.recommend.preferences import Preferences
@@ -63,7 +63,7 @@ class ImplicitALS(Preferences, tag="implicit_als"):
             self._improve(by_item, items, users)
             costs.append((self._improve(by_user, users, items) + constant) / 2)
             progress(done / self.iterations, costs[-1])
-        self.user_vectors_, self.item_vectors_, self.cost_curve_ = users, items, thinned(costs)
+        self.user_vectors_, self.item_vectors_, self.cost_curve_ = users, items, downsampled(costs)
 
     def _chosen(self) -> dict[str, Any]:
         return super()._chosen() | {"l2": self.l2_}

@@ -14,7 +14,7 @@ from algorithms.base import Progress, silent
 from algorithms.ensembles.forest import RandomForestRegressor
 from algorithms.errors import FitError
 from algorithms.features import Kind
-from algorithms.optimize.objective import thinned
+from algorithms.optimize.objective import downsampled
 from algorithms.parameters import param
 from algorithms.reinforcement.policy import Decisions, Log, Policy
 from algorithms.reinforcement.q_functions import QForests, QFunction, QTable, state_keys
@@ -92,7 +92,7 @@ class QLearning(Policy, tag="q_learning"):
         log = _with_ends(log, log.states if is_table else None)
         log = log._replace(actions=self._codes(log.actions))
         self.function_, curve, settled = self._iterate(log, is_table, progress)
-        self.cost_curve_ = thinned(curve)
+        self.cost_curve_ = downsampled(curve)
         self.stopped_ = "converged" if settled else "reached the iteration limit"
 
     def _iterate(

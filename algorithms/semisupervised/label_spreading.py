@@ -13,7 +13,7 @@ from algorithms.estimator import Traits
 from algorithms.features import Features
 from algorithms.numerics.distances import Centers, squared_norms
 from algorithms.numerics.top_k import top_k_rows
-from algorithms.optimize.objective import Stop
+from algorithms.optimize.objective import StopReason
 from algorithms.parallel import chunks, parallel_map
 from algorithms.parameters import param
 from algorithms.roles import Classifier
@@ -63,7 +63,7 @@ class LabelSpreading(Classifier, tag="label_spreading"):
     distributions_: Floats = learned()
     labelled_: int = learned()
     n_iter_: int = learned()
-    stopped_: Stop = learned()
+    stopped_: StopReason = learned()
 
     @property
     def traits(self) -> Traits:

@@ -8,7 +8,7 @@ import numpy as np
 from algorithms.arrays import Floats, Matrix
 from algorithms.base import Progress
 from algorithms.catalogue import Member
-from algorithms.ensembles.members import built
+from algorithms.ensembles.members import build_member
 from algorithms.estimator import Explanation, Traits
 from algorithms.features import Features
 from algorithms.parameters import param
@@ -40,11 +40,11 @@ class SelfTraining(Classifier, tag="self_training"):
     """How many rows had a label, at first and after each round that was kept."""
 
     def check_params(self) -> None:
-        built(self.base, "classification", self.seed)
+        build_member(self.base, "classification", self.seed)
 
     @property
     def traits(self) -> Traits:
-        traits: Traits = built(self.base, "classification", self.seed).traits
+        traits: Traits = build_member(self.base, "classification", self.seed).traits
         return replace(traits, streams=False, online=False, unlabelled=True)
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
@@ -57,7 +57,7 @@ class SelfTraining(Classifier, tag="self_training"):
             validation = None
         counts, best = [], -1.0
         for step in range(self.iterations + 1):
-            model = built(self.base, "classification", self.seed)
+            model = build_member(self.base, "classification", self.seed)
             known = labelled_rows(block)
             model.fit_rows(Rows(block.take(known), rows.features, validation), self.classes_)
             counts.append(len(known))

@@ -8,7 +8,7 @@ from algorithms.errors import FitError
 from algorithms.optimize.objective import Objective, gradient_error
 from algorithms.optimize.quadratic import solve, solve_lasso
 from algorithms.optimize.solvers import DIRECTIONS, Solver, minimize
-from algorithms.optimize.steps import Rule, Stepper
+from algorithms.optimize.steps import Optimizer, UpdateRule
 
 
 class Bowl(Objective):
@@ -110,13 +110,13 @@ def textbook_steps(rule, gradients, rate, momentum=0.9):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("rule", get_args(Rule))
+@pytest.mark.parametrize("rule", get_args(UpdateRule))
 def test_step_rules_follow_their_formulas_at_the_rate_c1_over_t_plus_c2(rule, dtype):
     gradients = np.random.default_rng(0).normal(size=(20, 37))
     theta = np.zeros(37, dtype)
-    stepper = Stepper(rule, theta, 0.1, half_life=5)
+    optimizer = Optimizer(rule, theta, 0.1, half_life=5)
     for gradient in gradients.astype(dtype):
-        stepper.step(theta, gradient)
+        optimizer.step(theta, gradient)
     expected = textbook_steps(rule, gradients, lambda t: 0.5 / (t + 5))
     np.testing.assert_allclose(theta, expected, rtol=1e-4, atol=1e-5)
 

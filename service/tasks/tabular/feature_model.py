@@ -116,7 +116,8 @@ class FeatureModel(Model, tag="feature_model"):
 
     def partial_fit_rows(self, cells: FrameCells) -> Metrics:
         X, y = self.pipeline.prepare(self.encoder.encode(cells)), self.target.encode(cells)
-        block = Block(X, y, np.ones(len(y))).take(np.flatnonzero(~np.isnan(y)))
+        unlabelled = np.isnan(y).reshape(len(y), -1).any(axis=1)
+        block = Block(X, y, np.ones(len(y))).take(np.flatnonzero(~unlabelled))
         if not len((learnable := self.learnable(block)).y):
             return {}
         metrics = self.judge(block.X, block.y)
