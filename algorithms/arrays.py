@@ -1,4 +1,4 @@
-"""Array types, and the one place where a caller's arrays take the form that kernels expect."""
+"""Array types, and the conversion of a caller's arrays to the form that kernels expect."""
 
 from typing import Any, TypeAlias
 
@@ -14,7 +14,10 @@ Matrix: TypeAlias = Any
 
 
 def as_matrix(X: Any, dtype: DTypeLike = np.float64, *, keep_sparse: bool = False) -> Matrix:
-    """Give `X` one dtype and one layout, since Numba compiles again for every other."""
+    """Convert `X` to one dtype and layout, since Numba would compile again for any other.
+
+    A sparse matrix becomes CSR if `keep_sparse` is set, and dense otherwise.
+    """
     if sparse.issparse(X):
         if not keep_sparse:
             return np.ascontiguousarray(X.toarray(), dtype=dtype)
@@ -33,13 +36,13 @@ def as_matrix(X: Any, dtype: DTypeLike = np.float64, *, keep_sparse: bool = Fals
 
 
 def dense(X: Matrix) -> Floats:
-    """`X` as an ordinary array."""
+    """Return `X` as a dense array."""
     array: Floats = X.toarray() if sparse.issparse(X) else X
     return array
 
 
 def stack(parts: list[Matrix]) -> Matrix:
-    """The rows of `parts`, one below the other."""
+    """Stack dense or sparse matrices vertically."""
     if len(parts) == 1:
         return parts[0]
     return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)

@@ -4,40 +4,49 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any, ClassVar, Protocol, Self
 
-from algorithms.errors import NotFittedError, ParameterError
-from algorithms.parameters import param, validated
+from algorithms.errors import NotFittedError
+from algorithms.parameters import param, refuse_foreign, validated
 from algorithms.stored import Stored
 
 
 class Progress(Protocol):
-    """Told how far a fit has come, from 0 to 1, and its cost there. Any thread may call it."""
+    """A callback that receives the share of a fit that is done, from 0 to 1, and the current cost.
+
+    Any thread may call it.
+    """
 
     def __call__(self, fraction: float, cost: float | None = None, /) -> None: ...
 
 
 def silent(fraction: float, cost: float | None = None, /) -> None:
-    """The `Progress` of a fit that nobody watches."""
+    """Ignore progress. This is the default `Progress`."""
 
 
 def stage(progress: Progress, start: float, stop: float) -> Progress:
-    """The `Progress` of one part of a longer job."""
+    """Map the progress of one step onto the range from `start` to `stop` of a longer job."""
     return lambda fraction, cost=None: progress(start + fraction * (stop - start), cost)
 
 
 class Algorithm(Stored, tag="algorithm"):
-    """Parameters are fields made by `param`; what is learned are fields made by `learned`.
+    """The base class of all algorithms.
 
-    The first paragraph of a subclass's docstring describes it in the API and in the docs.
+    A subclass declares its parameters with `param`, and what its fit sets with `learned`. The first
+    paragraph of its docstring describes it in the API and in the docs.
     """
 
     flexibility: ClassVar[str | None] = None
-    """The parameter whose `search` values best trade bias for variance."""
+    """The parameter that best trades bias for variance. A validation curve varies it."""
 
     seed: int = param(0, "The same rows, parameters and seed give the same model.", ge=0, lt=2**32)
 
+    def __new__(cls, *_: Any, **params: Any) -> Self:
+        # The dataclass's own error would not say what this parameter is called here.
+        refuse_foreign(cls, params)
+        return super().__new__(cls)
+
     @classmethod
     def build(cls, params: Mapping[str, Any]) -> Self:
-        """An unfitted instance from untrusted parameters, or a `ParameterError`."""
+        """Make an unfitted instance from untrusted parameters, or raise `ParameterError`."""
         algorithm = cls(**validated(cls, params))
         algorithm.check_params()
         return algorithm
@@ -49,25 +58,24 @@ class Algorithm(Stored, tag="algorithm"):
         return {item.name: getattr(self, item.name) for item in fields(self) if item.init}
 
     def set_params(self, **params: Any) -> Self:
-        if unknown := params.keys() - self.get_params().keys():
-            raise ParameterError(f"There is no parameter {min(unknown)!r}.")
+        refuse_foreign(type(self), params)
         vars(self).update(params)
         return self
 
     def clone(self, **changes: Any) -> Self:
-        """An unfitted copy, with some parameters changed."""
+        """Return an unfitted copy, with some parameters changed."""
         return replace(self, **changes)
 
     def clone_for_refit(self) -> Self:
-        """An unfitted copy that keeps what this fit chose, such as its stopping round."""
+        """Return an unfitted copy that keeps what this fit chose, such as its stopping round."""
         return self.clone()
 
     def parameter_count(self) -> int | None:
-        """How many numbers the fit learned."""
+        """Count the numbers that the fit learned, or return None if that is not known."""
         return None
 
     def vc_dimension(self) -> int | None:
-        """The VC dimension of the fitted model's family, where one is known."""
+        """Return the VC dimension of the fitted model's family, or None if it is not known."""
         return None
 
     def _begin_fit(self) -> None:

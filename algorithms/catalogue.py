@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import WithJsonSchema
 
+from algorithms import foreign_names
 from algorithms.base import Algorithm
 from algorithms.errors import ParameterError, suggestion
 
@@ -73,15 +74,17 @@ Member = Annotated[Any, WithJsonSchema({"anyOf": [_NAME, _SPEC]})]
 
 
 def tasks_of(name: str) -> list[str]:
-    """The tasks that an algorithm has a class for, its usual one first."""
+    """List the tasks that an algorithm has a class for, its default task first."""
     if name not in CATALOGUE:
         hint = suggestion(name, CATALOGUE, f"choose from {', '.join(CATALOGUE)}")
+        if ours := foreign_names.ALGORITHMS.get(name.lower()):
+            hint = f": use {ours!r}."
         raise ParameterError(f"There is no algorithm {name!r}{hint}")
     return list(CATALOGUE[name])
 
 
 def lookup(name: str, task: str) -> type[Algorithm]:
-    """The class that serves `task` under `name`."""
+    """Import and return the class of the algorithm `name` for `task`."""
     if task not in (tasks := tasks_of(name)):
         raise ParameterError(f"{name} is for {' or '.join(tasks)}, not for {task}.")
     module, class_name = CATALOGUE[name][task]
@@ -90,12 +93,12 @@ def lookup(name: str, task: str) -> type[Algorithm]:
 
 
 def entries() -> list[tuple[str, str]]:
-    """Every pair of a name and a task."""
+    """List every pair of an algorithm's name and one of its tasks."""
     return [(name, task) for name, classes in CATALOGUE.items() for task in classes]
 
 
 def member(spec: Member, task: str, seed: int) -> Any:
-    """The unfitted algorithm that a `Member` describes."""
+    """Build the unfitted algorithm that a `Member` describes."""
     match spec:
         case Algorithm():
             return spec.clone(seed=seed)

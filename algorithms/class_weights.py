@@ -24,40 +24,40 @@ def class_weight_param() -> Any:
 
 
 def class_totals(rows: Rows, count: int) -> Floats:
-    """The total weight of each of `count` classes."""
+    """Sum the row weights of each of `count` classes."""
     return rows.total(lambda block: np.bincount(block.y, block.weight, count), 2**18)
 
 
 def class_factors(class_weight: ClassWeight, classes: Array, totals: Floats) -> Floats:
-    """What each class's row weights are multiplied by, given its total weight."""
+    """Compute the factor for each class's row weights, given each class's total weight."""
     factors = np.ones(len(classes))
     if class_weight == "balanced":
         present = totals > 0
         factors[present] = totals[present].mean() / totals[present]
     elif isinstance(class_weight, Mapping):
-        positions = {_spelling(label): at for at, label in enumerate(classes.tolist())}
+        positions = {_json_key(label): at for at, label in enumerate(classes.tolist())}
         for label, factor in class_weight.items():
-            if _spelling(label) not in positions:
+            if _json_key(label) not in positions:
                 hint = suggestion(label, positions)
                 raise ParameterError(f"class_weight names {label!r}, which is not a class{hint}")
-            factors[positions[_spelling(label)]] = factor
+            factors[positions[_json_key(label)]] = factor
     return factors
 
 
 def reweighted(rows: Rows, factors: Floats) -> Rows:
-    """`rows` with each weight multiplied by its class's factor."""
+    """Multiply each row's weight by the factor of its class."""
     return rows.map(lambda b: Block(b.X, b.y, b.weight * factors[b.y]), rows.features)
 
 
 def weighted(rows: Rows, class_weight: ClassWeight, classes: Array) -> Rows:
-    """`rows`, validation rows included, with `class_weight` folded into their weights."""
+    """Apply `class_weight` to the weights of the training and validation rows."""
     if class_weight is None:
         return rows
     return reweighted(rows, class_factors(class_weight, classes, class_totals(rows, len(classes))))
 
 
-def _spelling(label: object) -> str:
-    """A label as the key of a JSON object, which is always text."""
+def _json_key(label: object) -> str:
+    """Write a label as it would appear among the keys of a JSON object, which are text."""
     if isinstance(label, bool):
         return str(label).lower()
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)

@@ -1,10 +1,12 @@
 """The decorator that compiles a loop to machine code with Numba."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar, overload
 
 import numba
+from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
 from algorithms.kernel_cache import cache_folder
@@ -13,6 +15,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # These flags let sums vectorise but, unlike full `fastmath`, keep tests for NaN and infinity.
 _REORDER = {"reassoc", "contract", "nsz", "arcp"}
+
+
+class _BestEffortCache(FunctionCache):  # type: ignore[misc]
+    """Numba's cache, except that a kernel still runs when a full disk keeps it from being saved."""
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(sig, data)
 
 
 @overload
@@ -36,10 +46,12 @@ def kernel(function: Any = None, /, *, reorder: bool = False, inline: bool = Fal
     if inline:
         # With `_nrt`, every call would atomically count references to the array arguments.
         return register_jitable(forceinline=True, _nrt=False, **options)(function)
-    folder = cache_folder(function.__module__)
-    # Numba reads its cache folder while decorating, so the setting is changed for just that long.
-    usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder or "")
-    try:
-        return numba.njit(function, nogil=True, cache=folder is not None, **options)
-    finally:
-        numba.config.CACHE_DIR = usual
+    compiled = numba.njit(function, nogil=True, **options)
+    if folder := cache_folder(function.__module__):
+        # A cache reads Numba's setting when it is made, so that is changed for just this long.
+        usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+        try:
+            compiled._cache = _BestEffortCache(function)
+        finally:
+            numba.config.CACHE_DIR = usual
+    return compiled

@@ -5,11 +5,15 @@ from difflib import get_close_matches
 
 
 class FitError(ValueError):
-    """These rows and these parameters cannot give a model, or cannot be answered by it."""
+    """No model can be fitted with these rows and parameters, or the model cannot take the rows."""
 
 
 class ParameterError(FitError):
-    """A parameter is unknown, out of range, or at odds with another."""
+    """A parameter is unknown, is out of range, or conflicts with another."""
+
+
+class UnknownParameterError(ParameterError, TypeError):
+    """There is no such parameter. It is a `TypeError` too, like any unknown keyword argument."""
 
 
 class NotFittedError(ValueError, AttributeError):
@@ -17,11 +21,15 @@ class NotFittedError(ValueError, AttributeError):
 
 
 class DamagedModelError(ValueError):
-    """Stored state is not that of a sound model."""
+    """A model file is corrupt, or holds something that this release cannot read."""
 
 
 def suggestion(name: object, known: Iterable[object], advice: str = "") -> str:
-    """End a sentence about an unknown name with the nearest known one, the choices or `advice`."""
+    """Return the end of a sentence about an unknown name.
+
+    It offers the nearest of the `known` names, or else all of them if they are few, or else
+    `advice`.
+    """
     choices = {str(choice).casefold(): str(choice) for choice in known}
     if nearest := get_close_matches(str(name).casefold()[:200], choices, n=1):
         return f"; did you mean {choices[nearest[0]]!r}?"

@@ -19,42 +19,45 @@ Scale = Literal["standard", "range", "none"]
 
 @dataclass(frozen=True)
 class Traits:
-    """What an estimator can take and do. `algorithms.preprocessing` supplies the rest."""
+    """What an estimator accepts and can do. A `Pipeline` prepares its input to suit."""
 
     raw: bool = False
     """It handles category codes and NaN itself, and needs no one-hot columns or imputation."""
     sparse: bool = False
+    """It accepts a CSR matrix."""
     scale: Scale = "standard"
+    """How its numbers are scaled, unless the request says otherwise."""
     tf_idf: bool = True
     """It prefers TF-IDF weights to token counts."""
     dtype: type = np.float64
     streams: bool = False
-    """Its fit never calls `Rows.whole`."""
+    """Its fit never calls `Rows.whole`, so it can learn from more rows than fit in memory."""
     online: bool = False
     """It implements `partial_fit_rows`."""
     unlabelled: bool = False
     """It also learns from rows whose class code is -1."""
     needs_classes: bool = False
-    """It is no classifier, yet it learns from class codes."""
+    """It learns from class codes although it is not a classifier."""
     image_size: tuple[int, int] | None = None
-    """The height and width that image files should be brought to, if it has a wish."""
+    """The height and width that image files should be resized to, if it needs a size."""
 
 
 class Explanation(NamedTuple):
-    """For each output, `base` plus a row's `contributions` is its value on the named `scale`."""
+    """Feature attributions: `base` plus a row's `contributions` is its output, on `scale`."""
 
     base: Floats
-    """One value an output, or rows by outputs."""
+    """One value for each output, or a matrix of rows by outputs."""
     contributions: Floats
-    """Rows by features by outputs: one output a class or label, otherwise a single one."""
+    """Rows by features by outputs. Each class or label is an output; otherwise there is one."""
     scale: Literal["prediction", "probability", "log_odds", "score"]
 
 
 class Estimator(Algorithm, tag="estimator"):
-    """A subclass implements `_fit` and the output method of its role (`algorithms.roles`).
+    """An algorithm that learns from a matrix of features.
 
-    Methods with scikit-learn's names check and convert their input. The others trust a matrix
-    that suits `traits`, because the service calls them for every request.
+    A subclass implements `_fit` and the output method of its role (see `algorithms.roles`). Methods
+    with scikit-learn's names check and convert their input. The others skip the checks, because the
+    service calls them for every request, and must be given a matrix that suits `traits`.
     """
 
     role: ClassVar[str | None] = None
@@ -74,7 +77,15 @@ class Estimator(Algorithm, tag="estimator"):
         features: Features | None = None,
         progress: Progress = silent,
     ) -> Self:
-        """Learn from arrays. `features` says which columns are categories or counts."""
+        """Learn from arrays, and return this estimator.
+
+        Args:
+            X: Rows by features, as an array or a SciPy sparse matrix.
+            y: The target of each row, if the algorithm is supervised.
+            sample_weight: How much each row counts. By default, each counts 1.
+            features: Which columns hold category codes or token counts. By default, none does.
+            progress: Called with the share of the fit that is done, and the current cost.
+        """
         self._begin_fit()
         X = self._convert(X)
         if 0 in X.shape:
@@ -96,7 +107,10 @@ class Estimator(Algorithm, tag="estimator"):
     def fit_rows(
         self, rows: Rows, classes: Array | None = None, progress: Progress = silent
     ) -> Self:
-        """Learn from trusted rows. Class codes index `classes`; a class may have no rows."""
+        """Learn from rows that already suit `traits`, without checking them.
+
+        Their class codes are positions in `classes`. A class may have no rows.
+        """
         self._begin_fit()
         self.n_features_in_ = len(rows.features)
         if classes is not None:
@@ -106,22 +120,22 @@ class Estimator(Algorithm, tag="estimator"):
         return self
 
     def partial_fit_rows(self, block: Block) -> None:
-        """Update a fitted model from new rows, replacing its arrays: they may be read-only."""
+        """Update a fitted model from new rows. Its arrays may be read-only, so replace them."""
         raise NotImplementedError
 
     def explain(self, X: Matrix) -> Explanation | None:
-        """How much each feature moved each row's output, if this algorithm can tell."""
+        """Attribute each row's output to its features, or return None if this algorithm cannot."""
         return None
 
     def summary(self, features: Features) -> dict[str, Any]:
-        """What was learned, as JSON values in the user's names and units."""
+        """Describe what was learned, as JSON values in the user's names and units."""
         raise NotImplementedError
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
         raise NotImplementedError
 
     def _encode_target(self, y: Any, count: int) -> tuple[Array, Array | None]:
-        """The `y` of a `Block`, and the classes that it refers to."""
+        """Convert a caller's `y` to the `y` of a `Block`, and the classes that it refers to."""
         return np.zeros(count), None
 
     def _convert(self, X: Any) -> Matrix:
@@ -132,7 +146,7 @@ class Estimator(Algorithm, tag="estimator"):
         return X
 
     def _checked(self, X: Any) -> Matrix:
-        """`X` as the trusted matrix of a fitted estimator."""
+        """Check and convert a caller's `X` for a fitted estimator."""
         self._require_fitted()
         X = self._convert(X)
         if X.shape[1] != self.n_features_in_:
@@ -143,7 +157,7 @@ class Estimator(Algorithm, tag="estimator"):
         return X
 
     def __sklearn_tags__(self) -> Any:
-        """Only scikit-learn calls this, so only then is it imported."""
+        """Describe this estimator to scikit-learn, which is imported only when it calls this."""
         from sklearn import utils
 
         supervised = self.role in ("classifier", "regressor")

@@ -10,11 +10,11 @@ from algorithms.stored import Stored
 
 
 class Kind(IntEnum):
-    """What a feature's values are. Before preparation, any but a count may be NaN: missing."""
+    """The kind of a feature's values. Before preprocessing, any but a count may be NaN."""
 
     NUMBER = 0
     CATEGORY = 1
-    """A code from 0, commonest first. An unseen category is NaN."""
+    """A code from 0, where 0 is the commonest category. An unseen category is NaN."""
     INDICATOR = 2
     """0 or 1."""
     COUNT = 3
@@ -24,13 +24,14 @@ class Kind(IntEnum):
 
 
 class Features(Stored, tag="features"):
-    """One entry for each column of a matrix."""
+    """The name, kind, source column and scaling of each column of a matrix."""
 
     names: list[str]
     kinds: Ints
     sources: Ints
-    """The position in `inputs` of the user's column that the feature came from; -1 if several."""
+    """For each feature, the position in `inputs` of its column, or -1 if it has several."""
     inputs: list[str]
+    """The names of the user's columns."""
     offsets: Floats
     scales: Floats
     """In the user's units, a value is `value * scale + offset`."""
@@ -41,7 +42,7 @@ class Features(Stored, tag="features"):
 
     @classmethod
     def numbers(cls, names: list[str], sources: Ints, inputs: list[str]) -> Self:
-        """Unscaled number features."""
+        """Describe numeric features that are not scaled."""
         return cls(
             names=names,
             kinds=np.full(len(names), Kind.NUMBER, np.int8),
@@ -54,7 +55,11 @@ class Features(Stored, tag="features"):
 
     @classmethod
     def plain(cls, width: int, categories: dict[int, int] | None = None) -> Self:
-        """Numbers named x0, x1, …, but for `categories`: how many codes each such position has."""
+        """Describe `width` features named x0, x1 and so on.
+
+        They are numbers, except at the positions in `categories`, which gives the number of codes
+        of each.
+        """
         names = [f"x{position}" for position in range(width)]
         features = cls.numbers(names, np.arange(width), names)
         for position, size in (categories or {}).items():
@@ -66,7 +71,7 @@ class Features(Stored, tag="features"):
         return len(self.names)
 
     def take(self, positions: Ints) -> Self:
-        """The features at `positions`."""
+        """Select the features at `positions`."""
         kept = positions.tolist()
         return type(self)(
             names=[self.names[at] for at in kept],
@@ -79,7 +84,7 @@ class Features(Stored, tag="features"):
         )
 
     def joined(self, other: "Features") -> Self:
-        """These features, then the `other` ones of the same inputs."""
+        """Append the `other` features, which must come from the same input columns."""
         return type(self)(
             names=self.names + other.names,
             kinds=np.append(self.kinds, other.kinds),
@@ -91,11 +96,11 @@ class Features(Stored, tag="features"):
         )
 
     def by_name(self, values: Floats) -> dict[str, float]:
-        """One value a feature, keyed by its name."""
+        """Key one value for each feature by the feature's name."""
         return dict(zip(self.names, values.tolist(), strict=True))
 
     def by_input(self, values: Floats) -> dict[str, float]:
-        """One value a feature, summed by the user's column."""
+        """Sum one value for each feature by the user's column that the feature came from."""
         known = self.sources >= 0
         sums = np.bincount(self.sources[known], values[known], len(self.inputs))
         named = {self.inputs[at]: float(sums[at]) for at in np.unique(self.sources[known])}

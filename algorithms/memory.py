@@ -10,22 +10,25 @@ _budget = math.inf
 
 
 class NoRoomError(FitError):
-    """The work does not fit the budget."""
+    """The work needs more memory than the budget allows."""
 
 
 def set_budget(size: float) -> None:
-    """Allow this process's fits `size` bytes."""
+    """Allow the fits of this process `size` bytes."""
     global _budget
     _budget = size
 
 
 def budget() -> float:
-    """The bytes that a fit may use; infinite unless set."""
+    """Return the bytes that a fit may use, which are infinite unless a budget was set."""
     return _budget
 
 
 def require(size: float, purpose: str, advice: str) -> None:
-    """Refuse work that needs more than the budget, with the estimate."""
+    """Raise `NoRoomError` if `size` bytes exceed the budget.
+
+    The message starts with `purpose`, gives both sizes and ends with `advice`.
+    """
     if size > _budget:
         raise NoRoomError(
             f"{purpose} needs about {size / 2**20:,.0f} MB, but the job may use "

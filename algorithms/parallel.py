@@ -4,13 +4,13 @@ Work is cut into pieces whose size does not depend on the number of threads, and
 merged in order, so a seed gives the same model on any number of cores.
 """
 
+import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from itertools import count
 from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401 - SciPy's own BLAS must be loaded before it can be pinned.
@@ -24,8 +24,8 @@ Mapper = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 CORES = available_cores()
 
-# Enough that threads seldom wait for the last of a wave, few enough that its results stay small.
-_WAVE_ITEMS_PER_THREAD = 8
+# `parallel_imap` works in batches. Larger ones leave threads idle less, but hold more results.
+_BATCH_ITEMS_PER_THREAD = 8
 
 _pool = ThreadPoolExecutor(max(CORES, 4), thread_name_prefix="kernel")
 _threads: ContextVar[int] = ContextVar("threads", default=CORES)
@@ -33,7 +33,7 @@ _cluster: ContextVar[Mapper | None] = ContextVar("cluster", default=None)
 
 
 def thread_count() -> int:
-    """How many threads `parallel_map` would use here."""
+    """Return how many threads `parallel_map` would use in this context."""
     return _threads.get()
 
 
@@ -48,9 +48,9 @@ def using(*, threads: int, cluster: Mapper | None = None) -> Iterator[None]:
         _cluster.reset(tokens[1])
 
 
-def limit_threads(most: float) -> None:
-    """Use at most this many threads until the enclosing `using` ends."""
-    _threads.set(int(max(1, min(most, _threads.get()))))
+def limit_threads(count: float) -> None:
+    """Use at most `count` threads until the enclosing `using` ends."""
+    _threads.set(int(max(1, min(count, _threads.get()))))
 
 
 def chunks(total: int, size: int) -> list[slice]:
@@ -59,19 +59,19 @@ def chunks(total: int, size: int) -> list[slice]:
 
 
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`map` on this machine's threads, the caller's among them. A nested call runs serially."""
+    """Map `function` over `items` on the pool and the calling thread. A nested call is serial."""
     work = list(items)
     helpers = min(_threads.get(), len(work)) - 1
     if helpers < 1:
         return [function(item) for item in work]
     results: list[Any] = [None] * len(work)
-    turns, failed = count(), threading.Event()
+    indices, failed = itertools.count(), threading.Event()
 
     def drain() -> None:
         with using(threads=1):
             try:
-                while (turn := next(turns)) < len(work) and not failed.is_set():
-                    results[turn] = function(work[turn])
+                while (index := next(indices)) < len(work) and not failed.is_set():
+                    results[index] = function(work[index])
             except BaseException:
                 failed.set()
                 raise
@@ -88,15 +88,16 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
 
 
 def parallel_imap(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """`parallel_map`, holding only a few results at a time."""
-    for wave in chunks(len(items), _WAVE_ITEMS_PER_THREAD * _threads.get()):
-        yield from parallel_map(function, items[wave])
+    """Yield the results of `parallel_map` in order, holding only a few at a time."""
+    for batch in chunks(len(items), _BATCH_ITEMS_PER_THREAD * _threads.get()):
+        yield from parallel_map(function, items[batch])
 
 
 def distribute(function: Callable[[Item], Result], shards: Sequence[Item]) -> list[Result]:
-    """`parallel_map`, or the cluster when there is one.
+    """Map `function` over `shards` on the cluster if there is one, and otherwise on threads.
 
-    A cluster gets one copy of `function`, which must so be pure and return all that it makes.
+    A cluster runs a copy of `function`, so it must have no side effects and return all that it
+    makes.
     """
     return list(_mapper(shards, parallel_map)(function, shards))
 
@@ -104,12 +105,12 @@ def distribute(function: Callable[[Item], Result], shards: Sequence[Item]) -> li
 def distribute_lazily(
     function: Callable[[Item], Result], shards: Sequence[Item]
 ) -> Iterator[Result]:
-    """`distribute`, holding only a few results at a time."""
+    """Yield the results of `distribute` in order, holding only a few at a time."""
     return iter(_mapper(shards, parallel_imap)(function, shards))
 
 
 def _mapper(shards: Sequence[Any], local: Mapper) -> Mapper:
-    # A lone shard stays here, where its own work can be distributed.
+    # A single shard runs in this process, so that the work inside it can still use the cluster.
     return (len(shards) > 1 and _cluster.get()) or local
 
 
@@ -119,7 +120,7 @@ def _blas() -> Any:
 
 
 class _SingleThreadedBlas:
-    """Pins BLAS while any fit runs: its results change with its thread count."""
+    """Limits BLAS to one thread while any fit runs, since its results depend on the count."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

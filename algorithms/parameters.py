@@ -7,7 +7,8 @@ from typing import Any, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
-from algorithms.errors import ParameterError, suggestion
+from algorithms.errors import ParameterError, UnknownParameterError, suggestion
+from algorithms.foreign_names import our_parameter, our_values
 
 
 def param(
@@ -29,7 +30,7 @@ def param(
 
 @cache
 def parameter_model(owner: type) -> type[BaseModel]:
-    """The Pydantic model of a class's parameters."""
+    """Build the Pydantic model that validates a class's parameters."""
     hints = get_type_hints(owner, include_extras=True)
     declared: dict[str, Any] = {
         item.name: (hints[item.name], Field(item.default, **item.metadata.get("rules", {})))
@@ -41,25 +42,49 @@ def parameter_model(owner: type) -> type[BaseModel]:
 
 
 def search_space(owner: type) -> dict[str, tuple[Any, ...]]:
-    """The values that a search tries when it is given none."""
+    """Return the values that a hyperparameter search tries when the request gives none."""
     return {
         item.name: item.metadata["search"] for item in fields(owner) if item.metadata.get("search")
     }
 
 
 def validated(owner: type, params: Mapping[str, Any]) -> dict[str, Any]:
-    """`params` in their declared types, or a `ParameterError` that names the first bad one."""
+    """Convert `params` to their declared types, or raise `ParameterError` for the first bad one."""
     model = parameter_model(owner)
+    refuse_foreign(owner, params)
     try:
         checked = model.model_validate(params)
     except ValidationError as error:
         problem = error.errors()[0]
-        name = problem["loc"][0]
-        if name not in model.model_fields:
-            hint = suggestion(name, model.model_fields)
-            raise ParameterError(f"There is no parameter {name!r}{hint}") from None
         reason = problem["msg"].removeprefix("Input ")
         raise ParameterError(
-            f"Parameter {name!r} {reason}, not {problem['input']!r:.60}."
+            f"Parameter {problem['loc'][0]!r} {reason}, not {problem['input']!r:.60}."
         ) from None
     return {name: getattr(checked, name) for name in params}
+
+
+def refuse_foreign(owner: type, params: Mapping[str, Any]) -> None:
+    """Refuse an unknown parameter, or another library's name for a value, and give ours."""
+    known = _parameter_names(owner)
+    for name, value in params.items():
+        if name not in known:
+            ours = our_parameter(name, known)
+            hint = f": use {ours}." if ours else suggestion(name, known)
+            raise UnknownParameterError(f"There is no parameter {name!r}{hint}")
+        for our_value in our_values(name, value):
+            if not _accepts(owner, name, value) and _accepts(owner, name, our_value):
+                spelled = "null (None in Python)" if our_value is None else repr(our_value)
+                raise ParameterError(f"Parameter {name!r} has no value {value!r}: use {spelled}.")
+
+
+@cache
+def _parameter_names(owner: type) -> list[str]:
+    return [item.name for item in fields(owner) if item.init]
+
+
+def _accepts(owner: type, name: str, value: Any) -> bool:
+    try:
+        parameter_model(owner).model_validate({name: value})
+    except ValidationError:
+        return False
+    return True

@@ -11,6 +11,7 @@ from algorithms.stored import learned
 
 
 def _column(y: Any) -> Array:
+    """Check a caller's target, and return it as a vector."""
     if y is None:
         raise FitError("This estimator requires y to be passed, but the target y is None.")
     column = np.asarray(y)
@@ -31,14 +32,14 @@ class Regressor(Estimator, tag="regressor"):
     role: ClassVar[str] = "regressor"
 
     def values(self, X: Matrix) -> Floats:
-        """One number a row."""
+        """Predict one number for each row."""
         raise NotImplementedError
 
     def predict(self, X: Any) -> Floats:
         return self.values(self._checked(X))
 
     def score(self, X: Any, y: Any) -> float:
-        """R², the share of the variance explained."""
+        """Return R², the share of the variance of `y` that the predictions explain."""
         y = _column(y)
         return float(1 - np.mean((y - self.predict(X)) ** 2) / (np.var(y) or 1))
 
@@ -54,7 +55,7 @@ class Classifier(Estimator, tag="classifier"):
     classes_: Array = learned()
 
     def probabilities(self, X: Matrix) -> Floats:
-        """Rows by classes, each row summing to 1."""
+        """Predict class probabilities, as rows by classes. Each row sums to 1."""
         raise NotImplementedError
 
     def predict_proba(self, X: Any) -> Floats:
@@ -66,7 +67,7 @@ class Classifier(Estimator, tag="classifier"):
         return labels
 
     def score(self, X: Any, y: Any) -> float:
-        """Accuracy."""
+        """Return the accuracy on these rows."""
         return float(np.mean(self.predict(X) == _column(y)))
 
     def _encode_target(self, y: Any, count: int) -> tuple[Array, Array]:
@@ -86,12 +87,12 @@ class Classifier(Estimator, tag="classifier"):
 
 
 class Labeller(Estimator, tag="labeller"):
-    """Predicts any number of labels. Its blocks' `y` is int32, rows by labels, 0 or 1."""
+    """A multi-label classifier. Its blocks' `y` is an int32 matrix of 0 and 1, rows by labels."""
 
     classes_: Array = learned()
 
     def probabilities(self, X: Matrix) -> Floats:
-        """Rows by labels: the chance that each applies."""
+        """Predict the probability that each label applies, as rows by labels."""
         raise NotImplementedError
 
     def predict_proba(self, X: Any) -> Floats:
@@ -112,7 +113,7 @@ class Clusterer(Estimator, tag="clusterer"):
     role: ClassVar[str] = "clusterer"
 
     def assign(self, X: Matrix) -> tuple[Ints, Floats]:
-        """Each row's cluster, and its distance to that cluster's centre."""
+        """Return each row's cluster, and its distance to that cluster's centre."""
         raise NotImplementedError
 
     def predict(self, X: Any) -> Ints:
@@ -126,11 +127,11 @@ class Projector(Estimator, tag="projector"):
     """Maps each row to a vector."""
 
     def project(self, X: Matrix) -> Floats:
-        """Rows by components."""
+        """Map each row to its components."""
         raise NotImplementedError
 
     def reconstruct(self, codes: Floats) -> Floats:
-        """The rows that `codes` stand for."""
+        """Map rows of components back to rows of features."""
         raise NotImplementedError
 
     def transform(self, X: Any) -> Floats:
@@ -145,12 +146,12 @@ class Projector(Estimator, tag="projector"):
 
 
 class Detector(Estimator, tag="detector"):
-    """Learns what normal rows look like. `algorithms.metrics` chooses a threshold on its scores."""
+    """An anomaly detector. `algorithms.metrics.thresholds` chooses a threshold on its scores."""
 
     def scores(self, X: Matrix) -> Floats:
-        """One finite score a row; higher is stranger."""
+        """Return a finite anomaly score for each row. Higher is more anomalous."""
         raise NotImplementedError
 
     def score_samples(self, X: Any) -> Floats:
-        """The negated `scores`: in scikit-learn's convention, lower is stranger."""
+        """Return the negated `scores`, since in scikit-learn lower is more anomalous."""
         return -self.scores(self._checked(X))

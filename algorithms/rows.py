@@ -18,14 +18,18 @@ from algorithms.parallel import chunks, distribute_lazily, parallel_map, using
 
 Sum = TypeVar("Sum")
 
-# About a megabyte of narrow rows: it stays in cache between the passes of one statistic.
+# A block of narrow rows takes about a megabyte, so it stays in the CPU's cache between passes.
 BLOCK_ROWS = 4096
 _MAX_GROUPS = 64
-_MAX_CHANGED_CELLS = 2**22
+_MAX_TRANSFORMED_CELLS = 2**22
 
 
 class Block(NamedTuple):
-    """Some rows. `y` holds numbers, class codes from 0 or 0/1 labels; zeros if there is none."""
+    """A batch of rows with their targets and weights.
+
+    `y` holds numbers, class codes from 0, or a 0 or 1 for each label. Without a target it holds
+    zeros.
+    """
 
     X: Matrix
     y: Array
@@ -36,7 +40,7 @@ class Block(NamedTuple):
 
 
 def join(blocks: Sequence[Block]) -> Block:
-    """The rows of all `blocks` as one."""
+    """Concatenate the rows of `blocks`."""
     return Block(*(stack(list(parts)) for parts in zip(*blocks, strict=True)))
 
 
@@ -57,15 +61,15 @@ class Rows:
         self.validation = validation
 
     def whole(self) -> Block:
-        """All rows at once."""
+        """Return all rows as one block."""
         return self._block
 
     def blocks(self, rng: np.random.Generator | None = None) -> Iterator[Block]:
-        """The rows in as few pieces as memory allows, the pieces shuffled if `rng` is given."""
+        """Yield the rows in as few blocks as memory allows, shuffling the blocks with `rng`."""
         yield self._block
 
     def total(self, statistic: Callable[[Block], Sum], size: int = BLOCK_ROWS) -> Sum:
-        """The sum of `statistic` over blocks of `size` rows, computed on all cores."""
+        """Sum `statistic` over blocks of `size` rows, on all cores."""
         block = self._block
         # Groups of blocks bound how many partial sums exist at once.
         groups = chunks(self.count, size * max(1, self.count // (size * _MAX_GROUPS)))
@@ -80,12 +84,14 @@ class Rows:
         return reduce(merge, parallel_map(subtotal, groups))
 
     def sample(self, size: int, seed: int) -> Block:
-        """At most `size` rows in their own order: the same ones, streamed or not."""
+        """Draw at most `size` rows, keeping their order. Streaming does not change the draw."""
         return self._block if size >= self.count else self._block.take(self._draw(size, seed))
 
-    def map(self, change: Callable[[Block], Block], features: Features) -> "Rows":
-        """These rows, and the validation rows, after `change`."""
-        return Rows(change(self._block), features, self.validation and change(self.validation))
+    def map(self, transform: Callable[[Block], Block], features: Features) -> "Rows":
+        """Apply `transform`, whose output has these `features`, to all rows, validation too."""
+        return Rows(
+            transform(self._block), features, self.validation and transform(self.validation)
+        )
 
     def _draw(self, size: int, seed: int) -> Ints:
         rng = np.random.default_rng(seed)
@@ -93,9 +99,16 @@ class Rows:
 
 
 class StreamedRows(Rows):
-    """Rows that are loaded a shard at a time, each time they are needed.
+    """Rows that are loaded one shard at a time, each time they are needed.
 
-    What `map` asks for is done last, on as few rows as possible, since it may widen them.
+    The transforms given to `map` may make rows much wider, so they are applied last, and to as few
+    rows at a time as possible.
+
+    Args:
+        load: Reads the shard with this number.
+        sizes: The number of rows in each shard.
+        features: What the columns of a loaded shard mean.
+        validation: Held-out rows, for fits that stop early.
     """
 
     def __init__(
@@ -106,7 +119,7 @@ class StreamedRows(Rows):
         validation: Block | None = None,
     ) -> None:
         self._load = load
-        self._changes: list[Callable[[Block], Block]] = []
+        self._transforms: list[Callable[[Block], Block]] = []
         self._sizes = sizes
         self._shards = [shard for shard, size in enumerate(sizes) if size]
         self.count = sum(sizes)
@@ -114,46 +127,46 @@ class StreamedRows(Rows):
         self.validation = validation
 
     def whole(self) -> Block:
-        first = self._changed(self._load(self._shards[0]))
+        first = self._transformed(self._load(self._shards[0]))
         cells = first.X.size * first.X.dtype.itemsize + first.y.nbytes + first.weight.nbytes
         size = 2 * cells * self.count / len(first.y)
         memory.require(size, f"Holding {self.count:,} rows at once", memory.MORE_ROOM)
         return join(
-            [first, *parallel_map(lambda at: self._changed(self._load(at)), self._shards[1:])]
+            [first, *parallel_map(lambda at: self._transformed(self._load(at)), self._shards[1:])]
         )
 
     def blocks(self, rng: np.random.Generator | None = None) -> Iterator[Block]:
         shards = rng.permutation(self._shards).tolist() if rng else self._shards
-        return map(self._changed, map(self._load, shards))
+        return map(self._transformed, map(self._load, shards))
 
     def total(self, statistic: Callable[[Block], Sum], size: int = BLOCK_ROWS) -> Sum:
-        if self._changes:
-            size = min(size, max(BLOCK_ROWS, _MAX_CHANGED_CELLS // max(len(self.features), 1)))
+        if self._transforms:
+            size = min(size, max(BLOCK_ROWS, _MAX_TRANSFORMED_CELLS // max(len(self.features), 1)))
 
         def subtotal(shard: int) -> Sum:
             with using(threads=1):
                 rows = Rows(self._load(shard), self.features)
-                return rows.total(lambda block: statistic(self._changed(block)), size)
+                return rows.total(lambda block: statistic(self._transformed(block)), size)
 
         return reduce(merge, distribute_lazily(subtotal, self._shards))
 
     def sample(self, size: int, seed: int) -> Block:
         drawn, starts = self._draw(size, seed), np.cumsum([0, *self._sizes])
-        cuts = np.searchsorted(drawn, starts)
+        bounds = np.searchsorted(drawn, starts)
 
         def pick(shard: int) -> Block:
-            return self._load(shard).take(drawn[cuts[shard] : cuts[shard + 1]] - starts[shard])
+            return self._load(shard).take(drawn[bounds[shard] : bounds[shard + 1]] - starts[shard])
 
-        shards = np.flatnonzero(np.diff(cuts)).tolist()
-        return self._changed(join(list(distribute_lazily(pick, shards))))
+        shards = np.flatnonzero(np.diff(bounds)).tolist()
+        return self._transformed(join(list(distribute_lazily(pick, shards))))
 
-    def map(self, change: Callable[[Block], Block], features: Features) -> Rows:
+    def map(self, transform: Callable[[Block], Block], features: Features) -> Rows:
         rows = copy.copy(self)
-        rows._changes, rows.features = [*self._changes, change], features
-        rows.validation = self.validation and change(self.validation)
+        rows._transforms, rows.features = [*self._transforms, transform], features
+        rows.validation = self.validation and transform(self.validation)
         return rows
 
-    def _changed(self, block: Block) -> Block:
-        for change in self._changes:
-            block = change(block)
+    def _transformed(self, block: Block) -> Block:
+        for transform in self._transforms:
+            block = transform(block)
         return block

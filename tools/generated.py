@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from algorithms.catalogue import CATALOGUE
 from service.api.app import create_app
 from service.samples import tables
 from tools.algorithms_page import algorithms_page
@@ -17,8 +18,17 @@ def _openapi() -> str:
     return json.dumps(create_app().openapi(), indent=2, ensure_ascii=False) + "\n"
 
 
+def _type_stub() -> str:
+    """Show type checkers and editors the classes that `algorithms` imports lazily."""
+    classes = sorted(pair for tasks in CATALOGUE.values() for pair in tasks.values())
+    imports = "".join(f"from {module} import {name} as {name}\n" for module, name in classes)
+    header = "# `make generated` writes this file from the catalogue.\n# ruff: noqa\n# fmt: off\n"
+    return header + imports
+
+
 FILES: dict[str, Callable[[], str]] = {
     "openapi/openapi.json": _openapi,
+    "algorithms/__init__.pyi": _type_stub,
     "docs/algorithms.md": algorithms_page,
     **{f"examples/{name}.csv": partial(tables.as_csv, name) for name in _EXAMPLES},
 }

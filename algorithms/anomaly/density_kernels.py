@@ -1,4 +1,6 @@
-"""Loops over the cells of rows under a Gaussian density."""
+"""The kernels of the Gaussian anomaly detector."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -6,29 +8,50 @@ from algorithms.arrays import Floats, Ints
 from algorithms.bayes.frequencies import slot_of
 from algorithms.compiled import kernel
 
-# Far enough that no real value is touched, near enough that sums of squares stay finite.
+# Standardised values are clipped to this. No real value reaches it, and its square is finite.
 _MAX_DEVIATIONS = 1e15
 
 
+class Density(NamedTuple):
+    """A fitted Gaussian detector, in the form that `score_rows` reads."""
+
+    numbers: Ints
+    """The positions of the numeric features."""
+    scaling: Floats
+    """Three rows: each number's knee, mean and inverse standard deviation."""
+    precision: Floats
+    """The inverse of the numbers' correlation matrix, or empty if they are independent."""
+    categories: Ints
+    """The positions of the categorical features."""
+    starts: Ints
+    """The first slot of each categorical feature in `level_scores`, then the number of slots."""
+    level_scores: Floats
+    """For each slot, −log of its frequency, minus the mean of that over its feature."""
+    base: float
+    """The mean score of a normal row."""
+
+
 @kernel(inline=True)
-def _straightened(value: float, knee: float) -> float:
-    """About `value` below the knee and its logarithm above; a knee of 0 changes nothing."""
+def _log_transformed(value: float, knee: float) -> float:
+    """Return about `value` below the knee, and a logarithm above. A knee of 0 changes nothing."""
     return knee * np.log1p(value / knee) if knee > 0 and value > 0 else value
 
 
 @kernel
 def read_numbers(X: Floats, positions: Ints, knees: Floats, out: Floats) -> None:
-    """Copy the columns at `positions`, straightening the skewed ones."""
+    """Copy the columns of `X` at `positions` to `out`, log-transforming those with a knee."""
     for row in range(len(X)):
         for at in range(len(positions)):
-            out[row, at] = _straightened(X[row, positions[at]], knees[at])
+            out[row, at] = _log_transformed(X[row, positions[at]], knees[at])
 
 
 @kernel(reorder=True)
-def _complete(z: Floats, precision: Floats, missing: Ints, doubt: Floats) -> int:
-    """Replace each NaN by its mean given the others: −P_mm⁻¹ P_mo z_o, for precision P.
+def _impute(z: Floats, precision: Floats, missing: Ints, covariance: Floats) -> int:
+    """Replace each NaN in `z` by its conditional mean −P_mm⁻¹ P_mo z_o, and return their count.
 
-    Returns how many were missing, lists them, and leaves their covariance P_mm⁻¹ in `doubt`.
+    P is the `precision`, and m and o are the missing and observed positions. The missing positions
+    are written to `missing`, and their conditional covariance P_mm⁻¹ to `covariance`, which needs
+    one spare column.
     """
     count = 0
     for at in range(len(z)):
@@ -37,86 +60,75 @@ def _complete(z: Floats, precision: Floats, missing: Ints, doubt: Floats) -> int
             count += 1
     for i in range(count):
         for j in range(count):
-            doubt[i, j] = precision[missing[i], missing[j]]
-        pull = 0.0
+            covariance[i, j] = precision[missing[i], missing[j]]
+        product = 0.0
         for at in range(len(z)):
-            pull += precision[missing[i], at] * z[at]
-        doubt[i, count] = pull
-    # Gauss-Jordan in place, which needs no pivoting on a positive definite matrix.
+            product += precision[missing[i], at] * z[at]
+        covariance[i, count] = product
+    # This is Gauss-Jordan elimination in place. A positive definite matrix needs no pivoting.
     for i in range(count):
-        pivot, doubt[i, i] = doubt[i, i], 1.0
+        pivot, covariance[i, i] = covariance[i, i], 1.0
         for j in range(count + 1):
-            doubt[i, j] /= pivot
+            covariance[i, j] /= pivot
         for other in range(count):
             if other != i:
-                factor, doubt[other, i] = doubt[other, i], 0.0
+                factor, covariance[other, i] = covariance[other, i], 0.0
                 for j in range(count + 1):
-                    doubt[other, j] -= factor * doubt[i, j]
+                    covariance[other, j] -= factor * covariance[i, j]
     for i in range(count):
-        z[missing[i]] = -doubt[i, count]
+        z[missing[i]] = -covariance[i, count]
     return count
 
 
 @kernel
-def complete_rows(Z: Floats, weight: Floats, precision: Floats, scatter: Floats) -> None:
-    """Fill in standardised rows, and add the covariance of what was filled in to `scatter`."""
-    missing, doubt = np.empty(Z.shape[1], np.int64), np.empty((Z.shape[1], Z.shape[1] + 1))
+def impute_rows(Z: Floats, weight: Floats, precision: Floats, scatter: Floats) -> None:
+    """Impute the standardised rows `Z`, adding the imputed values' covariance to `scatter`."""
+    missing, covariance = np.empty(Z.shape[1], np.int64), np.empty((Z.shape[1], Z.shape[1] + 1))
     for row in range(len(Z)):
-        count = _complete(Z[row], precision, missing, doubt)
+        count = _impute(Z[row], precision, missing, covariance)
         for i in range(count):
             for j in range(count):
-                scatter[missing[i], missing[j]] += weight[row] * doubt[i, j]
+                scatter[missing[i], missing[j]] += weight[row] * covariance[i, j]
 
 
 @kernel(reorder=True)
-def score_rows(
-    X: Floats,
-    numbers: Ints,
-    scaling: Floats,
-    precision: Floats,
-    categories: Ints,
-    starts: Ints,
-    surprises: Floats,
-    base: float,
-    parts: Floats,
-    scores: Floats,
-) -> None:
-    """Score each row as `base` plus a part for each feature, which is 0 on average.
+def score_rows(X: Floats, density: Density, contributions: Floats, scores: Floats) -> None:
+    """Write each row's score: the base, plus a contribution from each feature that averages 0.
 
-    `scaling` holds the numbers' knees, means and inverse deviations, and `precision` is empty if
-    they are independent. `parts` is filled if it has rows.
+    `contributions` is filled too, as rows by features, unless it is empty.
     """
-    width, joint, explained = len(numbers), len(precision), len(parts) > 0
+    numbers, scaling, precision, categories, starts, level_scores, base = density
+    width, joint, explained = len(numbers), len(precision), len(contributions) > 0
     z, terms = np.empty(width), np.empty(width)
-    missing, doubt = np.empty(joint, np.int64), np.empty((joint, joint + 1))
+    missing, covariance = np.empty(joint, np.int64), np.empty((joint, joint + 1))
     for row in range(len(X)):
         for at in range(width):
-            z[at] = _straightened(X[row, numbers[at]], scaling[0, at])
-        gaps = 0
+            z[at] = _log_transformed(X[row, numbers[at]], scaling[0, at])
+        missing_count = 0
         for at in range(width):
             value = (z[at] - scaling[1, at]) * scaling[2, at]
             value = _MAX_DEVIATIONS if value > _MAX_DEVIATIONS else value
             z[at] = -_MAX_DEVIATIONS if value < -_MAX_DEVIATIONS else value
             terms[at] = (z[at] * z[at] - 1) / 2 if value == value else 0.0
-            gaps += value != value
+            missing_count += value != value
         if joint:
-            count = _complete(z, precision, missing, doubt) if gaps else 0
+            count = _impute(z, precision, missing, covariance) if missing_count else 0
             for at in range(width):
-                pull = 0.0
+                product = 0.0
                 for other in range(width):
-                    pull += precision[at, other] * z[other]
-                terms[at] = (z[at] * pull - 1) / 2
+                    product += precision[at, other] * z[other]
+                terms[at] = (z[at] * product - 1) / 2
             for at in range(count):
                 terms[missing[at]] = 0.0
         total = base
         for at in range(width):
             total += terms[at]
         for at in range(len(categories)):
-            term = surprises[slot_of(X[row, categories[at]], starts[at], starts[at + 1])]
+            term = level_scores[slot_of(X[row, categories[at]], starts[at], starts[at + 1])]
             total += term
             if explained:
-                parts[row, categories[at]] = term
+                contributions[row, categories[at]] = term
         if explained:
             for at in range(width):
-                parts[row, numbers[at]] = terms[at]
+                contributions[row, numbers[at]] = terms[at]
         scores[row] = total

@@ -1,9 +1,9 @@
-"""Isolation forests (Liu, Ting and Zhou, 2008): few random cuts set a strange row apart.
+"""Isolation forests (Liu, Ting and Zhou, 2008): few random splits isolate an anomalous row.
 
-The score is 2^(−mean depth / expected depth), from 0 to 1. ThresholdCurve fall only inside the
-range of a tree's small sample, so trees cannot tell just outside it from far outside, and never
-look at a column that did not vary. Each value outside its column's usual range therefore adds to
-the score. A category is read as the rarity of its level.
+The score is 2^(−mean depth / expected depth), from 0 to 1. Splits fall only inside the range of a
+tree's small sample, so the trees cannot tell a value just outside it from one far outside, and they
+never look at a constant column. Each value outside its column's usual range therefore adds to the
+score. A category is read as the rarity of its level.
 """
 
 import math
@@ -29,7 +29,7 @@ from algorithms.trees.model import TreeModel
 from algorithms.trees.nodes import DRAFT, LARGEST
 from algorithms.trees.tree_ensemble import Tree, TreeEnsemble, packed
 
-_ROWS_BEHIND_USUAL_RANGE = 2048
+_RANGE_SAMPLE_ROWS = 2048
 _UNUSUAL_SHARE = 0.002
 # Ordinary rows score about 0.45 and the trees give at most 1, so this outranks any of theirs.
 _NEW_VALUE_IN_CONSTANT_COLUMN = 0.6
@@ -51,7 +51,7 @@ class IsolationForest(TreeModel, Detector, tag="isolation_forest"):
 
     sample_size_: int = learned()
     bounds_: Floats = learned()
-    """For each column: its usual range's ends, its scale, and what leaving it adds at once."""
+    """For each column: its usual minimum and maximum, its scale, and a flat penalty."""
 
     def scores(self, X: Matrix) -> Floats:
         scores = np.exp2(self.grove_.outputs(X))
@@ -59,7 +59,7 @@ class IsolationForest(TreeModel, Detector, tag="isolation_forest"):
         return scores[:, 0]
 
     def explain(self, X: Matrix) -> Explanation:
-        """Shapley values of the depth, scaled to the score's change, plus each value's own part."""
+        """Scale the depth's Shapley values to the score, and add each out-of-range penalty."""
         mean, contributions = self.grove_.shapley_values(X)
         change = math.log(2) * contributions.sum(axis=1, keepdims=True)
         growth = np.divide(np.expm1(change), change, np.ones_like(change), where=change != 0)
@@ -99,7 +99,7 @@ class IsolationForest(TreeModel, Detector, tag="isolation_forest"):
             )
         else:
             samples = [rng.choice(count, size, False, shuffle=False) for _ in range(self.trees)]
-        usual = rng.choice(count, min(count, _ROWS_BEHIND_USUAL_RANGE), False)
+        usual = rng.choice(count, min(count, _RANGE_SAMPLE_ROWS), False)
         self.bounds_ = _bounds(block.X, usual, columns)
 
         states, reading = random_states(self.seed, self.trees), (columns.layout, columns.tables)
@@ -122,6 +122,7 @@ class IsolationForest(TreeModel, Detector, tag="isolation_forest"):
 
 
 def _rarity_columns(block: Block, features: Features) -> Columns:
+    """Encode each category by how rare its level is, and leave numbers as they are."""
     columns: list[tuple[int, Floats | None]] = [(at, None) for at in range(len(features))]
     for at, names in features.levels.items():
         counts = np.bincount(level_codes(block.X[:, at], len(names)), minlength=len(names) + 1)
@@ -135,7 +136,7 @@ def _rarity_columns(block: Block, features: Features) -> Columns:
 
 
 def _bounds(X: Matrix, usual: Ints, columns: Columns) -> Floats:
-    """The rows of `IsolationForest.bounds_`. `usual` rows give the range, all rows the scale."""
+    """Compute `IsolationForest.bounds_`. The `usual` rows give the range, and all the scale."""
     low, high = np.fmin.reduce(X), np.fmax.reduce(X)
     for at in np.flatnonzero(columns.layout[:, 1] >= 0).tolist():
         values = columns.column_values(X, at)

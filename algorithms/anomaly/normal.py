@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import linalg
 
-from algorithms.anomaly.density_kernels import complete_rows
+from algorithms.anomaly.density_kernels import impute_rows
 from algorithms.arrays import Floats
 from algorithms.blockwise import all_finite
 from algorithms.numerics.distances import squared_norms
@@ -14,13 +14,14 @@ from algorithms.numerics.moments import MAX_ONLINE_DEVIATIONS, ColumnMoments, Mo
 from algorithms.stored import Stored
 
 
-class Normal(Stored, tag="normal_distribution"):
-    """Independent columns, unless `joint` is given."""
+class Gaussian(Stored, tag="normal_distribution"):
+    """A Gaussian whose columns are independent, unless it has their `joint` moments."""
 
     columns: ColumnMoments
     floors: Floats
-    """The least deviation of each column: above 0 for those that never varied."""
+    """The minimum standard deviation of each column. It is above 0 for a constant column."""
     ridge: float
+    """What is added to the diagonal of the correlation matrix to keep it invertible."""
     joint: Moments | None = None
 
     @cached_property
@@ -35,37 +36,47 @@ class Normal(Stored, tag="normal_distribution"):
 
     @cached_property
     def precision(self) -> Floats:
-        """The inverse of the correlation matrix; empty for independent columns."""
+        """The inverse of the correlation matrix, which is empty for independent columns."""
         return np.ascontiguousarray(linalg.inv(self._correlation)) if self.joint else np.eye(0)
 
     @property
     def entropy(self) -> float:
         """The mean of −log density."""
-        alone = np.log(self.deviations * np.sqrt(2 * np.pi * np.e)).sum()
-        return float(alone + (np.linalg.slogdet(self._correlation)[1] / 2 if self.joint else 0))
+        independent = np.log(self.deviations * np.sqrt(2 * np.pi * np.e)).sum()
+        return float(
+            independent + (np.linalg.slogdet(self._correlation)[1] / 2 if self.joint else 0)
+        )
 
     def expected_moments(self, values: Floats, weight: Floats) -> Moments:
-        """The moments of `values`, with what is missing as this Gaussian expects it."""
+        """Compute the expected moments of `values`, some of which are missing: EM's E-step."""
         if all_finite(values):
             return Moments.of(values, weight)
-        Z, doubt = (values - self.mean) / self.deviations, np.zeros((len(self.mean),) * 2)
-        complete_rows(Z, weight, self.precision if self.joint else np.eye(len(doubt)), doubt)
+        Z, imputed_scatter = (values - self.mean) / self.deviations, np.zeros((len(self.mean),) * 2)
+        impute_rows(
+            Z,
+            weight,
+            self.precision if self.joint else np.eye(len(imputed_scatter)),
+            imputed_scatter,
+        )
         filled = np.where(np.isnan(values), Z * self.deviations + self.mean, values)
         moments = Moments.of(filled, weight)
-        moments.scatter += doubt * np.outer(self.deviations, self.deviations)
+        moments.scatter += imputed_scatter * np.outer(self.deviations, self.deviations)
         return moments
 
     def updated(self, values: Floats, weight: Floats) -> Self:
-        """After more rows, of which wild ones are first drawn in towards the mean."""
+        """Return the Gaussian after learning from more rows, whose outliers are clipped first."""
         reach = MAX_ONLINE_DEVIATIONS * self.deviations
         values, joint = np.clip(values, self.mean - reach, self.mean + reach), self.joint
         if joint:
-            # A row can also be wild by breaking a correlation.
+            # A row can also be an outlier by breaking a correlation.
             Z = (values - self.mean) / self.deviations
-            complete_rows(Z, weight, self.precision, np.zeros_like(self.precision))
+            impute_rows(Z, weight, self.precision, np.zeros_like(self.precision))
             radii = np.sqrt(squared_norms(Z @ linalg.cholesky(self.precision, lower=True)))
-            most = np.sqrt(len(reach)) + MAX_ONLINE_DEVIATIONS
-            values = self.mean + (values - self.mean) * (most / np.maximum(radii, most))[:, None]
+            max_radius = np.sqrt(len(reach)) + MAX_ONLINE_DEVIATIONS
+            values = (
+                self.mean
+                + (values - self.mean) * (max_radius / np.maximum(radii, max_radius))[:, None]
+            )
             joint += self.expected_moments(values, weight)
         columns = self.columns + ColumnMoments.of(values, weight)
         return type(self)(columns=columns, floors=self.floors, ridge=self.ridge, joint=joint)

@@ -1,6 +1,6 @@
 """Fisher's linear discriminant, as a classifier and as a projection."""
 
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from scipy import linalg
@@ -21,17 +21,17 @@ from algorithms.roles import Classifier
 from algorithms.rows import Block, Rows
 from algorithms.stored import learned
 
-# As a share of a feature's variance over all classes.
+# This share of a feature's variance over all classes is added to its variance within them.
 _MIN_VARIANCE = 1e-9
-# Many rare indicators make a matrix look uncorrelated, which would hide its few strong links.
+# Many rare indicators make a matrix look uncorrelated, which would hide its few correlations.
 _MAX_SHRINKAGE = 0.5
 
 
-class _Classes(NamedTuple):
-    """The classes' shares and centred means, and their covariance, in units of `deviations`."""
+class _ClassStatistics(NamedTuple):
+    """The priors, centred means and within-class covariance, in units of `deviations`."""
 
     priors: Floats
-    gaps: Floats
+    centred_means: Floats
     within: Floats
     overall: Moments
     deviations: Floats
@@ -56,7 +56,10 @@ class _Discriminant(Estimator, tag="discriminant"):
     def traits(self) -> Traits:
         return Traits(streams=True)
 
-    def _describe(self, rows: Rows) -> _Classes:
+    def clone_for_refit(self) -> Self:
+        return self.clone(shrinkage=self.shrinkage_)
+
+    def _class_statistics(self, rows: Rows) -> _ClassStatistics:
         count, width = len(self.classes_), len(rows.features)
         memory.require(64 * width**2, f"The covariance of {width:,} features", "use fewer")
 
@@ -64,20 +67,25 @@ class _Discriminant(Estimator, tag="discriminant"):
             X, y, weight = block
             return Moments.of(X, weight), ColumnMoments.of(X, weight, y, count)
 
-        overall, each = rows.total(statistics, scatter_block_size(rows))
+        overall, by_class = rows.total(statistics, scatter_block_size(rows))
         variances = require_finite(overall.covariance).diagonal()
         deviations = np.sqrt(np.where(variances > 0, variances, np.inf))
-        priors = each.weight[:, 0] / overall.weight
-        gaps = (priors > 0)[:, None] * (each.mean - overall.mean) / deviations
-        within = overall.covariance / deviations / deviations[:, None] - gaps.T * priors @ gaps
+        priors = by_class.weight[:, 0] / overall.weight
+        centred_means = (priors > 0)[:, None] * (by_class.mean - overall.mean) / deviations
+        within = (
+            overall.covariance / deviations / deviations[:, None]
+            - centred_means.T * priors @ centred_means
+        )
 
-        self.shrinkage_ = _oracle(within, rows.count) if self.shrinkage is None else self.shrinkage
+        self.shrinkage_ = (
+            _oracle_shrinkage(within, rows.count) if self.shrinkage is None else self.shrinkage
+        )
         diagonal = np.maximum(within.diagonal(), 0) + _MIN_VARIANCE
         # Beside a huge mean, rounding can leave the matrix just short of positive definite.
         ridge = width * np.finfo(float).eps * np.abs(overall.mean / deviations)
         within *= 1 - self.shrinkage_
         np.fill_diagonal(within, diagonal + 8 * ridge)
-        return _Classes(priors, gaps, within, overall, deviations)
+        return _ClassStatistics(priors, centred_means, within, overall, deviations)
 
 
 class LDAClassifier(_Discriminant, Classifier, tag="lda_classifier"):
@@ -97,14 +105,16 @@ class LDAClassifier(_Discriminant, Classifier, tag="lda_classifier"):
     mean_: Floats = learned()
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
-        priors, gaps, within, overall, deviations = self._describe(rows)
+        priors, centred_means, within, overall, deviations = self._class_statistics(rows)
         if self.rule == "threshold" and np.count_nonzero(priors) > 2:
             raise FitError('The rule "threshold" separates two classes: use "bayes" for more.')
-        slopes = linalg.cho_solve(linalg.cho_factor(within), gaps.T).T
+        weights = linalg.cho_solve(linalg.cho_factor(within), centred_means.T).T
         at_mean = np.where(priors > 0, 0.0, np.log(np.finfo(float).tiny))
         if self.rule == "bayes":
-            at_mean += np.log(np.where(priors > 0, priors, 1)) - np.vecdot(slopes, gaps) / 2
-        self.coef_, self.mean_ = np.ascontiguousarray(slopes / deviations), overall.mean
+            at_mean += (
+                np.log(np.where(priors > 0, priors, 1)) - np.vecdot(weights, centred_means) / 2
+            )
+        self.coef_, self.mean_ = np.ascontiguousarray(weights / deviations), overall.mean
         self.intercept_ = at_mean - self.coef_ @ overall.mean
 
     def probabilities(self, X: Matrix) -> Floats:
@@ -152,22 +162,30 @@ class LDAProjector(_Discriminant, LinearProjector, tag="lda_projector"):
         return Traits(streams=True, needs_classes=True)
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
-        priors, gaps, within, overall, deviations = self._describe(rows)
-        most = max(1, min(int(np.count_nonzero(priors)) - 1, len(within)))
-        if (count := self.components or most) > most:
+        priors, centred_means, within, overall, deviations = self._class_statistics(rows)
+        limit = max(1, min(int(np.count_nonzero(priors)) - 1, len(within)))
+        if (count := self.components or limit) > limit:
             raise FitError(
-                f"These classes and features have {most} directions: lower `components`."
+                f"These classes and features have {limit} directions: lower `components`."
             )
         # With S = LLᵀ, the directions are the principal axes of the class means whitened by L.
         root = linalg.cholesky(within, lower=True)
-        whitened = linalg.solve_triangular(root, gaps.T * np.sqrt(priors), lower=True)
-        axes, spreads, _ = linalg.svd(whitened, full_matrices=False)
+        whitened = linalg.solve_triangular(root, centred_means.T * np.sqrt(priors), lower=True)
+        axes, singular_values, _ = linalg.svd(whitened, full_matrices=False)
         directions = linalg.solve_triangular(root, axes[:, :count], lower=True, trans="T").T
         self.components_ = np.ascontiguousarray(directions * signs(directions) / deviations)
-        self.explained_variance_ratio_ = spreads[:count] ** 2 / (spreads @ spreads or 1)
-        # The way back is the least-squares fit of the features to the codes.
-        links = self.components_ @ overall.covariance
-        self.mean_, self.mixing_ = overall.mean, linalg.pinvh(links @ self.components_.T) @ links
+        self.explained_variance_ratio_ = singular_values[:count] ** 2 / (
+            singular_values @ singular_values or 1
+        )
+        # The inverse map is the least-squares regression of the features on the components.
+        cross_covariance = self.components_ @ overall.covariance
+        self.mean_, self.mixing_ = (
+            overall.mean,
+            linalg.pinvh(cross_covariance @ self.components_.T) @ cross_covariance,
+        )
+
+    def clone_for_refit(self) -> Self:
+        return super().clone_for_refit().clone(components=len(self.components_))
 
     def summary(self, features: Features) -> dict[str, Any]:
         shares = self.explained_variance_ratio_.tolist()
@@ -177,8 +195,8 @@ class LDAProjector(_Discriminant, LinearProjector, tag="lda_projector"):
         return LDAClassifier()._encode_target(y, count)
 
 
-def _oracle(covariance: Floats, count: int) -> float:
-    """The oracle approximating shrinkage of a correlation matrix (Chen and others, 2010)."""
+def _oracle_shrinkage(covariance: Floats, count: int) -> float:
+    """Compute the oracle approximating shrinkage of the correlations (Chen and others, 2010)."""
     varied = covariance.diagonal() > _MIN_VARIANCE
     deviations, width = np.sqrt(covariance.diagonal()[varied]), int(varied.sum())
     squares = np.square(covariance[np.ix_(varied, varied)] / deviations / deviations[:, None]).sum()

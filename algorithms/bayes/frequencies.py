@@ -1,4 +1,4 @@
-"""How often each value of the categorical features occurs."""
+"""Tables that count how often each value of the categorical features occurs."""
 
 from typing import Self
 
@@ -10,16 +10,20 @@ from algorithms.features import Features
 from algorithms.stored import Stored
 
 
-class Levels(Stored, tag="category_levels"):
-    """Gives each feature a run of slots: one a level, and a last one for any other value or NaN."""
+class CategorySlots(Stored, tag="category_levels"):
+    """The layout of a table with a run of rows, called slots, for each categorical feature.
+
+    A feature has a slot for each of its levels, and a last one for NaN or any other value.
+    """
 
     positions: Ints
+    """Where the categorical features are in the matrix."""
     starts: Ints
     """The first slot of each feature, then the number of slots."""
 
     @classmethod
     def of(cls, features: Features, positions: Ints) -> Self:
-        """Features without named levels have two, 0 and 1."""
+        """Lay out the features at `positions`. One without named levels has two, 0 and 1."""
         sizes = [len(features.levels.get(at, (0, 1))) + 1 for at in positions.tolist()]
         return cls(positions=positions, starts=np.cumsum([0, *sizes]))
 
@@ -30,22 +34,22 @@ class Levels(Stored, tag="category_levels"):
 
     @property
     def others(self) -> Ints:
-        """Each feature's last slot."""
+        """Each feature's last slot, which counts missing and unseen values."""
         return self.starts[1:] - 1
 
     def count(self, X: Floats, weight: Floats, groups: Ints, count: int) -> Floats:
-        """The weight of the rows in each slot: slots by groups."""
+        """Sum the weight of the rows in each slot and each of `count` groups."""
         counts = np.zeros((self.starts[-1], count))
         if len(self.positions):
             _count_slots(X, weight, groups, self.positions, self.starts, counts)
         return counts
 
     def sums(self, values: Floats) -> Floats:
-        """`values`, one row a slot, summed by feature."""
+        """Sum `values`, which has a row for each slot, by feature."""
         return np.add.reduceat(values, self.starts[:-1]) if len(values) else values
 
     def fits(self, width: int, slots: int) -> bool:
-        """Whether kernels may use these levels on rows this wide and a table this long."""
+        """Return whether kernels stay in bounds with `width` features and a table of `slots`."""
         return bool(
             self.starts.shape == (len(self.positions) + 1,)
             and (self.starts[0], self.starts[-1]) == (0, slots)
@@ -56,7 +60,7 @@ class Levels(Stored, tag="category_levels"):
 
 @kernel(inline=True)
 def slot_of(value: float, start: int, stop: int) -> int:
-    """The slot of a value, among those of its feature."""
+    """Find a value's slot, given that its feature's slots run from `start` to `stop`."""
     return start + int(value) if 0 <= value < stop - start - 1 else stop - 1
 
 

@@ -8,8 +8,8 @@ from scipy import sparse
 
 from algorithms.arrays import Floats, Ints, Matrix, as_matrix, dense
 from algorithms.base import Progress
-from algorithms.bayes.evidence_kernels import posteriors, split_sparse
-from algorithms.bayes.frequencies import Levels
+from algorithms.bayes.evidence_kernels import Likelihoods, posteriors, split_sparse
+from algorithms.bayes.frequencies import CategorySlots
 from algorithms.bayes.odds import as_log_odds
 from algorithms.blockwise import in_blocks
 from algorithms.errors import DamagedModelError
@@ -21,11 +21,12 @@ from algorithms.roles import Classifier
 from algorithms.rows import Block, Rows, merge
 from algorithms.stored import learned
 
-# As a share of a column's variance over all classes.
+# This share of a column's variance over all classes is added to its variance in each class.
 _MIN_VARIANCE = 1e-9
+# Online learning counts a token at most this often in a row, so one text cannot wreck a model.
 _MAX_ONLINE_COUNT = 10
 _MAX_SHOWN = 20
-_NO_PARTS = np.empty((0, 0, 0))
+_NO_CONTRIBUTIONS = np.empty((0, 0, 0))
 
 
 class NaiveBayes(Classifier, tag="naive_bayes"):
@@ -47,10 +48,10 @@ class NaiveBayes(Classifier, tag="naive_bayes"):
     )
 
     cells_: Ints = learned()
-    """The features that are not tokens. `numbers_` and `levels_` count among these."""
+    """The features that are not tokens. `numbers_` and `levels_` hold positions in this list."""
     tokens_: Ints = learned()
     numbers_: Ints = learned()
-    levels_: Levels = learned()
+    levels_: CategorySlots = learned()
     class_counts_: Floats = learned()
     moments_: ColumnMoments = learned()
     level_counts_: Floats = learned()
@@ -66,8 +67,10 @@ class NaiveBayes(Classifier, tag="naive_bayes"):
         cells = rows.features.take(self.cells_)
         continuous = np.isin(cells.kinds, (Kind.NUMBER, Kind.PIXEL))
         self.numbers_ = np.flatnonzero(continuous)
-        self.levels_ = Levels.of(cells, np.flatnonzero(~continuous))
-        self._keep(rows.total(lambda block: self._statistics(block, *self._split(block.X))))
+        self.levels_ = CategorySlots.of(cells, np.flatnonzero(~continuous))
+        self._set_statistics(
+            rows.total(lambda block: self._statistics(block, *self._split(block.X)))
+        )
         require_finite(self.moments_.pooled().scatter)
 
     def partial_fit_rows(self, block: Block) -> None:
@@ -78,18 +81,18 @@ class NaiveBayes(Classifier, tag="naive_bayes"):
         if tokens is not None:
             tokens = tokens.minimum(_MAX_ONLINE_COUNT)
         before = self.class_counts_, self.moments_, self.level_counts_, self.token_counts_
-        self._keep(merge(before, self._statistics(block, cells, numbers, tokens)))
+        self._set_statistics(merge(before, self._statistics(block, cells, numbers, tokens)))
 
     def probabilities(self, X: Matrix) -> Floats:
         return in_blocks(self._posteriors, X)
 
     def explain(self, X: Matrix) -> Explanation:
         shape = X.shape[0], len(self.cells_), len(self.classes_)
-        self._posteriors(X, cell_parts := np.zeros(shape))
+        self._posteriors(X, cell_contributions := np.zeros(shape))
         parts = np.zeros((*X.shape, len(self.classes_)))
-        parts[:, self.cells_] = cell_parts
-        parts[:, self.tokens_] = dense(X[:, self.tokens_])[:, :, None] * self._token_logs
-        return as_log_odds(self._tables[0], parts)
+        parts[:, self.cells_] = cell_contributions
+        parts[:, self.tokens_] = dense(X[:, self.tokens_])[:, :, None] * self._token_log_likelihoods
+        return as_log_odds(self._likelihoods.log_priors, parts)
 
     def summary(self, features: Features) -> dict[str, Any]:
         labels, cells = list(map(str, self.classes_.tolist())), features.take(self.cells_)
@@ -98,16 +101,19 @@ class NaiveBayes(Classifier, tag="naive_bayes"):
             return dict(zip(labels, values, strict=True))
 
         numbers, (means, variances) = cells.take(self.numbers_), self._gaussians()
-        chances, frequencies = np.exp(self._level_logs()), {}
+        probabilities, frequencies = np.exp(self._level_log_likelihoods()), {}
         for at, start in zip(self.levels_.positions, self.levels_.starts, strict=False):
             names = cells.levels.get(at, ["0", "1"])[:_MAX_SHOWN]
             frequencies[cells.names[at]] = {
-                name: by_class(chances[start + code].tolist()) for code, name in enumerate(names)
+                name: by_class(probabilities[start + code].tolist())
+                for code, name in enumerate(names)
             }
-        lifts = self._token_logs - self._token_logs.mean(axis=1, keepdims=True)
+        lifts = self._token_log_likelihoods - self._token_log_likelihoods.mean(
+            axis=1, keepdims=True
+        )
         telling = self.tokens_[np.argsort(-lifts, axis=0, kind="stable")[:_MAX_SHOWN]].T
         return {
-            "priors": by_class(np.exp(self._tables[0]).tolist()),
+            "priors": by_class(np.exp(self._likelihoods.log_priors).tolist()),
             "means": by_class(map(numbers.by_name, means * numbers.scales + numbers.offsets)),
             "deviations": by_class(map(numbers.by_name, np.sqrt(variances) * numbers.scales)),
             "frequencies": frequencies,
@@ -132,7 +138,7 @@ class NaiveBayes(Classifier, tag="naive_bayes"):
             raise DamagedModelError("Its counts do not match its features and classes.")
 
     def _split(self, X: Matrix) -> tuple[Floats, Floats, Matrix | None]:
-        """The cells, the numbers among them, and the tokens as CSR."""
+        """Split `X` into the features that are not tokens, the numbers among them, and tokens."""
         tokens = sparse.csr_array(X[:, self.tokens_]) if len(self.tokens_) else None
         cells = as_matrix(X if tokens is None else X[:, self.cells_])
         return cells, cells.take(self.numbers_, 1) if len(self.levels_.positions) else cells, tokens
@@ -150,30 +156,43 @@ class NaiveBayes(Classifier, tag="naive_bayes"):
             token_counts,
         )
 
-    def _keep(self, statistics: tuple[Floats, ColumnMoments, Floats, Floats]) -> None:
+    def _set_statistics(self, statistics: tuple[Floats, ColumnMoments, Floats, Floats]) -> None:
         self.class_counts_, self.moments_, self.level_counts_, self.token_counts_ = statistics
-        for derived in "_tables", "_token_logs":
+        for derived in "_likelihoods", "_token_log_likelihoods":
             vars(self).pop(derived, None)
 
-    def _posteriors(self, X: Matrix, parts: Floats = _NO_PARTS) -> Floats:
+    def _posteriors(self, X: Matrix, parts: Floats = _NO_CONTRIBUTIONS) -> Floats:
         evidence = np.zeros((X.shape[0], len(self.classes_)))
         if len(self.tokens_) and isinstance(X, np.ndarray):
             X = as_matrix(sparse.csr_array(X), keep_sparse=True)
         if isinstance(cells := X, sparse.csr_array):
             cells = np.zeros((X.shape[0], len(self.cells_)))
             split_sparse(
-                X.data, X.indices, X.indptr, self._places, self._token_logs, cells, evidence
+                X.data,
+                X.indices,
+                X.indptr,
+                self._places,
+                self._token_log_likelihoods,
+                cells,
+                evidence,
             )
-        posteriors(cells, *self._tables, parts, evidence)
+        posteriors(cells, self._likelihoods, parts, evidence)
         return evidence
 
-    def _stand_ins(self) -> Ints:
-        """A class without rows looks like the commonest, so that its small prior never wins."""
+    def _substitute_classes(self) -> Ints:
+        """Map each class to the one whose likelihoods it uses.
+
+        A class without rows uses those of the commonest class, so with its small prior it never
+        wins.
+        """
         counts = self.class_counts_
         return np.where(counts > 0, np.arange(len(counts)), counts.argmax())
 
     def _gaussians(self) -> tuple[Floats, Floats]:
-        """Means and variances, classes by numbers. Imagined rows vary as classes do on average."""
+        """Compute the means and variances, as classes by numbers.
+
+        Smoothing pulls each variance towards the pooled variance within classes.
+        """
         moments, overall = self.moments_, self.moments_.pooled()
         usual = moments.scatter.sum(axis=0) / np.maximum(overall.weight, 1e-300)
         weights = np.maximum(moments.weight + self.smoothing, 1e-300)
@@ -182,8 +201,8 @@ class NaiveBayes(Classifier, tag="naive_bayes"):
         means = np.where(moments.weight > 0, moments.mean, overall.mean)
         return means, variances + _MIN_VARIANCE * overall.variance
 
-    def _level_logs(self) -> Floats:
-        """Slots by classes. Levels that no row had are left out of the smoothing, and are 0."""
+    def _level_log_likelihoods(self) -> Floats:
+        """Compute log p(level | class), as slots by classes. A level that no row had gets 0."""
         seen = self.level_counts_.sum(axis=1, keepdims=True) > 0
         seen[self.levels_.others] = False
         counts = seen * (self.level_counts_ + self.smoothing)
@@ -191,10 +210,12 @@ class NaiveBayes(Classifier, tag="naive_bayes"):
         return logs
 
     @cached_property
-    def _token_logs(self) -> Floats:
+    def _token_log_likelihoods(self) -> Floats:
         seen = self.token_counts_.any(axis=1, keepdims=True)
         counts = seen * (self.token_counts_ + self.smoothing)
-        logs: Floats = (seen * _log_ratio(counts, counts.sum(axis=0))).take(self._stand_ins(), 1)
+        logs: Floats = (seen * _log_ratio(counts, counts.sum(axis=0))).take(
+            self._substitute_classes(), 1
+        )
         return logs
 
     @cached_property
@@ -205,23 +226,22 @@ class NaiveBayes(Classifier, tag="naive_bayes"):
         return places
 
     @cached_property
-    def _tables(self) -> tuple[Floats, Ints, Floats, Ints, Ints, Floats]:
-        """What `posteriors` needs to know of this model."""
+    def _likelihoods(self) -> Likelihoods:
         counts, (means, variances) = self.class_counts_ + self.smoothing, self._gaussians()
         varied = (variances > 1e-300).all(axis=0)
         variances = np.where(varied, variances, 1)
-        bells = np.stack([means, varied / (2 * variances), -np.log(variances) / 2])
-        return (
+        gaussians = np.stack([means, varied / (2 * variances), -np.log(variances) / 2])
+        return Likelihoods(
             _log_ratio(counts, counts.sum()),
             self.numbers_,
-            bells.take(self._stand_ins(), 1),
+            gaussians.take(self._substitute_classes(), 1),
             self.levels_.positions,
             self.levels_.starts,
-            self._level_logs().take(self._stand_ins(), 1),
+            self._level_log_likelihoods().take(self._substitute_classes(), 1),
         )
 
 
 def _log_ratio(parts: Floats, wholes: Floats) -> Floats:
-    """Finite even for 0, so that two impossible classes can still be compared."""
+    """Compute log(parts / wholes), kept finite so that impossible classes can be compared."""
     logs: Floats = np.log(np.maximum(parts / np.maximum(wholes, 1e-300), 1e-300))
     return logs

@@ -5,7 +5,7 @@ from algorithms.estimator import Explanation
 
 
 def as_log_odds(base: Floats, parts: Floats) -> Explanation:
-    """Each class's scores against the other's or, with more than two, against their mean."""
+    """Express each class's score relative to the other class or, with more, to their mean."""
     factor = 2 if len(base) == 2 else 1
     parts = factor * (parts - parts.mean(axis=2, keepdims=True))
     return Explanation(factor * (base - base.mean()), parts, "log_odds")

@@ -13,14 +13,14 @@ from algorithms.numerics.moments import ColumnMoments, Moments, require_finite
 from algorithms.rows import Block, Rows
 
 # Up to this size, a whole eigendecomposition is quicker than iterating towards a few axes.
-_SMALL = 1000
-_SPARE_AXES = 20
-_POWER_STEPS = 6
+_MAX_FULL_EIGH_SIZE = 1000
+_OVERSAMPLING = 20
+_POWER_ITERATIONS = 6
 _ADVICE = "ask for a few `components`, or use fewer `features`"
 
 
 class Axes(NamedTuple):
-    """Unit vectors as rows, the variance along each, and the variance along all there are."""
+    """Principal axes: unit vectors as rows, the variance along each, and the total variance."""
 
     mean: Floats
     directions: Floats
@@ -29,18 +29,19 @@ class Axes(NamedTuple):
 
     @property
     def shares(self) -> Floats:
+        """The explained variance ratio of each axis."""
         return self.variances / (self.total or 1)
 
 
 def principal_axes(rows: Rows, count: int | None, share: float, seed: int) -> Axes:
-    """The first `count` axes or, without a count, the fewest that hold `share` of the variance."""
+    """Find the first `count` axes or, without a count, the fewest with `share` of the variance."""
     size = min(rows.count, len(rows.features))
     if count and count > size:
         raise FitError(
             f"{rows.count:,} rows of {len(rows.features):,} features have at most {size:,} "
             f"components, not {count:,}: lower `components`."
         )
-    if count and size > max(_SMALL, 10 * count):
+    if count and size > max(_MAX_FULL_EIGH_SIZE, 10 * count):
         axes = _by_subspace_iteration(rows, count, seed)
     elif rows.count < len(rows.features):
         axes = _by_gram_matrix(rows, count, share)
@@ -50,11 +51,11 @@ def principal_axes(rows: Rows, count: int | None, share: float, seed: int) -> Ax
 
 
 def _leading(matrix: Floats, count: int | None, share: float) -> tuple[Floats, Floats]:
-    """The largest eigenvalues of a positive semi-definite matrix, and their vectors as columns."""
+    """Find a positive semi-definite matrix's largest eigenvalues, and their column vectors."""
     values, vectors = linalg.eigh(require_finite(matrix), driver="evd")
     values = np.maximum(values[::-1], 0)
-    held = values.cumsum()
-    count = count or int(np.searchsorted(held, (share - 1e-12) * held[-1])) + 1
+    cumulative = values.cumsum()
+    count = count or int(np.searchsorted(cumulative, (share - 1e-12) * cumulative[-1])) + 1
     return values[:count], np.ascontiguousarray(vectors[:, ::-1][:, :count])
 
 
@@ -68,7 +69,7 @@ def _by_covariance(rows: Rows, count: int | None, share: float) -> Axes:
 
 
 def _by_gram_matrix(rows: Rows, count: int | None, share: float) -> Axes:
-    """With fewer rows than features, XXᵀ is the smaller matrix with the eigenvalues of XᵀX."""
+    """Decompose XXᵀ, which has the eigenvalues of XᵀX and is smaller when rows are few."""
     memory.require(40 * rows.count * len(rows.features), "Finding all components", _ADVICE)
     X, _, weight = rows.sample(rows.count, seed=0)
     mean = ColumnMoments.of(X, weight).mean[0]
@@ -81,7 +82,7 @@ def _by_gram_matrix(rows: Rows, count: int | None, share: float) -> Axes:
 
 
 def _by_subspace_iteration(rows: Rows, count: int, seed: int) -> Axes:
-    """Multiply random vectors by the covariance, never formed, until the leading axes remain."""
+    """Find the leading axes by randomised subspace iteration, never forming the covariance."""
     columns = rows.total(lambda block: ColumnMoments.of(block.X, block.weight))
     mean, total = columns.mean[0], require_finite(columns.variance).sum()
 
@@ -94,8 +95,8 @@ def _by_subspace_iteration(rows: Rows, count: int, seed: int) -> Axes:
         image: Floats = rows.total(product, 512) / columns.weight[0, 0]
         return image
 
-    image = np.random.default_rng(seed).normal(size=(len(mean), 2 * count + _SPARE_AXES))
-    for _ in range(_POWER_STEPS):
+    image = np.random.default_rng(seed).normal(size=(len(mean), 2 * count + _OVERSAMPLING))
+    for _ in range(_POWER_ITERATIONS):
         basis = linalg.qr(image, mode="economic")[0]
         image = covariance_times(basis)
     variances, vectors = _leading(basis.T @ image, count, 1)

@@ -16,7 +16,8 @@ from algorithms.roles import Detector
 from algorithms.rows import Rows
 from algorithms.stored import learned
 
-# As a share of a feature's mean variance. Without a floor, rounding in the data would be strange.
+# The residual variance is at least this share of a feature's mean variance. Without a floor,
+# mere rounding in the data would look anomalous.
 _MIN_RESIDUAL = 0.05
 
 
@@ -39,6 +40,9 @@ class _PrincipalComponents(Estimator, tag="principal_components"):
     def traits(self) -> Traits:
         return Traits(streams=True)
 
+    def clone_for_refit(self) -> Self:
+        return self.clone(components=len(self.explained_variance_))
+
     def _variance_summary(self) -> dict[str, Any]:
         return {
             "explained_variance": self.explained_variance_ratio_.tolist(),
@@ -57,9 +61,6 @@ class PCA(_PrincipalComponents, LinearProjector, tag="pca"):
         axes = principal_axes(rows, self.components, self.variance, self.seed)
         self.mean_, self.components_, self.mixing_ = axes.mean, axes.directions, axes.directions
         self.explained_variance_, self.explained_variance_ratio_ = axes.variances, axes.shares
-
-    def clone_for_refit(self) -> Self:
-        return self.clone(components=len(self.components_))
 
     def summary(self, features: Features) -> dict[str, Any]:
         return super().summary(features) | self._variance_summary()
@@ -96,10 +97,10 @@ class PCADetector(_PrincipalComponents, Detector, tag="pca_detector"):
         self.kept_variance_ = float(axes.variances.mean()) or 1.0
 
     def scores(self, X: Matrix) -> Floats:
-        return in_blocks(lambda rows: self._parts(rows).sum(axis=1), X)
+        return in_blocks(lambda rows: self._contributions(rows).sum(axis=1), X)
 
     def explain(self, X: Matrix) -> Explanation:
-        return Explanation(np.zeros(1), self._parts(X)[:, :, None], "score")
+        return Explanation(np.zeros(1), self._contributions(X)[:, :, None], "score")
 
     def summary(self, features: Features) -> dict[str, Any]:
         shown = loadings(self.components_, features)
@@ -108,9 +109,9 @@ class PCADetector(_PrincipalComponents, Detector, tag="pca_detector"):
     def parameter_count(self) -> int:
         return self.mean_.size + self.components_.size
 
-    def _parts(self, X: Matrix) -> Floats:
+    def _contributions(self, X: Matrix) -> Floats:
         centred = X - self.mean_
-        rebuilt = centred @ self.components_.T @ self.components_
-        parts: Floats = np.square(centred - rebuilt) / self.residual_variance_
-        parts += np.square(rebuilt) * (self.distance_weight / self.kept_variance_)
-        return parts
+        reconstructed = centred @ self.components_.T @ self.components_
+        contributions: Floats = np.square(centred - reconstructed) / self.residual_variance_
+        contributions += np.square(reconstructed) * (self.distance_weight / self.kept_variance_)
+        return contributions

@@ -1,4 +1,4 @@
-"""What projections by one matrix have in common."""
+"""What the linear projections have in common."""
 
 from functools import cached_property
 from typing import Any
@@ -15,13 +15,16 @@ _MAX_SHOWN = 20
 
 
 def signs(components: Floats) -> Floats:
-    """A column of ±1 that makes each row's largest entry positive: solvers pick either sign."""
+    """Return a column of ±1 that makes each row's largest entry positive.
+
+    Solvers may return either sign of a component, and this makes the result repeatable.
+    """
     largest = np.take_along_axis(components, np.abs(components).argmax(axis=1)[:, None], axis=1)
     return np.where(largest < 0, -1.0, 1.0)
 
 
 def loadings(components: Floats, features: Features) -> list[dict[str, float]]:
-    """For the first components, the features that weigh most, each per unit of the user's."""
+    """List the largest loadings of the first components, by feature and in the user's units."""
     shown = []
     for component in components[:_MAX_SHOWN]:
         heaviest = np.argsort(-np.abs(component), kind="stable")[:_MAX_SHOWN]
@@ -30,7 +33,7 @@ def loadings(components: Floats, features: Features) -> list[dict[str, float]]:
 
 
 class LinearProjector(Projector, tag="linear_projector"):
-    """A row's codes are (x − mean) · componentsᵀ, and codes · mixing + mean leads back."""
+    """Projects a row x to z = (x − mean) · componentsᵀ, and reconstructs z · mixing + mean."""
 
     mean_: Floats = learned()
     components_: Floats = learned()

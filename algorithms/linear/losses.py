@@ -10,7 +10,7 @@ import numpy as np
 from algorithms.arrays import Floats
 from algorithms.compiled import kernel
 from algorithms.linear.links import IDENTITY, SIGMOID
-from algorithms.numerics.exponential import decay, log_one_plus
+from algorithms.numerics.exponential import exp_negative, log_one_plus
 
 _TILE_CELLS = 2048
 
@@ -20,7 +20,7 @@ def _log_loss(positive: bool, weight: float, score: float) -> tuple[float, float
     """The weighted loss and residual of one sigmoid."""
     sign = 1.0 if positive else -1.0
     margin = sign * score
-    odds = decay(abs(margin))
+    odds = exp_negative(abs(margin))
     loss = log_one_plus(odds) - (0.0 if margin > 0 else margin)
     return weight * loss, -sign * weight * (odds if margin > 0 else 1.0) / (1 + odds)
 
@@ -54,7 +54,7 @@ def to_residuals(link: int, y: Floats, weight: Floats, scores: Floats) -> float:
                 scores[i, k] = top - scores[i, k]
             total += weight[i] * scores[i, int(y[i])]
         for at in range(len(cells)):
-            cells[at] = decay(cells[at])
+            cells[at] = exp_negative(cells[at])
         for i in range(len(y)):
             partition = 0.0
             for k in range(outputs):

@@ -5,35 +5,36 @@ from scipy import sparse
 
 from algorithms.arrays import Floats, Ints, Matrix, dense
 from algorithms.compiled import kernel
-from algorithms.numerics.exponential import decay
+from algorithms.numerics.exponential import exp_negative
 from algorithms.parallel import chunks, parallel_map
 
-_CELLS_AT_ONCE = 2**17
+_CELLS_PER_BLOCK = 2**17
 
 
 def squared_norms(X: Matrix) -> Floats:
-    """‖x‖² of each row."""
+    """Compute ‖x‖² for each row."""
     norms: Floats = X.multiply(X).sum(axis=1) if sparse.issparse(X) else np.vecdot(X, X)
     return norms
 
 
 class Centers:
-    """Points that rows are measured against, as ‖x‖² − 2 x·c + ‖c‖². Either may be CSR.
+    """Fixed points to which squared distances are computed, as ‖x‖² − 2 x·c + ‖c‖².
 
-    Dense points are first moved to their mean: far from the origin, those terms would cancel.
+    The points and the rows may each be dense or CSR. Dense points are first centred on their mean,
+    because far from the origin those terms would cancel and lose precision.
     """
 
     def __init__(self, points: Matrix) -> None:
         self._origin = None if sparse.issparse(points) else points.mean(axis=0)
         if self._origin is None:
-            self._doubled = (-2 * points.T).tocsr()
+            self._minus_twice_points = (-2 * points.T).tocsr()
         else:
             points = points - self._origin
-            self._doubled = np.ascontiguousarray(-2 * points.T)
+            self._minus_twice_points = np.ascontiguousarray(-2 * points.T)
         self._norms = squared_norms(points)
 
     def squared_distances(self, X: Matrix) -> Floats:
-        """Rows by points."""
+        """Compute the squared distances, as rows by points."""
         norms, squares, constants = self._terms(X)
         squares += constants
         squares += norms[:, None]
@@ -41,13 +42,13 @@ class Centers:
         return squares
 
     def gaussian_kernel(self, X: Matrix, gamma: float | Floats) -> Floats:
-        """exp(−γ‖x − c‖²), rows by points. `gamma` may hold one value a point."""
+        """Compute exp(−γ‖x − c‖²), as rows by points. `gamma` may hold a value for each point."""
         norms, values, constants = self._terms(X)
         _to_gaussians(norms, values, constants, np.full(len(constants), gamma, float))
         return values
 
     def nearest(self, X: Matrix) -> tuple[Ints, Floats]:
-        """Each row's nearest point and its squared distance, on all cores in bounded memory."""
+        """Find each row's nearest point and squared distance, on all cores in bounded memory."""
 
         def search(part: Matrix) -> tuple[Ints, Floats]:
             norms, rest, constants = self._terms(part)
@@ -55,7 +56,7 @@ class Centers:
             best = rest.argmin(axis=1)
             return best.astype(np.int32), np.maximum(norms + rest[np.arange(len(best)), best], 0)
 
-        size = max(64, _CELLS_AT_ONCE // len(self._norms))
+        size = max(64, _CELLS_PER_BLOCK // len(self._norms))
         if X.shape[0] <= size:
             return search(X)
         labels, squares = zip(
@@ -64,20 +65,25 @@ class Centers:
         return np.concatenate(labels), np.concatenate(squares)
 
     def _terms(self, X: Matrix) -> tuple[Floats, Floats, Floats]:
-        """The three that add up to a squared distance: by row, by row and point, and by point."""
+        """Compute a squared distance's three terms: by row, by row and point, and by point."""
         origin = self._origin
         if origin is not None and sparse.issparse(X):
             norms = squared_norms(X) - 2 * (X @ origin) + origin @ origin
-            return norms, X @ self._doubled, self._norms - origin @ self._doubled
+            return (
+                norms,
+                X @ self._minus_twice_points,
+                self._norms - origin @ self._minus_twice_points,
+            )
         if origin is not None:
             X = X - origin
-        return squared_norms(X), dense(X @ self._doubled), self._norms
+        return squared_norms(X), dense(X @ self._minus_twice_points), self._norms
 
 
 @kernel(reorder=True)
 def _to_gaussians(norms: Floats, values: Floats, constants: Floats, gammas: Floats) -> None:
+    """Overwrite `values` with the Gaussian kernel, given the three terms of `Centers._terms`."""
     for row in range(len(values)):
         norm = norms[row]
         for point in range(len(constants)):
-            amount = gammas[point] * (values[row, point] + constants[point] + norm)
-            values[row, point] = decay(0.0 if amount < 0 else amount)
+            exponent = gammas[point] * (values[row, point] + constants[point] + norm)
+            values[row, point] = exp_negative(0.0 if exponent < 0 else exponent)

@@ -14,12 +14,15 @@ from scipy import sparse
 from algorithms.arrays import Floats, Ints, Matrix, as_matrix
 
 _MAX_PAIRS = 8
-_STEPS = 256
+_TARGET_PREDICTIONS = 256
 
 
 def orders(inputs: int) -> Ints:
-    """Orders by inputs: fewer orders for more inputs, since each step is one prediction."""
-    pairs = min(max(_STEPS // (2 * inputs), 1), _MAX_PAIRS) if inputs > 2 else 1
+    """Draw the permutations of the inputs, one in each row.
+
+    More inputs get fewer permutations, since each step costs one prediction.
+    """
+    pairs = min(max(_TARGET_PREDICTIONS // (2 * inputs), 1), _MAX_PAIRS) if inputs > 2 else 1
     drawn = np.random.default_rng(0).random((pairs, inputs)).argsort(axis=1)
     return np.concatenate([drawn, drawn[:, ::-1]])
 
@@ -27,7 +30,15 @@ def orders(inputs: int) -> Ints:
 def sampled_shapley(
     output: Callable[[Matrix], Floats], X: Matrix, reference: Matrix, sources: Ints, inputs: int
 ) -> tuple[Floats, Floats]:
-    """Each row's base, and rows by inputs. Feature f of `X` belongs to input `sources[f]`."""
+    """Estimate each row's base value, and its Shapley values as rows by inputs.
+
+    Args:
+        output: The function to explain, which gives one number for each row.
+        X: The rows to explain.
+        reference: A matrix of one row, whose values stand in for the inputs not yet given.
+        sources: For each feature of `X`, the input that it belongs to.
+        inputs: The number of inputs.
+    """
     count, width = X.shape
     sides = [reference[np.zeros(count, int)], X]
     both = sparse.hstack(sides, "csr") if sparse.issparse(X) else np.hstack(sides)
@@ -36,13 +47,13 @@ def sampled_shapley(
         columns = np.arange(width) + width * given[sources]
         return output(as_matrix(both[:, columns], X.dtype, keep_sparse=True)).astype(float)
 
-    walks, contributions = orders(inputs), np.zeros((count, inputs))
+    permutations, contributions = orders(inputs), np.zeros((count, inputs))
     base = mixed(np.zeros(inputs, bool))
-    for order in walks:
+    for order in permutations:
         before, given = base, np.zeros(inputs, bool)
         for input in order:
             given[input] = True
             after = mixed(given)
             contributions[:, input] += after - before
             before = after
-    return base, contributions / len(walks)
+    return base, contributions / len(permutations)

@@ -1,4 +1,4 @@
-"""From scores to probabilities."""
+"""The sigmoid and softmax functions, for use inside kernels."""
 
 import math
 
@@ -14,19 +14,20 @@ def sigmoid(score: float) -> float:
 
 
 @kernel(inline=True)
-def softmax(scores: Floats, chances: Floats, widest_gap: float) -> float:
-    """Fill `chances`, which may be `scores`, in their own precision. Return log Σ exp(score).
+def softmax(scores: Floats, probabilities: Floats, max_gap: float) -> float:
+    """Write the softmax of `scores` to `probabilities`, and return log Σ exp(score).
 
-    A score counts as at most `widest_gap` below the highest.
+    The two may be the same array, and the work is done in the precision of `probabilities`. A score
+    counts as at most `max_gap` below the highest.
     """
-    real = chances.dtype.type
+    real = probabilities.dtype.type
     top, total = scores[0], real(0)
     for at in range(len(scores)):
         top = max(top, scores[at])
     for at in range(len(scores)):
         gap = real(top - scores[at])
-        chances[at] = np.exp(-real(widest_gap) if gap > widest_gap else -gap)
-        total += chances[at]
+        probabilities[at] = np.exp(-real(max_gap) if gap > max_gap else -gap)
+        total += probabilities[at]
     for at in range(len(scores)):
-        chances[at] /= total
+        probabilities[at] /= total
     return float(top + math.log(total))

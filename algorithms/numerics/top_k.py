@@ -18,13 +18,13 @@ ZERO: Any = np.int64(0)
 
 
 def top_k(scores: Floats, k: int) -> Ints:
-    """The positions of at most `k` of the highest float32 `scores`, highest first."""
+    """Find the positions of at most `k` of the highest float32 `scores`, highest first."""
     best = np.empty(min(k, len(scores)), np.int32)
     return best[: select_top(scores, best)]
 
 
 def top_k_rows(scores: Floats, k: int) -> Ints:
-    """`top_k` of each row of a C-ordered matrix, with -1 after the last where a row runs out."""
+    """Apply `top_k` to each row of a C-ordered matrix, padding short results with -1."""
     best = np.full((len(scores), min(k, scores.shape[1])), -1, np.int32)
     _select_top_rows(scores, best)
     return best
@@ -32,44 +32,48 @@ def top_k_rows(scores: Floats, k: int) -> Ints:
 
 @kernel
 def select_top(scores: Floats, best: Ints) -> int:
-    """`top_k` for kernels: fill `best` from its start, and return how many positions it holds."""
-    held = admit(scores, ZERO, len(scores), best, ZERO)
-    put_in_order(scores, best, held)
-    return held
+    """Fill `best` as `top_k` would, and return how many positions it holds. Kernels call this."""
+    size = heap_push_range(scores, ZERO, len(scores), best, ZERO)
+    heap_sort(scores, best, size)
+    return size
 
 
 @kernel
-def admit(scores: Floats, start: int, stop: int, heap: Ints, held: int) -> int:
-    """Offer a range of later positions to a heap of `held`, whose root is the worst one kept."""
+def heap_push_range(scores: Floats, start: int, stop: int, heap: Ints, size: int) -> int:
+    """Offer the positions from `start` to `stop` to a heap, and return its new size.
+
+    `heap` holds `size` positions in `scores`, all before `start`, with the worst at its root. Once
+    it is full, a better position replaces the worst.
+    """
     if len(heap) == 0:
         return 0
-    bar = scores[heap[0]] if held == len(heap) else np.float32(-np.inf)
+    cutoff = scores[heap[0]] if size == len(heap) else np.float32(-np.inf)
     for first in range(start, stop, _BLOCK):
-        end, promising = min(first + _BLOCK, stop), False
+        end, any_above = min(first + _BLOCK, stop), False
         # Unsigned positions need no test for negative ones, which lets this loop vectorise.
         for unsigned in range(np.uint64(first), np.uint64(end)):
-            promising |= scores[unsigned] > bar
-        if not promising:
+            any_above |= scores[unsigned] > cutoff
+        if not any_above:
             continue
         for position in range(first, end):
-            if not scores[position] > bar:
+            if not scores[position] > cutoff:
                 continue
-            if held < len(heap):
-                _rise(scores, heap, held, position)
-                held += 1
+            if size < len(heap):
+                _sift_up(scores, heap, size, position)
+                size += 1
             else:
-                _sink(scores, heap, held, position)
-            if held == len(heap):
-                bar = scores[heap[0]]
-    return held
+                _sift_down(scores, heap, size, position)
+            if size == len(heap):
+                cutoff = scores[heap[0]]
+    return size
 
 
 @kernel
-def put_in_order(scores: Floats, heap: Ints, held: int) -> None:
-    """Turn the heap that `admit` built into a list, best first."""
-    for last in range(held - 1, 0, -1):
+def heap_sort(scores: Floats, heap: Ints, size: int) -> None:
+    """Sort the first `size` entries of a heap from `heap_push_range` in place, best first."""
+    for last in range(size - 1, 0, -1):
         worst = heap[0]
-        _sink(scores, heap, last, heap[last])
+        _sift_down(scores, heap, last, heap[last])
         heap[last] = worst
 
 
@@ -87,7 +91,7 @@ def _worse(scores: Floats, one: int, other: int) -> bool:
 
 
 @kernel(inline=True)
-def _rise(scores: Floats, heap: Ints, size: int, position: int) -> None:
+def _sift_up(scores: Floats, heap: Ints, size: int, position: int) -> None:
     """Add `position` to a heap of `size`."""
     slot = size
     while slot and _worse(scores, position, heap[(slot - 1) // 2]):
@@ -97,7 +101,7 @@ def _rise(scores: Floats, heap: Ints, size: int, position: int) -> None:
 
 
 @kernel(inline=True)
-def _sink(scores: Floats, heap: Ints, size: int, position: int) -> None:
+def _sift_down(scores: Floats, heap: Ints, size: int, position: int) -> None:
     """Put `position` in place of the root of a heap of `size`."""
     slot = 0
     while 2 * slot + 1 < size:

@@ -1,6 +1,7 @@
-"""An estimator behind the steps that give it the features it needs, fitted on the same rows."""
+"""An estimator and the preprocessing steps before it, all fitted on the same rows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Literal, Self
 
@@ -13,39 +14,67 @@ from algorithms.decomposition.pca import PCA
 from algorithms.errors import FitError
 from algorithms.estimator import Estimator, Explanation, Scale, Traits
 from algorithms.features import Features, Kind
-from algorithms.preprocessing.steps import Keep, Rotation, Step, Terms
-from algorithms.preprocessing.tabular import TabularPreprocessor, document_counts
+from algorithms.preprocessing.steps import PCAStep, PolynomialFeatures, SelectColumns, Step
+from algorithms.preprocessing.tabular import TabularPreprocessor, document_frequencies
 from algorithms.roles import Classifier, Detector, Labeller, Regressor
 from algorithms.rows import Block, Rows, StreamedRows
 from algorithms.selection.features import select
 from algorithms.stored import Stored, learned
 
-# How many of the commonest tokens an estimator without sparse input gets.
+# An estimator that needs dense input gets only this many of the commonest tokens.
 DENSE_TOKENS = 2000
 _SELECTION_ROWS = 50_000
 
 
 class Selection(Stored, tag="selection"):
-    """How to choose features: see `algorithms.selection.features`."""
+    """How to select features. `algorithms.selection.features` describes the methods."""
 
     method: Literal["filter", "forward", "l1"] = "filter"
     k: int | None = None
     score: Literal["mutual_information", "correlation", "chi2"] = "mutual_information"
+    columns: list[str] | None = None
+    """The input columns that an earlier fit chose. If they are given, nothing is chosen again."""
+    tokens: list[str] | None = None
+    """The names of the token features that the earlier fit chose."""
+
+    def fixed_to(self, kept: Features) -> Self:
+        """Return a selection that keeps the columns and tokens of `kept`, whatever the rows say.
+
+        It goes by name, because a refit's matrix may have other columns and another vocabulary.
+        """
+        is_token = kept.kinds == Kind.COUNT
+        columns = [kept.inputs[at] for at in np.unique(kept.sources[~is_token])]
+        tokens = [kept.names[at] for at in np.flatnonzero(is_token)]
+        return replace(self, columns=columns, tokens=tokens)
+
+    def fixed_positions(self, features: Features) -> Ints:
+        """Find the features that belong to `columns` and `tokens`."""
+        columns, tokens = set(self.columns or ()), set(self.tokens or ())
+        described = zip(features.names, features.kinds, features.sources, strict=True)
+        return np.flatnonzero(
+            [
+                name in tokens if kind == Kind.COUNT else features.inputs[source] in columns
+                for name, kind, source in described
+            ]
+        )
 
 
 class Preparation(Stored, tag="preparation"):
-    """What to do to the features, in this order, beyond what the estimator needs anyway."""
+    """Optional preprocessing, applied in this order, beyond what the estimator needs anyway."""
 
     select: Selection | None = None
     polynomial: int = 1
+    """The highest degree of the products of numeric features to add."""
     sqrt: bool = False
+    """Whether to add the signed square root of each numeric feature."""
     scale: Scale | None = None
+    """How to scale numbers. By default, as the estimator prefers."""
     pca: int | float | None = None
     """A number of components or, below 1, the share of the variance to keep."""
 
 
 class Pipeline(Stored, tag="pipeline"):
-    """Takes raw rows: NaN for missing values, category codes and token counts."""
+    """Preprocesses raw rows for an estimator: NaN, category codes and token counts."""
 
     estimator: Any
     preparation: Preparation = Preparation()
@@ -55,45 +84,52 @@ class Pipeline(Stored, tag="pipeline"):
 
     @property
     def features(self) -> Features:
-        """What the estimator sees."""
+        """The features that the estimator sees."""
         return self.features_
 
     def fit_rows(
         self, rows: Rows, classes: Array | None = None, progress: Progress = silent
     ) -> Self:
+        """Fit each step in turn, and then the estimator on what the steps give."""
         traits, wanted = self.estimator.traits, self.preparation
         self.steps_ = []
         if wanted.select:
-            kept = _selected(rows, classes, wanted.select, self.estimator)
-            rows = self._add(Keep.of(rows.features, kept), rows)
+            kept = _select_features(rows, classes, wanted.select, self.estimator)
+            rows = self._add(SelectColumns.of(rows.features, kept), rows)
         tokens = np.flatnonzero(rows.features.kinds == Kind.COUNT)
         if len(tokens) > DENSE_TOKENS and (wanted.pca or not traits.sparse):
-            rare = tokens[np.argsort(-document_counts(rows, tokens), kind="stable")[DENSE_TOKENS:]]
+            rare = tokens[
+                np.argsort(-document_frequencies(rows, tokens), kind="stable")[DENSE_TOKENS:]
+            ]
             kept = np.delete(np.arange(len(rows.features)), rare)
-            rows = self._add(Keep.of(rows.features, kept), rows)
+            rows = self._add(SelectColumns.of(rows.features, kept), rows)
         if wanted.polynomial > 1 or wanted.sqrt:
-            rows = self._add(Terms.of(rows.features, wanted.polynomial, wanted.sqrt), rows)
+            rows = self._add(
+                PolynomialFeatures.of(rows.features, wanted.polynomial, wanted.sqrt), rows
+            )
         if (wanted.pca or not traits.raw) and not rows.features.image_shape:
             supervised = isinstance(self.estimator, Classifier | Regressor | Labeller)
             # Pixel columns must keep their places, so they get no flags between them.
-            flagged = supervised and not traits.image_size
-            watchful = isinstance(self.estimator, Detector)
+            flag_missing = supervised and not traits.image_size
+            flag_unseen = isinstance(self.estimator, Detector)
             scale = wanted.scale or ("standard" if wanted.pca else traits.scale)
-            rows = self._add(TabularPreprocessor.fit(rows, traits, scale, flagged, watchful), rows)
+            rows = self._add(
+                TabularPreprocessor.fit(rows, traits, scale, flag_missing, flag_unseen), rows
+            )
         if not len(rows.features):
             raise FitError("No input column has a value in the training rows.")
         if wanted.pca:
-            rows = self._add(_rotation(rows, wanted.pca), rows)
+            rows = self._add(_fit_pca(rows, wanted.pca), rows)
         self.features_ = rows.features
         if not traits.sparse:
             _require_dense(rows, traits.dtype)
         self.estimator.fit_rows(
-            _through(_conversion(traits), rows, rows.features), classes, progress
+            _transformed(_conversion(traits), rows, rows.features), classes, progress
         )
         return self
 
     def prepare(self, X: Matrix) -> Matrix:
-        """The estimator's trusted matrix for the raw rows `X`."""
+        """Turn the raw rows `X` into a matrix that suits the estimator's traits."""
         for step in self.steps_:
             X = step.apply(X)
         if type(X) is np.ndarray and X.dtype == self._traits.dtype:
@@ -101,29 +137,40 @@ class Pipeline(Stored, tag="pipeline"):
         return _conversion(self._traits)(X)
 
     def invert(self, X: Floats) -> Floats:
-        """The raw rows that the estimator's features `X` stand for."""
+        """Map the estimator's features `X` back to raw rows."""
         for step in reversed(self.steps_):
             X = step.invert(X)
         return X
 
     def explain(self, X: Matrix) -> Explanation | None:
-        """The estimator's explanation in raw features. A product's part goes to its factors."""
+        """Explain outputs by raw features. A product's contribution goes to its factors."""
         explanation: Explanation | None = self.estimator.explain(self.prepare(X))
-        for shares in reversed(self._shares):
-            if explanation is None or shares is None:
+        for attribution in reversed(self._attributions):
+            if explanation is None or attribution is None:
                 return None
-            parts = [part @ shares for part in np.moveaxis(explanation.contributions, 2, 0)]
+            parts = [part @ attribution for part in np.moveaxis(explanation.contributions, 2, 0)]
             explanation = explanation._replace(contributions=np.stack(parts, axis=2))
         return explanation
 
     def clone_for_refit(self) -> Self:
-        """An unfitted copy that keeps what the estimator's fit chose."""
-        return type(self)(estimator=self.estimator.clone_for_refit(), preparation=self.preparation)
+        """Return an unfitted copy that makes no choice again.
 
-    def selection(self) -> Keep | None:
-        """The step that dropped raw features by selection, if any."""
+        It keeps the selected features, the number of principal components, and whatever the
+        estimator's fit chose.
+        """
+        preparation = self.preparation
+        if preparation.select and (selected := self.selection()):
+            preparation = replace(
+                preparation, select=preparation.select.fixed_to(selected.features)
+            )
+        if preparation.pca:
+            preparation = replace(preparation, pca=len(self.features_))
+        return type(self)(estimator=self.estimator.clone_for_refit(), preparation=preparation)
+
+    def selection(self) -> SelectColumns | None:
+        """Return the step that feature selection made, if there is one."""
         first = self.steps_[0] if self.preparation.select else None
-        return first if isinstance(first, Keep) else None
+        return first if isinstance(first, SelectColumns) else None
 
     @cached_property
     def _traits(self) -> Traits:
@@ -131,18 +178,18 @@ class Pipeline(Stored, tag="pipeline"):
         return traits
 
     @cached_property
-    def _shares(self) -> list[Matrix | None]:
-        return [step.shares() for step in self.steps_]
+    def _attributions(self) -> list[Matrix | None]:
+        return [step.attribution() for step in self.steps_]
 
     def _add(self, step: Step, rows: Rows) -> Rows:
         self.steps_.append(step)
         if not (step.features.kinds == Kind.COUNT).any() and not self.estimator.traits.sparse:
             _require_dense(rows, self.estimator.traits.dtype, len(step.features))
-        return _through(step.apply, rows, step.features)
+        return _transformed(step.apply, rows, step.features)
 
 
-def _through(change: Callable[[Matrix], Matrix], rows: Rows, features: Features) -> Rows:
-    return rows.map(lambda block: block._replace(X=change(block.X)), features)
+def _transformed(transform: Callable[[Matrix], Matrix], rows: Rows, features: Features) -> Rows:
+    return rows.map(lambda block: block._replace(X=transform(block.X)), features)
 
 
 def _conversion(traits: Traits) -> Callable[[Matrix], Matrix]:
@@ -157,8 +204,12 @@ def _require_dense(rows: Rows, dtype: type, width: int | None = None) -> None:
         memory.require(size, purpose, "use fewer rows or `features`")
 
 
-def _selected(rows: Rows, classes: Array | None, how: Selection, estimator: Estimator) -> Ints:
-    """The raw features that selection keeps, judged in standardised form on a sample."""
+def _select_features(
+    rows: Rows, classes: Array | None, how: Selection, estimator: Estimator
+) -> Ints:
+    """Choose the raw features to keep, judging them in standardised form on a sample."""
+    if how.columns is not None:
+        return how.fixed_positions(rows.features)
     block = rows.sample(_SELECTION_ROWS, estimator.seed)
     step = TabularPreprocessor.fit(
         Rows(block, rows.features), Traits(sparse=True), "standard", True
@@ -170,10 +221,10 @@ def _selected(rows: Rows, classes: Array | None, how: Selection, estimator: Esti
     return np.unique(step.origins[positions])
 
 
-def _rotation(rows: Rows, size: int | float) -> Rotation:
+def _fit_pca(rows: Rows, size: int | float) -> PCAStep:
     pca = PCA(variance=size) if size < 1 else PCA(components=int(size))
-    pca.fit_rows(_through(_conversion(pca.traits), rows, rows.features))
+    pca.fit_rows(_transformed(_conversion(pca.traits), rows, rows.features))
     count = pca.transform(rows.sample(1, seed=0).X).shape[1]
     names = [f"component {number + 1}" for number in range(count)]
     features = Features.numbers(names, np.full(count, -1), rows.features.inputs)
-    return Rotation(features=features, projector=pca)
+    return PCAStep(features=features, projector=pca)

@@ -1,4 +1,4 @@
-"""The simple steps of a pipeline: keeping, multiplying and rotating features."""
+"""The simple steps of a pipeline: selecting columns, polynomial features and PCA."""
 
 from collections import Counter
 from itertools import combinations_with_replacement
@@ -18,7 +18,7 @@ MAX_TERMS = 20_000
 
 
 class Step(Stored, tag="step"):
-    """A fitted change of features. `features` describes its output."""
+    """A fitted transformation of features. `features` describes its output."""
 
     features: Features
 
@@ -26,25 +26,29 @@ class Step(Stored, tag="step"):
         raise NotImplementedError
 
     def invert(self, X: Floats) -> Floats:
-        """The input that `X` stands for, with NaN where it cannot be told."""
+        """Map outputs back to inputs, with NaN for an input that cannot be recovered."""
         raise NotImplementedError
 
-    def shares(self) -> Matrix | None:
-        """Outputs by inputs: the share of each output that is owed to each input."""
+    def attribution(self) -> Matrix | None:
+        """Return the share of each output's contribution that goes to each input, or None.
+
+        The matrix is outputs by inputs, and carries an explanation back through this step.
+        """
         return None
 
 
 def owed_to(origins: Ints, width: int) -> Matrix:
-    """The `shares` of outputs that each come from one of `width` inputs."""
+    """Build the `attribution` of outputs that each come from one of `width` inputs."""
     rows = np.arange(len(origins) + 1)
     return sparse.csr_array((np.ones(len(origins)), origins, rows), shape=(len(origins), width))
 
 
-class Keep(Step, tag="select_columns"):
+class SelectColumns(Step, tag="select_columns"):
     """Keeps the features at `positions`."""
 
     positions: Ints
     width: int
+    """The number of input features."""
 
     @classmethod
     def of(cls, features: Features, positions: Ints) -> Self:
@@ -58,16 +62,17 @@ class Keep(Step, tag="select_columns"):
         whole[:, self.positions] = X
         return whole
 
-    def shares(self) -> Matrix:
+    def attribution(self) -> Matrix:
         return owed_to(self.positions, self.width)
 
 
-class Terms(Step, tag="polynomial_features"):
+class PolynomialFeatures(Step, tag="polynomial_features"):
     """Appends products of the number features up to a degree, and their signed square roots."""
 
     numbers: Ints
+    """The positions of the numeric input features."""
     products: list[Ints]
-    """For each degree from 2, terms by factors: positions in `numbers`."""
+    """For each degree from 2, a matrix with each term's factors, as positions in `numbers`."""
     roots: bool
     width: int
 
@@ -109,7 +114,7 @@ class Terms(Step, tag="polynomial_features"):
     def invert(self, X: Floats) -> Floats:
         return X[:, : self.width]
 
-    def shares(self) -> Matrix:
+    def attribution(self) -> Matrix:
         parts = [owed_to(np.arange(self.width), self.width)]
         for terms in self.products:
             factors = (owed_to(self.numbers[factor], self.width) for factor in terms.T)
@@ -131,7 +136,7 @@ def _product_name(term: list[int], names: list[str]) -> str:
     return "*".join(names[at] if power == 1 else f"{names[at]}^{power}" for at, power in powers)
 
 
-class Rotation(Step, tag="pca_step"):
+class PCAStep(Step, tag="pca_step"):
     """Replaces the features by their principal components."""
 
     projector: Projector

@@ -1,4 +1,4 @@
-"""Makes a raw matrix finite: numbers imputed and scaled, categories one-hot, tokens weighted."""
+"""Imputes and scales numbers, one-hot encodes categories, and weights tokens by TF-IDF."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,26 +12,27 @@ from algorithms.errors import DamagedModelError, FitError
 from algorithms.estimator import Scale, Traits
 from algorithms.features import Features, Kind
 from algorithms.parallel import chunks, parallel_map
-from algorithms.preprocessing.cell_kernels import standardise_cells, tally_cells
 from algorithms.preprocessing.steps import Step, owed_to
+from algorithms.preprocessing.tabular_kernels import accumulate_columns, standardise_cells
 from algorithms.rows import BLOCK_ROWS, Block, Rows
 
-# A category with more levels is one-hot in sparse form, or else keeps only its commonest.
+# A category with more levels is one-hot encoded in sparse form or, if the estimator needs dense
+# input, keeps only this many of its commonest levels.
 DENSE_LEVELS = 100
 # A text weighs as much as ten scaled columns, so that one penalty suits both.
 _TEXT_NORM = np.sqrt(10)
-# Far enough that no real value is touched, near enough that its square fits a float32.
+# Scaled values are clipped to this. No real value reaches it, and its square fits a float32.
 _MAX_DEVIATIONS = 1e15
 
 
 @dataclass
-class _Tally:
+class _ColumnSums:
     sums: Floats
     bounds: Floats
 
-    def __add__(self, other: "_Tally") -> "_Tally":
+    def __add__(self, other: "_ColumnSums") -> "_ColumnSums":
         low, high = np.stack([self.bounds, other.bounds], axis=1)
-        return _Tally(self.sums + other.sums, np.stack([low.min(axis=0), high.max(axis=0)]))
+        return _ColumnSums(self.sums + other.sums, np.stack([low.min(axis=0), high.max(axis=0)]))
 
 
 def _columns(X: Matrix, positions: Ints) -> Floats:
@@ -39,18 +40,18 @@ def _columns(X: Matrix, positions: Ints) -> Floats:
     return chosen
 
 
-def _describe(rows: Rows, cells: Ints) -> tuple[Floats, Floats, Floats, Floats]:
-    """The count, mean, deviation and range of the values present in each of these columns."""
+def _column_statistics(rows: Rows, cells: Ints) -> tuple[Floats, Floats, Floats, Floats]:
+    """Compute the count, mean, standard deviation and range of these columns, ignoring NaN."""
     # Summing about a typical value keeps the deviation accurate beside a huge mean.
     shift = np.nan_to_num(np.fmin.reduce(_columns(rows.sample(64, seed=0).X, cells)))
 
-    def tally(block: Block) -> _Tally:
+    def accumulate(block: Block) -> _ColumnSums:
         bounds = np.repeat([[np.inf], [-np.inf]], len(cells), axis=1)
-        result = _Tally(np.zeros((3, len(cells))), bounds)
-        tally_cells(_columns(block.X, cells), shift, result.sums, result.bounds)
+        result = _ColumnSums(np.zeros((3, len(cells))), bounds)
+        accumulate_columns(_columns(block.X, cells), shift, result.sums, result.bounds)
         return result
 
-    total = rows.total(tally)
+    total = rows.total(accumulate)
     if (overflowing := np.flatnonzero(~np.isfinite(total.sums[2]))).size:
         name = rows.features.names[cells[overflowing[0]]]
         raise FitError(f"The values of {name!r} are too large to scale: use a larger unit.")
@@ -59,17 +60,20 @@ def _describe(rows: Rows, cells: Ints) -> tuple[Floats, Floats, Floats, Floats]:
     return count, shift + mean, np.sqrt(np.maximum(square - mean**2, 0)), extent
 
 
-def document_counts(rows: Rows, tokens: Ints) -> Floats:
-    """In how many rows each token occurs."""
+def document_frequencies(rows: Rows, tokens: Ints) -> Floats:
+    """Count the rows in which each token occurs."""
     counts: Floats = rows.total(lambda block: np.asarray((block.X != 0).sum(axis=0))[tokens])
     return counts
 
 
 class TabularPreprocessor(Step, tag="tabular_preprocessor"):
-    """Its outputs are the dense ones, then the categories with many levels, then the tokens."""
+    """Makes a raw matrix finite and scaled, for an estimator that cannot take it as it is.
+
+    The dense outputs come first, then the categories with many levels, then the tokens.
+    """
 
     cells: Ints
-    """The inputs that `standardise_cells` handles, as `layout` and `numbers` tell it to."""
+    """The inputs with dense outputs. `standardise_cells` explains their `layout` and `numbers`."""
     layout: Ints
     numbers: Floats
     dense_width: int
@@ -78,21 +82,29 @@ class TabularPreprocessor(Step, tag="tabular_preprocessor"):
     tokens: Ints
     idf: Floats | None
     origins: Ints
-    """The input behind each output."""
+    """For each output, the position of the input that it came from."""
     dtype: str
 
     @classmethod
     def fit(
         cls, rows: Rows, traits: Traits, scale: Scale, flag_missing: bool, flag_unseen: bool = False
     ) -> Self:
-        """Flags are extra outputs: for a number that was ever missing, and for any category."""
+        """Learn the statistics of `rows`.
+
+        Args:
+            rows: The raw training rows.
+            traits: The estimator's traits, which decide the dtype, sparsity and TF-IDF.
+            scale: How numbers are scaled.
+            flag_missing: Add an indicator for each number that is missing in some rows.
+            flag_unseen: Add an indicator of a missing or unseen level for each dense category.
+        """
         source = rows.features
         sizes = {at: len(levels) for at, levels in source.levels.items()}
         wide = {at: size for at, size in sizes.items() if traits.sparse and size > DENSE_LEVELS}
         tokens = np.flatnonzero(source.kinds == Kind.COUNT)
         cells = np.setdiff1d(np.arange(len(source)), [*tokens, *wide]).astype(int)
 
-        count, mean, deviation, extent = _describe(rows, cells)
+        count, mean, deviation, extent = _column_statistics(rows, cells)
         scaled = (source.kinds[cells] == Kind.NUMBER) & (scale != "none")
         offset = np.where(scaled, mean, 0)
         unit = np.where(scaled & (extent > 0), extent if scale == "range" else deviation, 1)
@@ -117,7 +129,7 @@ class TabularPreprocessor(Step, tag="tabular_preprocessor"):
 
         idf = None
         if len(tokens) and traits.tf_idf:
-            idf = np.log((1 + rows.count) / (1 + document_counts(rows, tokens))) + 1
+            idf = np.log((1 + rows.count) / (1 + document_frequencies(rows, tokens))) + 1
         return cls(
             features=outputs.features().joined(source.take(tokens)),
             cells=cells,
@@ -137,7 +149,7 @@ class TabularPreprocessor(Step, tag="tabular_preprocessor"):
         parts = [sparse.csr_array(self._standardise(_columns(X, self.cells)))]
         parts += [_one_hot(dense(X[:, [at]])[:, 0], size) for at, size in self.wide.items()]
         if len(self.tokens):
-            parts.append(self._weigh(sparse.csr_array(X[:, self.tokens])))
+            parts.append(self._tf_idf(sparse.csr_array(X[:, self.tokens])))
         return sparse.hstack(parts, "csr")
 
     def invert(self, X: Floats) -> Floats:
@@ -150,7 +162,7 @@ class TabularPreprocessor(Step, tag="tabular_preprocessor"):
             raw[:, at] = values[:, first : first + size].argmax(axis=1)
         return raw
 
-    def shares(self) -> Matrix:
+    def attribution(self) -> Matrix:
         return owed_to(self.origins, self._input_width)
 
     def verify(self) -> None:
@@ -179,7 +191,7 @@ class TabularPreprocessor(Step, tag="tabular_preprocessor"):
             )
         return out
 
-    def _weigh(self, counts: Matrix) -> Matrix:
+    def _tf_idf(self, counts: Matrix) -> Matrix:
         if self.idf is not None:
             rows = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
             weights = np.log1p(counts.data) * self.idf[counts.indices]
@@ -195,7 +207,7 @@ def _one_hot(codes: Floats, size: int) -> Matrix:
 
 
 class _Outputs:
-    """Collects the description of a standardiser's outputs."""
+    """Collects the description of the preprocessor's outputs."""
 
     def __init__(self, source: Features) -> None:
         self.source = source

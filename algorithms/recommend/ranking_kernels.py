@@ -4,7 +4,7 @@ import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.compiled import kernel
-from algorithms.numerics.top_k import ZERO, admit, put_in_order, select_top
+from algorithms.numerics.top_k import ZERO, heap_push_range, heap_sort, select_top
 
 BLOCK = 256
 """Items that are scored, or passed over, together."""
@@ -57,6 +57,6 @@ def best_products(
             affinity = scores[item] if np.int64(item) <= last else zero
             blended = affinity * gain[item] + prior[item]
             scores[item] = blended if allowed[item] else np.float32(-np.inf)
-        held = admit(scores, first, end, best, held)
-    put_in_order(scores, best, held)
+        held = heap_push_range(scores, first, end, best, held)
+    heap_sort(scores, best, held)
     return int(held)

@@ -13,10 +13,10 @@ _MAX_POINTS = 12
 
 
 def generalisation_bound(vc_dimension: int, rows: int, confidence: float = 0.95) -> float:
-    """How far the true error rate can be from that on the training rows, with this confidence.
+    """Bound the gap between the true and the training error rate, with this confidence.
 
     It is √(8/m · ln(4 Π(2m)/δ)) for m rows, with the growth function Π(n) ≤ (en/d)ᵈ of Sauer's
-    lemma. It holds for any distribution, so it is loose: from 1 up, it promises nothing.
+    lemma. It holds for any distribution, so it is loose: a bound of 1 or more says nothing.
     """
     points, dimension = 2 * rows, max(vc_dimension, 1)
     if points > dimension:
@@ -27,7 +27,7 @@ def generalisation_bound(vc_dimension: int, rows: int, confidence: float = 0.95)
 
 
 def shatters(classifier: Classifier, points: Any) -> bool:
-    """Whether `classifier` learns every labelling of `points` in two classes without a mistake.
+    """Test whether `classifier` learns every two-class labelling of `points` without error.
 
     This tests the fit, not only its family: a strong penalty can fail where the family would not.
     """

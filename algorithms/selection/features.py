@@ -1,6 +1,7 @@
 """Feature selection: by a filter, by wrapping the estimator, or embedded in an L1 penalty.
 
-What is kept or dropped is a unit: all the features of one of the user's columns, or one token.
+Features are kept or dropped in groups. A group is all the features of one of the user's columns, or
+a single token.
 """
 
 from functools import partial
@@ -16,7 +17,7 @@ from algorithms.optimize.quadratic import solve_lasso
 from algorithms.parallel import parallel_map, single_threaded_blas
 from algorithms.roles import Classifier, Labeller, Regressor
 from algorithms.rows import Block, Rows
-from algorithms.selection.filters import Score, filter_scores, target_matrix, units
+from algorithms.selection.filters import Score, feature_groups, filter_scores, target_matrix
 
 Method = Literal["filter", "forward", "l1"]
 
@@ -38,21 +39,30 @@ def select(
     estimator: Any = None,
     seed: int = 0,
 ) -> Ints:
-    """The sorted positions of the features in the best `k` units of a finite, scaled matrix.
+    """Return the sorted positions of the features in the best `k` groups.
 
-    Without `k`, `filter` keeps the better half, `forward` stops when a unit no longer clearly helps
-    `estimator`, and `l1` takes the penalty with the best Bayesian information criterion.
+    Args:
+        block: The rows, finite and scaled.
+        features: What the columns of `block` mean.
+        classes: The classes that the target's codes refer to, or None for a number.
+        method: How to choose. Without `k`, `filter` keeps the better half, `forward` stops when no
+            group clearly helps, and `l1` takes the penalty with the best Bayesian information
+            criterion.
+        k: How many groups to keep.
+        score: The filter's score, which also shortlists candidates for the other methods.
+        estimator: The estimator that forward selection fits.
+        seed: The seed of the shuffles, samples and folds.
     """
     if classes is not None and block.y.ndim == 1 and (block.y < 0).any():
         block = block.take(np.flatnonzero(block.y >= 0))
     if (block.y == block.y[:1]).all():
         raise FitError("Selecting features needs a target that varies: leave out `select`.")
-    unit = units(features)
-    if k is not None and k > unit.max():
+    group = feature_groups(features)
+    if k is not None and k > group.max():
         return np.arange(len(features))
     with single_threaded_blas:
         scores = filter_scores(block, features, classes, score, seed)
-        ranking = _ranked(scores, unit)
+        ranking = _ranked(scores, group)
         if method == "filter":
             kept = ranking[: k or (len(ranking) + 1) // 2]
         elif method == "forward":
@@ -62,13 +72,13 @@ def select(
         else:
             shortlist = np.argsort(-scores, kind="stable")[: max(_LASSO_FEATURES, 2 * (k or 0))]
             columns = block._replace(X=block.X[:, shortlist])
-            kept = _lasso(columns, classes, unit[shortlist], k)
-    return np.flatnonzero(np.isin(unit, kept if len(kept) else ranking[0]))
+            kept = _lasso(columns, classes, group[shortlist], k)
+    return np.flatnonzero(np.isin(group, kept if len(kept) else ranking[0]))
 
 
-def _ranked(scores: Floats, unit: Ints) -> Ints:
-    """The units in the order of their best feature's score."""
-    ordered = unit[np.argsort(-scores, kind="stable")]
+def _ranked(scores: Floats, group: Ints) -> Ints:
+    """Order the groups by the score of their best feature."""
+    ordered = group[np.argsort(-scores, kind="stable")]
     ranking: Ints = ordered[np.sort(np.unique(ordered, return_index=True)[1])]
     return ranking
 
@@ -82,41 +92,45 @@ def _forward(
     k: int | None,
     seed: int,
 ) -> Ints:
-    """Add, one at a time, the unit that most lowers the estimator's cross-validated error."""
+    """Add, one at a time, the group that most lowers the estimator's cross-validated error."""
     if not isinstance(estimator, Classifier | Labeller | Regressor):
         raise ParameterError("Forward selection needs an algorithm that predicts: use `filter`.")
-    unit, targets, traits = units(features), target_matrix(block.y, classes), estimator.traits
+    group, targets, traits = (
+        feature_groups(features),
+        target_matrix(block.y, classes),
+        estimator.traits,
+    )
     folds = np.random.default_rng(seed).permutation(len(targets)) % _FOLDS
 
     def errors(chosen: list[int], added: int) -> Floats:
-        positions = np.flatnonzero(np.isin(unit, [*chosen, added]))
+        positions = np.flatnonzero(np.isin(group, [*chosen, added]))
         X = as_matrix(block.X[:, positions], traits.dtype, keep_sparse=traits.sparse)
-        found = np.empty_like(targets)
+        predicted = np.empty_like(targets)
         for fold in np.unique(folds):
-            held, others = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
-            rows = Rows(block._replace(X=X).take(others), features.take(positions))
+            test, train = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
+            rows = Rows(block._replace(X=X).take(train), features.take(positions))
             model: Any = estimator.clone().fit_rows(rows, classes)
             output = model.values if classes is None else model.probabilities
-            found[held] = output(X[held]).reshape(len(held), -1)
-        squared: Floats = block.weight * np.square(found - targets).sum(axis=1)
+            predicted[test] = output(X[test]).reshape(len(test), -1)
+        squared: Floats = block.weight * np.square(predicted - targets).sum(axis=1)
         return squared
 
     chosen: list[int] = []
     current = None
     while candidates and len(chosen) != k:
-        tried = parallel_map(partial(errors, chosen), candidates)
-        best = int(np.argmin(np.sum(tried, axis=1)))
+        candidate_errors = parallel_map(partial(errors, chosen), candidates)
+        best = int(np.argmin(np.sum(candidate_errors, axis=1)))
         if k is None and current is not None:
-            gains = current - tried[best]
+            gains = current - candidate_errors[best]
             if gains.mean() <= gains.std() / np.sqrt(len(gains)):
                 break
-        current = tried[best]
+        current = candidate_errors[best]
         chosen.append(candidates.pop(best))
     return np.array(chosen)
 
 
-def _lasso(block: Block, classes: Array | None, unit: Ints, k: int | None) -> Ints:
-    """Relax an L1 penalty on the least-squares fit of the target, and see which units enter."""
+def _lasso(block: Block, classes: Array | None, group: Ints, k: int | None) -> Ints:
+    """Follow the lasso path of a least-squares fit, and return the groups that enter it."""
     moments, shares = Moments.of(block.X, block.weight), block.weight / block.weight.sum()
     targets = target_matrix(block.y, classes)
     targets = targets[:, np.ptp(targets, axis=0) > 0]
@@ -125,24 +139,28 @@ def _lasso(block: Block, classes: Array | None, unit: Ints, k: int | None) -> In
     variances = moments.covariance.diagonal()
     deviations = np.sqrt(np.where(variances > 1e-20, variances, np.inf))
     correlations = moments.covariance / deviations / deviations[:, None]
-    links = np.ascontiguousarray((block.X.T @ (targets * shares[:, None])).T / deviations)
+    target_correlations = np.ascontiguousarray(
+        (block.X.T @ (targets * shares[:, None])).T / deviations
+    )
 
-    theta, count = np.zeros(links.shape), len(targets)
-    kept, least = unit[:0], np.inf
-    for penalty in np.abs(links).max() * _LASSO_PENALTIES:
-        for start, link in zip(theta, links, strict=True):
-            slope = correlations @ start - link
-            start[:] = solve_lasso(correlations, slope, start, np.full(len(link), penalty))
+    theta, count = np.zeros(target_correlations.shape), len(targets)
+    kept, best_criterion = group[:0], np.inf
+    for penalty in np.abs(target_correlations).max() * _LASSO_PENALTIES:
+        for start, link in zip(theta, target_correlations, strict=True):
+            gradient = correlations @ start - link
+            start[:] = solve_lasso(correlations, gradient, start, np.full(len(link), penalty))
         active = theta.any(axis=0)
-        entered = _ranked(np.abs(theta).max(axis=0)[active], unit[active])
+        entered = _ranked(np.abs(theta).max(axis=0)[active], group[active])
         if k is not None:
             if len(kept := entered[:k]) == k:
                 break
             continue
-        unexplained = np.maximum(1 - np.vecdot(theta, 2 * links - theta @ correlations), 1e-12)
+        unexplained = np.maximum(
+            1 - np.vecdot(theta, 2 * target_correlations - theta @ correlations), 1e-12
+        )
         criterion = count * np.log(unexplained).sum() + np.log(count) * np.count_nonzero(theta)
-        if criterion < least:
-            kept, least = entered, criterion
+        if criterion < best_criterion:
+            kept, best_criterion = entered, criterion
         if active.sum() > count / 2:
             break
     return kept

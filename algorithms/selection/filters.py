@@ -19,7 +19,7 @@ _MAX_BINS = 16
 
 
 def target_matrix(y: Array, classes: Array | None) -> Floats:
-    """The target as columns of numbers: itself, its labels, or one indicator a class."""
+    """Turn the target into columns of numbers: itself, its labels, or one-hot classes."""
     if classes is None or y.ndim == 2:
         return y.reshape(len(y), -1).astype(float)
     indicators: Floats = (y[:, None] == np.arange(len(classes))).astype(float)
@@ -29,19 +29,20 @@ def target_matrix(y: Array, classes: Array | None) -> Floats:
 def filter_scores(
     block: Block, features: Features, classes: Array | None, score: Score, seed: int = 0
 ) -> Floats:
-    """One score a feature of a finite matrix; higher says more.
+    """Score each feature of a finite matrix. A higher score says more about the target.
 
-    `correlation` is Pearson's, unsigned, with the target or its best class. `mutual_information`
-    (in nats) and `chi2` (per row) come from a table of counts: numbers are cut at quantiles, a
-    token is present or not, and the indicators of one column count as one variable. Each is less
-    its mean for shuffled targets, or else columns with many values would win by chance.
+    `correlation` is the absolute Pearson correlation with the target or its best class.
+    `mutual_information` (in nats) and `chi2` (per row) come from a contingency table: numbers are
+    binned at quantiles, a token is present or not, and the indicators of one column count as one
+    variable. Their mean over shuffled targets is subtracted, or else columns with many values would
+    win by chance.
     """
     if score == "correlation":
         return _correlations(block, target_matrix(block.y, classes))
     rng, count = np.random.default_rng(seed), len(block.y)
     orders = [np.arange(count), *(rng.permutation(count) for _ in range(_SHUFFLES))]
     targets = (_binned(block.y) if classes is None else block.y).reshape(count, -1).T
-    measure = _information if score == "mutual_information" else _chi2
+    measure = _mutual_information if score == "mutual_information" else _chi2
 
     def beyond_chance(rows: Ints, bins: Ints, variables: Ints) -> Floats:
         of = partial(_dependence, measure, block.weight, rows, bins, variables)
@@ -56,17 +57,17 @@ def filter_scores(
         return float(beyond_chance(orders[0], bins, np.zeros(_MAX_BINS, int))[0])
 
     scores = np.zeros(len(features))
-    marked = np.isin(features.kinds, (Kind.INDICATOR, Kind.COUNT))
-    scores[~marked] = parallel_map(of_number, np.flatnonzero(~marked).tolist())
-    if marked.any():
-        variables = np.unique(units(features)[marked], return_inverse=True)[1]
-        rows, bins = X[:, np.flatnonzero(marked)].nonzero()
-        scores[marked] = beyond_chance(rows, bins, variables)[variables]
+    binary = np.isin(features.kinds, (Kind.INDICATOR, Kind.COUNT))
+    scores[~binary] = parallel_map(of_number, np.flatnonzero(~binary).tolist())
+    if binary.any():
+        variables = np.unique(feature_groups(features)[binary], return_inverse=True)[1]
+        rows, bins = X[:, np.flatnonzero(binary)].nonzero()
+        scores[binary] = beyond_chance(rows, bins, variables)[variables]
     return scores
 
 
-def units(features: Features) -> Ints:
-    """For each feature, the number of what is kept or dropped with it: its column, or its token."""
+def feature_groups(features: Features) -> Ints:
+    """Number the groups of features that are kept or dropped together: columns and tokens."""
     alone = (features.kinds == Kind.COUNT) | (features.sources < 0)
     keys = np.where(alone, len(features.inputs) + np.arange(len(features)), features.sources)
     return np.unique(keys, return_inverse=True)[1]
@@ -84,7 +85,7 @@ def _correlations(block: Block, targets: Floats) -> Floats:
 
 
 def _binned(values: Floats) -> Ints:
-    """Each value's bin. Where few values are distinct, each has its own."""
+    """Assign each value to a quantile bin. If few values are distinct, each has its own."""
     ordered = np.sort(values)
     edges = ordered[np.append(ordered[1:] != ordered[:-1], False)]
     count = int(np.clip(len(values) ** (1 / 3), 3, _MAX_BINS))
@@ -101,9 +102,10 @@ def _dependence(
     variables: Ints,
     target: Ints,
 ) -> Floats:
-    """`measure` of each variable's table, given which rows are in which of its bins.
+    """Compute `measure` on the contingency table of each variable against the target.
 
-    The rows in none of a variable's bins make one more.
+    Row `rows[i]` lies in bin `bins[i]`, and bin b belongs to variable `variables[b]`. The rows that
+    lie in none of a variable's bins make one more bin.
     """
     shares = weight / weight.sum()
     priors = np.bincount(target, shares)
@@ -118,7 +120,7 @@ def _dependence(
     return np.bincount(np.append(variables, range(len(rest))), measure(table, expected).sum(axis=1))
 
 
-def _information(observed: Floats, expected: Floats) -> Floats:
+def _mutual_information(observed: Floats, expected: Floats) -> Floats:
     terms: Floats = special.rel_entr(observed, expected)
     return terms
 

@@ -1,4 +1,4 @@
-"""Finds the features that tell the target all by themselves."""
+"""Finds target leakage: features that reveal the target all by themselves."""
 
 import numpy as np
 
@@ -8,9 +8,10 @@ _MIN_ROWS = 30
 
 
 def leaky_features(X: Floats, y: Array, *, classes: bool) -> Ints:
-    """The columns along which neighbouring rows have nearly the same target.
+    """Find the columns which, when sorted, put rows with nearly the same target side by side.
 
-    The rows must come shuffled: their own order is the measure of chance.
+    The rows must come shuffled, because their own order shows what chance would give. `classes`
+    says whether `y` holds class codes.
     """
 
     def roughness(targets: Array) -> float:

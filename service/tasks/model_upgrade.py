@@ -99,6 +99,8 @@ _CHANGES: list[Change] = [
     add("date_encoder", microseconds_per_unit=1),
     # Recommendation and other tasks.
     # Preprocessing, anomaly detection, Bayes and decomposition.
+    add("selection", columns=None, tokens=None),
+    add("gaussian_detector", log_transformed_=None),
     # Trees, ensembles, linear models, support vector machines and clustering.
     # Neural networks, graphical models, recommenders and the other algorithms.
 ]

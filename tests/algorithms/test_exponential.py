@@ -8,8 +8,8 @@ from algorithms.numerics import exponential
 
 
 @numba.njit
-def decay(amount):
-    return exponential.decay(amount)
+def exp_negative(amount):
+    return exponential.exp_negative(amount)
 
 
 @numba.njit
@@ -19,12 +19,12 @@ def log_one_plus(value):
 
 def test_decay_is_the_exponential_of_the_negative():
     amounts = np.append(0, np.geomspace(1e-12, 700, 2000))
-    np.testing.assert_allclose([decay(x) for x in amounts], np.exp(-amounts), rtol=1e-13)
+    np.testing.assert_allclose([exp_negative(x) for x in amounts], np.exp(-amounts), rtol=1e-13)
 
 
 @pytest.mark.parametrize("amount", [709.0, 1e300, np.inf, np.nan])
 def test_decay_ends_at_zero(amount):
-    assert decay(amount) == 0
+    assert exp_negative(amount) == 0
 
 
 def test_the_logarithm_keeps_the_digits_of_small_values():

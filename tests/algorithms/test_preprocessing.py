@@ -1,14 +1,15 @@
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import PolynomialFeatures as OraclePolynomial
 
 from algorithms.errors import FitError
 from algorithms.estimator import Traits
 from algorithms.features import Features, Kind
 from algorithms.linear.regression import LinearRegression
 from algorithms.preprocessing.pipeline import Pipeline, Preparation, Selection
-from algorithms.preprocessing.steps import Terms
+from algorithms.preprocessing.steps import PolynomialFeatures
 from algorithms.preprocessing.tabular import DENSE_LEVELS, TabularPreprocessor
 from algorithms.rows import StreamedRows
 from algorithms.selection.leaks import leaky_features
@@ -63,15 +64,15 @@ def test_rare_tokens_weigh_more_and_every_text_weighs_the_same():
 
 def test_polynomial_terms_are_those_of_scikit_learn():
     X = rng.normal(size=(20, 3))
-    step = Terms.of(Features.plain(3), 4, roots=False)
-    oracle = PolynomialFeatures(4, include_bias=False)
+    step = PolynomialFeatures.of(Features.plain(3), 4, roots=False)
+    oracle = OraclePolynomial(4, include_bias=False)
     np.testing.assert_allclose(step.apply(X), oracle.fit_transform(X))
     assert step.features.names == [n.replace(" ", "*") for n in oracle.get_feature_names_out()]
 
 
 def test_too_many_terms_are_refused_before_they_are_made():
     with pytest.raises(FitError, match="lower `polynomial`"):
-        Terms.of(Features.plain(300), 6, roots=False)
+        PolynomialFeatures.of(Features.plain(300), 6, roots=False)
 
 
 def test_contributions_of_added_terms_return_to_the_raw_features():

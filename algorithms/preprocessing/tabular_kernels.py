@@ -1,12 +1,16 @@
-"""Loops over the cells of a raw matrix."""
+"""The kernels of `TabularPreprocessor`."""
 
 from algorithms.arrays import Floats, Ints
 from algorithms.compiled import kernel
 
 
 @kernel
-def tally_cells(X: Floats, shift: Floats, sums: Floats, bounds: Floats) -> None:
-    """Add each column's count, sum and sum of squares about `shift`, and widen its bounds."""
+def accumulate_columns(X: Floats, shift: Floats, sums: Floats, bounds: Floats) -> None:
+    """Add the values of `X` that are not NaN to each column's statistics.
+
+    The rows of `sums` are the count, and the sum and sum of squares of value − `shift`. The rows of
+    `bounds` are the minimum and the maximum.
+    """
     for row in range(X.shape[0]):
         for column in range(X.shape[1]):
             value = X[row, column]
@@ -21,11 +25,15 @@ def tally_cells(X: Floats, shift: Floats, sums: Floats, bounds: Floats) -> None:
 
 @kernel
 def standardise_cells(X: Floats, layout: Ints, numbers: Floats, out: Floats) -> None:
-    """Write each cell scaled, imputed or one-hot into the zeros of `out`.
+    """Write each cell of `X` to `out`: scaled, imputed or one-hot encoded.
 
-    For each column, `layout` holds its first output, its count of one-hot levels (-1 for a
-    number) and the output that flags it as missing (-1 for none). `numbers` holds its offset,
-    its inverse scale, the output for a missing cell and the largest output.
+    Args:
+        X: The raw rows.
+        layout: For each column, its first output, its number of one-hot levels (-1 for a number),
+            and the output that flags it as missing (-1 for none).
+        numbers: For each column, its offset, its inverse scale, the output for a missing cell, and
+            the magnitude at which outputs are clipped.
+        out: Rows by outputs, filled with zeros.
     """
     for row in range(X.shape[0]):
         for column in range(X.shape[1]):
@@ -36,10 +44,8 @@ def standardise_cells(X: Floats, layout: Ints, numbers: Floats, out: Floats) -> 
                 elif layout[column, 2] >= 0:
                     out[row, layout[column, 2]] = 1
             elif value == value:
-                scaled, limit = (
-                    (value - numbers[column, 0]) * numbers[column, 1],
-                    numbers[column, 3],
-                )
+                scaled = (value - numbers[column, 0]) * numbers[column, 1]
+                limit = numbers[column, 3]
                 out[row, first] = min(max(scaled, -limit), limit)
             else:
                 out[row, first] = numbers[column, 2]

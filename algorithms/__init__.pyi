@@ -1,0 +1,44 @@
+# `make generated` writes this file from the catalogue.
+# ruff: noqa
+# fmt: off
+from algorithms.anomaly.gaussian import GaussianDetector as GaussianDetector
+from algorithms.anomaly.isolation_forest import IsolationForest as IsolationForest
+from algorithms.bayes.discriminant import LDAClassifier as LDAClassifier
+from algorithms.bayes.discriminant import LDAProjector as LDAProjector
+from algorithms.bayes.naive import NaiveBayes as NaiveBayes
+from algorithms.cluster.kmeans import KMeans as KMeans
+from algorithms.decomposition.ica import ICA as ICA
+from algorithms.decomposition.pca import PCA as PCA
+from algorithms.decomposition.pca import PCADetector as PCADetector
+from algorithms.ensembles.averaging import AveragingClassifier as AveragingClassifier
+from algorithms.ensembles.averaging import AveragingRegressor as AveragingRegressor
+from algorithms.ensembles.bagging import BaggingClassifier as BaggingClassifier
+from algorithms.ensembles.bagging import BaggingRegressor as BaggingRegressor
+from algorithms.ensembles.boosting import GradientBoostingClassifier as GradientBoostingClassifier
+from algorithms.ensembles.boosting import GradientBoostingRegressor as GradientBoostingRegressor
+from algorithms.ensembles.forest import RandomForestClassifier as RandomForestClassifier
+from algorithms.ensembles.forest import RandomForestRegressor as RandomForestRegressor
+from algorithms.graphical.hmm import HiddenMarkovModel as HiddenMarkovModel
+from algorithms.graphical.markov_network import MarkovNetwork as MarkovNetwork
+from algorithms.knowledge.graph import KnowledgeGraph as KnowledgeGraph
+from algorithms.linear.logistic import LogisticRegression as LogisticRegression
+from algorithms.linear.regression import LinearRegression as LinearRegression
+from algorithms.neural.autoencoder import Autoencoder as Autoencoder
+from algorithms.neural.autoencoder import AutoencoderDetector as AutoencoderDetector
+from algorithms.neural.cnn import ConvolutionalNetwork as ConvolutionalNetwork
+from algorithms.neural.mlp import MLPClassifier as MLPClassifier
+from algorithms.neural.mlp import MLPLabeller as MLPLabeller
+from algorithms.neural.mlp import MLPRegressor as MLPRegressor
+from algorithms.neural.rbf import RBFNetworkClassifier as RBFNetworkClassifier
+from algorithms.neural.rbf import RBFNetworkRegressor as RBFNetworkRegressor
+from algorithms.recommend.collaborative import CollaborativeFiltering as CollaborativeFiltering
+from algorithms.recommend.content import ContentBased as ContentBased
+from algorithms.recommend.implicit_als import ImplicitALS as ImplicitALS
+from algorithms.recommend.neighbors import ItemNeighbors as ItemNeighbors
+from algorithms.reinforcement.bandit import ContextualBandit as ContextualBandit
+from algorithms.reinforcement.q_learning import QLearning as QLearning
+from algorithms.semisupervised.label_spreading import LabelSpreading as LabelSpreading
+from algorithms.semisupervised.self_training import SelfTraining as SelfTraining
+from algorithms.svm.classifier import SupportVectorMachine as SupportVectorMachine
+from algorithms.trees.decision_tree import DecisionTreeClassifier as DecisionTreeClassifier
+from algorithms.trees.decision_tree import DecisionTreeRegressor as DecisionTreeRegressor
