@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
-from functools import cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, dataclass_transform
 
@@ -80,7 +79,6 @@ class Record:
     fields: dict[str, Any]
 
 
-@cache
 def stored_keys(cls: type[Stored]) -> dict[str, str]:
     """Map the key of each of a class's fields to the field's Python name."""
     keys = {item.metadata.get("key") or item.name: item.name for item in fields(cls)}
