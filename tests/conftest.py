@@ -5,7 +5,8 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 
 from tests.postgres import Postgres, fresh_database
-from tests.servers import Server
+from tests.s3 import s3_server
+from tests.servers import Server, unique
 
 
 @contextmanager
@@ -48,6 +49,21 @@ def postgres():
     """A Postgres server of this test's own."""
     with closing(Postgres()) as started:
         yield started
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    """The environment variables that reach an S3 server, which has a bucket named `bucket`."""
+    with s3_server(tmp_path_factory.mktemp("s3"), "bucket") as variables:
+        yield variables
+
+
+@pytest.fixture
+def storage_url(s3, monkeypatch):
+    """An empty place in that bucket."""
+    for name, value in s3.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://bucket/{unique()}"
 
 
 @pytest.fixture

@@ -17,14 +17,14 @@ SERVER = os.environ.get("FITSERVE_TEST_POSTGRES")
 
 
 @contextmanager
-def fresh_database(server=SERVER):
+def fresh_database(server=SERVER, template="template1"):
     """The URL of an empty database; None, which means SQLite, if there is no server."""
     if not server:
         yield None
         return
     name = f"test_{uuid.uuid4().hex}"
     with psycopg.connect(server, autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
+        connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
     try:
         yield make_url(server).set(database=name).render_as_string(hide_password=False)
     finally:

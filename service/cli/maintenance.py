@@ -1,12 +1,17 @@
 """Commands that look after an installation."""
 
 import json
+import signal
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 commands = typer.Typer()
+
+# The exit status of a copy that was made, but without some damaged or missing files.
+_INCOMPLETE = 3
 
 
 @commands.command()
@@ -15,8 +20,9 @@ def backup(file: Annotated[Path, typer.Argument(help="The archive to write.")]) 
     from service.cli.installation import read_settings
     from service.store import transfer
 
-    count = transfer.backup(read_settings(), file)
-    print(f"Saved the database and {count:,} files to {file}.")
+    _clean_up_when_stopped()
+    report = transfer.backup(read_settings(), file)
+    _finish(f"Saved the database and {report.files:,} files to {file}.", report.faults)
 
 
 @commands.command()
@@ -27,8 +33,9 @@ def restore(
     from service.cli.installation import read_settings
     from service.store import transfer
 
-    count = transfer.restore(file, read_settings())
-    print(f"Restored the database and {count:,} files.")
+    _clean_up_when_stopped()
+    report = transfer.restore(file, read_settings())
+    _finish(f"Restored the database and {report.files:,} files.", report.faults)
 
 
 @commands.command()
@@ -37,8 +44,24 @@ def move() -> None:
     from service.cli.installation import read_settings
     from service.store import transfer
 
-    count = transfer.move(read_settings())
-    print(f"Copied the database and {count:,} files. The old ones are untouched.")
+    _clean_up_when_stopped()
+    report = transfer.move(read_settings())
+    summary = f"Copied the database and {report.files:,} files. The old ones are untouched."
+    _finish(summary, report.faults)
+
+
+def _clean_up_when_stopped() -> None:
+    """Make SIGTERM and SIGHUP unwind the stack as Ctrl-C does, which removes temporary files."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # `nohup` ignores SIGHUP.
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+
+
+def _finish(summary: str, faults: list[str]) -> None:
+    print(summary)
+    if faults:
+        print("These files were left out:", *faults, sep="\n", file=sys.stderr)
+        raise typer.Exit(_INCOMPLETE)
 
 
 @commands.command()

@@ -31,6 +31,7 @@ def serve(
     _exit_on_signals()
     with opened_store(settings) as store, listener.bind(store, host, port) as socket:
         logs.configure(store.settings.log_level)
+        store.blobs.check_settings()
         with supervising(store, workers):
             listener.serve(store, socket, processes)
 
@@ -47,6 +48,7 @@ def worker(workers: Annotated[int | None, typer.Option(min=1, help=_WORKERS)] = 
     _exit_on_signals()
     with opened_store(settings) as store, supervising(store, workers):
         logs.configure(store.settings.log_level)
+        store.blobs.check_settings()
         logs.info("working", workers=workers, home=store.settings.home)
         while True:
             signal.pause()

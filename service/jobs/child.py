@@ -57,8 +57,9 @@ def _attempt(
             outcome = kinds[lease.kind](context)
         supervisor.send(("publishing",))
         publish(store, lease, outcome)
-    except UnavailableError:
-        reason = "the database or the file storage could not be reached"
+    except UnavailableError as error:
+        cause = error.detail.partition(":")[0]  # The rest is advice for the caller of a route.
+        reason = cause[0].lower() + cause[1:]
         return Ending("crashed", reason, transient=True)
     except (ServiceError, FitError, DamagedModelError) as error:
         return Ending("failed", str(error), transient=isinstance(error, StorageFullError))

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from pathlib import Path
 
 from sqlalchemy import select, update
 
@@ -15,12 +16,26 @@ from service.store.store import Store
 
 # Finished work is worth holding while a database restarts.
 _PATIENCE_SECONDS = 120
+# A file takes the job's whole work to make again, so it waits longer for the storage.
+_STORAGE_PATIENCE_SECONDS = 900
+
+
+def store_file(store: Store, path: Path, folder: str) -> Blob:
+    """Store a job's file, waiting out an outage. After a long one the job fails with its cause."""
+    deadline = time.monotonic() + _STORAGE_PATIENCE_SECONDS
+    while True:
+        try:
+            return store.blobs.put(path, folder)
+        except UnavailableError as error:
+            if time.monotonic() > deadline:
+                raise ServiceError(f"The job's result could not be stored. {error}") from error
+            time.sleep(2)
 
 
 def publish(store: Store, lease: Lease, outcome: Outcome) -> None:
     """Publish nothing if the lease has been lost."""
     parts = {"datasets": outcome.dataset, "models": outcome.model}
-    blobs = {folder: store.blobs.put(new.path, folder) for folder, new in parts.items() if new}
+    blobs = {folder: store_file(store, new.path, folder) for folder, new in parts.items() if new}
     keys = [blob.key for blob in blobs.values()]
     deadline, in_doubt = time.monotonic() + _PATIENCE_SECONDS, False
     while True:

@@ -66,3 +66,12 @@ def release(connection: Connection, keys: list[str]) -> list[str]:
             released.append(key)
             candidates += [row.parent] if row.parent else []
     return released
+
+
+def versions_using(connection: Connection, key: str) -> list[str]:
+    """Return the references of the versions that have this part."""
+    found = select(dataset_parts.c.blob).filter_by(blob=key).cte(recursive=True)
+    children = select(dataset_parts.c.blob).where(dataset_parts.c.parent == found.c.blob)
+    parts = select(found.union_all(children))
+    query = select(datasets.c.name, datasets.c.version).where(datasets.c.blob.in_(parts))
+    return [f"{name}:{version}" for name, version in sorted(map(tuple, connection.execute(query)))]

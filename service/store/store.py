@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sqlalchemy import Connection, select
-
 from service.settings import MEGABYTE, Settings
-from service.store import blobs, counters, idempotency
-from service.store.blobs import Blob
+from service.store import counters, idempotency
+from service.store.blobs import Blobs
+from service.store.bucket import BucketBlobs
 from service.store.changes import Changes
 from service.store.database import Database
 from service.store.datasets import Datasets
@@ -21,7 +20,7 @@ from service.store.keys import Keys
 from service.store.leases import Leases
 from service.store.models import Models
 from service.store.owners import Owners
-from service.store.schema import TABLES_WITH_BLOBS
+from service.store.written_files import WrittenFiles
 
 DATABASE_FILE = "fitserve.db"
 BLOB_FOLDER = "blobs"
@@ -34,10 +33,11 @@ def open_database(settings: Settings) -> Database:
     )
 
 
-def named_blobs(connection: Connection) -> list[Blob]:
-    """Every file that a row refers to."""
-    queries = [select(*table.c["blob", "checksum", "size"]) for table in TABLES_WITH_BLOBS]
-    return [Blob.of(row) for query in queries for row in connection.execute(query)]
+def _open_blobs(settings: Settings, prefix: str, written: WrittenFiles) -> Blobs:
+    if not settings.storage_url:
+        return Blobs(settings.home / BLOB_FOLDER, prefix, written)
+    cache, capacity = settings.home / "cache", settings.file_cache_mb * MEGABYTE
+    return BucketBlobs(settings.storage_url, cache, capacity, prefix, written)
 
 
 class Store:
@@ -54,12 +54,8 @@ class Store:
         except BaseException:
             database.close()
             raise
-        if settings.storage_url:
-            cache, capacity = settings.home / "cache", settings.file_cache_mb * MEGABYTE
-            self.blobs = blobs.in_bucket(settings.storage_url, cache, installation, capacity)
-        else:
-            self.blobs = blobs.in_folder(settings.home / BLOB_FOLDER, installation)
         self.disk = Disk(settings.home)
+        self.blobs = _open_blobs(settings, installation, WrittenFiles(database))
         self.changes = Changes(database)
         self.datasets = Datasets(database, self.blobs)
         self.models = Models(database, self.blobs, self.changes)
@@ -86,17 +82,15 @@ class Store:
 
     def sweep(self) -> None:
         """Remove what crashes left behind, once it is too old to belong to work in progress."""
-        old = self.blobs.older_than(self.settings.orphan_seconds)
         with self.database.exclusive() as connection:
-            named = {blob.key for blob in named_blobs(connection)}
             idempotency.expire(connection)
-        self.blobs.discard([key for key in old if key not in named])
         self.leases.forget_gone_workers()
         limit = time.time() - max(self.settings.orphan_seconds, self.settings.job_seconds)
         for folder in self._scratch.glob("*"):
             with suppress(FileNotFoundError):
                 if folder.stat().st_mtime < limit:
                     shutil.rmtree(folder)
+        self.blobs.sweep(self.settings.orphan_seconds)
 
     def close(self) -> None:
         self.database.close()

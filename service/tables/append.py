@@ -15,7 +15,8 @@ from service.tables.rules import WORDS, Rule
 from service.tables.schema import Column, TableInfo, match_name, require_name
 from service.tables.series import read_series, stored_dtype
 from service.tables.statistics import describe
-from service.tables.stored import Part, StoredTable, written_name
+from service.tables.stored import Part, StoredTable
+from service.tables.written import written_name
 from service.wording import listed
 
 # Each file costs every reader some time, so past this many the small ones are merged.

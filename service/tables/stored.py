@@ -18,6 +18,7 @@ from algorithms.arrays import Ints
 from service.tables.parquet import Layout, read_layout
 from service.tables.schema import TableInfo
 from service.tables.series import stored_dtype
+from service.tables.written import written_name
 
 PIECE_BYTES = 32 * 2**20
 _MAX_PIECE_ROWS = 100_000
@@ -25,11 +26,6 @@ _MAX_PIECE_ROWS = 100_000
 _ROW_INDEX = " row"
 # Polars keeps a string of up to 12 bytes inside its 16-byte view, and a longer one beside it.
 _VIEW_BYTES, _INLINE_BYTES = 16, 12
-
-
-def written_name(name: str) -> str:
-    """Return the name of the hidden column that may keep a column's cells as they were uploaded."""
-    return f" {name} (as written)"
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 
-import polars as pl
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
@@ -23,10 +22,10 @@ from service.errors import (
     TooManyRequestsError,
     UnavailableError,
 )
-from service.jobs.context import NewDataset, Outcome
+from service.jobs.context import Outcome
 from service.jobs.publication import publish
 from service.settings import Settings
-from service.store import datasets, keys, models, schema
+from service.store import keys, models, schema
 from service.store.blobs import DamagedBlobError
 from service.store.database import Database
 from service.store.idempotency import IdempotencyRecord
@@ -34,10 +33,9 @@ from service.store.jobs import Submission
 from service.store.leases import Leases
 from service.store.models import Promotion, Purpose
 from service.store.store import Store
-from service.tables.ingest import store_frame
-from service.tables.stored import StoredTable
 from tests.servers import fitserve, unique
 from tests.service.chores import bare_model
+from tests.service.stored_tables import add_dataset, new_dataset, stored_files
 
 CHORE = Submission("chore", {})
 
@@ -55,24 +53,6 @@ def run(store, outcome):
     job = store.jobs.submit(CHORE)
     publish(store, store.leases.claim(), outcome)
     return store.jobs.get(job.id)
-
-
-def new_dataset(store, name="d"):
-    path = store.settings.home / f"{unique()}.parquet"
-    return NewDataset(
-        name, StoredTable.from_file(path, store_frame(pl.DataFrame({"x": [1]}), path))
-    )
-
-
-def add_dataset(store, name="d"):
-    new = new_dataset(store, name)
-    blob = store.blobs.put(new.path, "datasets")
-    with store.database.exclusive() as connection:
-        return datasets.add(connection, new, blob)
-
-
-def stored_files(store):
-    return [path for path in (store.settings.home / "blobs").rglob("*") if path.is_file()]
 
 
 def test_the_migrations_build_the_schema_that_the_code_uses(store):
@@ -290,10 +270,12 @@ def test_jobs_of_a_series_merge_while_queued_and_run_one_at_a_time(store):
 
 def test_the_sweep_takes_only_old_orphans_of_its_own_installation(store):
     named = store.blobs.path(add_dataset(store).blob)
-    old, young = (store.blobs.path(store.blobs.put(new_file(store), "models")) for _ in range(2))
-    store.blobs.write("another/models/x.bin", new_file(store))
-    foreign, scratch = store.settings.home / "blobs/another/models/x.bin", store.new_scratch()
-    for path in (named, old, foreign, scratch):
+    store.blobs.put(new_file(store), "models")
+    with store.database.write() as connection:
+        connection.execute(schema.written_files.update().values(created_at=1e9))
+    young = store.blobs.path(store.blobs.put(new_file(store), "models"))
+    foreign, scratch = new_file(store).rename(young.with_name("foreign.bin")), store.new_scratch()
+    for path in (named, foreign, scratch):
         os.utime(path, (1e9, 1e9))
     in_use = store.new_scratch()
     store.sweep()

@@ -12,6 +12,7 @@ from service.errors import InvalidError, NotFoundError
 from service.jobs.context import JobContext, Outcome
 from service.jobs.kinds.reading import read_model
 from service.jobs.payloads import LearnPayload
+from service.jobs.publication import store_file
 from service.serving.resolution import Registry
 from service.store import checkpoints
 from service.store.checkpoints import Checkpoint
@@ -66,7 +67,7 @@ def _advance(
     # Each file is kept for one more round, since a process may be just about to load it.
     job.store.blobs.discard(last.state["superseded"] if last else [])
     state = {"rows": rows, "metrics": metrics, "superseded": [last.blob.key] if last else []}
-    return Checkpoint(end, job.store.blobs.put(path, "models"), state)
+    return Checkpoint(end, store_file(job.store, path, "models"), state)
 
 
 def _batches(model: Model, entries: Iterator[Entry]) -> Iterator[FrameCells]:

@@ -19,7 +19,7 @@ from service.tables.cells import Input
 from service.tables.rows.shards import Shards
 from service.tables.rows.table import Table
 from service.tables.schema import Column, match_name
-from service.tables.stored import written_name
+from service.tables.written import written_name
 
 Result = TypeVar("Result")
 
