@@ -1,4 +1,4 @@
-"""A Bloom filter of 64-bit hashes: it never forgets one, but may claim one that it never saw."""
+"""A Bloom filter of 64-bit hashes. It has false positives, but no false negatives."""
 
 import math
 
@@ -11,13 +11,13 @@ _PROBES = 7
 
 
 def false_share(bits: Array, count: int) -> float:
-    """The share of unknown hashes that a filter of `count` hashes claims."""
+    """Estimate the false positive rate of a filter that holds `count` hashes."""
     return (1 - math.exp(-_PROBES * count / (8 * len(bits)))) ** _PROBES
 
 
 @kernel
 def remember(bits: Array, hashes: Array) -> None:
-    """Add to a filter of 1 to 2**29 bytes."""
+    """Add `hashes` to the filter `bits`, which has from 1 to 2**29 bytes."""
     for value in hashes:
         for probe in range(_PROBES):
             at = _bit(value, probe, len(bits))
@@ -26,7 +26,7 @@ def remember(bits: Array, hashes: Array) -> None:
 
 @kernel
 def recall(bits: Array, hashes: Array, found: Array) -> None:
-    """Clear `found` for the hashes that were never remembered."""
+    """Set `found` to False for each of the `hashes` that is certainly not in the filter."""
     for row in range(len(hashes)):
         for probe in range(_PROBES):
             at = _bit(hashes[row], probe, len(bits))

@@ -1,7 +1,7 @@
-"""What metrics are computed from, as sums: the tallies of two sets of rows add up to that of both.
+"""The sums that metrics are computed from. Two accumulators add up to that of all their rows.
 
-Codes are positions in the classes. A code of -1 is a class that the model does not know, which it
-can only get wrong.
+Class codes are positions in the model's classes. A code of -1 is a class that the model does not
+know, which it can only get wrong.
 """
 
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints
-from algorithms.metrics.rankings import Ranking
+from algorithms.metrics.curve_sketch import CurveSketch
 from algorithms.metrics.threshold_curve import ThresholdCurve
 from algorithms.parallel import parallel_map
 from algorithms.rows import merge
@@ -20,11 +20,13 @@ Metrics = dict[str, float | None]
 
 _MIN_PROBABILITY = 1e-15
 _CURVE_POINTS = 200
-_MAX_CONFUSED_CLASSES = 100
+_MAX_CONFUSION_CLASSES = 100
 
 
 @dataclass(frozen=True)
 class Accumulator:
+    """The sums over some rows from which their metrics follow."""
+
     rows: int
 
     def metrics(self) -> Metrics:
@@ -37,58 +39,58 @@ class Accumulator:
 
 @dataclass(frozen=True)
 class BinaryAccumulator(Accumulator):
-    """Rows that should be flagged or not, with the scores that rank them."""
+    """Accumulates yes-or-no decisions, and the scores that rank the rows."""
 
     counts: Ints
-    """Hits, positives and alarms."""
-    ranking: Ranking
+    """The numbers of true positives, of positive rows and of flagged rows."""
+    sketch: CurveSketch
 
     @classmethod
-    def of(cls, truth: Array, scores: Floats, flagged: Array, rivals: int = 1) -> Self:
-        """`rivals` tallies share the memory that rankings may take."""
-        return cls(len(truth), _counts(truth, flagged), Ranking.of(truth, scores, rivals))
+    def of(cls, truth: Array, scores: Floats, flagged: Array, shared_by: int = 1) -> Self:
+        """Accumulate one block. `shared_by` accumulators divide the memory for curves."""
+        return cls(len(truth), _counts(truth, flagged), CurveSketch.of(truth, scores, shared_by))
 
     def metrics(self) -> Metrics:
-        cuts = self.ranking.cuts() if self.counts[1] else None
+        curve = self.sketch.curve() if self.counts[1] else None
         return {
             **_rates(self.counts),
-            "roc_auc": cuts.roc_auc() if cuts else None,
-            "average_precision": cuts.average_precision() if cuts else None,
+            "roc_auc": curve.roc_auc() if curve else None,
+            "average_precision": curve.average_precision() if curve else None,
         }
 
 
 @dataclass(frozen=True)
 class ClassAccumulator(Accumulator):
-    """Its metrics are those of the positive class against the rest, or their mean over classes."""
+    """Accumulates a classifier's metrics: those of the positive class, or their macro average."""
 
-    right: int
-    surprise: float
+    correct: int
+    log_loss_sum: float
     confusion: Ints
-    """True by predicted classes; empty if there are too many."""
+    """True classes by predicted classes. It is empty if there are too many classes."""
     classes: tuple[BinaryAccumulator, ...]
-    """Of each class, or of the positive one alone."""
+    """One against the rest for each class, or for the positive class alone."""
     averaged: bool
 
     @classmethod
     def of(cls, codes: Ints, probabilities: Floats, predicted: Ints, positive: int | None) -> Self:
         count, known = probabilities.shape[1], codes >= 0
-        judged = range(count) if positive is None else [positive]
+        scored_classes = range(count) if positive is None else [positive]
 
         def against_rest(at: int) -> BinaryAccumulator:
             return BinaryAccumulator.of(
-                codes == at, probabilities[:, at], predicted == at, len(judged)
+                codes == at, probabilities[:, at], predicted == at, len(scored_classes)
             )
 
         confusion: Ints = np.zeros(0, int)
-        if count <= _MAX_CONFUSED_CLASSES:
+        if count <= _MAX_CONFUSION_CLASSES:
             cells = np.bincount(codes[known] * count + predicted[known], minlength=count**2)
             confusion = cells.reshape(count, count)
         return cls(
             rows=len(codes),
-            right=int(np.count_nonzero(codes == predicted)),
-            surprise=class_log_losses(codes, probabilities).sum(),
+            correct=int(np.count_nonzero(codes == predicted)),
+            log_loss_sum=class_log_losses(codes, probabilities).sum(),
             confusion=confusion,
-            classes=tuple(parallel_map(against_rest, judged)),
+            classes=tuple(parallel_map(against_rest, scored_classes)),
             averaged=positive is None,
         )
 
@@ -98,61 +100,61 @@ class ClassAccumulator(Accumulator):
             metrics = _macro(parallel_map(BinaryAccumulator.metrics, present))
         else:
             metrics = self.classes[0].metrics()
-        accuracy, log_loss = _ratio(self.right, self.rows), _ratio(self.surprise, self.rows)
+        accuracy, log_loss = _ratio(self.correct, self.rows), _ratio(self.log_loss_sum, self.rows)
         return {"accuracy": accuracy, **metrics, "log_loss": log_loss}
 
     def curves(self) -> dict[str, Any]:
-        """The confusion matrix, and the positive class's curves."""
-        cuts = None if self.averaged or not self.rows else self.classes[0].ranking.cuts()
-        return {"confusion_matrix": self.confusion.tolist() or None, **curves(cuts)}
+        """Return the confusion matrix, and the ROC and precision-recall curves of two classes."""
+        curve = None if self.averaged or not self.rows else self.classes[0].sketch.curve()
+        return {"confusion_matrix": self.confusion.tolist() or None, **curves(curve)}
 
 
 @dataclass(frozen=True)
 class MultiLabelAccumulator(Accumulator):
-    """Its metrics are over all cells, but `accuracy` needs a row's every label right."""
+    """Accumulates micro-averaged metrics. `accuracy` needs every label of a row to be right."""
 
-    right: int
-    surprise: float
+    correct: int
+    log_loss_sum: float
     cells: BinaryAccumulator
     labels: Ints
-    """Hits, positives and alarms, by labels."""
+    """Each label's true positives, positive rows and flagged rows, in a column of its own."""
 
     @classmethod
     def of(cls, y: Array, probabilities: Floats, predicted: Array) -> Self:
         truth, flagged = np.asarray(y, bool), np.asarray(predicted, bool)
         return cls(
             rows=len(truth),
-            right=int(np.count_nonzero((truth == flagged).all(axis=1))),
-            surprise=label_log_losses(truth, probabilities).sum(),
+            correct=int(np.count_nonzero((truth == flagged).all(axis=1))),
+            log_loss_sum=label_log_losses(truth, probabilities).sum(),
             cells=BinaryAccumulator.of(truth.ravel(), probabilities.ravel(), flagged.ravel()),
             labels=_counts(truth, flagged, axis=0),
         )
 
     def metrics(self) -> Metrics:
-        hits, positives, alarms = self.cells.counts
+        true_positives, positives, flagged = self.cells.counts
         return {
-            "accuracy": _ratio(self.right, self.rows),
+            "accuracy": _ratio(self.correct, self.rows),
             **self.cells.metrics(),
             "macro_f1": _mean(_rates(label)["f1"] for label in self.labels.T),
-            "hamming_loss": _ratio(positives + alarms - 2 * hits, self.cells.rows),
-            "log_loss": _ratio(self.surprise, self.cells.rows),
+            "hamming_loss": _ratio(positives + flagged - 2 * true_positives, self.cells.rows),
+            "log_loss": _ratio(self.log_loss_sum, self.cells.rows),
         }
 
 
 @dataclass(frozen=True)
 class RegressionAccumulator(Accumulator):
-    """Of predicted numbers. A target that never varies leaves `r2` undefined."""
+    """Accumulates the errors of predicted numbers. A constant target leaves `r2` undefined."""
 
     absolute: float
     squared: float
     mean: float
     scatter: float
-    """Of the target about its `mean`."""
+    """The sum of the target's squared deviations from its `mean`."""
 
     @classmethod
     def of(cls, y: Floats, predicted: Floats | float) -> Self:
-        errors, apart = np.abs(np.subtract(y, predicted, dtype=float)), y - y[0]
-        sums = errors.sum(), np.square(errors).sum(), y[0] + apart.mean(), apart.var() * len(y)
+        errors, shifted = np.abs(np.subtract(y, predicted, dtype=float)), y - y[0]
+        sums = errors.sum(), np.square(errors).sum(), y[0] + shifted.mean(), shifted.var() * len(y)
         return cls(len(y), *map(float, sums))
 
     def metrics(self) -> Metrics:
@@ -170,20 +172,20 @@ class RegressionAccumulator(Accumulator):
 
 
 def class_log_losses(codes: Ints, probabilities: Floats) -> Floats:
-    """−log p of each row's true class."""
-    return _surprise(np.where(codes >= 0, probabilities[np.arange(len(codes)), codes], 0))
+    """Compute −log p of each row's true class."""
+    return _log_losses(np.where(codes >= 0, probabilities[np.arange(len(codes)), codes], 0))
 
 
 def label_log_losses(y: Array, probabilities: Floats) -> Floats:
-    """−log p of the truth of each row's each label."""
-    return _surprise(np.where(y, probabilities, 1 - probabilities))
+    """Compute −log p of the true value of each label of each row."""
+    return _log_losses(np.where(y, probabilities, 1 - probabilities))
 
 
-def curves(cuts: ThresholdCurve | None) -> dict[str, Any]:
-    """The ROC and precision-recall curves, thinned to about 200 points each."""
-    if not (cuts and cuts.positives and cuts.negatives):
+def curves(curve: ThresholdCurve | None) -> dict[str, Any]:
+    """Return the ROC and precision-recall curves, thinned to about 200 points each."""
+    if not (curve and curve.positives and curve.negatives):
         return {"roc_curve": None, "precision_recall_curve": None}
-    recall, rate = cuts.recall, cuts.false_positive_rate
+    recall, rate = curve.recall, curve.false_positive_rate
     # Even steps along the curve, not along the scores, keep the corner that matters.
     kept = np.unique(np.searchsorted(recall + rate, np.linspace(0, 2, _CURVE_POINTS)))
     return {
@@ -193,7 +195,7 @@ def curves(cuts: ThresholdCurve | None) -> dict[str, Any]:
         },
         "precision_recall_curve": {
             "recall": recall[kept].tolist(),
-            "precision": cuts.precision[kept].tolist(),
+            "precision": curve.precision[kept].tolist(),
         },
     }
 
@@ -203,23 +205,23 @@ def _counts(truth: Array, flagged: Array, axis: int | None = None) -> Ints:
 
 
 def _rates(counts: Ints) -> Metrics:
-    hits, positives, alarms = counts
+    true_positives, positives, flagged = counts
     return {
-        "precision": _ratio(hits, alarms),
-        "recall": _ratio(hits, positives),
-        "f1": _ratio(2 * hits, positives + alarms),
+        "precision": _ratio(true_positives, flagged),
+        "recall": _ratio(true_positives, positives),
+        "f1": _ratio(2 * true_positives, positives + flagged),
     }
 
 
 def _macro(classes: list[Metrics]) -> Metrics:
-    """Means over classes. One that is never predicted, or never true, counts as 0."""
+    """Average over classes. A class that is never predicted, or never true, counts as 0."""
     counted = {n: _mean(one[n] or 0.0 for one in classes) for n in ("precision", "recall", "f1")}
     return counted | {n: _mean(one[n] for one in classes) for n in ("roc_auc", "average_precision")}
 
 
-def _surprise(chances: Floats) -> Floats:
-    surprise: Floats = -np.log(np.maximum(chances, _MIN_PROBABILITY, dtype=float))
-    return surprise
+def _log_losses(probabilities: Floats) -> Floats:
+    losses: Floats = -np.log(np.maximum(probabilities, _MIN_PROBABILITY, dtype=float))
+    return losses
 
 
 def _mean(values: Iterable[float | None]) -> float | None:

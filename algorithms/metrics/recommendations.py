@@ -6,7 +6,10 @@ from algorithms.arrays import Floats, Ints, Matrix
 
 
 def hits(ranked: Ints, relevant: Matrix) -> Floats:
-    """Whether each item of `ranked` (-1: none) is stored in its row of the sparse `relevant`."""
+    """Mark the items of `ranked` that are in the same row of the CSR matrix `relevant`.
+
+    `ranked` is users by ranks, with -1 where a list has run out.
+    """
     rows, width = np.arange(len(ranked)), relevant.shape[1]
     wanted = np.sort(np.repeat(rows, np.diff(relevant.indptr)) * width + relevant.indices)
     shown = rows[:, None] * width + ranked
@@ -15,7 +18,7 @@ def hits(ranked: Ints, relevant: Matrix) -> Floats:
 
 
 def ndcg(ranked: Ints, relevant: Matrix) -> Floats:
-    """For each row, Σ 1/log₂(1 + rank) over its hits, as a share of the most that is possible."""
+    """Compute each row's Σ 1/log₂(1 + rank) over its hits, divided by the best possible sum."""
     discounts = 1 / np.log2(np.arange(ranked.shape[1]) + 2)
     ideal = discounts.cumsum()[np.minimum(np.diff(relevant.indptr), len(discounts)) - 1]
     shares: Floats = hits(ranked, relevant) @ discounts / ideal
@@ -23,7 +26,7 @@ def ndcg(ranked: Ints, relevant: Matrix) -> Floats:
 
 
 def ranking_metrics(ranked: Ints, relevant: Matrix, item_count: int) -> dict[str, float | None]:
-    """NDCG, recall and coverage of one list a user. Every user has a relevant item."""
+    """Compute NDCG, recall and coverage of one list per user. Each needs a relevant item."""
     at = ranked.shape[1]
     names = f"ndcg_at_{at}", f"recall_at_{at}", "coverage"
     if not len(ranked):

@@ -7,32 +7,32 @@ from algorithms.metrics.threshold_curve import ThresholdCurve
 
 
 def best_f1(truth: Array, scores: Floats) -> float | None:
-    """The threshold with the highest F1; `None` without a positive row."""
+    """Find the threshold with the highest F1, or None if no row is positive."""
     if not np.any(truth):
         return None
-    cuts = ThresholdCurve.of(truth, scores)
-    return cuts.threshold(int(np.argmax(cuts.hits / (cuts.flagged + cuts.positives))))
+    curve = ThresholdCurve.of(truth, scores)
+    return curve.threshold(int(np.argmax(curve.true_positives / (curve.flagged + curve.positives))))
 
 
 def for_precision(truth: Array, scores: Floats, precision: float) -> float | None:
-    """The threshold with the most recall at this precision or more; `None` if none reaches it."""
+    """Find the threshold with the best recall at this precision or more, if there is one."""
     if not np.any(truth):
         return None
-    cuts = ThresholdCurve.of(truth, scores)
-    hits = np.where(cuts.precision >= precision, cuts.hits, 0)
-    return cuts.threshold(int(hits.argmax())) if hits.any() else None
+    curve = ThresholdCurve.of(truth, scores)
+    true_positives = np.where(curve.precision >= precision, curve.true_positives, 0)
+    return curve.threshold(int(true_positives.argmax())) if true_positives.any() else None
 
 
 def for_recall(truth: Array, scores: Floats, recall: float) -> float | None:
-    """The most precise threshold with this recall or more; `None` without a positive row."""
+    """Find the most precise threshold with this recall or more, or None if no row is positive."""
     if not np.any(truth):
         return None
-    cuts = ThresholdCurve.of(truth, scores)
-    return cuts.threshold(int(np.where(cuts.recall >= recall, cuts.precision, -1).argmax()))
+    curve = ThresholdCurve.of(truth, scores)
+    return curve.threshold(int(np.where(curve.recall >= recall, curve.precision, -1).argmax()))
 
 
 def for_share(scores: Floats, share: float) -> float:
-    """The threshold that flags this share of the rows, or fewer where a tie straddles it."""
-    cuts = ThresholdCurve.of(np.zeros(len(scores), bool), scores)
-    taken = int(np.searchsorted(cuts.flagged, round(share * len(scores)), side="right"))
-    return cuts.threshold(taken - 1) if taken else float(cuts.scores[0])
+    """Find the threshold that flags this share of the rows, or fewer if that would split a tie."""
+    curve = ThresholdCurve.of(np.zeros(len(scores), bool), scores)
+    taken = int(np.searchsorted(curve.flagged, round(share * len(scores)), side="right"))
+    return curve.threshold(taken - 1) if taken else float(curve.scores[0])

@@ -68,8 +68,8 @@ def test_explanations_add_up_to_the_probabilities(algorithm, classes):
     model = algorithm().fit(X, y, features=features)
     base, parts, _ = model.explain(X)
     odds = base + parts.sum(axis=1)
-    chances = special.expit(odds) if classes == 2 else special.softmax(odds, axis=1)
-    assert np.allclose(chances, model.probabilities(X))
+    probabilities = special.expit(odds) if classes == 2 else special.softmax(odds, axis=1)
+    assert np.allclose(probabilities, model.probabilities(X))
 
 
 @pytest.mark.parametrize("algorithm", [NaiveBayes, LDAClassifier])

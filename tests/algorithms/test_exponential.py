@@ -17,13 +17,13 @@ def log_one_plus(value):
     return exponential.log_one_plus(value)
 
 
-def test_decay_is_the_exponential_of_the_negative():
+def test_the_exponential_agrees_with_numpy():
     amounts = np.append(0, np.geomspace(1e-12, 700, 2000))
     np.testing.assert_allclose([exp_negative(x) for x in amounts], np.exp(-amounts), rtol=1e-13)
 
 
 @pytest.mark.parametrize("amount", [709.0, 1e300, np.inf, np.nan])
-def test_decay_ends_at_zero(amount):
+def test_the_exponential_underflows_to_zero(amount):
     assert exp_negative(amount) == 0
 
 

@@ -17,7 +17,7 @@ from algorithms.parallel import chunks
 
 
 def in_pieces(kind, *arrays, size=37, **others):
-    """The sum of the tallies of a few rows at a time."""
+    """The sum of the accumulators of a few rows at a time."""
     parts = chunks(len(arrays[0]), size) or [slice(0)]
     return reduce(add, (kind.of(*(array[part] for array in arrays), **others) for part in parts))
 
@@ -113,13 +113,13 @@ def test_thinned_curves_keep_their_area():
 
 
 @pytest.mark.parametrize("share", [0.5, 0.001])
-def test_a_ranking_of_more_rows_than_it_holds_keeps_its_areas(share):
+def test_a_sketch_of_more_rows_than_it_holds_keeps_its_areas(share):
     rng = np.random.default_rng(0)
     truth = rng.random(500_000) < share
     scores = rng.normal(3 * truth)
-    tally = in_pieces(BinaryAccumulator, truth, scores, scores > 1, size=10_000, rivals=16)
-    assert len(tally.ranking.cuts().scores) < 40_000
-    found = tally.metrics()
+    accumulator = in_pieces(BinaryAccumulator, truth, scores, scores > 1, size=10_000, shared_by=16)
+    assert len(accumulator.sketch.curve().scores) < 40_000
+    found = accumulator.metrics()
     assert found["roc_auc"] == pytest.approx(oracle.roc_auc_score(truth, scores), abs=1e-5)
     exact = oracle.average_precision_score(truth, scores)
     assert found["average_precision"] == pytest.approx(exact, abs=3e-4)

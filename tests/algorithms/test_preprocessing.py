@@ -106,7 +106,7 @@ def test_streamed_rows_give_the_pipeline_of_rows_in_memory():
     )
 
 
-def test_only_a_column_that_tells_the_target_is_a_giveaway():
+def test_only_a_column_that_reveals_the_target_is_a_leak():
     y = rng.integers(2, size=400)
     X = np.column_stack([y + rng.normal(0, 0.5, 400), np.where(y, 1, np.nan), np.zeros(400)])
     assert leaky_features(X, y, classes=True).tolist() == [1]

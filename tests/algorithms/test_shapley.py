@@ -38,7 +38,7 @@ def test_pairwise_interactions_get_their_exact_shapley_values(form):
 
 
 @pytest.mark.parametrize("inputs", [1, 2, 30, 1000])
-def test_the_work_is_bounded_but_for_two_walks_over_the_inputs(inputs):
+def test_the_work_is_bounded_but_for_two_permutations_of_the_inputs(inputs):
     walks = orders(inputs)
     assert walks.size <= max(256, 2 * inputs)
     assert (np.sort(walks) == np.arange(inputs)).all()
