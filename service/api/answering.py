@@ -1,74 +1,98 @@
-"""Answers a request's cells with a served model: the one path behind every prediction route."""
+"""What the prediction routes share on the HTTP side: parsing bodies and writing answers."""
 
-import asyncio
-import math
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 
+import numpy as np
 import orjson
 
-from service.api.http.fast_routes import FastRequest
-from service.errors import TooLargeError
-from service.serving.feedback import Feedback
-from service.serving.registry import Served
+from service.api.http.fast_routes import FastRequest, FastResponse
+from service.errors import InvalidError
+from service.serving.cache import Served
+from service.serving.pool import in_one_step
+from service.store.models import ModelVersion
+from service.store.references import check_name, name_of
 from service.tables.cells import Cells
 from service.tasks.model import PLAIN, Options, Outputs
 
-# Handing work to a thread costs about 0.1 ms; holding the loop for longer delays other callers.
-_LOOP_SECONDS = 0.002
-LOOP_SIZE = 64 * 1024
+Parsed = TypeVar("Parsed")
+
+POOL_PARSE_BYTES = 256 * 1024
+"""From this size, a body takes long enough to parse that it is done off the event loop."""
+_ROWS_PER_DUMP = 2048
+_JSON_OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
 
 
-async def answer(
-    call: FastRequest, served: Served, cells: Cells, options: Options = PLAIN, size: float = 0
-) -> Outputs:
-    """The model's outputs, with `model`, and `feedback` and `warnings` where there are any.
+async def parse_in_pool(call: FastRequest, parse: Callable[..., Parsed], *arguments: Any) -> Parsed:
+    """Parse a large body in the prediction service's pool."""
+    return await call.backend.predictions.pool.run(
+        in_one_step(partial(parse, *arguments)), call.ticket, heavy=len(call.body) > 2**20
+    )
+
+
+async def respond_with_predictions(
+    call: FastRequest,
+    served: Served,
+    cells: Cells,
+    options: Options,
+    render: Callable[[Outputs], FastResponse],
+    size: float = 0,
+) -> FastResponse:
+    """Answer the cells, on the event loop if that is quick and otherwise in the pool.
 
     `size` is how many bytes of text the cells amount to, if the body's length does not say.
     """
-    backend, count = call.backend, cells.count
-    require_count(call, count)
-    predictor: Any = served.model
-    outputs: Outputs = {"model": served.ref}
-    if served.aliased:
-        if served.model.follows_feedback:
-            predictor, outputs["feedback"] = await backend.shared(Feedback).current(served, cells)
-        elif checkpoint := backend.learners.latest.get((served.name, served.version)):
-            predictor, outputs["feedback"] = checkpoint, checkpoint.feedback_end
-    if (
-        options is PLAIN
-        and served.model.seconds(count) < _LOOP_SECONDS
-        and ((size or len(call.body)) < LOOP_SIZE or served.model.reads_at_once(cells))
+    predictions = call.backend.predictions
+    if options is PLAIN and (
+        answer := predictions.predict_inline(served, cells, size or len(call.body))
     ):
-        outputs |= predictor.predict(cells)
-    else:
-        served.model.require_options(options)
-
-        def work() -> Outputs:
-            require_count(call, count, served.model.max_rows(options))
-            answers: Outputs = predictor.predict(cells, options)
-            return answers
-
-        outputs |= await asyncio.to_thread(work)
-    if cells.warnings:
-        outputs["warnings"] = cells.warnings
-    call.rows = count
-    return outputs
+        return render(answer)
+    return await predictions.predict(served, cells, options, call.ticket, render)
 
 
-def require_count(call: FastRequest, count: int, most: float = math.inf) -> None:
-    """Refuse more rows than one request may have."""
-    if count > (most := min(most, call.backend.settings.max_request_rows)):
-        raise TooLargeError(
-            f"The request has {count:,} rows, past the limit of {most:,}: send fewer at a time, "
-            "or upload them as a dataset and use /predict/batch."
-        )
+def json_response(answer: Outputs) -> FastResponse:
+    """Write an answer as JSON. Long outputs go in pieces, between which other threads can run."""
+    for output in answer.values():
+        if isinstance(output, list | np.ndarray) and len(output) > _ROWS_PER_DUMP:
+            return FastResponse(_json_in_pieces(answer))
+    return FastResponse(to_json(answer))
 
 
 def to_json(value: Any) -> bytes:
-    """Valid JSON whatever `value` holds: NaN becomes null."""
-    return orjson.dumps(value, _as_list, orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS)
+    """Return valid JSON whatever `value` holds: NaN becomes null."""
+    return orjson.dumps(value, _as_list, _JSON_OPTIONS)
+
+
+def _json_in_pieces(answer: Outputs) -> bytes:
+    pieces: list[bytes | memoryview] = []
+    for name, output in answer.items():
+        pieces += b"," if pieces else b"{", to_json(name), b":"
+        if not isinstance(output, list | np.ndarray) or not len(output):
+            pieces.append(to_json(output))
+            continue
+        for start in range(0, len(output), _ROWS_PER_DUMP):
+            rows = to_json(output[start : start + _ROWS_PER_DUMP])
+            pieces += b"," if start else b"[", memoryview(rows)[1:-1]
+        pieces.append(b"]")
+    return b"".join([*pieces, b"}"])
 
 
 def _as_list(array: Any) -> Any:
-    """orjson writes only C-ordered numeric arrays by itself."""
+    """Convert an array that orjson cannot write by itself, as it is not numeric or C-ordered."""
     return array.tolist()
+
+
+def check_output_name(name: str, model: ModelVersion, *datasets: str) -> str:
+    """Return the name of a batch job's output, unless the answers would replace a source table.
+
+    The sources are the `datasets` that the job reads, and those that the model was trained on.
+    """
+    request = model.card.request
+    sources = *datasets, model.card.dataset, request.get("dataset"), request.get("items")
+    if check_name(name) in map(name_of, filter(None, sources)):
+        raise InvalidError(
+            f"The answers would become the newest version of the dataset {name!r}, which they "
+            "come from: choose another `name`."
+        )
+    return name

@@ -3,13 +3,12 @@
 import asyncio
 import gc
 import signal
-import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from types import FrameType
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
@@ -19,14 +18,13 @@ from service.api.auth.authenticator import Authenticator
 from service.api.auth.caller import Caller
 from service.api.http.bodies import BodyLimit
 from service.api.http.request_metrics import RequestMetrics
-from service.serving.learners import Learners
-from service.serving.registry import Registry
+from service.errors import StorageFullError, UnavailableError
+from service.jobs.learn_scheduler import LearnScheduler
+from service.serving.service import PredictionService
 from service.settings import Settings
 from service.store.health import HealthCheck
 from service.store.notifier import drain
 from service.store.store import Store
-
-Part = TypeVar("Part")
 
 # How soon a change made on another machine shows here.
 _POLL_SECONDS = 0.5
@@ -38,11 +36,11 @@ class Backend:
     def __init__(self, settings: Settings, metrics_folder: Path) -> None:
         self.settings = settings
         self.store = Store(settings)
-        self.registry = Registry(self.store)
-        self.learners = Learners(self.store)
         self.health = HealthCheck(self.store)
         self.authenticator = Authenticator(self.store)
         self.request_metrics = RequestMetrics(metrics_folder)
+        self.predictions = PredictionService(self.store, [self.request_metrics.count_rows])
+        self._learn_scheduler = LearnScheduler(self.store)
         self.budget = MemoryBudget(settings.request_memory())
         self.body_limit = BodyLimit(
             settings.max_request_mb,
@@ -52,17 +50,6 @@ class Backend:
         """Whether the process has been told to stop."""
         self.news = asyncio.Event()
         """Set, and replaced, when a job on this machine may have ended."""
-        self._parts: dict[Any, Any] = {}
-        self._parts_lock = threading.RLock()
-
-    def shared(self, make: Callable[[Store, Registry], Part]) -> Part:
-        """This process's one `make(store, registry)`."""
-        if make not in self._parts:
-            with self._parts_lock:
-                if make not in self._parts:
-                    self._parts[make] = make(self.store, self.registry)
-        part: Part = self._parts[make]
-        return part
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -86,7 +73,7 @@ class Backend:
                 loop.remove_reader(descriptor)
                 self.authenticator.stop()
                 self.request_metrics.share()
-                self.registry.close()
+                self.predictions.close()
                 self.store.close()
 
     def _hear(self, descriptor: int) -> None:
@@ -102,10 +89,15 @@ class Backend:
         while True:
             news = self.news
             try:
-                await asyncio.to_thread(self.store.changes.try_refresh)
+                await asyncio.to_thread(self._catch_up)
             except Exception as error:
                 logs.failure("refresh failed", error)
             await until(news, _POLL_SECONDS)
+
+    def _catch_up(self) -> None:
+        with suppress(UnavailableError, StorageFullError):  # The next poll tries again.
+            self.store.changes.refresh()
+            self._learn_scheduler.submit_due(self.predictions.cache.registry)
 
     async def _share(self) -> None:
         while True:

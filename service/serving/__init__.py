@@ -1,1 +1,1 @@
-"""Loaded models, and the answers that they give."""
+"""The prediction service: which model answers for a reference, and on what thread and budget."""

@@ -43,7 +43,7 @@ class Resolution(NamedTuple):
 
     def without_checkpoint(self) -> Self:
         """Return the version as it was trained, which stands in for a damaged checkpoint."""
-        return self._replace(checkpoint=None, feedback=None)
+        return self._replace(checkpoint=None, feedback=None) if self.checkpoint else self
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,16 @@ class Registry:
         """Read again only the checkpoints."""
         with store.database.read() as connection:
             return replace(self, checkpoints=checkpoints.latest(connection))
+
+    def versions_of(self, name: str) -> list[int]:
+        """Return the numbers of a name's versions, in order."""
+        return sorted(version for other, version in self.versions if other == name)
+
+    def online_learners(self) -> list[Resolution]:
+        """Return the versions that an alias points to and that learn online, as they serve."""
+        aliased = {(name, version) for (name, _), version in self.aliases.items()}
+        learners = (key for key in sorted(aliased) if self.versions[key].policy == "learn_online")
+        return [self.resolve_version(Reference(*key), aliased=True) for key in learners]
 
     def resolve(self, ref: str, routing_key: object = None) -> Resolution:
         """Say what answers for a reference: `churn:3` alone, or an alias with its feedback.

@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, delete, select
 
-from service.store import models
+from service.store import models, schema
 from service.store.blobs import Blob
 from service.store.changes import announce
 from service.store.database import upsert
@@ -44,4 +44,16 @@ def keep(connection: Connection, key: VersionKey, checkpoint: Checkpoint) -> Non
         connection.execute(
             statement.on_conflict_do_update(index_elements=["model", "version"], set_=values)
         )
+        announce(connection, TOPIC)
+
+
+def drop_frozen(connection: Connection, name: str, first: int) -> None:
+    """Delete the checkpoints that may hold retracted rows from `first` on, and cannot learn again.
+
+    Release 0.1.0 made checkpoints for versions that had not asked to learn online. They are served
+    until rows that they learned are taken back. The sweep then removes their files.
+    """
+    frozen = select(schema.models.c.version).filter_by(name=name, feedback_policy="keep")
+    affected = checkpoints.c.version.in_(frozen), checkpoints.c.position >= first
+    if connection.execute(delete(checkpoints).filter_by(model=name).where(*affected)).rowcount:
         announce(connection, TOPIC)

@@ -80,6 +80,15 @@ class Database:
         if isinstance(self._backend, SQLite):
             self._backend.disk.require_room()
 
+    def empty_write_ahead_log(self) -> None:
+        """Empty SQLite's write-ahead file, which holds old copies of rows that were deleted."""
+        if self.is_sqlite:
+            with self.read() as connection:
+                # It waits, for as long as the timeout, for the readers of those copies.
+                if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                    detail = "A long read still holds copies of the deleted rows: try again."
+                    raise UnavailableError(detail, retry_after=10)
+
     def check(self) -> None:
         """Raise `UnavailableError` unless the database answers and accepts writes."""
         with self.read() as connection:

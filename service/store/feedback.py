@@ -1,12 +1,15 @@
 """The ordered log of what callers told a model name after it was trained."""
 
+import hashlib
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select
 
 from service.errors import NotFoundError
-from service.store import counters, idempotency, models
+from service.store import checkpoints, counters, idempotency, models
 from service.store.idempotency import IdempotencyRecord
 from service.store.schema import counters as counters_table
 from service.store.schema import feedback
@@ -16,16 +19,19 @@ TOPIC = "feedback"
 Kind = Literal["row", "item", "erasure", "retraction"]
 """A training row; a change to an item; a user who is to be forgotten; or a note that entries
 were taken back, which tells whoever has applied them to start again."""
+Payload = dict[str, Any]
 
 _ENTRIES_PER_QUERY = 10_000
-_USERS_PER_QUERY = 500
+_KEYS_PER_QUERY = 500
+# With two, taking back the latest change to an item restores the value before it.
+_VALUES_KEPT_PER_FIELD = 2
 
 
 class Entry(NamedTuple):
     position: int
     kind: Kind
     user: str | None
-    payload: dict[str, Any]
+    payload: Payload
     created_at: float
 
 
@@ -42,9 +48,10 @@ def ends(connection: Connection) -> dict[str, int]:
 
 
 class FeedbackLog:
-    """Positions count from 1, are never reused, and become visible in order.
+    """One name's log. Positions count from 1, are never reused, and become visible in order.
 
-    A write returns once it is durable and this process's subscribers to `TOPIC` have run.
+    A write locks only this name. It returns once it is durable and this process's subscribers to
+    `TOPIC` have run.
     """
 
     def __init__(self, store: Store, name: str) -> None:
@@ -52,61 +59,80 @@ class FeedbackLog:
         self.name = name
 
     def end(self) -> int:
-        """The last position so far; 0 before the first entry."""
+        """Return the last position so far, which is 0 before the first entry."""
         query = select(counters_table.c.value).filter_by(kind=TOPIC, name=self.name)
         with self._store.database.read() as connection:
             return connection.scalar(query) or 0
 
-    def append(
+    def add_rows(
         self,
-        kind: Kind,
-        payloads: Sequence[dict[str, Any]],
+        rows: Sequence[Payload],
         users: Sequence[str] | None = None,
-        idempotency_record: IdempotencyRecord | None = None,
+        record: IdempotencyRecord | None = None,
     ) -> Span:
-        """Add all of the entries or none. `users` says whose each is."""
-        with self._store.changes.announcing(TOPIC) as connection:
-            if done := idempotency.recall(connection, idempotency_record):
+        """Add all of the rows or none. `users` says whose each one is."""
+        self._store.database.require_room()
+        with self._writing() as connection:
+            if done := idempotency.recall(connection, record):
                 return Span(*done)
-            span = self._insert(connection, kind, payloads, users)
-            idempotency.keep(connection, idempotency_record, list(span))
+            span = self._insert(connection, "row", rows, user_key=users)
+            idempotency.keep(connection, record, list(span))
+            return span
+
+    def change_items(self, changes: Sequence[Payload]) -> Span:
+        """Add changes to items, and delete the earlier changes that no longer count."""
+        self._store.database.require_room()
+        keys = [hashlib.sha256(repr(one["item"]).encode()).hexdigest()[:32] for one in changes]
+        with self._writing() as connection:
+            span = self._insert(connection, "item", changes, item_key=keys)
+            for some_keys in _batches(list(set(keys))):
+                for positions in _batches(self._overwritten(connection, some_keys)):
+                    self._delete(connection, feedback.c.position.in_(positions))
             return span
 
     def erase(self, user: str) -> tuple[int, int]:
-        """Delete a user's rows for good. Returns their count and the erasure's position."""
-        with self._store.changes.announcing(TOPIC) as connection:
+        """Delete a user's rows for good. Return their count and the erasure's position."""
+        with self._writing() as connection:
             count = self._delete(connection, feedback.c.kind == "row", feedback.c.user_key == user)
-            return count, self._insert(connection, "erasure", [{}], [user]).last
+            position = self._insert(connection, "erasure", [{}], user_key=[user]).last
+        self._store.database.empty_write_ahead_log()
+        return count, position
 
     def retract(self, span: Span) -> int:
-        """Delete the rows and item changes in `span` and return their count. Erasures stay."""
-        with self._store.changes.announcing(TOPIC) as connection:
+        """Delete the rows and item changes in `span`, and return their count. Erasures stay."""
+        with self._writing() as connection:
             kinds = feedback.c.kind.in_(("row", "item"))
             if count := self._delete(connection, kinds, feedback.c.position.between(*span)):
-                self._insert(connection, "retraction", [span._asdict()], None)
+                self._insert(connection, "retraction", [span._asdict()])
+                checkpoints.drop_frozen(connection, self.name, span.first)
             return count
 
+    def has_erasure_after(self, connection: Connection, position: int) -> bool:
+        """Say whether there is one. No erasure can be added until the transaction ends."""
+        counters.lock(connection, TOPIC, self.name)
+        query = select(feedback.c.position).filter_by(model=self.name, kind="erasure")
+        return bool(connection.scalar(query.where(feedback.c.position > position).limit(1)))
+
     def page(self, after: int, limit: int) -> list[Entry]:
-        """At most `limit` entries of any kind, in order."""
+        """Return at most `limit` entries of any kind, in order."""
         return self._select(limit, feedback.c.position > after)
 
     def read(self, kind: Kind, after: int, until: int) -> Iterator[Entry]:
-        """The entries of one kind in order, fetched a batch at a time."""
+        """Yield the entries of one kind in order, fetching a batch at a time."""
         while batch := self._select(_ENTRIES_PER_QUERY, *self._range(kind, after, until)):
             yield from batch
             after = batch[-1].position if len(batch) == _ENTRIES_PER_QUERY else until
 
     def rows_of(self, users: Collection[str], after: int, until: int) -> Iterator[Entry]:
-        """Some users' rows, each user's in order."""
-        wanted = list(users)
-        for start in range(0, len(wanted), _USERS_PER_QUERY):
-            theirs = feedback.c.user_key.in_(wanted[start : start + _USERS_PER_QUERY])
+        """Yield some users' rows, each user's in order."""
+        for some_users in _batches(list(users)):
+            theirs = feedback.c.user_key.in_(some_users)
             # With no test of the kind, the planner has only the users' index to choose.
             entries = self._select(None, theirs, feedback.c.position.between(after + 1, until))
             yield from (entry for entry in entries if entry.kind == "row")
 
     def users(self, kind: Kind, after: int, until: int) -> dict[str, int]:
-        """The position of each user's last entry of one kind."""
+        """Return the position of each user's last entry of one kind."""
         query = (
             select(feedback.c.user_key, func.max(feedback.c.position))
             .filter_by(model=self.name)
@@ -115,6 +141,16 @@ class FeedbackLog:
         )
         with self._store.database.read() as connection:
             return {row[0]: row[1] for row in connection.execute(query)}
+
+    @contextmanager
+    def _writing(self) -> Iterator[Connection]:
+        with self._store.database.write() as connection:
+            counters.lock(connection, TOPIC, self.name)
+            # Entries that outlived their name would be taken in by the next model to bear it.
+            if not models.exists(connection, self.name):
+                raise NotFoundError(f"There is no model named {self.name!r}.")
+            yield connection
+        self._store.changes.publish()
 
     @staticmethod
     def _range(kind: Kind, after: int, until: int) -> tuple[ColumnElement[bool], ...]:
@@ -127,6 +163,23 @@ class FeedbackLog:
         with self._store.database.read() as connection:
             return sorted(map(_entry, connection.execute(query)))
 
+    def _overwritten(self, connection: Connection, item_keys: list[str]) -> list[int]:
+        """Return the positions of these items' changes whose fields were all set twice since."""
+        query = select(feedback.c["position", "item_key", "payload"]).filter_by(model=self.name)
+        found = connection.execute(query.where(feedback.c.item_key.in_(item_keys)))
+        later_values: dict[tuple[str, object], int] = defaultdict(int)
+        overwritten = []
+        for position, key, change in sorted(map(tuple, found), reverse=True):
+            # None stands for the item's existence, which every change asserts.
+            fields: list[object] = [None, *change["attributes"]]
+            if change.get("available") is not None:
+                fields.append(("available",))
+            if all(later_values[key, field] >= _VALUES_KEPT_PER_FIELD for field in fields):
+                overwritten.append(position)
+            for field in fields:
+                later_values[key, field] += 1
+        return overwritten
+
     def _delete(self, connection: Connection, *conditions: ColumnElement[bool]) -> int:
         statement = delete(feedback).filter_by(model=self.name).where(*conditions)
         return connection.execute(statement).rowcount
@@ -135,20 +188,23 @@ class FeedbackLog:
         self,
         connection: Connection,
         kind: Kind,
-        payloads: Sequence[dict[str, Any]],
-        users: Sequence[str] | None,
+        payloads: Sequence[Payload],
+        **keys: Sequence[str] | None,
     ) -> Span:
-        # Entries that outlived their name would be taken in by the next model to bear it.
-        if not models.newest(connection, self.name):
-            raise NotFoundError(f"There is no model named {self.name!r}.")
+        """Add entries. `keys` gives, by the name of an indexed column, each entry's value."""
         last = counters.advance(connection, TOPIC, self.name, len(payloads))
         first = last - len(payloads) + 1
         rows = [
-            {"position": first + at, "user_key": users[at] if users else None, "payload": payload}
+            {"position": first + at, "payload": payload}
+            | {column: values[at] for column, values in keys.items() if values}
             for at, payload in enumerate(payloads)
         ]
         connection.execute(insert(feedback).values(model=self.name, kind=kind), rows)
         return Span(first, last)
+
+
+def _batches(values: list[Any]) -> Iterator[list[Any]]:
+    return (values[at : at + _KEYS_PER_QUERY] for at in range(0, len(values), _KEYS_PER_QUERY))
 
 
 def _entry(row: Row[Any]) -> Entry:

@@ -104,6 +104,12 @@ def find(connection: Connection, reference: Reference) -> ModelVersion | None:
     return ModelVersion.of(connection, row) if row else None
 
 
+def exists(connection: Connection, name: str) -> bool:
+    """Say whether a name has any version."""
+    query = select(schema.models.c.version).filter_by(name=name).limit(1)
+    return connection.scalar(query) is not None
+
+
 def newest(connection: Connection, name: str) -> ModelVersion | None:
     """A name's latest version, which need not be live."""
     query = select(schema.models).filter_by(name=name).order_by(schema.models.c.version.desc())

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Generator
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -12,6 +13,7 @@ from algorithms.stored import Stored
 from service.errors import InvalidError
 from service.tables.cells import Cells, FrameCells, Input, RowCells
 from service.tables.rows.table import Table
+from service.tasks.answer_size import answer_bytes
 from service.tasks.fingerprints import Fingerprints
 from service.tasks.request import Body
 
@@ -39,8 +41,8 @@ class Options(Body):
 
 
 PLAIN = Options()
-MAX_SAMPLED_VALUES = 1_000_000
-"""In one request for samples."""
+PredictionSteps = Generator[int, None, Outputs]
+"""A prediction that yields 0 between its steps, where it may be paused or abandoned."""
 _QUICK_SECONDS = 0.002
 _WARM_ROWS = 64
 
@@ -53,9 +55,6 @@ class Model(Stored, tag="model"):
     """The outputs that describe the whole answer; all others have one entry a row."""
     options: ClassVar[frozenset[str]] = frozenset()
     """The `Options` that it understands."""
-
-    follows_feedback: ClassVar[bool] = False
-    """Whether, behind an alias, it takes the feedback log into account request by request."""
 
     fingerprints: Fingerprints | None = None
     feedback_end: int = 0
@@ -84,6 +83,20 @@ class Model(Stored, tag="model"):
     def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
         """Answer each row. A row's answer never depends on its neighbours."""
         raise NotImplementedError
+
+    def predict_in_steps(self, cells: Cells, options: Options, rows: int) -> PredictionSteps:
+        """Do what `predict` does, pausing after every `rows` rows where that is possible."""
+        yield 0
+        return self.predict(cells, options)
+
+    def memory(self, cells: Cells, options: Options) -> float:
+        """Estimate the bytes that computing and sending the answer for these cells take."""
+        flags = {name: getattr(options, name) for name in sorted(self.options)}
+        if (key := tuple(flags.values())) not in self._row_bytes:
+            outputs = self.predict(RowCells([self.example()]), Options(**flags))
+            per_row = outputs.keys() - self.shared_outputs
+            self._row_bytes[key] = sum(answer_bytes(outputs[name][0]) for name in per_row)
+        return cells.count * self._row_bytes[key]
 
     def predict_table(self, table: Table, options: Options) -> tuple[Outputs, list[str]]:
         """Answer each row of a dataset, and give the warnings."""
@@ -145,6 +158,15 @@ class Model(Stored, tag="model"):
         first, further = self._row_seconds
         return first + further * (count - 1)
 
+    def rows_within(self, seconds: float) -> int:
+        """Estimate how many rows can be answered in that time."""
+        return int(seconds / self._row_seconds[1])
+
+    @cached_property
+    def _row_bytes(self) -> dict[tuple[object, ...], int]:
+        """The size of one row's answer, for each combination of options that has been asked for."""
+        return {}
+
     @cached_property
     def _row_seconds(self) -> tuple[float, float]:
         """For a request's first row, which bears the fixed costs, and for each further one."""
@@ -161,3 +183,13 @@ class Model(Stored, tag="model"):
             self.predict(rows)
             fastest = min(fastest, time.perf_counter() - started)
         return fastest
+
+
+def finish(steps: PredictionSteps) -> Outputs:
+    """Run a prediction's steps to their end, without pausing."""
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        outputs: Outputs = end.value
+        return outputs

@@ -21,7 +21,7 @@ from service.api.auth.permissions import Scope, requires
 from service.api.backend import Backend
 from service.api.common.schemas import ModelName, ModelRef, VersionNumber
 from service.api.http.bodies import SMALL_BODY_BYTES, decoded_size, parse_json
-from service.serving.registry import Served
+from service.serving.cache import Served
 
 JSON = ((b"content-type", b"application/json"),)
 _IN_PATH = {"ref": ModelRef, "name": ModelName, "version": VersionNumber}
@@ -36,8 +36,6 @@ class FastRequest:
     """The parameters in the path."""
     route: APIRoute | None = None
     model_name = ""
-    rows = 0
-    """How many rows were answered, for the metrics."""
     issued_ticket: Ticket | None = None
 
     def __init__(self, backend: Backend, headers: dict[bytes, bytes], receive: Receive, id: bytes):
@@ -77,7 +75,7 @@ class FastRequest:
         """The model, if the caller may use it. The request is counted under its name."""
         if self.caller.models:
             self.caller.require_model(ref)
-        served = await self.backend.registry.get(ref)
+        served = await self.backend.predictions.get(ref)
         self.model_name = served.name
         return served
 

@@ -95,7 +95,7 @@ class Middleware:
         seconds = perf_counter() - started
         # Requests that match no route share one label, so that callers cannot add series.
         method, label = (scope["method"], call.route.path_format) if call.route else ("", "")
-        backend.request_metrics.count((method, label, status, call.model_name), call.rows, seconds)
+        backend.request_metrics.count((method, label, status, call.model_name), seconds)
         # A log line takes as long as a prediction does.
         if status >= 400 or self._logs_all or not (fast or _is_open(call)):
             logs.info(

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import orjson
 
+from service.serving.cache import Served
+
 BOUNDS = (5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0, 30.0)
 Labels = tuple[str, str, int, str]
 """Method, route, status and model."""
@@ -29,11 +31,15 @@ class RequestMetrics:
         self._counts = _no_counts()
         self._changed = False
 
-    def count(self, labels: Labels, rows: int, seconds: float) -> None:
+    def count(self, labels: Labels, seconds: float) -> None:
         counts = self._counts[labels]
-        counts[0] += rows
         counts[1] += seconds
         counts[2 + bisect_left(BOUNDS, seconds)] += 1
+        self._changed = True
+
+    def count_rows(self, served: Served, rows: int, cells: object, answer: object) -> None:
+        """Observe the prediction service. Rows are counted under the model's name alone."""
+        self._counts["", "", 0, served.name][0] += rows
         self._changed = True
 
     def share(self) -> None:

@@ -1,13 +1,13 @@
 """An inference request's tensors as cells, and a model's outputs as its response."""
 
-import asyncio
+from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from algorithms.errors import suggestion
-from service.api.answering import LOOP_SIZE, answer, require_count, to_json
+from service.api.answering import POOL_PARSE_BYTES, parse_in_pool, respond_with_predictions, to_json
 from service.api.http.bodies import parse_json
 from service.api.http.fast_routes import FastRequest, FastResponse
 from service.api.protocols import tensors
@@ -16,7 +16,8 @@ from service.api.protocols.messages import InferenceRequest, Tensor
 from service.api.protocols.tensors import Output
 from service.api.protocols.translation import names_by_position, options_among
 from service.errors import InvalidError, MalformedError
-from service.serving.registry import Served
+from service.serving.cache import Served
+from service.serving.service import INLINE_BYTES
 from service.tables.cells import Cells, ColumnCells, RowCells
 from service.tables.schema import match_name
 from service.tasks.model import Model, Outputs
@@ -29,9 +30,10 @@ _ABOUT_THE_ANSWER = frozenset({"model", "feedback", "warnings"})
 async def respond(call: FastRequest, ref: str) -> FastResponse:
     """Answer an inference request. Only a caller who compresses gets a compressed answer."""
     served, was_packed = await call.model(ref), await unpack(call)
-    request, parts = _parse(call)
+    small = len(call.body) < POOL_PARSE_BYTES or _JSON_LENGTH in call.headers
+    request, parts = _parse(call) if small else await parse_in_pool(call, _parse, call)
     parameters = request.parameters or {}
-    require_count(call, max(tensor.shape[0] for tensor in request.inputs))
+    call.backend.predictions.require_rows(max(tensor.shape[0] for tensor in request.inputs))
     # A binary number costs no more than a byte of text does.
     size = len(call.body) + sum(
         prod(tensor.shape) - len(part)
@@ -40,10 +42,10 @@ async def respond(call: FastRequest, ref: str) -> FastResponse:
     )
     reading = served.model, request.inputs, parts, parameters.get("content_type") == "pd"
     # Numbers take less time to arrange than they took to parse. Texts are read one by one.
-    is_slow = size >= LOOP_SIZE and any(tensor.datatype == "BYTES" for tensor in request.inputs)
-    cells = await asyncio.to_thread(_cells, *reading) if is_slow else _cells(*reading)
-    outputs = await answer(call, served, cells, options_among(parameters), size)
-    reply = _response(served, request, outputs)
+    is_slow = size >= INLINE_BYTES and any(tensor.datatype == "BYTES" for tensor in request.inputs)
+    cells = await parse_in_pool(call, _cells, *reading) if is_slow else _cells(*reading)
+    options, render = options_among(parameters), partial(_response, served, request)
+    reply = await respond_with_predictions(call, served, cells, options, render, size)
     return await pack(call, reply) if was_packed else reply
 
 
@@ -133,7 +135,7 @@ def _response(served: Served, request: InferenceRequest, outputs: Outputs) -> Fa
         written.append(output.write(name, binary if is_binary else None))
     response = {
         "model_name": served.name,
-        "model_version": str(served.version),
+        "model_version": str(served.resolution.version),
         "parameters": parameters,
         "outputs": written,
     }

@@ -1,6 +1,6 @@
 """MLflow's scoring protocol, under each model's path."""
 
-import asyncio
+import math
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,7 +10,12 @@ from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
 from pydantic import ConfigDict, Field
 
-from service.api.answering import answer, require_count, to_json
+from service.api.answering import (
+    POOL_PARSE_BYTES,
+    json_response,
+    parse_in_pool,
+    respond_with_predictions,
+)
 from service.api.auth.permissions import requires
 from service.api.backend import BackendOf
 from service.api.common.schemas import FILE, ModelRef, Schema
@@ -19,16 +24,18 @@ from service.api.http.fast_routes import FastRequest, FastResponse, fast_route
 from service.api.protocols.compression import unpack
 from service.api.protocols.translation import names_by_position, options_among
 from service.errors import InvalidError, UnsupportedMediaError
+from service.serving.pool import Steps
 from service.tables.cells import Cells, ColumnCells, FrameCells, RowCells
 from service.tables.files.formats import read_file
 from service.tables.files.source import SetAside
 from service.tables.ingest import damage_explained
 from service.tables.schema import ReadOptions
-from service.tasks.model import PLAIN, Model
+from service.tasks.model import PLAIN, Model, Options, Outputs
 
 router = APIRouter(tags=["Protocols"], route_class=CheckedRoute)
 
 _FILES = ("text/csv", "application/vnd.apache.parquet")
+_BYTES_PER_CELL, _BYTES_PER_CHARACTER = 24, 4
 
 
 class SplitFrame(Schema):
@@ -74,7 +81,7 @@ class Scores(Schema):
 @requires("predict", "model")
 async def ping(ref: ModelRef, backend: BackendOf) -> str:
     """Load a model, if it is not loaded yet."""
-    await backend.registry.get(ref)
+    await backend.predictions.get(ref)
     return "\n"
 
 
@@ -95,17 +102,27 @@ async def invoke(call: FastRequest) -> FastResponse:
             f"Content-Type must be application/json, {' or '.join(_FILES)}."
         )
     await unpack(call)
+    predictions, options, size = call.backend.predictions, PLAIN, 0.0
     if media_type in _FILES:
-        cells, options = await asyncio.to_thread(_file_cells, call, served.model), PLAIN
-        # A Parquet file's size says nothing about how much it holds.
-        outputs = await answer(call, served, cells, size=float("inf"))
+        cells = await predictions.pool.run(
+            _file_cells(call, served.model), call.ticket, heavy=False
+        )
+        size = math.inf  # A Parquet file's size says nothing about how much it holds.
+    elif len(call.body) < POOL_PARSE_BYTES:
+        cells, options = _read_json(call, served.model)
     else:
-        body = Invocation.model_validate(call.json())
-        options = options_among(body.params or {})
-        outputs = await answer(call, served, _json_cells(body, served.model), options)
-    if options is PLAIN:
-        outputs = {name: outputs[name] for name in ("predictions", "warnings") if name in outputs}
-    return FastResponse(to_json(outputs))
+        cells, options = await parse_in_pool(call, _read_json, call, served.model)
+    render = _plain_scores if options is PLAIN else json_response
+    return await respond_with_predictions(call, served, cells, options, render, size)
+
+
+def _plain_scores(answer: Outputs) -> FastResponse:
+    return json_response({key: answer[key] for key in ("predictions", "warnings") if key in answer})
+
+
+def _read_json(call: FastRequest, model: Model) -> tuple[Cells, Options]:
+    body = Invocation.model_validate(call.json())
+    return _json_cells(body, model), options_among(body.params or {})
 
 
 def _json_cells(body: Invocation, model: Model) -> Cells:
@@ -143,7 +160,7 @@ def _row_cells(rows: list[Any], columns: list[str | int] | None, model: Model) -
     return RowCells(rows, names_by_position(model, len(rows[0]) if type(rows[0]) is list else 1))
 
 
-def _file_cells(call: FastRequest, model: Model) -> Cells:
+def _file_cells(call: FastRequest, model: Model) -> Steps[Cells]:
     """No type is guessed: the cells stay as the file has them, for the model's rules to read."""
     limits = call.backend.settings.limits
     limits = limits.model_copy(update={"unpacked_bytes": limits.document_bytes})
@@ -153,7 +170,8 @@ def _file_cells(call: FastRequest, model: Model) -> Cells:
     with TemporaryDirectory() as folder, damage_explained(options):
         (path := Path(folder, "body")).write_bytes(call.body.rstrip(b"\r\n"))
         for batch in read_file(path, Path(folder), options, limits).batches((), aside):
-            require_count(call, count := count + batch.height)
+            call.backend.predictions.require_rows(count := count + batch.height)
+            yield _decoded_bytes(batch)
             batches.append(batch)
     if irregular := aside.notes():
         raise InvalidError(
@@ -163,3 +181,13 @@ def _file_cells(call: FastRequest, model: Model) -> Cells:
     if not count:
         raise InvalidError("The body has no rows.")
     return FrameCells(pl.concat(batches, how="vertical_relaxed"))
+
+
+def _decoded_bytes(batch: pl.DataFrame) -> float:
+    """Estimate the memory that reading these cells takes.
+
+    A text that a Parquet file repeats is held once, but it is read, and split, for each row.
+    """
+    texts = (column for column in batch if column.dtype in (pl.String, pl.Binary))
+    text_bytes = sum(column.cast(pl.Binary).bin.size().cast(pl.Int64).sum() for column in texts)
+    return _BYTES_PER_CELL * batch.height * batch.width + _BYTES_PER_CHARACTER * float(text_bytes)

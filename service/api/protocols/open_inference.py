@@ -77,7 +77,7 @@ async def describe_v2_version(
 @requires("predict", "model")
 async def check_v2_model(ref: ModelRef, backend: BackendOf) -> ModelReady:
     """Load a model, if it is not loaded yet."""
-    return ModelReady(name=(await backend.registry.get(ref)).name, ready=True)
+    return ModelReady(name=(await backend.predictions.get(ref)).name, ready=True)
 
 
 @router.get("/v2/models/{name}/versions/{version}/ready")
@@ -103,7 +103,7 @@ async def infer_with_version(call: FastRequest) -> FastResponse:
 
 def _metadata(backend: Backend, ref: str) -> ModelMetadata:
     """A model does not declare its outputs, so they are read off its answer to an example."""
-    served = backend.registry.load(ref)
+    served = backend.predictions.cache.load(ref)
     model, outputs = served.model, []
     for name, entries in sort_outputs(model, model.predict(RowCells([model.example()])))[0].items():
         datatype, shape, *_ = Output.of(entries)
@@ -115,7 +115,7 @@ def _metadata(backend: Backend, ref: str) -> ModelMetadata:
     ]
     return ModelMetadata(
         name=served.name,
-        versions=list(map(str, backend.registry.versions(served.name))),
+        versions=list(map(str, backend.predictions.cache.registry.versions_of(served.name))),
         platform="fitserve",
         inputs=inputs,
         outputs=outputs,

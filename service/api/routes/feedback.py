@@ -2,27 +2,39 @@
 
 import asyncio
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Path, Query
 from pydantic import Field
 
 from service.api.auth.permissions import requires
-from service.api.backend import Backend, BackendOf, CallerOf
+from service.api.backend import Backend, BackendOf, CallerOf, TicketOf
 from service.api.common.job_submission import IdempotencyOf
 from service.api.common.pagination import Page, PaginationOf
 from service.api.common.schemas import ModelName, Schema
 from service.api.http.checked_route import CheckedRoute
 from service.errors import InvalidError, TooLargeError
-from service.serving.feedback import Applied, Feedback
+from service.feedback import intake
+from service.serving.cache import Served
+from service.serving.capabilities import require
+from service.serving.pool import Steps
 from service.store.feedback import Entry, FeedbackLog, Kind, Span
-from service.store.references import check_name
+from service.store.models import FeedbackPolicy
+from service.store.references import check_name, name_of
 from service.tables.cells import RowCells
+from service.tasks.model import PLAIN, Model
+from service.tasks.recommendation.model import RecommendationModel
 from service.tasks.request import Body
 
 router = APIRouter(tags=["Feedback"], route_class=CheckedRoute)
 
 _LAST_POSITION = 2**62
+Applied = Literal["now", "soon", "next_training"]
+_APPLIED: dict[FeedbackPolicy, Applied] = {
+    "overlay": "now",
+    "learn_online": "soon",
+    "keep": "next_training",
+}
 _NOTES: dict[Applied, str] = {
     "now": "The rows count from now on, and the next training under this name includes them.",
     "soon": "A worker applies the rows to its aliases, and the next training includes them.",
@@ -111,14 +123,21 @@ def _position(description: str) -> Any:
 @router.post("/feedback")
 @requires("feedback", "request")
 async def send_feedback(
-    body: FeedbackRequest, backend: BackendOf, caller: CallerOf, receipt: IdempotencyOf
+    body: FeedbackRequest,
+    backend: BackendOf,
+    caller: CallerOf,
+    ticket: TicketOf,
+    idempotency: IdempotencyOf,
 ) -> Accepted:
     """Store new rows for a model. Recommenders and online learners use them as they serve."""
     caller.require_model(body.model)
-    served, rows = await backend.registry.get(body.model), body.objects(backend)
-    (first, last), applied = await asyncio.to_thread(
-        backend.shared(Feedback).add_rows, served, rows, receipt
+    served, rows = await backend.predictions.get(body.model), body.objects(backend)
+    if served.reads_images:
+        await backend.predictions.pool.run(_decode_images(served.model, rows), ticket)
+    first, last = await asyncio.to_thread(
+        intake.add_rows, backend.store, served.ref, served.model, rows, idempotency
     )
+    applied = _APPLIED[served.resolution.policy]
     return Accepted(
         model=served.ref,
         accepted=len(rows),
@@ -162,8 +181,9 @@ def delete_feedback(
 @requires("feedback", "model")
 async def change_items(name: ModelName, body: ItemsRequest, backend: BackendOf) -> Logged:
     """Add items to a recommender, change their attributes, or make them unavailable."""
-    served, rows = await backend.registry.get(check_name(name)), body.objects(backend)
-    first, last = await asyncio.to_thread(backend.shared(Feedback).change_items, served, rows)
+    served, rows = await _current(backend, name), body.objects(backend)
+    log, model = FeedbackLog(backend.store, name), require(served, RecommendationModel)
+    first, last = await asyncio.to_thread(intake.change_items, log, model, rows)
     return Logged(model=served.ref, accepted=len(rows), first=first, feedback=last)
 
 
@@ -172,11 +192,32 @@ async def change_items(name: ModelName, body: ItemsRequest, backend: BackendOf) 
 async def erase_user(
     name: ModelName, user: Annotated[str, Path(description="The user's id.")], backend: BackendOf
 ) -> Erased:
-    """Delete a user's feedback. Aliases treat them as unknown, and trainings leave them out."""
-    served = await backend.registry.get(check_name(name))
-    deleted, position = await asyncio.to_thread(backend.shared(Feedback).erase, served, user)
+    """Delete a user's feedback. Aliases treat them as unknown, and trainings leave them out.
+
+    404 if neither the model nor its log knows the id. The erasure outlives the model.
+    """
+    model = require(await _current(backend, name), RecommendationModel)
+    log = FeedbackLog(backend.store, name)
+    deleted, position = await asyncio.to_thread(intake.erase_user, log, model, user)
     return Erased(deleted=deleted, feedback=position)
 
 
+def _decode_images(model: Model, rows: list[dict[str, Any]]) -> Steps[None]:
+    """Only decoding an image shows that it is one, and a bad one would fail every training."""
+    cells = RowCells(rows)
+    yield model.memory(cells, PLAIN)
+    model.predict(cells)
+
+
+def _current_ref(backend: Backend, name: str) -> str:
+    """Return the exact reference of a name's live version or, if it has none, of its newest."""
+    found = backend.store.models.current([check_name(name)])
+    return (found[0] if found else backend.store.models.get(name)).ref
+
+
+async def _current(backend: Backend, name: str) -> Served:
+    return await backend.predictions.get(await asyncio.to_thread(_current_ref, backend, name))
+
+
 def _log(backend: Backend, name: str) -> FeedbackLog:
-    return FeedbackLog(backend.store, backend.store.models.get(check_name(name)).name)
+    return FeedbackLog(backend.store, name_of(_current_ref(backend, name)))

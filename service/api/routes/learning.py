@@ -30,10 +30,10 @@ class Learning(Schema):
 def get_learning(ref: ModelRef, backend: BackendOf) -> Learning:
     """The progress and running metrics of a model that learns from `/feedback` as it serves."""
     model = backend.store.models.get(ref)
-    if not model.card.learns_online:
-        raise InvalidError(f"{model.ref} does not learn online: train one with `online` true.")
     with backend.store.database.read() as connection:
         last = checkpoints.latest(connection, model.name).get((model.name, model.version))
+    if last is None and model.feedback_policy != "learn_online":
+        raise InvalidError(f"{model.ref} does not learn online: train one with `online` true.")
     if last is None:
         return Learning(model=model.ref, feedback=model.card.feedback)
     rows, metrics = last.state["rows"], last.state["metrics"]

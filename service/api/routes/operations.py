@@ -1,7 +1,6 @@
 """Probes and Prometheus metrics."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import accumulate
@@ -94,20 +93,19 @@ class _Figures(Collector):
             "fitserve_request_seconds", "Time to answer.", labels=labels
         )
         rows = CounterMetricFamily("fitserve_rows", "Rows answered.", labels=["model"])
-        rows_by_model: dict[str, float] = defaultdict(float)
         for key, (
             row_count,
             seconds,
             *counts,
         ) in self._backend.request_metrics.of_all_processes().items():
+            if row_count:
+                rows.add_metric([key[-1]], row_count)
+            if not any(counts):
+                continue
             values = list(map(str, key))
             buckets = zip([*map(str, BOUNDS), "+Inf"], accumulate(counts), strict=True)
             requests.add_metric(values, sum(counts))
             latency.add_metric(values, list(buckets), seconds)
-            rows_by_model[key[-1]] += row_count
-        for model, total in rows_by_model.items():
-            if model:
-                rows.add_metric([model], total)
         yield from (requests, latency, rows)
 
     def _jobs(self) -> Iterator[Metric]:

@@ -6,7 +6,13 @@ import msgspec
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from service.api.answering import answer, to_json
+from service.api.answering import (
+    POOL_PARSE_BYTES,
+    check_output_name,
+    json_response,
+    parse_in_pool,
+    to_json,
+)
 from service.api.auth.permissions import requires
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.job_submission import STARTS_JOB, Submit
@@ -15,7 +21,6 @@ from service.api.http.bodies import parse_json
 from service.api.http.checked_route import CheckedRoute
 from service.api.http.fast_routes import FastRequest, FastResponse, fast_route
 from service.jobs.payloads import BatchPayload, PinnedModel
-from service.store.references import check_name
 from service.tables.cells import RowCells
 from service.tables.rows.table import find_column
 from service.tasks.model import PLAIN, Options
@@ -125,19 +130,24 @@ class BatchRequest(Options):
 @fast_route(router, "/predict", body=PredictRequest, scope="predict", response_model=Prediction)
 async def predict(call: FastRequest) -> FastResponse:
     """Answer some rows with a model."""
-    ref, rows, names, options = _read(call.body)
+    body, predictions = call.body, call.backend.predictions
+    small = len(body) < POOL_PARSE_BYTES
+    ref, cells, options = _read(body) if small else await parse_in_pool(call, _read, body)
     served = await call.model(ref)
-    return FastResponse(to_json(await answer(call, served, RowCells(rows, names), options)))
+    # This repeats `respond_with_predictions`, because each await shows in the one-row rate.
+    if options is PLAIN and (answer := predictions.predict_inline(served, cells, len(body))):
+        return FastResponse(to_json(answer))
+    return await predictions.predict(served, cells, options, call.ticket, json_response)
 
 
-def _read(body: bytes) -> tuple[str, list[Any], list[str] | None, Options]:
+def _read(body: bytes) -> tuple[str, RowCells, Options]:
     try:
         usual = _read_usual(body)
-        return usual.model, usual.rows, usual.columns, PLAIN
+        return usual.model, RowCells(usual.rows, usual.columns), PLAIN
     except ValueError:  # It has options, a bare NaN, nested cells or a mistake to explain.
         request = PredictRequest.model_validate(parse_json(body))
     has_options = request.model_fields_set - Rows.model_fields.keys()
-    return request.model, request.rows, request.columns, request if has_options else PLAIN
+    return request.model, RowCells(request.rows, request.columns), request if has_options else PLAIN
 
 
 @router.post("/predict/batch", **STARTS_JOB)
@@ -149,12 +159,14 @@ async def predict_batch(
     model = await model_for(backend, caller, body.model)
     dataset = await dataset_for(backend, caller, body.dataset)
     columns = table_info(dataset).columns
-    (await backend.registry.get(model.ref)).model.require_options(body)
+    (await backend.predictions.get(model.ref)).model.require_options(body)
     payload = BatchPayload(
         model=PinnedModel.of(body.model, model),
         dataset=dataset.ref,
         keep=list({find_column(columns, name, "keep").name: None for name in body.keep}),
-        name=check_name(body.name or f"{dataset.name[:116]}-predictions"),
+        name=check_output_name(
+            body.name or f"{dataset.name[:116]}-predictions", model, dataset.ref
+        ),
         options=Options(**body.model_dump(include=set(Options.model_fields))),
     )
     return await submit(payload.submission(model.name, [dataset], [model]), writes=payload.name)

@@ -1,17 +1,19 @@
 """Questions for models that hold more than one answer a row: samples, and patterns of facts."""
 
-import asyncio
-from typing import Annotated, Any, Protocol, runtime_checkable
+from functools import partial
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Response
 from pydantic import Field, StrictInt
 
 from service.api.answering import to_json
 from service.api.auth.permissions import requires
-from service.api.backend import BackendOf
+from service.api.backend import BackendOf, TicketOf
 from service.api.common.schemas import ModelRef, Schema
 from service.api.http.checked_route import CheckedRoute
-from service.errors import InvalidError
+from service.serving.capabilities import require
+from service.serving.pool import in_one_step
+from service.tasks.capabilities import MAX_SAMPLED_VALUES, FactStore, Sampler
 from service.tasks.model import Outputs
 from service.tasks.request import Body
 
@@ -20,14 +22,8 @@ router = APIRouter(tags=["Predictions"], route_class=CheckedRoute)
 Term = StrictInt | Annotated[str, Field(min_length=1)]
 
 
-@runtime_checkable
-class Generative(Protocol):
-    def sample(self, count: int, length: int, seed: int | None) -> Outputs: ...
-
-
-@runtime_checkable
-class Factual(Protocol):
-    def match(self, asked: list[list[Any]], limit: int) -> Outputs: ...
+# About what a value of a sample, or of a match, takes as an object and as JSON.
+_VALUE_BYTES = 200
 
 
 class SampleRequest(Body):
@@ -82,25 +78,29 @@ class Matches(Schema):
 
 @router.post("/models/{ref}/sample", response_model=Samples)
 @requires("predict", "model")
-async def sample(ref: ModelRef, body: SampleRequest, backend: BackendOf) -> Response:
+async def sample(
+    ref: ModelRef, body: SampleRequest, backend: BackendOf, ticket: TicketOf
+) -> Response:
     """Draw new sequences from a sequence model, or new rows from an inference model."""
-    served = await backend.registry.get(ref)
-    if not isinstance(model := served.model, Generative):
-        raise InvalidError(
-            f"{served.ref} is a {model.task} model: only sequence and inference ones have samples."
-        )
-    return _reply(served.ref, await asyncio.to_thread(model.sample, body.n, body.length, body.seed))
+    served = await backend.predictions.get(ref)
+    draw = partial(require(served, Sampler).sample, body.n, body.length, body.seed)
+    values = min(body.n * max(body.length, len(served.model.inputs)), MAX_SAMPLED_VALUES)
+    steps = in_one_step(draw, values * _VALUE_BYTES)
+    return await backend.predictions.answer_in_pool(served, body.n, steps, ticket, _response)
 
 
 @router.post("/models/{ref}/match", response_model=Matches)
 @requires("predict", "model")
-async def match(ref: ModelRef, body: MatchRequest, backend: BackendOf) -> Response:
+async def match(
+    ref: ModelRef, body: MatchRequest, backend: BackendOf, ticket: TicketOf
+) -> Response:
     """Find the values that make triple patterns true among a knowledge graph's stored facts."""
-    served = await backend.registry.get(ref)
-    if not isinstance(model := served.model, Factual):
-        raise InvalidError(f"{served.ref} is a {model.task} model, which stores no facts.")
-    return _reply(served.ref, await asyncio.to_thread(model.match, body.patterns, body.limit))
+    served = await backend.predictions.get(ref)
+    search = partial(require(served, FactStore).match, body.patterns, body.limit)
+    variables = {term for one in body.patterns for term in one if str(term).startswith("?")}
+    steps = in_one_step(search, body.limit * len(variables) * _VALUE_BYTES)
+    return await backend.predictions.answer_in_pool(served, 1, steps, ticket, _response)
 
 
-def _reply(ref: str, outputs: Outputs) -> Response:
-    return Response(to_json({"model": ref, **outputs}), media_type="application/json")
+def _response(answer: Outputs) -> Response:
+    return Response(to_json(answer), media_type="application/json")

@@ -1,7 +1,7 @@
 """Ranked items: for users, like an item, or for everyone as a job."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Any, Literal, Self
 
@@ -16,7 +16,9 @@ from pydantic import (
     model_validator,
 )
 
-from service.api.answering import to_json
+from algorithms.arrays import Array
+from algorithms.parallel import chunks
+from service.api.answering import check_output_name, json_response, to_json
 from service.api.auth.permissions import requires
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.job_submission import STARTS_JOB, Submit
@@ -26,8 +28,11 @@ from service.api.http.checked_route import CheckedRoute
 from service.api.http.fast_routes import FastRequest, FastResponse, fast_route
 from service.errors import InvalidError, TooLargeError
 from service.jobs.payloads import PinnedModel, RecommendPayload
-from service.serving.feedback import Feedback, recommender_of
-from service.store.references import check_name
+from service.serving.capabilities import require
+from service.serving.pool import Steps, in_one_step
+from service.tasks.capabilities import SimilaritySearch
+from service.tasks.identifiers import Id as UserId
+from service.tasks.model import Outputs
 from service.tasks.recommendation.model import RecommendationModel
 from service.tasks.recommendation.view import RecommenderView, Scored, Source
 from service.tasks.request import Body
@@ -35,6 +40,8 @@ from service.tasks.request import Body
 router = APIRouter(tags=["Recommendations"], route_class=CheckedRoute)
 
 _MAX_RECOMMENDATIONS = 1_000_000
+# About what one recommendation takes, as objects and as JSON.
+_RECOMMENDATION_BYTES = 320
 # Past any of these, an answer could hold the event loop for more than about 2 ms.
 _LOOP_SCORES, _LOOP_RECOMMENDATIONS, _LOOP_BYTES, _LOOP_USERS = 100_000, 1000, 16_384, 20
 
@@ -133,55 +140,80 @@ class Recommendations(Schema):
 async def recommend(call: FastRequest) -> FastResponse:
     """Rank items for a user, a visitor's history, or several users."""
     body = RecommendRequest.model_validate(call.json())
-    served = await call.model(body.model)
+    served, predictions = await call.model(body.model), call.backend.predictions
     asked: Sequence[Any] = body.users if body.users else (body.user,)
-    users = list(map(recommender_of(served).users.read, asked))
-    if len(users) > (limit := call.backend.settings.max_request_rows):
+    if len(asked) > (limit := call.backend.settings.max_request_rows):
         raise TooLargeError(f"Ask for at most {limit:,} users, or use /recommend/batch.")
-    advisor, position = await call.backend.shared(Feedback).advisor(served, users)
-    call.rows = len(users)
+    users = list(map(require(served, RecommendationModel).users.read, asked))
+    view, position = predictions.cached_view(served, users) or await predictions.view(served, users)
+    if _is_quick(view, len(users), body.n, len(call.body)):
+        allowed = view.allowed(body.where, body.candidates, body.exclude)
+        outputs = _outputs(body, users, _rankings(view, body, users, allowed))
+        return FastResponse(to_json(predictions.answer(served, len(users), outputs, position)))
+    steps, heavy = _rank_in_steps(view, body, users), len(users) > _LOOP_USERS
+    return await predictions.answer_in_pool(
+        served, len(users), steps, call.ticket, json_response, position, heavy=heavy
+    )
 
-    def answer() -> dict[str, Any]:
-        allowed = advisor.allowed(body.where, body.candidates, body.exclude)
-        events = [(event.item, event.rating) for event in body.history or ()]
-        lists = []
-        for user in users:
-            source, best = advisor.recommend(user, body.n, allowed, events, body.include_seen)
-            lists.append({"source": source, "recommendations": _listed(best)})
-        if not body.users:
-            return lists[0]
-        return {"results": [{"user": user, **one} for user, one in zip(users, lists, strict=True)]}
 
-    quick = _is_quick(advisor, len(users), body.n, len(call.body))
-    return await _reply(served.ref, position, answer, quick)
+def _rank_in_steps(
+    view: RecommenderView, body: RecommendRequest, users: list[UserId | None]
+) -> Steps[Outputs]:
+    yield len(users) * (1 + min(body.n, view.recommender.item_count)) * _RECOMMENDATION_BYTES
+    allowed, rankings = view.allowed(body.where, body.candidates, body.exclude), []
+    for step in chunks(len(users), _LOOP_USERS):
+        rankings += _rankings(view, body, users[step], allowed)
+        yield 0
+    return _outputs(body, users, rankings)
+
+
+def _rankings(
+    view: RecommenderView, body: RecommendRequest, users: list[UserId | None], allowed: Array
+) -> list[Outputs]:
+    events = [(event.item, event.rating) for event in body.history or ()]
+    rankings = []
+    for user in users:
+        source, best = view.recommend(user, body.n, allowed, events, body.include_seen)
+        rankings.append({"source": source, "recommendations": _listed(best)})
+    return rankings
+
+
+def _outputs(
+    body: RecommendRequest, users: list[UserId | None], rankings: list[Outputs]
+) -> Outputs:
+    if not body.users:
+        return rankings[0]
+    return {"results": [{"user": user, **one} for user, one in zip(users, rankings, strict=True)]}
 
 
 @fast_route(router, "/similar", body=SimilarRequest, response_model=Recommendations)
 async def similar(call: FastRequest) -> FastResponse:
     """Rank the items most like one item."""
     body = SimilarRequest.model_validate(call.json())
-    served, position, quick = await call.model(body.model), None, False
-    find: Callable[[], Scored]
-    if isinstance(model := served.model, RecommendationModel):
-        advisor, position = await call.backend.shared(Feedback).advisor(served, ())
-        quick = _is_quick(advisor, 1, body.n, len(call.body))
-
-        def find() -> Scored:
-            allowed = advisor.allowed(body.where, body.candidates, body.exclude)
-            return advisor.similar(body.item, body.n, allowed)
-
-    elif not hasattr(model, "similar"):
-        raise InvalidError(f"{served.ref} is a {model.task} model, which has no similar items.")
-    elif body.where or body.exclude or body.candidates is not None:
-        raise InvalidError("`where`, `exclude` and `candidates` apply only to recommenders.")
+    served, predictions = await call.model(body.model), call.backend.predictions
+    if served.resolution.policy == "overlay":
+        view, position = predictions.cached_view(served, ()) or await predictions.view(served, ())
+        find = partial(_similar_items, view, body)
+        if _is_quick(view, 1, body.n, len(call.body)):
+            return FastResponse(to_json(predictions.answer(served, 1, find(), position)))
     else:
-        find = partial(model.similar, body.item, body.n)
-    call.rows = 1
+        find, position = partial(_similar_entities, require(served, SimilaritySearch), body), None
+    steps = in_one_step(find, min(body.n, _MAX_RECOMMENDATIONS) * _RECOMMENDATION_BYTES)
+    return await predictions.answer_in_pool(
+        served, 1, steps, call.ticket, json_response, position, heavy=False
+    )
 
-    def answer() -> dict[str, Any]:
-        return {"source": "similar", "recommendations": _listed(find())}
 
-    return await _reply(served.ref, position, answer, quick)
+def _similar_items(view: RecommenderView, body: SimilarRequest) -> Outputs:
+    allowed = view.allowed(body.where, body.candidates, body.exclude)
+    best = view.similar(body.item, body.n, allowed)
+    return {"source": "similar", "recommendations": _listed(best)}
+
+
+def _similar_entities(model: SimilaritySearch, body: SimilarRequest) -> Outputs:
+    if body.where or body.exclude or body.candidates is not None:
+        raise InvalidError("`where`, `exclude` and `candidates` apply only to recommenders.")
+    return {"source": "similar", "recommendations": _listed(model.similar(body.item, body.n))}
 
 
 @router.post("/recommend/batch", **STARTS_JOB)
@@ -191,20 +223,20 @@ async def recommend_batch(
 ) -> Response:
     """Write every user's best items in a job. `result.dataset` has a row for each user and rank."""
     caller.require_model(body.model)
-    served = await backend.registry.get(body.model)
-    advisor, _ = await backend.shared(Feedback).advisor(served, ())
-    await asyncio.to_thread(advisor.allowed, body.where)
+    served = await backend.predictions.get(body.model)
+    view, _ = await backend.predictions.view(served, ())
+    await asyncio.to_thread(view.allowed, body.where)
     model = await model_for(backend, caller, served.ref)
-    name = check_name(body.name or f"{model.name[:112]}-recommendations")
+    name = check_output_name(body.name or f"{model.name[:112]}-recommendations", model)
     fields = body.model_dump() | {"model": PinnedModel.of(body.model, model), "name": name}
     return await submit(
         RecommendPayload(**fields).submission(model.name, models=[model]), writes=name
     )
 
 
-def _is_quick(advisor: RecommenderView, users: int, n: int, size: int) -> bool:
-    """Whether to answer on the event loop. An answer too large for any request is refused."""
-    items = advisor.recommender.item_count
+def _is_quick(view: RecommenderView, users: int, n: int, size: int) -> bool:
+    """Say whether to answer on the event loop, and refuse an answer that is too large."""
+    items = view.recommender.item_count
     if (listed := users * min(n, items)) > _MAX_RECOMMENDATIONS:
         raise TooLargeError(
             f"The answer would hold {listed:,} recommendations, past the limit of "
@@ -212,13 +244,6 @@ def _is_quick(advisor: RecommenderView, users: int, n: int, size: int) -> bool:
         )
     little = users <= _LOOP_USERS and users * items <= _LOOP_SCORES
     return little and listed <= _LOOP_RECOMMENDATIONS and size <= _LOOP_BYTES
-
-
-async def _reply(
-    ref: str, position: int | None, answer: Callable[[], dict[str, Any]], quick: bool
-) -> FastResponse:
-    fields = {"model": ref, **(answer() if quick else await asyncio.to_thread(answer))}
-    return FastResponse(to_json(fields if position is None else fields | {"feedback": position}))
 
 
 def _listed(best: Scored) -> list[dict[str, Any]]:

@@ -1,96 +1,62 @@
-"""Applies new feedback, in order, to each aliased version of a name that learns online."""
+"""The job that makes a new checkpoint for each aliased version of a name that learns online."""
 
-from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
-from typing import Any
 
-import polars as pl
 from sqlalchemy import Connection
 
-from service.errors import InvalidError, NotFoundError
+from algorithms.errors import DamagedModelError
+from service.errors import NotFoundError
+from service.feedback.online import OnlineLearner
 from service.jobs.context import JobContext, Outcome
-from service.jobs.kinds.reading import read_model
 from service.jobs.payloads import LearnPayload
 from service.jobs.publication import store_file
-from service.serving.resolution import Registry
+from service.serving.resolution import Registry, Resolution
 from service.store import checkpoints
+from service.store.blobs import DamagedBlobError
 from service.store.checkpoints import Checkpoint
-from service.store.feedback import Entry, FeedbackLog
-from service.tables.cells import FrameCells, RowCells
+from service.store.feedback import FeedbackLog
 from service.tasks import model_file
-from service.tasks.model import Metrics, Model
-
-# Each batch is measured before it is learned, so smaller ones give a fairer metric.
-_BATCH_ROWS = 128
-# The metrics whose mean over batches is that of all their rows, and the power in which it is.
-_POWERS = {"accuracy": 1, "log_loss": 1, "mae": 1, "rmse": 2, "flagged_share": 1, "reward": 1}
 
 
 def learn(job: JobContext, payload: LearnPayload) -> Outcome:
-    name = payload.name
-    log = FeedbackLog(job.store, name)
-    registry = Registry.read(job.store, name)
-    versions = {(name, v): registry.checkpoints.get((name, v)) for v in registry.aliases.values()}
-    end, made = log.end(), {}
-    for key, last in versions.items():
+    """Bring the name's online learners up to the end of its log."""
+    registry, log = Registry.read(job.store, payload.name), FeedbackLog(job.store, payload.name)
+    end, made = registry.log_ends.get(payload.name, 0), {}
+    for version in registry.online_learners():
         with suppress(NotFoundError):  # It was deleted meanwhile.
-            if checkpoint := _advance(job, log, "{}:{}".format(*key), last, end):
-                made[key] = checkpoint
+            if end > (version.feedback or job.store.models.get(version.ref).card.feedback):
+                made[version.ref] = version, _next_checkpoint(job, log, version, end)
 
     def write(connection: Connection) -> None:
-        for key, checkpoint in made.items():
-            checkpoints.keep(connection, key, checkpoint)
+        for version, checkpoint in made.values():
+            checkpoints.keep(connection, (version.name, version.version), checkpoint)
 
-    return Outcome({"feedback": end, "models": ["{}:{}".format(*key) for key in made]}, write=write)
+    return Outcome({"feedback": end, "models": list(made)}, write=write)
 
 
-def _advance(
-    job: JobContext, log: FeedbackLog, ref: str, last: Checkpoint | None, end: int
-) -> Checkpoint | None:
-    """The version's next checkpoint, if it needs one."""
-    card = job.store.models.get(ref).card
-    if not card.learns_online or end <= (last.position if last else card.feedback):
-        return None
-    # Learning cannot be undone, so after a retraction it starts again from the trained version.
-    if last and not any(log.read("retraction", last.position, end)):
-        model = model_file.load(job.store.blobs.verified(last.blob))
-        rows, metrics = last.state["rows"], last.state["metrics"]
-    else:
-        model, rows, metrics = read_model(job, ref), 0, {}
-    for cells in _batches(model, log.read("row", model.feedback_end, end)):
-        metrics = _running_means(metrics, rows, model.partial_fit_rows(cells), cells.count)
-        rows += cells.count
-    model.feedback_end = end
-    model_file.save(model, path := job.scratch / "checkpoint.safetensors")
+def _next_checkpoint(
+    job: JobContext, log: FeedbackLog, version: Resolution, end: int
+) -> Checkpoint:
+    learner, last = _resume(job, log, version, end), version.checkpoint
+    learner.learn(log.read("row", learner.model.feedback_end, end))
+    learner.model.feedback_end = end
+    model_file.save(learner.model, path := job.scratch / "checkpoint.safetensors")
     model_file.load(path).warm()
     # Each file is kept for one more round, since a process may be just about to load it.
     job.store.blobs.discard(last.state["superseded"] if last else [])
-    state = {"rows": rows, "metrics": metrics, "superseded": [last.blob.key] if last else []}
+    superseded = [last.blob.key] if last else []
+    state = {"rows": learner.rows, "metrics": learner.metrics, "superseded": superseded}
     return Checkpoint(end, store_file(job.store, path, "models"), state)
 
 
-def _batches(model: Model, entries: Iterator[Entry]) -> Iterator[FrameCells]:
-    """The rows that this version can read: they were checked against one with other columns."""
-    while rows := [entry.payload for entry in islice(entries, _BATCH_ROWS)]:
-        if cells := _typed(model, rows):
-            yield cells
-        else:
-            yield from filter(None, (_typed(model, [row]) for row in rows))
+def _resume(job: JobContext, log: FeedbackLog, version: Resolution, end: int) -> OnlineLearner:
+    """Go on from the last checkpoint or, if it cannot be used, from the trained version.
 
-
-def _typed(model: Model, rows: list[dict[str, Any]]) -> FrameCells | None:
-    try:
-        values = {column.name: RowCells(rows).values(column) for column in model.training_inputs}
-    except InvalidError:
-        return None
-    return FrameCells(pl.DataFrame(values, strict=False))
-
-
-def _running_means(before: Metrics, rows: int, batch: Metrics, added: int) -> Metrics:
-    means = dict(before)
-    for name, power in _POWERS.items():
-        if (value := batch.get(name)) is not None:
-            total = float(before.get(name, value) or 0) ** power * rows + value**power * added
-            means[name] = float((total / (rows + added)) ** (1 / power))
-    return means
+    Learning cannot be undone, so a checkpoint is of no use once rows have been taken back.
+    """
+    last = version.checkpoint
+    if last and not any(log.read("retraction", last.position, end)):
+        with suppress(DamagedBlobError, DamagedModelError):
+            model = model_file.load(job.store.blobs.verified(last.blob))
+            return OnlineLearner(model, last.state["rows"], dict(last.state["metrics"]))
+    return OnlineLearner(model_file.load(job.store.blobs.verified(version.file)))

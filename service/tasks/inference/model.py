@@ -7,19 +7,22 @@ from typing import Any, ClassVar
 import numpy as np
 
 from algorithms.arrays import Ints
-from algorithms.graphical.markov_network import MarkovNetwork
+from algorithms.graphical.markov_network import MarkovNetwork, Posterior
+from algorithms.parallel import chunks
 from service.errors import TooLargeError
 from service.tables.cells import Cells, Input
 from service.tables.rows.table import Table
+from service.tasks.answer_size import answer_bytes
+from service.tasks.capabilities import MAX_SAMPLED_VALUES, Sampler
 from service.tasks.inference.variables import Variable
-from service.tasks.model import MAX_SAMPLED_VALUES, PLAIN, Metrics, Model, Options, Outputs
+from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs, PredictionSteps, finish
 from service.wording import listed
 
 # Some tens of seconds of one core.
 _MAX_REQUEST_WORK = 150_000_000
 
 
-class InferenceModel(Model, tag="inference_model"):
+class InferenceModel(Model, Sampler, tag="inference_model"):
     """A row's null cells are its question, and the others its evidence."""
 
     task: ClassVar[str] = "inference"
@@ -41,9 +44,27 @@ class InferenceModel(Model, tag="inference_model"):
         return self.network.get_params()
 
     def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
+        return finish(self.predict_in_steps(cells, options, max(cells.count, 1)))
+
+    def memory(self, cells: Cells, options: Options) -> float:
+        """Beside the usual answer, a row has a probability for every value of every variable."""
+        usual = super().memory(cells, options)
+        nulls = [cells.raw(column.name).count(None) for column in self.inputs]
+        asked = np.dot(nulls, self.network.sizes_) * answer_bytes(0.0)
+        return float(usual + 16 * cells.count * np.sum(self.network.sizes_) + asked)
+
+    def predict_in_steps(self, cells: Cells, options: Options, rows: int) -> PredictionSteps:
         columns = [cells.values(input) for input in self.inputs]
         codes = encode(self.variables, cells, columns)
-        posterior, completed = self.network.infer(codes), self.network.predict(codes)
+        steps = []
+        for step in chunks(len(codes), rows):
+            steps.append((*self.network.infer(codes[step]), self.network.predict(codes[step])))
+            yield 0
+        probabilities, evidence, converged, likeliest = zip(*steps, strict=True)
+        posterior = Posterior(
+            np.concatenate(probabilities), np.concatenate(evidence), all(converged)
+        )
+        completed = np.concatenate(likeliest)
         possible = (posterior.log_probabilities > -np.inf).tolist()
         marginals: list[dict[str, Any]] = [{} for _ in possible]
         asked = {}

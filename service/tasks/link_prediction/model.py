@@ -14,8 +14,10 @@ from algorithms.stored import Stored
 from service.errors import InvalidError, NotFoundError, TooLargeError
 from service.tables.cells import Cells, Input
 from service.tables.rows.table import Table
+from service.tasks.answer_size import answer_bytes
+from service.tasks.capabilities import FactStore, SimilaritySearch
 from service.tasks.identifiers import Id, Identifiers
-from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
+from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs, PredictionSteps, finish
 from service.wording import listed
 
 ROLES = ("head", "relation", "tail")
@@ -48,7 +50,7 @@ class TripleNames(Stored, tag="triple_names"):
         return np.column_stack(columns).astype(np.int64)
 
 
-class LinkModel(Model, tag="link_model"):
+class LinkModel(Model, FactStore, SimilaritySearch, tag="link_model"):
     """A row names a relation and one or both of its ends."""
 
     task: ClassVar[str] = "link_prediction"
@@ -70,23 +72,36 @@ class LinkModel(Model, tag="link_model"):
         return self.graph.get_params()
 
     def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
+        return finish(self.predict_in_steps(cells, options, max(cells.count, 1)))
+
+    def memory(self, cells: Cells, options: Options) -> float:
+        """A row that asks for an end gets a ranking of `n` entities, and any other one score."""
+        queries = int(self._read(cells)[1].any(axis=1).sum())
+        entry = answer_bytes({"entity": self.example()[self.inputs[0].name], "score": 0.0})
+        ranking = min(options.n, len(self.names.entities)) * entry
+        return cells.count * answer_bytes(0.0) + queries * ranking
+
+    def predict_in_steps(self, cells: Cells, options: Options, rows: int) -> PredictionSteps:
         triples, asked = self._read(cells)
         answerable, is_query = ((triples >= 0) | asked).all(axis=1), asked[:, 0] | asked[:, 2]
         predictions: list[Any] = [[] if query else None for query in is_query.tolist()]
-        if len(rows := np.flatnonzero(answerable & ~is_query)):
-            for row, score in zip(rows, self.graph.predict(triples[rows]).tolist(), strict=True):
+        if len(facts := np.flatnonzero(answerable & ~is_query)):
+            for row, score in zip(facts, self.graph.predict(triples[facts]).tolist(), strict=True):
                 predictions[row] = score
-        if len(rows := np.flatnonzero(answerable & is_query)):
-            most = max(_MAX_RANKED // len(rows), PLAIN.n)
-            if min(options.n, len(self.names.entities)) > most:
-                raise TooLargeError(f"For {len(rows):,} rows, `n` may be at most {most:,}.")
-            ranking = self.graph.complete(triples[rows], options.n)
-            for row, entities, scores, known in zip(rows, *ranking, strict=True):
+        queries = np.flatnonzero(answerable & is_query)
+        limit = max(_MAX_RANKED // max(len(queries), 1), PLAIN.n)
+        if min(options.n, len(self.names.entities)) > limit:
+            raise TooLargeError(f"For {len(queries):,} rows, `n` may be at most {limit:,}.")
+        for start in range(0, len(queries), rows):
+            step = queries[start : start + rows]
+            ranking = self.graph.complete(triples[step], options.n)
+            for row, entities, scores, known in zip(step, *ranking, strict=True):
                 ranked = self.names.entities.ids(entities), scores.tolist(), known.tolist()
                 predictions[row] = [
                     {"entity": entity, "score": score, "known": is_known}
                     for entity, score, is_known in zip(*ranked, strict=True)
                 ]
+            yield 0
         return {"predictions": predictions}
 
     def similar(self, item: Any, n: int) -> list[tuple[Id, float]]:

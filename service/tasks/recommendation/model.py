@@ -15,13 +15,12 @@ from algorithms.recommend import quality
 from algorithms.recommend.base import Recommender
 from algorithms.recommend.events import LARGEST_RATING, Events, History
 from algorithms.stored import Stored
-from service.tables.cells import MICROSECONDS_PER_DAY, Cells, Input, RowCells
+from service.tables.cells import MICROSECONDS_PER_DAY, Cells, Input
 from service.tables.rows.table import Table
-from service.tasks.feedback import optional_values
 from service.tasks.identifiers import Id, Identifiers
 from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
 from service.tasks.recommendation.catalogue import ItemCatalogue
-from service.tasks.recommendation.view import RecommenderView, read_ids, rows_by_user
+from service.tasks.recommendation.view import RecommenderView, rows_by_user
 
 _MAX_MEASURED_RATINGS = 500_000
 _LONGEST_USER_ID = 500
@@ -74,7 +73,6 @@ class EventColumns(Stored, tag="event_columns"):
 
 class RecommendationModel(Model, tag="recommendation_model"):
     task: ClassVar[str] = "recommendation"
-    follows_feedback: ClassVar[bool] = True
 
     recommender: Recommender
     columns: EventColumns
@@ -152,30 +150,26 @@ class RecommendationModel(Model, tag="recommendation_model"):
         ids = (self.users, self.catalogue.items)
         return {column.input.name: column.ids(commonest)[0] for column in ids}
 
-    def read_feedback(self, rows: list[dict[str, Any]]) -> tuple[dict[str, list[Any]], list[str]]:
-        """The checked cells of new events by column, and each event's user."""
-        cells, columns = RowCells(rows), self.columns
-        readers: dict[Input, Callable[[Any], Any]] = {
-            columns.user: self.user_key,
-            columns.item: self.catalogue.new_id,
-        }
-        if columns.rating:
-            readers[columns.rating] = self._rating
-        values = {column.name: cells.read(column, read) for column, read in readers.items()}
-        users, values[columns.user.name] = values[columns.user.name], read_ids(self.users, cells)
-        if columns.time:
-            now, times = self._now(columns.time), optional_values(rows, columns.time)
-            values[columns.time.name] = [now if moment is None else moment for moment in times]
-        return values, users
+    def parsers(self) -> dict[str, Callable[[Any], Any]]:
+        """Return, by column name, the functions that read and check the cells of a new event."""
+        columns = self.columns
+        ids = {columns.user.name: self.read_user, columns.item.name: self.catalogue.new_id}
+        return {**ids, columns.rating.name: self._rating} if columns.rating else {**ids}
 
-    def user_key(self, cell: Any) -> str:
-        """What the feedback log files a user under."""
-        user: Id | None = self.users.read(cell)
+    def fill_times(self, events: dict[str, list[Any]], count: int) -> None:
+        """Give the present time to those of `count` new events, held by column, that state none."""
+        if column := self.columns.time:
+            now, times = self._now(column), events.get(column.name, [None] * count)
+            events[column.name] = [now if moment is None else moment for moment in times]
+
+    def read_user(self, cell: Any) -> Id:
+        """Read a user's id, which must be fit to file entries of the feedback log under."""
+        user = self.users.read(cell)
         if user is None:
             raise ValueError("a user's id is needed")
         if len(key := str(user)) > _LONGEST_USER_ID or "\0" in key:
             raise ValueError(f"a user's id has at most {_LONGEST_USER_ID} characters, and no NUL")
-        return key
+        return user
 
     def warm(self) -> None:
         super().warm()

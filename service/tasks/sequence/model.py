@@ -15,15 +15,18 @@ from service.errors import InvalidError, TooLargeError
 from service.tables.cells import Cells, Input, RowCells
 from service.tables.rows.table import Table
 from service.tables.rules import Rule, spelling
-from service.tasks.model import MAX_SAMPLED_VALUES, PLAIN, Metrics, Model, Options, Outputs
+from service.tasks.answer_size import ARRAY_NUMBER_BYTES, answer_bytes
+from service.tasks.capabilities import MAX_SAMPLED_VALUES, Sampler
+from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
 from service.tasks.sequence.steps import StepReader, read_lists
 from service.wording import listed
 
 _OBSERVATIONS = Input(name="observations", type="text", rule=Rule(type="text"))
 _MAX_STEP_STATES = 50_000_000
+_ROW_BYTES = 500
 
 
-class SequenceModel(Model, tag="sequence_model"):
+class SequenceModel(Model, Sampler, tag="sequence_model"):
     """A row is `{"observations": [...]}`, and may give `states`: a path to be scored."""
 
     task: ClassVar[str] = "sequence"
@@ -48,6 +51,20 @@ class SequenceModel(Model, tag="sequence_model"):
     def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
         observations, lengths, _ = self.reader.from_request(cells)
         return self._answer(cells, observations, lengths, options)
+
+    def memory(self, cells: Cells, options: Options) -> float:
+        """An answer grows with the steps, and decoding a path with the longest row's."""
+        # A list that comes as JSON text has at least two characters a step.
+        rows = [row for row in cells.raw("observations") if isinstance(row, list | str)]
+        lengths = [len(row) // 2 if isinstance(row, str) else len(row) for row in rows]
+        states = self.hmm.states_
+        per_step = answer_bytes(states[0]) + 16 * len(self.reader.observed)
+        per_step += options.posteriors * (8 + ARRAY_NUMBER_BYTES) * len(states)
+        return (
+            _ROW_BYTES * len(rows)
+            + per_step * sum(lengths)
+            + 4 * len(states) * max(lengths, default=0)
+        )
 
     def needs_whole(self, table: Table) -> bool:
         """A dataset has a row a step, as in training, unless its `observations` are arrays."""

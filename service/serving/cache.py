@@ -1,0 +1,233 @@
+"""The one cache of loaded models, which leads from a reference to a model with no query.
+
+The registry is kept in memory, so models answer while the database is down. Versions and
+checkpoints share one budget of bytes, and the one that has been unused for longest goes first.
+"""
+
+import asyncio
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+
+from algorithms.errors import DamagedModelError
+from service import logs
+from service.errors import NotFoundError, ServiceError, UnavailableError
+from service.feedback.overlay import Overlay
+from service.serving.resolution import Registry, Resolution
+from service.store import checkpoints, feedback, models
+from service.store.blobs import Blob, DamagedBlobError
+from service.store.feedback import FeedbackLog
+from service.store.references import LIVE, name_of
+from service.store.store import Store
+from service.tasks import model_file
+from service.tasks.model import Model
+from service.tasks.recommendation.model import RecommendationModel
+
+
+@dataclass(slots=True)
+class _Entry:
+    """One loaded file."""
+
+    file: Blob
+    model: Model
+    overlay: Overlay | None
+    last_used: int
+
+
+@dataclass(frozen=True, slots=True)
+class Served:
+    """A resolved reference, with its model loaded."""
+
+    resolution: Resolution
+    ref: str
+    """The exact version, such as `churn:3`."""
+    name: str
+    model: Model
+    """The version's checkpoint if it is served with one, and otherwise the version."""
+    overlay: Overlay | None
+    """For a recommender behind an alias, the feedback that is laid over it."""
+    reads_images: bool
+
+
+class ModelCache:
+    """Loads models when they are first asked for, and follows aliases and feedback."""
+
+    def __init__(self, store: Store) -> None:
+        self.registry = Registry({}, {}, {}, {})
+        self._store = store
+        self._budget = store.settings.model_cache()
+        self._entries: dict[Blob, _Entry] = {}
+        self._loading: dict[Blob, Future[_Entry]] = {}
+        self._by_ref: dict[str, tuple[Served, _Entry]] = {}
+        self._requested: dict[str, Blob] = {}
+        """For each reference, the last checkpoint that was given to the preloader."""
+        self._clock = count(1)
+        self._lock = threading.Lock()
+        self._loaders = ThreadPoolExecutor(2, thread_name_prefix="load")
+        self._preloader = ThreadPoolExecutor(1, thread_name_prefix="preload")
+        store.changes.subscribe(models.TOPIC, self._follow_models)
+        store.changes.subscribe(checkpoints.TOPIC, self._follow_checkpoints)
+        store.changes.subscribe(feedback.TOPIC, self._follow_feedback)
+
+    async def get(self, ref: str, routing_key: object = None) -> Served:
+        """Return what a reference serves. Only its first use leaves the event loop."""
+        if known := self._by_ref.get(ref):
+            known[1].last_used = next(self._clock)
+            return known[0]
+        # Callers wait for a load without a thread each, so a slow one holds up nothing else.
+        with suppress(NotFoundError, DamagedBlobError, DamagedModelError):
+            file = self.registry.resolve(ref, routing_key).served_file
+            await asyncio.shield(asyncio.wrap_future(self._start_loading(file, ref)))
+        return await asyncio.to_thread(self.load, ref, routing_key)
+
+    def load(self, ref: str, routing_key: object = None) -> Served:
+        """Do what `get` does, on a thread that may block."""
+        with suppress(NotFoundError, DamagedBlobError, DamagedModelError):
+            return self._serve(ref, self.registry.resolve(ref, routing_key))
+        # Another process may have added, deleted or replaced it since the last poll.
+        self._store.changes.try_refresh()
+        resolution = self.registry.resolve(ref, routing_key)
+        if resolution.checkpoint:
+            try:
+                return self._serve(ref, resolution)
+            except (DamagedBlobError, DamagedModelError) as error:
+                logs.failure("checkpoint not loaded", error, model=resolution.ref)
+        try:
+            return self._serve(ref, resolution.without_checkpoint())
+        except DamagedModelError as error:
+            raise ServiceError(f"The model {resolution.ref} cannot be used. {error}") from error
+
+    def loaded_bytes(self) -> int:
+        """Return the size of the files that are loaded."""
+        return sum(file.size for file in list(self._entries))
+
+    def close(self) -> None:
+        for pool in (self._preloader, self._loaders):
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _serve(self, ref: str, resolution: Resolution) -> Served:
+        entry = self._start_loading(resolution.served_file, ref).result()
+        entry.last_used = next(self._clock)
+        overlay = entry.overlay if resolution.has_overlay else None
+        if overlay:
+            with suppress(UnavailableError):  # Then each request tries again.
+                overlay.follow(resolution.feedback or 0)
+        reads_images = any(column.type == "image" for column in entry.model.inputs)
+        served = Served(
+            resolution, resolution.ref, resolution.name, entry.model, overlay, reads_images
+        )
+        with self._lock:
+            # While it loaded, the alias may have moved or the entry been evicted.
+            if self._is_current(ref, served, entry):
+                replaced = self._by_ref.get(ref)
+                self._by_ref[ref] = served, entry
+                if replaced and replaced[1] is not entry:
+                    self._drop_unused()
+        return served
+
+    def _start_loading(self, file: Blob, ref: str) -> Future[_Entry]:
+        """Start one load, however many callers want the file meanwhile."""
+        with self._lock:
+            if entry := self._entries.get(file):
+                done: Future[_Entry] = Future()
+                done.set_result(entry)
+                return done
+            if file not in self._loading:
+                self._loading[file] = self._loaders.submit(self._open, file, name_of(ref))
+            return self._loading[file]
+
+    def _open(self, file: Blob, name: str) -> _Entry:
+        try:
+            model, overlay = model_file.load(self._store.blobs.verified(file)), None
+            model.warm()
+            if isinstance(model, RecommendationModel):
+                overlay = Overlay(model, FeedbackLog(self._store, name))
+            return self._add(_Entry(file, model, overlay, next(self._clock)))
+        finally:
+            with self._lock:
+                del self._loading[file]
+
+    def _add(self, entry: _Entry) -> _Entry:
+        with self._lock:
+            excess = self.loaded_bytes() + entry.file.size - self._budget
+            if excess > 0:
+                for stalest in sorted(self._entries.values(), key=lambda other: other.last_used):
+                    if excess > 0:
+                        excess -= self._entries.pop(stalest.file).file.size
+                self._by_ref = {
+                    ref: known
+                    for ref, known in self._by_ref.items()
+                    if known[1].file in self._entries
+                }
+            self._entries[entry.file] = entry
+        return entry
+
+    def _is_current(self, ref: str, served: Served, entry: _Entry) -> bool:
+        """Say whether `served` may go on answering for `ref`. The caller holds the lock.
+
+        A checkpoint that has been superseded answers until the next one is loaded in the
+        background, so that feedback never makes a request wait.
+        """
+        try:
+            latest = self.registry.resolve(ref)
+        except NotFoundError:
+            return False
+        if latest.version != served.resolution.version or entry.file not in self._entries:
+            return False
+        if latest.checkpoint and latest.checkpoint.blob != entry.file:
+            if self._requested.get(ref) != latest.checkpoint.blob:
+                self._requested[ref] = latest.checkpoint.blob
+                self._preloader.submit(self._preload, ref)
+            return True
+        return latest.served_file == entry.file
+
+    def _follow_models(self) -> None:
+        before, registry = self.registry, Registry.read(self._store)
+        self._switch_to(registry)
+        moved = registry.aliases.items() - before.aliases.items()
+        ages = {key: age for age, key in enumerate(reversed(registry.versions))}
+        for (name, alias), _ in sorted(moved, key=lambda pair: ages[pair[0][0], pair[1]]):
+            self._preloader.submit(self._preload, name if alias == LIVE else f"{name}@{alias}")
+
+    def _follow_checkpoints(self) -> None:
+        self._switch_to(self.registry.with_new_checkpoints(self._store))
+
+    def _follow_feedback(self) -> None:
+        registry = self.registry.with_new_feedback(self._store)
+        try:
+            for served, _ in list(self._by_ref.values()):
+                if served.overlay:
+                    served.overlay.follow(registry.log_ends.get(served.name, 0))
+        finally:
+            self.registry = registry
+
+    def _switch_to(self, registry: Registry) -> None:
+        with self._lock:
+            self.registry = registry
+            self._by_ref = {
+                ref: known for ref, known in self._by_ref.items() if self._is_current(ref, *known)
+            }
+            self._requested = {
+                ref: file for ref, file in self._requested.items() if ref in self._by_ref
+            }
+            self._drop_unused()
+
+    def _drop_unused(self) -> None:
+        """Unload deleted versions, and checkpoints that no reference is served by any longer."""
+        used = {version.file for version in self.registry.versions.values()}
+        used.update(checkpoint.blob for checkpoint in self.registry.checkpoints.values())
+        used.update(entry.file for _, entry in self._by_ref.values())
+        self._entries = {file: entry for file, entry in self._entries.items() if file in used}
+
+    def _preload(self, ref: str) -> None:
+        """Load what an alias serves before anyone asks, if it is in use or evicts nothing."""
+        try:
+            size = self.registry.resolve(ref).served_file.size
+            if ref in self._by_ref or self.loaded_bytes() + size <= self._budget:
+                self.load(ref)
+        except ServiceError as error:
+            logs.warning("model not loaded", model=ref, reason=error.detail)
+            with self._lock:  # Its next request loads it, or says why it cannot be loaded.
+                self._by_ref.pop(ref, None)
