@@ -1,4 +1,4 @@
-"""Learning a chain: accumulate counts over chunks of sequences, merge them, solve."""
+"""Learns a hidden Markov chain by accumulating counts over chunks of sequences, and solving."""
 
 from collections.abc import Callable
 from functools import partial, reduce
@@ -18,23 +18,30 @@ from algorithms.parallel import parallel_map
 from algorithms.rows import merge
 
 Counts = tuple[Floats, Floats, Any, float]
-"""First states, transitions, the emissions' statistics, and the log-likelihood."""
+"""The counts of first states and of transitions, emission statistics, and the log-likelihood."""
 _MAX_CHUNKS = 64
 
 
-class Run(NamedTuple):
-    """Where one fit ended. `curve` is the negative log-likelihood of a step, by round."""
+class ChainFit(NamedTuple):
+    """The result of one fit. `curve` has the mean negative log-likelihood of each round."""
 
     chain: Chain
-    emitted: Any
+    emission_statistics: Any
     curve: list[float]
     stopped: StopReason
 
 
-def count(blank: Chain, sequences: Sequences, smoothing: float) -> Run:
-    """Learn from sequences whose states are known."""
-    starts, moves, emitted, _ = _total(_observed, blank, sequences)
-    return Run(blank.solve(starts, moves, emitted, smoothing), emitted, [], "converged")
+def fit_supervised(template: Chain, sequences: Sequences, smoothing: float) -> ChainFit:
+    """Fit a chain shaped like `template` by counting, from sequences whose states are known."""
+    initial_counts, transition_counts, emission_statistics, _ = _accumulate(
+        _observed_counts, template, sequences
+    )
+    return ChainFit(
+        template.solve(initial_counts, transition_counts, emission_statistics, smoothing),
+        emission_statistics,
+        [],
+        "converged",
+    )
 
 
 def baum_welch(
@@ -44,40 +51,51 @@ def baum_welch(
     iterations: int,
     tolerance: float,
     progress: Progress,
-) -> Run:
-    """Expectation-maximisation from `chain`, until a round gains a step under `tolerance`."""
+) -> ChainFit:
+    """Fit a chain by expectation-maximisation.
+
+    Args:
+        chain: The chain to start from. Its impossible transitions stay impossible.
+        sequences: The observations.
+        smoothing: The pseudo-count that is added to each distribution.
+        iterations: The most rounds.
+        tolerance: The fit stops when a round changes a step's mean log-likelihood by less.
+        progress: Called with the share of the rounds that is done, and the cost.
+    """
     curve: list[float] = []
     for done in range(1, iterations + 1):
-        starts, moves, emitted, log_likelihood = _total(_expected, chain, sequences)
+        initial_counts, transition_counts, emission_statistics, log_likelihood = _accumulate(
+            _expected_counts, chain, sequences
+        )
         if log_likelihood == -np.inf:
             raise FitError("The given model cannot produce these sequences: replace its zeros.")
-        chain = chain.solve(starts, moves, emitted, smoothing)
+        chain = chain.solve(initial_counts, transition_counts, emission_statistics, smoothing)
         curve.append(-log_likelihood / len(sequences.steps))
         progress(done / iterations, curve[-1])
         if done > 1 and abs(curve[-2] - curve[-1]) < tolerance:
-            return Run(chain, emitted, curve, "converged")
-    return Run(chain, emitted, curve, "reached the iteration limit")
+            return ChainFit(chain, emission_statistics, curve, "converged")
+    return ChainFit(chain, emission_statistics, curve, "reached the iteration limit")
 
 
-def random_start(blank: Chain, sequences: Sequences, turn: int, seed: int) -> Chain:
-    """A chain to start from. Every other one has states that tend to last, as regimes do."""
-    rng, size = np.random.default_rng([seed, turn]), len(blank.initial)
-    steps, emissions = sequences.steps, blank.emissions
+def random_start(template: Chain, sequences: Sequences, restart: int, seed: int) -> Chain:
+    """Draw a chain to start from. On even restarts its states tend to persist, as regimes do."""
+    rng, size = np.random.default_rng([seed, restart]), len(template.initial)
+    steps, emissions = sequences.steps, template.emissions
     if isinstance(emissions, SymbolEmissions):
         frequencies = np.bincount(steps, minlength=len(emissions.symbols))[: len(emissions.symbols)]
         counts = frequencies[:, None] * rng.exponential(size=(len(frequencies), size))
         emissions = emissions.solve(counts, 0)
     elif isinstance(emissions, GaussianEmissions):
         # Each state starts on one slice of the steps along a random direction.
-        along = steps @ (rng.standard_normal(steps.shape[1]) / emissions.floor)
-        shares = rng.dirichlet(np.full(size, 2.0 if turn else 1e6))
-        slices = np.searchsorted(np.nanquantile(along, shares.cumsum()[:-1]), along)
-        emissions = count(blank, sequences._replace(states=slices), 1).chain.emissions
-    transitions = 0.5 + rng.random((size, size)) + (0 if turn % 2 else 4 * size) * np.eye(size)
-    return Chain(initial=blank.initial, transitions=normalised(transitions), emissions=emissions)
+        projections = steps @ (rng.standard_normal(steps.shape[1]) / emissions.floor)
+        shares = rng.dirichlet(np.full(size, 2.0 if restart else 1e6))
+        slices = np.searchsorted(np.nanquantile(projections, shares.cumsum()[:-1]), projections)
+        emissions = fit_supervised(template, sequences._replace(states=slices), 1).chain.emissions
+    transitions = 0.5 + rng.random((size, size)) + (0 if restart % 2 else 4 * size) * np.eye(size)
+    return Chain(initial=template.initial, transitions=normalised(transitions), emissions=emissions)
 
 
-def _total(
+def _accumulate(
     accumulate: Callable[[Chain, Sequences], Counts], chain: Chain, sequences: Sequences
 ) -> Counts:
     # A chunk should cost more than merging its counts does.
@@ -86,19 +104,24 @@ def _total(
     return reduce(merge, parallel_map(partial(accumulate, chain), chunks))
 
 
-def _expected(chain: Chain, chunk: Sequences) -> Counts:
-    log_likelihoods, posteriors, moves = chain.smooth(chunk)
-    emitted = chain.emissions.accumulate(chunk.steps, posteriors)
-    return posteriors[chunk.starts].sum(axis=0), moves, emitted, float(log_likelihoods.sum())
+def _expected_counts(chain: Chain, chunk: Sequences) -> Counts:
+    log_likelihoods, posteriors, transition_counts = chain.smooth(chunk)
+    emission_statistics = chain.emissions.accumulate(chunk.steps, posteriors)
+    return (
+        posteriors[chunk.starts].sum(axis=0),
+        transition_counts,
+        emission_statistics,
+        float(log_likelihoods.sum()),
+    )
 
 
-def _observed(chain: Chain, chunk: Sequences) -> Counts:
+def _observed_counts(chain: Chain, chunk: Sequences) -> Counts:
     assert chunk.states is not None
     size, states = len(chain.initial), chunk.states
-    before = np.roll(states, 1)
-    before[chunk.starts] = -1
-    pairs = (before * size + states)[(before >= 0) & (states >= 0)]
-    moves = np.bincount(pairs, minlength=size * size).reshape(size, size)
+    previous = np.roll(states, 1)
+    previous[chunk.starts] = -1
+    pairs = (previous * size + states)[(previous >= 0) & (states >= 0)]
+    transition_counts = np.bincount(pairs, minlength=size * size).reshape(size, size)
     posteriors = np.eye(size + 1, size)[states]
-    emitted = chain.emissions.accumulate(chunk.steps, posteriors)
-    return posteriors[chunk.starts].sum(axis=0), moves, emitted, 0.0
+    emission_statistics = chain.emissions.accumulate(chunk.steps, posteriors)
+    return posteriors[chunk.starts].sum(axis=0), transition_counts, emission_statistics, 0.0

@@ -1,8 +1,9 @@
-"""The recursions along a hidden Markov chain.
+"""The forward, backward and Viterbi recursions of a hidden Markov model.
 
-Sequences lie end to end, cut by `bounds`. Step t's likelihood under each state is row `index[t]`
-of `table`, so that symbols and real vectors share these loops.
+Sequences lie end to end, and `bounds` holds where each starts and where the last one ends.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,9 +11,21 @@ from algorithms.arrays import Floats, Ints
 from algorithms.compiled import kernel
 
 
+class Likelihoods(NamedTuple):
+    """The likelihood of each step under each state, for symbols and real vectors alike.
+
+    Step t has the likelihoods `table[rows[t]] * exp(shifts[rows[t]])`. Where a kernel takes
+    logarithms, `table` holds those, and the shift is added.
+    """
+
+    table: Floats
+    shifts: Floats
+    rows: Ints
+
+
 @kernel(inline=True, reorder=True)
 def _multiply(vector: Floats, matrix: Floats, out: Floats) -> None:
-    """out = matrix · vector, four rows at a time: a chain has too few states to fill a loop."""
+    """Set out = matrix · vector, four rows at a time, since the rows are too short to vectorise."""
     size = len(vector)
     for block in range(size // 4):
         i = 4 * block
@@ -33,24 +46,29 @@ def _multiply(vector: Floats, matrix: Floats, out: Floats) -> None:
 @kernel(reorder=True)
 def forward(
     initial: Floats,
-    arrivals: Floats,
-    table: Floats,
-    shifts: Floats,
-    index: Ints,
+    transposed: Floats,
+    likelihoods: Likelihoods,
     bounds: Ints,
     beliefs: Floats,
     log_likelihoods: Floats,
 ) -> None:
-    """Fill `beliefs` with P(state | the steps so far). `arrivals` is the transposed transitions.
+    """Run the forward pass with scaled probabilities.
 
-    Each row of `table` has been divided by the exponential of its entry in `shifts`.
+    Args:
+        initial: The probability of each state at the first step.
+        transposed: The transposed transition matrix.
+        likelihoods: The likelihood of each step under each state.
+        bounds: Where the sequences start and end.
+        beliefs: Receives P(state | the steps so far), as steps by states.
+        log_likelihoods: Receives the log-likelihood of each sequence.
     """
+    table, shifts, index = likelihoods
     size = len(initial)
     belief, prior = np.empty(size), np.empty(size)
     for sequence in range(len(bounds) - 1):
         for j in range(size):
             prior[j] = initial[j]
-        logarithm, product = 0.0, 1.0
+        log_likelihood, product = 0.0, 1.0
         for t in range(bounds[sequence], bounds[sequence + 1]):
             row, total = index[t], 0.0
             for j in range(size):
@@ -59,58 +77,75 @@ def forward(
             for j in range(size):
                 belief[j] /= total
                 beliefs[t, j] = belief[j]
-            _multiply(belief, arrivals, prior)
-            logarithm += shifts[row]
+            _multiply(belief, transposed, prior)
+            log_likelihood += shifts[row]
             product *= total
             if product < 1e-100:
-                logarithm, product = logarithm + np.log(product), 1.0
-        log_likelihoods[sequence] = logarithm + np.log(product)
+                log_likelihood, product = log_likelihood + np.log(product), 1.0
+        log_likelihoods[sequence] = log_likelihood + np.log(product)
 
 
 @kernel(reorder=True)
 def backward(
-    transitions: Floats, table: Floats, index: Ints, bounds: Ints, beliefs: Floats, moves: Floats
+    transitions: Floats,
+    likelihoods: Likelihoods,
+    bounds: Ints,
+    beliefs: Floats,
+    transition_counts: Floats,
 ) -> None:
-    """Turn `forward`'s beliefs into posteriors, and fill `moves` with the expected transitions."""
+    """Run the backward pass with scaled probabilities.
+
+    Args:
+        transitions: The transition matrix.
+        likelihoods: The likelihood of each step under each state.
+        bounds: Where the sequences start and end.
+        beliefs: What `forward` gave, which becomes the posteriors in place.
+        transition_counts: Zeros, which receive the expected number of each transition.
+    """
+    table, _, index = likelihoods
     size = len(transitions)
-    future, ahead = np.empty(size), np.empty(size)
+    beta, weighted_beta = np.empty(size), np.empty(size)
     for sequence in range(len(bounds) - 1):
         for j in range(size):
-            future[j] = 1.0
+            beta[j] = 1.0
         for t in range(bounds[sequence + 1] - 2, bounds[sequence] - 1, -1):
             row, total = index[t + 1], 0.0
             for j in range(size):
-                ahead[j] = table[row, j] * future[j]
-            _multiply(ahead, transitions, future)
+                weighted_beta[j] = table[row, j] * beta[j]
+            _multiply(weighted_beta, transitions, beta)
             for i in range(size):
-                total += beliefs[t, i] * future[i]
+                total += beliefs[t, i] * beta[i]
             for i in range(size):
                 share = beliefs[t, i] / total
                 for j in range(size):
-                    moves[i, j] += share * ahead[j]
-                beliefs[t, i] = share * future[i]
-                future[i] /= total
+                    transition_counts[i, j] += share * weighted_beta[j]
+                beliefs[t, i] = share * beta[i]
+                beta[i] /= total
     for i in range(size):
         for j in range(size):
-            moves[i, j] *= transitions[i, j]
+            transition_counts[i, j] *= transitions[i, j]
 
 
 @kernel
 def smooth_in_logs(
     initial: Floats,
     transitions: Floats,
-    table: Floats,
-    index: Ints,
+    likelihoods: Likelihoods,
     bounds: Ints,
     beliefs: Floats,
     log_likelihoods: Floats,
-    moves: Floats,
+    transition_counts: Floats,
 ) -> None:
-    """`forward` and `backward` on logarithms, which lose no state however unlikely it becomes."""
+    """Do the work of `forward` and `backward` on logarithms, which never underflow.
+
+    `initial`, `transitions` and `likelihoods` are logarithms. The outputs are those of the two
+    other kernels, except that the caller must add the shifts to `log_likelihoods`.
+    """
+    table, _, index = likelihoods
     size = len(initial)
-    future, ahead = np.empty(size), np.empty(size)
+    beta, weighted_beta = np.empty(size), np.empty(size)
     for sequence in range(len(bounds) - 1):
-        start, stop, logarithm = bounds[sequence], bounds[sequence + 1], 0.0
+        start, stop, log_likelihood = bounds[sequence], bounds[sequence + 1], 0.0
         totals = np.empty(stop - start)
         for t in range(start, stop):
             total = -np.inf
@@ -123,39 +158,50 @@ def smooth_in_logs(
             for j in range(size):
                 beliefs[t, j] -= total
             totals[t - start] = total
-            logarithm += total
-        log_likelihoods[sequence] = logarithm
+            log_likelihood += total
+        log_likelihoods[sequence] = log_likelihood
         for t in range(stop - 1, start - 1, -1):
             for i in range(size):
-                future[i] = 0.0 if t == stop - 1 else -np.inf
+                beta[i] = 0.0 if t == stop - 1 else -np.inf
                 for j in range(size if t < stop - 1 else 0):
-                    future[i] = np.logaddexp(future[i], transitions[i, j] + ahead[j])
-                    moves[i, j] += np.exp(beliefs[t, i] + transitions[i, j] + ahead[j])
+                    beta[i] = np.logaddexp(beta[i], transitions[i, j] + weighted_beta[j])
+                    transition_counts[i, j] += np.exp(
+                        beliefs[t, i] + transitions[i, j] + weighted_beta[j]
+                    )
             for i in range(size):
-                beliefs[t, i] = np.exp(beliefs[t, i] + future[i])
-                ahead[i] = table[index[t], i] - totals[t - start] + future[i]
+                beliefs[t, i] = np.exp(beliefs[t, i] + beta[i])
+                weighted_beta[i] = table[index[t], i] - totals[t - start] + beta[i]
 
 
 @kernel(inline=True)
 def _larger(one: float, other: float) -> float:
-    """One instruction, where `max` also looks for NaN."""
+    """Return the larger number in one instruction, without the check for NaN that `max` makes."""
     return one if one > other else other
 
 
 @kernel
 def viterbi(
     initial: Floats,
-    arrivals: Floats,
-    table: Floats,
-    index: Ints,
+    transposed: Floats,
+    likelihoods: Likelihoods,
     bounds: Ints,
     scores: Floats,
     path: Ints,
 ) -> None:
-    """Fill `path` with the likeliest states, from logarithms.
+    """Find the most likely path through each sequence.
 
-    No back pointers are kept: finding one again for each step is cheaper than storing them all.
+    No back pointers are kept, because finding one again for each step of the path costs less than
+    storing them all.
+
+    Args:
+        initial: The log probability of each state at the first step.
+        transposed: The logarithms of the transposed transition matrix.
+        likelihoods: The log-likelihood of each step under each state.
+        bounds: Where the sequences start and end.
+        scores: Scratch space, of steps by states.
+        path: Receives the state of each step.
     """
+    table, _, index = likelihoods
     size = len(initial)
     prior, score = np.empty(size), np.empty(size)
     for sequence in range(len(bounds) - 1):
@@ -163,53 +209,58 @@ def viterbi(
         for j in range(size):
             prior[j] = initial[j]
         for t in range(start, stop):
-            row, top = index[t], -np.inf
+            row, maximum = index[t], -np.inf
             for j in range(size):
-                top = _larger(prior[j], top)
-            # Without `top`, one wild step would leave no precision for those that follow.
+                maximum = _larger(prior[j], maximum)
+            # Subtracting the maximum keeps one extreme step from using up the precision of later
+            # ones.
             for j in range(size):
-                score[j] = scores[t, j] = prior[j] - top + table[row, j]
+                score[j] = scores[t, j] = prior[j] - maximum + table[row, j]
             for block in range(size // 4):
                 j = 4 * block
                 a = b = c = d = -np.inf
                 for i in range(size):
-                    a = _larger(a, arrivals[j, i] + score[i])
-                    b = _larger(b, arrivals[j + 1, i] + score[i])
-                    c = _larger(c, arrivals[j + 2, i] + score[i])
-                    d = _larger(d, arrivals[j + 3, i] + score[i])
+                    a = _larger(a, transposed[j, i] + score[i])
+                    b = _larger(b, transposed[j + 1, i] + score[i])
+                    c = _larger(c, transposed[j + 2, i] + score[i])
+                    d = _larger(d, transposed[j + 3, i] + score[i])
                 prior[j], prior[j + 1], prior[j + 2], prior[j + 3] = a, b, c, d
             for j in range(size - size % 4, size):
                 a = -np.inf
                 for i in range(size):
-                    a = _larger(a, arrivals[j, i] + score[i])
+                    a = _larger(a, transposed[j, i] + score[i])
                 prior[j] = a
         state = 0
         for t in range(stop - 1, start - 1, -1):
-            top, following = -np.inf, state
+            maximum, next_state = -np.inf, state
             for i in range(size):
-                value = scores[t, i] + (arrivals[following, i] if t < stop - 1 else 0.0)
-                if value > top:
-                    top, state = value, i
+                value = scores[t, i] + (transposed[next_state, i] if t < stop - 1 else 0.0)
+                if value > maximum:
+                    maximum, state = value, i
             path[t] = state
 
 
 @kernel
-def walk(cumulative: Floats, uniforms: Floats, paths: Ints) -> None:
-    """Draw `paths` from cumulative transitions whose last row is the initial distribution's."""
+def sample_paths(cumulative: Floats, uniforms: Floats, paths: Ints) -> None:
+    """Sample a state for each cell of `paths`, using the matching cell of `uniforms`.
+
+    `cumulative` holds the cumulative sums of each row of the transition matrix, and then those of
+    the initial distribution.
+    """
     size = cumulative.shape[1]
     for sequence in range(len(paths)):
         state = size
         for t in range(paths.shape[1]):
             source, state = state, 0
-            mark = uniforms[sequence, t] * cumulative[source, size - 1]
-            while state < size - 1 and cumulative[source, state] <= mark:
+            threshold = uniforms[sequence, t] * cumulative[source, size - 1]
+            while state < size - 1 and cumulative[source, state] <= threshold:
                 state += 1
             paths[sequence, t] = state
 
 
 @kernel
-def tally(index: Ints, posteriors: Floats, counts: Floats) -> None:
-    """Add each step's posteriors to its symbol's row, if `counts` has one."""
+def count_emissions(index: Ints, posteriors: Floats, counts: Floats) -> None:
+    """Add each step's posteriors to the row of `counts` for its symbol, if there is one."""
     for t in range(len(index)):
         row = index[t]
         if row < len(counts):

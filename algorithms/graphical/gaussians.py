@@ -1,4 +1,4 @@
-"""Emissions of real vectors, from one Gaussian a state. A step with a NaN counts as missing."""
+"""Gaussian emissions, with one Gaussian for each state. A step with a NaN counts as missing."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -9,27 +9,28 @@ import numpy as np
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.compiled import kernel
 from algorithms.errors import DamagedModelError, FitError
-from algorithms.graphical.chain import Emissions, Likelihoods
+from algorithms.graphical.chain import Emissions
+from algorithms.graphical.chain_kernels import Likelihoods
 from algorithms.numerics.moments import Moments
 
-# Sums of its square stay finite.
-_WILDEST = 1e100
+# Observations are clipped to this, so that sums of their squares stay finite.
+_MAX_MAGNITUDE = 1e100
 # Smaller likelihoods cannot change a result, but their denormal products are slow.
-_NEGLIGIBLE_LOG = -500.0
+_MIN_LOG_LIKELIHOOD = -500.0
 
 
 def as_steps(observations: Any) -> Floats:
-    """Numbers, or rows of numbers, as steps by dimensions."""
+    """Convert numbers, or rows of numbers, to a matrix of steps by dimensions."""
     steps = np.array(observations, float, order="C")
-    np.clip(steps, -_WILDEST, _WILDEST, out=steps)
+    np.clip(steps, -_MAX_MAGNITUDE, _MAX_MAGNITUDE, out=steps)
     return steps[:, None] if steps.ndim == 1 else steps
 
 
-def _narrowest_deviations(steps: Floats) -> Floats:
-    """A tenth of each dimension's small changes between steps.
+def _min_deviations(steps: Floats) -> Floats:
+    """Return a floor for each dimension's deviation: a tenth of its small changes between steps.
 
-    Without such a floor, a state collapses on a repeated value. A share of the overall deviation
-    would not do: one wild value, or regimes far apart, make that huge.
+    Without a floor, a state can collapse onto a repeated value. A share of the overall deviation
+    would not serve, because one outlier, or regimes that lie far apart, make that huge.
     """
     changes = [column[column > 0] for column in np.abs(np.diff(steps, axis=0)).T]
     small = [np.quantile(change, 0.25) if len(change) else 1.0 for change in changes]
@@ -37,21 +38,21 @@ def _narrowest_deviations(steps: Floats) -> Floats:
 
 
 class GaussianEmissions(Emissions, tag="gaussian_emissions"):
-    """`covariances` is states by dimensions by dimensions, even when `diagonal`."""
+    """A Gaussian for each state. `covariances` holds full matrices even if `diagonal` is set."""
 
     means: Floats
     covariances: Floats
     diagonal: bool
     floor: Floats
-    """The smallest deviation that learning gives each dimension."""
+    """The smallest standard deviation that learning may give each dimension."""
 
     @classmethod
     def pooled(cls, observations: Any, diagonal: bool) -> Self:
-        """One state as wide as all of `observations`."""
+        """Return the emissions of a single state that covers all of `observations`."""
         steps = as_steps(observations)
         if not (known := steps[~np.isnan(steps).any(axis=1)]).size:
             raise FitError("The sequences hold no observation to learn from.")
-        floor = _narrowest_deviations(known)
+        floor = _min_deviations(known)
         covariances = np.diag(known.var(axis=0) + floor**2)[None]
         means = known.mean(axis=0, keepdims=True)
         return cls(means=means, covariances=covariances, diagonal=diagonal, floor=floor)
@@ -76,7 +77,7 @@ class GaussianEmissions(Emissions, tag="gaussian_emissions"):
 
     def likelihoods(self, steps: Array) -> Likelihoods:
         logs, shifts, index = self.log_likelihoods(steps)
-        np.maximum(logs, _NEGLIGIBLE_LOG, out=logs)
+        np.maximum(logs, _MIN_LOG_LIKELIHOOD, out=logs)
         return Likelihoods(np.exp(logs, out=logs), shifts, index)
 
     def log_likelihoods(self, steps: Array) -> Likelihoods:
@@ -87,7 +88,7 @@ class GaussianEmissions(Emissions, tag="gaussian_emissions"):
     def accumulate(self, steps: Array, posteriors: Floats) -> tuple[Moments, ...]:
         if (missing := np.isnan(steps).any(axis=1)).any():
             steps, posteriors = steps[~missing], posteriors[~missing]
-        # A weight that stands for zero must not multiply the square of a wild value.
+        # A negligible weight is set to 0, so that it cannot multiply the square of an outlier.
         weights = np.where(posteriors > 1e-100, posteriors, 0).T.copy()
         return tuple(Moments.of(steps, weight) for weight in weights)
 
@@ -102,10 +103,10 @@ class GaussianEmissions(Emissions, tag="gaussian_emissions"):
         steps = rng.standard_normal((len(states), self.means.shape[1]))
         for state, root in enumerate(np.linalg.cholesky(self.covariances)):
             steps[states == state] = steps[states == state] @ root.T + self.means[state]
-        return _listed(steps)
+        return _as_list(steps)
 
-    def forecast(self, chances: Floats) -> list[Any]:
-        return _listed(chances @ self.means)
+    def forecast(self, probabilities: Floats) -> list[Any]:
+        return _as_list(probabilities @ self.means)
 
     def verify(self) -> None:
         if self.means.ndim != 2 or self.covariances.shape != (*self.means.shape, len(self.floor)):
@@ -115,19 +116,21 @@ class GaussianEmissions(Emissions, tag="gaussian_emissions"):
         if self.diagonal:
             return np.diag(np.maximum(covariance.diagonal(), self.floor**2))
         units = np.outer(self.floor, self.floor)
-        spreads, axes = np.linalg.eigh(covariance / units)
-        floored: Floats = (axes * np.maximum(spreads, max(1, 1e-13 * spreads[-1]))) @ axes.T * units
+        eigenvalues, axes = np.linalg.eigh(covariance / units)
+        floored: Floats = (
+            (axes * np.maximum(eigenvalues, max(1, 1e-13 * eigenvalues[-1]))) @ axes.T * units
+        )
         return floored
 
     @cached_property
     def _whitening(self) -> tuple[Floats, Floats, Floats]:
         """The means, the inverse Cholesky factors, and the log density at each mean."""
         roots = np.linalg.cholesky(self.covariances)
-        peaks = -np.log(np.sqrt(2 * np.pi) * roots.diagonal(axis1=1, axis2=2)).sum(axis=1)
-        return self.means.copy(), np.linalg.inv(roots), peaks
+        log_normalisers = -np.log(np.sqrt(2 * np.pi) * roots.diagonal(axis1=1, axis2=2)).sum(axis=1)
+        return self.means.copy(), np.linalg.inv(roots), log_normalisers
 
 
-def _listed(steps: Floats) -> list[Any]:
+def _as_list(steps: Floats) -> list[Any]:
     listed: list[Any] = (steps[:, 0] if steps.shape[1] == 1 else steps).tolist()
     return listed
 
@@ -137,14 +140,24 @@ def _log_densities(
     steps: Floats,
     means: Floats,
     whiteners: Floats,
-    peaks: Floats,
+    log_normalisers: Floats,
     diagonal: bool,
     logs: Floats,
     shifts: Floats,
 ) -> None:
-    """Each step's log density under each state, less the largest, which goes to `shifts`."""
+    """Compute each step's log density under each state, relative to its largest.
+
+    Args:
+        steps: The observations, as steps by dimensions.
+        means: Each state's mean.
+        whiteners: The inverse of the Cholesky factor of each state's covariance.
+        log_normalisers: Each state's log density at its mean.
+        diagonal: Whether the whiteners are diagonal.
+        logs: Receives the log densities, less the largest of each step.
+        shifts: Receives the largest log density of each step.
+    """
     for t in range(len(steps)):
-        top = -np.inf
+        maximum = -np.inf
         for state in range(len(means)):
             distance = 0.0
             for i in range(steps.shape[1]):
@@ -153,8 +166,8 @@ def _log_densities(
                     z += whiteners[state, i, j] * (steps[t, j] - means[state, j])
                 distance += z * z
             missing = distance != distance
-            logs[t, state] = 0.0 if missing else peaks[state] - 0.5 * min(distance, 1e290)
-            top = max(top, logs[t, state])
+            logs[t, state] = 0.0 if missing else log_normalisers[state] - 0.5 * min(distance, 1e290)
+            maximum = max(maximum, logs[t, state])
         for state in range(len(means)):
-            logs[t, state] -= top
-        shifts[t] = top
+            logs[t, state] -= maximum
+        shifts[t] = maximum

@@ -1,4 +1,4 @@
-"""A chain from parameters that someone typed, with an error that names what is wrong in them."""
+"""Builds a chain from parameters that a user typed, and names any mistake in them."""
 
 from typing import Any
 
@@ -11,17 +11,17 @@ from algorithms.graphical.gaussians import GaussianEmissions, as_steps
 from algorithms.graphical.probabilities import as_table, normalised
 from algorithms.graphical.symbols import SymbolEmissions
 
-# Lets thirds be typed as 0.33.
-_ROUNDING = 0.011
+# This tolerance lets thirds be typed as 0.33.
+_SUM_TOLERANCE = 0.011
 
 
 def given_chain(params: dict[str, Any]) -> Chain | None:
-    """The chain that `HiddenMarkovModel`'s parameters spell out, if they name any part of one."""
+    """Return the chain that `HiddenMarkovModel`'s parameters give, or None if they give none."""
     names = ("initial", "transitions", "emissions", "symbols", "means", "variances")
     if not (given := {name for name in names if params[name] is not None}):
         return None
-    emitting = ("means", "variances") if given & {"means", "variances"} else ("emissions",)
-    for name in ("initial", "transitions", *emitting):
+    emission_names = ("means", "variances") if given & {"means", "variances"} else ("emissions",)
+    for name in ("initial", "transitions", *emission_names):
         if name not in given:
             raise ParameterError(f"A given model also needs the parameter {name!r}.")
     if "means" in given and given & {"emissions", "symbols"}:
@@ -43,7 +43,7 @@ def _distributions(name: str, nested: Any, shape: tuple[int, ...]) -> Floats:
     if table.shape != shape:
         raise ParameterError(f"`{name}` needs the shape {list(shape)}, not {list(table.shape)}.")
     for at, row in enumerate(np.atleast_2d(table)):
-        if row.min() < 0 or row.max() > 2 or abs(row.sum() - 1) > _ROUNDING:
+        if row.min() < 0 or row.max() > 2 or abs(row.sum() - 1) > _SUM_TOLERANCE:
             where = f"Row {at} of `{name}`" if table.ndim > 1 else f"`{name}`"
             raise ParameterError(f"{where} must be probabilities that sum to 1.")
     return normalised(table)

@@ -13,7 +13,7 @@ from algorithms import memory
 from algorithms.arrays import Array, Floats
 from algorithms.base import Algorithm, Progress, silent, stage
 from algorithms.errors import FitError, suggestion
-from algorithms.graphical.baum_welch import Run, baum_welch, count, random_start
+from algorithms.graphical.baum_welch import ChainFit, baum_welch, fit_supervised, random_start
 from algorithms.graphical.chain import Chain, Emissions, Sequences
 from algorithms.graphical.gaussians import GaussianEmissions
 from algorithms.graphical.given_chain import given_chain
@@ -62,13 +62,13 @@ class HiddenMarkovModel(Algorithm, tag="hidden_markov_model"):
     )
     initial: list[float] | None = param(
         None,
-        "π of a given model: each state's chance to be first. With data, learning starts here.",
+        "π of a given model: the first state's distribution. With data, learning starts here.",
     )
     transitions: list[list[float]] | None = param(
-        None, "A of a given model: a row a state, with the chance of each state to follow it."
+        None, "A of a given model: a row a state, with the probability of each state to follow it."
     )
     emissions: list[list[float]] | None = param(
-        None, "B of a given model: a row a state, with the chance of each symbol."
+        None, "B of a given model: a row a state, with the probability of each symbol."
     )
     symbols: list[int | str] | None = param(
         None, "What the columns of `emissions` stand for. Default: 0, 1, 2 and so on."
@@ -82,6 +82,7 @@ class HiddenMarkovModel(Algorithm, tag="hidden_markov_model"):
 
     chain_: Chain = learned()
     states_: list[Any] = learned()
+    """The name of each state: its label in training, or else its number."""
     cost_curve_: list[float] = learned()
     stopped_: str = learned()
 
@@ -96,7 +97,14 @@ class HiddenMarkovModel(Algorithm, tag="hidden_markov_model"):
         *,
         progress: Progress = silent,
     ) -> Self:
-        """Learn from sequences, or with none, become the model that the parameters give."""
+        """Learn from sequences. With no observations, become the model that the parameters give.
+
+        Args:
+            observations: The steps of all sequences, end to end.
+            lengths: The length of each sequence. By default there is one sequence.
+            states: The true state of each step, if known. None marks a step whose state is not.
+            progress: Called with the share of the fit that is done, and the cost.
+        """
         self._begin_fit()
         given = given_chain(self.get_params())
         if observations is None:
@@ -113,57 +121,59 @@ class HiddenMarkovModel(Algorithm, tag="hidden_markov_model"):
         sequences = _sequences(pooled, observations, lengths)
         with single_threaded_blas:
             if states is not None:
-                run = self._count(pooled, sequences, states)
+                result = self._fit_supervised(pooled, sequences, states)
             elif given:
-                run = self._improve(given, sequences, progress)
+                result = self._baum_welch(given, sequences, progress)
             else:
-                run = self._discover(pooled, sequences, progress)
+                result = self._fit_unsupervised(pooled, sequences, progress)
         if states is None:
-            self.states_ = list(range(len(run.chain.initial)))
+            self.states_ = list(range(len(result.chain.initial)))
         self.chain_, self.cost_curve_, self.stopped_ = (
-            run.chain,
-            downsampled(run.curve),
-            run.stopped,
+            result.chain,
+            downsampled(result.curve),
+            result.stopped,
         )
-        if isinstance(emissions := run.chain.emissions, SymbolEmissions):
-            self.chain_ = replace(run.chain, emissions=emissions.with_forms(run.emitted))
+        if isinstance(emissions := result.chain.emissions, SymbolEmissions):
+            self.chain_ = replace(
+                result.chain, emissions=emissions.with_forms(result.emission_statistics)
+            )
         return self
 
     def encode(self, observations: Any, lengths: Any = None) -> Sequences:
-        """Observations in the form that `chain_` takes."""
+        """Convert observations to the form that the methods of `chain_` take."""
         self._require_fitted()
         return _sequences(self.chain_.emissions, observations, lengths)
 
     def predict(self, observations: Any, lengths: Any = None) -> Array:
-        """The state of each step on the likeliest path, by Viterbi."""
+        """Return the state of each step on the most likely path, by the Viterbi algorithm."""
         path = over_chunks(self.encode(observations, lengths), self.chain_.decode)
         states: Array = np.array(self.states_)[path]
         return states
 
     def predict_proba(self, observations: Any, lengths: Any = None) -> Floats:
-        """Steps by states: the posteriors, given each whole sequence."""
+        """Return each step's state probabilities, given the whole of its sequence."""
         return over_chunks(self.encode(observations, lengths), self.chain_.posteriors)
 
     def log_likelihoods(self, observations: Any, lengths: Any = None) -> Floats:
-        """log P(observations) of each sequence."""
+        """Return log P(observations) for each sequence."""
         return over_chunks(self.encode(observations, lengths), self.chain_.log_likelihoods)
 
     def score(self, observations: Any, lengths: Any = None) -> float:
-        """The log-likelihood of all the sequences."""
+        """Return the summed log-likelihood of all the sequences."""
         return float(self.log_likelihoods(observations, lengths).sum())
 
     def log_joint(self, observations: Any, states: Any, lengths: Any = None) -> Floats:
-        """log P(observations, states) of each sequence."""
+        """Return log P(observations, states) for each sequence."""
         sequences = self._with_states(self.encode(observations, lengths), states)
         return over_chunks(sequences, self.chain_.joint)
 
     def predict_next(self, observations: Any, lengths: Any = None) -> list[Any]:
-        """What follows each sequence: its likeliest symbol, or its expected measurement."""
-        chances = over_chunks(self.encode(observations, lengths), self.chain_.next_states)
-        return self.chain_.emissions.forecast(chances)
+        """Predict the step after each sequence: the most likely symbol, or the expected value."""
+        probabilities = over_chunks(self.encode(observations, lengths), self.chain_.next_states)
+        return self.chain_.emissions.forecast(probabilities)
 
     def sample(self, count: int, length: int, seed: int | None = None) -> tuple[list[Any], Array]:
-        """The observations and the states of `count` new sequences, end to end."""
+        """Sample `count` sequences, and return their observations and states, end to end."""
         self._require_fitted()
         rng = np.random.default_rng(seed)
         path = self.chain_.draw_states(count, length, rng).reshape(-1)
@@ -176,9 +186,9 @@ class HiddenMarkovModel(Algorithm, tag="hidden_markov_model"):
         return self.chain_.free_parameters
 
     def summary(self) -> dict[str, Any]:
-        """The chain, with each state's commonest symbols or its mean and variance."""
+        """Describe the chain, with each state's commonest symbols or its mean and variance."""
         chain, emissions = self.chain_, self.chain_.emissions
-        described: dict[str, Any] = {
+        summary: dict[str, Any] = {
             "states": self.states_,
             "initial": chain.initial.tolist(),
             "transitions": chain.transitions.tolist(),
@@ -186,82 +196,89 @@ class HiddenMarkovModel(Algorithm, tag="hidden_markov_model"):
             "stopped": self.stopped_,
         }
         if isinstance(emissions, GaussianEmissions):
-            described["means"] = emissions.means.tolist()
-            described["variances"] = emissions.covariances.diagonal(axis1=1, axis2=2).tolist()
+            summary["means"] = emissions.means.tolist()
+            summary["variances"] = emissions.covariances.diagonal(axis1=1, axis2=2).tolist()
         elif isinstance(emissions, SymbolEmissions):
-            described["commonest_symbols"] = [
+            summary["commonest_symbols"] = [
                 {
                     str(emissions.symbols[at]): float(column[at])
                     for at in np.argsort(-column, kind="stable")[:_SYMBOLS_SHOWN]
                 }
                 for column in emissions.probabilities.T
             ]
-        return described
+        return summary
 
     def _pooled_emissions(self, observations: Any) -> Emissions:
-        """Emissions of one state, which fix how observations are encoded."""
+        """Return emissions with a single state, which decide how observations are encoded."""
         guessed = self.distribution == "auto" and _holds_floats(observations)
         if guessed or self.distribution == "gaussian":
             return GaussianEmissions.pooled(observations, self.covariance == "diagonal")
         return SymbolEmissions.pooled(observations)
 
-    def _count(self, pooled: Emissions, sequences: Sequences, states: Any) -> Run:
+    def _fit_supervised(self, pooled: Emissions, sequences: Sequences, states: Any) -> ChainFit:
         self.states_ = sorted(filter(is_present, distinct(states)[0]))
         if not 0 < (size := len(self.states_)) <= MAX_STATES:
             raise FitError(f"There are {size:,} different states: give from 1 to {MAX_STATES:,}.")
-        blank = _blank(pooled, size, sequences)
-        return count(blank, self._with_states(sequences, states, partly=True), self.smoothing)
+        template = _uniform_chain(pooled, size, sequences)
+        return fit_supervised(
+            template, self._with_states(sequences, states, allow_unknown=True), self.smoothing
+        )
 
-    def _discover(self, pooled: Emissions, sequences: Sequences, progress: Progress) -> Run:
-        """Add states for as long as BIC improves."""
+    def _fit_unsupervised(
+        self, pooled: Emissions, sequences: Sequences, progress: Progress
+    ) -> ChainFit:
+        """Fit by Baum-Welch. Unless `states` is given, add states for as long as BIC improves."""
         sizes = [self.states] if self.states else range(2, _MAX_STATES_TRIED + 1)
-        steps, tried = len(sequences.steps), list[tuple[float, Run]]()
+        steps, tried = len(sequences.steps), list[tuple[float, ChainFit]]()
         for turn, size in enumerate(sizes):
             part = stage(progress, turn / len(sizes), (turn + 1) / len(sizes))
-            run = self._restart(_blank(pooled, size, sequences), sequences, part)
-            criterion = 2 * steps * run.curve[-1] + run.chain.free_parameters * np.log(steps)
-            if tried and criterion >= tried[-1][0]:
+            result = self._best_restart(_uniform_chain(pooled, size, sequences), sequences, part)
+            bic = 2 * steps * result.curve[-1] + result.chain.free_parameters * np.log(steps)
+            if tried and bic >= tried[-1][0]:
                 break
-            tried.append((criterion, run))
+            tried.append((bic, result))
         best = tried[-1][1]
         if isinstance(emissions := best.chain.emissions, GaussianEmissions):
-            # Numbered by their means, regimes keep their numbers from one training to the next.
+            # Ordering states by their means lets regimes keep their numbers from one training to
+            # the next.
             return best._replace(chain=best.chain.take(np.argsort(emissions.means[:, 0])))
         return best
 
-    def _restart(self, blank: Chain, sequences: Sequences, progress: Progress) -> Run:
-        def attempt(turn: int) -> Run:
-            start = random_start(blank, sequences, turn, self.seed)
-            return self._improve(start, sequences, silent if turn else progress)
+    def _best_restart(self, template: Chain, sequences: Sequences, progress: Progress) -> ChainFit:
+        def attempt(turn: int) -> ChainFit:
+            start = random_start(template, sequences, turn, self.seed)
+            return self._baum_welch(start, sequences, silent if turn else progress)
 
-        return min(parallel_map(attempt, range(self.restarts)), key=lambda run: run.curve[-1])
+        return min(parallel_map(attempt, range(self.restarts)), key=lambda result: result.curve[-1])
 
-    def _improve(self, start: Chain, sequences: Sequences, progress: Progress) -> Run:
+    def _baum_welch(self, start: Chain, sequences: Sequences, progress: Progress) -> ChainFit:
         return baum_welch(
             start, sequences, self.smoothing, self.iterations, self.tolerance, progress
         )
 
-    def _with_states(self, sequences: Sequences, states: Any, partly: bool = False) -> Sequences:
+    def _with_states(
+        self, sequences: Sequences, states: Any, allow_unknown: bool = False
+    ) -> Sequences:
         codes = {state: code for code, state in enumerate(self.states_)}
-        values, places = distinct(states)
-        if len(places) != len(sequences.steps):
+        values, positions = distinct(states)
+        if len(positions) != len(sequences.steps):
             raise FitError(
-                f"There are {len(sequences.steps)} observations but {len(places)} states."
+                f"There are {len(sequences.steps)} observations but {len(positions)} states."
             )
         for value in values:
-            if value not in codes and not partly:
+            if value not in codes and not allow_unknown:
                 raise FitError(f"There is no state {value!r}{suggestion(value, codes)}")
         known = np.array([codes.get(value, -1) for value in values], np.int32)
-        return sequences._replace(states=known[places])
+        return sequences._replace(states=known[positions])
 
 
 def over_chunks(sequences: Sequences, infer: Callable[[Sequences], Array]) -> Array:
-    """`infer` on all cores."""
+    """Apply `infer` to chunks of the sequences in parallel, and join the results."""
     return np.concatenate(parallel_map(infer, sequences.chunks()))
 
 
-def _blank(pooled: Emissions, size: int, sequences: Sequences) -> Chain:
-    """A chain of `size` states that are all alike."""
+def _uniform_chain(pooled: Emissions, size: int, sequences: Sequences) -> Chain:
+    """Return a chain of `size` identical states, after checking that a fit has the memory."""
     cells = size * (np.diff(sequences.bounds).max() + 4 * pooled.free_parameters)
     memory.require(24 * cells * thread_count(), f"A chain of {size} states", "use fewer `states`")
     chain = Chain(initial=np.ones(1) / size, transitions=np.ones((1, 1)) / size, emissions=pooled)

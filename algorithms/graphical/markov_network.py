@@ -19,7 +19,7 @@ from algorithms.base import Algorithm, Progress, silent
 from algorithms.errors import DamagedModelError, FitError, ParameterError, suggestion
 from algorithms.graphical import structure
 from algorithms.graphical.cluster_graph import Beliefs, ClusterGraph
-from algorithms.graphical.potentials import Learner
+from algorithms.graphical.potentials import PotentialLearner
 from algorithms.graphical.probabilities import as_table, logarithm
 from algorithms.graphical.structure import Scope
 from algorithms.optimize.objective import downsampled
@@ -27,11 +27,11 @@ from algorithms.parallel import chunks, parallel_map, single_threaded_blas
 from algorithms.parameters import param
 from algorithms.stored import learned
 
-_LARGEST_FACTOR = 2**24
+_MAX_FACTOR_ENTRIES = 2**24
 _CLIQUES_SHOWN = 1000
-# A table entry takes part in separators and in scratch space too, on a few threads.
+# This allows for an entry's part in separators and scratch space, on a few threads.
 _BYTES_PER_ENTRY = 64
-_USUAL_SWEEPS = 50
+_TYPICAL_SWEEPS = 50
 
 
 @with_config(ConfigDict(extra="forbid", use_attribute_docstrings=True))
@@ -39,19 +39,19 @@ class Factor(TypedDict):
     """Potentials as nested lists, one level for each variable in turn."""
 
     variables: list[str | int]
-    """Their names."""
+    """The names of the factor's variables."""
     table: list[Any]
     """A weight, not negative, for each combination of their values."""
 
 
 class Posterior(NamedTuple):
-    """What is known once each row's given values are."""
+    """The result of inference on rows, given each row's known values."""
 
     marginals: Floats
-    """Rows by the values of every variable in turn; NaN for a row that cannot happen."""
+    """For each row, the probabilities of every variable's values in turn. NaN if impossible."""
     log_probabilities: Floats
-    """Of each row's given values."""
-    settled: bool
+    """The log probability of each row's known values."""
+    converged: bool
     """False if loopy belief propagation did not converge on some row."""
 
 
@@ -90,20 +90,23 @@ class MarkovNetwork(Algorithm, tag="markov_network"):
     variables_: list[str] = learned()
     sizes_: list[int] = learned()
     scopes_: list[Scope] = learned()
-    junctions_: dict[int, Scope] | None = learned()
+    """The variables of each factor. The first scopes are each variable alone."""
+    junction_cliques_: dict[int, Scope] | None = learned()
+    """Each variable's clique, in the order of elimination, or None if inference is loopy."""
     potentials_: Floats = learned()
+    """The log potentials of all the scopes, end to end."""
     log_partition_: float = learned()
     cost_curve_: list[float] = learned()
     stopped_: str = learned()
 
     @property
     def exact(self) -> bool:
-        return self.junctions_ is not None
+        return self.junction_cliques_ is not None
 
     @property
     def row_work(self) -> int:
         """About how many table entries the answer for one row visits."""
-        return self._graph.size * min(self._graph.sweeps, _USUAL_SWEEPS)
+        return self._graph.size * min(self._graph.sweeps, _TYPICAL_SWEEPS)
 
     def check_params(self) -> None:
         if self.factors is not None:
@@ -119,12 +122,19 @@ class MarkovNetwork(Algorithm, tag="markov_network"):
         *,
         progress: Progress = silent,
     ) -> Self:
-        """Learn from rows, with their columns' names and numbers of values; or be `factors`."""
+        """Learn from rows. With no rows, become the network that `factors` gives.
+
+        Args:
+            X: Rows of value codes from 0, with -1 for an unknown value.
+            variables: The name of each column. By default, its position.
+            sizes: The number of values of each column. By default, its largest code plus one.
+            progress: Called with the share of the fit that is done, and the cost.
+        """
         self._begin_fit()
         if (X is None) == (self.factors is None):
             raise FitError("Give either rows to learn from or `factors`.")
         if self.factors is not None:
-            self._become(*_read_factors(self.factors))
+            self._use_factors(*_read_factors(self.factors))
         else:
             if not (X := np.asarray(X)).size or X.ndim != 2:
                 raise FitError("There must be at least one row and one column to learn from.")
@@ -132,38 +142,38 @@ class MarkovNetwork(Algorithm, tag="markov_network"):
             self.sizes_ = list(sizes or (X.max(axis=0).clip(0).astype(int) + 1).tolist())
             with single_threaded_blas:
                 self._learn(self._checked(X), progress)
-        self.log_partition_ = self._beliefs().condition(self._unknown(1)[0], np.empty(0))
+        self.log_partition_ = self._beliefs().condition(self._unknown_rows(1)[0], np.empty(0))
         if self.log_partition_ == -np.inf:
             raise FitError("The factors leave no combination of values possible.")
         return self
 
     def infer(self, X: Any) -> Posterior:
-        """Every variable's marginal, and the probability of the known values, for each row."""
+        """Compute each row's marginals for every variable, and its known values' probability."""
         rows = self._checked(X)
         marginals, logs = np.empty((len(rows), sum(self.sizes_))), np.empty(len(rows))
 
         def answer(beliefs: Beliefs, at: int) -> None:
             logs[at] = beliefs.condition(rows[at], marginals[at])
 
-        settled = self._each_row(len(rows), answer)
+        converged = self._each_row(len(rows), answer)
         marginals[logs == -np.inf] = np.nan
-        return Posterior(marginals, np.minimum(logs - self.log_partition_, 0), settled)
+        return Posterior(marginals, np.minimum(logs - self.log_partition_, 0), converged)
 
     def predict(self, X: Any) -> Ints:
-        """The rows, with their unknown values replaced by the likeliest joint ones."""
+        """Return the rows with their unknown values replaced by the jointly most likely ones."""
         rows = self._checked(X)
         partial = np.flatnonzero((rows < 0).any(axis=1))
         self._each_row(len(partial), lambda beliefs, at: beliefs.complete(rows[partial[at]]))
         return rows
 
     def sample(self, count: int, seed: int | None = None) -> Ints:
-        """New rows. Without a junction tree, each ends a short Gibbs chain of its own."""
-        rows = self._unknown(count)
+        """Sample rows. Without a junction tree, each comes from a short Gibbs chain of its own."""
+        rows = self._unknown_rows(count)
         self._beliefs().draw(rows, np.random.default_rng(seed))
         return rows
 
     def scopes(self, variables: list[str]) -> list[Scope]:
-        """The `cliques` as positions among `variables`, or a `ParameterError`."""
+        """Return `cliques` as positions among `variables`, or raise a `ParameterError`."""
         cliques = [list(map(str, clique)) for clique in self.cliques or () if clique]
         for name in sorted({*chain.from_iterable(cliques)}.difference(variables)):
             hint = suggestion(name, variables)
@@ -171,9 +181,15 @@ class MarkovNetwork(Algorithm, tag="markov_network"):
         return [tuple(sorted({*map(variables.index, clique)})) for clique in cliques]
 
     def maximal_cliques(self, limit: int | None = None) -> list[list[str]]:
-        """The largest groups of variables that are all linked to one another."""
+        """List the groups of variables that are all linked, and that no other could join."""
         found = structure.maximal_cliques(structure.neighbours(self.scopes_, len(self.sizes_)))
         return [[self.variables_[at] for at in clique] for clique in sorted(islice(found, limit))]
+
+    def clone_for_refit(self) -> Self:
+        if self.factors is not None or self.cliques is not None:
+            return self.clone()
+        pairs = self.scopes_[len(self.sizes_) :]
+        return self.clone(cliques=[[self.variables_[at] for at in pair] for pair in pairs])
 
     def parameter_count(self) -> int:
         return len(self.potentials_)
@@ -188,7 +204,7 @@ class MarkovNetwork(Algorithm, tag="markov_network"):
         }
 
     def verify(self) -> None:
-        count, scopes = len(self.sizes_), [*self.scopes_, *(self.junctions_ or {}).values()]
+        count, scopes = len(self.sizes_), [*self.scopes_, *(self.junction_cliques_ or {}).values()]
         if not (
             min(self.sizes_) > 0
             and self.scopes_[:count] == [(at,) for at in range(count)]
@@ -198,9 +214,9 @@ class MarkovNetwork(Algorithm, tag="markov_network"):
         ):
             raise DamagedModelError("Its potentials do not match its variables.")
 
-    def _become(self, sizes: dict[str, int], tables: dict[Scope, Floats]) -> None:
+    def _use_factors(self, sizes: dict[str, int], tables: dict[Scope, Floats]) -> None:
         self.variables_, self.sizes_ = list(sizes), list(sizes.values())
-        self._connect(list(tables))
+        self._set_structure(list(tables))
         self.potentials_ = np.concatenate([table.ravel() for table in tables.values()])
         self.cost_curve_, self.stopped_ = [], "the model was given"
 
@@ -209,54 +225,60 @@ class MarkovNetwork(Algorithm, tag="markov_network"):
         _, firsts, repeats = np.unique(keys, return_index=True, return_counts=True)
         rows, weights = rows[firsts], repeats.astype(float)
         if self.cliques is None:
-            self._connect(structure.chow_liu(np.ascontiguousarray(rows.T), self.sizes_, weights))
+            self._set_structure(
+                structure.chow_liu(np.ascontiguousarray(rows.T), self.sizes_, weights)
+            )
         else:
-            self._connect(self.scopes(self.variables_))
-        learner = Learner(self._graph, self.scopes_, rows, weights, self.smoothing)
-        result = learner.run(not self.cliques, self.iterations, self.tolerance, progress)
+            self._set_structure(self.scopes(self.variables_))
+        learner = PotentialLearner(self._graph, self.scopes_, rows, weights, self.smoothing)
+        is_forest = structure.is_forest(self.scopes_, len(self.sizes_))
+        result = learner.run(is_forest, self.iterations, self.tolerance, progress)
         self.potentials_, self.stopped_ = result.potentials, result.stopped
         self.cost_curve_ = downsampled(result.curve)
 
-    def _connect(self, scopes: list[Scope]) -> None:
+    def _set_structure(self, scopes: list[Scope]) -> None:
+        """Adopt these scopes, and build a junction tree over them if one fits the limits."""
         count = len(self.sizes_)
         self.scopes_ = list(dict.fromkeys([*((at,) for at in range(count)), *scopes]))
         for scope in scopes:
-            if (entries := math.prod(self.sizes_[at] for at in scope)) > _LARGEST_FACTOR:
+            if (entries := math.prod(self.sizes_[at] for at in scope)) > _MAX_FACTOR_ENTRIES:
                 names = [self.variables_[at] for at in scope]
                 raise FitError(f"The clique {names} has {entries:,} combinations: split it.")
         limit = min(self.max_entries, memory.budget() / _BYTES_PER_ENTRY)
-        linked = structure.neighbours(self.scopes_, count)
-        self.junctions_ = structure.eliminate(linked, self.sizes_, limit * (self.method == "auto"))
+        adjacency = structure.neighbours(self.scopes_, count)
+        self.junction_cliques_ = structure.eliminate(
+            adjacency, self.sizes_, limit * (self.method == "auto")
+        )
         memory.require(
             _BYTES_PER_ENTRY * self._graph.size / 4, "The network", "use smaller cliques"
         )
 
     def _checked(self, X: Any) -> Ints:
-        """A copy of the rows that kernels can trust."""
+        """Validate rows, and return a copy of them in the form that the kernels need."""
         self._require_fitted()
         rows = np.asarray(X)
         if rows.ndim != 2 or rows.shape[1] != len(self.sizes_) or rows.dtype.kind not in "iub":
             raise FitError(
                 f"Each row needs {len(self.sizes_)} whole numbers, -1 for an unknown one."
             )
-        if (beyond := rows >= self.sizes_).any():
-            at = beyond.any(axis=0).argmax()
+        if (too_large := rows >= self.sizes_).any():
+            at = too_large.any(axis=0).argmax()
             raise FitError(f"The values of {self.variables_[at]!r} end at {self.sizes_[at] - 1}.")
         return np.array(np.maximum(rows, -1, dtype=np.int64), np.int32, order="C")
 
-    def _unknown(self, count: int) -> Ints:
+    def _unknown_rows(self, count: int) -> Ints:
         self._require_fitted()
         return np.full((count, len(self.sizes_)), -1, np.int32)
 
     def _each_row(self, count: int, answer: Callable[[Beliefs, int], None]) -> bool:
-        """Call `answer` for each row on all cores; return whether the beliefs always settled."""
+        """Call `answer` for each row in parallel, and return whether inference always converged."""
 
         def work(part: slice) -> bool:
-            beliefs, settled = self._beliefs(), True
+            beliefs, converged = self._beliefs(), True
             for at in range(part.start, part.stop):
                 answer(beliefs, at)
-                settled &= beliefs.settled
-            return settled
+                converged &= beliefs.converged
+            return converged
 
         return all(parallel_map(work, chunks(count, max(1, 2**20 // self._graph.size))))
 
@@ -265,16 +287,16 @@ class MarkovNetwork(Algorithm, tag="markov_network"):
 
     @cached_property
     def _potentials(self) -> Floats:
-        """A copy, since a kernel compiles again for read-only arrays."""
+        """A copy of `potentials_`, since a kernel would be compiled again for a read-only array."""
         return self.potentials_.copy()
 
     @cached_property
     def _graph(self) -> ClusterGraph:
-        return ClusterGraph(self.sizes_, self.scopes_, self.junctions_, self.sweeps)
+        return ClusterGraph(self.sizes_, self.scopes_, self.junction_cliques_, self.sweeps)
 
 
 def _read_factors(factors: list[Factor]) -> tuple[dict[str, int], dict[Scope, Floats]]:
-    """How many values each variable has, and the log potentials over each sorted scope."""
+    """Return each variable's number of values, and the log potentials of each sorted scope."""
     sizes: dict[str, int] = {}
     given = []
     for at, factor in enumerate(factors):

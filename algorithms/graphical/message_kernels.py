@@ -1,7 +1,7 @@
-"""Belief propagation on logarithms, over a graph of clusters of variables.
+"""The kernels of belief propagation, which pass log messages over a graph of clusters.
 
-A table is a stretch of one flat array, its last variable changing fastest. Clusters and then
-separators have tables; the first clusters are the variables, each alone.
+Every table is a range of one flat array, in which the last variable changes fastest. The clusters'
+tables come first and the separators' follow. The first clusters are the variables, each alone.
 """
 
 from typing import NamedTuple
@@ -13,86 +13,100 @@ from algorithms.compiled import kernel
 
 
 class Layout(NamedTuple):
-    """Where a cluster graph keeps what."""
+    """Where a cluster graph's tables lie in the flat array, and how messages pass between them."""
 
     sizes: Ints
     """How many values each variable has."""
     members: Ints
-    """The variables of every table, in rising order, cut by `member_bounds`."""
+    """The variables of every table in increasing order, divided by `member_bounds`."""
     member_bounds: Ints
     bounds: Ints
     """Where each table starts, and where the last one ends."""
     clusters: int
+    """How many of the tables are clusters. The rest are separators."""
     schedule: Ints
-    """One sweep's messages: the source, separator and target of each."""
+    """The messages of one sweep, as rows of source, separator and target."""
+
+
+class MessageWorkspace(NamedTuple):
+    """Scratch arrays for sending one message at a time."""
+
+    positions: Ints
+    """For each entry of a cluster's table, its entry in the separator's."""
+    maxima: Floats
+    """For each entry of the separator, the largest belief that falls on it."""
+    sums: Floats
+    """For each entry of the separator, the sum of those beliefs relative to the largest."""
 
 
 @kernel
-def _project(layout: Layout, table: int, part: int, places: Ints) -> None:
-    """For each entry of `table`, where its values put it in the table `part`."""
+def _project(layout: Layout, table: int, part: int, positions: Ints) -> None:
+    """Fill `positions` with the entry of the table `part` that each entry of `table` falls on."""
     members, member_bounds = layout.members, layout.member_bounds
-    places[0], filled, stride, shared = 0, 1, 1, member_bounds[part + 1] - 1
+    positions[0], filled, stride, shared = 0, 1, 1, member_bounds[part + 1] - 1
     for at in range(member_bounds[table + 1] - 1, member_bounds[table] - 1, -1):
         size, step = layout.sizes[members[at]], 0
         if shared >= member_bounds[part] and members[shared] == members[at]:
             step, stride, shared = stride, stride * size, shared - 1
         for value in range(1, size):
             for entry in range(filled):
-                places[value * filled + entry] = places[entry] + value * step
+                positions[value * filled + entry] = positions[entry] + value * step
         filled *= size
 
 
 @kernel
 def _log_total(beliefs: Floats, start: int, stop: int) -> float:
-    top, total = -np.inf, 0.0
+    """Return the log-sum-exp of a range of `beliefs`."""
+    maximum, total = -np.inf, 0.0
     for at in range(start, stop):
-        top = max(top, beliefs[at])
+        maximum = max(maximum, beliefs[at])
     for at in range(start, stop):
-        total += np.exp(beliefs[at] - top)
-    return top + np.log(total) if top > -np.inf else top
+        total += np.exp(beliefs[at] - maximum)
+    return maximum + np.log(total) if maximum > -np.inf else maximum
 
 
 @kernel
 def _sweep(
-    layout: Layout, beliefs: Floats, maximise: bool, damped: bool, places: Ints, scratch: Floats
+    layout: Layout, beliefs: Floats, maximise: bool, damped: bool, workspace: MessageWorkspace
 ) -> float:
-    """Send each message once; return the most that one changed a probability.
+    """Send each message once, and if `damped`, return the largest change in a probability.
 
-    A separator takes the source's marginal, and the target is multiplied by its change.
+    A separator takes its source's marginal, and the target is multiplied by the ratio of the
+    separator's new table to its old one.
     """
     bounds, change = layout.bounds, 0.0
-    tops, sums = scratch[0], scratch[1]
+    positions, maxima, sums = workspace
     for message in range(len(layout.schedule)):
         source, separator = layout.schedule[message, 0], layout.schedule[message, 1]
         start, size = bounds[source], bounds[source + 1] - bounds[source]
-        middle, width = bounds[separator], bounds[separator + 1] - bounds[separator]
-        _project(layout, source, separator, places)
+        separator_start, width = bounds[separator], bounds[separator + 1] - bounds[separator]
+        _project(layout, source, separator, positions)
         for at in range(width):
-            tops[at], sums[at] = -np.inf, 0.0
+            maxima[at], sums[at] = -np.inf, 0.0
         for at in range(size):
-            tops[places[at]] = max(tops[places[at]], beliefs[start + at])
+            maxima[positions[at]] = max(maxima[positions[at]], beliefs[start + at])
         for at in range(0 if maximise else size):
             if beliefs[start + at] > -np.inf:
-                sums[places[at]] += np.exp(beliefs[start + at] - tops[places[at]])
+                sums[positions[at]] += np.exp(beliefs[start + at] - maxima[positions[at]])
         peak = -np.inf
         for at in range(width):
             if sums[at] > 1:
-                tops[at] += np.log(sums[at])
-            peak = max(peak, tops[at])
+                maxima[at] += np.log(sums[at])
+            peak = max(peak, maxima[at])
         for at in range(width):
-            old = beliefs[middle + at]
-            if tops[at] == -np.inf or old == -np.inf:
+            old = beliefs[separator_start + at]
+            if maxima[at] == -np.inf or old == -np.inf:
                 new = step = -np.inf
             else:
-                new = (tops[at] - peak + old) / 2 if damped else tops[at] - peak
+                new = (maxima[at] - peak + old) / 2 if damped else maxima[at] - peak
                 step = new - old
             if damped:
                 change = max(change, abs(np.exp(new) - np.exp(old)))
-            beliefs[middle + at], tops[at] = new, step
+            beliefs[separator_start + at], maxima[at] = new, step
         target = layout.schedule[message, 2]
-        _project(layout, target, separator, places)
+        _project(layout, target, separator, positions)
         for at in range(bounds[target + 1] - bounds[target]):
-            beliefs[bounds[target] + at] += tops[places[at]]
+            beliefs[bounds[target] + at] += maxima[positions[at]]
     return change
 
 
@@ -104,12 +118,19 @@ def calibrate(
     maximise: bool,
     sweeps: int,
     beliefs: Floats,
-    places: Ints,
-    scratch: Floats,
+    workspace: MessageWorkspace,
 ) -> bool:
-    """Fill `beliefs` given the row's values, -1 being unknown; return whether they settled.
+    """Pass messages until the beliefs agree, and return whether they converged.
 
-    A tree needs one sweep. More are damped, since messages around a loop can oscillate.
+    Args:
+        layout: The cluster graph.
+        potentials: The log potentials of the first tables.
+        row: The value of each variable, or -1 if it is unknown.
+        maximise: True for max-product, and false for sum-product.
+        sweeps: The most sweeps. A tree needs one. With more, messages are damped, since they can
+            oscillate around a loop.
+        beliefs: Receives the log beliefs of all tables.
+        workspace: Scratch arrays.
     """
     for at in range(len(beliefs)):
         beliefs[at] = potentials[at] if at < len(potentials) else 0.0
@@ -117,20 +138,17 @@ def calibrate(
         for value in range(layout.sizes[variable] if row[variable] >= 0 else 0):
             if value != row[variable]:
                 beliefs[layout.bounds[variable] + value] = -np.inf
-    settled, left = False, sweeps
-    while left and not settled:
-        settled, left = (
-            _sweep(layout, beliefs, maximise, sweeps > 1, places, scratch) < 1e-9,
-            left - 1,
-        )
-    return settled
+    for _ in range(sweeps):
+        if _sweep(layout, beliefs, maximise, sweeps > 1, workspace) < 1e-9:
+            return True
+    return False
 
 
 @kernel
 def log_partition(layout: Layout, beliefs: Floats, marginals: Floats) -> float:
-    """log Z from calibrated beliefs: exact on a tree, and Bethe's estimate on loops.
+    """Compute log Z from calibrated beliefs. It is exact on a tree, and otherwise Bethe's estimate.
 
-    `marginals` gets the probabilities of as many of the first tables as it has room for.
+    `marginals` receives the probabilities of as many of the first tables as it has room for.
     """
     bounds, result = layout.bounds, 0.0
     for table in range(len(bounds) - 1):
@@ -153,10 +171,16 @@ def assign(
     noise: Floats,
     row: Ints,
 ) -> None:
-    """Give each variable of `order` its best value in the sum of its `sources` and of `noise`.
+    """Give each variable in turn the value with the highest sum of its tables and its noise.
 
-    The other variables of those tables keep their values in `row`. With Gumbel noise, the best
-    value is a draw.
+    Args:
+        layout: The cluster graph.
+        tables: The log beliefs or log potentials to sum.
+        order: The variables to assign.
+        sources: The tables to sum for each variable, end to end.
+        source_bounds: Where each variable's sources start, and where the last one's end.
+        noise: A number for each value of each variable. Gumbel noise makes the choice a sample.
+        row: The current value of every variable, which is updated in place.
     """
     members, member_bounds, sizes = layout.members, layout.member_bounds, layout.sizes
     for variable in order:

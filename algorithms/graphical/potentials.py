@@ -1,4 +1,8 @@
-"""Maximum-likelihood potentials: EM over missing cells, around proportional fitting."""
+"""Learns a Markov network's potentials by maximum likelihood.
+
+Expectation-maximisation fills in the missing cells. Its M step has a closed form on a forest, and
+otherwise uses iterative proportional fitting (IPF).
+"""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,23 +17,31 @@ from algorithms.graphical.structure import Scope, contingency
 from algorithms.optimize.objective import StopReason
 from algorithms.parallel import chunks, parallel_map
 
-_ROWS_AT_ONCE = 256
-_FITTING_SWEEPS = 10
-# Table entries that one round may visit to complete rows: some seconds' worth.
+_ROWS_PER_CHUNK = 256
+_IPF_SWEEPS = 10
+# One round may visit this many table entries to complete rows, which takes a few seconds.
 _WORK_PER_ROUND = 2**27
 _MIN_ROWS = 1000
 
 
-class Learned(NamedTuple):
-    """`curve` is a row's negative log-likelihood before each round."""
+class PotentialFit(NamedTuple):
+    """The result of a fit. `curve` has the mean negative log-likelihood before each round."""
 
     potentials: Floats
     curve: list[float]
     stopped: StopReason
 
 
-class Learner:
-    """At the maximum, each clique's marginal under the model equals its marginal in the rows."""
+class PotentialLearner:
+    """Finds potentials under which each clique's marginal equals its marginal in the rows.
+
+    Args:
+        graph: The cluster graph to run inference on.
+        scopes: The variables of each factor, beginning with each variable alone.
+        rows: Distinct rows of value codes, with -1 for an unknown value.
+        weights: How often each row occurs.
+        smoothing: The number of imaginary rows that are spread evenly over each table.
+    """
 
     def __init__(
         self,
@@ -44,35 +56,43 @@ class Learner:
         bounds = graph.layout.bounds[: len(scopes) + 1]
         self._tables = [slice(start, stop) for start, stop in pairwise(bounds.tolist())]
         self._uniform = np.repeat(1 / np.diff(bounds), np.diff(bounds))
-        self._nothing = np.full(len(sizes), -1, np.int32)
+        self._unknown_row = np.full(len(sizes), -1, np.int32)
         self._total = float(weights.sum())
-        partial = (rows < 0).any(axis=1)
-        self._partial = _thinned(rows[partial], weights[partial], _WORK_PER_ROUND // graph.size)
-        columns, whole = np.ascontiguousarray(rows.T), weights * ~partial
-        self._counts = np.concatenate(
-            [contingency(columns, sizes, at, whole).ravel() for at in scopes]
+        is_incomplete = (rows < 0).any(axis=1)
+        self._incomplete = _subsample(
+            rows[is_incomplete], weights[is_incomplete], _WORK_PER_ROUND // graph.size
         )
-        self._alone = [contingency(columns, sizes, (at,), weights) for at in range(len(sizes))]
+        columns, complete_weights = np.ascontiguousarray(rows.T), weights * ~is_incomplete
+        self._counts = np.concatenate(
+            [contingency(columns, sizes, at, complete_weights).ravel() for at in scopes]
+        )
+        self._single_counts = [
+            contingency(columns, sizes, (at,), weights) for at in range(len(sizes))
+        ]
 
     def run(
         self, is_forest: bool, iterations: int, tolerance: float, progress: Progress
-    ) -> Learned:
-        """Start from independent variables."""
+    ) -> PotentialFit:
+        """Run EM, starting from independent variables."""
         potentials, curve = np.zeros(len(self._uniform)), list[float]()
-        for table, counts in zip(self._tables, self._alone, strict=False):
+        for table, counts in zip(self._tables, self._single_counts, strict=False):
             potentials[table] = np.log(counts + 1 / len(counts))
         for done in range(1, iterations + 1):
-            targets, log_likelihood = self._expect(potentials)
+            targets, log_likelihood = self._e_step(potentials)
             curve.append(-log_likelihood / self._total)
             progress(done / iterations, curve[-1])
             if done > 1 and abs(curve[-2] - curve[-1]) < tolerance:
-                return Learned(potentials, curve, "converged")
-            potentials = self._forest(targets) if is_forest else self._fitted(potentials, targets)
-        return Learned(potentials, curve, "reached the iteration limit")
+                return PotentialFit(potentials, curve, "converged")
+            potentials = (
+                self._solve_forest(targets)
+                if is_forest
+                else self._fit_proportionally(potentials, targets)
+            )
+        return PotentialFit(potentials, curve, "reached the iteration limit")
 
-    def _expect(self, potentials: Floats) -> tuple[Floats, float]:
-        """Each table's smoothed marginal in the completed rows, and the rows' log-likelihood."""
-        rows, weights = self._partial
+    def _e_step(self, potentials: Floats) -> tuple[Floats, float]:
+        """Return each table's smoothed marginal in the completed rows, and their log-likelihood."""
+        rows, weights = self._incomplete
 
         def accumulate(part: slice) -> tuple[Floats, float]:
             beliefs, logs = Beliefs(self._graph, potentials), 0.0
@@ -82,29 +102,29 @@ class Learner:
                 counts += weight * marginals
             return counts, logs
 
-        parts = parallel_map(accumulate, chunks(len(rows), max(_ROWS_AT_ONCE, len(rows) // 16)))
+        parts = parallel_map(accumulate, chunks(len(rows), max(_ROWS_PER_CHUNK, len(rows) // 16)))
         counts = sum((part[0] for part in parts), self._counts) + self._smoothing * self._uniform
         seen = self._counts > 0
-        log_partition = Beliefs(self._graph, potentials).condition(self._nothing, np.empty(0))
+        log_partition = Beliefs(self._graph, potentials).condition(self._unknown_row, np.empty(0))
         logs = sum(part[1] for part in parts) + self._counts[seen] @ potentials[seen]
         return counts / (self._total + self._smoothing), float(logs - self._total * log_partition)
 
-    def _forest(self, targets: Floats) -> Floats:
-        """The closed form: Π P(a) · Π P(a, b) / (P(a) P(b))."""
+    def _solve_forest(self, targets: Floats) -> Floats:
+        """Return the closed-form solution for a forest, Π P(a) · Π P(a, b) / (P(a) P(b))."""
         potentials = logarithm(targets)
         for scope, table in zip(self._scopes, self._tables, strict=True):
             if len(scope) == 2:
-                apart = np.outer(*(targets[self._tables[at]] for at in scope))
-                potentials[table] = _log_ratio(targets[table], apart.ravel())
+                independent = np.outer(*(targets[self._tables[at]] for at in scope))
+                potentials[table] = _log_ratio(targets[table], independent.ravel())
         return potentials
 
-    def _fitted(self, potentials: Floats, targets: Floats) -> Floats:
-        """Scale each table in turn so that its marginal is the target."""
+    def _fit_proportionally(self, potentials: Floats, targets: Floats) -> Floats:
+        """Scale each table in turn so that its marginal equals its target."""
         beliefs, marginals = Beliefs(self._graph, potentials), np.empty(len(potentials))
-        for _ in range(_FITTING_SWEEPS):
+        for _ in range(_IPF_SWEEPS):
             gap = 0.0
             for table in self._tables:
-                beliefs.condition(self._nothing, marginals[: table.stop])
+                beliefs.condition(self._unknown_row, marginals[: table.stop])
                 gap = max(gap, np.abs(targets[table] - marginals[table]).max())
                 potentials[table] += _log_ratio(targets[table], marginals[table])
             if gap < 1e-9:
@@ -112,13 +132,13 @@ class Learner:
         return potentials
 
 
-def _thinned(rows: Ints, weights: Floats, most: int) -> tuple[Ints, Floats]:
-    """About `most` of the rows, evenly spaced along their weights, standing for them all."""
-    if len(rows) <= (most := max(most, _MIN_ROWS)):
+def _subsample(rows: Ints, weights: Floats, max_rows: int) -> tuple[Ints, Floats]:
+    """Take a systematic sample of about `max_rows` rows, weighted to stand for them all."""
+    if len(rows) <= (max_rows := max(max_rows, _MIN_ROWS)):
         return rows, weights
-    step = weights.sum() / most
-    marks = np.searchsorted(weights.cumsum(), step * (np.arange(most) + 0.5))
-    kept, repeats = np.unique(marks, return_counts=True)
+    step = weights.sum() / max_rows
+    sampled = np.searchsorted(weights.cumsum(), step * (np.arange(max_rows) + 0.5))
+    kept, repeats = np.unique(sampled, return_counts=True)
     return rows[kept], step * repeats
 
 

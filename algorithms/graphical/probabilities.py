@@ -9,21 +9,21 @@ from algorithms.errors import ParameterError
 
 
 def logarithm(values: Floats) -> Floats:
-    """The natural logarithm, which is -inf for 0 without a warning."""
+    """Return the natural logarithm, giving -inf for 0 without a warning."""
     with np.errstate(divide="ignore"):
         logs: Floats = np.log(values)
     return logs
 
 
 def normalised(counts: Array, axis: int = -1) -> Floats:
-    """`counts` as shares along `axis`; even shares where they are all zero."""
+    """Scale `counts` to sum to 1 along `axis`. Counts that are all zero become uniform."""
     counts = counts + ~counts.any(axis=axis, keepdims=True)
     shares: Floats = counts / counts.sum(axis=axis, keepdims=True)
     return shares
 
 
 def as_table(name: str, nested: Any) -> Floats:
-    """A parameter's nested lists as an array of finite numbers."""
+    """Convert a parameter's nested lists to an array of finite numbers, or raise with its name."""
     try:
         table = np.array(nested, float)
     except (TypeError, ValueError, OverflowError):

@@ -1,4 +1,4 @@
-"""Emissions from a set of symbols, with a guess at those that training never showed."""
+"""Categorical emissions, which can also estimate the probability of an unseen word."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,39 +9,39 @@ import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.errors import DamagedModelError, FitError
-from algorithms.graphical.chain import Emissions, Likelihoods
-from algorithms.graphical.chain_kernels import tally
+from algorithms.graphical.chain import Emissions
+from algorithms.graphical.chain_kernels import Likelihoods, count_emissions
 from algorithms.graphical.probabilities import logarithm, normalised
 
-# An unseen word behaves like the rare ones, not like "the".
-_RARE = 10
-_LONGEST_ENDING = 4
-# How many words' worth of trust a form puts in the shorter form that contains it.
-_BACKOFF = 4.0
+# An unseen word is taken to behave like the words seen at most this often, not like "the".
+_MAX_RARE_COUNT = 10
+_MAX_SUFFIX_LENGTH = 4
+# A form is smoothed towards the more general form before it, with the weight of this many words.
+_BACKOFF_WEIGHT = 4.0
 _UNSEEN_COUNT = 0.5
-_SMALL_INTEGER = 1 << 16
+_MAX_BINCOUNT_VALUE = 1 << 16
 
 
 def is_present(value: Any) -> bool:
-    """Whether `value` is neither None nor NaN."""
+    """Tell whether `value` is neither None nor NaN."""
     return value is not None and bool(value == value)
 
 
 def distinct(values: Any) -> tuple[list[Any], Ints]:
-    """The different values, and the position among them of each value."""
+    """Return the distinct values, and each value's position among them."""
     if isinstance(values, np.ndarray):
         values = values.reshape(-1)
         integers = values.dtype.kind == "i" and len(values)
-        if integers and values.min() >= 0 and values.max() < _SMALL_INTEGER:
+        if integers and values.min() >= 0 and values.max() < _MAX_BINCOUNT_VALUE:
             present = np.bincount(values) > 0
             return np.flatnonzero(present).tolist(), (present.cumsum(dtype=np.int32) - 1)[values]
         values = values.tolist()
-    places = {value: at for at, value in enumerate(dict.fromkeys(values))}
-    return list(places), np.fromiter(map(places.__getitem__, values), np.int32, len(values))
+    positions = {value: at for at, value in enumerate(dict.fromkeys(values))}
+    return list(positions), np.fromiter(map(positions.__getitem__, values), np.int32, len(values))
 
 
 def word_forms(symbol: Any) -> list[str]:
-    """What a word looks like, from the vaguest to the closest: anything, its shape, its endings."""
+    """List a word's forms, from general to specific: any word, its shape, and its suffixes."""
     if not isinstance(symbol, str) or not symbol:
         return [""]
     if any(map(str.isdigit, symbol)):
@@ -52,29 +52,33 @@ def word_forms(symbol: Any) -> list[str]:
         shape = "A" if symbol.isupper() else "T"
     else:
         shape = "a" if symbol.isalpha() else "-"
-    lengths = range(1, min(len(symbol), _LONGEST_ENDING) + 1)
+    lengths = range(1, min(len(symbol), _MAX_SUFFIX_LENGTH) + 1)
     return ["", shape, *(shape + symbol[-length:].lower() for length in lengths)]
 
 
 class SymbolEmissions(Emissions, tag="symbol_emissions"):
-    """Codes run through `symbols`, then one for a missing step, then through `forms`."""
+    """A distribution over symbols for each state.
+
+    A step's code is a position in `symbols`. The next code is for a missing step, and those after
+    it are for unseen words of each of `forms`.
+    """
 
     symbols: list[Any]
     probabilities: Floats
-    """Symbols by states."""
+    """The probability of each symbol in each state, as symbols by states."""
     forms: list[str]
     unseen: Floats
-    """Forms by states: the chance of one particular new symbol of that form."""
+    """The probability of one particular unseen word of each form, as forms by states."""
 
     @classmethod
     def of(cls, symbols: Sequence[Any], probabilities: Floats, unseen: float = 1e-9) -> Self:
-        """Emissions under which a new symbol says nothing of the state."""
+        """Make emissions under which an unseen symbol is equally likely in every state."""
         row = np.full((1, probabilities.shape[1]), unseen)
         return cls(symbols=list(symbols), probabilities=probabilities, forms=[""], unseen=row)
 
     @classmethod
     def pooled(cls, observations: Any) -> Self:
-        """One state that emits each symbol of `observations` equally often."""
+        """Return the emissions of a single state that gives every observed symbol equally often."""
         if not (symbols := list(filter(is_present, distinct(observations)[0]))):
             raise FitError("The sequences hold no observation to learn from.")
         return cls.of(symbols, np.full((len(symbols), 1), 1 / len(symbols)))
@@ -91,8 +95,8 @@ class SymbolEmissions(Emissions, tag="symbol_emissions"):
         return self.of(self.symbols, self.probabilities[:, states])
 
     def encode(self, observations: Any) -> Ints:
-        values, places = distinct(observations)
-        return np.array([self._code(value) for value in values], np.int32)[places]
+        values, positions = distinct(observations)
+        return np.array([self._code(value) for value in values], np.int32)[positions]
 
     def knows(self, symbol: Any) -> bool:
         return self._code(symbol) < len(self.symbols)
@@ -104,7 +108,7 @@ class SymbolEmissions(Emissions, tag="symbol_emissions"):
         return Likelihoods(self._logs, self._scaled[1], steps)
 
     def accumulate(self, steps: Array, posteriors: Floats) -> Floats:
-        tally(steps, posteriors, counts := np.zeros(self.probabilities.shape))
+        count_emissions(steps, posteriors, counts := np.zeros(self.probabilities.shape))
         return counts
 
     def solve(self, statistics: Floats, smoothing: float) -> Self:
@@ -113,27 +117,29 @@ class SymbolEmissions(Emissions, tag="symbol_emissions"):
         return self.of(self.symbols, normalised(counts, axis=0), unseen)
 
     def with_forms(self, counts: Floats) -> Self:
-        """These emissions, judging a new word by the rare words of its shape and ending."""
-        places, parents, depths, words, holders = {"": 0}, [0], [0], [], []
-        for word in np.flatnonzero(counts.sum(axis=1) < _RARE + 0.5).tolist():
+        """Return a copy that judges an unseen word by the rare words of its shape and suffix."""
+        positions, parents, depths, words, word_form_codes = {"": 0}, [0], [0], [], []
+        for word in np.flatnonzero(counts.sum(axis=1) < _MAX_RARE_COUNT + 0.5).tolist():
             parent = 0
             for depth, form in enumerate(word_forms(self.symbols[word])):
-                if form not in places:
-                    places[form] = len(places)
+                if form not in positions:
+                    positions[form] = len(positions)
                     parents.append(parent)
                     depths.append(depth)
-                parent = places[form]
+                parent = positions[form]
                 words.append(word)
-                holders.append(parent)
-        seen = np.zeros((len(places), self.state_count))
-        np.add.at(seen, np.array(holders, int), counts[words])
+                word_form_codes.append(parent)
+        seen = np.zeros((len(positions), self.state_count))
+        np.add.at(seen, np.array(word_form_codes, int), counts[words])
         totals = counts.sum(axis=0) + 1
-        states = np.tile(normalised(totals), (len(places), 1))
+        states = np.tile(normalised(totals), (len(positions), 1))
         for depth in range(max(depths) + 1):
             level = np.flatnonzero(np.equal(depths, depth))
-            states[level] = normalised(seen[level] + _BACKOFF * states[np.take(parents, level)])
+            states[level] = normalised(
+                seen[level] + _BACKOFF_WEIGHT * states[np.take(parents, level)]
+            )
         unseen = _UNSEEN_COUNT * states / totals
-        return replace(self, forms=list(places), unseen=unseen)
+        return replace(self, forms=list(positions), unseen=unseen)
 
     def draw(self, states: Ints, rng: np.random.Generator) -> list[Any]:
         codes = np.empty(len(states), int)
@@ -142,8 +148,8 @@ class SymbolEmissions(Emissions, tag="symbol_emissions"):
             codes[steps] = rng.choice(len(self.symbols), len(steps), p=self.probabilities[:, state])
         return [self.symbols[code] for code in codes.tolist()]
 
-    def forecast(self, chances: Floats) -> list[Any]:
-        return [self.symbols[(self.probabilities @ row).argmax()] for row in chances]
+    def forecast(self, probabilities: Floats) -> list[Any]:
+        return [self.symbols[(self.probabilities @ row).argmax()] for row in probabilities]
 
     def verify(self) -> None:
         size = self.state_count
@@ -168,7 +174,7 @@ class SymbolEmissions(Emissions, tag="symbol_emissions"):
 
     @cached_property
     def _lower_codes(self) -> dict[str, int | None]:
-        """A word in another letter case is the lower-case one, or else the only one."""
+        """Maps a lower-cased word to that word's code, or else to its only other spelling's."""
         codes: dict[str, int | None] = {}
         for code, symbol in enumerate(self.symbols):
             if isinstance(symbol, str):

@@ -1,1 +1,1 @@
-"""Facts of the form (head, relation, tail): matching them, and predicting missing ones."""
+"""Knowledge graphs: matching facts of the form (head, relation, tail), and predicting others."""

@@ -1,4 +1,7 @@
-"""The loops of knowledge-graph embeddings. A complex vector is its real parts, then the others."""
+"""The kernels of knowledge-graph embeddings.
+
+A complex vector is stored as its real parts followed by its imaginary parts.
+"""
 
 import numpy as np
 
@@ -8,7 +11,7 @@ from algorithms.compiled import kernel
 
 @kernel
 def compose(is_complex: bool, heads: Floats, relations: Floats, queries: Floats) -> None:
-    """Where each tail is expected: h ∘ r for ComplEx, and h + r for TransE."""
+    """Fill `queries` with where each tail is expected: h ∘ r for ComplEx, h + r for TransE."""
     half = heads.shape[1] // 2
     for row in range(len(heads)):
         h, r, q = heads[row], relations[row], queries[row]
@@ -23,34 +26,49 @@ def compose(is_complex: bool, heads: Floats, relations: Floats, queries: Floats)
 
 
 @kernel
-def add_cubic_slope(vectors: Floats, weight: float, slopes: Floats) -> None:
-    """Add the gradient of N3: `weight` · Σ |z|³ over pairs of coordinates z."""
+def add_n3_gradient(vectors: Floats, weight: float, gradients: Floats) -> None:
+    """Add to `gradients` that of the N3 penalty, `weight` · Σ |z|³ over complex coordinates z."""
     half, factor = vectors.shape[1] // 2, np.float32(3 * weight)
-    pull = np.empty(half, np.float32)
+    scale = np.empty(half, np.float32)
     for row in range(len(vectors)):
-        z, slope = vectors[row], slopes[row]
+        z, gradient = vectors[row], gradients[row]
         for j in range(half):
-            pull[j] = factor * np.sqrt(z[j] * z[j] + z[half + j] * z[half + j])
+            scale[j] = factor * np.sqrt(z[j] * z[j] + z[half + j] * z[half + j])
         for j in range(half):
-            slope[j] += pull[j] * z[j]
+            gradient[j] += scale[j] * z[j]
         for j in range(half):
-            slope[half + j] += pull[j] * z[half + j]
+            gradient[half + j] += scale[j] * z[half + j]
 
 
 @kernel
-def add_rows(slots: Ints, slopes: Floats, totals: Floats) -> None:
+def add_rows(slots: Ints, gradients: Floats, totals: Floats) -> None:
+    """Add each row of `gradients` to the row of `totals` that its entry in `slots` names."""
     for row in range(len(slots)):
-        total, slope = totals[slots[row]], slopes[row]
-        for j in range(len(slope)):
-            total[j] += slope[j]
+        total, gradient = totals[slots[row]], gradients[row]
+        for j in range(len(gradient)):
+            total[j] += gradient[j]
 
 
 @kernel
-def adagrad_rows(rows: Ints, slopes: Floats, rate: float, vectors: Floats, squares: Floats) -> None:
-    """An Adagrad step on only these rows: the others have no gradient, and would not move."""
-    step, tiny = np.float32(rate), np.float32(1e-10)
+def adagrad_rows(
+    rows: Ints, gradients: Floats, rate: float, vectors: Floats, squared_gradients: Floats
+) -> None:
+    """Take an Adagrad step on some rows of `vectors`. The others have no gradient.
+
+    Args:
+        rows: The rows to update.
+        gradients: One gradient for each of those rows.
+        rate: The learning rate.
+        vectors: The embeddings, which are updated in place.
+        squared_gradients: Adagrad's running sums, in the shape of `vectors`.
+    """
+    step, epsilon = np.float32(rate), np.float32(1e-10)
     for at in range(len(rows)):
-        slope, vector, square = slopes[at], vectors[rows[at]], squares[rows[at]]
-        for j in range(len(slope)):
-            square[j] += slope[j] * slope[j]
-            vector[j] -= step * slope[j] / (np.sqrt(square[j]) + tiny)
+        gradient, vector, squared_gradient = (
+            gradients[at],
+            vectors[rows[at]],
+            squared_gradients[rows[at]],
+        )
+        for j in range(len(gradient)):
+            squared_gradient[j] += gradient[j] * gradient[j]
+            vector[j] -= step * gradient[j] / (np.sqrt(squared_gradient[j]) + epsilon)

@@ -16,28 +16,29 @@ from algorithms.base import Algorithm, Progress, silent
 from algorithms.errors import DamagedModelError, FitError
 from algorithms.knowledge.facts import Facts
 from algorithms.knowledge.ranking import query_chunks, ranking_metrics
-from algorithms.knowledge.training import Trainer, affinity_offsets, composed
+from algorithms.knowledge.training import Trainer, query_vectors, score_offsets
 from algorithms.numerics.top_k import top_k, top_k_rows
 from algorithms.optimize.objective import downsampled
 from algorithms.parallel import parallel_map, single_threaded_blas
 from algorithms.parameters import param
 from algorithms.stored import learned
 
-_FACTS_TO_SEE = 3_000_000
-_VALIDATION_FACTS = 2000
-# Fewer would stop a fit by chance.
+# The default number of passes shows the model about this many facts in all.
+_FACT_BUDGET = 3_000_000
+_MAX_VALIDATION_FACTS = 2000
+# With fewer validation facts than this, a fit would stop by chance.
 _MIN_VALIDATION_FACTS = 100
-_CHECKS = 20
+_VALIDATION_CHECKS = 20
 _PATIENCE = 4
 
 
 class Ranking(NamedTuple):
-    """For each query, its best entities in order."""
+    """The best entities for each query, in order, with their scores."""
 
     entities: Ints
     scores: Floats
     known: Array
-    """Whether the entity makes a fact that was trained on."""
+    """Whether each entity completes a fact that the model was trained on."""
 
 
 class KnowledgeGraph(Algorithm, tag="knowledge_graph"):
@@ -82,7 +83,13 @@ class KnowledgeGraph(Algorithm, tag="knowledge_graph"):
     stopped_: str = learned()
 
     def fit(self, triples: Any, validation: Any = None, *, progress: Progress = silent) -> Self:
-        """Learn from facts. `validation` facts choose when to stop; -1 is an unknown code there."""
+        """Learn from facts.
+
+        Args:
+            triples: Rows of head, relation and tail codes.
+            validation: Held-out rows, which choose when to stop. In them, -1 is an unknown code.
+            progress: Called with the share of the fit that is done, and the loss.
+        """
         self._begin_fit()
         triples = _as_triples(triples)
         if not len(triples) or triples.min() < 0:
@@ -91,33 +98,35 @@ class KnowledgeGraph(Algorithm, tag="knowledge_graph"):
         size = 24 * self.factors * (entities + 2 * relations) + 200 * len(triples)
         memory.require(size, f"Embedding {entities:,} entities", "lower `factors`")
         self.facts_ = Facts.of(triples, entities, relations)
-        checks = self._coded([] if validation is None or self.iterations else validation)
-        checks = checks[(checks >= 0).all(axis=1)]
+        held_out = self._known_codes([] if validation is None or self.iterations else validation)
+        held_out = held_out[(held_out >= 0).all(axis=1)]
         with single_threaded_blas:
-            self._train(checks if len(checks) >= _MIN_VALIDATION_FACTS else checks[:0], progress)
+            self._train(
+                held_out if len(held_out) >= _MIN_VALIDATION_FACTS else held_out[:0], progress
+            )
         return self
 
     def predict(self, triples: Any) -> Floats:
-        """Each triple's score, as its tail has it among others; NaN for an unknown code."""
-        heads, relations, tails = (triples := self._coded(triples)).T
-        queries = composed(self._is_complex, self.entities_[heads], self.relations_[relations])
-        ends = self.entities_[tails]
-        scores = np.vecdot(queries, ends) + affinity_offsets(self._is_complex, ends)
-        scores += affinity_offsets(self._is_complex, queries)
+        """Score each triple as a ranking of tails would. One with an unknown code gets NaN."""
+        heads, relations, tails = (triples := self._known_codes(triples)).T
+        queries = query_vectors(self._is_complex, self.entities_[heads], self.relations_[relations])
+        tail_vectors = self.entities_[tails]
+        scores = np.vecdot(queries, tail_vectors) + score_offsets(self._is_complex, tail_vectors)
+        scores += score_offsets(self._is_complex, queries)
         return np.where((triples >= 0).all(axis=1), scores, np.nan)
 
     def scores(self, heads: Ints, relations: Ints) -> Floats:
-        """Queries by entities: every tail's score. A reciprocal relation scores heads."""
-        queries = composed(self._is_complex, self.entities_[heads], self.relations_[relations])
+        """Score every entity as the tail of each query. A reciprocal relation scores heads."""
+        queries = query_vectors(self._is_complex, self.entities_[heads], self.relations_[relations])
         scores: Floats = queries @ self.entities_.T
         if not self._is_complex:
             scores += self._offsets
-            scores += affinity_offsets(False, queries)[:, None]
+            scores += score_offsets(False, queries)[:, None]
         return scores
 
     def complete(self, triples: Any, n: int = 10) -> Ranking:
-        """The best `n` entities for the head or the tail, whichever is -1 in each triple."""
-        heads, relations, tails = (triples := self._coded(triples)).T
+        """Rank the best `n` entities for the head or the tail, whichever is -1 in each triple."""
+        heads, relations, tails = (triples := self._known_codes(triples)).T
         if (relations < 0).any() or ((heads < 0) == (tails < 0)).any():
             raise FitError("Each query needs a known relation, and a known head or tail.")
         ends, relations = np.maximum(heads, tails), relations + (heads < 0) * self.facts_.relations
@@ -131,19 +140,23 @@ class KnowledgeGraph(Algorithm, tag="knowledge_graph"):
         return Ranking(best, scores, self.facts_.holds(ends[:, None], relations[:, None], best))
 
     def similar(self, entity: int, n: int = 10) -> tuple[Ints, Floats]:
-        """The other entities whose vectors point most nearly the same way, with the cosines."""
+        """Return the `n` other entities with the highest cosine similarity, and those cosines."""
         cosines = self.entities_ @ (self.entities_[entity] / self._norms[entity]) / self._norms
         cosines[entity] = -np.inf
         best = top_k(cosines, n)
         return best, cosines[best]
 
     def evaluate(self, triples: Any, known: Facts | None = None) -> dict[str, float | None]:
-        """Filtered MRR and hits. `known` answers do not count: by default, all facts at hand."""
-        triples = self._coded(triples)
+        """Compute the filtered MRR and hits at k.
+
+        A ranking skips the other true answers in `known`, which by default holds the training facts
+        and `triples`.
+        """
+        triples = self._known_codes(triples)
         return ranking_metrics(self.scores, triples, known or self.facts_.joined(triples))
 
     def clone_for_refit(self) -> Self:
-        return self.clone(iterations=self.iterations_)
+        return self.clone(iterations=self.iterations_, l3=self._l3)
 
     def parameter_count(self) -> int:
         return int(self.entities_.size + self.relations_.size)
@@ -165,24 +178,29 @@ class KnowledgeGraph(Algorithm, tag="knowledge_graph"):
             raise DamagedModelError("Its vectors do not match its entities and relations.")
 
     def _train(self, validation: Ints, progress: Progress) -> None:
-        is_complex, facts = self._is_complex, self.facts_
-        usual = float(np.clip(facts.entities / len(facts) / 2, 0.005, 0.1))
-        penalty = usual if self.l3 is None else self.l3
+        facts = self.facts_
         trainer = Trainer(
             facts,
-            is_complex,
-            2 * self.factors,
-            self.negatives,
-            penalty,
-            self.learning_rate,
-            self.seed,
+            is_complex=self._is_complex,
+            width=2 * self.factors,
+            negatives=self.negatives,
+            penalty=self._l3,
+            rate=self.learning_rate,
+            seed=self.seed,
         )
-        epochs = self.iterations or int(np.clip(_FACTS_TO_SEE // len(facts), 5, 100))
+        epochs = self.iterations or int(np.clip(_FACT_BUDGET // len(facts), 5, 100))
         known = facts.joined(validation) if len(validation) else facts
-        validation = np.random.default_rng(self.seed).permutation(validation)[:_VALIDATION_FACTS]
+        validation = np.random.default_rng(self.seed).permutation(validation)[
+            :_MAX_VALIDATION_FACTS
+        ]
         self.entities_, self.relations_ = trainer.entities, trainer.relations
         self.iterations_, self.stopped_ = epochs, "reached the iteration limit"
-        curve, best, kept, interval = [], -1.0, None, max(1, epochs // _CHECKS)
+        curve, best_mrr, best_vectors, interval = (
+            [],
+            -1.0,
+            None,
+            max(1, epochs // _VALIDATION_CHECKS),
+        )
         for epoch in range(1, epochs + 1):
             curve.append(trainer.epoch())
             progress(epoch / epochs, curve[-1])
@@ -190,18 +208,21 @@ class KnowledgeGraph(Algorithm, tag="knowledge_graph"):
                 continue
             mrr = self.evaluate(validation, known)["mrr"] or 0.0
             vars(self).pop("_offsets", None)
-            if mrr >= best:
-                best, self.iterations_ = mrr, epoch
-                kept = trainer.entities.copy(), trainer.relations.copy()
+            if mrr >= best_mrr:
+                best_mrr, self.iterations_ = mrr, epoch
+                best_vectors = trainer.entities.copy(), trainer.relations.copy()
             elif epoch - self.iterations_ >= _PATIENCE * interval:
                 self.stopped_ = "the validation facts stopped gaining"
                 break
-        if kept:
-            self.entities_, self.relations_ = kept
+        else:
+            if self.iterations_ < epochs:
+                self.stopped_ = "reached the iteration limit, but an earlier pass was better"
+        if best_vectors:
+            self.entities_, self.relations_ = best_vectors
         self.cost_curve_ = downsampled(curve)
 
-    def _coded(self, triples: Any) -> Ints:
-        """The triples, with -1 for each code that training did not reach."""
+    def _known_codes(self, triples: Any) -> Ints:
+        """Return the triples with -1 in place of each code that training did not have."""
         self._require_fitted()
         triples, facts = _as_triples(triples), self.facts_
         limits = (facts.entities, facts.relations, facts.entities)
@@ -211,9 +232,15 @@ class KnowledgeGraph(Algorithm, tag="knowledge_graph"):
     def _is_complex(self) -> bool:
         return self.method == "complex"
 
+    @property
+    def _l3(self) -> float:
+        if self.l3 is not None:
+            return self.l3
+        return float(np.clip(self.facts_.entities / len(self.facts_) / 2, 0.005, 0.1))
+
     @cached_property
     def _offsets(self) -> Floats:
-        return affinity_offsets(self._is_complex, self.entities_)
+        return score_offsets(self._is_complex, self.entities_)
 
     @cached_property
     def _norms(self) -> Floats:

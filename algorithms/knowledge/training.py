@@ -1,6 +1,7 @@
-"""Fits embeddings by Adagrad on a softmax over each true tail and a shared sample of entities.
+"""Trains embeddings by Adagrad on a sampled softmax, in which a true tail competes with negatives.
 
-Sharing the sample within a batch turns scoring and both gradients into matrix products.
+A batch shares one sample of negative entities, so that the scores and both of their gradients are
+matrix products.
 """
 
 from functools import partial
@@ -11,31 +12,31 @@ import numpy as np
 from algorithms.arrays import Floats, Ints
 from algorithms.knowledge.embedding_kernels import (
     adagrad_rows,
-    add_cubic_slope,
+    add_n3_gradient,
     add_rows,
     compose,
 )
 from algorithms.knowledge.facts import Facts
 from algorithms.parallel import chunks, parallel_map
 
-# The scores of so many triples against a sample stay in a core's cache.
-_SHARD = 256
-# Smaller probabilities teach nothing, and their denormal products are slow.
-_NEGLIGIBLE_LOG = np.float32(-30)
+# The scores of this many triples against the negatives fit in a core's cache.
+_SHARD_TRIPLES = 256
+# Smaller probabilities add nothing to a gradient, and their denormal products are slow.
+_MIN_LOG_PROBABILITY = np.float32(-30)
 
 
-class Sample(NamedTuple):
+class NegativeSample(NamedTuple):
     """The entities that every tail of a batch competes with."""
 
     entities: Ints
-    """In rising order."""
+    """Their codes, in increasing order."""
     vectors: Floats
     offsets: Floats
-    """Added to each score: −log of the chance to be drawn, which makes the sum unbiased."""
+    """Added to each score. Its term −log P(sampled) makes the softmax's sum unbiased."""
 
 
-class Slopes(NamedTuple):
-    """The summed loss of some triples, and its gradient by each vector that took part."""
+class Gradients(NamedTuple):
+    """The summed loss of some triples, and its gradient for each vector that took part."""
 
     loss: float
     heads: Floats
@@ -44,14 +45,17 @@ class Slopes(NamedTuple):
     sample: Floats
 
 
-def composed(is_complex: bool, heads: Floats, relations: Floats) -> Floats:
-    """The vectors q that tails are scored against."""
+def query_vectors(is_complex: bool, heads: Floats, relations: Floats) -> Floats:
+    """Return the vectors q that tails are scored against."""
     compose(is_complex, heads, relations, queries := np.empty_like(heads))
     return queries
 
 
-def affinity_offsets(is_complex: bool, tails: Floats) -> Floats:
-    """What a score adds to q·t. TransE's −½‖q − t‖² is q·t − ½‖t‖², less a constant."""
+def score_offsets(is_complex: bool, tails: Floats) -> Floats:
+    """Return what each tail's score adds to q·t.
+
+    That is 0 for ComplEx. TransE's −½‖q − t‖² equals q·t − ½‖t‖², less a constant.
+    """
     offsets: Floats = (
         np.zeros(len(tails), np.float32) if is_complex else -np.vecdot(tails, tails) / 2
     )
@@ -59,11 +63,22 @@ def affinity_offsets(is_complex: bool, tails: Floats) -> Floats:
 
 
 class Trainer:
-    """Holds the vectors of entities and relations, and moves them an epoch at a time."""
+    """Holds the embeddings of entities and relations, and trains them one epoch at a time.
+
+    Args:
+        facts: The facts to learn.
+        is_complex: True for ComplEx, and false for TransE.
+        width: The number of real values in a vector.
+        negatives: How many entities are sampled for each batch.
+        penalty: The weight of the N3 penalty.
+        rate: Adagrad's learning rate.
+        seed: Fixes the initial vectors, the order of the facts and the samples.
+    """
 
     def __init__(
         self,
         facts: Facts,
+        *,
         is_complex: bool,
         width: int,
         negatives: int,
@@ -76,99 +91,119 @@ class Trainer:
         self._triples = facts.triples()
         self.entities = 1e-3 * rng.standard_normal((facts.entities, width), np.float32)
         self.relations = 1e-3 * rng.standard_normal((2 * facts.relations, width), np.float32)
-        self._squares = np.zeros_like(self.entities), np.zeros_like(self.relations)
+        self._squared_gradients = np.zeros_like(self.entities), np.zeros_like(self.relations)
         self._negatives = min(negatives, facts.entities)
-        self._chances = _chances(
+        self._probabilities = _inclusion_probabilities(
             np.bincount(self._triples[:, 2], minlength=facts.entities), negatives
         )
-        self._batch_size = int(np.clip(len(self._triples) // 40, 16, 4 * _SHARD))
+        self._batch_size = int(np.clip(len(self._triples) // 40, 16, 4 * _SHARD_TRIPLES))
 
     def epoch(self) -> float:
-        """One pass over the facts in both directions; returns their mean loss."""
+        """Make one pass over the facts and their reciprocals, and return their mean loss."""
         rng, loss = self._rng, 0.0
         triples, order = rng.permutation(self._triples), rng.permutation(len(self.entities))
-        # Evenly spaced marks along the summed chances draw each entity at most once.
-        summed = self._chances[order].cumsum()[:-1]
+        # This is systematic sampling: evenly spaced thresholds draw each entity at most once.
+        cumulative = self._probabilities[order].cumsum()[:-1]
         for batch in chunks(len(triples), self._batch_size):
-            marks = np.arange(self._negatives) + rng.random()
-            loss += self._step(triples[batch], np.unique(order[np.searchsorted(summed, marks)]))
+            thresholds = np.arange(self._negatives) + rng.random()
+            loss += self._step(
+                triples[batch], np.unique(order[np.searchsorted(cumulative, thresholds)])
+            )
         return loss / len(triples)
 
-    def sample(self, entities: Ints) -> Sample:
+    def sample(self, entities: Ints) -> NegativeSample:
         vectors = self.entities[entities]
-        offsets = affinity_offsets(self._is_complex, vectors) - np.log(self._chances[entities])
-        return Sample(entities, vectors, offsets.astype(np.float32))
+        offsets = score_offsets(self._is_complex, vectors) - np.log(self._probabilities[entities])
+        return NegativeSample(entities, vectors, offsets.astype(np.float32))
 
-    def slopes(self, sample: Sample, triples: Ints) -> Slopes:
-        """The softmax loss, and the gradients of that loss plus the N3 penalty."""
+    def gradients(self, sample: NegativeSample, triples: Ints) -> Gradients:
+        """Compute the softmax loss, and the gradients of that loss plus the N3 penalty."""
         heads, tails = self.entities[triples[:, 0]], self.entities[triples[:, 2]]
         relations, is_complex = self.relations[triples[:, 1]], self._is_complex
-        queries = composed(is_complex, heads, relations)
-        true = np.vecdot(queries, tails) + affinity_offsets(is_complex, tails)
-        others = queries @ sample.vectors.T
-        others += sample.offsets
-        places = np.searchsorted(sample.entities[:-1], triples[:, 2])
-        drawn = np.flatnonzero(sample.entities[places] == triples[:, 2])
-        others[drawn, places[drawn]] = -np.inf
+        queries = query_vectors(is_complex, heads, relations)
+        true_scores = np.vecdot(queries, tails) + score_offsets(is_complex, tails)
+        negative_scores = queries @ sample.vectors.T
+        negative_scores += sample.offsets
+        positions = np.searchsorted(sample.entities[:-1], triples[:, 2])
+        drawn = np.flatnonzero(sample.entities[positions] == triples[:, 2])
+        negative_scores[drawn, positions[drawn]] = -np.inf
 
-        top = np.maximum(others.max(axis=1), true)
-        others -= top[:, None]
-        np.exp(np.maximum(others, _NEGLIGIBLE_LOG, out=others), out=others)
-        rest = others @ np.ones(others.shape[1], np.float32)
-        total = rest + np.exp(true - top)
-        loss = float((np.log(total) + top - true).sum())
+        max_scores = np.maximum(negative_scores.max(axis=1), true_scores)
+        negative_scores -= max_scores[:, None]
+        np.exp(
+            np.maximum(negative_scores, _MIN_LOG_PROBABILITY, out=negative_scores),
+            out=negative_scores,
+        )
+        negative_mass = negative_scores @ np.ones(negative_scores.shape[1], np.float32)
+        total = negative_mass + np.exp(true_scores - max_scores)
+        loss = float((np.log(total) + max_scores - true_scores).sum())
 
-        # Dividing by `total` is left to the narrow matrices.
-        missed, inverse = (rest / total)[:, None], 1 / total[:, None]
-        by_query = others @ sample.vectors * inverse - missed * tails
-        by_sample = others.T @ (queries * inverse)
+        # The division by `total` is applied to the narrow matrices, where it costs less.
+        miss_probability, inverse = (negative_mass / total)[:, None], 1 / total[:, None]
+        query_gradient = negative_scores @ sample.vectors * inverse - miss_probability * tails
+        sample_gradient = negative_scores.T @ (queries * inverse)
         if is_complex:
-            by_head = composed(True, by_query, _conjugate(relations))
-            by_relation = composed(True, by_query, _conjugate(heads))
-            by_tail = -missed * queries
+            head_gradient = query_vectors(True, query_gradient, _conjugate(relations))
+            relation_gradient = query_vectors(True, query_gradient, _conjugate(heads))
+            tail_gradient = -miss_probability * queries
         else:
-            by_head, by_relation, by_tail = by_query, by_query.copy(), missed * (tails - queries)
-            by_sample -= others.T @ inverse * sample.vectors
-        for vectors, slope in ((heads, by_head), (relations, by_relation), (tails, by_tail)):
-            add_cubic_slope(vectors, self._penalty, slope)
-        return Slopes(loss, by_head, by_relation, by_tail, by_sample)
+            head_gradient, relation_gradient, tail_gradient = (
+                query_gradient,
+                query_gradient.copy(),
+                miss_probability * (tails - queries),
+            )
+            sample_gradient -= negative_scores.T @ inverse * sample.vectors
+        for vectors, gradient in (
+            (heads, head_gradient),
+            (relations, relation_gradient),
+            (tails, tail_gradient),
+        ):
+            add_n3_gradient(vectors, self._penalty, gradient)
+        return Gradients(loss, head_gradient, relation_gradient, tail_gradient, sample_gradient)
 
     def _step(self, triples: Ints, drawn: Ints) -> float:
-        shards = [triples[part] for part in chunks(len(triples), _SHARD)]
-        parts = parallel_map(partial(self.slopes, self.sample(drawn)), shards)
-        by_entity, by_relation = [], []
+        shards = [triples[part] for part in chunks(len(triples), _SHARD_TRIPLES)]
+        parts = parallel_map(partial(self.gradients, self.sample(drawn)), shards)
+        entity_gradients, relation_gradients = [], []
         for shard, part in zip(shards, parts, strict=True):
-            by_entity += [
+            entity_gradients += [
                 (shard[:, 0], part.heads),
                 (shard[:, 2], part.tails),
                 (drawn, part.sample),
             ]
-            by_relation.append((shard[:, 1], part.relations))
-        self._descend(self.entities, self._squares[0], by_entity)
-        self._descend(self.relations, self._squares[1], by_relation)
+            relation_gradients.append((shard[:, 1], part.relations))
+        self._update(self.entities, self._squared_gradients[0], entity_gradients)
+        self._update(self.relations, self._squared_gradients[1], relation_gradients)
         return sum(part.loss for part in parts)
 
-    def _descend(self, vectors: Floats, squares: Floats, parts: list[tuple[Ints, Floats]]) -> None:
+    def _update(
+        self, vectors: Floats, squared_gradients: Floats, parts: list[tuple[Ints, Floats]]
+    ) -> None:
+        """Sum the gradients that `parts` hold for each row, and take an Adagrad step."""
         rows, slots = np.unique(np.concatenate([rows for rows, _ in parts]), return_inverse=True)
         totals = np.zeros((len(rows), vectors.shape[1]), np.float32)
-        for _, slopes in parts:
-            add_rows(slots[: len(slopes)], slopes, totals)
-            slots = slots[len(slopes) :]
-        adagrad_rows(rows, totals, self._rate, vectors, squares)
+        for _, gradients in parts:
+            add_rows(slots[: len(gradients)], gradients, totals)
+            slots = slots[len(gradients) :]
+        adagrad_rows(rows, totals, self._rate, vectors, squared_gradients)
 
 
 def _conjugate(vectors: Floats) -> Floats:
     return vectors * np.array([1, -1], np.float32).repeat(vectors.shape[1] // 2)
 
 
-def _chances(counts: Ints, size: int) -> Floats:
-    """Each entity's chance to be among `size` drawn: half evenly, half by its count of facts."""
+def _inclusion_probabilities(counts: Ints, size: int) -> Floats:
+    """Return each entity's probability of being in a sample of `size`.
+
+    Half of the probability is spread evenly, and half in proportion to the entities' `counts` of
+    facts. No probability exceeds 1.
+    """
     if size >= len(counts):
         return np.ones(len(counts))
     weights, certain = counts + counts.mean(), np.zeros(len(counts), bool)
     while True:
         scale = (size - certain.sum()) / weights[~certain].sum()
-        chances: Floats = np.where(certain, 1, weights * scale)
-        if chances.max() <= 1:
-            return chances
-        certain |= chances > 1
+        probabilities: Floats = np.where(certain, 1, weights * scale)
+        if probabilities.max() <= 1:
+            return probabilities
+        certain |= probabilities > 1

@@ -1,1 +1,1 @@
-"""Neural networks: one stack of layers with its own backpropagation, and the models on it."""
+"""Neural networks: a stack of layers with its own backpropagation, and the models built on it."""

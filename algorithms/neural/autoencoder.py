@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,15 +13,15 @@ from algorithms.neural.estimator import NeuralEstimator
 from algorithms.neural.losses import Loss, squared_error
 from algorithms.neural.mlp import Activation, Widths, hidden_layers
 from algorithms.neural.scaling import SharedScale
-from algorithms.neural.stack import Description, Stack
+from algorithms.neural.stack import LayerSpec, LayerStack
 from algorithms.parameters import param
 from algorithms.roles import Detector, Projector
 from algorithms.rows import Rows
 from algorithms.stored import learned
 
 
-class _Autoencoding(NeuralEstimator, tag="autoencoding"):
-    """Minimises half the squared distance between a row and its reconstruction."""
+class _BaseAutoencoder(NeuralEstimator, tag="autoencoding"):
+    """The base of autoencoders, whose loss is half the squared reconstruction error."""
 
     components: int | None = param(
         None, "The length of a code; by default a third of the features, up to 32.", ge=1, le=65_536
@@ -43,39 +43,45 @@ class _Autoencoding(NeuralEstimator, tag="autoencoding"):
     scale_: SharedScale = learned()
 
     def summary(self, features: Features) -> dict[str, Any]:
-        code = self.network_.acting_layers[self._encoder_depth - 1]
-        return {"components": code.width, **super().summary(features)}
+        return {"components": self._code_length, **super().summary(features)}
 
-    def _design(self, rows: Rows) -> tuple[Stack, Loss]:
+    def clone_for_refit(self) -> Self:
+        return super().clone_for_refit().clone(components=self._code_length)
+
+    @property
+    def _code_length(self) -> int:
+        return self.network_.inference_layers[self._encoder_depth - 1].width
+
+    def _build(self, rows: Rows) -> tuple[LayerStack, Loss]:
         self.scale_ = SharedScale.fit(rows, centre_each_column=True)
         width = self.n_features_in_
         components = self.components or min(max(width // 3, 1), 32)
         hidden = self.hidden
         if hidden is None:
             hidden = (max(min(4 * width, 256), 2 * components, 32),)
-        layers: list[Description] = [
+        layers: list[LayerSpec] = [
             *([{"type": "noise", "deviation": self.noise}] if self.noise else []),
             *hidden_layers(hidden, self.activation),
             {"type": "dense", "units": components},
             *hidden_layers(hidden[::-1], self.activation),
             {"type": "dense", "units": width},
         ]
-        return Stack(layers, (width,)), squared_error
+        return LayerStack(layers, (width,)), squared_error
 
     def _examples(self, X: Floats, y: Array) -> tuple[Floats, Array]:
         scaled = self.scale_.apply(X)
         return scaled, scaled
 
-    def _usual_l2(self) -> float:
-        # The loss is a sum over the features, so the penalty has to keep pace with them.
+    def _default_l2(self) -> float:
+        # The loss is a sum over the features, so the penalty must grow with their number.
         return max(1.0, self.n_features_in_ / 8)
 
     @cached_property
     def _encoder_depth(self) -> int:
-        return len(self.network_.acting_layers) // 2
+        return len(self.network_.inference_layers) // 2
 
 
-class Autoencoder(_Autoencoding, Projector, tag="autoencoder"):
+class Autoencoder(_BaseAutoencoder, Projector, tag="autoencoder"):
     """Compresses each row to a short code by a neural network, following curves that PCA cannot."""
 
     @property
@@ -91,7 +97,7 @@ class Autoencoder(_Autoencoding, Projector, tag="autoencoder"):
         return self.scale_.invert(self.network_.outputs(codes, slice(self._encoder_depth, None)))
 
 
-class AutoencoderDetector(_Autoencoding, Detector, tag="autoencoder_detector"):
+class AutoencoderDetector(_BaseAutoencoder, Detector, tag="autoencoder_detector"):
     """Flags the rows that a neural network cannot rebuild from a short code.
 
     A row's score is its squared reconstruction error, and each feature's part is its reason.

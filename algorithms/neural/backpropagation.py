@@ -6,119 +6,130 @@ from dataclasses import dataclass
 import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints
-from algorithms.neural.layers import TrainingSpace
+from algorithms.neural.layers import TrainingWorkspace
 from algorithms.neural.losses import Loss
 from algorithms.neural.normalisation import BatchNorm
-from algorithms.neural.stack import Stack
+from algorithms.neural.stack import LayerStack
 from algorithms.optimize.objective import gradient_error
 from algorithms.rows import Block
 
 Buffers = list[dict[str, Array]]
-"""Each layer's arrays for one pass, by name."""
+"""The buffers of one pass are each layer's arrays, by name."""
 
 _CHECKED_ROWS = 4
 _CHECKED_WEIGHTS_PER_ARRAY = 6
 
 
 @dataclass(frozen=True)
-class Problem:
-    """What a network is to learn."""
+class TrainingProblem:
+    """The layers to train, their loss, and how rows become examples for them."""
 
-    stack: Stack
+    stack: LayerStack
     loss: Loss
     examples: Callable[[Floats, Array], tuple[Floats, Array]]
-    """Makes the network's inputs and the loss's targets from the `X` and `y` of some rows."""
+    """Turns the `X` and `y` of some rows into the network's inputs and the loss's targets."""
 
 
 class Backpropagation:
-    """One thread's passes through a stack. It follows changes made to `weights` in place.
+    """Runs one thread's forward and backward passes through a stack of layers.
 
-    Those that share a list of `spares` keep only as many buffers as they use at one time.
+    Args:
+        stack: The layers.
+        weights: Their flat vector of weights. Changes made to it in place are followed.
+        rng: The source of dropout and other noise, or None for no noise.
+        buffer_pool: Buffers that are not in use. Instances that share a pool hold only as many
+            buffers as they use at one time.
     """
 
     def __init__(
         self,
-        stack: Stack,
+        stack: LayerStack,
         weights: Floats,
         rng: np.random.Generator | None,
-        spares: list[Buffers] | None = None,
+        buffer_pool: list[Buffers] | None = None,
     ) -> None:
-        self._spares = [] if spares is None else spares
+        self._buffer_pool = [] if buffer_pool is None else buffer_pool
         self.gradient = np.zeros_like(weights)
         self._stack, self._weights = stack, weights
-        self._spaces = [
-            TrainingSpace(parameters, gradients, rng)
+        self._workspaces = [
+            TrainingWorkspace(parameters, gradients, rng)
             for parameters, gradients in zip(
                 stack.read(weights), stack.split(self.gradient), strict=True
             )
         ]
-        self._steps = list(zip(stack.layers, self._spaces, strict=True))
-        self._first = next(at for at, space in enumerate(self._spaces) if space.parameters)
-        self._spaces[self._first].needs_input_gradient = False
+        self._steps = list(zip(stack.layers, self._workspaces, strict=True))
+        self._first_trainable = next(
+            at for at, workspace in enumerate(self._workspaces) if workspace.parameters
+        )
+        self._workspaces[self._first_trainable].needs_input_gradient = False
 
     def forward(self, x: Floats) -> list[Floats]:
-        """The input, and each layer's output."""
+        """Return the input followed by each layer's output."""
         activations = [x]
-        for layer, space in self._steps:
-            activations.append(x := layer.forward(x, space))
+        for layer, workspace in self._steps:
+            activations.append(x := layer.forward(x, workspace))
         return activations
 
     def cost(self, loss: Loss, inputs: Floats, targets: Array, weight: Floats) -> float:
-        """The weighted sum of the rows' losses. Its gradient is left in `gradient`."""
-        buffers = self._borrow()
+        """Return the weighted sum of the rows' losses, and leave its gradient in `gradient`."""
+        buffers = self._take_buffers()
         activations = self.forward(inputs)
         scores = activations[-1]
-        slopes = self._spaces[-1].buffer("slopes", scores.shape, scores.dtype)
-        cost = loss(scores, targets, weight, slopes)
-        for at in range(len(self._steps) - 1, self._first - 1, -1):
-            layer, space = self._steps[at]
-            slopes = layer.backward(activations[at], activations[at + 1], slopes, space)
-        self._spares.append(buffers)
+        gradients = self._workspaces[-1].buffer("dy", scores.shape, scores.dtype)
+        cost = loss(scores, targets, weight, gradients)
+        for at in range(len(self._steps) - 1, self._first_trainable - 1, -1):
+            layer, workspace = self._steps[at]
+            gradients = layer.backward(activations[at], activations[at + 1], gradients, workspace)
+        self._buffer_pool.append(buffers)
         return cost
 
-    def remember_statistics(self, inputs: Floats, share: float) -> None:
-        """Blend what batch normalisation finds in these rows into the weights, for prediction."""
-        buffers = self._borrow()
+    def update_statistics(self, inputs: Floats, weight_of_batch: float) -> None:
+        """Move batch normalisation's stored statistics towards those of these rows."""
+        buffers = self._take_buffers()
         self.forward(inputs)
         kept = self._stack.split(self._weights)
-        for (layer, space), parameters in zip(self._steps, kept, strict=True):
+        for (layer, workspace), parameters in zip(self._steps, kept, strict=True):
             if isinstance(layer, BatchNorm):
-                layer.remember(space, parameters, share)
-        self._spares.append(buffers)
+                layer.update_statistics(workspace, parameters, weight_of_batch)
+        self._buffer_pool.append(buffers)
 
-    def _borrow(self) -> Buffers:
-        """Hand the layers the buffers that were used last, and so may still be in cache."""
+    def _take_buffers(self) -> Buffers:
+        """Give the layers the buffers that were used last, which may still be in the cache."""
         try:
-            buffers = self._spares.pop()
+            buffers = self._buffer_pool.pop()
         except IndexError:
-            buffers = [{} for _ in self._spaces]
-        for space, arrays in zip(self._spaces, buffers, strict=True):
-            space.buffers = arrays
+            buffers = [{} for _ in self._workspaces]
+        for workspace, arrays in zip(self._workspaces, buffers, strict=True):
+            workspace.buffers = arrays
         return buffers
 
 
-def check_gradient(problem: Problem, block: Block, seed: int) -> float:
-    """The `gradient_error` of a new network on a few rows, for some weights of every layer.
+def check_gradient(problem: TrainingProblem, block: Block, seed: int) -> float:
+    """Return the `gradient_error` of a new network on a few rows, for some weights of each layer.
 
-    It runs in float64: in float32, rounding would hide a mistake.
+    The check runs in float64, because in float32 rounding would hide a mistake.
     """
     rng, stack = np.random.default_rng(seed), problem.stack
-    few = block.take(rng.permutation(len(block.y))[:_CHECKED_ROWS])
-    inputs, targets = problem.examples(few.X, few.y)
-    # A bias of exactly zero would put a rectifier with no input on its kink.
+    sample = block.take(rng.permutation(len(block.y))[:_CHECKED_ROWS])
+    inputs, targets = problem.examples(sample.X, sample.y)
+    # A bias of exactly zero would put a ReLU with no input on its kink, so biases are perturbed.
     weights = stack.initial_weights(rng) + rng.uniform(-0.01, 0.01, stack.size)
     checked: Ints = np.concatenate(
         [
-            rng.choice(places.ravel(), min(places.size, _CHECKED_WEIGHTS_PER_ARRAY), replace=False)
+            rng.choice(
+                positions.ravel(), min(positions.size, _CHECKED_WEIGHTS_PER_ARRAY), replace=False
+            )
             for layer in stack.split(np.arange(stack.size))
-            for places in layer
+            for positions in layer
         ]
     )
-    passes, noise = Backpropagation(stack, weights, rng), rng.bit_generator.state
+    backpropagation, rng_state = Backpropagation(stack, weights, rng), rng.bit_generator.state
 
     def evaluate(values: Floats) -> tuple[float, Floats]:
-        weights[checked], rng.bit_generator.state = values, noise
-        cost = passes.cost(problem.loss, inputs.astype(float), targets, np.ones(len(inputs)))
-        return cost, passes.gradient[checked]
+        weights[checked], rng.bit_generator.state = values, rng_state
+        cost = backpropagation.cost(
+            problem.loss, inputs.astype(float), targets, np.ones(len(inputs))
+        )
+        return cost, backpropagation.gradient[checked]
 
     return gradient_error(evaluate, weights[checked], step=1e-7)

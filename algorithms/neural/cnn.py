@@ -12,6 +12,7 @@ from algorithms.class_weights import ClassWeight, class_weight_param, weighted
 from algorithms.errors import FitError, ParameterError
 from algorithms.estimator import Traits
 from algorithms.features import Features
+from algorithms.neural.architectures import ALEXNET, ALEXNET_SIDE, small_architecture
 from algorithms.neural.estimator import (
     NeuralEstimator,
     averaging_param,
@@ -19,20 +20,19 @@ from algorithms.neural.estimator import (
     schedule_param,
 )
 from algorithms.neural.layers import Shape
-from algorithms.neural.layouts import ALEXNET, ALEXNET_SIDE, small_layout
-from algorithms.neural.losses import Loss, class_chances, softmax_cross_entropy
+from algorithms.neural.losses import Loss, class_probabilities, softmax_cross_entropy
 from algorithms.neural.scaling import SharedScale
-from algorithms.neural.stack import LAYERS, Description, Stack, build_layer
+from algorithms.neural.stack import LAYERS, LayerSpec, LayerStack, build_layer
 from algorithms.neural.training import Schedule
 from algorithms.parameters import param, parameter_model
 from algorithms.roles import Classifier
 from algorithms.rows import Rows
 from algorithms.stored import learned
 
-# The default training's forward multiplications: about two minutes of two cores.
-_WORK = 1.75e12
-# With fewer epochs a network sees each image too seldom to learn it by heart.
-_EPOCHS_TO_NEED_CROPS = 20
+# By default, a training makes about this many forward multiplications: two minutes on two cores.
+_MULTIPLICATION_BUDGET = 1.75e12
+# With fewer epochs, a network sees each image too seldom to overfit it.
+_MIN_EPOCHS_FOR_CROPS = 20
 _MAX_LAYERS = 200
 
 
@@ -47,8 +47,8 @@ _LAYER_LIST = {
     "type": "array",
     "items": {"oneOf": list(map(_layer_schema, LAYERS, LAYERS.values()))},
 }
-Layout = Annotated[
-    Literal["small", "alexnet"] | Annotated[list[Description], Field(max_length=_MAX_LAYERS)],
+Architecture = Annotated[
+    Literal["small", "alexnet"] | Annotated[list[LayerSpec], Field(max_length=_MAX_LAYERS)],
     WithJsonSchema({"anyOf": [_PRESETS, _LAYER_LIST]}),
 ]
 ImageShape = Annotated[
@@ -62,7 +62,7 @@ class ConvolutionalNetwork(NeuralEstimator, Classifier, tag="convolutional_netwo
     A dense layer with one unit a class follows the `layers`; its loss is softmax cross-entropy.
     """
 
-    layers: Layout = param(
+    layers: Architecture = param(
         "small",
         "`small` suits images up to about 64 pixels a side; `alexnet` takes 227; or a list such as "
         '[{"type": "convolution", "filters": 16}, {"type": "relu"}, {"type": "max_pool"}].',
@@ -102,49 +102,49 @@ class ConvolutionalNetwork(NeuralEstimator, Classifier, tag="convolutional_netwo
 
     def check_params(self) -> None:
         if not isinstance(self.layers, str):
-            for number, description in enumerate(self.layers, 1):
+            for number, spec in enumerate(self.layers, 1):
                 try:
-                    build_layer(description)
+                    build_layer(spec)
                 except ParameterError as error:
                     raise ParameterError(f"Layer {number} of `layers`: {error}") from None
 
     def probabilities(self, X: Matrix) -> Floats:
-        return class_chances(self.network_.outputs(self.scale_.apply(X)))
+        return class_probabilities(self.network_.outputs(self.scale_.apply(X)))
 
     def summary(self, features: Features) -> dict[str, Any]:
-        return {"shape": list(self.network_.source), **super().summary(features)}
+        return {"shape": list(self.network_.input_shape), **super().summary(features)}
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
         super()._fit(weighted(rows, self.class_weight, self.classes_), progress)
 
-    def _design(self, rows: Rows) -> tuple[Stack, Loss]:
+    def _build(self, rows: Rows) -> tuple[LayerStack, Loss]:
         shape = rows.features.image_shape or self._shape_of_columns()
         self.scale_ = SharedScale.fit(rows, centre_each_column=False)
-        layers = [*self._layout(shape), {"type": "dense", "units": len(self.classes_)}]
+        layers = [*self._layer_specs(shape), {"type": "dense", "units": len(self.classes_)}]
         crop = self.crop
         if crop is None:
-            epochs = self._recipe(Stack(layers, shape), rows.count).epochs
-            crop = 0.08 if epochs >= _EPOCHS_TO_NEED_CROPS and min(shape[:2]) > 1 else 0.0
-        changes = {
+            epochs = self._config(LayerStack(layers, shape), rows.count).epochs
+            crop = 0.08 if epochs >= _MIN_EPOCHS_FOR_CROPS and min(shape[:2]) > 1 else 0.0
+        augmentation = {
             "crop": crop,
             "flip": self.flip,
             "rotation": self.rotation,
             "brightness": self.brightness,
         }
-        if any(changes.values()):
-            layers.insert(0, {"type": "augmentation", **changes})
-        return Stack(layers, shape), softmax_cross_entropy
+        if any(augmentation.values()):
+            layers.insert(0, {"type": "augmentation", **augmentation})
+        return LayerStack(layers, shape), softmax_cross_entropy
 
     def _examples(self, X: Floats, y: Array) -> tuple[Floats, Array]:
         return self.scale_.apply(X), y
 
-    def _layout(self, shape: Shape) -> list[Description]:
+    def _layer_specs(self, shape: Shape) -> list[LayerSpec]:
         if isinstance(self.layers, str):
-            return ALEXNET if self.layers == "alexnet" else small_layout(shape)
+            return ALEXNET if self.layers == "alexnet" else small_architecture(shape)
         return self.layers
 
     def _shape_of_columns(self) -> Shape:
-        """`shape`; or else a square if the columns make one, and a single line if not."""
+        """Return `shape`, or else a square if the columns make one, or else a single line."""
         count = self.n_features_in_
         if self.shape is None:
             side = math.isqrt(count)
@@ -156,12 +156,12 @@ class ConvolutionalNetwork(NeuralEstimator, Classifier, tag="convolutional_netwo
             )
         return (*self.shape, 1)[:3]
 
-    def _usual_rate(self) -> float:
+    def _default_learning_rate(self) -> float:
         # AlexNet's wide layers have no batch normalisation to steady them.
-        return super()._usual_rate() / (20 if self.layers == "alexnet" else 1)
+        return super()._default_learning_rate() / (20 if self.layers == "alexnet" else 1)
 
-    def _usual_epochs(self, stack: Stack, count: int) -> int:
-        return min(max(round(_WORK / (stack.multiplications * count)), 5), 60)
+    def _default_epochs(self, stack: LayerStack, count: int) -> int:
+        return min(max(round(_MULTIPLICATION_BUDGET / (stack.multiplications * count)), 5), 60)
 
-    def _usual_batch_size(self, count: int) -> int:
+    def _default_batch_size(self, count: int) -> int:
         return 128 if count >= 20_000 else 64 if count >= 2000 else 32

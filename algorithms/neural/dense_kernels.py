@@ -1,8 +1,10 @@
-"""Matrix products with their bias and rectifier, alone and over the patches of images.
+"""The kernels of dense and convolutional layers, which are matrix products with a bias and ReLU.
 
-A patch is `len(offsets)` runs of neighbouring values, each `offsets[run]` past its origin.
-Positions are unsigned: Numba's handling of negative ones would keep loops from vectorising.
+Positions are unsigned, because Numba's handling of negative ones would keep loops from being
+vectorised.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,37 +12,73 @@ from algorithms.arrays import Floats, Ints
 from algorithms.compiled import kernel
 
 
+class Patches(NamedTuple):
+    """Where the square patches of a batch of images lie, and room to copy some of them into."""
+
+    images: Floats
+    """The padded images, flattened into one vector."""
+    origins: Ints
+    """Where each patch begins in `images`."""
+    offsets: Ints
+    """How far past a patch's origin each of its rows of pixels begins."""
+    buffer: Floats
+    """A matrix with a row for each of the patches that are multiplied at one time."""
+
+
+class ConvolutionGradients(NamedTuple):
+    """The arrays that the backward pass of a convolution adds to."""
+
+    weights: Floats
+    """The gradient of the weights, flattened."""
+    bias: Floats
+    images: Floats
+    """The gradient of the flattened images. It is empty if that is not needed."""
+    scratch: Floats
+    """Room for one chunk's gradient of the weights, with one more row for the bias."""
+
+
 @kernel
-def affine(x: Floats, weights: Floats, bias: Floats, rectified: bool, y: Floats) -> None:
-    """y = x W + b, and no less than 0 if `rectified`."""
+def affine(x: Floats, weights: Floats, bias: Floats, fused_relu: bool, y: Floats) -> None:
+    """Set y = x W + b, followed by a ReLU if `fused_relu`."""
     np.dot(x, weights, y)
-    floor = y.dtype.type(0 if rectified else -np.inf)
+    minimum = y.dtype.type(0 if fused_relu else -np.inf)
     for row in range(len(y)):
         for unit in range(y.shape[1]):
             value = y[row, unit] + bias[unit]
-            y[row, unit] = floor if value < floor else value
+            y[row, unit] = minimum if value < minimum else value
 
 
 @kernel
 def affine_gradient(
     x: Floats,
     weights: Floats,
-    rectified: bool,
+    fused_relu: bool,
     y: Floats,
     dy: Floats,
     dweights: Floats,
     dbias: Floats,
     dx: Floats,
 ) -> None:
-    """Set `dweights`, `dbias` and, unless it has no rows, `dx`, which may be `x` itself."""
+    """Run the backward pass of `affine`.
+
+    Args:
+        x: The input.
+        weights: The matrix W.
+        fused_relu: Whether a ReLU followed.
+        y: The output.
+        dy: The gradient of the output. The ReLU's mask is applied to it in place.
+        dweights: Receives the gradient of W.
+        dbias: Receives the gradient of b.
+        dx: Receives the gradient of the input, unless it has no rows. It may be `x` itself.
+    """
     zero = dy.dtype.type(0)
     for unit in range(len(dbias)):
         dbias[unit] = zero
     for row in range(len(dy)):
-        if rectified:
+        if fused_relu:
             for unit in range(dy.shape[1]):
-                slope = dy[row, unit]
-                dy[row, unit] = slope if y[row, unit] > zero else zero
+                gradient = dy[row, unit]
+                dy[row, unit] = gradient if y[row, unit] > zero else zero
         for unit in range(dy.shape[1]):
             dbias[unit] += dy[row, unit]
     np.dot(x.T, dy, dweights)
@@ -50,7 +88,7 @@ def affine_gradient(
 
 @kernel
 def add_scaled(total: Floats, part: Floats, factor: float) -> None:
-    """total += factor · part."""
+    """Add factor · part to `total`."""
     factor = total.dtype.type(factor)
     for at in range(len(total)):
         total[at] += factor * part[at]
@@ -58,16 +96,16 @@ def add_scaled(total: Floats, part: Floats, factor: float) -> None:
 
 @kernel
 def add_decay(gradient: Floats, weights: Floats, decay: float) -> None:
-    """gradient += decay · weights, but for pulls so slight that their squares would be denormal."""
-    real = gradient.dtype.type
+    """Add decay · weights to `gradient`, skipping terms whose squares would be denormal."""
+    as_dtype = gradient.dtype.type
     for at in range(len(gradient)):
-        pull = real(decay) * weights[at]
-        gradient[at] += pull if abs(pull) > real(1e-15) else real(0)
+        term = as_dtype(decay) * weights[at]
+        gradient[at] += term if abs(term) > as_dtype(1e-15) else as_dtype(0)
 
 
 @kernel
 def move_towards(average: Floats, latest: Floats, share: float) -> None:
-    """average += share · (latest − average)."""
+    """Add share · (latest − average) to `average`."""
     share = average.dtype.type(share)
     for at in range(len(average)):
         average[at] += share * (latest[at] - average[at])
@@ -75,6 +113,7 @@ def move_towards(average: Floats, latest: Floats, share: float) -> None:
 
 @kernel
 def _copy_patches(images: Floats, origins: Ints, offsets: Ints, patches: Floats) -> None:
+    """Copy the patch at each origin into a row of `patches`, as im2col does."""
     length = np.uint64(patches.shape[1] // len(offsets))
     for patch in range(len(patches)):
         for run in range(len(offsets)):
@@ -85,6 +124,7 @@ def _copy_patches(images: Floats, origins: Ints, offsets: Ints, patches: Floats)
 
 @kernel
 def _add_patches(patches: Floats, origins: Ints, offsets: Ints, images: Floats) -> None:
+    """Add each row of `patches` back to where it lies in `images`, as col2im does."""
     length = np.uint64(patches.shape[1] // len(offsets))
     for patch in range(len(patches)):
         for run in range(len(offsets)):
@@ -94,51 +134,36 @@ def _add_patches(patches: Floats, origins: Ints, offsets: Ints, images: Floats) 
 
 
 @kernel
-def convolve(
-    images: Floats,
-    origins: Ints,
-    offsets: Ints,
-    patches: Floats,
-    weights: Floats,
-    bias: Floats,
-    rectified: bool,
-    y: Floats,
-) -> None:
-    """`affine` of every patch of the flat `images`, as many at a time as `patches` holds."""
+def convolve(source: Patches, weights: Floats, bias: Floats, fused_relu: bool, y: Floats) -> None:
+    """Apply `affine` to every patch, a chunk at a time. `y` receives a row for each patch."""
+    images, origins, offsets, patches = source
     for start in range(0, len(y), len(patches)):
         stop = min(start + len(patches), len(y))
-        some = patches[: stop - start]
-        _copy_patches(images, origins[start:stop], offsets, some)
-        affine(some, weights, bias, rectified, y[start:stop])
+        chunk = patches[: stop - start]
+        _copy_patches(images, origins[start:stop], offsets, chunk)
+        affine(chunk, weights, bias, fused_relu, y[start:stop])
 
 
 @kernel
 def convolve_gradient(
-    images: Floats,
-    origins: Ints,
-    offsets: Ints,
-    patches: Floats,
+    source: Patches,
     weights: Floats,
-    rectified: bool,
+    fused_relu: bool,
     y: Floats,
     dy: Floats,
-    scratch: Floats,
-    dweights: Floats,
-    dbias: Floats,
-    dimages: Floats,
+    gradients: ConvolutionGradients,
 ) -> None:
-    """Add to the flat `dweights`, to `dbias` and, unless it is empty, to `dimages`.
-
-    `scratch` has one row more than `weights`.
-    """
+    """Run the backward pass of `convolve` from the output's gradient `dy`."""
+    images, origins, offsets, patches = source
+    dweights, dbias, dimages, scratch = gradients
     part, bias_part = scratch[:-1], scratch[-1]
     for start in range(0, len(y), len(patches)):
         stop = min(start + len(patches), len(y))
-        some = patches[: stop - start]
-        dpatches = some[: len(some) if len(dimages) else 0]
-        _copy_patches(images, origins[start:stop], offsets, some)
+        chunk = patches[: stop - start]
+        dpatches = chunk[: len(chunk) if len(dimages) else 0]
+        _copy_patches(images, origins[start:stop], offsets, chunk)
         affine_gradient(
-            some, weights, rectified, y[start:stop], dy[start:stop], part, bias_part, dpatches
+            chunk, weights, fused_relu, y[start:stop], dy[start:stop], part, bias_part, dpatches
         )
         add_scaled(dweights, part.reshape(part.size), 1.0)
         add_scaled(dbias, bias_part, 1.0)

@@ -1,4 +1,4 @@
-"""What the models trained by backpropagation share: their training parameters and their fit."""
+"""The base class of the models trained by backpropagation, with their training parameters."""
 
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -9,17 +9,23 @@ from algorithms.arrays import Array, Floats
 from algorithms.base import Progress, stage
 from algorithms.estimator import Estimator, Traits
 from algorithms.features import Features
-from algorithms.neural.backpropagation import Problem, check_gradient
+from algorithms.neural.backpropagation import TrainingProblem, check_gradient
 from algorithms.neural.losses import Loss
 from algorithms.neural.network import NeuralNetwork
-from algorithms.neural.stack import Stack
-from algorithms.neural.training import Recipe, Schedule, TrainingHistory, require_memory, train
+from algorithms.neural.stack import LayerStack
+from algorithms.neural.training import (
+    Schedule,
+    TrainingConfig,
+    TrainingHistory,
+    require_memory,
+    train,
+)
 from algorithms.optimize.steps import UpdateRule
 from algorithms.parameters import param
 from algorithms.rows import Rows, StreamedRows
 from algorithms.stored import learned
 
-USUAL_RATES: dict[UpdateRule, float] = {
+DEFAULT_LEARNING_RATES: dict[UpdateRule, float] = {
     "sgd": 0.05,
     "momentum": 0.01,
     "nesterov": 0.01,
@@ -55,7 +61,11 @@ def patience_param(default: int | None) -> Any:
 
 
 class NeuralEstimator(Estimator, tag="neural_estimator"):
-    """A subclass says which layers and which loss, and how rows become inputs and targets."""
+    """An estimator that is trained by mini-batch gradient descent.
+
+    A subclass gives the layers and the loss in `_build`, and may turn rows into inputs and targets
+    in `_examples`.
+    """
 
     flexibility: ClassVar[str | None] = "l2"
 
@@ -99,7 +109,10 @@ class NeuralEstimator(Estimator, tag="neural_estimator"):
         return Traits(dtype=np.float32, streams=True)
 
     def clone_for_refit(self) -> Self:
-        return self.clone(iterations=self.history_.planned, stop_after=self.history_.kept)
+        # A default batch size is left to grow with the rows, which keeps the steps of an epoch.
+        return self.clone(
+            iterations=self.history_.planned_epochs, stop_after=self.history_.kept_epoch
+        )
 
     def parameter_count(self) -> int:
         return len(self.network_.weights)
@@ -108,7 +121,7 @@ class NeuralEstimator(Estimator, tag="neural_estimator"):
         history = self.history_
         summary = {
             "layers": self.network_.layers,
-            "epochs": history.kept,
+            "epochs": history.kept_epoch,
             "stopped": history.stopped,
             "cost_curve": history.costs,
         }
@@ -119,65 +132,72 @@ class NeuralEstimator(Estimator, tag="neural_estimator"):
         return summary
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
-        stack, loss = self._design(rows)
-        problem, recipe = Problem(stack, loss, self._examples), self._recipe(stack, rows.count)
-        require_memory(stack, recipe, self.gradient_check)
+        stack, loss = self._build(rows)
+        problem, config = (
+            TrainingProblem(stack, loss, self._examples),
+            self._config(stack, rows.count),
+        )
+        require_memory(stack, config, self.gradient_check)
         self.gradient_error_ = None
         if self.gradient_check:
             self.gradient_error_ = check_gradient(problem, rows.sample(64, self.seed), self.seed)
-        if (trial_rows := self._trial_rows(rows)) is None:
-            self.network_, self.history_ = train(problem, rows, recipe, progress)
+        if (split := self._early_stopping_split(rows)) is None:
+            self.network_, self.history_ = train(problem, rows, config, progress)
             return
-        _, trial = train(problem, trial_rows, recipe, stage(progress, 0, 0.5))
-        recipe = replace(recipe, stop_after=trial.kept)
-        self.network_, self.history_ = train(problem, rows, recipe, stage(progress, 0.5, 1))
-        self.history_.stopped = trial.stopped
+        _, first_history = train(problem, split, config, stage(progress, 0, 0.5))
+        config = replace(config, stop_after=first_history.kept_epoch)
+        self.network_, self.history_ = train(problem, rows, config, stage(progress, 0.5, 1))
+        self.history_.stopped = first_history.stopped
 
-    def _design(self, rows: Rows) -> tuple[Stack, Loss]:
-        """The network and loss for these rows. It also learns what `_examples` needs."""
+    def _build(self, rows: Rows) -> tuple[LayerStack, Loss]:
+        """Return the layers and the loss for these rows, and learn whatever `_examples` needs."""
         raise NotImplementedError
 
     def _examples(self, X: Floats, y: Array) -> tuple[Floats, Array]:
-        """The network's inputs and the loss's targets."""
+        """Turn rows into the network's inputs and the loss's targets."""
         return X, y
 
-    def _usual_rate(self) -> float:
-        return USUAL_RATES[self.solver]
+    def _default_learning_rate(self) -> float:
+        return DEFAULT_LEARNING_RATES[self.solver]
 
-    def _usual_l2(self) -> float:
+    def _default_l2(self) -> float:
         return 1.0
 
-    def _usual_epochs(self, stack: Stack, count: int) -> int:
+    def _default_epochs(self, stack: LayerStack, count: int) -> int:
         return min(max(20_000_000 // count, 3), 300)
 
-    def _usual_batch_size(self, count: int) -> int:
+    def _default_batch_size(self, count: int) -> int:
         return min(max(count // 16, 16), 256)
 
-    def _recipe(self, stack: Stack, count: int) -> Recipe:
-        return Recipe(
+    def _config(self, stack: LayerStack, count: int) -> TrainingConfig:
+        return TrainingConfig(
             solver=self.solver,
-            rate=self.learning_rate or self._usual_rate(),
+            rate=self.learning_rate or self._default_learning_rate(),
             schedule=self.schedule,
-            epochs=self.iterations or self.stop_after or self._usual_epochs(stack, count),
+            epochs=self.iterations or self.stop_after or self._default_epochs(stack, count),
             stop_after=self.stop_after,
-            batch_size=min(self.batch_size or self._usual_batch_size(count), count),
-            l2=self._usual_l2() if self.l2 is None else self.l2,
+            batch_size=min(self.batch_size or self._default_batch_size(count), count),
+            l2=self._default_l2() if self.l2 is None else self.l2,
             averaging=self.averaging,
             patience=self.patience,
             tolerance=self.tolerance,
             seed=self.seed,
         )
 
-    def _trial_rows(self, rows: Rows) -> Rows | None:
-        """With no validation rows to stop by, a split on which a first fit finds the epoch."""
+    def _early_stopping_split(self, rows: Rows) -> Rows | None:
+        """Hold out some rows, on which a first fit finds the epoch to stop at.
+
+        The result is None if there are validation rows already, if early stopping is off, or if the
+        rows are streamed or too few.
+        """
         decided = self.stop_after or self.patience is None or rows.validation is not None
         if decided or isinstance(rows, StreamedRows):
             return None
         block = rows.whole()
         if len(used := np.flatnonzero(block.weight)) < _MIN_ROWS_TO_HOLD_OUT:
             return None
-        held = np.random.default_rng(self.seed).permutation(used)
-        held = held[: min(len(used) // 6, _MAX_HELD_OUT)]
+        held_out = np.random.default_rng(self.seed).permutation(used)
+        held_out = held_out[: min(len(used) // 6, _MAX_HELD_OUT)]
         weight = block.weight.copy()
-        weight[held] = 0
-        return Rows(block._replace(weight=weight), rows.features, block.take(held))
+        weight[held_out] = 0
+        return Rows(block._replace(weight=weight), rows.features, block.take(held_out))

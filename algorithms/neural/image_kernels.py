@@ -1,4 +1,4 @@
-"""Pooling, normalising and warping, on arrays whose last axis is the channel."""
+"""The kernels of pooling, batch normalisation and augmentation. Channels are the last axis."""
 
 import numpy as np
 
@@ -7,96 +7,123 @@ from algorithms.compiled import kernel
 
 
 @kernel
-def take_largest(x: Floats, origins: Ints, offsets: Ints, y: Floats, winners: Ints) -> None:
-    """y[p, c] is the largest x[origins[p] + offset + c]; `winners` keeps the first such offset."""
-    for place in range(len(y)):
+def max_pool(x: Floats, origins: Ints, offsets: Ints, y: Floats, argmax: Ints) -> None:
+    """Take the largest value of each channel in each window.
+
+    Args:
+        x: The images, flattened into one vector.
+        origins: Where each window begins in `x`.
+        offsets: How far past its origin each of a window's pixels lies. The first is 0.
+        y: Receives the largest values, as windows by channels.
+        argmax: Receives the offset of each of those, or of the first among equals.
+    """
+    for pixel in range(len(y)):
         for channel in range(y.shape[1]):
-            y[place, channel] = x[origins[place] + np.uint64(channel)]
-            winners[place, channel] = 0
+            y[pixel, channel] = x[origins[pixel] + np.uint64(channel)]
+            argmax[pixel, channel] = 0
         for window in range(1, len(offsets)):
-            start, offset = origins[place] + offsets[window], np.uint32(offsets[window])
+            start, offset = origins[pixel] + offsets[window], np.uint32(offsets[window])
             for channel in range(y.shape[1]):
-                value, best = x[start + np.uint64(channel)], y[place, channel]
-                winner = winners[place, channel]
-                winners[place, channel] = offset if value > best else winner
-                y[place, channel] = value if value > best else best
+                value, best = x[start + np.uint64(channel)], y[pixel, channel]
+                best_offset = argmax[pixel, channel]
+                argmax[pixel, channel] = offset if value > best else best_offset
+                y[pixel, channel] = value if value > best else best
 
 
 @kernel
-def credit_winners(dy: Floats, origins: Ints, winners: Ints, dx: Floats) -> None:
-    """Add each of `dy` to the value that `take_largest` took."""
-    for place in range(len(dy)):
-        origin = origins[place]
+def max_pool_gradient(dy: Floats, origins: Ints, argmax: Ints, dx: Floats) -> None:
+    """Add each value of `dy` to `dx` at the position that `max_pool` took it from."""
+    for pixel in range(len(dy)):
+        origin = origins[pixel]
         for channel in range(dy.shape[1]):
-            dx[origin + winners[place, channel] + np.uint64(channel)] += dy[place, channel]
+            dx[origin + argmax[pixel, channel] + np.uint64(channel)] += dy[pixel, channel]
 
 
 @kernel
 def channel_moments(x: Floats, mean: Floats, variance: Floats) -> None:
-    """Set the mean and variance of each column."""
+    """Fill `mean` and `variance` with those of each column of `x`."""
     for channel in range(len(mean)):
         mean[channel] = variance[channel] = 0
-    for place in range(len(x)):
+    for pixel in range(len(x)):
         for channel in range(x.shape[1]):
-            mean[channel] += x[place, channel]
+            mean[channel] += x[pixel, channel]
     for channel in range(len(mean)):
         mean[channel] /= len(x)
-    for place in range(len(x)):
+    for pixel in range(len(x)):
         for channel in range(x.shape[1]):
-            gap = x[place, channel] - mean[channel]
-            variance[channel] += gap * gap
+            deviation = x[pixel, channel] - mean[channel]
+            variance[channel] += deviation * deviation
     for channel in range(len(mean)):
         variance[channel] /= len(x)
 
 
 @kernel
-def scale_channels(x: Floats, scale: Floats, shift: Floats, rectified: bool, y: Floats) -> None:
-    """y = x · scale + shift, and no less than 0 if `rectified`."""
-    floor = y.dtype.type(0 if rectified else -np.inf)
-    for place in range(len(x)):
+def scale_channels(x: Floats, scale: Floats, shift: Floats, fused_relu: bool, y: Floats) -> None:
+    """Set y = x · scale + shift for each column, followed by a ReLU if `fused_relu`."""
+    minimum = y.dtype.type(0 if fused_relu else -np.inf)
+    for pixel in range(len(x)):
         for channel in range(x.shape[1]):
-            value = x[place, channel] * scale[channel] + shift[channel]
-            y[place, channel] = floor if value < floor else value
+            value = x[pixel, channel] * scale[channel] + shift[channel]
+            y[pixel, channel] = minimum if value < minimum else value
 
 
 @kernel
-def sum_channel_slopes(
-    x: Floats, mean: Floats, rectified: bool, y: Floats, dy: Floats, plain: Floats, centred: Floats
+def batch_norm_sums(
+    x: Floats,
+    mean: Floats,
+    fused_relu: bool,
+    y: Floats,
+    dy: Floats,
+    dy_sum: Floats,
+    dy_x_sum: Floats,
 ) -> None:
-    """Take `dy` back through the rectifier; set each column's Σ dy and Σ dy · (x − mean)."""
+    """Compute the two sums for each channel that batch normalisation's backward pass needs.
+
+    Args:
+        x: The input, as pixels by channels.
+        mean: The mean of each channel.
+        fused_relu: Whether a ReLU followed.
+        y: The output.
+        dy: The gradient of the output. The ReLU's mask is applied to it in place.
+        dy_sum: Receives Σ dy.
+        dy_x_sum: Receives Σ dy · (x − mean).
+    """
     zero = dy.dtype.type(0)
     for channel in range(len(mean)):
-        plain[channel] = centred[channel] = 0
-    for place in range(len(x)):
-        if rectified:
+        dy_sum[channel] = dy_x_sum[channel] = 0
+    for pixel in range(len(x)):
+        if fused_relu:
             for channel in range(x.shape[1]):
-                slope = dy[place, channel]
-                dy[place, channel] = slope if y[place, channel] > zero else zero
+                gradient = dy[pixel, channel]
+                dy[pixel, channel] = gradient if y[pixel, channel] > zero else zero
         for channel in range(x.shape[1]):
-            slope = dy[place, channel]
-            plain[channel] += slope
-            centred[channel] += slope * (x[place, channel] - mean[channel])
+            gradient = dy[pixel, channel]
+            dy_sum[channel] += gradient
+            dy_x_sum[channel] += gradient * (x[pixel, channel] - mean[channel])
 
 
 @kernel
-def mix_channels(dy: Floats, of_dy: Floats, x: Floats, of_x: Floats, shift: Floats) -> None:
-    """dy = dy · of_dy + x · of_x + shift, each factor one value a column."""
-    for place in range(len(x)):
+def batch_norm_input_gradient(
+    dy: Floats, dy_factor: Floats, x: Floats, x_factor: Floats, shift: Floats
+) -> None:
+    """Set dy = dy · dy_factor + x · x_factor + shift, where each factor has a value a column."""
+    for pixel in range(len(x)):
         for channel in range(x.shape[1]):
-            rest = x[place, channel] * of_x[channel] + shift[channel]
-            dy[place, channel] = dy[place, channel] * of_dy[channel] + rest
+            rest = x[pixel, channel] * x_factor[channel] + shift[channel]
+            dy[pixel, channel] = dy[pixel, channel] * dy_factor[channel] + rest
 
 
 @kernel
-def warp(images: Floats, changes: Floats, warped: Floats) -> None:
-    """Resample each image bilinearly, repeating its edges.
+def warp(images: Floats, transforms: Floats, warped: Floats) -> None:
+    """Resample each image into `warped` by bilinear interpolation, repeating its edges.
 
-    A row of `changes` holds an angle, a mirror sign, shifts down and across, and a brightness.
+    An image's row of `transforms` holds an angle in radians, a sign that is -1 to mirror it, its
+    shifts down and across, and a brightness to add.
     """
     count, height, width, channels = images.shape
     middle_row, middle_column = (height - 1) / 2, (width - 1) / 2
     for image in range(count):
-        angle, mirror, down, across, brightness = changes[image]
+        angle, mirror, down, across, brightness = transforms[image]
         cos, sin = np.cos(angle), np.sin(angle)
         for row in range(height):
             for column in range(width):

@@ -1,6 +1,6 @@
-"""What a layer is, and the layers that take any input: dense, activations and noise.
+"""The base class of layers, and the layers that take any input: dense, activations and noise.
 
-Between layers a batch is a matrix, with each image flattened channels last.
+Between layers a batch is a matrix, in which each image is flattened with its channels last.
 """
 
 import math
@@ -18,22 +18,22 @@ Shape = tuple[int, ...]
 
 
 class Workspace:
-    """A layer's parameters while it predicts. It keeps nothing, so threads may share it."""
+    """A layer's parameters during prediction. It keeps no buffers, so threads may share it."""
 
     training = False
     rng: np.random.Generator | None = None
-    """The source of dropout and other noise; without one there is none."""
+    """The source of dropout and other noise. Without one, layers add no noise."""
 
     def __init__(self, parameters: list[Floats]) -> None:
         self.parameters = parameters
 
     def buffer(self, name: str, shape: Shape, dtype: DTypeLike) -> Array:
-        """An array that was all zeros when it was first asked for."""
+        """Return the array with this name, which is all zeros the first time it is asked for."""
         return np.zeros(shape, dtype)
 
 
-class TrainingSpace(Workspace):
-    """One thread's buffers for a layer, which last from `forward` to `backward` and are reused."""
+class TrainingWorkspace(Workspace):
+    """One thread's buffers for a layer. They last from `forward` to `backward`, and are reused."""
 
     training = True
     needs_input_gradient = True
@@ -55,80 +55,82 @@ class TrainingSpace(Workspace):
 
 @dataclass_transform(kw_only_default=True)
 class Layer:
-    """A function of a batch, and its derivative. Its fields are its options, made by `param`."""
+    """A function of a batch, with its derivative. Its fields are its options, made by `param`."""
 
-    inert: ClassVar[bool] = False
-    """It changes its input only in training."""
+    training_only: ClassVar[bool] = False
+    """Whether the layer changes its input only in training, as dropout does."""
 
     def __init_subclass__(cls) -> None:
         dataclass(cls, kw_only=True, eq=False)
 
-    def connect(self, source: Shape) -> None:
-        """Learn the shape of one input, and set that of one output."""
-        self.source = source
+    def connect(self, input_shape: Shape) -> None:
+        """Record the shape of one input, and work out the shape of one output."""
+        self.input_shape = input_shape
         self.shape = self._output_shape()
         self.width = math.prod(self.shape)
 
     def parameter_shapes(self) -> list[Shape]:
-        """Matrices among these are subject to weight decay."""
+        """List the shapes of the parameters. Weight decay applies to the matrices among them."""
         return []
 
     def initialise(self, parameters: list[Floats], rng: np.random.Generator) -> None:
-        """Give the parameters, which are zeros, their first values."""
+        """Give the parameters, which start as zeros, their initial values."""
 
     def multiplications(self) -> int:
-        """About how many a row costs in `forward`."""
+        """Estimate how many multiplications `forward` makes for one row."""
         return self.width
 
-    def forward(self, x: Floats, space: Workspace) -> Floats:
+    def forward(self, x: Floats, workspace: Workspace) -> Floats:
         raise NotImplementedError
 
-    def backward(self, x: Floats, y: Floats, dy: Floats, space: TrainingSpace) -> Floats:
-        """Set `space.gradients` and return the cost's gradient by `x`; `dy` may be overwritten."""
+    def backward(self, x: Floats, y: Floats, dy: Floats, workspace: TrainingWorkspace) -> Floats:
+        """Set `workspace.gradients`, and return the gradient of `x`. This may overwrite `dy`."""
         raise NotImplementedError
 
     def _output_shape(self) -> Shape:
-        return self.source
+        return self.input_shape
 
 
-class Rectifiable(Layer):
-    """A layer that does the work of a following ReLU while its output is still in cache."""
+class FusesReLU(Layer):
+    """A layer that can apply a following ReLU itself, while its output is still in the cache."""
 
-    rectified = False
+    fused_relu = False
 
 
-class Affine(Rectifiable):
-    """A layer whose parameters are a matrix, inputs by outputs, and a bias."""
+class Affine(FusesReLU):
+    """A layer whose parameters are a matrix of inputs by outputs, and a bias."""
 
     def initialise(self, parameters: list[Floats], rng: np.random.Generator) -> None:
-        # A variance of 1/inputs keeps the size of the signal; a rectifier needs twice that.
+        # A variance of 1/inputs keeps the signal's size (LeCun), and a ReLU needs twice that (He).
         weights = parameters[0]
         rng.random(dtype=weights.dtype, out=weights)
         weights -= 0.5
-        weights *= math.sqrt((24 if self.rectified else 12) / len(weights))
+        weights *= math.sqrt((24 if self.fused_relu else 12) / len(weights))
 
     def multiplications(self) -> int:
         return self.width * self.parameter_shapes()[0][0]
 
 
 class Dense(Affine):
-    """Every unit sees every input: y = x W + b."""
+    """A fully connected layer, y = x W + b."""
 
     units: int = param(128, "How many outputs it has.", ge=1, le=2**20)
 
     def parameter_shapes(self) -> list[Shape]:
-        return [(math.prod(self.source), self.units), (self.units,)]
+        return [(math.prod(self.input_shape), self.units), (self.units,)]
 
-    def forward(self, x: Floats, space: Workspace) -> Floats:
-        weights, bias = space.parameters
-        y = space.buffer("y", (len(x), self.units), x.dtype)
-        affine(x, weights, bias, self.rectified, y)
+    def forward(self, x: Floats, workspace: Workspace) -> Floats:
+        weights, bias = workspace.parameters
+        y = workspace.buffer("y", (len(x), self.units), x.dtype)
+        affine(x, weights, bias, self.fused_relu, y)
         return y
 
-    def backward(self, x: Floats, y: Floats, dy: Floats, space: TrainingSpace) -> Floats:
-        dweights, dbias = space.gradients
-        dx = space.buffer("dx", (len(x) if space.needs_input_gradient else 0, x.shape[1]), x.dtype)
-        affine_gradient(x, space.parameters[0], self.rectified, y, dy, dweights, dbias, dx)
+    def backward(self, x: Floats, y: Floats, dy: Floats, workspace: TrainingWorkspace) -> Floats:
+        dweights, dbias = workspace.gradients
+        dx = workspace.buffer(
+            "dx", (len(x) if workspace.needs_input_gradient else 0, x.shape[1]), x.dtype
+        )
+        affine_gradient(x, workspace.parameters[0], self.fused_relu, y, dy, dweights, dbias, dx)
         return dx
 
     def _output_shape(self) -> Shape:
@@ -138,12 +140,12 @@ class Dense(Affine):
 class ReLU(Layer):
     """y = max(x, 0)."""
 
-    def forward(self, x: Floats, space: Workspace) -> Floats:
-        y = space.buffer("y", x.shape, x.dtype)
+    def forward(self, x: Floats, workspace: Workspace) -> Floats:
+        y = workspace.buffer("y", x.shape, x.dtype)
         np.maximum(x, 0, out=y)
         return y
 
-    def backward(self, x: Floats, y: Floats, dy: Floats, space: TrainingSpace) -> Floats:
+    def backward(self, x: Floats, y: Floats, dy: Floats, workspace: TrainingWorkspace) -> Floats:
         dy *= y > 0
         return dy
 
@@ -151,12 +153,12 @@ class ReLU(Layer):
 class Tanh(Layer):
     """y = tanh x."""
 
-    def forward(self, x: Floats, space: Workspace) -> Floats:
-        y = space.buffer("y", x.shape, x.dtype)
+    def forward(self, x: Floats, workspace: Workspace) -> Floats:
+        y = workspace.buffer("y", x.shape, x.dtype)
         np.tanh(x, out=y)
         return y
 
-    def backward(self, x: Floats, y: Floats, dy: Floats, space: TrainingSpace) -> Floats:
+    def backward(self, x: Floats, y: Floats, dy: Floats, workspace: TrainingWorkspace) -> Floats:
         dy *= 1 - y * y
         return dy
 
@@ -164,55 +166,58 @@ class Tanh(Layer):
 class Sigmoid(Layer):
     """y = 1 / (1 + exp(−x))."""
 
-    def forward(self, x: Floats, space: Workspace) -> Floats:
-        # By way of tanh, which cannot overflow and which NumPy vectorises.
-        y = space.buffer("y", x.shape, x.dtype)
+    def forward(self, x: Floats, workspace: Workspace) -> Floats:
+        # This goes by way of tanh, which cannot overflow and which NumPy vectorises.
+        y = workspace.buffer("y", x.shape, x.dtype)
         np.tanh(np.multiply(x, 0.5, out=y), out=y)
         y += 1
         y *= 0.5
         return y
 
-    def backward(self, x: Floats, y: Floats, dy: Floats, space: TrainingSpace) -> Floats:
+    def backward(self, x: Floats, y: Floats, dy: Floats, workspace: TrainingWorkspace) -> Floats:
         dy *= y - y * y
         return dy
 
 
 class Dropout(Layer):
-    """In training, silences inputs at random and scales up the rest to keep the mean."""
+    """In training, sets inputs to zero at random, and scales up the rest to keep the mean."""
 
-    inert: ClassVar[bool] = True
+    training_only: ClassVar[bool] = True
 
-    rate: float = param(0.5, "The share of inputs silenced.", ge=0, le=0.99)
+    rate: float = param(0.5, "The share of inputs that are set to zero.", ge=0, le=0.99)
 
-    def forward(self, x: Floats, space: Workspace) -> Floats:
-        if space.rng is None:
+    def forward(self, x: Floats, workspace: Workspace) -> Floats:
+        if workspace.rng is None:
             return x
-        mask, y = space.buffer("mask", x.shape, x.dtype), space.buffer("y", x.shape, x.dtype)
-        np.greater_equal(space.rng.random(dtype=x.dtype, out=y), self.rate, out=mask)
+        mask, y = (
+            workspace.buffer("mask", x.shape, x.dtype),
+            workspace.buffer("y", x.shape, x.dtype),
+        )
+        np.greater_equal(workspace.rng.random(dtype=x.dtype, out=y), self.rate, out=mask)
         mask *= 1 / (1 - self.rate)
         np.multiply(x, mask, out=y)
         return y
 
-    def backward(self, x: Floats, y: Floats, dy: Floats, space: TrainingSpace) -> Floats:
-        dy *= space.buffer("mask", x.shape, x.dtype)
+    def backward(self, x: Floats, y: Floats, dy: Floats, workspace: TrainingWorkspace) -> Floats:
+        dy *= workspace.buffer("mask", x.shape, x.dtype)
         return dy
 
 
 class Noise(Layer):
     """In training, adds Gaussian noise."""
 
-    inert: ClassVar[bool] = True
+    training_only: ClassVar[bool] = True
 
     deviation: float = param(0.1, "The noise's standard deviation.", ge=0, le=100)
 
-    def forward(self, x: Floats, space: Workspace) -> Floats:
-        if space.rng is None:
+    def forward(self, x: Floats, workspace: Workspace) -> Floats:
+        if workspace.rng is None:
             return x
-        y = space.buffer("y", x.shape, x.dtype)
-        space.rng.standard_normal(dtype=x.dtype, out=y)
+        y = workspace.buffer("y", x.shape, x.dtype)
+        workspace.rng.standard_normal(dtype=x.dtype, out=y)
         y *= self.deviation
         y += x
         return y
 
-    def backward(self, x: Floats, y: Floats, dy: Floats, space: TrainingSpace) -> Floats:
+    def backward(self, x: Floats, y: Floats, dy: Floats, workspace: TrainingWorkspace) -> Floats:
         return dy

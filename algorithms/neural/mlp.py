@@ -13,12 +13,12 @@ from algorithms.class_weights import ClassWeight, class_weight_param, weighted
 from algorithms.neural.estimator import NeuralEstimator
 from algorithms.neural.losses import (
     Loss,
-    class_chances,
+    class_probabilities,
     sigmoid_cross_entropy,
     softmax_cross_entropy,
     squared_error,
 )
-from algorithms.neural.stack import Description, Stack
+from algorithms.neural.stack import LayerSpec, LayerStack
 from algorithms.numerics.moments import ColumnMoments
 from algorithms.parameters import param
 from algorithms.roles import Classifier, Labeller, Regressor
@@ -36,9 +36,9 @@ def hidden_layers(
     pieces: int = 2,
     batch_norm: bool = False,
     dropout: float = 0.0,
-) -> list[Description]:
-    """Dense layers that each give one of `widths` outputs, after their activation."""
-    layers: list[Description] = []
+) -> list[LayerSpec]:
+    """List dense layers with their activations, giving each of `widths` outputs in turn."""
+    layers: list[LayerSpec] = []
     maxout = activation == "maxout"
     for width in widths:
         layers.append({"type": "dense", "units": width * pieces if maxout else width})
@@ -50,7 +50,7 @@ def hidden_layers(
     return layers
 
 
-class _Perceptron(NeuralEstimator, tag="perceptron"):
+class _BaseMLP(NeuralEstimator, tag="perceptron"):
     hidden: Widths = param(
         (128, 128),
         "The number of units in each hidden layer.",
@@ -58,10 +58,10 @@ class _Perceptron(NeuralEstimator, tag="perceptron"):
     )
     activation: Activation = param("relu", "The function after each hidden layer.")
     pieces: int = param(2, "For maxout, how many linear pieces a unit has.", ge=2, le=16)
-    dropout: float = param(0.0, "The share of hidden units silenced in a step.", ge=0, le=0.95)
+    dropout: float = param(0.0, "The share of hidden units dropped in each step.", ge=0, le=0.95)
     batch_norm: bool = param(False, "Standardise each hidden layer over the batch.")
 
-    def _stack(self, outputs: int) -> Stack:
+    def _stack(self, outputs: int) -> LayerStack:
         layers = hidden_layers(
             self.hidden,
             self.activation,
@@ -69,10 +69,10 @@ class _Perceptron(NeuralEstimator, tag="perceptron"):
             batch_norm=self.batch_norm,
             dropout=self.dropout,
         )
-        return Stack([*layers, {"type": "dense", "units": outputs}], (self.n_features_in_,))
+        return LayerStack([*layers, {"type": "dense", "units": outputs}], (self.n_features_in_,))
 
 
-class MLPClassifier(_Perceptron, Classifier, tag="mlp_classifier"):
+class MLPClassifier(_BaseMLP, Classifier, tag="mlp_classifier"):
     """A neural network of dense layers, for curved boundaries among many rows.
 
     Its loss is the cross-entropy of a softmax over the classes.
@@ -81,30 +81,30 @@ class MLPClassifier(_Perceptron, Classifier, tag="mlp_classifier"):
     class_weight: ClassWeight = class_weight_param()
 
     def probabilities(self, X: Matrix) -> Floats:
-        return class_chances(self.network_.outputs(X))
+        return class_probabilities(self.network_.outputs(X))
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
         super()._fit(weighted(rows, self.class_weight, self.classes_), progress)
 
-    def _design(self, rows: Rows) -> tuple[Stack, Loss]:
+    def _build(self, rows: Rows) -> tuple[LayerStack, Loss]:
         return self._stack(len(self.classes_)), softmax_cross_entropy
 
 
-class MLPLabeller(_Perceptron, Labeller, tag="mlp_labeller"):
+class MLPLabeller(_BaseMLP, Labeller, tag="mlp_labeller"):
     """A neural network of dense layers that all the labels share.
 
     Its loss is the cross-entropy of one sigmoid a label.
     """
 
     def probabilities(self, X: Matrix) -> Floats:
-        chances: Floats = expit(self.network_.outputs(X), dtype=float)
-        return chances
+        probabilities: Floats = expit(self.network_.outputs(X), dtype=float)
+        return probabilities
 
-    def _design(self, rows: Rows) -> tuple[Stack, Loss]:
+    def _build(self, rows: Rows) -> tuple[LayerStack, Loss]:
         return self._stack(len(self.classes_)), sigmoid_cross_entropy
 
 
-class MLPRegressor(_Perceptron, Regressor, tag="mlp_regressor"):
+class MLPRegressor(_BaseMLP, Regressor, tag="mlp_regressor"):
     """A neural network of dense layers, for smooth curved relations among many rows.
 
     Its loss is half the squared error of the standardised target.
@@ -114,15 +114,15 @@ class MLPRegressor(_Perceptron, Regressor, tag="mlp_regressor"):
     target_deviation_: float = learned()
 
     def values(self, X: Matrix) -> Floats:
-        standard: Floats = self.network_.outputs(X)[:, 0].astype(float)
-        return standard * self.target_deviation_ + self.target_mean_
+        standardised: Floats = self.network_.outputs(X)[:, 0].astype(float)
+        return standardised * self.target_deviation_ + self.target_mean_
 
-    def _design(self, rows: Rows) -> tuple[Stack, Loss]:
+    def _build(self, rows: Rows) -> tuple[LayerStack, Loss]:
         moments = rows.total(lambda block: ColumnMoments.of(block.y[:, None], block.weight))
         self.target_mean_ = moments.mean.item()
         self.target_deviation_ = moments.variance.item() ** 0.5
         return self._stack(1), squared_error
 
     def _examples(self, X: Floats, y: Array) -> tuple[Floats, Array]:
-        standard = (y - self.target_mean_) / (self.target_deviation_ or 1)
-        return X, standard.astype(np.float32).reshape(-1, 1)
+        standardised = (y - self.target_mean_) / (self.target_deviation_ or 1)
+        return X, standardised.astype(np.float32).reshape(-1, 1)

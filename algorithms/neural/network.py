@@ -1,4 +1,4 @@
-"""A stack of layers with its weights: what is saved, and what answers."""
+"""A trained network: a stack of layers with its weights, which is what is saved and predicts."""
 
 from functools import cached_property
 
@@ -7,63 +7,65 @@ import numpy as np
 from algorithms.arrays import Floats
 from algorithms.errors import DamagedModelError, ParameterError
 from algorithms.neural.layers import Layer, Shape, Workspace
-from algorithms.neural.stack import Description, Stack
+from algorithms.neural.stack import LayerSpec, LayerStack
 from algorithms.parallel import chunks, parallel_map
 from algorithms.stored import Stored
 
-# The activations of the rows that a thread takes at once: they should stay in cache.
-_VALUES_AT_ONCE = 2**18
-# But BLAS fetches and packs the weights again for each piece, which so many uses of each repay.
-_USES_PER_WEIGHT = 200
+# A thread takes as many rows as have this many activations, so that those stay in the cache.
+_ACTIVATIONS_PER_CHUNK = 2**18
+# BLAS packs the weights again for each chunk, which pays off only if each is used this often.
+_MIN_USES_PER_WEIGHT = 200
 
 
 class NeuralNetwork(Stored, tag="neural_network"):
-    """Maps rows of `source` shape, flattened, to the last layer's outputs."""
+    """Maps flattened inputs of `input_shape` to the outputs of the last layer."""
 
-    layers: list[Description]
-    source: Shape
+    layers: list[LayerSpec]
+    input_shape: Shape
     weights: Floats
 
     @cached_property
-    def stack(self) -> Stack:
-        return Stack(self.layers, self.source)
+    def stack(self) -> LayerStack:
+        return LayerStack(self.layers, self.input_shape)
 
     @property
-    def acting_layers(self) -> list[Layer]:
-        """The layers that change a row in prediction; a ReLU may be part of the one before it."""
+    def inference_layers(self) -> list[Layer]:
+        """The layers that run in prediction. A ReLU may be fused into the layer before it."""
         return [layer for layer, _ in self._steps]
 
     def outputs(self, X: Floats, part: slice = slice(None)) -> Floats:
-        """The float32 rows `X` after the `acting_layers`, or after `part` of them."""
+        """Pass the float32 rows `X` through the `inference_layers`, or through `part` of them."""
         steps = self._steps[part]
 
         def forward(x: Floats) -> Floats:
-            for layer, space in steps:
-                x = layer.forward(x, space)
+            for layer, workspace in steps:
+                x = layer.forward(x, workspace)
             return x
 
         if not len(X):
             return np.empty((0, steps[-1][0].width), np.float32)
-        if len(X) <= self._rows_at_once:
+        if len(X) <= self._rows_per_chunk:
             return forward(X)
-        parts = chunks(len(X), self._rows_at_once)
+        parts = chunks(len(X), self._rows_per_chunk)
         return np.concatenate(parallel_map(lambda rows: forward(X[rows]), parts))
 
     def verify(self) -> None:
         try:
-            sound = min(self.source) > 0 and self.weights.shape == (self.stack.size,)
+            is_valid = min(self.input_shape) > 0 and self.weights.shape == (self.stack.size,)
         except ParameterError:
-            sound = False
-        if not sound or self.weights.dtype != np.float32:
+            is_valid = False
+        if not is_valid or self.weights.dtype != np.float32:
             raise DamagedModelError("Its weights do not match its layers.")
 
     @cached_property
     def _steps(self) -> list[tuple[Layer, Workspace]]:
         pairs = zip(self.stack.layers, self.stack.read(self.weights), strict=True)
-        return [(layer, Workspace(parameters)) for layer, parameters in pairs if not layer.inert]
+        return [
+            (layer, Workspace(parameters)) for layer, parameters in pairs if not layer.training_only
+        ]
 
     @cached_property
-    def _rows_at_once(self) -> int:
+    def _rows_per_chunk(self) -> int:
         stack = self.stack
-        repaying = _USES_PER_WEIGHT * stack.size // stack.multiplications
-        return max(1, _VALUES_AT_ONCE // stack.activations, repaying)
+        min_rows = _MIN_USES_PER_WEIGHT * stack.size // stack.multiplications
+        return max(1, _ACTIVATIONS_PER_CHUNK // stack.activations, min_rows)

@@ -5,64 +5,68 @@ import numpy as np
 from algorithms.arrays import Floats
 from algorithms.neural.dense_kernels import move_towards
 from algorithms.neural.image_kernels import (
+    batch_norm_input_gradient,
+    batch_norm_sums,
     channel_moments,
-    mix_channels,
     scale_channels,
-    sum_channel_slopes,
 )
-from algorithms.neural.layers import Layer, Rectifiable, Shape, TrainingSpace, Workspace
+from algorithms.neural.layers import FusesReLU, Layer, Shape, TrainingWorkspace, Workspace
 from algorithms.parameters import param
 
 _MIN_VARIANCE = 1e-5
 
 
-class BatchNorm(Rectifiable):
+class BatchNorm(FusesReLU):
     """y = gain · (x − mean) / deviation + bias, for each unit or channel.
 
     Training uses the mean and variance of the rows at hand. Prediction uses the last two
-    parameters, which no gradient moves: `remember` sets them.
+    parameters instead, which have no gradient and are set by `update_statistics`.
     """
 
     def parameter_shapes(self) -> list[Shape]:
-        return [self.source[-1:]] * 4
+        return [self.input_shape[-1:]] * 4
 
     def initialise(self, parameters: list[Floats], rng: np.random.Generator) -> None:
         gain, _, _, variance = parameters
         gain[:] = variance[:] = 1
 
-    def forward(self, x: Floats, space: Workspace) -> Floats:
-        gain, bias, mean, variance = space.parameters
-        if space.training:
-            mean, variance = self._batch_moments(space)
-            channel_moments(self._by_place(x), mean, variance)
+    def forward(self, x: Floats, workspace: Workspace) -> Floats:
+        gain, bias, mean, variance = workspace.parameters
+        if workspace.training:
+            mean, variance = self._batch_moments(workspace)
+            channel_moments(self._by_pixel(x), mean, variance)
         scale = gain / np.sqrt(variance + _MIN_VARIANCE)
-        y = space.buffer("y", x.shape, x.dtype)
+        y = workspace.buffer("y", x.shape, x.dtype)
         shift = bias - mean * scale
-        scale_channels(self._by_place(x), scale, shift, self.rectified, self._by_place(y))
+        scale_channels(self._by_pixel(x), scale, shift, self.fused_relu, self._by_pixel(y))
         return y
 
-    def backward(self, x: Floats, y: Floats, dy: Floats, space: TrainingSpace) -> Floats:
+    def backward(self, x: Floats, y: Floats, dy: Floats, workspace: TrainingWorkspace) -> Floats:
         """dx = gain/deviation · (dy − mean(dy) − x̂ · mean(dy · x̂)), for the standardised x̂."""
-        (mean, variance), (dgain, dbias, _, _) = self._batch_moments(space), space.gradients
-        x, slopes = self._by_place(x), self._by_place(dy)
-        sum_channel_slopes(x, mean, self.rectified, self._by_place(y), slopes, dbias, dgain)
+        (mean, variance), (dgain, dbias, _, _) = self._batch_moments(workspace), workspace.gradients
+        x, gradients = self._by_pixel(x), self._by_pixel(dy)
+        batch_norm_sums(x, mean, self.fused_relu, self._by_pixel(y), gradients, dbias, dgain)
         deviation = np.sqrt(variance + _MIN_VARIANCE)
         dgain /= deviation
-        scale = space.parameters[0] / deviation
-        of_x = scale * dgain / (-len(x) * deviation)
-        mix_channels(slopes, scale, x, of_x, scale * dbias / -len(x) - of_x * mean)
+        scale = workspace.parameters[0] / deviation
+        x_factor = scale * dgain / (-len(x) * deviation)
+        batch_norm_input_gradient(
+            gradients, scale, x, x_factor, scale * dbias / -len(x) - x_factor * mean
+        )
         return dy
 
-    def remember(self, space: TrainingSpace, parameters: list[Floats], share: float) -> None:
-        """Blend the statistics of the last batch into those kept in `parameters`."""
-        for kept, latest in zip(parameters[2:], self._batch_moments(space), strict=True):
-            move_towards(kept, latest, share)
+    def update_statistics(
+        self, workspace: TrainingWorkspace, parameters: list[Floats], share: float
+    ) -> None:
+        """Move the statistics in `parameters` towards those of the last batch, by `share`."""
+        for stored, latest in zip(parameters[2:], self._batch_moments(workspace), strict=True):
+            move_towards(stored, latest, share)
 
-    def _batch_moments(self, space: Workspace) -> Floats:
-        return space.buffer("moments", (2, self.source[-1]), space.parameters[0].dtype)
+    def _batch_moments(self, workspace: Workspace) -> Floats:
+        return workspace.buffer("moments", (2, self.input_shape[-1]), workspace.parameters[0].dtype)
 
-    def _by_place(self, x: Floats) -> Floats:
-        return x.reshape(-1, self.source[-1])
+    def _by_pixel(self, x: Floats) -> Floats:
+        return x.reshape(-1, self.input_shape[-1])
 
 
 class LocalResponseNorm(Layer):
@@ -73,27 +77,36 @@ class LocalResponseNorm(Layer):
     alpha: float = param(1e-4, "The weight of the sum.", ge=0, le=1e6)
     beta: float = param(0.75, "The power.", ge=0, le=4)
 
-    def forward(self, x: Floats, space: Workspace) -> Floats:
-        base, y = space.buffer("base", x.shape, x.dtype), space.buffer("y", x.shape, x.dtype)
+    def forward(self, x: Floats, workspace: Workspace) -> Floats:
+        base, y = (
+            workspace.buffer("base", x.shape, x.dtype),
+            workspace.buffer("y", x.shape, x.dtype),
+        )
         self._sum_neighbours(np.square(x, out=y), base)
         base *= self.alpha
         base += self.k
-        factor = np.power(base, -self.beta, out=space.buffer("factor", x.shape, x.dtype))
+        factor = np.power(base, -self.beta, out=workspace.buffer("factor", x.shape, x.dtype))
         np.multiply(x, factor, out=y)
         return y
 
-    def backward(self, x: Floats, y: Floats, dy: Floats, space: TrainingSpace) -> Floats:
+    def backward(self, x: Floats, y: Floats, dy: Floats, workspace: TrainingWorkspace) -> Floats:
         """dx = dy / base^beta − 2 alpha beta x · Σ (dy · y / base)."""
-        base, dx = space.buffer("base", x.shape, x.dtype), space.buffer("dx", x.shape, x.dtype)
+        base, dx = (
+            workspace.buffer("base", x.shape, x.dtype),
+            workspace.buffer("dx", x.shape, x.dtype),
+        )
         np.divide(y, base, out=base)
         self._sum_neighbours(np.multiply(base, dy, out=base), dx)
         dx *= x
         dx *= -2 * self.alpha * self.beta
-        dx += np.multiply(dy, space.buffer("factor", x.shape, x.dtype), out=dy)
+        dx += np.multiply(dy, workspace.buffer("factor", x.shape, x.dtype), out=dy)
         return dx
 
     def _sum_neighbours(self, values: Floats, sums: Floats) -> None:
-        values, sums = values.reshape(-1, self.source[-1]), sums.reshape(-1, self.source[-1])
+        values, sums = (
+            values.reshape(-1, self.input_shape[-1]),
+            sums.reshape(-1, self.input_shape[-1]),
+        )
         sums[...] = values
         for distance in range(1, self.size // 2 + 1):
             sums[:, distance:] += values[:, :-distance]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -25,16 +25,17 @@ from algorithms.rows import Block, Rows, StreamedRows
 from algorithms.stored import learned
 
 _CLUSTERING_ROUNDS = 20
-# Centres need only cover the rows, which a sample shows well enough.
+_MAX_GAMMA = 1e12
+# Centres need only cover the rows, and a sample shows well enough where those lie.
 _ROWS_PER_CENTRE = 50
 _MIN_CLUSTERED_ROWS = 10_000
 # A unit reaches about this many of its neighbours, so that the units overlap smoothly.
 _NEIGHBOURS = 8
-# The activations of so many rows stay in cache.
-_ROWS_AT_ONCE = 512
+# The activations of this many rows fit in the cache.
+_ROWS_PER_CHUNK = 512
 
 
-class _RadialBasis(Estimator, tag="radial_basis"):
+class _BaseRBFNetwork(Estimator, tag="radial_basis"):
     flexibility: ClassVar[str | None] = "l2"
 
     clusters: int | None = param(
@@ -48,7 +49,7 @@ class _RadialBasis(Estimator, tag="radial_basis"):
         None,
         "How narrow the units are; by default each spans its neighbouring centres.",
         gt=0,
-        le=1e12,
+        le=_MAX_GAMMA,
     )
     l2: float = param(
         0.01,
@@ -66,13 +67,18 @@ class _RadialBasis(Estimator, tag="radial_basis"):
     def traits(self) -> Traits:
         return Traits(streams=True)
 
+    def clone_for_refit(self) -> Self:
+        # Tiny unscaled inputs can give a γ that is too large to pass as a parameter.
+        gamma = self.gamma_ if self.gamma_ <= _MAX_GAMMA else None
+        return self.clone(clusters=len(self.centers_), gamma=gamma)
+
     def parameter_count(self) -> int:
         return int(self.centers_.size + self.output_.parameter_count())
 
     def summary(self, features: Features) -> dict[str, Any]:
         output = self.output_.summary(Features.plain(len(self.centers_)))
-        course = {key: output[key] for key in ("cost_curve", "stopped") if key in output}
-        return {"units": len(self.centers_), "gamma": self.gamma_, **course}
+        training = {key: output[key] for key in ("cost_curve", "stopped") if key in output}
+        return {"units": len(self.centers_), "gamma": self.gamma_, **training}
 
     def verify(self) -> None:
         if len(self.centers_) != self.output_.n_features_in_:
@@ -86,35 +92,35 @@ class _RadialBasis(Estimator, tag="radial_basis"):
             purpose = f"A layer of {count:,} units on {rows.count:,} rows"
             memory.require(10 * count * rows.count, purpose, "lower `clusters`")
         sample = rows.sample(max(_ROWS_PER_CENTRE * count, _MIN_CLUSTERED_ROWS), self.seed)
-        single = Rows(sample._replace(X=np.float32(sample.X)), rows.features)
+        in_float32 = Rows(sample._replace(X=np.float32(sample.X)), rows.features)
         clustering = KMeans(
             clusters=count, restarts=1, iterations=_CLUSTERING_ROUNDS, seed=self.seed
         )
-        self.centers_ = np.unique(clustering.fit_rows(single).centers_, axis=0).astype(float)
-        self.gamma_ = self.gamma or self._usual_gamma()
+        self.centers_ = np.unique(clustering.fit_rows(in_float32).centers_, axis=0).astype(float)
+        self.gamma_ = self.gamma or self._default_gamma()
         progress(0.3)
         units, whitening = Features.plain(len(self.centers_)), self._whitening()
 
         def whitened(block: Block) -> Block:
-            return block._replace(X=self._through(lambda part: part @ whitening, block.X))
+            return block._replace(X=self._apply(lambda part: part @ whitening, block.X))
 
         self.output_ = output.fit_rows(rows.map(whitened, units), classes, stage(progress, 0.3, 1))
         self.output_.coef_ = self.output_.coef_ @ whitening
 
     def _whitening(self) -> Floats:
-        """K^(−1/2), for the units' activations K at the centres.
+        """Return K^(−1/2), where K holds the units' activations at the centres.
 
-        Neighbouring units say nearly the same, which stalls a solver. In this basis they do not,
-        and the penalty is on the roughness of the function, wᵀKw.
+        Neighbouring units are highly correlated, which stalls a solver. In this basis they are not,
+        and the L2 penalty becomes wᵀKw, which measures the roughness of the function.
         """
         values, vectors = np.linalg.eigh(self._activations(self.centers_))
         whitening: Floats = vectors / np.sqrt(np.maximum(values, 1e-8)) @ vectors.T
         return whitening
 
-    def _usual_gamma(self) -> float:
-        squares = np.sort(self._centers.squared_distances(self.centers_), axis=1)
-        reach = squares[:, min(_NEIGHBOURS, len(squares) - 1)].mean()
-        return float(1 / (2 * reach)) if reach > 1e-300 else 1.0
+    def _default_gamma(self) -> float:
+        squared_distances = np.sort(self._centers.squared_distances(self.centers_), axis=1)
+        squared_radius = squared_distances[:, min(_NEIGHBOURS, len(squared_distances) - 1)].mean()
+        return float(1 / (2 * squared_radius)) if squared_radius > 1e-300 else 1.0
 
     @cached_property
     def _centers(self) -> Centers:
@@ -123,28 +129,28 @@ class _RadialBasis(Estimator, tag="radial_basis"):
     def _activations(self, X: Floats) -> Floats:
         return self._centers.gaussian_kernel(X, self.gamma_)
 
-    def _through(self, layer: Callable[[Floats], Floats], X: Floats) -> Floats:
-        """`layer` of the units' activations, of which few exist at a time."""
-        return in_blocks(lambda part: layer(self._activations(part)), X, _ROWS_AT_ONCE)
+    def _apply(self, layer: Callable[[Floats], Floats], X: Floats) -> Floats:
+        """Apply `layer` to the units' activations, computing those for a few rows at a time."""
+        return in_blocks(lambda part: layer(self._activations(part)), X, _ROWS_PER_CHUNK)
 
 
-class RBFNetworkRegressor(_RadialBasis, Regressor, tag="rbf_network_regressor"):
+class RBFNetworkRegressor(_BaseRBFNetwork, Regressor, tag="rbf_network_regressor"):
     """Adds up Gaussian bumps around k-means centres, their heights solved by least squares."""
 
     def values(self, X: Matrix) -> Floats:
-        return self._through(self.output_.values, X)
+        return self._apply(self.output_.values, X)
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
         self._fit_layers(LinearRegression(l2=self.l2, seed=self.seed), rows, None, progress)
 
 
-class RBFNetworkClassifier(_RadialBasis, Classifier, tag="rbf_network_classifier"):
+class RBFNetworkClassifier(_BaseRBFNetwork, Classifier, tag="rbf_network_classifier"):
     """Scores each class by Gaussian bumps around k-means centres, in a logistic regression."""
 
     class_weight: ClassWeight = class_weight_param()
 
     def probabilities(self, X: Matrix) -> Floats:
-        return self._through(self.output_.probabilities, X)
+        return self._apply(self.output_.probabilities, X)
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
         output = LogisticRegression(l2=self.l2, class_weight=self.class_weight, seed=self.seed)

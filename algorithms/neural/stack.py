@@ -1,4 +1,4 @@
-"""Layers built from their descriptions and connected in order, over one flat vector of weights."""
+"""Builds layers from their specifications, and connects them over one flat vector of weights."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,9 +12,9 @@ from algorithms.neural.augmentation import Augmentation
 from algorithms.neural.layers import (
     Dense,
     Dropout,
+    FusesReLU,
     Layer,
     Noise,
-    Rectifiable,
     ReLU,
     Shape,
     Sigmoid,
@@ -25,8 +25,8 @@ from algorithms.neural.windows import Convolution, Maxout, MaxPool
 from algorithms.parameters import validated
 from algorithms.stored import read_only
 
-Description = dict[str, Any]
-"""A layer's `type` and options, such as `{"type": "dense", "units": 64}`."""
+LayerSpec = dict[str, Any]
+"""A layer is specified by its `type` and options, such as `{"type": "dense", "units": 64}`."""
 
 LAYERS: dict[str, type[Layer]] = {
     "dense": Dense,
@@ -41,46 +41,51 @@ LAYERS: dict[str, type[Layer]] = {
     "batch_norm": BatchNorm,
     "local_response_norm": LocalResponseNorm,
 }
-"""The types that may stand anywhere. An `augmentation` has no derivative, so is not among them."""
+"""The types that a user may list. `augmentation` has no derivative, so it is not among them."""
 
 
-def build_layer(description: Description, types: Mapping[str, type[Layer]] = LAYERS) -> Layer:
-    """The layer that an untrusted description stands for, or a `ParameterError`."""
-    options = dict(description)
+def build_layer(spec: LayerSpec, types: Mapping[str, type[Layer]] = LAYERS) -> Layer:
+    """Build the layer that a user's specification describes, or raise a `ParameterError`."""
+    options = dict(spec)
     if not isinstance(kind := options.pop("type", None), str) or kind not in types:
         raise ParameterError(f"There is no layer `type` {kind!r:.60}{suggestion(kind, LAYERS)}")
     return types[kind](**validated(types[kind], options))
 
 
-class Stack:
-    """The form of a network. Building one allocates nothing, so its size can be judged first."""
+class LayerStack:
+    """A network's architecture, without weights, so that its size can be checked in advance.
 
-    def __init__(self, descriptions: Sequence[Description], source: Shape) -> None:
-        self.descriptions, self.source = list(descriptions), source
+    Args:
+        specs: The layers, from first to last.
+        input_shape: The shape of one input: its length, or its height, width and channels.
+    """
+
+    def __init__(self, specs: Sequence[LayerSpec], input_shape: Shape) -> None:
+        self.specs, self.input_shape = list(specs), input_shape
         self.layers: list[Layer] = []
-        for description in descriptions:
-            layer = build_layer(description, LAYERS | {"augmentation": Augmentation})
+        for spec in specs:
+            layer = build_layer(spec, LAYERS | {"augmentation": Augmentation})
             try:
-                layer.connect(source)
+                layer.connect(input_shape)
             except ParameterError as error:
-                raise ParameterError(f"The layer {description} does not fit: {error}") from None
+                raise ParameterError(f"The layer {spec} does not fit: {error}") from None
             last = self.layers[-1] if self.layers else None
-            if isinstance(layer, ReLU) and isinstance(last, Rectifiable):
-                last.rectified = True
+            if isinstance(layer, ReLU) and isinstance(last, FusesReLU):
+                last.fused_relu = True
             else:
                 self.layers.append(layer)
-            source = layer.shape
+            input_shape = layer.shape
 
         shapes = [shape for layer in self.layers for shape in layer.parameter_shapes()]
         self.size = sum(map(math.prod, shapes))
-        self.decayed = sum(math.prod(shape) for shape in shapes if len(shape) == 2)
-        """The matrices come first in the flat vector, and end here."""
+        self.decayed_size = sum(math.prod(shape) for shape in shapes if len(shape) == 2)
+        """The number of weights in matrices, which come first in the flat vector."""
         self.multiplications = sum(layer.multiplications() for layer in self.layers)
-        self.activations = math.prod(self.source) + sum(layer.width for layer in self.layers)
+        self.activations = math.prod(self.input_shape) + sum(layer.width for layer in self.layers)
 
     def split(self, flat: Floats) -> list[list[Floats]]:
-        """Each layer's parameters, as views of `flat`."""
-        ends = {2: 0, 1: self.decayed}
+        """Return each layer's parameters, as views of `flat`."""
+        ends = {2: 0, 1: self.decayed_size}
 
         def view(shape: Shape) -> Floats:
             start = ends[len(shape)]
@@ -90,7 +95,7 @@ class Stack:
         return [[view(shape) for shape in layer.parameter_shapes()] for layer in self.layers]
 
     def read(self, weights: Floats) -> list[list[Floats]]:
-        """`split`, read-only like a loaded model's weights: kernels then compile only once."""
+        """Return `split` as read-only views, like a loaded model's, so kernels compile once."""
         return self.split(read_only(weights))
 
     def initial_weights(self, rng: np.random.Generator) -> Floats:

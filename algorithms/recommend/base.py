@@ -1,4 +1,4 @@
-"""What all recommenders share: who has seen what, the blend with popularity, and measuring."""
+"""The base class of recommenders, which keeps users' histories and blends in popularity."""
 
 from collections.abc import Iterable
 from dataclasses import fields, replace
@@ -10,52 +10,54 @@ import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints, Matrix
 from algorithms.base import Algorithm, Progress, silent, stage
-from algorithms.errors import DamagedModelError, FitError
+from algorithms.errors import DamagedModelError, FitError, ParameterError
 from algorithms.numerics.top_k import top_k
 from algorithms.parallel import chunks, single_threaded_blas
 from algorithms.parameters import param
 from algorithms.recommend import blend
-from algorithms.recommend.blend import Blend, Judge, Likings, Terms
-from algorithms.recommend.events import NO_HISTORY, Events, History, RatingScale
-from algorithms.recommend.held_out import HeldOut
+from algorithms.recommend.blend import Blend, BlendSearch, Positives, ScoreTerms
+from algorithms.recommend.events import NO_HISTORY, Events, History, RatingScale, RatingType
+from algorithms.recommend.ground_truth import GroundTruth
 from algorithms.stored import learned
 
-# With fewer validation users than this, the best of many blends is only the luckiest.
-_MIN_JUDGES = 30
-_UNIT_SAMPLE = 32
+# With fewer validation users than this, the best of many blends would win only by chance.
+_MIN_VALIDATION_USERS = 30
+_SCALE_SAMPLE_USERS = 32
 
 
 class Ranked(NamedTuple):
-    """Items and their scores, best first."""
+    """A ranking of items with their scores, best first."""
 
     items: Ints
     scores: Floats
 
 
-NOTHING = Ranked(NO_HISTORY.items, np.empty(0, np.float32))
+EMPTY_RANKING = Ranked(NO_HISTORY.items, np.empty(0, np.float32))
 
 
 class Recommender(Algorithm, tag="recommender"):
-    """A subclass turns a history into a taste, and a taste into an affinity for each item.
+    """Ranks items for a user by a blend of the user's affinity for them and their popularity.
 
-    A user is a number, or the `History` of someone whom the fit never saw.
+    A subclass turns a history of events into a profile, such as a vector of user factors, and a
+    profile into an affinity for each item. Methods take a user as the number that the fit knew them
+    by, or as the `History` of someone whom the fit never saw.
     """
 
     needs_ratings: ClassVar[bool] = False
     needs_attributes: ClassVar[bool] = False
-    usual_blend: ClassVar[tuple[float, float]] = (4.0, 0.0)
-    """The weight and the power when there are no validation events to choose them on."""
+    default_blend: ClassVar[tuple[float, float]] = (4.0, 0.0)
+    """The `personal_weight` and `popularity_power` to use without enough validation users."""
 
     personal_weight: float | None = param(
         None,
-        "How much a user's own taste counts in a ranking, against popularity's 1. "
+        "The weight of the personal score in a ranking, where popularity has the weight 1. "
         "Default: chosen on validation events.",
         ge=0,
         le=1e6,
     )
     popularity_power: float | None = param(
         None,
-        "At 1, taste only reorders popular items; at 0 it can lift any item. "
+        "At 1, the personal score only reorders popular items; at 0 it can lift any item. "
         "Default: chosen on validation events.",
         ge=0,
         le=2,
@@ -65,6 +67,11 @@ class Recommender(Algorithm, tag="recommender"):
         "The age at which an event counts half towards popularity: in days for dates, otherwise "
         "in the time column's unit. Default: chosen on validation events.",
         gt=0,
+    )
+    rating_type: RatingType = param(
+        "auto",
+        "`explicit` ratings, such as stars, run from dislike to like. `implicit` ones are amounts, "
+        "such as quantities or plays, which all count as liking. Default: told from the ratings.",
     )
     liked_from: float | None = param(
         None,
@@ -76,7 +83,14 @@ class Recommender(Algorithm, tag="recommender"):
 
     scale_: RatingScale = learned()
     seen_: Matrix = learned()
+    """A sparse matrix of users by items, with the rating or the amount of each pair."""
     blend_: Blend = learned()
+
+    def check_params(self) -> None:
+        if self.rating_type == "implicit" and self.liked_from is not None:
+            raise ParameterError(
+                "Implicit ratings are all likings: leave out `liked_from` or `rating_type`."
+            )
 
     def fit(
         self,
@@ -86,7 +100,14 @@ class Recommender(Algorithm, tag="recommender"):
         attributes: Matrix | None = None,
         progress: Progress = silent,
     ) -> Self:
-        """Learn from `events`. `attributes` has a row of numbers for each item."""
+        """Learn from `events`.
+
+        Args:
+            events: The training events.
+            validation: Held-out events, on which the parameters that were left out are chosen.
+            attributes: A row of numbers for each item. Only some recommenders learn from it.
+            progress: Called with the share of the fit that is done.
+        """
         self._begin_fit()
         name = type(self).__name__
         if not len(events):
@@ -97,11 +118,11 @@ class Recommender(Algorithm, tag="recommender"):
             raise FitError(f"{name} needs `attributes`, with a row for every item.")
         if attributes is not None:
             events = replace(events, shape=(events.shape[0], attributes.shape[0]))
-        self.scale_ = RatingScale.of(events, self.liked_from)
-        self.seen_ = events.matrix(summed=self.scale_.holds_amounts)
+        self.scale_ = RatingScale.of(events, self.rating_type, self.liked_from)
+        self.seen_ = events.matrix(summed=self.scale_.is_implicit)
         with single_threaded_blas:
             self._fit(validation, attributes, stage(progress, 0, 0.9))
-            self.blend_ = self._choose_blend(self._likings(events), validation)
+            self.blend_ = self._choose_blend(self._positives(events), validation)
         progress(1.0)
         return self
 
@@ -113,28 +134,38 @@ class Recommender(Algorithm, tag="recommender"):
         *,
         include_seen: bool = False,
     ) -> Ranked:
-        """At most `n` of the items under the mask `allowed`; with no history, popular ones."""
+        """Rank the best items for a user. One with no history gets the popular items.
+
+        Args:
+            user: A fitted user's number, or the history of any user.
+            n: The most items to return.
+            allowed: A mask of the items that may be returned. By default, all may be.
+            include_seen: Whether items in the user's history may be returned.
+        """
         history = self.history(user)
         allowed = np.ones(self.item_count, bool) if allowed is None else allowed.copy()
         if not include_seen:
             allowed[history.items] = False
         if not len(history.items):
             return self.popular(n, allowed)
-        taste = self._taste(history) if isinstance(user, History) else self._taste_of(user)
-        return self._rank(taste, n, allowed)
+        profile = self._fold_in(history) if isinstance(user, History) else self._profile_of(user)
+        return self._rank(profile, n, allowed)
 
     def popular(self, n: int, allowed: Array) -> Ranked:
-        """The items that most users liked, lately if events have times."""
-        return ranked(self._popularity, n, allowed)
+        """Rank items by how many users liked them, with more weight on recent events."""
+        return top_items(self._popularity, n, allowed)
 
     def similar(self, item: int, n: int = 10, allowed: Array | None = None) -> Ranked:
-        """The items most like `item`, with a likeness of at most 1."""
+        """Rank the other items by their cosine similarity to `item`."""
         allowed = np.ones(self.item_count, bool) if allowed is None else allowed.copy()
         allowed[item] = False
         return self._similar(item, n, allowed)
 
     def predict(self, users: Any, items: Any) -> Floats:
-        """Each pair's rating if `predicts_ratings`, or else its affinity; -1 is anyone unknown."""
+        """Predict each pair's rating if `predicts_ratings`, and otherwise its affinity.
+
+        The number -1 stands for an unknown user or item.
+        """
         users, items = np.asarray(users), np.asarray(items)
         values, order = np.empty(len(users)), users.argsort()
         for rows in np.split(order, np.flatnonzero(np.diff(users[order])) + 1):
@@ -143,7 +174,7 @@ class Recommender(Algorithm, tag="recommender"):
         return values
 
     def predict_from(self, history: History, items: Ints) -> Floats:
-        """`predict` for the user with this history."""
+        """Do what `predict` does for one user, who has this history."""
         raise NotImplementedError
 
     @property
@@ -155,136 +186,147 @@ class Recommender(Algorithm, tag="recommender"):
         return len(self.blend_.counts)
 
     def history(self, user: int | History) -> History:
-        """What is known of a user."""
+        """Return a fitted user's events. A `History` is returned as it is."""
         return user if isinstance(user, History) else History.of(self.seen_, user)
 
     def with_items(self, item_count: int, attributes: Matrix | None = None) -> Self:
-        """A copy that can also rank new items, numbered after the fitted ones."""
+        """Return a copy that can also rank new items, which are numbered after the fitted ones."""
         grown = object.__new__(type(self))
         vars(grown).update({item.name: getattr(self, item.name) for item in fields(self)})
-        grown.blend_ = self.blend_.grown(item_count)
+        grown.blend_ = self.blend_.with_items(item_count)
         return grown
 
     def summary(self) -> dict[str, Any]:
-        """What was learned, as JSON values."""
-        chosen = self._chosen() | {"liked_from": self.scale_.liked_from}
-        return {"predicts": "rating" if self.predicts_ratings else "score", **chosen}
+        """Describe what was learned, as JSON values."""
+        return {"predicts": "rating" if self.predicts_ratings else "score"} | self._chosen_params()
 
     def clone_for_refit(self) -> Self:
-        return self.clone(**self._chosen())
+        return self.clone(**self._chosen_params())
 
     def verify(self) -> None:
         _check_sparse(self.seen_, self.item_count)
-        if self.blend_.recent.shape != self.blend_.counts.shape:
+        if self.blend_.recent_counts.shape != self.blend_.counts.shape:
             raise DamagedModelError("Its popularity counts disagree in size.")
 
     def _fit(
         self, validation: Events | None, attributes: Matrix | None, progress: Progress
     ) -> None:
-        """Learn from `seen_`."""
+        """Learn the affinities from `seen_`."""
         raise NotImplementedError
 
-    def _taste(self, history: History) -> Any:
+    def _fold_in(self, history: History) -> Any:
+        """Compute the profile of a user with this history, leaving the items as they are."""
         raise NotImplementedError
 
-    def _taste_of(self, user: int) -> Any:
-        return self._taste(self.history(user))
+    def _profile_of(self, user: int) -> Any:
+        """Return the profile of a fitted user."""
+        return self._fold_in(self.history(user))
 
     def _affinities(self, users: Ints) -> Floats:
-        """A new float32 matrix of fitted users by fitted items."""
+        """Return a new float32 matrix of these users' affinities for the fitted items."""
         raise NotImplementedError
 
-    def _rank(self, taste: Any, n: int, allowed: Array) -> Ranked:
+    def _rank(self, profile: Any, n: int, allowed: Array) -> Ranked:
+        """Rank the best `n` allowed items for a profile, by their blended scores."""
         raise NotImplementedError
 
     def _similar(self, item: int, n: int, allowed: Array) -> Ranked:
         raise NotImplementedError
 
-    def _chosen(self) -> dict[str, Any]:
-        """The parameters that the fit chose."""
-        weight, power, half_life = self.blend_.weight, self.blend_.power, self.blend_.half_life
-        return {"personal_weight": weight, "popularity_power": power, "half_life": half_life}
+    def _chosen_params(self) -> dict[str, Any]:
+        """Return the parameters whose values the fit chose, which a refit keeps."""
+        return {
+            "personal_weight": self.blend_.weight,
+            "popularity_power": self.blend_.power,
+            "half_life": self.blend_.half_life,
+            "rating_type": "implicit" if self.scale_.is_implicit else "explicit",
+            "liked_from": self.scale_.liked_from,
+        }
 
     def _unrated(self, item_count: int) -> Array | None:
-        """The items with no events, if their attributes give them an affinity all the same."""
+        """Return a mask of the items with no events, if attributes give those an affinity."""
         if not self.needs_attributes:
             return None
         unrated: Array = np.bincount(self.seen_.indices, minlength=item_count) == 0
         return unrated
 
     @cached_property
-    def _terms(self) -> Terms:
+    def _terms(self) -> ScoreTerms:
         return self.blend_.terms(self._unrated(self.item_count))
 
     @cached_property
     def _popularity(self) -> Floats:
         return self.blend_.terms().prior
 
-    def _likings(self, events: Events) -> Likings:
+    def _positives(self, events: Events) -> Positives:
         liked = self.scale_.liked(self.seen_.data)
         times = None
         if events.times is not None:
             times = replace(events, ratings=events.times).matrix(summed=False).data[liked]
-        return Likings.of(self.seen_.indices[liked], times, events.shape[1])
+        return Positives.of(self.seen_.indices[liked], times, events.shape[1])
 
-    def _choose_blend(self, likings: Likings, validation: Events | None) -> Blend:
-        """Choose the half-life by popularity alone, then the weight and the power."""
-        held_out = self._judges(validation)
+    def _choose_blend(self, positives: Positives, validation: Events | None) -> Blend:
+        """Choose the half-life by popularity alone, and then the weight and the power."""
+        truth = self._ground_truth(validation)
 
-        def options(given: float | None, usual: float, others: Iterable[float]) -> list[float]:
+        def options(given: float | None, default: float, others: Iterable[float]) -> list[float]:
             if given is not None:
                 return [given]
-            return list(dict.fromkeys([usual, *others])) if held_out else [usual]
+            return list(dict.fromkeys([default, *others])) if truth else [default]
 
-        span, counts = likings.span, likings.counts()
+        span, counts = positives.span, positives.counts()
         shares = (share * span for share in blend.HALF_LIVES)
-        lives = options(self.half_life, blend.USUAL_HALF_LIFE * span, shares) if span else []
-        weights = options(self.personal_weight, self.usual_blend[0], blend.WEIGHTS)
-        powers = options(self.popularity_power, self.usual_blend[1], blend.POWERS)
-        timeless = Blend(unit=self._unit(), counts=counts, recent=counts)
-        faded = [replace(timeless, half_life=life, recent=likings.counts(life)) for life in lives]
-        popular = faded or [timeless]
-        if not held_out:
+        half_lives = options(self.half_life, blend.DEFAULT_HALF_LIFE * span, shares) if span else []
+        weights = options(self.personal_weight, self.default_blend[0], blend.WEIGHTS)
+        powers = options(self.popularity_power, self.default_blend[1], blend.POWERS)
+        all_time = Blend(affinity_scale=self._affinity_scale(), counts=counts, recent_counts=counts)
+        decayed = [
+            replace(all_time, half_life=half_life, recent_counts=positives.counts(half_life))
+            for half_life in half_lives
+        ]
+        popular = decayed or [all_time]
+        if not truth:
             return replace(popular[0], weight=weights[0], power=powers[0])
-        users = held_out.users
-        judge = Judge(self.seen_[users], held_out.relevant, self._unrated(len(counts)))
-        best = judge.best(popular, lambda rows: np.zeros((len(users[rows]), len(counts)), "f4"))
+        users = truth.users
+        search = BlendSearch(self.seen_[users], truth.relevant, self._unrated(len(counts)))
+        best = search.best(popular, lambda rows: np.zeros((len(users[rows]), len(counts)), "f4"))
         blends = [replace(best, weight=w, power=p) for w, p in product(weights, powers)]
-        return judge.best(blends, lambda rows: self._affinities(users[rows]))
+        return search.best(blends, lambda rows: self._affinities(users[rows]))
 
-    def _judges(self, validation: Events | None) -> HeldOut | None:
-        """The validation users who have a history, if they are enough to choose by."""
+    def _ground_truth(self, validation: Events | None) -> GroundTruth | None:
+        """Return the validation users who have a history, unless they are too few to choose by."""
         if not validation:
             return None
-        held_out = HeldOut.of(validation, self.seen_, self.scale_).with_history(self.seen_)
-        return held_out if len(held_out.users) >= _MIN_JUDGES else None
+        truth = GroundTruth.of(validation, self.seen_, self.scale_).with_history(self.seen_)
+        return truth if len(truth.users) >= _MIN_VALIDATION_USERS else None
 
-    def _unit(self) -> float:
+    def _affinity_scale(self) -> float:
+        """Estimate the size of a typical user's strongest affinity, from a sample of users."""
         active = np.flatnonzero(np.diff(self.seen_.indptr))
-        sample = active[:: -(-len(active) // _UNIT_SAMPLE)]
+        sample = active[:: -(-len(active) // _SCALE_SAMPLE_USERS)]
         parts = (self._affinities(sample[rows]) for rows in chunks(len(sample), 8))
-        unit = float(np.concatenate([np.abs(part).max(axis=1) for part in parts]).mean())
-        if not np.isfinite(unit):
+        affinity_scale = float(np.concatenate([np.abs(part).max(axis=1) for part in parts]).mean())
+        if not np.isfinite(affinity_scale):
             raise FitError("The fit is not finite: raise l2.")
-        # Affinities that the penalty has crushed to nothing must not be blown up again.
-        return max(unit, 1e-3)
+        # The floor keeps affinities that the penalty has shrunk to nothing from being magnified.
+        return max(affinity_scale, 1e-3)
 
 
-def ranked(scores: Floats, n: int, allowed: Array) -> Ranked:
-    """The best `n` allowed items by float32 `scores`."""
+def top_items(scores: Floats, n: int, allowed: Array) -> Ranked:
+    """Rank the best `n` allowed items by their float32 `scores`."""
     items = top_k(np.where(allowed, scores, np.float32(-np.inf)), n)
     return Ranked(items, scores[items])
 
 
-def rows_of(array: Floats, positions: Ints, otherwise: Any) -> Floats:
-    """`array[positions]`, with `otherwise` for the positions outside it."""
+def take_or_default(array: Floats, positions: Ints, default: Any) -> Floats:
+    """Return `array[positions]`, with `default` for each position outside the array."""
     rows: Floats = array.take(positions, axis=0, mode="clip")
-    rows[(positions < 0) | (positions >= len(array))] = otherwise
+    rows[(positions < 0) | (positions >= len(array))] = default
     return rows
 
 
 def _check_sparse(matrix: Matrix, item_count: int) -> None:
-    """Refuse a loaded matrix whose entries lie outside it, or outside the items."""
+    """Refuse a loaded matrix that has entries outside its own shape, or for unknown items."""
     starts, columns = matrix.indptr, matrix.indices
     inside = not len(columns) or 0 <= columns.min() <= columns.max() < matrix.shape[1]
     if not inside or matrix.shape[1] > item_count or (np.diff(starts) < 0).any():

@@ -1,11 +1,11 @@
-"""How a user's taste and what everyone likes lately make one score.
+"""The blend of a user's own affinities with what everyone has liked lately.
 
     score = popularity + weight × affinity × trend × (all-time popularity)^power
 
-Popularity counts the users who liked an item, each fading by half in a half-life. An affinity is
-learned from all times alike, so trend, recent over all-time popularity, brings it up to date. The
-power is for affinities that say whether a user would like an item, but not whether they would
-try it.
+Popularity counts the users who liked an item, and each of them counts half as much after one
+half-life. An affinity is learned from events of all ages alike, so it is brought up to date by the
+trend, which is recent popularity divided by all-time popularity. The power helps affinities that
+say whether a user would like an item, but not whether they would try it.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,29 +15,30 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints, Matrix
+from algorithms.compiled import kernel
 from algorithms.metrics.recommendations import ndcg
+from algorithms.numerics.top_k import select_top
 from algorithms.parallel import chunks, parallel_map
-from algorithms.recommend.ranking_kernels import best_blends
 from algorithms.stored import Stored
 
 LIST_LENGTH = 10
 WEIGHTS = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0)
 POWERS = (0.0, 0.5, 1.0)
-# As shares of the time that the events span. The longest only breaks ties.
+# Half-lives are shares of the time that the events span. The longest only breaks ties.
 HALF_LIVES = (16.0, 1 / 2, 1 / 4, 1 / 6, 1 / 10, 1 / 16, 1 / 32, 1 / 64, 1 / 128)
-USUAL_HALF_LIFE = 1 / 8
+DEFAULT_HALF_LIFE = 1 / 8
 _CELLS_PER_CHUNK = 1 << 19
 
 
-class Terms(NamedTuple):
-    """For each item, score = affinity × gain + prior."""
+class ScoreTerms(NamedTuple):
+    """The two numbers for each item that make its score: affinity × gain + prior."""
 
     gain: Floats
     prior: Floats
 
 
-class Likings(NamedTuple):
-    """The item and the age of each pair of a user and an item they liked."""
+class Positives(NamedTuple):
+    """The item and the age of each positive event, in which a user liked an item."""
 
     items: Ints
     ages: Floats | None
@@ -47,7 +48,7 @@ class Likings(NamedTuple):
     def of(cls, items: Ints, times: Floats | None, item_count: int) -> Self:
         if times is None or not len(times):
             return cls(items, None, item_count)
-        # Quantiles, so that a few mistyped dates move neither the present nor the span.
+        # Quantiles are used so that a few mistyped dates move neither the present nor the span.
         first = np.quantile(times, 0.002, method="higher")
         now = np.quantile(times, 0.998, method="lower")
         return cls(items, now - times.clip(first, now) if now > first else None, item_count)
@@ -57,7 +58,7 @@ class Likings(NamedTuple):
         return 0.0 if self.ages is None else float(self.ages.max())
 
     def counts(self, half_life: float | None = None) -> Floats:
-        """Each item's likings, faded by age but keeping their total."""
+        """Count each item's positive events. A half-life reweights them, but keeps their total."""
         weights = None
         if self.ages is not None and half_life:
             weights = np.exp2(-np.minimum(self.ages / half_life, 100))
@@ -66,39 +67,51 @@ class Likings(NamedTuple):
 
 
 class Blend(Stored, tag="blend"):
-    """The settings of the formula, and each item's counts."""
+    """The settings of the score's formula, and each item's all-time and recent popularity."""
 
     weight: float = 0.0
     power: float = 0.0
     half_life: float | None = None
-    unit: float
-    """The usual size of a user's strongest affinity."""
+    affinity_scale: float
+    """The size of a typical user's strongest affinity, by which affinities are divided."""
     counts: Floats
-    recent: Floats
+    recent_counts: Floats
 
-    def terms(self, unrated: Array | None = None) -> Terms:
-        """Items under the mask `unrated` have had no chance yet, and count as middling ones."""
-        counts, recent = self.counts + np.float32(1), self.recent + np.float32(1)
+    def terms(self, unrated: Array | None = None) -> ScoreTerms:
+        """Compute the score's terms. Items under the mask `unrated` get the median popularity."""
+        counts, recent_counts = self.counts + np.float32(1), self.recent_counts + np.float32(1)
         if unrated is not None and not unrated.all():
-            counts[unrated] = recent[unrated] = np.median(counts[~unrated])
-        gain = recent / counts * (counts / counts.max()) ** np.float32(self.power)
-        return Terms(gain * np.float32(self.weight / self.unit), recent / recent.max())
+            counts[unrated] = recent_counts[unrated] = np.median(counts[~unrated])
+        gain = recent_counts / counts * (counts / counts.max()) ** np.float32(self.power)
+        return ScoreTerms(
+            gain * np.float32(self.weight / self.affinity_scale),
+            recent_counts / recent_counts.max(),
+        )
 
-    def grown(self, item_count: int) -> Self:
-        """With more items, which nobody has liked yet."""
-        more = (0, item_count - len(self.counts))
-        return replace(self, counts=np.pad(self.counts, more), recent=np.pad(self.recent, more))
+    def with_items(self, item_count: int) -> Self:
+        """Return a copy with more items, which nobody has liked yet."""
+        padding = (0, item_count - len(self.counts))
+        return replace(
+            self,
+            counts=np.pad(self.counts, padding),
+            recent_counts=np.pad(self.recent_counts, padding),
+        )
 
 
-class Judge(NamedTuple):
-    """Compares blends by the NDCG of some users' held-out events."""
+class BlendSearch(NamedTuple):
+    """Compares blends by their NDCG on some users' held-out events."""
 
     seen: Matrix
+    """The users' training events, whose items are left out of their rankings."""
     relevant: Matrix
+    """The held-out items that each of the users liked."""
     unrated: Array | None
 
     def best(self, blends: Sequence[Blend], affinities: Callable[[slice], Floats]) -> Blend:
-        """The first of the best. `affinities` makes a matrix for a range of the users."""
+        """Return the best blend, or the first of equals.
+
+        `affinities` computes a new matrix of users by items for a slice of the users.
+        """
         if len(blends) == 1:
             return blends[0]
         terms = [blend.terms(self.unrated) for blend in blends]
@@ -106,10 +119,21 @@ class Judge(NamedTuple):
         ranked = np.full((len(blends), users, LIST_LENGTH), -1, np.int32)
 
         def rank(rows: slice) -> None:
-            matrix, scores = affinities(rows), np.empty(items, np.float32)
+            matrix = affinities(rows)
             matrix[self.seen[rows].tocoo().coords] = np.nan
-            for (gain, prior), lists in zip(terms, ranked, strict=True):
-                best_blends(matrix, gain, prior, scores, lists[rows])
+            for blend_terms, lists in zip(terms, ranked, strict=True):
+                _rank_users(matrix, blend_terms, lists[rows])
 
         parallel_map(rank, chunks(users, max(8, _CELLS_PER_CHUNK // items)))
         return blends[int(np.argmax([ndcg(lists, self.relevant).mean() for lists in ranked]))]
+
+
+@kernel
+def _rank_users(affinities: Floats, terms: ScoreTerms, best: Ints) -> None:
+    """Fill a row of `best` with the top items for each row of `affinities`, skipping NaN."""
+    gain, prior = terms
+    scores = np.empty(len(gain), np.float32)
+    for row in range(len(affinities)):
+        for item in range(len(scores)):
+            scores[item] = affinities[row, item] * gain[item] + prior[item]
+        select_top(scores, best[row])

@@ -1,8 +1,9 @@
-"""Collaborative filtering: a rating is the mean, plus two biases, plus a product of vectors.
+"""Collaborative filtering: a rating is the mean, plus two biases, plus a product of factors.
 
-Ratings are fitted in units of their deviation s, so that float32 suits any scale. Dividing λ by s
-there leaves the minimum where `biased_factors` puts it for the ratings as they were given.
-The biases there are what is left after the trends of `activity`.
+Ratings are divided by their standard deviation s before the fit, so that float32 suits any scale. λ
+is divided by s too, which leaves the minimum of the cost in `biased_factors` where it is for the
+original ratings. The biases in that cost are what remains after the trends in `activity` are
+subtracted.
 """
 
 from collections.abc import Callable
@@ -18,28 +19,29 @@ from algorithms.optimize.objective import downsampled
 from algorithms.optimize.solvers import minimize
 from algorithms.parameters import param
 from algorithms.recommend.activity import ActivityTrend, activity_trends
-from algorithms.recommend.biased_factors import Alternation, Gradient, Sides
+from algorithms.recommend.biased_factors import ALSSolver, Factors, RatingObjective
 from algorithms.recommend.events import Events, History
 from algorithms.recommend.factorisation import Factorisation
-from algorithms.recommend.pair_kernels import Readout
-from algorithms.recommend.ridge import regress
+from algorithms.recommend.pair_kernels import OutputScale
+from algorithms.recommend.ridge import ridge_regression
 from algorithms.stored import learned
 
 _ROUNDS, _TRIAL_ROUNDS, _GRADIENT_STEPS = 15, 8, 400
-_L2_STEP, _MOST_L2_STEPS = 1.5, 12
+_L2_RATIO, _MAX_L2_STEPS = 1.5, 12
 # Errors that differ by less than this share count as equal.
-_LEVEL = 1e-3
-_MIN_CHECKS, _MAX_CHECKS = 30, 100_000
+_TIE_TOLERANCE = 1e-3
+_MIN_VALIDATION_RATINGS, _MAX_VALIDATION_RATINGS = 30, 100_000
 
 
 class CollaborativeFiltering(Factorisation, tag="collaborative_filtering"):
     """Predicts ratings from other users' ratings, by matrix factorisation with biases.
 
-    A user with no ratings gets each item's mean, shrunk towards that of items as popular.
+    A user with no ratings gets each item's mean rating, shrunk towards the mean of items that are
+    equally popular.
     """
 
     needs_ratings = True
-    usual_blend = (1.0, 1.0)
+    default_blend = (1.0, 1.0)
     flexibility = "l2"
 
     factors: int = param(
@@ -85,111 +87,117 @@ class CollaborativeFiltering(Factorisation, tag="collaborative_filtering"):
         self._require_memory(self.factors * (3 if self.solver == "als" else 60))
         self.mean_, self.deviation_ = float(seen.data.mean()), float(seen.data.std()) or 1.0
         ratings = sparse.csr_array(
-            (self._standard(seen.data), seen.indices, seen.indptr), seen.shape
+            (self._standardised(seen.data), seen.indices, seen.indptr), seen.shape
         )
         self.user_trend_, item_trend = activity_trends(ratings)
-        user_levels = self.user_trend_.at(np.diff(seen.indptr))
-        item_levels = item_trend.at(np.bincount(seen.indices, minlength=seen.shape[1]))
-        levels = Sides(user_levels[:, None], item_levels[:, None])
-        ratings.data -= levels.predict(*ratings.tocoo().coords)
-        self.l2_ = self._choose_l2(ratings, levels, validation) if self.l2 is None else self.l2
+        user_biases = self.user_trend_.at(np.diff(seen.indptr))
+        item_biases = item_trend.at(np.bincount(seen.indices, minlength=seen.shape[1]))
+        trends = Factors(user_biases[:, None], item_biases[:, None])
+        ratings.data -= trends.predict(*ratings.tocoo().coords)
+        self.l2_ = self._choose_l2(ratings, trends, validation) if self.l2 is None else self.l2
         (users, items), costs = self._solve(ratings, stage(progress, 0.5, 1))
-        users[:, -1] += user_levels
-        items[:, -1] += item_levels
-        # A taste is (x, 1, bᵤ) and an item (y, bᵢ, 0): a user's bias cannot change their ranking.
-        self.user_vectors_ = np.insert(users, -1, 1, axis=1).astype(np.float32)
-        self.item_vectors_ = np.pad(items, ((0, 0), (0, 1))).astype(np.float32)
+        users[:, -1] += user_biases
+        items[:, -1] += item_biases
+        # A user's row is (x, 1, bᵤ) and an item's is (y, bᵢ, 0), so that their dot product leaves
+        # out the user's bias, which has no bearing on a ranking.
+        self.user_factors_ = np.insert(users, -1, 1, axis=1).astype(np.float32)
+        self.item_factors_ = np.pad(items, ((0, 0), (0, 1))).astype(np.float32)
         self.cost_curve_ = [cost * self.deviation_**2 for cost in downsampled(costs)]
 
-    def _solve(self, ratings: Matrix, progress: Progress) -> tuple[Sides, list[float]]:
-        sides, penalties = self._start(ratings), self._penalties(self.l2_)
+    def _solve(self, ratings: Matrix, progress: Progress) -> tuple[Factors, list[float]]:
+        factors, penalties = self._initial_factors(ratings), self._penalties(self.l2_)
         if self.solver == "als":
-            costs = Alternation(ratings).run(sides, penalties, self.iterations or _ROUNDS, progress)
-            return sides, costs
-        objective = Gradient(ratings, penalties)
+            costs = ALSSolver(ratings).run(factors, penalties, self.iterations or _ROUNDS, progress)
+            return factors, costs
+        objective = RatingObjective(ratings, penalties)
         solution = minimize(
             objective,
-            objective.theta(sides),
+            objective.theta(factors),
             self.solver,
             iterations=self.iterations or _GRADIENT_STEPS,
             tolerance=1e-7,
             learning_rate=self.learning_rate,
             progress=progress,
         )
-        return objective.sides(solution.theta), solution.curve
+        return objective.factors(solution.theta), solution.curve
 
-    def _choose_l2(self, ratings: Matrix, levels: Sides, validation: Events | None) -> float:
-        """Walk from about the size of noise in the ratings to the λ that predicts best."""
+    def _choose_l2(self, ratings: Matrix, trends: Factors, validation: Events | None) -> float:
+        """Search for the λ with the lowest held-out error.
+
+        The search starts at about the largest singular value that noise alone would give the
+        ratings. Without validation events, a tenth of the ratings are held out.
+        """
         guess = self.deviation_ * sum(np.sqrt(ratings.nnz / side) for side in ratings.shape)
         pairs = ratings.tocoo()
         fitted = Events(pairs.row, pairs.col, pairs.data, None, ratings.shape)
         if validation:
-            checks = validation.take(
+            held_out = validation.take(
                 (validation.users < ratings.shape[0]) & (validation.items < ratings.shape[1])
             )
-            truth = self._standard(checks.values) - levels.predict(checks.users, checks.items)
+            truth = self._standardised(held_out.values) - trends.predict(
+                held_out.users, held_out.items
+            )
         else:
-            held = np.random.default_rng(self.seed).random(len(fitted)) < 0.1
-            checks, ratings = fitted.take(held), fitted.take(~held).matrix()
-            truth = checks.values
-        if len(checks) < _MIN_CHECKS or not self.factors:
+            is_held_out = np.random.default_rng(self.seed).random(len(fitted)) < 0.1
+            held_out, ratings = fitted.take(is_held_out), fitted.take(~is_held_out).matrix()
+            truth = held_out.values
+        if len(held_out) < _MIN_VALIDATION_RATINGS or not self.factors:
             return float(guess / 10)
-        alternation, sample = (
-            Alternation(ratings),
-            slice(None, None, -(-len(checks) // _MAX_CHECKS)),
-        )
+        solver = ALSSolver(ratings)
+        sample = slice(None, None, -(-len(held_out) // _MAX_VALIDATION_RATINGS))
 
         @cache
         def error(step: int) -> float:
-            sides = self._start(ratings)
-            alternation.run(sides, self._penalties(guess * _L2_STEP**step), _TRIAL_ROUNDS, silent)
-            errors = sides.predict(checks.users[sample], checks.items[sample]) - truth[sample]
+            factors = self._initial_factors(ratings)
+            solver.run(factors, self._penalties(guess * _L2_RATIO**step), _TRIAL_ROUNDS, silent)
+            errors = factors.predict(held_out.users[sample], held_out.items[sample]) - truth[sample]
             return float(errors @ errors)
 
-        return float(guess * _L2_STEP ** _downhill(error))
+        return float(guess * _L2_RATIO ** _line_search(error))
 
-    def _start(self, ratings: Matrix) -> Sides:
-        users = self._random_vectors(ratings.indptr, self.factors + 1)
+    def _initial_factors(self, ratings: Matrix) -> Factors:
+        users = self._random_factors(ratings.indptr, self.factors + 1)
         users[:, -1] = 0
-        return Sides(users, np.zeros((ratings.shape[1], self.factors + 1), np.float32))
+        return Factors(users, np.zeros((ratings.shape[1], self.factors + 1), np.float32))
 
     def _penalties(self, l2: float) -> Floats:
         # The floor keeps a row with fewer ratings than factors solvable.
         penalties = [*[l2 / self.deviation_] * self.factors, self.bias_l2]
         return np.clip(penalties, 1e-4, 1e12).astype(np.float32)
 
-    def _standard(self, ratings: Floats) -> Floats:
+    def _standardised(self, ratings: Floats) -> Floats:
         clipped = self.scale_.clipped(ratings)
         return ((clipped - self.mean_) / self.deviation_).astype(np.float32)
 
-    def _taste(self, history: History) -> Floats:
-        items, ratings = history.within(len(self.item_vectors_))
-        rows, level = self.item_vectors_[items], self.user_trend_.at(len(items))
-        targets = self._standard(ratings) - rows[:, -2] - level
-        solution = regress(rows[:, :-2], targets, self._penalties(self.l2_))
-        return np.concatenate([solution[:-1], [1], solution[-1:] + level], dtype=np.float32)
+    def _fold_in(self, history: History) -> Floats:
+        items, ratings = history.within(len(self.item_factors_))
+        rows, trend = self.item_factors_[items], self.user_trend_.at(len(items))
+        targets = self._standardised(ratings) - rows[:, -2] - trend
+        solution = ridge_regression(rows[:, :-2], targets, self._penalties(self.l2_))
+        return np.concatenate([solution[:-1], [1], solution[-1:] + trend], dtype=np.float32)
 
-    def _readout(self) -> Readout:
+    def _output_scale(self) -> OutputScale:
         return self.mean_, self.deviation_, 1.0, self.scale_.low, self.scale_.high
 
-    def _chosen(self) -> dict[str, Any]:
-        return super()._chosen() | {"l2": self.l2_}
+    def _chosen_params(self) -> dict[str, Any]:
+        return super()._chosen_params() | {"l2": self.l2_}
 
     @property
-    def _character(self) -> slice:
+    def _latent_columns(self) -> slice:
         return slice(self.factors)
 
 
-def _downhill(error: Callable[[int], float]) -> int:
-    """Walk from 0 until `error` rises, and give the highest step that is about as good as any.
+def _line_search(error: Callable[[int], float]) -> int:
+    """Step away from 0 until `error` rises. Return the highest step that ties with the best.
 
-    The walk goes down over level ground, where the penalty leaves no factors at all.
+    Downwards, the search continues across ties: the error is flat wherever the penalty is so large
+    that it leaves no factors at all.
     """
-    direction = 1 if error(1) < error(0) * (1 - _LEVEL) else -1
+    direction = 1 if error(1) < error(0) * (1 - _TIE_TOLERANCE) else -1
     steps = [0]
-    while len(steps) <= _MOST_L2_STEPS:
-        if error(steps[-1] + direction) > error(steps[-1]) * (1 - _LEVEL * direction):
+    while len(steps) <= _MAX_L2_STEPS:
+        if error(steps[-1] + direction) > error(steps[-1]) * (1 - _TIE_TOLERANCE * direction):
             break
         steps.append(steps[-1] + direction)
-    good = min(map(error, steps)) * (1 + _LEVEL)
+    good = min(map(error, steps)) * (1 + _TIE_TOLERANCE)
     return max(step for step in (*steps, 1) if error(step) <= good)

@@ -1,8 +1,9 @@
-"""Content-based recommendation: a ridge regression for each user, over the items' attributes.
+"""Content-based recommendation: a ridge regression for each user, on the items' attributes.
 
-Ranking regresses liking on the attributes of all items (`preferences`), since which items a user
-picks says more than how they rate them. A predicted rating regresses the user's own ratings.
-Both use the attributes' principal components, which changes nothing until some are dropped.
+For ranking, the regression runs over all items and predicts whether the user liked each (see
+`weighted`), because which items a user picks says more than how they rate them. For predicting
+ratings, it runs over the user's own ratings. Both use the principal components of the attributes,
+which changes the result only if some components are dropped.
 """
 
 from typing import Any, Self
@@ -16,24 +17,24 @@ from algorithms.base import Progress
 from algorithms.blockwise import all_finite
 from algorithms.errors import FitError
 from algorithms.parameters import param
-from algorithms.recommend.base import Recommender, rows_of
+from algorithms.recommend.base import Recommender, take_or_default
 from algorithms.recommend.events import Events, History
-from algorithms.recommend.preferences import Preferences
-from algorithms.recommend.ridge import regress
+from algorithms.recommend.ridge import ridge_regression
+from algorithms.recommend.weighted import WeightedFactorisation
 from algorithms.stored import learned
 
-# A user's own mean counts against this many ratings at the overall one.
+# A user's mean rating is shrunk as if they had given this many more ratings at the overall mean.
 _BIAS_L2 = 2.0
 
 
-class ContentBased(Preferences, tag="content_based"):
+class ContentBased(WeightedFactorisation, tag="content_based"):
     """Learns which item attributes each user likes, so it can rank an item nobody has rated.
 
     It needs a dataset of `items`.
     """
 
     needs_attributes = True
-    usual_blend = (2.0, 1.0)
+    default_blend = (2.0, 1.0)
     flexibility = "l2"
 
     l2: float = param(
@@ -49,7 +50,9 @@ class ContentBased(Preferences, tag="content_based"):
 
     center_: Floats = learned()
     axes_: Floats = learned()
+    """The principal axes of the attributes, scaled so that a typical item has a norm of 1."""
     mean_: float | None = learned()
+    """The mean rating, or None if the ratings are implicit."""
 
     @property
     def predicts_ratings(self) -> bool:
@@ -63,19 +66,21 @@ class ContentBased(Preferences, tag="content_based"):
     def predict_from(self, history: History, items: Ints) -> Floats:
         if self.mean_ is None:
             return super().predict_from(history, items)
-        vectors, reach = self.item_vectors_, self.scale_.high - self.scale_.low or 1.0
-        rated, ratings = history.within(len(vectors))
-        penalties = np.append(np.full(vectors.shape[1], self.l2), _BIAS_L2)
-        theta = regress(
-            vectors[rated], (self.scale_.clipped(ratings) - self.mean_) / reach, penalties
+        factors, span = self.item_factors_, self.scale_.high - self.scale_.low or 1.0
+        rated, ratings = history.within(len(factors))
+        penalties = np.append(np.full(factors.shape[1], self.l2), _BIAS_L2)
+        theta = ridge_regression(
+            factors[rated], (self.scale_.clipped(ratings) - self.mean_) / span, penalties
         )
-        shifts = (rows_of(vectors, items, 0) * theta[:-1]).sum(1, dtype=np.float64) + theta[-1]
-        return self.scale_.clipped(self.mean_ + reach * shifts)
+        shifts = (take_or_default(factors, items, 0) * theta[:-1]).sum(1, dtype=np.float64) + theta[
+            -1
+        ]
+        return self.scale_.clipped(self.mean_ + span * shifts)
 
     def with_items(self, item_count: int, attributes: Matrix | None = None) -> Self:
         grown = super().with_items(item_count)
         if attributes is not None:
-            grown.item_vectors_ = self._project(attributes)
+            grown.item_factors_ = self._project(attributes)
         return grown
 
     def _fit(
@@ -94,9 +99,9 @@ class ContentBased(Preferences, tag="content_based"):
             np.sqrt(variances[kept].clip(0).sum()) or 1
         )
         self.center_ = mean @ self.axes_
-        self.item_vectors_, self.l2_ = self._project(matrix), self.l2
-        self.user_vectors_ = self._regressions(self.seen_).solve(self._design)
-        self.mean_ = None if self.scale_.holds_amounts else float(self.seen_.data.mean())
+        self.item_factors_, self.l2_ = self._project(matrix), self.l2
+        self.user_factors_ = self._ridge_problems(self.seen_).solve(self._design)
+        self.mean_ = None if self.scale_.is_implicit else float(self.seen_.data.mean())
 
     def _project(self, attributes: Matrix) -> Floats:
         vectors: Floats = (sparse.csr_array(attributes) @ self.axes_ - self.center_).astype(

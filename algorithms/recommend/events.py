@@ -1,7 +1,7 @@
-"""What users did with items, and what a rating says about liking."""
+"""The events that recommenders learn from, and how a rating is read as a like or a dislike."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -11,26 +11,32 @@ from algorithms.errors import FitError
 from algorithms.stored import Stored
 
 LARGEST_RATING = 1e30
-# On a rating scale more than this share reaches the middle; of play counts or prices, far less.
-_SHARE_ABOVE_MIDDLE = 0.15
+# More than this share of explicit ratings reach the middle of their scale. Far fewer amounts do.
+_MIN_SHARE_ABOVE_MIDDLE = 0.15
+# Up to this share of amounts may be negative, as returns and refunds are.
+_MAX_SHARE_OF_RETURNS = 0.1
+# A value that occurs once is off the scale if the value next to it occurs this often.
+_MIN_COUNT_BESIDE_STRAY = 10
+
+RatingType = Literal["auto", "explicit", "implicit"]
 
 
 class History(NamedTuple):
-    """One user's distinct items (int32), each with its rating or how often it occurred."""
+    """One user's distinct items, as int32 numbers, each with its rating or its summed amount."""
 
     items: Ints
     values: Floats
 
     @classmethod
     def of(cls, matrix: Matrix, user: int) -> "History":
-        """A row of `Events.matrix`, without a copy; empty if there is no such row."""
+        """Return a user's row of `Events.matrix` without copying it, or an empty history."""
         if not 0 <= user < len(matrix.indptr) - 1:
             return NO_HISTORY
         start, stop = matrix.indptr[user : user + 2].tolist()
         return cls(matrix.indices[start:stop], matrix.data[start:stop])
 
     def within(self, item_count: int) -> "History":
-        """A copy without the items that are numbered `item_count` or more."""
+        """Return a copy without the items that are numbered `item_count` or more."""
         known = self.items < item_count
         return History(self.items[known], self.values[known])
 
@@ -40,7 +46,7 @@ NO_HISTORY = History(np.empty(0, np.int32), np.empty(0))
 
 @dataclass(frozen=True, eq=False)
 class Events:
-    """One entry an event. Users and items are numbered from 0; times may be in any unit."""
+    """Interactions of users with items, as parallel arrays with one entry for each event."""
 
     users: Ints
     items: Ints
@@ -58,7 +64,15 @@ class Events:
         times: Any = None,
         shape: tuple[int, int] = (0, 0),
     ) -> Self:
-        """Checked events. `shape` grows to hold every user and item."""
+        """Check the arguments, and make events of them.
+
+        Args:
+            users: Each event's user, numbered from 0.
+            items: Each event's item, numbered from 0.
+            ratings: Each event's rating or amount. Without them, every event counts as 1.
+            times: Each event's time, as a number in any unit.
+            shape: The numbers of users and of items, if some at the end have no events.
+        """
         users, items = _codes(users, "users"), _codes(items, "items")
         ratings, times = _numbers(ratings, "ratings"), _numbers(times, "times")
         if any(part is not None and part.shape != users.shape for part in (items, ratings, times)):
@@ -74,18 +88,18 @@ class Events:
 
     @property
     def values(self) -> Floats:
-        """Each event's rating, or 1."""
+        """Each event's rating, or 1 if there are no ratings."""
         return np.ones(len(self)) if self.ratings is None else self.ratings
 
     def take(self, rows: Array) -> Self:
-        """The events at these positions, or under this mask."""
+        """Return the events at these positions, or under this mask."""
         ratings = None if self.ratings is None else self.ratings[rows]
         times = None if self.times is None else self.times[rows]
         users, items = self.users[rows], self.items[rows]
         return replace(self, users=users, items=items, ratings=ratings, times=times)
 
     def among(self, matrix: Matrix) -> Array:
-        """Whether `matrix` stores each event's pair, even as a 0."""
+        """Return a mask of the events whose pair of user and item `matrix` stores, even as 0."""
         found: Array = (self.users < matrix.shape[0]) & (self.items < matrix.shape[1])
         if found.any():
             parts = np.ones(matrix.nnz, bool), matrix.indices, matrix.indptr
@@ -95,7 +109,11 @@ class Events:
         return found
 
     def matrix(self, *, summed: bool = True) -> Matrix:
-        """Users by items. A repeated pair holds the sum of its values, or else the latest."""
+        """Make a sparse matrix of users by items.
+
+        A pair that occurs more than once holds the sum of its values if `summed`, and otherwise its
+        latest value.
+        """
         matrix = sparse.csr_array((self.values, (self.users, self.items)), shape=self.shape)
         if summed or matrix.nnz == len(self):
             return matrix
@@ -107,70 +125,91 @@ class Events:
 
 
 class RatingScale(Stored, tag="rating_scale"):
-    """Tells verdicts, such as stars, from amounts, such as plays, where more is only more."""
+    """Says what a rating means: the range of the ratings, and which of them are likes.
+
+    Explicit ratings, such as stars, run from dislike to like. Implicit ratings are amounts, such as
+    plays or quantities, and any amount above 0 is a like.
+    """
 
     low: float
     high: float
     liked_from: float | None
-    """The lowest rating that is a liking. None for amounts, where anything above 0 is."""
-    usual: float
-    """The median amount."""
+    """The lowest explicit rating that is a like, or None if the ratings are implicit."""
+    median_amount: float
+    """The median of the ratings that are above 0."""
 
     @classmethod
-    def of(cls, events: Events, liked_from: float | None = None) -> Self:
+    def of(
+        cls, events: Events, rating_type: RatingType = "auto", liked_from: float | None = None
+    ) -> Self:
+        """Find the scale of the events' ratings. Giving `liked_from` makes them explicit."""
         if (ratings := events.ratings) is None:
-            return cls(low=1.0, high=1.0, liked_from=None, usual=1.0)
-        low, high = _range_less_typos(ratings)
-        middle = (low + high) / 2
-        if liked_from is None:
-            if low < 0 or high == 0 or np.mean(ratings >= middle) > _SHARE_ABOVE_MIDDLE:
-                liked_from = middle
-            else:
-                low, high = float(ratings.min()), float(ratings.max())
-        usual = float(np.median(ratings[ratings > 0])) if high > 0 else 1.0
-        return cls(low=low, high=high, liked_from=liked_from, usual=usual)
+            return cls(low=1.0, high=1.0, liked_from=None, median_amount=1.0)
+        if rating_type == "auto" and liked_from is None and _look_like_amounts(ratings):
+            rating_type = "implicit"
+        if rating_type == "implicit":
+            low, high = float(ratings.min()), float(ratings.max())
+        else:
+            low, high = _range_without_outliers(ratings)
+            liked_from = (low + high) / 2 if liked_from is None else liked_from
+        median_amount = float(np.median(ratings[ratings > 0])) if high > 0 else 1.0
+        return cls(low=low, high=high, liked_from=liked_from, median_amount=median_amount)
 
     @property
-    def holds_amounts(self) -> bool:
+    def is_implicit(self) -> bool:
         return self.liked_from is None
 
     def liked(self, values: Floats) -> Array:
         return values > 0 if self.liked_from is None else values >= self.liked_from
 
     def clipped(self, ratings: Floats) -> Floats:
-        """The nearest ratings on the scale."""
+        """Clip ratings to the range of the scale."""
         nearest: Floats = np.minimum(np.maximum(ratings, self.low), self.high)
         return nearest
 
     def strengths(self, values: Floats) -> Floats:
-        """How much each value speaks for its item, about 1 as a rule; below 0, against it."""
+        """Return how strongly each value shows a like: typically 1, and negative for a dislike."""
         if self.liked_from is None:
-            return np.log2(1 + np.clip(values / self.usual, 0, 1e6)).astype(np.float32)
-        reach = max(self.high - self.liked_from, self.liked_from - self.low) or 1.0
-        leaning = np.clip((values - self.liked_from) / reach, -1, 1)
-        strengths: Floats = np.where(leaning >= 0, leaning + 0.5, leaning).astype(np.float32)
+            return np.log2(1 + np.clip(values / self.median_amount, 0, 1e6)).astype(np.float32)
+        half_range = max(self.high - self.liked_from, self.liked_from - self.low) or 1.0
+        relative = np.clip((values - self.liked_from) / half_range, -1, 1)
+        strengths: Floats = np.where(relative >= 0, relative + 0.5, relative).astype(np.float32)
         return strengths
 
     def extended(self, history: History, items: Any, values: Any) -> History:
-        """`history` after more events: amounts add up, and a rating replaces an earlier one."""
+        """Return `history` after more events. Amounts add up, and the latest rating counts."""
         merged = dict(zip(history.items.tolist(), history.values.tolist(), strict=True))
         for item, value in zip(items, values, strict=True):
-            value = self.hearty if value is None else value
-            merged[item] = merged.get(item, 0.0) + value if self.holds_amounts else value
+            value = self.default_value if value is None else value
+            merged[item] = merged.get(item, 0.0) + value if self.is_implicit else value
         return History(np.fromiter(merged, np.int32), np.fromiter(merged.values(), np.float64))
 
     @property
-    def hearty(self) -> float:
-        """The value of an event that states none: a clear liking."""
-        return self.usual if self.liked_from is None else max(self.high, self.liked_from)
+    def default_value(self) -> float:
+        """The value of an event that has no rating, which counts as a clear like."""
+        return self.median_amount if self.liked_from is None else max(self.high, self.liked_from)
 
 
-def _range_less_typos(ratings: Floats) -> tuple[float, float]:
-    """The lowest and the highest rating, less any as far out as a 55 among five stars."""
+def _look_like_amounts(ratings: Floats) -> bool:
+    """Tell whether ratings are mostly small with a long tail, as quantities and prices are."""
+    is_negative = ratings < 0
+    if is_negative.mean() > _MAX_SHARE_OF_RETURNS:
+        return False
+    amounts = ratings[~is_negative]
+    middle = sum(_range_without_outliers(amounts)) / 2
+    return bool(np.mean(amounts >= middle) <= _MIN_SHARE_ABOVE_MIDDLE)
+
+
+def _range_without_outliers(ratings: Floats) -> tuple[float, float]:
+    """Return the ends of the scale, ignoring a few 55s or a single -1 or 7 among five stars."""
     low, high = np.quantile(ratings, [0.01, 0.99], method="nearest")
     if high > low:
         ratings = ratings[(ratings >= 2 * low - high) & (ratings <= 2 * high - low)]
-    return float(ratings.min()), float(ratings.max())
+    values, counts = np.unique(ratings, return_counts=True)
+    for end, inner in ((0, 1), (-1, -2)):
+        if len(values) > 2 and counts[end] == 1 and counts[inner] >= _MIN_COUNT_BESIDE_STRAY:
+            values, counts = np.delete(values, end), np.delete(counts, end)
+    return float(values[0]), float(values[-1])
 
 
 def _codes(values: Any, name: str) -> Ints:

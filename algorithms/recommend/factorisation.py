@@ -1,151 +1,118 @@
-"""Recommenders whose affinity is the product of a user's vector and an item's."""
+"""Recommenders whose affinity is the dot product of a user's factors and an item's."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from algorithms import memory
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.errors import DamagedModelError, FitError
-from algorithms.numerics.top_k import top_k
-from algorithms.parallel import chunks, parallel_map
-from algorithms.recommend.base import NOTHING, Ranked, Recommender
-from algorithms.recommend.blend import Terms
+from algorithms.recommend.base import EMPTY_RANKING, Ranked, Recommender
+from algorithms.recommend.blend import ScoreTerms
 from algorithms.recommend.events import NO_HISTORY, History
-from algorithms.recommend.pair_kernels import Readout, pair_values
-from algorithms.recommend.ranking_kernels import BLOCK, best_products
+from algorithms.recommend.pair_kernels import OutputScale, predict_pairs
+from algorithms.recommend.top_k_index import TopKIndex, row_norms
 from algorithms.stored import learned, read_only
-
-_ITEMS_PER_THREAD = BLOCK << 9
-
-
-class Scan(NamedTuple):
-    """The item side of `best_products`."""
-
-    vectors: Floats
-    gain: Floats
-    prior: Floats
-    reaches: Floats
-    ceilings: Floats
-
-    @classmethod
-    def of(cls, vectors: Floats, terms: Terms) -> "Scan":
-        blocks = np.arange(0, len(terms.gain), BLOCK)
-        reaches = np.pad(_lengths(vectors), (0, len(terms.gain) - len(vectors))) * terms.gain
-        bounds = np.maximum.reduceat(reaches, blocks), np.maximum.reduceat(terms.prior, blocks)
-        return cls(read_only(vectors), *terms, *bounds)
-
-    def best(self, taste: Floats, n: int, allowed: Array) -> Ranked:
-        count = len(self.gain)
-        scores = np.empty(count, np.float32)
-
-        def select(items: slice) -> Ints:
-            best = np.empty(min(n, count), np.int32)
-            held = best_products(*self, taste, allowed, items.start, items.stop, scores, best)
-            return best[:held]
-
-        if n < 1:
-            return NOTHING
-        if count <= _ITEMS_PER_THREAD:
-            items = select(slice(0, count))
-        else:
-            items = np.concatenate(parallel_map(select, chunks(count, _ITEMS_PER_THREAD)))
-            items = items[top_k(scores[items], n)]
-        return Ranked(items, scores[items])
 
 
 class Factorisation(Recommender, tag="factorisation"):
-    """A taste is a float32 vector. Ranking is quickest when popular items are numbered first."""
+    """A recommender whose profile of a user is a float32 vector of factors.
 
-    user_vectors_: Floats = learned()
-    item_vectors_: Floats = learned()
+    Ranking is quickest when popular items have the lowest numbers, because the search can then skip
+    the blocks at the end.
+    """
+
+    user_factors_: Floats = learned()
+    item_factors_: Floats = learned()
 
     def predict(self, users: Any, items: Any) -> Floats:
-        return self._values(self._no_taste, users, items)
+        return self._predict_pairs(self._unknown_user_factors, users, items)
 
     def predict_from(self, history: History, items: Ints) -> Floats:
-        return self._values(read_only(self._taste(history)), np.full(len(items), -1), items)
+        return self._predict_pairs(
+            read_only(self._fold_in(history)), np.full(len(items), -1), items
+        )
 
     def parameter_count(self) -> int:
-        return self.user_vectors_.size + self.item_vectors_.size
+        return self.user_factors_.size + self.item_factors_.size
 
     def verify(self) -> None:
         super().verify()
-        (users, items), width = self.seen_.shape, self.item_vectors_.shape[1]
-        if self.user_vectors_.shape != (users, width) or len(self.item_vectors_) != items:
+        (users, items), width = self.seen_.shape, self.item_factors_.shape[1]
+        if self.user_factors_.shape != (users, width) or len(self.item_factors_) != items:
             raise DamagedModelError("Its vectors do not match its users and items.")
 
     def _require_memory(self, width: int) -> None:
         size = 4 * width * sum(self.seen_.shape) + 40 * self.seen_.nnz
         memory.require(size, f"Learning {width} numbers a user and an item", "lower `factors`")
 
-    def _random_vectors(self, starts: Ints, width: int) -> Floats:
-        """Where a fit starts from: small vectors for the rows that have entries."""
-        vectors = np.random.default_rng(self.seed).random((len(starts) - 1, width), np.float32)
-        vectors -= 0.5
-        vectors[np.diff(starts) == 0] = 0
-        return vectors
+    def _random_factors(self, starts: Ints, width: int) -> Floats:
+        """Draw small initial factors for the rows of a CSR matrix. An empty row gets zeros."""
+        factors = np.random.default_rng(self.seed).random((len(starts) - 1, width), np.float32)
+        factors -= 0.5
+        factors[np.diff(starts) == 0] = 0
+        return factors
 
-    def _values(self, stranger: Floats, users: Any, items: Any) -> Floats:
-        """`predict`, where unknown users have the taste `stranger`."""
+    def _predict_pairs(self, unknown_user: Floats, users: Any, items: Any) -> Floats:
+        """Do what `predict` does, giving each unknown user the factors `unknown_user`."""
         if len(users) != len(items):
             raise FitError("Users and items need one entry for each pair.")
         users, items = np.array(users, np.int64), np.array(items, np.int64)
-        pair_values(*self._pairing, stranger, users, items, values := np.empty(len(users)))
+        predict_pairs(
+            *self._pair_arguments, unknown_user, users, items, values := np.empty(len(users))
+        )
         return values
 
-    def _readout(self) -> Readout:
-        """How a product becomes what `predict` gives."""
+    def _output_scale(self) -> OutputScale:
+        """Return the scale that turns a dot product into a prediction."""
         return 0.0, 1.0, 0.0, -np.inf, np.inf
 
-    def _taste_of(self, user: int) -> Floats:
-        # A copy is writable like a folded-in taste, so one compiled kernel serves both.
-        taste: Floats = self.user_vectors_[user].copy()
-        return taste
+    def _profile_of(self, user: int) -> Floats:
+        # A copy is writable, as folded-in factors are, so one compiled kernel serves both.
+        user_factors: Floats = self.user_factors_[user].copy()
+        return user_factors
 
     def _affinities(self, users: Ints) -> Floats:
-        products: Floats = self.user_vectors_[users] @ self.item_vectors_.T
+        products: Floats = self.user_factors_[users] @ self.item_factors_.T
         return products
 
-    def _rank(self, taste: Floats, n: int, allowed: Array) -> Ranked:
-        return self._scan.best(taste, n, allowed)
+    def _rank(self, user_factors: Floats, n: int, allowed: Array) -> Ranked:
+        return Ranked(*self._ranking_index.search(user_factors, n, allowed))
 
     def _similar(self, item: int, n: int, allowed: Array) -> Ranked:
-        scan = self._cosines
-        if not scan.gain[item]:
-            return NOTHING
-        taste = np.zeros(scan.vectors.shape[1], np.float32)
-        taste[self._character] = scan.vectors[item, self._character] * scan.gain[item]
-        items, cosines = scan.best(taste, n, allowed)
+        index = self._similarity_index
+        if not index.gain[item]:
+            return EMPTY_RANKING
+        query = np.zeros(index.item_factors.shape[1], np.float32)
+        query[self._latent_columns] = (
+            index.item_factors[item, self._latent_columns] * index.gain[item]
+        )
+        items, cosines = index.search(query, n, allowed)
         return Ranked(items, cosines.clip(-1, 1))
 
     @property
-    def _character(self) -> slice:
-        """The coordinates that say what kind of item it is."""
+    def _latent_columns(self) -> slice:
+        """The columns of the factors that similarity is measured on, which excludes biases."""
         return slice(None)
 
     @cached_property
-    def _no_taste(self) -> Floats:
-        return read_only(self._taste(NO_HISTORY))
+    def _unknown_user_factors(self) -> Floats:
+        return read_only(self._fold_in(NO_HISTORY))
 
     @cached_property
-    def _pairing(self) -> tuple[Floats, Floats, Readout]:
-        return read_only(self.user_vectors_), read_only(self.item_vectors_), self._readout()
+    def _pair_arguments(self) -> tuple[Floats, Floats, OutputScale]:
+        return read_only(self.user_factors_), read_only(self.item_factors_), self._output_scale()
 
     @cached_property
-    def _scan(self) -> Scan:
-        return Scan.of(self.item_vectors_, self._terms)
+    def _ranking_index(self) -> TopKIndex:
+        return TopKIndex.of(self.item_factors_, self._terms)
 
     @cached_property
-    def _cosines(self) -> Scan:
-        lengths = _lengths(self.item_vectors_[:, self._character])
+    def _similarity_index(self) -> TopKIndex:
+        """An index whose gain is 1 / ‖item factors‖, so that a unit query scores cosines."""
+        norms = row_norms(self.item_factors_[:, self._latent_columns])
         gain = np.zeros(self.item_count, np.float32)
-        np.divide(1, lengths, out=gain[: len(lengths)], where=lengths > 1e-12)
+        np.divide(1, norms, out=gain[: len(norms)], where=norms > 1e-12)
         prior = np.where(gain > 0, np.float32(0), np.float32(-np.inf))
-        return Scan.of(self.item_vectors_, Terms(gain, prior))
-
-
-def _lengths(vectors: Floats) -> Floats:
-    lengths: Floats = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-    return lengths
+        return TopKIndex.of(self.item_factors_, ScoreTerms(gain, prior))

@@ -1,4 +1,4 @@
-"""Cosines between the sparse columns of items, and sums of rows of neighbours."""
+"""The kernels of `ItemNeighbors`: finding similar items, and summing their similarities."""
 
 import numpy as np
 
@@ -11,46 +11,53 @@ from algorithms.numerics.top_k import select_top
 def nearest_items(
     by_item: tuple[Ints, Ints, Floats],
     by_user: tuple[Ints, Ints, Floats],
-    lengths: Floats,
+    norms: Floats,
     shrinkage: float,
     first: int,
     neighbors: Ints,
     cosines: Floats,
-    products: Floats,
-    touched: Ints,
-    scores: Floats,
 ) -> None:
-    """Fill a row of `neighbors` and `cosines` for each item from `first` on.
+    """Find the most similar items for each of a range of items.
 
-    Only items that share a user are visited. `products` must be all NaN, and is left so.
+    Args:
+        by_item: The `indptr`, `indices` and `data` of a CSR matrix of items by users.
+        by_user: The same three arrays of its transpose.
+        norms: The norm of each item's row.
+        shrinkage: What is added to the denominator of each cosine.
+        first: The first item of the range.
+        neighbors: Receives a row of items for each item of the range, most similar first.
+        cosines: Receives their similarities. Where an item has too few, the rest are untouched.
     """
     item_starts, users, item_values = by_item
     user_starts, items, user_values = by_user
+    # NaN marks an item that shares no user with the current one, so only the others are visited.
+    dot_products = np.full(len(norms), np.nan, np.float32)
+    touched, scores = np.empty(len(norms), np.int32), np.empty(len(norms), np.float32)
     for row in range(len(neighbors)):
         item, count = first + row, 0
         for entry in range(item_starts[item], item_starts[item + 1]):
             user, value = users[entry], item_values[entry]
             for at in range(np.uint64(user_starts[user]), np.uint64(user_starts[user + 1])):
                 other = np.uint32(items[at])
-                if np.isnan(products[other]):
-                    products[other], touched[count] = 0, other
+                if np.isnan(dot_products[other]):
+                    dot_products[other], touched[count] = 0, other
                     count += 1
-                products[other] += value * user_values[at]
-        for place in range(count):
-            near = touched[place]
-            cosine = products[near] / (lengths[item] * lengths[near] + shrinkage)
-            scores[place] = cosine if cosine > 0 and near != item else -np.inf
-            products[near] = np.nan
+                dot_products[other] += value * user_values[at]
+        for position in range(count):
+            neighbor = touched[position]
+            cosine = dot_products[neighbor] / (norms[item] * norms[neighbor] + shrinkage)
+            scores[position] = cosine if cosine > 0 and neighbor != item else -np.inf
+            dot_products[neighbor] = np.nan
         for rank in range(select_top(scores[:count], neighbors[row])):
-            place = neighbors[row, rank]
-            neighbors[row, rank], cosines[row, rank] = touched[place], scores[place]
+            position = neighbors[row, rank]
+            neighbors[row, rank], cosines[row, rank] = touched[position], scores[position]
 
 
 @kernel
 def add_neighbors(
     neighbors: Ints, cosines: Floats, items: Ints, strengths: Floats, affinities: Floats
 ) -> None:
-    """Add each item's cosines, times its strength, to the affinities of its neighbours."""
+    """Add the cosines of each of `items`, times its strength, to its neighbours' `affinities`."""
     for at in range(len(items)):
         item = items[at]
         for rank in range(neighbors.shape[1]):

@@ -1,9 +1,9 @@
 """Item-based nearest neighbours: people who liked this also liked that.
 
-    likeness(i, j) = sᵢ·sⱼ / (‖sᵢ‖·‖sⱼ‖ + shrinkage)
+    similarity(i, j) = sᵢ·sⱼ / (‖sᵢ‖·‖sⱼ‖ + shrinkage)
 
 where sᵢ holds each user's strength of liking for item i. An item's affinity is the sum of its
-likeness to the items of a history, each times that item's strength.
+similarities to the items in a user's history, each weighted by the user's strength of liking.
 """
 
 import numpy as np
@@ -15,12 +15,13 @@ from algorithms.base import Progress
 from algorithms.errors import DamagedModelError
 from algorithms.parallel import chunks, parallel_map
 from algorithms.parameters import param
-from algorithms.recommend.base import NOTHING, Ranked, Recommender, ranked, rows_of
+from algorithms.recommend.base import EMPTY_RANKING, Ranked, Recommender, take_or_default, top_items
 from algorithms.recommend.events import Events, History
 from algorithms.recommend.neighbor_kernels import add_neighbors, nearest_items
 from algorithms.stored import learned
 
-# A user costs the square of their events, so a crawler's are sampled down to about this many.
+# A user's cost is the square of their number of events, so a crawler's events are sampled down to
+# about this many.
 _MAX_EVENTS_PER_USER = 2000
 _CHUNKS = 64
 
@@ -39,7 +40,7 @@ class ItemNeighbors(Recommender, tag="item_neighbors"):
     )
     shrinkage: float = param(
         50.0,
-        "Discounts a likeness that rests on fewer users than about this.",
+        "Discounts a similarity that rests on fewer users than about this.",
         ge=0,
         le=1e9,
         search=(1000.0, 200.0, 50.0, 10.0, 0.0),
@@ -47,10 +48,10 @@ class ItemNeighbors(Recommender, tag="item_neighbors"):
 
     neighbors_: Ints = learned()
     cosines_: Floats = learned()
-    """Most alike first; 0 where an item has no more neighbours."""
+    """The similarity of each of `neighbors_`, highest first, and 0 where an item has no more."""
 
     def predict_from(self, history: History, items: Ints) -> Floats:
-        return rows_of(self._taste(history), items, 0).astype(np.float64)
+        return take_or_default(self._fold_in(history), items, 0).astype(np.float64)
 
     def parameter_count(self) -> int:
         return int(np.count_nonzero(self.cosines_))
@@ -58,8 +59,8 @@ class ItemNeighbors(Recommender, tag="item_neighbors"):
     def verify(self) -> None:
         super().verify()
         neighbors, count = self.neighbors_, self.seen_.shape[1]
-        fits = neighbors.shape == self.cosines_.shape and len(neighbors) == count
-        if not (fits and 0 <= neighbors.min() <= neighbors.max() < count):
+        shapes_match = neighbors.shape == self.cosines_.shape and len(neighbors) == count
+        if not (shapes_match and 0 <= neighbors.min() <= neighbors.max() < count):
             raise DamagedModelError("Its neighbours do not match its items.")
 
     def _fit(
@@ -71,25 +72,16 @@ class ItemNeighbors(Recommender, tag="item_neighbors"):
         memory.require(size, f"Keeping {shape[1]} neighbours an item", "lower `neighbors`")
         by_user = self._strengths()
         by_item = by_user.T.tocsr()
-        lengths = np.sqrt(np.bincount(by_user.indices, by_user.data**2, count))
-        sides = [(side.indptr, side.indices, side.data) for side in (by_item, by_user)]
+        norms = np.sqrt(np.bincount(by_user.indices, by_user.data**2, count))
+        item_rows, user_rows = (
+            (side.indptr, side.indices, side.data) for side in (by_item, by_user)
+        )
+        shrinkage = float(self.shrinkage)
         neighbors, cosines = np.zeros(shape, np.int32), np.zeros(shape, np.float32)
 
         def find(rows: slice) -> None:
-            products, scores = np.full((2, count), np.nan, np.float32)
-            found, touched = (neighbors[rows], cosines[rows]), np.empty(count, np.int32)
-            shrinkage = float(self.shrinkage)
-            nearest_items(
-                sides[0],
-                sides[1],
-                lengths,
-                shrinkage,
-                rows.start,
-                *found,
-                products,
-                touched,
-                scores,
-            )
+            found = neighbors[rows], cosines[rows]
+            nearest_items(item_rows, user_rows, norms, shrinkage, rows.start, *found)
             progress(rows.stop / count)
 
         parallel_map(find, chunks(count, -(-count // _CHUNKS)))
@@ -105,28 +97,29 @@ class ItemNeighbors(Recommender, tag="item_neighbors"):
         matrix.eliminate_zeros()
         return matrix
 
-    def _taste(self, history: History) -> Floats:
-        """The affinity for each fitted item."""
+    def _fold_in(self, history: History) -> Floats:
+        """Compute the user's affinity for each fitted item, which serves as their profile."""
         items, values = history.within(len(self.neighbors_))
         strengths = self.scale_.strengths(values)
-        # So that a long history outweighs popularity more than a short one, but not in proportion.
+        # A long history then outweighs popularity more than a short one does, but not in
+        # proportion.
         strengths /= np.float32(max(len(items), 1) ** 0.5)
         affinity = np.zeros(len(self.neighbors_), np.float32)
         add_neighbors(self.neighbors_, self.cosines_, items, strengths, affinity)
         return affinity
 
     def _affinities(self, users: Ints) -> Floats:
-        return np.stack([self._taste_of(user) for user in users.tolist()])
+        return np.stack([self._profile_of(user) for user in users.tolist()])
 
-    def _rank(self, taste: Floats, n: int, allowed: Array) -> Ranked:
+    def _rank(self, affinities: Floats, n: int, allowed: Array) -> Ranked:
         gain, prior = self._terms
         scores = prior.copy()
-        scores[: len(taste)] += taste * gain[: len(taste)]
-        return ranked(scores, n, allowed)
+        scores[: len(affinities)] += affinities * gain[: len(affinities)]
+        return top_items(scores, n, allowed)
 
     def _similar(self, item: int, n: int, allowed: Array) -> Ranked:
         if item >= len(self.neighbors_):
-            return NOTHING
+            return EMPTY_RANKING
         neighbors, cosines = self.neighbors_[item], self.cosines_[item]
         kept = np.flatnonzero(allowed[neighbors] & (cosines > 0))[:n]
         return Ranked(neighbors[kept], np.minimum(cosines[kept], 1))

@@ -1,1 +1,1 @@
-"""Policies: which action to take, learned from the rewards of earlier ones."""
+"""Policies, which learn from the rewards of past actions which action to take."""

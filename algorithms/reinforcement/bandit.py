@@ -25,18 +25,18 @@ from algorithms.reinforcement.policy import Decisions, Log, Policy, sorted_actio
 from algorithms.rows import BLOCK_ROWS, Block, Rows
 from algorithms.stored import learned
 
-_DRAWS = 256
-# One wild row must not wreck a live model: features count up to this many deviations, and a new
-# reward up to this many times the range seen beyond that range.
+_THOMPSON_DRAWS = 256
+# One extreme row must not ruin a live model. Features are clipped at this many standard deviations,
+# and a new reward at this many times the rewards' range beyond that range.
 _MAX_DEVIATIONS = 10.0
 _MAX_RANGES = 3.0
-# The noise is first taken to be the rewards' whole variance, with the weight of so many rows.
-_NOISE_PRIOR = 4.0
-_UNSEEDED = np.random.default_rng()
+# The prior for the noise is the rewards' whole variance, with the weight of this many rows.
+_NOISE_PRIOR_ROWS = 4.0
+_UNSEEDED_RNG = np.random.default_rng()
 
 
 class Posterior(NamedTuple):
-    """For each action: its mean θ, and a matrix R with RᵀR the covariance of θ."""
+    """For each action, the mean of θ, and a matrix R such that RᵀR is the covariance of θ."""
 
     weights: Floats
     roots: Floats
@@ -49,7 +49,8 @@ class ContextualBandit(Policy, tag="contextual_bandit"):
     online: ClassVar[bool] = True
 
     method: Literal["thompson", "linucb"] = param(
-        "thompson", "Draw an action by its chance to be the best, or take the most optimistic one."
+        "thompson",
+        "Draw an action by its probability of being the best, or take the most optimistic one.",
     )
     optimism: float = param(
         1.0, "α: the multiple of its uncertainty by which an action is explored.", ge=0, le=100
@@ -67,41 +68,41 @@ class ContextualBandit(Policy, tag="contextual_bandit"):
 
     scaler_: TabularPreprocessor = learned()
     grams_: Floats = learned()
-    """Σ xxᵀ for each action; x begins with a 1."""
+    """Σ xxᵀ for each action, where x begins with a 1 for the intercept."""
     moments_: Floats = learned()
-    """Σ r·x for each action, with rewards measured from `origin_`."""
-    squares_: float = learned()
-    origin_: float = learned()
-    range_: tuple[float, float] = learned()
+    """Σ r·x for each action, where r is the reward less `reward_offset_`."""
+    squared_rewards_: float = learned()
+    reward_offset_: float = learned()
+    reward_range_: tuple[float, float] = learned()
 
     def decide(self, states: Floats, seed: int | None = None) -> Decisions:
-        rng = _UNSEEDED if seed is None else np.random.default_rng(seed)
-        values, chances = self._assess(self._design(states))
+        rng = _UNSEEDED_RNG if seed is None else np.random.default_rng(seed)
+        values, probabilities = self._values_and_probabilities(self._design(states))
         choices, propensities = np.empty(len(states), np.int32), rng.random(len(states))
-        _choose(chances, propensities, choices)
+        _sample_actions(probabilities, propensities, choices)
         return Decisions(choices, values, propensities)
 
     def partial_fit_rows(self, log: Log) -> None:
         log = log.checked()
-        if (added := sorted_actions([*self.actions_, *log.actions])) != self.actions_:
-            # Position -1 is the blank one appended here.
-            places, self.actions_ = self._codes(added), added
-            self._require_room()
-            self.grams_ = np.pad(self.grams_, ((0, 1), (0, 0), (0, 0)))[places]
-            self.moments_ = np.pad(self.moments_, ((0, 1), (0, 0)))[places]
-        (low, high), rewards = self.range_, []
+        if (merged := sorted_actions([*self.actions_, *log.actions])) != self.actions_:
+            # A new action has the position -1, which picks the row of zeros that is appended here.
+            positions, self.actions_ = self._action_codes(merged), merged
+            self._require_memory()
+            self.grams_ = np.pad(self.grams_, ((0, 1), (0, 0), (0, 0)))[positions]
+            self.moments_ = np.pad(self.moments_, ((0, 1), (0, 0)))[positions]
+        (low, high), rewards = self.reward_range_, []
         for reward in log.rewards.tolist():
-            reach = _MAX_RANGES * (high - low) or np.inf
-            rewards.append(min(max(reward, low - reach), high + reach))
+            margin = _MAX_RANGES * (high - low) or np.inf
+            rewards.append(min(max(reward, low - margin), high + margin))
             low, high = min(low, rewards[-1]), max(high, rewards[-1])
-        self.range_ = low, high
-        self._absorb(log._replace(rewards=np.array(rewards)))
+        self.reward_range_ = low, high
+        self._accumulate(log._replace(rewards=np.array(rewards)))
 
     def evaluate(self, log: Log) -> dict[str, float | None]:
         log = log.checked()
-        design, taken = self._design(log.states), self._codes(log.actions)
+        design, taken = self._design(log.states), self._action_codes(log.actions)
         logged = logging_propensities(design, taken, log.propensities)
-        return doubly_robust(*self._assess(design), taken, log.rewards, logged)
+        return doubly_robust(*self._values_and_probabilities(design), taken, log.rewards, logged)
 
     def logged_value(self, log: Log) -> float:
         return float(np.mean(log.rewards))
@@ -110,16 +111,16 @@ class ContextualBandit(Policy, tag="contextual_bandit"):
         return int(self.moments_.size)
 
     def summary(self) -> dict[str, Any]:
-        """For each action, its expected reward as a linear function in the user's units."""
+        """Give each action's expected reward as a linear function, in the user's units."""
         features, weights = self.scaler_.features, self._posterior.weights
-        slopes = weights[:, 1:] / features.scales
-        intercepts = weights[:, 0] - slopes @ features.offsets
+        coefficients = weights[:, 1:] / features.scales
+        intercepts = weights[:, 0] - coefficients @ features.offsets
         names = list(map(str, self.actions_))
         return {
             "actions": self.actions_,
             "times_taken": dict(zip(names, self.grams_[:, 0, 0].astype(int).tolist(), strict=True)),
             "intercept": dict(zip(names, intercepts.tolist(), strict=True)),
-            "coefficients": dict(zip(names, map(features.by_name, slopes), strict=True)),
+            "coefficients": dict(zip(names, map(features.by_name, coefficients), strict=True)),
         }
 
     def verify(self) -> None:
@@ -130,15 +131,16 @@ class ContextualBandit(Policy, tag="contextual_bandit"):
     def _fit(self, log: Log, progress: Progress) -> None:
         rows = Rows(Block(log.states, log.rewards, np.ones(len(log.rewards))), self.features_)
         self.scaler_ = TabularPreprocessor.fit(rows, Traits(), "standard", flag_missing=True)
-        self._require_room()
+        self._require_memory()
         self.grams_ = np.zeros((len(self.actions_), self._width, self._width))
-        self.moments_, self.squares_ = np.zeros(self.grams_.shape[:2]), 0.0
-        self.origin_ = float(np.median(log.rewards))
-        self.range_ = float(log.rewards.min()), float(log.rewards.max())
-        self._absorb(log)
+        self.moments_, self.squared_rewards_ = np.zeros(self.grams_.shape[:2]), 0.0
+        self.reward_offset_ = float(np.median(log.rewards))
+        self.reward_range_ = float(log.rewards.min()), float(log.rewards.max())
+        self._accumulate(log)
 
-    def _absorb(self, log: Log) -> None:
-        taken, rewards = self._codes(log.actions), log.rewards - self.origin_
+    def _accumulate(self, log: Log) -> None:
+        """Add the log to the sufficient statistics, and drop what was cached from the old ones."""
+        taken, rewards = self._action_codes(log.actions), log.rewards - self.reward_offset_
         grams, moments = self.grams_.copy(), self.moments_.copy()
 
         def add(action: int) -> None:
@@ -150,7 +152,7 @@ class ContextualBandit(Policy, tag="contextual_bandit"):
 
         parallel_map(add, np.unique(taken).tolist())
         self.grams_, self.moments_ = grams, moments
-        self.squares_ += float(rewards @ rewards)
+        self.squared_rewards_ += float(rewards @ rewards)
         for name in ("_posterior", "_draws"):
             vars(self).pop(name, None)
 
@@ -160,17 +162,17 @@ class ContextualBandit(Policy, tag="contextual_bandit"):
         np.minimum(np.maximum(scaled, -_MAX_DEVIATIONS), _MAX_DEVIATIONS, out=design[:, 1:])
         return design
 
-    def _assess(self, design: Floats) -> tuple[Floats, Floats]:
-        """Rows by actions: the expected rewards, and the chances to be taken."""
-        values, chances = np.empty((2, len(design), len(self.actions_)))
+    def _values_and_probabilities(self, design: Floats) -> tuple[Floats, Floats]:
+        """Return each action's expected reward and its probability, as rows by actions."""
+        values, probabilities = np.empty((2, len(design), len(self.actions_)))
         fixed = *self._posterior, self._draws, float(self.exploration)
         parallel_map(
-            lambda part: _weigh_actions(design[part], *fixed, values[part], chances[part]),
+            lambda part: _score_actions(design[part], *fixed, values[part], probabilities[part]),
             chunks(len(design), 512),
         )
-        return values, chances
+        return values, probabilities
 
-    def _require_room(self) -> None:
+    def _require_memory(self) -> None:
         size = 40 * len(self.actions_) * self._width**2
         memory.require(size, "The bandit", "use fewer actions or `features`")
 
@@ -182,39 +184,54 @@ class ContextualBandit(Policy, tag="contextual_bandit"):
     def _posterior(self) -> Posterior:
         count = self.grams_[:, 0, 0].sum()
         mean = self.moments_[:, 0].sum() / count
-        scatter = max(self.squares_ - count * mean**2, 0)
+        sum_of_squares = max(self.squared_rewards_ - count * mean**2, 0)
         roots = np.linalg.inv(np.linalg.cholesky(self.grams_ + self.l2 * np.eye(self._width)))
         explained = roots @ (self.moments_ - mean * self.grams_[:, 0])[:, :, None]
         weights = (roots.mT @ explained)[:, :, 0]
-        weights[:, 0] += mean + self.origin_
-        residual = max(scatter - (explained**2).sum(), 0)
-        noise = (residual + _NOISE_PRIOR * (scatter / count or 1)) / (count + _NOISE_PRIOR)
+        weights[:, 0] += mean + self.reward_offset_
+        residual = max(sum_of_squares - (explained**2).sum(), 0)
+        noise = (residual + _NOISE_PRIOR_ROWS * (sum_of_squares / count or 1)) / (
+            count + _NOISE_PRIOR_ROWS
+        )
         return Posterior(weights.copy(), roots * np.sqrt(noise))
 
     @cached_property
     def _draws(self) -> Floats:
-        """How many deviations each action gains in each trial: action a reads from position a.
+        """The standard deviations added to each value: action a reads trial t at position t + a.
 
-        Fixed trials make the chances a function of the context, and so the propensities exact.
+        The trials are fixed, so an action's probability is a function of the context alone, and the
+        reported propensity is exact. LinUCB has a single trial.
         """
-        gains = np.ones(1)
+        multiples = np.ones(1)
         if self.method == "thompson":
-            quantiles = [NormalDist().inv_cdf((at + 0.5) / _DRAWS) for at in range(_DRAWS)]
-            gains = np.random.default_rng(0).permutation(quantiles)
-        return self.optimism * np.resize(gains, len(gains) + len(self.actions_) - 1)
+            quantiles = [
+                NormalDist().inv_cdf((at + 0.5) / _THOMPSON_DRAWS) for at in range(_THOMPSON_DRAWS)
+            ]
+            multiples = np.random.default_rng(0).permutation(quantiles)
+        return self.optimism * np.resize(multiples, len(multiples) + len(self.actions_) - 1)
 
 
 @kernel(reorder=True)
-def _weigh_actions(
+def _score_actions(
     design: Floats,
     weights: Floats,
     roots: Floats,
     draws: Floats,
     exploration: float,
     values: Floats,
-    chances: Floats,
+    probabilities: Floats,
 ) -> None:
-    """Each action's expected reward, and its chance: mostly its share of the trials' wins."""
+    """Compute each action's expected reward, and its probability from the trials that it wins.
+
+    Args:
+        design: The contexts, one a row.
+        weights: Each action's posterior mean.
+        roots: Each action's lower-triangular root of its posterior covariance.
+        draws: The trials, laid out as `ContextualBandit._draws` describes.
+        exploration: The probability that is shared evenly among the actions.
+        values: Receives the expected rewards, as rows by actions.
+        probabilities: Receives the probabilities, in the same shape.
+    """
     actions, width = weights.shape
     trials, deviations = len(draws) - actions + 1, np.empty(actions)
     for row in range(len(design)):
@@ -227,22 +244,22 @@ def _weigh_actions(
                     part += roots[action, i, j] * design[row, j]
                 variance += part * part
             values[row, action], deviations[action] = value, np.sqrt(variance)
-            chances[row, action] = exploration / actions
+            probabilities[row, action] = exploration / actions
         for trial in range(trials):
             best, winner = -np.inf, 0
             for action in range(actions):
                 drawn = values[row, action] + deviations[action] * draws[trial + action]
                 if drawn > best:
                     best, winner = drawn, action
-            chances[row, winner] += (1 - exploration) / trials
+            probabilities[row, winner] += (1 - exploration) / trials
 
 
 @kernel
-def _choose(chances: Floats, marks: Floats, choices: Ints) -> None:
-    """Draw each row's action by its uniform mark, which then becomes that action's chance."""
-    for row in range(len(chances)):
-        left = marks[row]
-        for action in range(chances.shape[1]):
-            if chances[row, action] > 0 and left >= 0:
-                choices[row], marks[row] = action, min(chances[row, action], 1.0)
-                left -= chances[row, action]
+def _sample_actions(probabilities: Floats, uniforms: Floats, choices: Ints) -> None:
+    """Draw each row's action into `choices`, and replace its uniform number by its propensity."""
+    for row in range(len(probabilities)):
+        remaining = uniforms[row]
+        for action in range(probabilities.shape[1]):
+            if probabilities[row, action] > 0 and remaining >= 0:
+                choices[row], uniforms[row] = action, min(probabilities[row, action], 1.0)
+                remaining -= probabilities[row, action]

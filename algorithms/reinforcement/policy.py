@@ -1,4 +1,4 @@
-"""What the algorithms that choose actions have in common."""
+"""The base class of the algorithms that choose actions, and the log that they learn from."""
 
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -12,24 +12,32 @@ from algorithms.parallel import single_threaded_blas
 from algorithms.stored import learned
 
 MAX_ACTIONS = 10_000
-# Sums of its square stay finite.
-_LARGEST_REWARD = 1e100
+# Below this, sums of squared rewards stay finite.
+_MAX_REWARD = 1e100
 
 
 class Log(NamedTuple):
-    """Past decisions, one entry each. A state is a number or a row of them; NaN is missing."""
+    """Past decisions, as parallel sequences with one entry for each decision.
+
+    Args:
+        states: What each decision was based on: a number or a row of numbers. NaN is missing.
+        actions: The action that was taken, as any value that can be sorted.
+        rewards: The reward that followed.
+        next_states: The state that followed, which only Q-learning needs.
+        done: Whether the episode ended. By default it ends where no state follows, or at a state
+            that the log never leaves.
+        propensities: The probability that the action had of being taken, or NaN if unknown.
+    """
 
     states: Any
     actions: Any
     rewards: Any
     next_states: Any = None
     done: Any = None
-    """Whether the episode ended. Default: where no state follows, or one that is never left."""
     propensities: Any = None
-    """The chance that the logged action had of being taken; NaN where it is not known."""
 
     def checked(self) -> "Log":
-        """This log as arrays."""
+        """Validate this log, and return it with arrays for its parts."""
         log = Log(
             as_states(self.states),
             np.array(self.actions, object),
@@ -40,10 +48,10 @@ class Log(NamedTuple):
         )
         if len({len(part) for part in log if part is not None}) > 1 or not len(log.rewards):
             raise FitError("A log needs at least one decision, and parts of equal length.")
-        if not (np.abs(log.rewards) < _LARGEST_REWARD).all():
-            raise FitError(f"Every reward must be a number within ±{_LARGEST_REWARD:g}.")
-        chances = log.propensities
-        if chances is not None and ((chances <= 0) | (chances > 1)).any():
+        if not (np.abs(log.rewards) < _MAX_REWARD).all():
+            raise FitError(f"Every reward must be a number within ±{_MAX_REWARD:g}.")
+        propensities = log.propensities
+        if propensities is not None and ((propensities <= 0) | (propensities > 1)).any():
             raise FitError("A propensity is a probability: above 0, and at most 1.")
         return log
 
@@ -57,14 +65,14 @@ class Log(NamedTuple):
 
 
 class Decisions(NamedTuple):
-    """What to do in each of some states."""
+    """What a policy chose in each of some states."""
 
     choices: Ints
-    """Positions in `actions_`."""
+    """The position of each chosen action in `actions_`."""
     values: Floats
-    """States by actions: the reward to expect. NaN where the log cannot tell."""
+    """The expected reward, as states by actions. It is NaN where the log says nothing."""
     propensities: Floats | None = None
-    """The chance that each choice had, if the policy explores."""
+    """The probability that each choice had, if the policy explores."""
     unseen: int = 0
     """How many of the states got a guess because the log does not hold them."""
 
@@ -78,7 +86,7 @@ class Policy(Algorithm, tag="policy"):
     """Whether it implements `partial_fit_rows`."""
 
     actions_: list[Any] = learned()
-    """Sorted."""
+    """The known actions, sorted."""
     features_: Features = learned()
 
     def fit(
@@ -94,26 +102,26 @@ class Policy(Algorithm, tag="policy"):
         return self
 
     def decide(self, states: Floats, seed: int | None = None) -> Decisions:
-        """Choose for a trusted matrix of states. `seed` fixes any exploration."""
+        """Choose an action for each row of a validated matrix. `seed` fixes any exploration."""
         raise NotImplementedError
 
     def predict(self, states: Any, seed: int | None = None) -> list[Any]:
-        """An action for each state."""
+        """Return an action for each state. `seed` fixes any exploration."""
         self._require_fitted()
         if (states := as_states(states)).shape[1] != len(self.features_):
             raise FitError(f"Each state needs {len(self.features_)} number(s).")
         return [self.actions_[at] for at in self.decide(states, seed).choices.tolist()]
 
     def partial_fit_rows(self, log: Log) -> None:
-        """Update from more decisions, in order, replacing arrays: they may be read-only."""
+        """Learn from more decisions, in order. Arrays are replaced, since they may be read-only."""
         raise NotImplementedError
 
     def evaluate(self, log: Log) -> dict[str, float | None]:
-        """The `value` that this policy would have earned, judged off-policy from `log`."""
+        """Estimate, off-policy from `log`, the `value` that this policy would have earned."""
         raise NotImplementedError
 
     def logged_value(self, log: Log) -> float:
-        """The same `value` for whatever made the decisions in `log`."""
+        """Return the same `value` for the policy that made the decisions in `log`."""
         raise NotImplementedError
 
     def summary(self) -> dict[str, Any]:
@@ -122,10 +130,10 @@ class Policy(Algorithm, tag="policy"):
     def _fit(self, log: Log, progress: Progress) -> None:
         raise NotImplementedError
 
-    def _codes(self, actions: Any) -> Ints:
-        """Positions in `actions_`; -1 for any other action."""
-        places = {action: at for at, action in enumerate(self.actions_)}
-        return np.array([places.get(action, -1) for action in actions], np.int32)
+    def _action_codes(self, actions: Any) -> Ints:
+        """Return each action's position in `actions_`, or -1 if it is not there."""
+        positions = {action: at for at, action in enumerate(self.actions_)}
+        return np.array([positions.get(action, -1) for action in actions], np.int32)
 
 
 def sorted_actions(actions: Any) -> list[Any]:
@@ -135,6 +143,6 @@ def sorted_actions(actions: Any) -> list[Any]:
 
 
 def as_states(states: Any) -> Floats:
-    """Numbers, or rows of numbers, as a matrix."""
+    """Convert numbers, or rows of numbers, to a matrix."""
     matrix: Floats = as_matrix(np.reshape(states, (-1, 1)) if np.ndim(states) == 1 else states)
     return matrix

@@ -1,4 +1,4 @@
-"""Two ways to hold Q(s, a), each with the step that fits it to one round's targets."""
+"""Two ways to hold Q(s, a), a table and random forests, each with the iteration that fits it."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -15,28 +15,37 @@ from algorithms.rows import Block, Rows
 from algorithms.stored import Stored
 
 Rounds = Iterator[tuple["QFunction", float]]
-"""Each round's function, with how far the round moved it."""
+"""An iteration yields each round's function, and its largest temporal-difference error."""
 
 
 class QFunction(Stored, tag="q_function"):
+    """The discounted return to expect from each action in a state."""
+
     def values(self, states: Floats) -> Floats:
-        """States by actions; NaN for an action that was never tried there."""
+        """Return Q as states by actions, with NaN for an action that was never tried there."""
         raise NotImplementedError
 
     def knows(self, states: Floats) -> Array:
-        """Whether each state's values are its own."""
+        """Return a mask of the states whose values were learned, and are not a fallback."""
         return np.ones(len(states), bool)
 
 
 class QTable(QFunction, tag="q_table"):
-    """A row for each of `states`, then their mean for any other state."""
+    """A table with a row for each of `states`, and a last row of means for any other state."""
 
     states: Floats
     table: Floats
 
     @classmethod
     def rounds(cls, log: Log, actions: int, discount: float, rate: float) -> Rounds:
-        """Each round gives every logged pair (s, a) the mean of its transitions' updates."""
+        """Iterate without end. A round moves each logged pair (s, a) by its mean update.
+
+        Args:
+            log: The transitions, with actions as codes and with `done` filled in.
+            actions: The number of actions.
+            discount: The discount factor γ.
+            rate: The learning rate α.
+        """
         keys, firsts, rows = np.unique(
             state_keys(log.states), return_index=True, return_inverse=True
         )
@@ -45,24 +54,24 @@ class QTable(QFunction, tag="q_table"):
         pairs, pair_of, visits = np.unique(
             rows * actions + log.actions, return_inverse=True, return_counts=True
         )
-        following = state_keys(log.next_states)
-        places = np.searchsorted(keys[:-1], following)
-        places[keys[places] != following] = count
-        shares = 1 / visits[pair_of]
-        arrivals = sparse.csr_array(
-            (shares * ~log.done, (pair_of, places)), (len(pairs), count + 1)
+        next_keys = state_keys(log.next_states)
+        positions = np.searchsorted(keys[:-1], next_keys)
+        positions[keys[positions] != next_keys] = count
+        weights = 1 / visits[pair_of]
+        transitions = sparse.csr_array(
+            (weights * ~log.done, (pair_of, positions)), (len(pairs), count + 1)
         )
-        rewards = np.bincount(pair_of, shares * log.rewards)
+        rewards = np.bincount(pair_of, weights * log.rewards)
         starts = np.searchsorted(pairs, np.arange(count) * actions)
         function = cls(states=log.states[firsts], table=np.full((count + 1, actions), np.nan))
-        q, tried_in = np.zeros(len(pairs)), np.bincount(pairs % actions)
+        q, states_per_action = np.zeros(len(pairs)), np.bincount(pairs % actions)
         while True:
             best = np.maximum.reduceat(q, starts)
-            step = rewards + discount * (arrivals @ np.append(best, best.mean())) - q
-            q += rate * step
+            td_errors = rewards + discount * (transitions @ np.append(best, best.mean())) - q
+            q += rate * td_errors
             function.table.flat[pairs] = q
-            function.table[-1] = np.bincount(pairs % actions, q) / tried_in
-            yield function, float(np.abs(step).max())
+            function.table[-1] = np.bincount(pairs % actions, q) / states_per_action
+            yield function, float(np.abs(td_errors).max())
 
     def values(self, states: Floats) -> Floats:
         return self.table[self._find(states)]
@@ -93,24 +102,32 @@ class QForests(QFunction, tag="q_forests"):
         discount: float,
         rate: float,
     ) -> Rounds:
-        """Each round regresses r + γ · max Q(s′) on the states in which each action was taken."""
+        """Iterate without end. A round regresses r + γ · max Q(s′) on the states of each action.
+
+        Args:
+            log: The transitions, with actions as codes and with `done` filled in.
+            features: Which columns of a state are categories.
+            forest: The unfitted forest that is cloned for each action.
+            discount: The discount factor γ.
+            rate: The learning rate α.
+        """
         groups = [np.flatnonzero(log.actions == at) for at in range(log.actions.max() + 1)]
-        targets, step = np.zeros(len(log.rewards)), log.rewards
+        targets, td_errors = np.zeros(len(log.rewards)), log.rewards
         while True:
-            targets = targets + rate * step
+            targets = targets + rate * td_errors
             blocks = [Block(log.states[rows], targets[rows], np.ones(len(rows))) for rows in groups]
             function = cls(
                 forests=[forest.clone().fit_rows(Rows(block, features)) for block in blocks]
             )
             best = function.values(log.next_states).max(axis=1)
-            step = log.rewards + discount * best * ~log.done - targets
-            yield function, float(np.abs(step).max())
+            td_errors = log.rewards + discount * best * ~log.done - targets
+            yield function, float(np.abs(td_errors).max())
 
     def values(self, states: Floats) -> Floats:
         return np.column_stack([forest.values(states) for forest in self.forests])
 
 
 def state_keys(states: Floats) -> Array:
-    """Each state as bytes, with one spelling for zero and one for NaN."""
-    plain = np.where(np.isnan(states), np.inf, states + 0.0)
-    return plain.view(f"V{8 * states.shape[1]}")[:, 0]
+    """Return each state as bytes that can be compared, with one form for zero and one for NaN."""
+    canonical = np.where(np.isnan(states), np.inf, states + 0.0)
+    return canonical.view(f"V{8 * states.shape[1]}")[:, 0]

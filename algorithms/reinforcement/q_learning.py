@@ -1,7 +1,7 @@
 """Q-learning from logged transitions.
 
 Q(s, a) ← Q(s, a) + α · (r + γ · max Q(s′, ·) − Q(s, a)), replayed over the whole log until it
-settles. The policy takes the action with the highest Q among those that were tried.
+converges. The policy takes the action with the highest Q among those that were tried.
 """
 
 import math
@@ -63,61 +63,75 @@ class QLearning(Policy, tag="q_learning"):
         return Decisions(np.fmax(values, -np.inf).argmax(axis=1), values, unseen=unseen)
 
     def evaluate(self, log: Log) -> dict[str, float | None]:
-        """Fitted Q evaluation: the discounted return from the log's states, learned afresh from
-        the transitions that took this policy's action."""
+        """Estimate this policy's discounted return from the log's states, by fitted Q evaluation.
+
+        The return is learned afresh from the transitions that took this policy's action.
+        """
         log = self._for_evaluation(log)
-        agrees = self.decide(log.states).choices == self._codes(log.actions)
-        value = self._return(log.take(np.flatnonzero(agrees)), log.states) if agrees.any() else None
+        agrees = self.decide(log.states).choices == self._action_codes(log.actions)
+        value = (
+            self._mean_return(log.take(np.flatnonzero(agrees)), log.states)
+            if agrees.any()
+            else None
+        )
         return {"value": value, "agreement": float(agrees.mean())}
 
     def logged_value(self, log: Log) -> float:
         log = self._for_evaluation(log)
-        return self._return(log, log.states)
+        return self._mean_return(log, log.states)
 
     def clone_for_refit(self) -> Self:
         return self.clone(method=self._method)
 
     def summary(self) -> dict[str, Any]:
-        described: dict[str, Any] = {"method": self._method, "actions": self.actions_}
+        summary: dict[str, Any] = {"method": self._method, "actions": self.actions_}
         if isinstance(table := self.function_, QTable):
-            described["states"] = len(table.states)
-        return described | {"cost_curve": self.cost_curve_, "stopped": self.stopped_}
+            summary["states"] = len(table.states)
+        return summary | {"cost_curve": self.cost_curve_, "stopped": self.stopped_}
 
     @property
     def _method(self) -> str:
         return "table" if isinstance(self.function_, QTable) else "fitted"
 
     def _fit(self, log: Log, progress: Progress) -> None:
-        is_table = self.method == "table" or (self.method == "auto" and self._recur(log.states))
-        log = _with_ends(log, log.states if is_table else None)
-        log = log._replace(actions=self._codes(log.actions))
-        self.function_, curve, settled = self._iterate(log, is_table, progress)
+        is_table = self.method == "table" or (
+            self.method == "auto" and self._states_recur(log.states)
+        )
+        log = _with_done(log, log.states if is_table else None)
+        log = log._replace(actions=self._action_codes(log.actions))
+        self.function_, curve, converged = self._iterate(log, is_table, progress)
         self.cost_curve_ = downsampled(curve)
-        self.stopped_ = "converged" if settled else "reached the iteration limit"
+        self.stopped_ = "converged" if converged else "reached the iteration limit"
 
     def _iterate(
         self, log: Log, is_table: bool, progress: Progress
     ) -> tuple[QFunction, list[float], bool]:
-        """The last function, how far each round moved it, and whether it settled."""
+        """Return the last Q function, each round's largest error, and whether it converged."""
         discount, rate = self.discount, self.learning_rate
         if is_table:
-            rounds, usual = QTable.rounds(log, log.actions.max() + 1, discount, rate), _TABLE_ROUNDS
+            rounds, default_rounds = (
+                QTable.rounds(log, log.actions.max() + 1, discount, rate),
+                _TABLE_ROUNDS,
+            )
         else:
             forest = RandomForestRegressor(trees=self.trees, min_leaf=self.min_leaf, seed=self.seed)
             rounds = QForests.rounds(log, self.features_, forest, discount, rate)
             horizon = math.log(100) / max(rate * (1 - discount), 1e-9)
-            usual = min(math.ceil(horizon), _MAX_FITTED_ROUNDS)
-        limit, enough = self.iterations or usual, self.tolerance * np.abs(log.rewards).max()
+            default_rounds = min(math.ceil(horizon), _MAX_FITTED_ROUNDS)
+        limit, threshold = (
+            self.iterations or default_rounds,
+            self.tolerance * np.abs(log.rewards).max(),
+        )
         curve: list[float] = []
         while True:
             function, change = next(rounds)
             curve.append(change)
             progress(len(curve) / limit, change)
-            if change <= enough or len(curve) == limit:
-                return function, curve, change <= enough
+            if change <= threshold or len(curve) == limit:
+                return function, curve, change <= threshold
 
-    def _return(self, log: Log, states: Floats) -> float:
-        """The mean return from `states` of acting as in `log`: its Q, with the actions merged."""
+    def _mean_return(self, log: Log, states: Floats) -> float:
+        """Estimate the mean return from `states` of acting as in `log`, by merging its actions."""
         merged = log._replace(actions=np.zeros(len(log.rewards), int))
         function = self._iterate(merged, self._method == "table", silent)[0]
         return float(function.values(states).mean())
@@ -125,23 +139,28 @@ class QLearning(Policy, tag="q_learning"):
     def _for_evaluation(self, log: Log) -> Log:
         log = log.checked()
         if isinstance(table := self.function_, QTable):
-            return _with_ends(log, np.concatenate([table.states, log.states]))
-        return _with_ends(log.sample(_FITTED_EVALUATION_ROWS, self.seed), None)
+            return _with_done(log, np.concatenate([table.states, log.states]))
+        return _with_done(log.sample(_FITTED_EVALUATION_ROWS, self.seed), None)
 
-    def _recur(self, states: Floats) -> bool:
+    def _states_recur(self, states: Floats) -> bool:
+        """Tell whether the states are categories, or whole numbers that repeat often."""
         if (self.features_.kinds == Kind.CATEGORY).all():
             return True
         is_whole = not (states % 1 > 0).any()
         return is_whole and 2 * len(np.unique(state_keys(states))) <= len(states)
 
 
-def _with_ends(log: Log, left: Floats | None) -> Log:
-    """The log with `done` filled in. `left` holds every state that an action was taken in."""
+def _with_done(log: Log, visited: Floats | None) -> Log:
+    """Return the log with `done` filled in.
+
+    `visited` holds every state that an action was taken in. If it is given and the log has no
+    `done`, a transition to any other state ends its episode.
+    """
     if log.next_states is None or log.next_states.shape != log.states.shape or not log.states.size:
         raise FitError("Q-learning needs each decision's state, and its next state in that form.")
     done = np.isnan(log.next_states).all(axis=1)
     if log.done is not None:
         done |= log.done
-    elif left is not None:
-        done |= ~np.isin(state_keys(log.next_states), state_keys(left))
+    elif visited is not None:
+        done |= ~np.isin(state_keys(log.next_states), state_keys(visited))
     return log._replace(done=done)

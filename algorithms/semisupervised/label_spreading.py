@@ -1,7 +1,7 @@
 """Label spreading on a graph of nearest neighbours."""
 
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -21,9 +21,9 @@ from algorithms.rows import Block, Rows
 from algorithms.semisupervised.labels import labelled_rows
 from algorithms.stored import learned
 
-_ROWS_AT_ONCE = 64
-# The share of every answer that is the classes' frequency: a few neighbours prove nothing.
-_DOUBT = 0.01
+_ROWS_PER_CHUNK = 64
+# This share of every answer is the classes' frequencies, since a few neighbours prove little.
+_PRIOR_WEIGHT = 0.01
 
 
 class LabelSpreading(Classifier, tag="label_spreading"):
@@ -75,29 +75,29 @@ class LabelSpreading(Classifier, tag="label_spreading"):
         memory.require(size, f"A graph of {len(y):,} rows", "lower `max_rows`")
         labels = (y[:, None] == np.arange(len(self.classes_))) * (weight / weight.max())[:, None]
         priors, self.labelled_ = labels.sum(axis=0) / labels.sum(), int((y >= 0).sum())
-        alpha = self.alpha or float(np.clip(1 - self.labelled_ / len(y), 0.2, 0.99))
+        alpha = self._alpha
 
-        links, scores, shares = self._links(), labels, labels
+        adjacency, scores, distributions = self._normalised_adjacency(), labels, labels
         self.stopped_ = "reached the iteration limit"
         for step in range(1, self.iterations + 1):
-            scores = alpha * (links @ scores) + (1 - alpha) * labels
+            scores = alpha * (adjacency @ scores) + (1 - alpha) * labels
             # A row that no label has reached has the classes' frequencies.
-            reached = scores + 1e-300 * priors
-            before, shares = shares, reached / reached.sum(axis=1, keepdims=True)
+            smoothed = scores + 1e-300 * priors
+            previous, distributions = distributions, smoothed / smoothed.sum(axis=1, keepdims=True)
             progress(0.5 + step / self.iterations / 2)
-            if np.abs(shares - before).max() <= self.tolerance:
+            if np.abs(distributions - previous).max() <= self.tolerance:
                 self.stopped_ = "converged"
                 break
         self.n_iter_ = step
-        self.distributions_ = (1 - _DOUBT) * shares + _DOUBT * priors
+        self.distributions_ = (1 - _PRIOR_WEIGHT) * distributions + _PRIOR_WEIGHT * priors
 
     def probabilities(self, X: Matrix) -> Floats:
         nearest, weights = self._neighbors(X, self.neighbors)
         weights /= weights.sum(axis=1, keepdims=True)
-        chances = np.zeros((len(X), len(self.classes_)))
-        for points, shares in zip(nearest.T, weights.T, strict=True):
-            chances += shares[:, None] * self.distributions_[points]
-        return chances
+        probabilities = np.zeros((len(X), len(self.classes_)))
+        for points, weight in zip(nearest.T, weights.T, strict=True):
+            probabilities += weight[:, None] * self.distributions_[points]
+        return probabilities
 
     def summary(self, features: Features) -> dict[str, Any]:
         sizes = np.bincount(self.distributions_.argmax(axis=1), minlength=len(self.classes_))
@@ -109,37 +109,48 @@ class LabelSpreading(Classifier, tag="label_spreading"):
             "stopped": self.stopped_,
         }
 
+    def clone_for_refit(self) -> Self:
+        return self.clone(alpha=self._alpha)
+
+    @property
+    def _alpha(self) -> float:
+        return self.alpha or float(np.clip(1 - self.labelled_ / len(self.points_), 0.2, 0.99))
+
     def _graph_rows(self, block: Block) -> Block:
+        """Sample at most `max_rows` rows for the graph, taking the labelled ones first."""
         rng = np.random.default_rng(self.seed)
         unlabelled = np.flatnonzero((block.y < 0) & (block.weight > 0))
         order = np.append(rng.permutation(labelled_rows(block)), rng.permutation(unlabelled))
         return block.take(np.sort(order[: self.max_rows]))
 
-    def _links(self) -> Matrix:
+    def _normalised_adjacency(self) -> Matrix:
+        """Return S = D^(-1/2) W D^(-1/2) for the symmetric graph W of nearest neighbours."""
         count = len(self.points_)
         nearest, weights = self._neighbors(self.points_, self.neighbors + 1)
         weights[nearest == np.arange(count)[:, None]] = 0
         starts = np.arange(count + 1) * nearest.shape[1]
-        links = sparse.csr_array((weights.ravel(), nearest.ravel(), starts), shape=(count, count))
-        links = links + links.T
-        scaling = sparse.diags_array(np.maximum(links.sum(axis=1), 1e-300) ** -0.5)
-        return scaling @ links @ scaling
+        adjacency = sparse.csr_array(
+            (weights.ravel(), nearest.ravel(), starts), shape=(count, count)
+        )
+        adjacency = adjacency + adjacency.T
+        scaling = sparse.diags_array(np.maximum(adjacency.sum(axis=1), 1e-300) ** -0.5)
+        return scaling @ adjacency @ scaling
 
     def _neighbors(self, X: Matrix, count: int) -> tuple[Ints, Floats]:
-        """Each row's nearest points, and a Gaussian weight as wide as the way to the farthest."""
+        """Find each row's nearest points, with Gaussian weights scaled to the farthest of them."""
         centers, count = self._centers, min(count, len(self.points_))
 
         def search(part: slice) -> tuple[Ints, Floats]:
-            squares = centers.squared_distances(X[part])
-            squares /= np.maximum(squares.max(axis=1, keepdims=True), 1e-300)
-            nearest = top_k_rows(np.negative(squares, dtype=np.float32), count)
-            # Measured again directly, so that a row's copies are exactly as near as one another.
-            squares = squared_norms(self.points_[nearest] - X[part, None])
-            widths = np.maximum(squares.max(axis=1, keepdims=True), 1e-300)
-            return nearest, np.exp(-3 * squares / widths)
+            squared_distances = centers.squared_distances(X[part])
+            squared_distances /= np.maximum(squared_distances.max(axis=1, keepdims=True), 1e-300)
+            nearest = top_k_rows(np.negative(squared_distances, dtype=np.float32), count)
+            # Distances are computed again directly, so that copies of a row get exactly equal ones.
+            squared_distances = squared_norms(self.points_[nearest] - X[part, None])
+            widths = np.maximum(squared_distances.max(axis=1, keepdims=True), 1e-300)
+            return nearest, np.exp(-3 * squared_distances / widths)
 
         nearest, weights = zip(
-            *parallel_map(search, chunks(len(X) or 1, _ROWS_AT_ONCE)), strict=True
+            *parallel_map(search, chunks(len(X) or 1, _ROWS_PER_CHUNK)), strict=True
         )
         return np.concatenate(nearest), np.concatenate(weights)
 

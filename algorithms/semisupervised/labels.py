@@ -1,4 +1,4 @@
-"""Telling the rows that have a label from those that do not."""
+"""Finds the rows that have a label."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from algorithms.rows import Block
 
 
 def labelled_rows(block: Block) -> Ints:
-    """The positions of the rows that have a class and a weight, of which there must be one."""
+    """Return the positions of the rows with a class and a weight, or raise if there is none."""
     positions = np.flatnonzero((block.y >= 0) & (block.weight > 0))
     if not len(positions):
         raise FitError("No training row has a label: fill in the target of some.")

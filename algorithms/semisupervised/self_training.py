@@ -1,4 +1,4 @@
-"""Self-training of any classifier."""
+"""Self-training, in which a classifier's confident predictions become its training labels."""
 
 from dataclasses import replace
 from typing import Any, Self
@@ -37,7 +37,7 @@ class SelfTraining(Classifier, tag="self_training"):
 
     model_: Any = learned()
     labelled_: list[int] = learned()
-    """How many rows had a label, at first and after each round that was kept."""
+    """How many rows had a label at first, and after each round up to the one that was kept."""
 
     def check_params(self) -> None:
         build_member(self.base, "classification", self.seed)
@@ -58,22 +58,22 @@ class SelfTraining(Classifier, tag="self_training"):
         counts, best = [], -1.0
         for step in range(self.iterations + 1):
             model = build_member(self.base, "classification", self.seed)
-            known = labelled_rows(block)
-            model.fit_rows(Rows(block.take(known), rows.features, validation), self.classes_)
-            counts.append(len(known))
+            labelled = labelled_rows(block)
+            model.fit_rows(Rows(block.take(labelled), rows.features, validation), self.classes_)
+            counts.append(len(labelled))
             if (accuracy := _accuracy(model, validation)) >= best:
                 best, self.model_, self.labelled_ = accuracy, model, counts.copy()
             progress((step + 1) / (self.iterations + 1))
-            if step == self.iterations or not len(unknown := np.flatnonzero(block.y < 0)):
+            if step == self.iterations or not len(unlabelled := np.flatnonzero(block.y < 0)):
                 break
-            chances = model.probabilities(block.X[unknown])
-            if not (sure := chances.max(axis=1) >= self.confidence).any():
+            probabilities = model.probabilities(block.X[unlabelled])
+            if not (confident := probabilities.max(axis=1) >= self.confidence).any():
                 break
-            block.y[unknown[sure]] = chances[sure].argmax(axis=1)
+            block.y[unlabelled[confident]] = probabilities[confident].argmax(axis=1)
 
     def probabilities(self, X: Matrix) -> Floats:
-        chances: Floats = self.model_.probabilities(X)
-        return chances
+        probabilities: Floats = self.model_.probabilities(X)
+        return probabilities
 
     def explain(self, X: Matrix) -> Explanation | None:
         explanation: Explanation | None = self.model_.explain(X)

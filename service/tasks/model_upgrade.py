@@ -103,6 +103,16 @@ _CHANGES: list[Change] = [
     add("gaussian_detector", log_transformed_=None),
     # Trees, ensembles, linear models, support vector machines and clustering.
     # Neural networks, graphical models, recommenders and the other algorithms.
+    add("recommender", rating_type="auto"),
+    rename("factorisation", user_vectors_="user_factors_", item_vectors_="item_factors_"),
+    rename("activity_trend", ends="log_counts", levels="biases"),
+    rename("blend", unit="affinity_scale", recent="recent_counts"),
+    rename("rating_scale", usual="median_amount"),
+    rename("neural_network", source="input_shape"),
+    rename("training_history", planned="planned_epochs", kept="kept_epoch"),
+    rename("markov_network", junctions_="junction_cliques_"),
+    rename("contextual_bandit", squares_="squared_rewards_"),
+    rename("contextual_bandit", origin_="reward_offset_", range_="reward_range_"),
 ]
 
 

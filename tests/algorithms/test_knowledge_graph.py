@@ -36,7 +36,15 @@ def as_complex(vectors):
 def test_gradients_equal_finite_differences_of_the_textbook_loss(method):
     rng = np.random.default_rng(0)
     triples = random_triples(rng, 7, 5, 2)
-    trainer = Trainer(Facts.of(triples, 5, 2), method == "complex", 4, 5, 0.3, 0.1, seed=0)
+    trainer = Trainer(
+        Facts.of(triples, 5, 2),
+        is_complex=method == "complex",
+        width=4,
+        negatives=5,
+        penalty=0.3,
+        rate=0.1,
+        seed=0,
+    )
     theta = rng.standard_normal((9, 4), np.float32)
     trainer.entities, trainer.relations = theta[:5], theta[5:]
     heads, relations, tails = triples.T + np.array([[0], [5], [0]])
@@ -46,9 +54,9 @@ def test_gradients_equal_finite_differences_of_the_textbook_loss(method):
         penalty = (np.abs(as_complex(theta[[heads, relations, tails]])) ** 3).sum()
         return (logsumexp(scores, axis=1) - scores[range(7), tails]).sum() + 0.3 * penalty
 
-    slopes = trainer.slopes(trainer.sample(np.arange(5)), triples)
+    gradients = trainer.gradients(trainer.sample(np.arange(5)), triples)
     gradient = np.zeros((9, 4))
-    for rows, part in zip((heads, relations, tails, range(5)), slopes[1:], strict=True):
+    for rows, part in zip((heads, relations, tails, range(5)), gradients[1:], strict=True):
         np.add.at(gradient, rows, part)
     nudges = 1e-6 * np.eye(36).reshape(36, 9, 4)
     numerical = [(cost(theta + nudge) - cost(theta - nudge)) / 2e-6 for nudge in nudges]
@@ -120,6 +128,23 @@ def test_a_refit_to_the_chosen_pass_gives_the_vectors_that_validation_kept():
     assert_array_equal(graph.clone_for_refit().fit(triples[120:]).entities_, graph.entities_)
 
 
+def test_a_refit_on_more_facts_keeps_the_penalty():
+    triples = random_triples(np.random.default_rng(4), 600, 20, 2)
+    graph = KnowledgeGraph(factors=2, iterations=1).fit(triples[:200])
+
+    assert graph.clone_for_refit().l3 == pytest.approx(20 / len(graph.facts_) / 2)
+
+
+def test_a_fit_that_runs_to_its_limit_but_keeps_an_earlier_pass_says_so(monkeypatch):
+    monkeypatch.setattr("algorithms.knowledge.graph._PATIENCE", 100)
+    triples = random_triples(np.random.default_rng(4), 220, 20, 2)
+
+    graph = KnowledgeGraph(factors=4).fit(triples[120:], triples[:120])
+
+    assert graph.iterations_ < 100
+    assert graph.stopped_ == "reached the iteration limit, but an earlier pass was better"
+
+
 def test_defaults_reach_a_filtered_mrr_of_ninety_percent_on_umls():
     frame = pl.read_csv(public_file("kg_umls.csv.gz"))
     ends = np.unique(frame["head", "tail"].to_numpy(), return_inverse=True)[1]
@@ -159,4 +184,4 @@ def test_a_join_past_the_bound_is_refused_but_a_selective_pattern_goes_first():
 
     with pytest.raises(FitError, match="more than 10,000,000 steps"):
         match(facts, [("a", 0, "b"), ("c", 0, "d"), ("e", 0, "f")])
-    assert match(facts, [("a", 0, "b"), ("b", 0, "c"), ("c", 0, 7)], most_work=10_000)[1] == 1000
+    assert match(facts, [("a", 0, "b"), ("b", 0, "c"), ("c", 0, 7)], max_work=10_000)[1] == 1000

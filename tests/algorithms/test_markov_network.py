@@ -129,7 +129,7 @@ def test_past_the_limit_belief_propagation_is_exact_on_a_tree_and_near_on_a_loop
     posterior, rest = network.fit().infer([row]), given(joint, row)
 
     assert network.summary()["approximate"]
-    assert posterior.settled
+    assert posterior.converged
     assert network.log_partition_ == pytest.approx(np.log(joint.sum()), abs=error)
     assert_allclose(posterior.marginals[0], marginals(rest), atol=error)
     assert rest[tuple(network.predict([row])[0])] == pytest.approx(rest.max())
@@ -188,6 +188,19 @@ def test_chow_liu_finds_the_tree_and_leaves_a_noise_column_alone():
 
     assert network.maximal_cliques() == [["a", "d"], ["b", "d"], ["c", "e"], ["d", "e"], ["f"]]
     assert network.log_partition_ == pytest.approx(0, abs=1e-9)
+
+
+def test_a_refit_keeps_the_tree_and_fits_it_as_the_first_fit_did():
+    rng = np.random.default_rng(4)
+    rows, others = rng.integers(3, size=(2, 600, 3))
+    rows[:400, 1], others[:, 2] = rows[:400, 0], others[:, 0]
+    network = MarkovNetwork().fit(rows, list("abc"))
+    assert network.maximal_cliques() == [["a", "b"], ["c"]]
+
+    refit = network.clone_for_refit()
+
+    assert_array_equal(refit.fit(rows, list("abc")).potentials_, network.potentials_)
+    assert refit.fit(np.r_[rows, others], list("abc")).maximal_cliques() == [["a", "b"], ["c"]]
 
 
 def test_cells_that_are_missing_for_a_visible_reason_do_not_bias_what_is_learned():

@@ -147,6 +147,12 @@ def test_two_labels_spread_along_two_moons_and_reach_new_rows():
         assert model.score(X[1000:], y[1000:]) > 0.99
 
 
+def test_a_refit_of_label_spreading_keeps_the_alpha_that_was_measured():
+    X, y = datasets.make_moons(100, noise=0.06, random_state=0)
+    model = LabelSpreading().fit(X, np.where(np.arange(100) < 30, y, -1))
+    assert model.clone_for_refit().alpha == pytest.approx(0.7)
+
+
 def test_label_spreading_is_as_accurate_as_scikit_learns():
     X, y = public_numbers("letter.csv.gz", "letter")
     few = np.where(np.arange(4000) < 500, y[:4000], -1)

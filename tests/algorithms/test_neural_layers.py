@@ -7,13 +7,13 @@ from scipy import ndimage, signal, special
 
 from algorithms.errors import DamagedModelError, ParameterError
 from algorithms.neural import windows
-from algorithms.neural.backpropagation import Backpropagation, Problem, check_gradient
+from algorithms.neural.architectures import ALEXNET
+from algorithms.neural.backpropagation import Backpropagation, TrainingProblem, check_gradient
 from algorithms.neural.image_kernels import warp
 from algorithms.neural.layers import Tanh
-from algorithms.neural.layouts import ALEXNET
 from algorithms.neural.losses import sigmoid_cross_entropy, softmax_cross_entropy, squared_error
 from algorithms.neural.network import NeuralNetwork
-from algorithms.neural.stack import LAYERS, Stack
+from algorithms.neural.stack import LAYERS, LayerStack
 from algorithms.optimize.objective import gradient_error
 from algorithms.rows import Block
 from algorithms.stored import flatten, restore
@@ -25,14 +25,14 @@ OUTPUT = {"type": "dense", "units": 3}
 
 
 def network(*layers):
-    size = Stack(layers, SHAPE).size
+    size = LayerStack(layers, SHAPE).size
     weights = np.random.default_rng(1).uniform(0.1, 1, size).astype(np.float32)
-    return NeuralNetwork(layers=list(layers), source=SHAPE, weights=weights)
+    return NeuralNetwork(layers=list(layers), input_shape=SHAPE, weights=weights)
 
 
 def in_training(*layers):
     """The output of `layers`, which a dense layer follows because training needs weights."""
-    stack = Stack([*layers, OUTPUT], SHAPE)
+    stack = LayerStack([*layers, OUTPUT], SHAPE)
     rng = np.random.default_rng(2)
     return Backpropagation(stack, stack.initial_weights(rng), rng).forward(X)[-2]
 
@@ -90,10 +90,10 @@ def test_batch_normalisation_standardises_each_channel_and_remembers_how():
     standard = (IMAGES - IMAGES.mean((0, 1, 2))) / IMAGES.std((0, 1, 2))
     assert_close(in_training({"type": "batch_norm"}), standard)
 
-    stack = Stack([{"type": "batch_norm"}], SHAPE)
+    stack = LayerStack([{"type": "batch_norm"}], SHAPE)
     weights = stack.initial_weights(np.random.default_rng(0))
-    Backpropagation(stack, weights, None).remember_statistics(X, 1.0)
-    net = NeuralNetwork(layers=stack.descriptions, source=SHAPE, weights=weights)
+    Backpropagation(stack, weights, None).update_statistics(X, 1.0)
+    net = NeuralNetwork(layers=stack.specs, input_shape=SHAPE, weights=weights)
     assert_close(net.outputs(X[:1]), standard[:1])
 
 
@@ -124,7 +124,7 @@ def test_flipping_shows_some_images_mirrored_and_the_rest_as_they_are():
 
 
 def full_gradient_error(layers, loss, targets):
-    stack, rng = Stack(layers, SHAPE), np.random.default_rng(3)
+    stack, rng = LayerStack(layers, SHAPE), np.random.default_rng(3)
     weights = stack.initial_weights(rng) + rng.uniform(-0.1, 0.1, stack.size)
     passes, state = Backpropagation(stack, weights, rng), rng.bit_generator.state
 
@@ -162,10 +162,10 @@ def test_losses_have_their_textbook_values_and_gradients():
         np.eye(3, dtype=np.int32)[CODES],
         np.arange(5.0),
     )
-    log_chance = special.log_expit(np.where(labels, scores, -scores))
+    log_probabilities = special.log_expit(np.where(labels, scores, -scores))
     for loss, targets, expected in [
         (softmax_cross_entropy, CODES, -special.log_softmax(scores, 1)[range(5), CODES]),
-        (sigmoid_cross_entropy, labels, -log_chance.sum(1)),
+        (sigmoid_cross_entropy, labels, -log_probabilities.sum(1)),
         (squared_error, np.float32(labels), ((scores - labels) ** 2).sum(1) / 2),
     ]:
         assert loss(scores, targets, weight, np.empty((5, 3))) == pytest.approx(weight @ expected)
@@ -173,16 +173,16 @@ def test_losses_have_their_textbook_values_and_gradients():
 
 
 def test_the_check_of_a_users_network_catches_a_wrong_derivative(monkeypatch):
-    stack = Stack([FIRST, {"type": "tanh"}, OUTPUT], SHAPE)
-    problem = Problem(stack, softmax_cross_entropy, lambda X, y: (X, y))
+    stack = LayerStack([FIRST, {"type": "tanh"}, OUTPUT], SHAPE)
+    problem = TrainingProblem(stack, softmax_cross_entropy, lambda X, y: (X, y))
     block = Block(X, CODES, np.ones(5))
     assert check_gradient(problem, block, seed=0) < 1e-6
-    monkeypatch.setattr(Tanh, "backward", lambda self, x, y, dy, space: dy)
+    monkeypatch.setattr(Tanh, "backward", lambda self, x, y, dy, workspace: dy)
     assert check_gradient(problem, block, seed=0) > 0.01
 
 
 def test_alexnet_has_its_well_known_sizes():
-    stack = Stack([*ALEXNET, {"type": "dense", "units": 1000}], (227, 227, 3))
+    stack = LayerStack([*ALEXNET, {"type": "dense", "units": 1000}], (227, 227, 3))
     shapes = [layer.shape for layer in stack.layers]
     assert {(55, 55, 96), (27, 27, 256), (13, 13, 384), (6, 6, 256)} <= set(shapes)
     assert stack.size == 62_378_344
@@ -202,7 +202,7 @@ def test_alexnet_has_its_well_known_sizes():
 )
 def test_a_bad_layer_is_explained(layers, message):
     with pytest.raises(ParameterError, match=message):
-        Stack(layers, SHAPE)
+        LayerStack(layers, SHAPE)
 
 
 def test_weights_that_do_not_match_the_layers_are_refused_on_loading():

@@ -16,7 +16,7 @@ from algorithms.errors import FitError, ParameterError
 from algorithms.features import Features
 from algorithms.neural.autoencoder import Autoencoder, AutoencoderDetector
 from algorithms.neural.cnn import ConvolutionalNetwork
-from algorithms.neural.estimator import USUAL_RATES
+from algorithms.neural.estimator import DEFAULT_LEARNING_RATES
 from algorithms.neural.mlp import MLPClassifier, MLPLabeller, MLPRegressor
 from algorithms.neural.rbf import RBFNetworkClassifier, RBFNetworkRegressor
 from algorithms.neural.training import rate_factor, shard_count
@@ -40,8 +40,8 @@ def strokes(count, seed, side=12):
     """Noisy images from 0 to 255, with one level (class 0) or upright (class 1) line anywhere."""
     rng = np.random.default_rng(seed)
     images, codes = rng.uniform(0, 80, (count, side, side)), np.arange(count) % 2
-    for image, code, place in zip(images, codes, rng.integers(side, size=count), strict=True):
-        (image.T if code else image)[place] = 255
+    for image, code, pixel in zip(images, codes, rng.integers(side, size=count), strict=True):
+        (image.T if code else image)[pixel] = 255
     return images.reshape(count, -1), codes
 
 
@@ -49,7 +49,7 @@ def strokes(count, seed, side=12):
     "params",
     [
         *({"activation": name, "learning_rate": 0.03} for name in ("tanh", "sigmoid", "maxout")),
-        *({"solver": rule} for rule in USUAL_RATES),
+        *({"solver": rule} for rule in DEFAULT_LEARNING_RATES),
         {"batch_norm": True, "dropout": 0.1},
         {"schedule": "cosine", "averaging": False},
     ],
@@ -73,13 +73,13 @@ def test_without_hidden_layers_it_finds_weighted_ridge_regression():
 def test_without_hidden_layers_each_label_is_a_logistic_regression():
     labels = PLANE[:, :2] > [0, 0.5]
     model = MLPLabeller(**WHOLE_BATCH, solver="sgd", learning_rate=1).fit(PLANE, labels)
-    for label, chances in zip(labels.T, model.predict_proba(PLANE).T, strict=True):
+    for label, probabilities in zip(labels.T, model.predict_proba(PLANE).T, strict=True):
         expected = LogisticRegression(C=1 / 50, tol=1e-8).fit(PLANE, label).predict_proba(PLANE)
-        np.testing.assert_allclose(chances, expected[:, 1], atol=1e-3)
+        np.testing.assert_allclose(probabilities, expected[:, 1], atol=1e-3)
 
 
 @pytest.mark.parametrize("batch_norm", [False, True])
-def test_early_stopping_keeps_the_best_epoch_and_settling_repeats_it(batch_norm):
+def test_early_stopping_keeps_the_best_epoch_and_a_refit_repeats_it(batch_norm):
     rng = np.random.default_rng(1)
     X = rng.normal(size=(500, 20))
     codes = X[:, 0] + rng.normal(size=500) > 0
@@ -87,13 +87,37 @@ def test_early_stopping_keeps_the_best_epoch_and_settling_repeats_it(batch_norm)
     model = MLPClassifier(hidden=(32,), l2=0, batch_norm=batch_norm)
     model.fit_rows(Rows(seen, Features.plain(20), held), np.arange(2))
 
-    told = summary(model)
-    curve = told["validation_cost_curve"]
-    assert told["stopped"] == "the validation cost stopped falling"
-    assert told["epochs"] == np.argmin(curve) + 1 < len(curve) < 50
+    reported = summary(model)
+    curve = reported["validation_cost_curve"]
+    assert reported["stopped"] == "the validation cost stopped falling"
+    assert reported["epochs"] == np.argmin(curve) + 1 < len(curve) < 50
     assert log_loss(held.y, model.predict_proba(held.X)) == pytest.approx(min(curve), rel=1e-4)
     again = model.clone_for_refit().fit(seen.X, seen.y)
     np.testing.assert_array_equal(again.network_.weights, model.network_.weights)
+
+
+def test_the_stopping_reason_says_when_the_weights_are_not_those_of_the_last_epoch():
+    rng = np.random.default_rng(1)
+    X, codes = rng.normal(size=(400, 20)), rng.integers(2, size=400)
+    rows = Rows(block(X[:200], codes[:200]), Features.plain(20), block(X[200:], codes[200:]))
+    model = MLPClassifier(l2=0, iterations=20, patience=20).fit_rows(rows, np.arange(2))
+    refit = model.clone_for_refit().fit(X, codes)
+
+    assert summary(model)["epochs"] == summary(refit)["epochs"] < 20
+    assert summary(model)["stopped"].endswith("but an earlier epoch was better")
+    assert summary(refit)["stopped"] == "reached the epoch that it was told to stop after"
+    assert summary(MLPClassifier(**QUICK).fit(X, codes))["stopped"] == "reached the iteration limit"
+
+
+def test_a_refit_keeps_the_size_of_the_network_that_was_measured():
+    X = np.random.default_rng(0).normal(size=(200, 9))
+    rbf = RBFNetworkRegressor().fit(X[:100], X[:100, 0])
+    refit = summary(rbf.clone_for_refit().fit(X, X[:, 0]))
+    assert (refit["units"], refit["gamma"]) == (40, rbf.gamma_)
+
+    # More rows can bring more categories, and so more features.
+    autoencoder = Autoencoder(iterations=1).fit(X[:, :8])
+    assert autoencoder.clone_for_refit().fit(X).transform(X).shape == (200, 2)
 
 
 def test_without_validation_rows_it_does_not_learn_noise_by_heart():
@@ -105,7 +129,9 @@ def test_without_validation_rows_it_does_not_learn_noise_by_heart():
 
 def test_every_epoch_reports_its_progress_and_cost():
     reports = []
-    model = MLPClassifier(**QUICK).fit(RINGS, RING, progress=lambda *told: reports.append(told))
+    model = MLPClassifier(**QUICK).fit(
+        RINGS, RING, progress=lambda *reported: reports.append(reported)
+    )
     fractions, costs = zip(*reports, strict=True)
     assert fractions == pytest.approx(np.arange(1, 41) / 40)
     assert list(costs) == summary(model)["cost_curve"]
@@ -246,8 +272,8 @@ def test_a_cnn_finds_a_line_wherever_it_lies(cnn):
 def test_a_cnn_learns_the_same_from_pixels_in_any_unit():
     X, codes = strokes(40, seed=0)
     model = ConvolutionalNetwork(iterations=2, solver="sgd", learning_rate=0.001)
-    chances = [model.fit(X / unit, codes).predict_proba(X / unit) for unit in (1, 255)]
-    np.testing.assert_allclose(*chances, atol=1e-3)
+    probabilities = [model.fit(X / unit, codes).predict_proba(X / unit) for unit in (1, 255)]
+    np.testing.assert_allclose(*probabilities, atol=1e-3)
 
 
 def test_a_loaded_cnn_answers_rows_alike_from_many_threads(cnn):

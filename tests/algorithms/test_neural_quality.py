@@ -54,5 +54,5 @@ def test_alexnet_learns_a_few_full_size_images_by_heart():
     coarse = np.random.default_rng(0).random((4, 8, 8, 3))
     X = coarse.repeat(29, axis=1).repeat(29, axis=2)[:, :227, :227].reshape(4, -1)
     model = ConvolutionalNetwork(layers="alexnet", shape=(227, 227, 3), iterations=15)
-    chances = model.fit(X, np.arange(4)).predict_proba(X)
-    assert np.diag(chances).min() > 0.5
+    probabilities = model.fit(X, np.arange(4)).predict_proba(X)
+    assert np.diag(probabilities).min() > 0.5

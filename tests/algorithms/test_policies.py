@@ -61,10 +61,10 @@ def test_an_untried_action_is_not_chosen_and_an_unseen_state_gets_the_best_on_av
 
 def test_fitted_q_walks_past_a_small_reward_to_a_large_one():
     rng = np.random.default_rng(0)
-    places, steps = rng.random(1500), rng.choice([-0.1, 0.1], 1500)
-    reached = places + steps
+    positions, steps = rng.random(1500), rng.choice([-0.1, 0.1], 1500)
+    reached = positions + steps
     rewards = 0.2 * (reached < 0) + 1.0 * (reached > 1)
-    log = Log(places, np.where(steps > 0, "right", "left"), rewards, reached, rewards > 0)
+    log = Log(positions, np.where(steps > 0, "right", "left"), rewards, reached, rewards > 0)
 
     policy = QLearning(discount=0.9, iterations=15, trees=4).fit(log)
 
@@ -76,11 +76,11 @@ def test_fitted_q_walks_past_a_small_reward_to_a_large_one():
     )
 
 
-TASTES = np.array([[1.0, 0.0], [-1.0, 0.5], [0.0, -1.0]])
+COEFFICIENTS = np.array([[1.0, 0.0], [-1.0, 0.5], [0.0, -1.0]])
 
 
 def play(rng, contexts, actions):
-    rewards = np.vecdot(contexts, TASTES[actions]) + 0.5 * rng.standard_normal(len(contexts))
+    rewards = np.vecdot(contexts, COEFFICIENTS[actions]) + 0.5 * rng.standard_normal(len(contexts))
     return Log(contexts, list(actions), rewards)
 
 
@@ -110,7 +110,7 @@ def test_regret_flattens(method):
     regrets = []
     for turn in range(100):
         contexts = rng.standard_normal((10, 2))
-        actions, means = bandit.predict(contexts, seed=turn), contexts @ TASTES.T
+        actions, means = bandit.predict(contexts, seed=turn), contexts @ COEFFICIENTS.T
         regrets.append((means.max(axis=1) - means[range(10), actions]).mean())
         bandit.partial_fit_rows(play(rng, contexts, actions))
 
@@ -151,7 +151,7 @@ def test_one_wild_row_does_not_wreck_the_bandit_and_a_new_action_is_tried():
     rng = np.random.default_rng(5)
     bandit = ContextualBandit().fit(random_log(rng, 3000))
     contexts = rng.standard_normal((500, 2))
-    best = (contexts @ TASTES.T).argmax(axis=1)
+    best = (contexts @ COEFFICIENTS.T).argmax(axis=1)
 
     bandit.partial_fit_rows(Log([[1e15, -1e15]], [1], [1e30]))
     assert np.mean(bandit.predict(contexts, seed=0) == best) > 0.85

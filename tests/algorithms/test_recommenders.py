@@ -8,12 +8,12 @@ from sklearn.metrics import ndcg_score
 from sklearn.metrics.pairwise import cosine_similarity
 
 from algorithms import parallel, stored
-from algorithms.errors import DamagedModelError, FitError
+from algorithms.errors import DamagedModelError, FitError, ParameterError
 from algorithms.metrics.recommendations import ranking_metrics
 from algorithms.optimize.objective import gradient_error
-from algorithms.recommend import factorisation, quality
-from algorithms.recommend.biased_factors import Gradient
-from algorithms.recommend.blend import Terms
+from algorithms.recommend import quality, top_k_index
+from algorithms.recommend.biased_factors import RatingObjective
+from algorithms.recommend.blend import ScoreTerms
 from algorithms.recommend.collaborative import CollaborativeFiltering
 from algorithms.recommend.content import ContentBased
 from algorithms.recommend.events import Events, History, RatingScale
@@ -28,7 +28,7 @@ ITEMS = 60
 GENRES = np.eye(3)[np.arange(ITEMS) % 3]
 
 
-def tastes(users=150, each=20, seed=0):
+def genre_ratings(users=150, each=20, seed=0):
     """Users rate random items: 4 or 5 in their own genre of three, otherwise 1 or 2."""
     rng = np.random.default_rng(seed)
     who = np.repeat(np.arange(users), each)
@@ -42,7 +42,7 @@ def history(items, values):
 
 @every_recommender
 def test_users_and_visitors_are_shown_unseen_items_of_the_genre_they_like(kind):
-    events = tastes()
+    events = genre_ratings()
     model = kind().fit(events, attributes=GENRES)
     for user in range(12):
         best = model.recommend(user, 5)
@@ -56,7 +56,7 @@ def test_users_and_visitors_are_shown_unseen_items_of_the_genre_they_like(kind):
 
 @every_recommender
 def test_a_seed_gives_one_model_on_any_threads_and_it_survives_saving(kind):
-    events, validation = tastes(2500), tastes(2500, 2, seed=1)
+    events, validation = genre_ratings(2500), genre_ratings(2500, 2, seed=1)
     states = []
     for threads in (1, 3):
         with parallel.using(threads=threads):
@@ -96,7 +96,7 @@ def test_degenerate_events_give_finite_answers(kind, rows):
 
 @every_recommender
 def test_items_added_after_the_fit_can_be_ranked_and_seen(kind):
-    model = reloaded(kind().fit(tastes(), attributes=GENRES))
+    model = reloaded(kind().fit(genre_ratings(), attributes=GENRES))
     grown = model.with_items(ITEMS + 70, np.eye(3)[np.arange(ITEMS + 70) % 3])
     everything = grown.recommend(history([0, ITEMS + 1], [5, 5]), 1000).items
     assert sorted(everything) == sorted(set(range(ITEMS + 70)) - {0, ITEMS + 1})
@@ -104,7 +104,7 @@ def test_items_added_after_the_fit_can_be_ranked_and_seen(kind):
 
 
 def test_content_ranks_an_item_that_nobody_rated_by_its_attributes():
-    model = ContentBased().fit(tastes(), attributes=np.vstack([GENRES, np.eye(3)]))
+    model = ContentBased().fit(genre_ratings(), attributes=np.vstack([GENRES, np.eye(3)]))
     for user in range(3):
         ranking = model.recommend(user, 100).items
         assert ranking[ranking >= ITEMS][0] == ITEMS + user
@@ -112,7 +112,7 @@ def test_content_ranks_an_item_that_nobody_rated_by_its_attributes():
 
 
 def test_a_content_rating_is_the_ridge_regression_of_that_users_ratings():
-    events, attributes = tastes(), np.random.default_rng(0).normal(size=(ITEMS, 5))
+    events, attributes = genre_ratings(), np.random.default_rng(0).normal(size=(ITEMS, 5))
     model = ContentBased(l2=2.0).fit(events, attributes=sparse.csr_array(attributes))
     scaled = (attributes - attributes.mean(axis=0)) / np.sqrt(attributes.var(axis=0).sum())
     # The user's bias has the same penalty here, so it is one more column.
@@ -124,10 +124,10 @@ def test_a_content_rating_is_the_ridge_regression_of_that_users_ratings():
 
 
 def test_als_reports_the_dense_cost_and_folds_in_by_the_normal_equations():
-    events = replace(tastes(each=7), ratings=None)
+    events = replace(genre_ratings(each=7), ratings=None)
     model = ImplicitALS(factors=6, l2=3.0, confidence=8.0, iterations=30).fit(events)
     liked = events.matrix().toarray()
-    confidence, users, items = 1 + 8 * liked, model.user_vectors_, model.item_vectors_
+    confidence, users, items = 1 + 8 * liked, model.user_factors_, model.item_factors_
     penalty = 3 * ((users**2).sum() + (items**2).sum())
     cost = ((confidence * (liked - users @ items.T) ** 2).sum() + penalty) / 2
     assert model.cost_curve_[-1] == pytest.approx(cost, rel=1e-4)
@@ -140,7 +140,7 @@ def test_als_reports_the_dense_cost_and_folds_in_by_the_normal_equations():
 
 
 def test_neighbours_are_those_of_scikit_learns_cosine():
-    events = replace(tastes(each=7), ratings=None)
+    events = replace(genre_ratings(each=7), ratings=None)
     model = ItemNeighbors(neighbors=8, shrinkage=0.0).fit(events)
     cosines = cosine_similarity(events.matrix().T) - np.eye(ITEMS)
     for item in range(ITEMS):
@@ -150,7 +150,7 @@ def test_neighbours_are_those_of_scikit_learns_cosine():
 
 
 def test_the_factorisation_gradient_agrees_with_finite_differences():
-    objective = Gradient(tastes(6, 5).matrix(), np.array([0.5, 0.5, 2.0]))
+    objective = RatingObjective(genre_ratings(6, 5).matrix(), np.array([0.5, 0.5, 2.0]))
     theta = np.random.default_rng(0).normal(size=objective.scales.size)
     assert gradient_error(objective.evaluate, theta) < 1e-6
 
@@ -172,26 +172,26 @@ def test_every_solver_reaches_the_minimum_that_the_svd_gives(solver):
 
 
 def test_folding_in_a_fitted_users_ratings_gives_their_own_predictions():
-    model, items = CollaborativeFiltering(iterations=40).fit(tastes()), np.arange(ITEMS)
+    model, items = CollaborativeFiltering(iterations=40).fit(genre_ratings()), np.arange(ITEMS)
     folded = model.predict_from(model.history(3), items)
     np.testing.assert_allclose(folded, model.predict([3] * ITEMS, items), atol=0.02)
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_skipping_blocks_and_sharing_threads_never_change_the_best_items(seed, monkeypatch):
-    monkeypatch.setattr(factorisation, "_ITEMS_PER_THREAD", 640 if seed % 2 else 64_000)
+    monkeypatch.setattr(top_k_index, "_ITEMS_PER_THREAD", 640 if seed % 2 else 64_000)
     rng = np.random.default_rng(seed)
     count, width = rng.integers(1500, 2500), rng.integers(1, 40)
     decay = np.arange(1, count + 1) ** -rng.random()
     vectors = (rng.normal(size=(count, width)) * decay[:, None]).astype(np.float32)
     vectors[-seed - 1 :] = 0
     gain, prior = (rng.random((2, count)) * [np.ones(count), decay]).astype(np.float32)
-    scan = factorisation.Scan.of(vectors[: -seed - 1], Terms(gain, prior))
+    index = top_k_index.TopKIndex.of(vectors[: -seed - 1], ScoreTerms(gain, prior))
     for share in (1, 0.5, 0.003):
-        taste, allowed = rng.normal(size=width).astype(np.float32), rng.random(count) < share
-        scores = vectors @ taste * gain + prior
+        user_factors, allowed = rng.normal(size=width).astype(np.float32), rng.random(count) < share
+        scores = vectors @ user_factors * gain + prior
         expected = [item for item in np.argsort(-scores) if allowed[item]][:10]
-        assert scan.best(taste, 10, allowed).items.tolist() == expected
+        assert index.search(user_factors, 10, allowed)[0].tolist() == expected
 
 
 @every_recommender
@@ -206,12 +206,12 @@ def test_recent_favourites_overtake_old_ones_even_with_a_mistyped_date(kind, rec
 
 
 @every_recommender
-def test_where_taste_is_only_noise_the_blend_falls_back_to_popularity(kind):
+def test_where_preferences_are_only_noise_the_blend_falls_back_to_popularity(kind):
     rng = np.random.default_rng(0)
-    chances = 1 / np.arange(1, ITEMS + 1)
+    popularity = 1 / np.arange(1, ITEMS + 1)
 
     def noise(count):
-        items = rng.choice(ITEMS, count, p=chances / chances.sum())
+        items = rng.choice(ITEMS, count, p=popularity / popularity.sum())
         return Events.of(rng.integers(0, 1000, count), items, rng.integers(1, 6, count))
 
     model, test = kind().fit(noise(5000), validation=noise(3000), attributes=GENRES), noise(3000)
@@ -257,6 +257,55 @@ def test_a_rating_is_a_liking_from_the_middle_of_its_scale_and_an_amount_always(
     assert sorted(set(events.ratings[RatingScale.of(events).liked(events.ratings)])) == liked
 
 
+def purchases(quantities):
+    """Each quantity is bought once, by one of 50 users."""
+    rows = np.arange(len(quantities))
+    return Events.of(rows % 50, rows // 50, quantities)
+
+
+QUANTITIES = np.repeat(np.arange(1, 13), [400, 200, 100, 60, 40, 30, 20, 15, 12, 11, 10, 10])
+
+
+@pytest.mark.parametrize("returns", [[-1], [-12], [-1, -2, -1, -6] * 10], ids=len)
+def test_returns_do_not_turn_small_purchases_into_dislikes(returns):
+    clean, with_returns = (
+        ItemNeighbors().fit(purchases(np.r_[QUANTITIES, extra])) for extra in ([], returns)
+    )
+    assert with_returns.summary()["rating_type"] == "implicit"
+    np.testing.assert_array_equal(
+        with_returns.scale_.strengths(QUANTITIES), clean.scale_.strengths(QUANTITIES)
+    )
+    assert not with_returns.scale_.liked(np.array(returns)).any()
+
+
+@pytest.mark.parametrize("stray", [-1, 0, 7, 9, 55])
+def test_one_rating_off_the_scale_does_not_move_its_middle(stray):
+    scale = RatingScale.of(purchases([1, 2, 3, 3, 4, 4, 4, 5] * 20 + [stray]))
+    assert (scale.low, scale.liked_from, scale.high) == (1, 3, 5)
+
+
+def test_rating_type_overrules_the_guess():
+    even = purchases(list(range(1, 13)) * 20)
+    assert ItemNeighbors().fit(even).summary()["liked_from"] == 6.5
+    assert ItemNeighbors(rating_type="implicit").fit(even).scale_.liked(even.ratings).all()
+    explicit = ItemNeighbors(rating_type="explicit").fit(purchases(QUANTITIES))
+    assert explicit.summary()["liked_from"] == 6.5
+    with pytest.raises(ParameterError, match="leave out `liked_from`"):
+        ItemNeighbors.build({"rating_type": "implicit", "liked_from": 3})
+
+
+@pytest.mark.parametrize(
+    ("first", "more", "liked_from"),
+    [(QUANTITIES, [12] * 200, None), ([1, 2, 3, 4] * 20, [5, 6] * 10, 2.5)],
+    ids=["amounts", "stars"],
+)
+def test_a_refit_reads_ratings_as_the_first_fit_did(first, more, liked_from):
+    model, everything = ItemNeighbors().fit(purchases(first)), purchases(np.r_[first, more])
+    assert model.scale_.liked_from == liked_from
+    assert model.clone().fit(everything).scale_.liked_from != liked_from
+    assert model.clone_for_refit().fit(everything).scale_.liked_from == liked_from
+
+
 def test_the_latest_rating_of_a_pair_counts_and_clicks_add_up():
     rated = Events.of([0, 0, 0, 1], [0, 0, 0, 1], [1, 5, 2, 3], times=[1, 9, 3, 0])
     assert ItemNeighbors().fit(rated).history(0).values.tolist() == [5]
@@ -270,7 +319,10 @@ def test_the_latest_rating_of_a_pair_counts_and_clicks_add_up():
         (lambda: Events.of([0], [0], [np.nan]), "ratings hold NaN"),
         (lambda: Events.of([0], [0, 1]), "one entry for each event"),
         (lambda: ImplicitALS().fit(Events.of([], [])), "no events"),
-        (lambda: ImplicitALS().fit(tastes()).predict([0, 1], [0]), "one entry for each pair"),
+        (
+            lambda: ImplicitALS().fit(genre_ratings()).predict([0, 1], [0]),
+            "one entry for each pair",
+        ),
         (lambda: CollaborativeFiltering().fit(Events.of([0], [0])), "needs ratings"),
         (lambda: ContentBased().fit(Events.of([0], [0])), "needs `attributes`"),
     ],
@@ -281,7 +333,7 @@ def test_unusable_input_is_refused_with_its_cause(fit, message):
 
 
 def test_a_model_that_points_outside_its_items_is_not_loaded():
-    model = ItemNeighbors().fit(tastes())
+    model = ItemNeighbors().fit(genre_ratings())
     model.neighbors_[0, 0] = ITEMS
     with pytest.raises(DamagedModelError):
         reloaded(model)

@@ -76,7 +76,7 @@ class InferenceModel(Model, Sampler, tag="inference_model"):
                 marginals[row][name] = chances[row].tolist() if possible[row] else None
         if impossible := [row for row, can_happen in enumerate(possible) if not can_happen]:
             cells.warn(f"These rows cannot happen, so their nulls stay: {listed(impossible)}.")
-        if not posterior.settled:
+        if not posterior.converged:
             cells.warn("Belief propagation did not settle, so the answer may be far off.")
         return {
             "predictions": self._as_rows(columns),
