@@ -37,7 +37,7 @@ class Step(Stored, tag="step"):
         return None
 
 
-def owed_to(origins: Ints, width: int) -> Matrix:
+def attribution_to(origins: Ints, width: int) -> Matrix:
     """Build the `attribution` of outputs that each come from one of `width` inputs."""
     rows = np.arange(len(origins) + 1)
     return sparse.csr_array((np.ones(len(origins)), origins, rows), shape=(len(origins), width))
@@ -63,7 +63,7 @@ class SelectColumns(Step, tag="select_columns"):
         return whole
 
     def attribution(self) -> Matrix:
-        return owed_to(self.positions, self.width)
+        return attribution_to(self.positions, self.width)
 
 
 class PolynomialFeatures(Step, tag="polynomial_features"):
@@ -115,12 +115,12 @@ class PolynomialFeatures(Step, tag="polynomial_features"):
         return X[:, : self.width]
 
     def attribution(self) -> Matrix:
-        parts = [owed_to(np.arange(self.width), self.width)]
+        parts = [attribution_to(np.arange(self.width), self.width)]
         for terms in self.products:
-            factors = (owed_to(self.numbers[factor], self.width) for factor in terms.T)
+            factors = (attribution_to(self.numbers[factor], self.width) for factor in terms.T)
             parts.append(sum(factors) / terms.shape[1])
         if self.roots:
-            parts.append(owed_to(self.numbers, self.width))
+            parts.append(attribution_to(self.numbers, self.width))
         return sparse.vstack(parts, "csr")
 
 

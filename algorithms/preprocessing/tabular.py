@@ -12,7 +12,7 @@ from algorithms.errors import DamagedModelError, FitError
 from algorithms.estimator import Scale, Traits
 from algorithms.features import Features, Kind
 from algorithms.parallel import chunks, parallel_map
-from algorithms.preprocessing.steps import Step, owed_to
+from algorithms.preprocessing.steps import Step, attribution_to
 from algorithms.preprocessing.tabular_kernels import accumulate_columns, standardise_cells
 from algorithms.rows import BLOCK_ROWS, Block, Rows
 
@@ -163,7 +163,7 @@ class TabularPreprocessor(Step, tag="tabular_preprocessor"):
         return raw
 
     def attribution(self) -> Matrix:
-        return owed_to(self.origins, self._input_width)
+        return attribution_to(self.origins, self._input_width)
 
     def verify(self) -> None:
         first, levels, flag = self.layout.T

@@ -9,7 +9,7 @@ from algorithms.arrays import Floats, Ints, Matrix
 from algorithms.numerics.shapley import orders, sampled_shapley
 from algorithms.parallel import chunks
 from algorithms.preprocessing.pipeline import Pipeline
-from algorithms.preprocessing.steps import owed_to
+from algorithms.preprocessing.steps import attribution_to
 from service.tables.cells import RowCells
 from service.tables.matrix.encoder import Encoder
 from service.tasks.model import Outputs
@@ -61,7 +61,7 @@ class Explainer:
         assert explanation
         base, parts, scale = explanation
         rows, outputs = np.arange(len(parts)), np.minimum(chosen, parts.shape[2] - 1)
-        by_input = owed_to(self._features.sources, len(self._features.inputs))
+        by_input = attribution_to(self._features.sources, len(self._features.inputs))
         bases = np.broadcast_to(base, parts.shape[::2])[rows, outputs]
         return bases, parts[rows, :, outputs] @ by_input, scale
 
