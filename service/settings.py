@@ -101,11 +101,13 @@ class Settings(BaseSettings):
     def request_memory(self) -> float:
         """Return the bytes that all requests in hand may take in one API process.
 
-        The default is 640 MB, or 20 times the largest body, but at most a quarter of the memory.
+        The default is 640 MB, or 20 times the largest body, but at most a quarter of the memory
+        that the API and one worker leave when they are idle.
         """
         if self.request_memory_mb:
             return self.request_memory_mb * MEGABYTE
-        return min(max(640, 20 * self.max_request_mb) * MEGABYTE, available_memory() / 4)
+        spare = max(available_memory() - 2 * PROCESS_BYTES, PROCESS_BYTES)
+        return min(max(640, 20 * self.max_request_mb) * MEGABYTE, spare / 4)
 
     def model_cache(self) -> float:
         """Return the bytes of model files that one API process keeps loaded."""

@@ -6,7 +6,7 @@ import pytest
 
 from tests.postgres import Postgres, fresh_database
 from tests.s3 import s3_server
-from tests.servers import Server, unique
+from tests.servers import FITSERVE, Server, unique
 
 
 @contextmanager
@@ -36,8 +36,8 @@ def start_server(installation):
     """Starts servers on `installation`, with other settings if given."""
     with ExitStack() as stack:
 
-        def start(workers=1, processes=1, port=0, **settings):
-            started = Server(installation | settings, workers, processes, port)
+        def start(workers=1, processes=1, port=0, command=None, launcher=FITSERVE, **settings):
+            started = Server(installation | settings, workers, processes, port, command, launcher)
             stack.callback(started.stop)
             return started
 

@@ -108,9 +108,9 @@ class Process:
 class Server(Process, httpx.Client):
     """`fitserve serve` on a free port, and an httpx client of it."""
 
-    def __init__(self, settings, workers=1, processes=1, port=0, command=None):
+    def __init__(self, settings, workers=1, processes=1, port=0, command=None, launcher=FITSERVE):
         options = ["--port", port, "--workers", workers, "--processes", processes]
-        Process.__init__(self, [*FITSERVE, *map(str, command or ["serve", *options])], settings)
+        Process.__init__(self, [*launcher, *map(str, command or ["serve", *options])], settings)
         try:
             self.url = eventually(self._announced_url)
             key = settings.get("api_key")

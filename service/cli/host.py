@@ -1,6 +1,5 @@
 """Fits a server or a worker to the machine that it starts on."""
 
-import errno
 import os
 import tempfile
 from pathlib import Path
@@ -57,8 +56,7 @@ def _require_memory(workers: int, api_processes: int) -> None:
 def _find_temporary_folder(fallback: Path) -> None:
     """Keep temporary files in `fallback` if no usual place is writable."""
     fallback.mkdir(exist_ok=True)
-    if not os.access(fallback, os.W_OK):
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    tempfile.TemporaryFile(dir=fallback).close()  # This fails if the home folder is read-only.
     try:
         tempfile.gettempdir()
     except FileNotFoundError:

@@ -1,5 +1,6 @@
 """A real worker whose jobs do what a test tells them: wait, crash, fail or fill memory."""
 
+import errno
 import os
 import signal
 import sys
@@ -35,6 +36,8 @@ def chore(job):
         held = np.ones(megabytes * 2**20, np.uint8)
         time.sleep(600)
         del held
+    if (full := request.get("full_while")) and Path(full).exists():
+        raise OSError(errno.ENOSPC, "No space left on device")
     if name := request.get("error"):
         raise {"fit": FitError, "memory": MemoryError, "bug": KeyError}[name]("a secret cell")
     (path := job.scratch / "model.bin").write_text(job.id)

@@ -118,6 +118,19 @@ def test_a_job_past_its_time_limit_fails_at_once(store, start_worker, gate):
     assert "time limit of 0.3 seconds" in job.error
 
 
+def test_a_full_disk_fails_a_users_job_but_only_postpones_an_internal_one(
+    store, start_worker, tmp_path
+):
+    (full := tmp_path / "full").touch()
+    internal = store.jobs.submit(Submission("chore", {"full_while": str(full)}, series="learn"))
+    asked = submit(store, full_while=str(full))
+    worker = start_worker(lease_seconds=1)
+    assert "disk is full" in ended(store, asked).error
+    assert "job postponed" in worker.log
+    full.unlink()
+    assert ended(store, internal).status == "succeeded"
+
+
 def test_sigterm_puts_a_running_job_back(store, start_worker, gate):
     worker, job = start_worker(), submit(store, gate)
     pid = gate.next_pid()
