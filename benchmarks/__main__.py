@@ -14,6 +14,7 @@ from benchmarks.suites import (
     catalogue,
     cluster,
     jobs,
+    overload,
     quality,
     recommending,
     scale,
@@ -21,7 +22,7 @@ from benchmarks.suites import (
     training,
 )
 
-SUITES = (serving, recommending, training, jobs, catalogue, quality, scale, cluster)
+SUITES = (serving, recommending, training, jobs, catalogue, quality, scale, overload, cluster)
 CASES = {name: case for suite in SUITES for name, case in suite.CASES.items()}
 
 

@@ -74,8 +74,11 @@ class Application(FastAPI):
             stack = middleware(stack, *args, **kwargs)
         return stack
 
-    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:  # type: ignore[override]
-        # Returning the stack's coroutine, rather than awaiting it, saves each request a frame.
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self.handle(scope, receive, send)
+
+    def handle(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        """Start a request. Our server calls this directly, which saves each request an await."""
         scope["app"] = self
         if self.middleware_stack is None:
             self.middleware_stack = self.build_middleware_stack()

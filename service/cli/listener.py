@@ -83,7 +83,7 @@ def _create_service(settings: Settings, metrics_folder: Path) -> Any:
 
     if parent_process():
         threading.Thread(target=_stop_with_parent, daemon=True).start()
-    return create_service(settings, metrics_folder)
+    return create_service(settings, metrics_folder).handle
 
 
 def _stop_with_parent() -> None:

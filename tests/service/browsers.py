@@ -40,4 +40,5 @@ def visit(browser, server):
     assert requested
     assert [url for url in requested if not url.startswith(f"{server.url}/")] == []
     # Chromium logs each refused request. Whatever the page's policy blocks is logged too.
-    assert [fault for fault in faults if "responded with a status of 4" not in fault] == []
+    faults = [fault for fault in faults if "responded with a status of 4" not in fault]
+    assert not faults, faults

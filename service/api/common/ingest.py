@@ -1,10 +1,17 @@
-"""From an uploaded file to a dataset's next version."""
+"""Turns an uploaded file into a dataset's next version."""
 
 import asyncio
+import math
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from service.admission import Ticket
 from service.api.auth.caller import Caller
+from service.settings import MEGABYTE
 from service.store import datasets, idempotency, owners
 from service.store.datasets import Dataset, NewDataset
 from service.store.idempotency import IdempotencyRecord
@@ -13,25 +20,53 @@ from service.store.store import Store
 from service.tables.schema import ReadOptions
 from service.tables.stored import StoredTable
 
-# Each reading uses every core and a good deal of memory.
-_readers = asyncio.Semaphore(2)
+# Reading a file takes every core and much memory, so files take turns. Each class of sizes has
+# turns of its own, so that no file waits for much larger ones.
+_TURNS_BY_SIZE = {
+    MEGABYTE / 2: asyncio.Semaphore(4),
+    32 * MEGABYTE: asyncio.Semaphore(2),
+    math.inf: asyncio.Semaphore(2),
+}
+# A large file is read in pieces, so past a point its memory stops growing with its size.
+_MEMORY_PER_BYTE, _MAX_MEMORY = 12, 96 * MEGABYTE
 _names_in_hand: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
 async def ingest_upload(
     store: Store,
     caller: Caller,
+    ticket: Ticket,
     name: str,
     source: Path,
     options: ReadOptions,
     receipt: IdempotencyRecord | None,
 ) -> Dataset:
-    async with _names_in_hand.setdefault(name, asyncio.Lock()), _readers:
-        while not (
-            made := await asyncio.to_thread(_attempt, store, caller, name, source, options, receipt)
-        ):
+    """Read the file when its turn comes, and store it. Uploads of one name go one at a time."""
+    size = source.stat().st_size
+    turns = next(turns for limit, turns in _TURNS_BY_SIZE.items() if size <= limit)
+    attempt = partial(_attempt, store, caller, name, source, options, receipt)
+    async with _names_in_hand.setdefault(name, asyncio.Lock()), turns:
+        # The whole file has arrived, so it waits for memory rather than be refused.
+        memory = min(_MEMORY_PER_BYTE * size, _MAX_MEMORY, store.settings.request_memory() / 4)
+        await ticket.reserve(memory, "Reading the file", wait=None)
+        while not (made := await _in_daemon_thread(attempt)):
             pass
     return made
+
+
+def _in_daemon_thread(work: Callable[[], Dataset | None]) -> asyncio.Future[Dataset | None]:
+    """Run `work` on a thread that, unlike a pool's, a stopping process does not wait for."""
+    future: Future[Dataset | None] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="upload", daemon=True).start()
+    return asyncio.wrap_future(future)
 
 
 def _attempt(
@@ -42,7 +77,7 @@ def _attempt(
     options: ReadOptions,
     receipt: IdempotencyRecord | None,
 ) -> Dataset | None:
-    """None if another process added a version that this one has to build on."""
+    """Add the version, or return None if another process added one that this must build on."""
     from service.tables.ingest import ingest  # Its file readers would slow the server's start.
 
     with store.database.read() as connection:

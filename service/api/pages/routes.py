@@ -12,6 +12,7 @@ from service.api.auth.permissions import requires
 from service.api.auth.visibility import as_seen_by, newest_jobs
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.schemas import ModelRef
+from service.api.common.table_reads import READS_TABLE
 from service.api.http.checked_route import CheckedRoute
 from service.api.pages.figures import diagnosis_figures, model_figures
 from service.api.pages.rendering import page
@@ -68,7 +69,12 @@ def get_overview(backend: BackendOf, caller: CallerOf) -> HTMLResponse:
     )
 
 
-@router.get("/datasets/{ref}/page", response_class=HTMLResponse, include_in_schema=False)
+@router.get(
+    "/datasets/{ref}/page",
+    dependencies=READS_TABLE,
+    response_class=HTMLResponse,
+    include_in_schema=False,
+)
 @requires("write", "dataset")
 def get_dataset_page(dataset: NamedDataset, backend: BackendOf) -> HTMLResponse:
     info = dataset.info

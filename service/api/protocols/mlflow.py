@@ -162,8 +162,12 @@ def _row_cells(rows: list[Any], columns: list[str | int] | None, model: Model) -
 
 def _file_cells(call: FastRequest, model: Model) -> Steps[Cells]:
     """No type is guessed: the cells stay as the file has them, for the model's rules to read."""
-    limits = call.backend.settings.limits
-    limits = limits.model_copy(update={"unpacked_bytes": limits.document_bytes})
+    # The reader also takes workbooks and JSON, which it decodes whole before the first batch.
+    max_bytes, max_memory = call.backend.body_limit.max_bytes, call.backend.budget.max_per_request
+    sizes = {"document_bytes": max_bytes, "json_bytes": max_bytes // 4}
+    limits = call.backend.settings.limits.model_copy(
+        update=sizes | {"unpacked_bytes": int(max_memory)}
+    )
     # In a single column, a guess could take the spaces of a text for separators.
     options = ReadOptions(header_row=1, delimiter="," if len(model.inputs) == 1 else None)
     batches, count, aside = [], 0, SetAside()

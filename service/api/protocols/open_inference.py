@@ -51,9 +51,9 @@ async def check_v2_live() -> ServerLive:
 
 @router.get("/v2/health/ready")
 @requires("open", "none")
-def check_v2_ready(backend: BackendOf) -> ServerReady:
+async def check_v2_ready(backend: BackendOf) -> ServerReady:
     """The same as `/health/ready`."""
-    check_ready(backend)
+    await check_ready(backend)
     return ServerReady(ready=True)
 
 

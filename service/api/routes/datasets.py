@@ -13,12 +13,13 @@ from pydantic import Field
 from starlette.types import Receive, Scope, Send
 
 from service.api.auth.permissions import requires
-from service.api.backend import BackendOf, CallerOf
+from service.api.backend import BackendOf, CallerOf, TicketOf
 from service.api.common.ingest import ingest_upload
 from service.api.common.job_submission import IdempotencyKey, idempotency_record
 from service.api.common.lookups import require_writable
 from service.api.common.pagination import Page, PaginationOf
 from service.api.common.schemas import FILE, AllVersions, Schema
+from service.api.common.table_reads import READS_TABLE
 from service.api.http.checked_route import CheckedRoute
 from service.api.http.uploads import receive_file
 from service.errors import InvalidError
@@ -29,6 +30,7 @@ from service.tables.schema import Column, ReadOptions
 router = APIRouter(tags=["Datasets"], route_class=CheckedRoute)
 
 DatasetRef = Annotated[str, Path(description="`churn:3`, or `churn` for its newest version.")]
+_MAX_PAGE_BYTES = 8 * 2**20
 _PARQUET = "application/vnd.apache.parquet"
 _FIELD = FILE | {"description": "The table, in any of the formats above."}
 _FORM = {"type": "object", "required": ["file"], "properties": {"file": _FIELD}}
@@ -104,6 +106,7 @@ async def upload_dataset(
     query: Annotated[UploadOptions, Query()],
     backend: BackendOf,
     caller: CallerOf,
+    ticket: TicketOf,
     idempotency_key: IdempotencyKey = None,
 ) -> Dataset:
     """Take a table as the form field `file`, or as the raw body.
@@ -127,7 +130,7 @@ async def upload_dataset(
         if idempotency_key:
             content = name + await asyncio.to_thread(blobs.checksum, source)
             receipt = idempotency_record(request, idempotency_key, content.encode())
-        made = await ingest_upload(backend.store, caller, name, source, options, receipt)
+        made = await ingest_upload(backend.store, caller, ticket, name, source, options, receipt)
     response.headers["location"] = f"/datasets/{quote(made.ref, safe=':')}"
     return Dataset.of(made)
 
@@ -165,20 +168,24 @@ def list_dataset_versions(
     return Page(items=[Dataset.of(dataset) for dataset in items], next=after)
 
 
-@router.get("/datasets/{ref}/rows")
+@router.get("/datasets/{ref}/rows", dependencies=READS_TABLE)
 @requires("write", "dataset")
 def list_rows(
     dataset: NamedDataset, backend: BackendOf, paging: PaginationOf
 ) -> Page[dict[str, Any]]:
-    """The rows as they were understood. A cursor is a row's number, from 0."""
-    start = paging.number or 0
-    rows = export.read_rows(backend.store.datasets.open(dataset), start, paging.limit)
-    end = start + paging.limit
+    """The rows as they were understood. A cursor is a row's number, from 0.
+
+    A page of very large rows has fewer than `limit`: follow `next` until it is null.
+    """
+    table, start = backend.store.datasets.open(dataset), paging.number or 0
+    count = min(paging.limit, int(_MAX_PAGE_BYTES // table.row_bytes(table.names)) + 1)
+    rows, end = export.read_rows(table, start, count), start + count
     return Page(items=rows, next=str(end) if end < dataset.info.rows else None)
 
 
 @router.get(
     "/datasets/{ref}/download",
+    dependencies=READS_TABLE,
     response_class=Response,
     responses={200: {"content": {"text/csv": {"schema": FILE}, _PARQUET: {"schema": FILE}}}},
 )
@@ -218,7 +225,7 @@ class _ResponseWithCleanup(Response):
             await self._content(scope, receive, send)
 
 
-@router.get("/datasets/{ref}/correlation")
+@router.get("/datasets/{ref}/correlation", dependencies=READS_TABLE)
 @requires("write", "dataset")
 def get_correlation(dataset: NamedDataset, backend: BackendOf) -> Correlation:
     """The covariance and correlation of every pair of numeric columns."""

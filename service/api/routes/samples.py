@@ -5,7 +5,7 @@ import asyncio
 from fastapi import APIRouter
 
 from service.api.auth.permissions import requires
-from service.api.backend import BackendOf, CallerOf
+from service.api.backend import BackendOf, CallerOf, TicketOf
 from service.api.common.ingest import ingest_upload
 from service.api.common.lookups import require_writable
 from service.api.common.pagination import Page
@@ -19,7 +19,7 @@ router = APIRouter(tags=["Datasets"], route_class=CheckedRoute)
 
 @router.post("/samples")
 @requires("write", "request")
-async def load_samples(backend: BackendOf, caller: CallerOf) -> Page[Dataset]:
+async def load_samples(backend: BackendOf, caller: CallerOf, ticket: TicketOf) -> Page[Dataset]:
     """Add small generated datasets named `sample-…`, on which every example here runs.
 
     A name that exists is left as it is.
@@ -33,5 +33,7 @@ async def load_samples(backend: BackendOf, caller: CallerOf) -> Page[Dataset]:
         with store.scratch() as scratch:
             source = scratch / "upload"
             source.write_text(await asyncio.to_thread(tables.as_csv, names[name]))
-            loaded[name] = await ingest_upload(store, caller, name, source, ReadOptions(), None)
+            loaded[name] = await ingest_upload(
+                store, caller, ticket, name, source, ReadOptions(), None
+            )
     return Page(items=[Dataset.of(loaded[name]) for name in names], next=None)
