@@ -9,7 +9,8 @@ import polars as pl
 from service.feedback.rows import RowReader
 from service.store.feedback import Entry
 from service.tables.cells import FrameCells
-from service.tasks.model import Metrics, Model
+from service.tasks.metrics import Metrics
+from service.tasks.model import Model
 
 # Each batch is measured before it is learned, so smaller ones give a fairer metric.
 _BATCH_ROWS = 128

@@ -82,6 +82,10 @@ class TrainPayload(Payload):
     train: TrainRequest
     feedback_end: int
     """The end of the name's feedback log when the job was accepted."""
+    submitted: dict[str, Any] = {}
+    """The request as the user sent it."""
+    warnings: list[str] = []
+    """What planning guessed."""
 
 
 class EvaluatePayload(Payload):
@@ -91,6 +95,9 @@ class EvaluatePayload(Payload):
 
     model: PinnedModel
     dataset: str
+    others: list[PinnedModel] = []
+    """Further versions to measure on the same rows."""
+    all_rows: bool = False
 
 
 class DiagnosePayload(Payload):

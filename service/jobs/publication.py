@@ -59,7 +59,7 @@ def publish(store: Store, lease: Lease, outcome: Outcome) -> None:
 
 def _commit(store: Store, lease: Lease, outcome: Outcome, blobs: dict[str, Blob]) -> bool:
     result, model, ref = dict(outcome.result), outcome.model, None
-    live = model and store.models.find(model.name)
+    live = store.models.find(model.name) if model else None
     promotion = model and model.judge(live)
     with store.database.exclusive() as connection:
         if not leases.end(connection, lease, "succeeded", progress=1.0):

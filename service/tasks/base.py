@@ -1,29 +1,24 @@
-"""What the training loop asks of a task. It never names an algorithm."""
+"""What training asks of a task. Training itself never names an algorithm or a task."""
 
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 from algorithms import catalogue
-from algorithms.arrays import Array, Floats
-from algorithms.base import Progress
+from algorithms.arrays import Array, Floats, Ints
+from algorithms.base import Algorithm, Progress
 from service.errors import InvalidError
 from service.tables.rows.table import Table
 from service.tables.schema import Column
-from service.tasks.model import Metrics, Model
-from service.tasks.request import Preprocess, TrainRequest
+from service.tasks.data import PreparedData, UsableRows
+from service.tasks.event_time import split_by_event_time
+from service.tasks.metrics import Metric, Metrics
+from service.tasks.model import Model
+from service.tasks.request import TASK_FIELDS, Preprocess, SplitRule, TrainRequest
 from service.tasks.roles import Role, assign_roles
 from service.tasks.splits import Split, split_columns, split_table
 
 Fitted = TypeVar("Fitted", bound=Model)
-
-
-_LOSSES = frozenset({"log_loss", "hamming_loss", "rmse", "mae", "inertia"})
-
-
-def as_loss(metrics: Metrics, name: str) -> float | None:
-    """The named metric, negated unless lower is better."""
-    value: float | None = metrics.get(name)
-    return value if value is None or name in _LOSSES else -value
 
 
 @dataclass(frozen=True)
@@ -35,7 +30,7 @@ class Candidate:
     preprocess: Preprocess = field(default_factory=Preprocess)
 
     def as_request(self) -> dict[str, Any]:
-        """The fields of a `/train` body that ask for it."""
+        """The fields of a `/train` body that ask for this candidate."""
         preprocess = self.preprocess.model_dump(exclude_defaults=True)
         given = {"algorithm": self.algorithm, "params": self.params}
         return given | {"preprocess": preprocess} if preprocess else given
@@ -43,57 +38,82 @@ class Candidate:
 
 @dataclass(frozen=True)
 class TrainingContext:
-    """What is known about a training before any row is read."""
+    """What is known about a training before any of its rows is read."""
 
     request: TrainRequest
     columns: list[Column] = field(default_factory=list)
-    """Empty when the request names no dataset."""
+    """The dataset's columns. There are none when the request names no dataset."""
     rows: int = 0
     item_columns: list[Column] = field(default_factory=list)
     items: Table | None = None
-    """The `items` dataset; it is loaded only in the job."""
+    """The `items` dataset, which only the job loads."""
     previous_positive: Any = None
+    """The positive class of the live version."""
+
+
+class Predictions(NamedTuple):
+    """A model's numeric outputs for some rows, beside their true targets."""
+
+    y: Array
+    outputs: Floats
+
+
+@dataclass
+class Report:
+    """What a task has to say about a measured model, beyond its metrics."""
+
+    summary: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    leaks: list[str] = field(default_factory=list)
+    """The inputs that give the target away by themselves."""
 
 
 class Task(Generic[Fitted]):
-    """One request to train. Building it refuses all that can be refused without reading rows.
+    """A request to train, checked against the dataset's columns.
 
-    The job then calls `usable` and `split` once, `fit` and `measure` for each candidate and fold
-    (perhaps on several threads), then `baseline`, `describe` and `refit` for the winner.
+    Building a task refuses all that can be refused without reading rows, and nothing changes it
+    afterwards. What depends on the rows is in the `PreparedData` that `prepare` returns, so the
+    other methods may be called in any order and from any thread.
     """
 
     name: ClassVar[str]
-    metrics: ClassVar[tuple[str, ...]]
-    """The metrics that a search may rank by; the first is `metric`'s default."""
+    metrics: ClassVar[tuple[Metric, ...]]
+    """The metrics that a search may rank by. The first is the default."""
     roles: ClassVar[dict[str, Role]] = {}
     accepts: ClassVar[frozenset[str]] = frozenset()
-    """The request's task-specific fields that it uses; any other that is set is refused."""
+    """Which of the request's `TASK_FIELDS` it uses. Any other that is set is refused."""
     dataset_optional: ClassVar[bool] = False
     """Whether `params` can give the whole model. Then `fit` gets a table with no rows."""
     several_targets: ClassVar[bool] = False
     """Whether `target` may be a list of columns."""
     streams: ClassVar[bool] = False
     """Whether it can work on a table that is not in memory."""
+    splits_by_event_time: ClassVar[bool] = False
+    """Whether a request with no `split` holds out the latest rows of a table with an event time."""
     tuning_trials: ClassVar[int] = 6
     """How many other settings of its leader `auto` tries, unless the request has a `search`."""
-    held_out: ClassVar[float] = 0.2
+    held_out_share: ClassVar[float] = 0.2
     """The default share of the validation rows, and of the test rows."""
 
-    def __init__(self, setting: TrainingContext) -> None:
-        self.setting = setting
-        self.request = request = setting.request
+    def __init__(self, context: TrainingContext) -> None:
+        self.context = context
+        self.request = request = context.request
         self.warnings: list[str] = []
+        """What the request and the columns alone give cause to say."""
         if request.dataset is None and not self.dataset_optional:
             raise InvalidError("Name the `dataset` to train on.")
-        for name in sorted(_TASK_FIELDS - self.accepts):
+        for name in sorted(TASK_FIELDS - self.accepts):
             if getattr(request, name) != TrainRequest.model_fields[name].default:
                 raise InvalidError(f"`{name}` does not apply to the task {self.name}: remove it.")
         if isinstance(request.target, list) and not self.several_targets:
             raise InvalidError(f"`target` must be one column for {self.name}, not a list.")
-        self.rule, self.split_column = split_columns(request.split, setting.columns)
-        """The split rule with exact column names, and the column that it uses up, if any."""
-        self.assigned = assign_roles(self.roles, request, setting.columns)
+        asked = SplitRule() if request.split == "auto" else request.split
+        self.rule, self.split_column = split_columns(asked, context.columns)
+        """The request's split with exact column names, and the column that states the sides."""
+        self.assigned = assign_roles(self.roles, request, context.columns)
         """The column of each role that has one."""
+
+    # What follows from the request and the columns.
 
     @property
     def target(self) -> str | list[str] | None:
@@ -101,16 +121,25 @@ class Task(Generic[Fitted]):
         return None
 
     @property
-    def metric(self) -> str:
-        """What candidates are ranked by, and what must beat the baseline."""
+    def metric(self) -> Metric:
+        """What candidates are ranked by unless a search says otherwise."""
         return self.metrics[0]
 
     @property
     def natural_repeats(self) -> bool:
-        """Whether equal rows arise by chance, and so are not copies."""
+        """Whether equal rows arise by chance, and so are not copies of one another."""
         return False
 
-    def algorithm_class(self, algorithm: str) -> Any:
+    @property
+    def columns_read(self) -> list[str] | None:
+        """The names of the only columns whose cells it needs, or None if it may need any."""
+        return None
+
+    def for_table(self, table: Table) -> Self:
+        """The same request's task for a table with more rows, whose columns may have changed."""
+        return type(self)(replace(self.context, columns=table.columns, rows=len(table)))
+
+    def algorithm_class(self, algorithm: str) -> type[Algorithm]:
         """The class whose parameters a candidate of this algorithm gives."""
         return catalogue.lookup(algorithm, self.name)
 
@@ -120,72 +149,88 @@ class Task(Generic[Fitted]):
         return self.algorithm_class(candidate.algorithm).build(params)
 
     def learns_online(self, algorithm: Any) -> bool:
-        """Whether a model of this algorithm takes in `/feedback` as it serves."""
-        return True
+        """Whether a model of this algorithm can take in `/feedback` as it serves."""
+        return False
 
-    def shortlist(self, table: Table) -> list[Candidate]:
-        """What `auto` tries on these training rows, simplest first."""
+    def shortlist(self, data: PreparedData) -> list[Candidate]:
+        """What `auto` tries, simplest first."""
         return [Candidate(name) for name, task in catalogue.entries() if task == self.name]
-
-    def blend(self, candidates: list[Candidate]) -> Candidate | None:
-        """A candidate that averages these, where that is possible."""
-        return None
-
-    def references(self) -> list[Candidate]:
-        """What a diagnosis compares a model with. A task with none cannot be diagnosed."""
-        return []
 
     def require_room(self, candidate: Candidate, table: Table) -> None:
         """Refuse, before any row is read, what cannot be fitted on `table` in the job's memory."""
 
-    def usable(self, table: Table) -> Table:
-        """The rows that can be learned from; add to `warnings` how many could not."""
-        return table
+    # Preparing the rows.
 
-    def split(self, table: Table) -> Split:
-        """Which rows fit, which choose and which measure."""
-        return split_table(table, self.rule, self.request.seed, held_out=self.held_out)
+    def prepare(self, table: Table) -> PreparedData:
+        """Keep the rows that can be learned from, and split them."""
+        table, warnings, target = self._usable(table if self.streams else table.whole())
+        data = PreparedData(table, target, None, Split.none(len(table)), warnings)
+        if self.request.split != "auto" or self.split_column or not self.splits_by_event_time:
+            return self.resplit(data, self.rule)
+        rule, reason = split_by_event_time(table, self._strata(data), self.target)
+        return self.resplit(replace(data, warnings=[*warnings, reason]), rule)
 
-    def fit(
-        self, candidate: Candidate, train: Table, validation: Table | None, progress: Progress
-    ) -> Fitted:
-        """Fit on `train`; `validation` may choose a stopping round, a threshold or a blend."""
-        raise NotImplementedError
+    def resplit(self, data: PreparedData, rule: SplitRule | None) -> PreparedData:
+        """The same rows, split by another rule."""
+        return replace(data, rule=rule, split=self._split(data, rule))
 
-    def refit(self, model: Fitted, table: Table, progress: Progress) -> Fitted:
-        """Fit again on more rows, keeping what `model` chose."""
-        raise NotImplementedError
-
-    def scorable(self, table: Table) -> Array | bool:
-        """Which of the usable rows can count in a metric."""
+    def scorable(self, data: PreparedData) -> Array | bool:
+        """Which of the rows can count in a metric."""
         return True
 
-    def measure(self, model: Fitted, table: Table) -> Metrics:
-        """Metrics on one part of the split. `train` parts of any size should be quick."""
-        return model.measure(table)
+    def _usable(self, table: Table) -> UsableRows:
+        return UsableRows(table, [])
 
-    def row_losses(self, model: Fitted, table: Table) -> Floats | None:
-        """Each row's part in the default metric, which tells a real difference from noise."""
+    def _strata(self, data: PreparedData) -> Ints | None:
+        """The kinds of row that each side of a random split should hold in proportion."""
         return None
 
-    def baseline(self, model: Fitted, train: Table, test: Table) -> Metrics:
+    def _split(self, data: PreparedData, rule: SplitRule | None) -> Split:
+        return split_table(data.table, rule, self.request.seed, held_out=self.held_out_share)
+
+    # Fitting and measuring.
+
+    def fit(
+        self,
+        data: PreparedData,
+        candidate: Candidate,
+        train: Table,
+        validation: Table | None,
+        progress: Progress,
+    ) -> Fitted:
+        """Fit on `train`. `validation` may choose a stopping round, a threshold or a blend."""
+        raise NotImplementedError
+
+    def refit(self, data: PreparedData, model: Fitted, table: Table, progress: Progress) -> Fitted:
+        """Fit again on `table`, keeping everything that `model` chose."""
+        raise NotImplementedError
+
+    def measure(self, data: PreparedData, model: Fitted, table: Table) -> Metrics:
+        """The metrics on some of the data's rows. It should be quick however many they are."""
+        return model.measure(table)
+
+    def baseline(self, data: PreparedData, model: Fitted, train: Table, test: Table) -> Metrics:
         """The metrics on `test` of the trivial model of `train`."""
         raise NotImplementedError
 
     def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
-        """False if these many held-out rows show the model to be no better than its baseline."""
-        ours, trivial = as_loss(metrics, self.metric), as_loss(baseline, self.metric)
+        """False if this many held-out rows show the model to be no better than its baseline."""
+        ours, trivial = self.metric.loss(metrics), self.metric.loss(baseline)
         return ours is None or trivial is None or ours < trivial
 
-    def review(self, model: Fitted, train: Table) -> dict[str, Any]:
-        """Additions to the summary, and to `warnings`, that need the training rows."""
-        return {}
+    def report(self, data: PreparedData, model: Fitted) -> Report:
+        """Describe the model that was fitted on the data's training rows."""
+        return Report()
 
-    def describe(self, model: Fitted, held_out: Table) -> dict[str, Any]:
-        """Additions to the summary that need unseen rows, such as a confusion matrix."""
-        return {}
+    # Comparing two versions.
 
+    def comparison_metrics(self, model: Fitted) -> Sequence[Metric]:
+        """The metrics by which a new version must not be worse than the live one."""
+        return [self.metric]
 
-_TASK_FIELDS = frozenset(
-    {"target", "positive", "features", "ignore", "items", "chain", "preprocess", "threshold"}
-)
+    def contradicts(self, metrics: Metrics, reference: Metrics) -> bool:
+        """Whether a model is so wrong on some rows that damage is likelier than drift.
+
+        `reference` holds what a poor but sane model scores, such as the trivial baseline.
+        """
+        return False

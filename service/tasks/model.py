@@ -14,11 +14,10 @@ from service.errors import InvalidError
 from service.tables.cells import Cells, FrameCells, Input, RowCells
 from service.tables.rows.table import Table
 from service.tasks.answer_size import answer_bytes
-from service.tasks.fingerprints import Fingerprints
+from service.tasks.fingerprints import Fingerprints, RowKeys, training_rows
+from service.tasks.metrics import Metrics
 from service.tasks.request import Body
 
-Metrics = dict[str, Any]
-"""Metric names to numbers, or to None where a metric is undefined."""
 Outputs = dict[str, Any]
 """`predictions` and its parallel outputs, each a list or a C-ordered numeric array."""
 
@@ -57,6 +56,7 @@ class Model(Stored, tag="model"):
     """The `Options` that it understands."""
 
     fingerprints: Fingerprints | None = None
+    row_keys: RowKeys | None = None
     feedback_end: int = 0
     """The last entry of its name's feedback log that it has learned from."""
 
@@ -125,6 +125,10 @@ class Model(Stored, tag="model"):
         """The task's metrics on rows that hold `training_inputs`."""
         raise NotImplementedError
 
+    def label_warnings(self, table: Table) -> list[str]:
+        """Name the labels in these rows that the model does not know, or refuse the rows."""
+        return []
+
     def summary(self) -> dict[str, Any]:
         """What was learned, as JSON values in the user's names and units."""
         raise NotImplementedError
@@ -143,11 +147,13 @@ class Model(Stored, tag="model"):
     def remember(self, table: Table, natural_repeats: bool) -> None:
         """Keep what `trained_on` needs of the rows that it was fitted on."""
         self.fingerprints = Fingerprints.of(table, self.training_inputs, natural_repeats)
+        if not self.fingerprints.identify_rows():
+            self.row_keys = RowKeys.of(table, self.training_inputs)
 
     def trained_on(self, table: Table) -> Array:
-        """For each row, whether the model was fitted on it."""
+        """For each row, whether it is shown to be one that the model was fitted on."""
         assert self.fingerprints
-        return self.fingerprints.recognise(table, self.training_inputs)
+        return training_rows(table, self.training_inputs, self.fingerprints, self.row_keys)
 
     def warm(self) -> None:
         """Load every kernel that a request may need, so that no caller waits for one."""

@@ -4,6 +4,7 @@ Format 1 named each object by its Python class. This module gives each one its t
 applies `_CHANGES` in order. A change that names a base class's tag applies to its subclasses too.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -97,6 +98,8 @@ _CHANGES: list[Change] = [
     # Tasks on one table of features.
     Change("date_encoder", lambda record: record.fields["parts"].insert(0, "days")),
     add("date_encoder", microseconds_per_unit=1),
+    add("number_target", lowest=-math.inf, highest=math.inf),
+    add("model", row_keys=None),
     # Recommendation and other tasks.
     # Preprocessing, anomaly detection, Bayes and decomposition.
     add("selection", columns=None, tokens=None),

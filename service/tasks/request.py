@@ -5,20 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, model_validator
 
 from algorithms.estimator import Scale
+from service.tasks.names import TaskName
 
-TaskName = Literal[
-    "regression",
-    "classification",
-    "multilabel",
-    "clustering",
-    "projection",
-    "anomaly",
-    "recommendation",
-    "sequence",
-    "inference",
-    "link_prediction",
-    "policy",
-]
 Share = Annotated[float, Field(gt=0, le=1)]
 
 
@@ -52,10 +40,14 @@ class Preprocess(Body):
     """Replaces the features by this many principal components, or by this share of variance."""
     select: Select | None = None
     """Feature selection. The served model asks only for the columns it kept."""
+    trend: bool | None = None
+    """Whether how late a date is counts as a feature, beside its month, weekday and hour. By
+    default it does under a split by time only if it helps on later rows, and never in a task that
+    has no target to check it against."""
 
 
 class SplitRule(Body):
-    """Which rows are held out to measure the model. By default they are drawn at random."""
+    """Which rows are held out to measure the model. `{}` draws them at random."""
 
     validation: float | None = Field(None, ge=0, lt=1)
     """The share of rows that choices are made on. Default: 0.2; less for events and facts."""
@@ -126,11 +118,11 @@ class TrainRequest(Body):
     params: dict[str, Any] = {}
     """The algorithm's parameters."""
     task: TaskName | None = None
-    """Default: told from `algorithm`, `target` and `columns`."""
+    """Default: the live version's; else told from `algorithm`, `target` and `columns`."""
     target: str | Annotated[list[str], Field(min_length=1)] | None = None
     """The column to predict; several 0/1 columns for multi-label; for anomalies, their labels."""
     positive: StrictBool | int | float | str | None = None
-    """The class that precision, recall and thresholds speak of. Default: the previous
+    """The class that precision, recall and thresholds speak of. Default: the live
     version's; else 1, true or yes; else the rarer."""
     features: Annotated[list[str], Field(min_length=1)] | None = None
     """The input columns. Default: all others, less identifiers and the split column."""
@@ -144,13 +136,14 @@ class TrainRequest(Body):
     """For multi-label: each label's classifier also sees the labels before it."""
     preprocess: Preprocess = Preprocess()
     """Scaling, extra features and feature selection."""
-    split: SplitRule | None = SplitRule()
-    """How rows are held out; `null` fits once on all rows, with no held-out figures."""
+    split: SplitRule | Literal["auto"] | None = "auto"
+    """How rows are held out. By default they are the latest if the table has an event time, and
+    otherwise random ones. `null` fits once on all rows, with no held-out figures."""
     refit: bool = True
     """After measuring, fit the served model on all rows but a split column's test rows."""
     threshold: float | Literal["f1"] | ThresholdGoal | None = None
-    """Where a probability or anomaly score becomes a yes. Default: 0.5; for anomalies, `f1`
-    with labels and otherwise 1% of the training rows."""
+    """Where a probability or anomaly score becomes a yes. Default: the live version's; else, and
+    for `null`, 0.5, or for anomalies `f1` with labels and otherwise 1% of the training rows."""
     search: Search | None = None
     """Parameters to try."""
     online: bool = False
@@ -158,7 +151,13 @@ class TrainRequest(Body):
     feedback: bool = True
     """Also train on the rows that were sent to `/feedback` under this name."""
     seed: int = Field(0, ge=0, lt=2**32)
-    """The same data, request and seed give the same model, a time budget aside."""
+    """The same data, request and seed give the same model, unless `search.seconds` runs out."""
     promote: StrictBool | Literal["safe"] = "safe"
-    """Whether `live` moves to the new version. `safe` moves it unless the new version needs
-    an input that the live one does not, or fails to beat its baseline."""
+    """Whether `live` moves to the new version. `safe` holds back a version that is unmeasured,
+    fails to beat its baseline, is clearly worse than the live one, or would surprise callers."""
+
+
+TASK_FIELDS = frozenset(
+    {"target", "positive", "features", "ignore", "items", "chain", "preprocess", "threshold"}
+)
+"""The fields of `TrainRequest` that only some tasks use."""

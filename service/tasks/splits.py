@@ -1,8 +1,8 @@
 """Decides which rows fit a model, which choose between models and which only measure."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -17,21 +17,29 @@ from service.tasks.request import SplitRule
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
 SIDES = {"train": TRAIN, "validation": VALIDATION, "valid": VALIDATION, "test": TEST}
-# At its peak, a split holds each row's hash, its slot in a hash table, its group and its class.
-SPLIT_BYTES_PER_ROW = 20
+# At its peak, a split holds each row's hash, its slot in a hash table, and its group twice.
+SPLIT_BYTES_PER_ROW = 22
+# Related rows are kept together only in groups of up to this share of the table, or this size.
+_MAX_GROUP_SHARE = 0.1
+_MAX_SMALL_GROUP = 5
 
 
 @dataclass(frozen=True)
 class Split:
-    """`sides` holds TRAIN, VALIDATION or TEST for each row."""
+    """Divides rows into train, validation and test sets. `sides` holds each row's set."""
 
     sides: Ints
     position: Floats | None = None
-    """Each row's place from 0 to 1. Any interval holds whole groups and every class in
-    proportion, so folds and subsamples are intervals. None allows neither."""
+    """Each row's place from 0 to 1. Any interval of places holds whole groups of related rows and
+    every class in proportion, so it can serve as a fold or a subsample. None allows neither."""
     in_time_order: bool = False
     reserves_test: bool = False
     """Whether the user set the test rows aside, so that not even a refit may see them."""
+
+    @classmethod
+    def none(cls, rows: int) -> "Split":
+        """The split that holds no row out."""
+        return cls(np.full(rows, TRAIN, np.int8))
 
     @property
     def train(self) -> Ints:
@@ -55,7 +63,7 @@ class Split:
         return int(np.count_nonzero(self.sides == side))
 
     def folds(self, count: int) -> list["Split"]:
-        """One split a fold, whose TEST rows go unused. In time order, none trains on its future."""
+        """One split for each fold. Test rows go unused, and in time order so does the future."""
         if (place := self.position) is None:
             raise InvalidError("This task cannot be split into `folds`: give `validation` instead.")
         used = self.sides != TEST
@@ -72,7 +80,7 @@ class Split:
         return folds
 
     def thinned(self, share: float) -> Array:
-        """Which rows are in about this share of the training rows; in time order, the latest."""
+        """The mask of about this share of the training rows. In time order it has the latest."""
         kept: Array = self.sides == TRAIN
         if self.position is not None and share < 1:
             latest = self.in_time_order
@@ -135,11 +143,16 @@ def split_table(
     held_out: float = 0.2,
     strata: Ints | None = None,
     together: Sequence[Sequence[str]] = (),
+    related: Sequence[Sequence[str]] = (),
 ) -> Split:
-    """Split by `rule`. Rows that agree on all columns of an entry of `together` stay together."""
-    sides = np.full(len(table), TRAIN, np.int8)
+    """Split by `rule`.
+
+    Rows that agree on all the columns of an entry of `together` stay on one side. So do those of
+    an entry of `related`, unless that would chain too many rows together to leave any to hold out.
+    """
     if rule is None:
-        return Split(sides)
+        return Split.none(len(table))
+    sides = np.full(len(table), TRAIN, np.int8)
     validation, test = rule.shares(held_out)
     if rule.folds:
         validation = (1 - test) / rule.folds
@@ -147,7 +160,7 @@ def split_table(
         position = _positions_in_time(table.reading([rule.time]), rule.time)
     else:
         relations = [*together, *([[rule.group]] if rule.group else [])]
-        position = _positions(_leaders(table, relations), strata, seed)
+        position = _positions(_leaders(table, relations, related), strata, seed)
     if rule.column:
         sides = given_sides(table, rule.column)
         if not (sides == VALIDATION).any():
@@ -160,19 +173,22 @@ def split_table(
     return Split(sides, position, rule.time is not None, reserves_test=rule.column is not None)
 
 
-def repeats_are_natural(columns: Sequence[Column], rows: int) -> bool:
-    """Whether the columns allow so few different rows that equal ones are not copies."""
-    measured = any(column.type in ("number", "text") and column.distinct > 32 for column in columns)
-    return not measured and math.prod(max(column.distinct, 1) for column in columns) < 10 * rows
+def _leaders(
+    table: Table, together: Sequence[Sequence[str]], related: Sequence[Sequence[str]]
+) -> Ints:
+    """For each row, the first row of its group."""
+    rows = len(table)
 
+    def linked(leaders: Ints, names: Sequence[str]) -> Ints:
+        link_equal_keys(_keys(table, names), np.full(rows * 3 // 2 + 1, -1, np.int32), leaders)
+        return leaders
 
-def _leaders(table: Table, together: Sequence[Sequence[str]]) -> Ints:
-    """For each row, the first one that any chain of the relations links it to."""
-    leaders = np.arange(len(table), dtype=np.int32)
-    for names in together:
-        link_equal_keys(
-            _keys(table, names), np.full(len(table) * 3 // 2 + 1, -1, np.int32), leaders
-        )
+    leaders = reduce(linked, together, np.arange(rows, dtype=np.int32))
+    for names in related:
+        merged, sizes = linked(leaders.copy(), names), np.zeros(rows, np.int32)
+        np.add.at(sizes, merged, np.int32(1))
+        is_small = sizes <= max(_MAX_GROUP_SHARE * rows, _MAX_SMALL_GROUP)
+        np.copyto(leaders, merged, where=is_small[merged])
     return leaders
 
 

@@ -8,26 +8,16 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from algorithms.errors import suggestion
 from algorithms.parameters import search_space
 from service.errors import InvalidError
 from service.tasks.base import Candidate, Task
+from service.tasks.model import Model
 from service.tasks.request import Preprocess
 
-_MAX_TRIALS = 200
 
-
-def requested(task: Task[Any]) -> Candidate:
+def requested(task: Task[Model]) -> Candidate:
     """The candidate that the request names."""
     return Candidate(task.request.algorithm, task.request.params, task.request.preprocess)
-
-
-def ranking_metric(task: Task[Any]) -> str:
-    metric = (task.request.search and task.request.search.metric) or task.metric
-    if metric not in (*task.metrics, task.metric):
-        hint = suggestion(metric, task.metrics)
-        raise InvalidError(f"`search.metric` {metric!r} is not a metric of {task.name}{hint}")
-    return metric
 
 
 def varied(candidate: Candidate, values: Mapping[str, Any]) -> Candidate:
@@ -43,13 +33,13 @@ def varied(candidate: Candidate, values: Mapping[str, Any]) -> Candidate:
 
 
 def grid(
-    candidate: Candidate, space: Mapping[str, Sequence[Any]], most: int, seed: int
+    candidate: Candidate, space: Mapping[str, Sequence[Any]], limit: int, seed: int
 ) -> list[Candidate]:
-    """Every combination of the values in `space`, or `most` of them drawn at random."""
+    """Every combination of the values in `space`, or `limit` of them drawn at random."""
     size = math.prod(map(len, space.values()))
     rng = random.Random(seed)
-    drawn = set(range(size)) if size <= most else set()
-    while len(drawn) < min(most, size):
+    drawn = set(range(size)) if size <= limit else set()
+    while len(drawn) < min(limit, size):
         drawn.add(rng.randrange(size))
 
     def combination(number: int) -> dict[str, Any]:
@@ -62,34 +52,6 @@ def grid(
     return [varied(candidate, combination(number)) for number in sorted(drawn)]
 
 
-def usual_space(task: Task[Any], candidate: Candidate) -> dict[str, Sequence[Any]]:
+def usual_space(task: Task[Model], candidate: Candidate) -> dict[str, Sequence[Any]]:
     """The values that the algorithm declares as worth trying."""
     return dict(search_space(task.algorithm_class(candidate.algorithm)))
-
-
-def searched(task: Task[Any]) -> list[Candidate]:
-    """The candidates of a request that names its algorithm."""
-    candidate, search = requested(task), task.request.search
-    if search is None:
-        return [candidate]
-    usual = usual_space(task, candidate)
-    free = {name: values for name, values in usual.items() if name not in candidate.params}
-    space: Mapping[str, Sequence[Any]] = search.params or free
-    if not space:
-        raise InvalidError(f"Say in `search.params` what to vary for {candidate.algorithm}.")
-    return grid(candidate, space, search.trials or _MAX_TRIALS, task.request.seed)
-
-
-def check(task: Task[Any]) -> None:
-    """Refuse parameters that cannot work, before any row is read."""
-    request = task.request
-    ranking_metric(task)
-    if request.search and task.rule is None and request.algorithm != "auto":
-        raise InvalidError("`search` needs validation rows, so `split` cannot be null.")
-    if request.algorithm == "auto":
-        if request.params or (request.search and request.search.params):
-            raise InvalidError("Parameters belong to an `algorithm`: name one, or leave them out.")
-        return
-    for candidate in searched(task):
-        if not task.learns_online(task.build(candidate)) and request.online:
-            raise InvalidError(f"{request.algorithm} cannot learn `online` with these parameters.")

@@ -1,70 +1,82 @@
 """Tells bias from variance by measurement, and tries each remedy on the validation rows."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from algorithms.base import Progress, silent
+from algorithms.base import Progress
 from algorithms.parallel import parallel_map
 from service.tables.rows.table import Table
-from service.tasks.base import Candidate, Task, as_loss
+from service.tasks.base import Candidate, Task
+from service.tasks.metrics import Metric
+from service.tasks.model import Model
+from service.tasks.tabular.supervised import SupervisedTask
 from service.training import candidates
 from service.training.remedies import Remedy, feature_remedies
-from service.training.trials import Fold, Folds, Trial, run_trial
+from service.training.trials import Fold, Folds, Trial
 
 _SHARES = (0.1, 0.2, 0.4, 0.7)
+# A model whose accuracy or R² reaches this misses no pattern, whatever loss another reaches.
+_NEARLY_PERFECT = {"accuracy": 0.995, "r2": 0.9999}
 
 
-@dataclass
-class _Bench:
-    """Runs trials on the same folds as the diagnosed model."""
+def diagnose(task: SupervisedTask[Any], table: Table, progress: Progress) -> dict[str, Any]:
+    """Diagnose the one candidate that the task's request names."""
+    data, candidate, metric = task.prepare(table), candidates.requested(task), task.metric
+    folds = Folds.of(data, choosing=True)
+    tables = folds.tables()
 
-    task: Task[Any]
-    folds: list[Fold]
+    def run(tried: list[tuple[Task[Model], Candidate, list[Fold]]]) -> list[Trial]:
+        return parallel_map(lambda one: Trial.run(one[0], data, *one[1:], on_train=True), tried)
 
-    def run(self, tried: list[tuple[Task[Any], Candidate, list[Fold]]]) -> list[Trial]:
-        return parallel_map(lambda each: run_trial(*each, silent, on_train=True), tried)
+    def point(trial: Trial) -> dict[str, float]:
+        return {"train": trial.train[metric.name], "validation": trial.validation[metric.name]}
 
-    def point(self, trial: Trial) -> dict[str, Any]:
-        metric = self.task.metric
-        return {"train": trial.train[metric], "validation": trial.validation[metric]}
-
-
-def diagnose(task: Task[Any], table: Table, progress: Progress) -> dict[str, Any]:
-    """Diagnose the task's one candidate."""
-    usable = task.usable(table)
-    folds = Folds.of(task, usable, task.split(usable), choosing=True)
-    bench, candidate = _Bench(task, folds.tables()), candidates.requested(task)
-    current = run_trial(task, candidate, bench.folds, silent, on_train=True)
-    if current.error:
-        raise current.error
-    smaller = bench.run([(task, candidate, folds.tables(share)) for share in _SHARES])
+    current = run([(task, candidate, tables)])[0].ok()
+    smaller = run([(task, candidate, folds.tables(share)) for share in _SHARES])
     curve = [trial for trial in [*smaller, current] if not trial.error]
     progress(0.3)
 
-    parameter = task.algorithm_class(candidate.algorithm).flexibility
+    parameter = task.algorithm_class(candidate.algorithm).flexibility or ""
     values = candidates.usual_space(task, candidate).get(parameter, ())
     variants = [candidates.varied(candidate, {parameter: value}) for value in values]
-    sweep = [t for t in bench.run([(task, one, bench.folds) for one in variants]) if not t.error]
+    sweep = [trial for trial in run([(task, one, tables) for one in variants]) if not trial.error]
     progress(0.6)
 
-    remedies = [*feature_remedies(task, table), *_other_algorithms(task, candidate)]
-    trials = bench.run([(remedy.task, remedy.candidate, bench.folds) for remedy in remedies])
-    tried = [
-        (remedy, trial) for remedy, trial in zip(remedies, trials, strict=True) if not trial.error
-    ]
+    remedies = [*feature_remedies(task, data), *_other_algorithms(task, candidate)]
+    trials = run([(remedy.task, remedy.candidate, tables) for remedy in remedies])
+    tried = [pair for pair in zip(remedies, trials, strict=True) if not pair[1].error]
     tried += [(_tuning(task, parameter, trial, current), trial) for trial in sweep]
-    tried.sort(key=lambda pair: pair[1].loss(task.metric))
-    best_of_kind = {remedy.kind: (remedy, trial) for remedy, trial in reversed(tried)}
+    tried.sort(key=lambda pair: pair[1].loss(metric))
 
-    more_rows = _gain_of_doubling(curve, task.metric)
-    advice = [
+    more_rows = _gain_of_doubling(curve, metric)
+    trivial = metric.loss(task.trivial_metrics(data, *tables[0])) or math.inf
+    best = min([current, *(trial for _, trial in tried)], key=lambda trial: trial.loss(metric))
+    return {
+        "verdict": _verdict(task, current, best, trivial, more_rows),
+        "metric": metric.name,
+        **point(current),
+        "baseline": trivial,
+        "learning_curve": [{"rows": trial.rows, **point(trial)} for trial in curve],
+        "validation_curve": [
+            {"parameter": parameter, "value": trial.candidate.params[parameter], **point(trial)}
+            for trial in sweep
+        ],
+        "remedies": _advice(tried, current, more_rows, metric),
+    }
+
+
+def _advice(
+    tried: list[tuple[Remedy, Trial]], current: Trial, more_rows: float, metric: Metric
+) -> list[dict[str, Any]]:
+    """The best remedy of each kind, with the largest gain first. `tried` is sorted by loss."""
+    best_of_kind = {remedy.kind: (remedy, trial) for remedy, trial in reversed(tried)}
+    advice: list[dict[str, Any]] = [
         {
             "kind": remedy.kind,
             "advice": remedy.advice,
-            "gain": current.loss(task.metric) - trial.loss(task.metric),
+            "gain": current.loss(metric) - trial.loss(metric),
             "request": remedy.request(),
         }
         for remedy, trial in best_of_kind.values()
@@ -72,23 +84,10 @@ def diagnose(task: Task[Any], table: Table, progress: Progress) -> dict[str, Any
     ]
     text = "Get more rows: the gain of twice as many is estimated from the learning curve."
     advice.append({"kind": "more_rows", "advice": text, "gain": more_rows, "request": None})
-    trivial = as_loss(task.baseline(current.model, *bench.folds[0]), task.metric) or math.inf
-    best = min([current, *(trial for _, trial in tried)], key=lambda t: t.loss(task.metric))
-    return {
-        "verdict": _verdict(current, best, trivial, more_rows, task.metric),
-        "metric": task.metric,
-        **bench.point(current),
-        "baseline": trivial,
-        "learning_curve": [{"rows": trial.rows, **bench.point(trial)} for trial in curve],
-        "validation_curve": [
-            {"parameter": parameter, "value": t.candidate.params[parameter], **bench.point(t)}
-            for t in sweep
-        ],
-        "remedies": sorted(advice, key=lambda entry: -entry["gain"]),
-    }
+    return sorted(advice, key=lambda entry: -entry["gain"])
 
 
-def _other_algorithms(task: Task[Any], candidate: Candidate) -> list[Remedy]:
+def _other_algorithms(task: SupervisedTask[Any], candidate: Candidate) -> list[Remedy]:
     return [
         Remedy("other_algorithm", f"Use {other.algorithm} instead.", task, other)
         for other in task.references()
@@ -96,31 +95,36 @@ def _other_algorithms(task: Task[Any], candidate: Candidate) -> list[Remedy]:
     ]
 
 
-def _tuning(task: Task[Any], parameter: str, trial: Trial, current: Trial) -> Remedy:
+def _tuning(task: Task[Model], parameter: str, trial: Trial, current: Trial) -> Remedy:
     """A value that fits the training rows better makes the model more flexible."""
-    setting = f"set `{parameter}` to {trial.candidate.params[parameter]}"
-    if trial.train_loss < current.train_loss:
-        return Remedy("less_regularisation", f"Regularise less: {setting}.", task, trial.candidate)
-    return Remedy("more_regularisation", f"Regularise more: {setting}.", task, trial.candidate)
+    change = f"set `{parameter}` to {trial.candidate.params[parameter]}"
+    if trial.train[task.metric.name] < current.train[task.metric.name]:
+        return Remedy("less_regularisation", f"Regularise less: {change}.", task, trial.candidate)
+    return Remedy("more_regularisation", f"Regularise more: {change}.", task, trial.candidate)
 
 
-def _gain_of_doubling(curve: list[Trial], metric: str) -> float:
+def _gain_of_doubling(curve: list[Trial], metric: Metric) -> float:
     """Extend the end of the learning curve as a + b/√rows. It closes half the gap at most."""
     last = curve[-3:]
     spans = np.array([trial.rows for trial in last]) ** -0.5
     if not np.ptp(spans):
         return 0.0
     slope = np.polyfit(spans, [trial.loss(metric) for trial in last], 1)[0]
-    gap = last[-1].loss(metric) - last[-1].train[metric]
+    gap = last[-1].loss(metric) - last[-1].train[metric.name]
     return max(0.0, float(min(slope * spans[-1] * (1 - 0.5**0.5), gap / 2)))
 
 
-def _verdict(current: Trial, best: Trial, trivial: float, more_rows: float, metric: str) -> str:
+def _verdict(
+    task: SupervisedTask[Any], current: Trial, best: Trial, trivial: float, more_rows: float
+) -> str:
     """Judge against the least loss that anything reached, which stands for the noise floor."""
-    fitted, held_out, floor = current.train[metric], current.loss(metric), best.loss(metric)
-    assert current.row_losses is not None
-    assert best.row_losses is not None
-    gains = current.row_losses - best.row_losses
+    if any((current.validation.get(name) or 0) >= bar for name, bar in _NEARLY_PERFECT.items()):
+        return "good_fit"
+    metric = task.metric
+    fitted, held_out, floor = current.train[metric.name], current.loss(metric), best.loss(metric)
+    assert current.out_of_fold
+    assert best.out_of_fold
+    gains = task.row_losses(current.out_of_fold) - task.row_losses(best.out_of_fold)
     is_real = gains.mean() > 2 * gains.std() / math.sqrt(len(gains))
     if is_real and held_out - floor > max(0.1 * held_out, 0.02 * trivial):
         return "high_bias" if fitted - floor > held_out - max(fitted, floor) else "high_variance"

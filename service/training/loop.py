@@ -1,146 +1,130 @@
 """From a task and its rows to a measured model: split, choose, fit, measure, refit."""
 
-import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from algorithms import memory
+from algorithms.arrays import Array
 from algorithms.base import Progress, stage
 from algorithms.errors import FitError
+from service.store.cards import CardMetrics
 from service.tables.cells import RowCells
 from service.tables.rows.table import Table
-from service.tasks.base import Candidate, Task
-from service.tasks.model import Metrics, Model
-from service.tasks.request import SplitRule
-from service.tasks.splits import TEST, TRAIN, VALIDATION, Split
-from service.training import candidates
-from service.training.choice import Choice, choose, contenders
-from service.training.trials import Folds, run_trial
+from service.tasks.base import Candidate, Report, Task
+from service.tasks.data import PreparedData
+from service.tasks.model import Model
+from service.tasks.splits import TEST, TRAIN, VALIDATION
+from service.training import trend
+from service.training.strategies import strategy_for
+from service.training.strategies.base import Choice
 
-# Metrics on the training rows only show the gap to the held-out ones: a sample will do.
+# Metrics on the training rows only show the gap to the held-out ones, so a sample will do.
 _MEASURED_TRAIN_ROWS = 10_000
-_PARTS = ("train", "validation", "test", "baseline")
-_SIDES = (TRAIN, VALIDATION, TEST)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Trained:
-    model: Model
+    """Everything that a training found."""
+
+    task: Task[Model]
+    data: PreparedData
     candidate: Candidate
-    metrics: dict[str, Metrics | None]
-    summary: dict[str, Any]
-    beats_baseline: bool = True
+    measured: Model
+    """The model that was fitted on the training rows, which `metrics` are about."""
+    model: Model
+    """The model to serve. It makes the same choices as `measured`, usually on more rows."""
+    served_rows: Array
+    """The mask of the rows that `model` was fitted on."""
+    metrics: CardMetrics
+    report: Report
+    beats_baseline: bool
 
 
-def train(task: Task[Any], table: Table, progress: Progress) -> Trained:
-    """Train what the request asks for. The task collects the warnings."""
+def train(task: Task[Model], table: Table, progress: Progress) -> Trained:
+    """Train what the request asks for."""
+    strategy = strategy_for(task)
     if task.request.dataset is None:
-        given = candidates.requested(task)
-        model = task.fit(given, table, None, progress)
-        return Trained(model, given, dict.fromkeys(_PARTS), model.summary())
-    if not task.streams:
-        table = table.whole()
-    if task.request.algorithm != "auto":
-        task.require_room(candidates.searched(task)[0], table)
-    table = task.usable(table)
-    split = task.split(table)
-    choice = _choose(task, table, split, stage(progress, 0, 0.6))
+        return _stated(task, table, progress)
+    strategy.require_room(table)
+    data = task.prepare(table)
+    preprocess, said_of_trend = trend.decide(strategy, data)
+    choice = strategy.choose(data, preprocess, stage(progress, 0, 0.6))
+
+    served_rows = data.split.refit if task.request.refit else data.split.sides == TRAIN
+    refits = np.count_nonzero(served_rows) > len(data.train)
     start = 0.6 if choice.trial else 0.0
-    refits = task.request.refit and np.count_nonzero(split.refit) > split.count(TRAIN)
     middle = start + (1 - start) * (0.4 if refits else 1)
-    trained = _fit_and_measure(task, choice, table, split, stage(progress, start, middle))
-    fitted_on = table.where(split.refit if refits else split.sides == TRAIN)
-    # A refit is told what the first fit chose, so only the first can show how, as with an elbow.
-    first_summary = trained.model.summary()
-    if refits:
-        trained.model = task.refit(trained.model, fitted_on, stage(progress, middle, 1))
-    model = trained.model
+    measured, metrics = _fit_and_measure(task, data, choice, stage(progress, start, middle))
+    served = data.table.where(served_rows)
+    model = task.refit(data, measured, served, stage(progress, middle, 1)) if refits else measured
     answer = model.predict(RowCells([model.example()]))
     _require_finite({name: answer.get(name) for name in ("predictions", "probabilities", "scores")})
-    model.remember(fitted_on, task.natural_repeats)
-    sizes = {_PARTS[side]: split.count(side) for side in _SIDES} | {"served": len(fitted_on)}
-    learned = first_summary | model.summary() if refits else first_summary
-    trained.summary = learned | trained.summary | choice.summary | {"rows": sizes}
-    return trained
+    model.remember(served, task.natural_repeats)
 
-
-def _choose(task: Task[Any], table: Table, split: Split, progress: Progress) -> Choice:
-    folds = Folds.of(task, table, split, choosing=False)
-    tried = _with_room(task, contenders(task, folds), table)
-    if len(tried) == 1:
-        if len(folds.rows) < 2:
-            return Choice(tried[0])
-        trial = run_trial(task, tried[0], folds.tables(), progress)
-        if trial.error:
-            raise trial.error
-        return Choice(tried[0], trial)
-    if task.rule is not None:
-        return choose(task, tried, Folds.of(task, table, split, choosing=True), progress)
-    # With no split, rows are held out only to choose: the winner is fitted on all of them.
-    chooser = copy.copy(task)
-    chooser.rule = SplitRule(test=0)
-    folds = Folds.of(chooser, table, chooser.split(table), choosing=True)
-    choice = choose(chooser, tried, folds, progress)
-    return Choice(choice.candidate, None, choice.summary)
-
-
-def _with_room(task: Task[Any], tried: list[Candidate], table: Table) -> list[Candidate]:
-    """Of what `auto` would try, that which can be fitted in the job's memory."""
-    if task.request.algorithm != "auto":
-        return tried
-    kept, refusals = [], {}
-    for candidate in tried:
-        try:
-            task.require_room(candidate, table)
-            kept.append(candidate)
-        except memory.NoRoomError as refusal:
-            refusals[candidate.algorithm] = refusal
-    if not kept:
-        raise next(iter(refusals.values()))
-    if refusals:
-        task.warnings.append(
-            f"Not tried, since all rows at once do not fit the job's memory: {', '.join(refusals)}."
+    report = task.report(data, measured)
+    sides = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
+    sizes = {name: data.split.count(side) for name, side in sides.items()} | {"served": len(served)}
+    report.summary = _learned(measured, model) | report.summary | choice.summary | {"rows": sizes}
+    said = [*task.warnings, *data.warnings, *said_of_trend, *choice.warnings]
+    report.warnings = [*said, *report.warnings]
+    figures, baseline = metrics.held_out, metrics.baseline
+    beats = not (figures and baseline) or task.beats(figures, baseline, len(data.held_out))
+    if not beats:
+        report.warnings.append(
+            "On the held-out rows the model is no better than its trivial baseline: "
+            "try other columns, more rows or another algorithm."
         )
-    return kept
+    candidate = choice.candidate
+    return Trained(task, data, candidate, measured, model, served_rows, metrics, report, beats)
+
+
+def _stated(task: Task[Model], empty: Table, progress: Progress) -> Trained:
+    """Build a model that `params` give whole, with no rows to fit or measure it on."""
+    data, request = PreparedData.empty(empty), task.request
+    candidate = Candidate(request.algorithm, request.params)
+    model = task.fit(data, candidate, empty, None, progress)
+    report = Report(model.summary(), list(task.warnings))
+    return Trained(
+        task, data, candidate, model, model, data.split.refit, CardMetrics(), report, True
+    )
 
 
 def _fit_and_measure(
-    task: Task[Any], choice: Choice, table: Table, split: Split, progress: Progress
-) -> Trained:
-    train, validation, test = (table.where(split.sides == side) for side in _SIDES)
-    trial = choice.trial
-    if trial and trial.model and trial.rows == len(train):
+    task: Task[Model], data: PreparedData, choice: Choice, progress: Progress
+) -> tuple[Model, CardMetrics]:
+    trial, split = choice.trial, data.split
+    if trial and trial.model and trial.rows == len(data.train):
         model = trial.model
     else:
         trial = trial if trial and trial.folds > 1 else None
-        model = task.fit(choice.candidate, train, validation or None, progress)
+        model = task.fit(data, choice.candidate, data.train, data.validation or None, progress)
 
-    scorable = replace(split, sides=np.where(task.scorable(table), split.sides, TEST))
+    scorable = replace(split, sides=np.where(task.scorable(data), split.sides, TEST))
     shown = scorable.thinned(_MEASURED_TRAIN_ROWS / max(scorable.count(TRAIN), 1))
-    metrics: dict[str, Metrics | None] = dict.fromkeys(_PARTS)
-    metrics["train"] = task.measure(model, train.where(shown[split.sides == TRAIN]))
-    _require_finite(metrics["train"] or {})
+    figures = {"train": task.measure(data, model, data.train.where(shown[split.sides == TRAIN]))}
+    _require_finite(figures["train"])
     if trial:
-        metrics["validation"] = trial.validation
-    elif validation:
-        metrics["validation"] = task.measure(model, validation)
-    if test:
-        metrics["test"] = task.measure(model, test)
-    trained = Trained(model, choice.candidate, metrics, task.review(model, train))
+        figures["validation"] = trial.validation
+    elif data.validation:
+        figures["validation"] = task.measure(data, model, data.validation)
+    if data.test:
+        figures["test"] = task.measure(data, model, data.test)
+    if data.held_out:
+        figures["baseline"] = task.baseline(data, model, data.train, data.held_out)
+    return model, CardMetrics(**figures)
 
-    if held_out := test or validation:
-        metrics["baseline"] = baseline = task.baseline(model, train, held_out)
-        trained.summary |= task.describe(model, held_out)
-        measured = metrics["test"] or metrics["validation"] or {}
-        trained.beats_baseline = task.beats(measured, baseline, len(held_out))
-        if not trained.beats_baseline:
-            task.warnings.append(
-                "On the held-out rows the model is no better than its trivial baseline: "
-                "try other columns, more rows or another algorithm."
-            )
-    return trained
+
+def _learned(measured: Model, served: Model) -> dict[str, Any]:
+    """The served model's summary, completed from that of the first fit.
+
+    A refit is told what the first fit chose, so only the first has an elbow curve, or knows why
+    the training stopped where it did.
+    """
+    first = measured.summary()
+    if served is measured:
+        return first
+    return first | served.summary() | {key: first[key] for key in first.keys() & {"stopped"}}
 
 
 def _require_finite(values: dict[str, Any]) -> None:

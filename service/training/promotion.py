@@ -1,21 +1,110 @@
 """Decides whether a new version takes the place of the live one."""
 
+from collections.abc import Callable
+
+from service.store.cards import Comparison, ModelCard, RowsCompared
 from service.store.models import ModelVersion, Promotion
+from service.training.comparison import LiveVersion, compare
+from service.training.loop import Trained
 from service.wording import listed
+
+# A version with less than this share of the live one's rows must prove to be better.
+_MIN_ROW_SHARE = 0.25
 
 
 def judge(
-    promote: bool | str, needs: list[str], beats_baseline: bool, live: ModelVersion | None
+    trained: Trained,
+    card: ModelCard,
+    live: ModelVersion | None,
+    open_live: Callable[[ModelVersion], LiveVersion | None],
 ) -> Promotion:
+    """Apply the request's `promote`. `open_live` gives None for a damaged version."""
+    promote = trained.task.request.promote
     if promote is False:
-        return Promotion(False, "It is not live, as asked.")
+        stays = f"{live.ref} stays live" if live else "No version is live yet"
+        return Promotion(False, f"{stays}, as asked.")
     if live is None:
         return Promotion(True, "It is live, since no other version was.")
-    if promote == "safe":
-        if extra := [name for name in needs if name not in live.needs]:
-            reason = f"{live.ref} stays live: its callers may not be sending {listed(extra)}."
-            return Promotion(False, reason)
-        if not beats_baseline:
-            reason = f"{live.ref} stays live: the new version does not beat its baseline."
-            return Promotion(False, reason)
-    return Promotion(True, f"It is live, in place of {live.ref}.")
+    if promote is True:
+        return Promotion(True, f"It is live, in place of {live.ref}, as asked.")
+
+    opened = open_live(live) if card.metrics.held_out else None
+    comparison = compare(trained, opened) if opened else None
+    objection = _surprise(trained, card, live) or _weakness(trained, card, live, comparison)
+    if objection:
+        return Promotion(False, f"{live.ref} stays live: {objection}.", comparison)
+    was_compared = comparison and (comparison.new_rows or comparison.live_held_out_rows)
+    how = "than which it is no worse" if was_compared else "with which it could not be compared"
+    return Promotion(True, f"It is live, in place of {live.ref}, {how}.", comparison)
+
+
+def _surprise(trained: Trained, card: ModelCard, live: ModelVersion) -> str | None:
+    """What about the new version would surprise the live one's callers, or points to damage."""
+    if leaks := [name for name in card.leaks if name not in live.card.leaks]:
+        return f"in the new version, {listed(leaks)} alone gives the target away"
+    if extra := [one.name for one in trained.model.inputs if one.name not in live.needs]:
+        return f"its callers may not be sending {listed(extra)}"
+    old, new = live.card.classes or [], card.classes or []
+    if changed := [label for label in (*new, *old) if (label in old) != (label in new)]:
+        return f"the two versions do not share the classes {listed(changed)}"
+    request = trained.task.request
+    empty = [column.name for column in trained.data.table.columns if not column.distinct]
+    wanted = set(request.features or live.needs) - set(request.ignore)
+    if emptied := [name for name in empty if name in live.needs and name in wanted]:
+        return (
+            f"it uses {listed(emptied)}, which the new rows leave empty. If so meant, `ignore` it"
+        )
+    return None
+
+
+def _weakness(
+    trained: Trained, card: ModelCard, live: ModelVersion, comparison: Comparison | None
+) -> str | None:
+    """Why the new version's figures are not good enough, if they are not."""
+    if not card.metrics.held_out:
+        is_stated = card.dataset is None and live.card.dataset is None
+        return None if is_stated else "the new version has no held-out figures to judge it by"
+    if not trained.beats_baseline:
+        return "the new version does not beat its baseline"
+    new, old = (comparison.new_rows, comparison.live_held_out_rows) if comparison else (None, None)
+    # A version that is better on the new rows may be worse on the old ones: that is drift.
+    gained = new.better if new else []
+    if new and new.worse:
+        return _worse(new, new.worse[0], "new rows that neither version trained on")
+    if old and (lost := [name for name in old.worse if name not in gained]):
+        return _worse(old, lost[0], "rows that the live version was measured on")
+    if _contradict(trained, live.card, new, old):
+        return (
+            "the new rows contradict the old ones, as swapped labels or another unit would. If "
+            "the world has changed, promote the new version yourself"
+        )
+    if card.rows < _MIN_ROW_SHARE * live.card.rows and not gained:
+        return (
+            f"the new version was trained on only {card.rows:,} rows, against {live.card.rows:,}, "
+            "and is not shown to be better"
+        )
+    return None
+
+
+def _worse(rows: RowsCompared, metric: str, which: str) -> str:
+    return (
+        f"on {rows.rows:,} {which}, the new version's {metric} is {rows.new[metric]:.4g}, "
+        f"against {rows.live[metric]:.4g}"
+    )
+
+
+def _contradict(
+    trained: Trained, live: ModelCard, new: RowsCompared | None, old: RowsCompared | None
+) -> bool:
+    """Whether either version does far worse than a trivial model on the other's rows."""
+    task, baseline, own = trained.task, live.metrics.baseline or {}, live.metrics.held_out or {}
+    # An overconfident model may be sound and yet have a higher loss than the baseline.
+    reference = baseline | {
+        metric.name: own[metric.name]
+        for metric in task.metrics
+        if (metric.loss(own) or 0) > (metric.loss(baseline) or 0)
+    }
+    if new and new.better and task.contradicts(new.live, reference):
+        return True
+    is_judged = old and (old.worse or not task.comparison_metrics(trained.model))
+    return bool(old and is_judged and task.contradicts(old.new, reference))

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from service.tables.rows.table import Table
 from service.tasks.base import Candidate, Task
+from service.tasks.data import PreparedData
+from service.tasks.model import Model
 from service.tasks.request import Select
+from service.tasks.tabular.supervised import SupervisedTask
 from service.training.candidates import requested, varied
 from service.wording import listed
 
@@ -16,11 +18,11 @@ _MAX_TERMS = 2000
 
 @dataclass(frozen=True)
 class Remedy:
-    """Of the remedies of one `kind`, only the best is shown."""
+    """A change to the request. Of the remedies of one `kind`, only the best is shown."""
 
     kind: str
     advice: str
-    task: Task[Any]
+    task: Task[Model]
     candidate: Candidate
 
     def request(self) -> dict[str, Any]:
@@ -30,8 +32,8 @@ class Remedy:
         return body | self.candidate.as_request()
 
 
-def feature_remedies(task: Any, table: Table) -> Iterator[Remedy]:
-    """Fewer features, unused features and polynomial features, for a task with `features`."""
+def feature_remedies(task: SupervisedTask[Any], data: PreparedData) -> Iterator[Remedy]:
+    """Suggest fewer features, unused features and polynomial features."""
     candidate, request = requested(task), task.request
     preprocess, degree = candidate.preprocess, candidate.preprocess.polynomial
 
@@ -44,11 +46,15 @@ def feature_remedies(task: Any, table: Table) -> Iterator[Remedy]:
         plainer = varied(candidate, {"polynomial": lower})
         yield Remedy("fewer_features", f"Lower the polynomial degree to {lower}.", task, plainer)
 
-    everything = request.model_copy(update={"features": None, "ignore": []})
-    wider = type(task)(replace(task.setting, request=everything))
-    unused = [column.name for column in wider.features if column not in task.features]
+    def widened(ignore: list[str]) -> SupervisedTask[Any]:
+        everything = request.model_copy(update={"features": None, "ignore": ignore})
+        return type(task)(replace(task.context, request=everything))
+
+    # A column that gives the target away was left out for that reason, and is no remedy.
+    left_out = [column for column in widened([]).features if column not in task.features]
+    wider = widened(leaks := task.leaking_columns(data, left_out))
+    unused = [column.name for column in left_out if column.name not in leaks]
     if unused or preprocess.select:
-        wider.usable(table)
         names = listed(unused) or "those that selection dropped"
         advice = f"Add the unused columns, if they are known when predicting: {names}."
         yield Remedy("unused_features", advice, wider, varied(candidate, {"select": None}))

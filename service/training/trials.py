@@ -3,23 +3,25 @@
 import math
 import time
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from algorithms.arrays import Floats
-from algorithms.base import Progress, stage
+from algorithms.base import Progress, silent, stage
 from algorithms.errors import FitError
 from service.errors import InvalidError
 from service.tables.rows.table import Table
-from service.tasks.base import Candidate, Task, as_loss
-from service.tasks.model import Metrics, Model
+from service.tasks.base import Candidate, Predictions, Task
+from service.tasks.data import PreparedData
+from service.tasks.metrics import Metric, Metrics
+from service.tasks.model import Model
 from service.tasks.splits import TEST, TRAIN, VALIDATION, Split
+from service.tasks.tabular.supervised import SupervisedTask
 
-# Below this many rows, one validation part is too small to choose by.
+# Below this many rows, one validation set is too small to choose by.
 _CROSS_VALIDATED_ROWS = 3000
-# Every trial of a search keeps its rows' losses, so of more rows it keeps a sample.
-_COMPARED_ROWS = 200_000
+# Every trial of a search keeps its predictions, so of more outputs than this it keeps a sample.
+_KEPT_OUTPUTS = 200_000
 
 
 class Fold(NamedTuple):
@@ -31,85 +33,103 @@ class Fold(NamedTuple):
 class Folds:
     """The rows that candidates are fitted and scored on."""
 
-    table: Table
-    split: Split
-    rows: list[Split]
+    data: PreparedData
+    splits: list[Split]
 
     @classmethod
-    def of(cls, task: Task[Any], table: Table, split: Split, *, choosing: bool) -> "Folds":
-        """The folds that were asked for; else five if there is a choice to make on few rows."""
-        few = len(table) - split.count(TEST) < _CROSS_VALIDATED_ROWS and split.position is not None
-        usual = 5 if choosing and few and not split.reserves_test else None
-        if count := (task.rule and task.rule.folds) or usual:
-            return cls(table, split, split.folds(count))
-        return cls(table, split, [split] if split.count(VALIDATION) else [])
+    def of(cls, data: PreparedData, *, choosing: bool) -> Self:
+        """The folds that were asked for, or else five if there is a choice to make on few rows."""
+        split = data.split
+        few = len(data.table) - split.count(TEST) < _CROSS_VALIDATED_ROWS
+        usual = choosing and few and split.position is not None and not split.reserves_test
+        if count := (data.rule and data.rule.folds) or 5 * usual:
+            return cls(data, split.folds(count))
+        return cls(data, [split] if split.count(VALIDATION) else [])
 
     @property
     def train_size(self) -> int:
-        return self.rows[0].count(TRAIN)
+        return self.splits[0].count(TRAIN)
 
     def tables(self, share: float = 1) -> list[Fold]:
         """Each fold, with this share of its training rows."""
-        where = self.table.where
-        return [Fold(where(f.thinned(share)), where(f.sides == VALIDATION)) for f in self.rows]
+        where = self.data.table.where
+        return [Fold(where(f.thinned(share)), where(f.sides == VALIDATION)) for f in self.splits]
 
 
 @dataclass
 class Trial:
+    """How one candidate did on the folds."""
+
     candidate: Candidate
     rows: int
+    """How many rows the first fold was fitted on."""
     folds: int
     seconds: float = 0.0
-    validation: Metrics = field(default_factory=dict)
+    by_fold: list[Metrics] = field(default_factory=list)
+    """The metrics on each fold's validation rows."""
     train: Metrics = field(default_factory=dict)
-    row_losses: Floats | None = None
-    train_loss: float = math.nan
+    out_of_fold: Predictions | None = None
+    """In a supervised task, each validation row's outputs from the model that did not see it."""
     model: Model | None = None
-    """Kept when there is one fold, since the winner then needs no second fit."""
+    """The fitted model if there is one fold, since the winner then needs no second fit."""
     error: Exception | None = None
 
-    def loss(self, metric: str) -> float:
-        """Lower is better; infinite where the trial failed or the metric is undefined."""
-        loss = as_loss(self.validation, metric)
+    @classmethod
+    def run(
+        cls,
+        task: Task[Model],
+        data: PreparedData,
+        candidate: Candidate,
+        folds: list[Fold],
+        progress: Progress = silent,
+        *,
+        on_train: bool = False,
+    ) -> Self:
+        """Score a candidate, `on_train` rows too. One that cannot be fitted keeps its error."""
+        trial, started = cls(candidate, len(folds[0].train), len(folds)), time.monotonic()
+        # Stopping early on a small fold would flatter the algorithms that do so.
+        guided = len(folds) == 1 or task.request.threshold is not None
+        fitted, predictions = [], []
+        try:
+            for number, (train, validation) in enumerate(folds):
+                part = stage(progress, number / len(folds), (number + 1) / len(folds))
+                part(0)
+                model = task.fit(data, candidate, train, validation if guided else None, part)
+                trial.by_fold.append(task.measure(data, model, validation))
+                fitted += [task.measure(data, model, train)] if on_train else []
+                if isinstance(task, SupervisedTask):
+                    kept = _KEPT_OUTPUTS // len(data.target.classes or [None])
+                    predictions.append(task.predictions(model, validation.sample(kept)))
+            trial.train, trial.model = _mean(fitted), model if len(folds) == 1 else None
+            if predictions:
+                trial.out_of_fold = Predictions(
+                    *map(np.concatenate, zip(*predictions, strict=True))
+                )
+        except (FitError, InvalidError) as error:
+            trial.error, trial.by_fold = error.with_traceback(None), []
+        trial.seconds = time.monotonic() - started
+        return trial
+
+    @property
+    def validation(self) -> Metrics:
+        """The mean of each metric over the folds."""
+        return _mean(self.by_fold)
+
+    def loss(self, metric: Metric) -> float:
+        """The validation metric as a loss, which is infinite if the trial failed."""
+        loss = metric.loss(self.validation)
         return loss if loss is not None and math.isfinite(loss) else math.inf
 
-
-def run_trial(
-    task: Task[Any],
-    candidate: Candidate,
-    folds: list[Fold],
-    progress: Progress,
-    *,
-    on_train: bool = False,
-) -> Trial:
-    """Score a candidate, `on_train` rows too. One that cannot be fitted keeps its error."""
-    trial, started = Trial(candidate, len(folds[0].train), len(folds)), time.monotonic()
-    # Stopping early on a small fold would flatter the algorithms that do so.
-    guided = len(folds) == 1 or task.request.threshold is not None
-    models = []
-    try:
-        for number, (train, validation) in enumerate(folds):
-            part = stage(progress, number / len(folds), (number + 1) / len(folds))
-            part(0)
-            models.append(task.fit(candidate, train, validation if guided else None, part))
-        trial.validation, trial.row_losses = _score(task, models, [f.validation for f in folds])
-        if on_train:
-            trial.train, losses = _score(task, models, [fold.train for fold in folds])
-            trial.train_loss = math.nan if losses is None else float(losses.mean())
-        trial.model = models[0] if len(models) == 1 else None
-    except (FitError, InvalidError) as error:
-        trial.error = error.with_traceback(None)
-    trial.seconds = time.monotonic() - started
-    return trial
+    def ok(self) -> Self:
+        """This trial, or its error raised."""
+        if self.error:
+            raise self.error
+        return self
 
 
-def _score(
-    task: Task[Any], models: list[Model], parts: list[Table]
-) -> tuple[Metrics, Floats | None]:
-    """The mean of each metric over the folds where it is defined, and all the rows' losses."""
-    measured = list(map(task.measure, models, parts))
-    compared = [part.sample(_COMPARED_ROWS) for part in parts]
-    losses = [part for part in map(task.row_losses, models, compared) if part is not None]
+def _mean(measured: list[Metrics]) -> Metrics:
+    """The mean of each metric over the folds where it is defined."""
+    if len(measured) < 2:
+        return measured[0] if measured else {}
     defined = {name: [m[name] for m in measured if m[name] is not None] for name in measured[0]}
-    means = {name: float(np.mean(values)) if values else None for name, values in defined.items()}
-    return means if len(measured) > 1 else measured[0], np.concatenate(losses) if losses else None
+    return {name: float(np.mean(values)) if values else None for name, values in defined.items()}

@@ -14,7 +14,7 @@ from service.errors import InvalidError
 from service.tables.cells import RowCells
 from service.tables.rows.table import Table
 from service.tasks import model_file, registry
-from service.tasks.base import Setting
+from service.tasks.base import TrainingContext
 from service.tasks.model import Options
 from service.tasks.request import TrainRequest
 from service.training import loop
@@ -56,8 +56,8 @@ def train(folder, name, task, frame):
         genres = {"item": range(1, 61), "genre": ["jazz", "rock", "folk"] * 20}
         items, body["items"] = stored(folder, pl.DataFrame(genres)), "items"
     item_columns = items.columns if items else []
-    setting = Setting(TrainRequest(**body), table.columns, len(table), item_columns, items)
-    model = loop.train(registry.plan(setting), table, silent).model
+    context = TrainingContext(TrainRequest(**body), table.columns, len(table), item_columns, items)
+    model = loop.train(registry.plan(context), table, silent).model
     model_file.save(model, path := folder / "model")
     return path, model
 

@@ -7,7 +7,7 @@ from service.tables.cells import RowCells
 from service.tables.ingest import store_frame
 from service.tables.rows.table import Table
 from service.tasks import model_file, registry
-from service.tasks.base import Candidate, Setting
+from service.tasks.base import Candidate, TrainingContext
 from service.tasks.request import TrainRequest
 from tests.servers import eventually, unique
 
@@ -143,9 +143,10 @@ def test_a_loaded_bandit_learns_from_rows_of_feedback(tmp_path):
     frame = pl.DataFrame(offers(6))
     columns = store_frame(frame, tmp_path / "log.parquet").columns
     request = TrainRequest(dataset="log", algorithm="contextual_bandit", ignore=["age"])
-    task = registry.plan(Setting(request, columns, rows=6))
+    task = registry.plan(TrainingContext(request, columns, rows=6))
+    data = task.prepare(Table(frame, columns))
     model_file.save(
-        task.fit(Candidate(request.algorithm), Table(frame, columns), None, silent),
+        task.fit(data, Candidate(request.algorithm), data.table, None, silent),
         tmp_path / "model",
     )
     model, feedback = model_file.load(tmp_path / "model"), pl.DataFrame(offers(1000, seed=1))

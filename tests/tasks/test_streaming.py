@@ -59,7 +59,8 @@ def train(stored, budget, **body):
         TrainingContext(TrainRequest(dataset="rows", **body), info.columns, info.rows)
     )
     with opened(stored, budget) as table:
-        return loop.train(task, table, silent), task.warnings
+        trained = loop.train(task, table, silent)
+        return trained, trained.report.warnings
 
 
 def defined(metrics):
@@ -88,10 +89,12 @@ SPEND = {"target": "spend", "algorithm": "linear_regression"}
 def test_a_streamed_table_trains_the_model_that_it_trains_in_memory(stored, body):
     (held, said), (streamed, also) = (train(stored, room, **body) for room in (math.inf, LITTLE))
     assert also == said
-    assert streamed.summary["rows"] == held.summary["rows"]
-    assert streamed.summary.get("confusion_matrix") == held.summary.get("confusion_matrix")
-    for part, metrics in held.metrics.items():
-        assert defined(streamed.metrics[part]) == pytest.approx(defined(metrics), rel=1e-5)
+    assert streamed.report.summary["rows"] == held.report.summary["rows"]
+    assert streamed.report.summary.get("confusion_matrix") == held.report.summary.get(
+        "confusion_matrix"
+    )
+    for part, metrics in held.metrics:
+        assert defined(getattr(streamed.metrics, part)) == pytest.approx(defined(metrics), rel=1e-5)
     with opened(stored, math.inf) as table:
         ours, theirs = (one.model.predict(table.sample(200).cells()) for one in (streamed, held))
         seen = held.model.trained_on(table)
@@ -109,7 +112,7 @@ def test_an_algorithm_that_needs_all_rows_refuses_before_reading_one(stored, tmp
 
 def test_auto_keeps_to_what_streams_and_says_so(stored):
     trained, warnings = train(stored, LESS, target="odd", task="anomaly", search={"seconds": 1e-3})
-    tried = {entry["algorithm"] for entry in trained.summary["leaderboard"]}
+    tried = {entry["algorithm"] for entry in trained.report.summary["leaderboard"]}
     assert "gaussian_anomaly" in tried
     assert "isolation_forest" not in tried
     assert any("Not tried" in warning and "isolation_forest" in warning for warning in warnings)
@@ -137,10 +140,10 @@ def test_the_fingerprints_of_many_rows_are_bounded_and_miss_none(monkeypatch, tm
     first = table.take(np.arange(100_000))
     prints = Fingerprints.of(first, inputs, natural_repeats=False)
     assert prints.hashes.nbytes + prints.filter.nbytes < 200_000
-    found = prints.recognise(table, inputs)
+    found = prints.same_rows(table, inputs)
     assert found[:100_000].all()
     assert found[100_000:].mean() == pytest.approx(prints.false_share, rel=0.1)
 
     prints = Fingerprints.of(first, inputs, natural_repeats=True)
-    assert prints.recognise(table, inputs).sum() == 100_000
-    assert not prints.recognise(table.take(np.arange(1, 50_000)), inputs).any()
+    assert prints.same_rows(table, inputs).sum() == 100_000
+    assert not prints.same_rows(table.take(np.arange(1, 50_000)), inputs).any()

@@ -1,30 +1,47 @@
-"""The jobs that make and judge models: train, evaluate and diagnose."""
+"""The jobs that make and judge models: train, retrain, evaluate and diagnose."""
 
 import asyncio
+from typing import Annotated, Literal, Self
 
 from fastapi import APIRouter, Response
+from pydantic import Field, model_validator
 
 from service.api.auth.permissions import requires
 from service.api.auth.visibility import require_training_data
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.job_submission import STARTS_JOB, Submit
 from service.api.common.lookups import dataset_for, model_for
+from service.api.common.schemas import ModelName
 from service.api.http.checked_route import CheckedRoute
 from service.errors import InvalidError
 from service.jobs.payloads import DiagnosePayload, EvaluatePayload, PinnedModel, TrainPayload
 from service.store.feedback import FeedbackLog
 from service.store.models import Purpose
+from service.store.references import check_name
 from service.tasks.request import Body, TrainRequest
-from service.training.planning import plan_training
+from service.tasks.tabular.supervised import SupervisedTask
+from service.training.planning import plan_training, retraining_request
 
 router = APIRouter(tags=["Training"], route_class=CheckedRoute)
 
 
 class EvaluateRequest(Body):
-    model: str
+    """Give `model`, or `models`."""
+
+    model: str | None = None
     """The model's reference."""
+    models: Annotated[list[str], Field(min_length=1, max_length=20)] | None = None
+    """The references of several versions, which are all measured on the same rows."""
     dataset: str
     """A dataset with the model's inputs and its target."""
+    rows: Literal["new", "all"] = "new"
+    """`new` leaves out the rows that are shown to be training rows."""
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if (self.model is None) == (self.models is None):
+            raise ValueError("give either `model` or `models`")
+        return self
 
 
 class DiagnoseRequest(Body):
@@ -38,12 +55,41 @@ async def train(
     body: TrainRequest, backend: BackendOf, caller: CallerOf, submit: Submit
 ) -> Response:
     """Train a new version of a model, and measure it on held-out rows beside a baseline."""
-    for ref in filter(None, (body.dataset, body.items)):
+    return await _submit_training(body, backend, caller, submit)
+
+
+@router.post("/models/{name}/retrain", **STARTS_JOB)
+@requires("write", "model")
+async def retrain(
+    name: ModelName,
+    backend: BackendOf,
+    caller: CallerOf,
+    submit: Submit,
+    body: TrainRequest | None = None,
+) -> Response:
+    """Train again as was asked for the live version, on the newest data and the feedback.
+
+    The body is optional. Its fields replace those of that request.
+    """
+    found = await asyncio.to_thread(backend.store.models.current, [check_name(name)])
+    live = found[0] if found else await model_for(backend, caller, name)
+    request = retraining_request(live, body or TrainRequest())
+    return await _submit_training(request, backend, caller, submit)
+
+
+async def _submit_training(
+    request: TrainRequest, backend: BackendOf, caller: CallerOf, submit: Submit
+) -> Response:
+    for ref in filter(None, (request.dataset, request.items)):
         caller.require_dataset(ref)
-    caller.require_model(body.name or body.dataset or "")
-    plan = await asyncio.to_thread(plan_training, backend.store, body)
-    end = await asyncio.to_thread(FeedbackLog(backend.store, plan.name).end)
-    payload = TrainPayload(train=plan.task.request, feedback_end=end)
+    caller.require_model(request.name or request.dataset or "")
+    plan = await asyncio.to_thread(plan_training, backend.store, request)
+    payload = TrainPayload(
+        train=plan.task.request,
+        feedback_end=await asyncio.to_thread(FeedbackLog(backend.store, plan.name).end),
+        submitted=request.model_dump(mode="json", exclude_unset=True),
+        warnings=plan.warnings,
+    )
     purpose = Purpose(plan.task.name, plan.task.target)
     return await submit(payload.submission(plan.name, plan.datasets, trains=purpose))
 
@@ -53,11 +99,15 @@ async def train(
 async def evaluate(
     body: EvaluateRequest, backend: BackendOf, caller: CallerOf, submit: Submit
 ) -> Response:
-    """Measure a model on a dataset's rows, less those that it was trained on."""
-    model = await model_for(backend, caller, body.model)
+    """Measure one or several versions on a dataset's rows, less those that they trained on."""
+    refs = body.models or [body.model or ""]
+    versions = [await model_for(backend, caller, ref) for ref in refs]
     dataset = await dataset_for(backend, caller, body.dataset)
-    payload = EvaluatePayload(model=PinnedModel.of(body.model, model), dataset=dataset.ref)
-    return await submit(payload.submission(model.name, [dataset], [model]))
+    first, *others = map(PinnedModel.of, refs, versions)
+    payload = EvaluatePayload(
+        model=first, others=others, dataset=dataset.ref, all_rows=body.rows == "all"
+    )
+    return await submit(payload.submission(versions[0].name, [dataset], versions))
 
 
 @router.post("/diagnose", **STARTS_JOB)
@@ -72,7 +122,7 @@ async def diagnose(
     # Rows that the model was not given a split for are split now, or nothing could be measured.
     changes = {"dataset": model.card.dataset, "split": trained.split or TrainRequest().split}
     plan = await asyncio.to_thread(plan_training, backend.store, trained.model_copy(update=changes))
-    if not plan.task.references():
+    if not isinstance(plan.task, SupervisedTask):
         raise InvalidError(f"A diagnosis needs a target to predict, which {model.task} lacks.")
     payload = DiagnosePayload(model=model.ref, train=plan.task.request)
     return await submit(payload.submission(model.name, plan.datasets, [model]))

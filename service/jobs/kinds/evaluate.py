@@ -1,5 +1,7 @@
 """The job of `POST /evaluate`."""
 
+import numpy as np
+
 from service.jobs.context import JobContext, Outcome
 from service.jobs.kinds.reading import read_table
 from service.jobs.kinds.results import plain_json
@@ -9,23 +11,32 @@ from service.tasks.registry import task_class
 
 
 def evaluate(job: JobContext, payload: EvaluatePayload) -> Outcome:
-    opened = open_model(job, payload.model)
-    model, table = opened.model, read_table(job, payload.dataset)
-    if not task_class(model.task).streams:
+    """Measure every version on the same rows: by default, those that none was trained on."""
+    versions = [open_model(job, pinned) for pinned in (payload.model, *payload.others)]
+    models = [version.model for version in versions]
+    table = read_table(job, payload.dataset, as_written=True)
+    if not all(task_class(model.task).streams for model in models):
         table = table.whole()
-    seen = model.trained_on(table)
-    unseen = table.where(~seen)
-    warnings = [] if unseen else ["The model was trained on all of these rows: give it new ones."]
-    if model.fingerprints and (share := model.fingerprints.false_share) and seen.any():
+    seen = np.logical_or.reduce([model.trained_on(table) for model in models])
+    rows = table if payload.all_rows else table.where(~seen)
+
+    warnings = [warning for model in models for warning in model.label_warnings(table)]
+    if not rows:
         warnings.append(
-            f"The model was trained on so many rows that about {share:.3%} of new ones, at random, "
-            "are counted among them."
+            'These are all training rows: give new ones, or measure them with "rows": "all".'
         )
-    result = {
-        **opened.identity(),
-        "metrics": model.measure(unseen) if unseen else None,
-        "rows": len(unseen),
-        "trained_rows": int(seen.sum()),
-        "warnings": warnings,
-    }
-    return Outcome(plain_json(result))
+    elif payload.all_rows and seen.any():
+        warnings.append(f"{seen.sum():,} of the rows are training rows, which flatter a model.")
+    false_share = max(m.fingerprints.false_share if m.fingerprints else 0 for m in models)
+    if false_share and seen.any():
+        warnings.append(
+            f"The model was trained on so many rows that about {false_share:.3%} of new ones, at "
+            "random, are counted among them."
+        )
+    measured = [
+        version.identity() | {"metrics": version.model.measure(rows) if rows else None}
+        for version in versions
+    ]
+    counts = {"rows": len(rows), "trained_rows": int(seen.sum())}
+    said = {"warnings": list(dict.fromkeys(warnings))}
+    return Outcome(plain_json(measured[0] | {"models": measured} | counts | said))

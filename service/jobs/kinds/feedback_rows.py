@@ -80,7 +80,7 @@ def _in_keeping(
     """
     roles = {column.name: role for role, column in task.assigned.items()}
     warnings = []
-    for column in task.setting.columns:
+    for column in task.context.columns:
         name = column.name
         if name not in logged or column.identifier or roles.get(name) not in _LIKE_FEATURES:
             continue

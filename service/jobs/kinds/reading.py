@@ -1,7 +1,6 @@
 """Opens the datasets and models that a job names."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -10,11 +9,11 @@ from service.jobs.context import JobContext
 from service.tables.rows.opening import open_table
 from service.tables.rows.table import Table
 from service.tables.stored import StoredTable
-from service.tasks import model_file
-from service.tasks.base import Task
+from service.tasks import model_file, registry
+from service.tasks.base import Task, TrainingContext
 from service.tasks.model import Model
 from service.tasks.request import TrainRequest
-from service.training.planning import plan_training
+from service.training.planning import table_info
 
 
 def open_dataset(job: JobContext, ref: str) -> StoredTable:
@@ -38,8 +37,17 @@ def read_model(job: JobContext, ref: str) -> Model:
     return model_file.load(job.store.blobs.verified(job.store.models.get(ref).blob))
 
 
-def read_task(job: JobContext, request: TrainRequest, table: Table) -> Task[Any]:
-    """The request's task, for these rows and with its `items`."""
-    task = plan_training(job.store, request).task
+def read_task(job: JobContext, request: TrainRequest, positive: Any = None) -> Task[Model]:
+    """The task of a request that has been planned, with its `items` loaded.
+
+    The positive class, unless the request or `positive` gives one, is that of the live version.
+    """
+    info = table_info(job.store.datasets.get(request.dataset) if request.dataset else None)
     items = read_table(job, request.items).whole() if request.items else None
-    return type(task)(replace(task.setting, columns=table.columns, rows=len(table), items=items))
+    if positive is None:
+        live = job.store.models.current([str(request.name)])
+        positive = live[0].card.positive if live else None
+    item_columns = items.columns if items else []
+    return registry.plan(
+        TrainingContext(request, info.columns, info.rows, item_columns, items, positive)
+    )

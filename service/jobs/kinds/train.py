@@ -1,53 +1,82 @@
 """The job of `POST /train`."""
 
+from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from algorithms.base import stage
+from algorithms.errors import DamagedModelError, FitError
+from service.errors import InvalidError, NotFoundError
 from service.feedback.policy import feedback_policy
 from service.jobs.context import JobContext, NewModel, Outcome
 from service.jobs.kinds.feedback_rows import with_feedback
-from service.jobs.kinds.reading import read_table, read_task
+from service.jobs.kinds.reading import read_model, read_table, read_task
 from service.jobs.kinds.results import plain_json
 from service.jobs.payloads import TrainPayload
+from service.store.blobs import DamagedBlobError
 from service.store.cards import ModelCard
+from service.store.models import ModelVersion, Promotion
 from service.tasks import model_file
-from service.tasks.base import Task
+from service.tasks.request import TrainRequest
 from service.training import loop, promotion
+from service.training.comparison import LiveVersion
 
 
 def train(job: JobContext, payload: TrainPayload) -> Outcome:
     request = payload.train
-    table = read_table(job, request.dataset)
-    task = read_task(job, request, table)
+    task = read_task(job, request)
+    table = read_table(job, request.dataset, None if payload.feedback_end else task.columns_read)
     rows, dataset, result = with_feedback(job, task, table, payload.feedback_end)
     if rows is not table:
-        task, table = read_task(job, request, rows), rows
-    task.warnings += result.get("warnings", [])
-    trained = loop.train(task, table, stage(job.progress, 0.02, 0.97))
+        task = task.for_table(rows)
+    trained = loop.train(task, rows, stage(job.progress, 0.02, 0.9))
     trained.model.feedback_end = payload.feedback_end
     path = job.scratch / "model.safetensors"
     model_file.save(trained.model, path)
     # This proves the file, and compiles here the kernels that the API would otherwise wait for.
     model_file.load(path).warm()
-    needs = [column.name for column in trained.model.inputs]
+    card = _card(trained, payload, [*payload.warnings, *result.get("warnings", [])])
+    verdicts: dict[str | None, Promotion] = {}
+
+    def judge(live: ModelVersion | None) -> Promotion:
+        if (ref := live.ref if live else None) not in verdicts:
+            verdicts[ref] = promotion.judge(trained, card, live, partial(_open_live, job))
+        return verdicts[ref]
+
+    # Judging fits a model, so it happens here, under the job's limits. Publication judges again
+    # only if another version has gone live since.
+    judge(job.store.models.find(str(request.name)))
     model = NewModel(
         name=str(request.name),
         path=path,
         task=task.name,
         target=task.target,
-        card=_card(task, trained),
-        needs=needs,
-        judge=partial(promotion.judge, request.promote, needs, trained.beats_baseline),
+        card=card,
+        needs=[column.name for column in trained.model.inputs],
+        judge=judge,
         feedback_policy=feedback_policy(trained.model, request.online),
     )
-    return Outcome(result | model.card.model_dump(include={"metrics", "warnings"}), model, dataset)
+    return Outcome(result | card.model_dump(include={"metrics", "warnings"}), model, dataset)
 
 
-def _card(task: Task[Any], trained: loop.Trained) -> ModelCard:
-    model, request = trained.model, task.request
-    # The request that trains the same candidate again, with no search and no race.
-    settled = request.model_dump(
+def _open_live(job: JobContext, live: ModelVersion) -> LiveVersion | None:
+    try:
+        model = read_model(job, live.ref)
+    except (NotFoundError, DamagedBlobError, DamagedModelError):
+        return None
+    # The same request splits the same dataset as it did before, which gives its held-out rows.
+    with suppress(NotFoundError, DamagedBlobError, InvalidError, FitError):
+        if live.card.dataset and live.card.metrics.held_out:
+            body = live.card.request | {"dataset": live.card.dataset, "items": None}
+            task = read_task(job, TrainRequest.model_validate(body), live.card.positive)
+            table = read_table(job, live.card.dataset, task.columns_read)
+            return LiveVersion(live, model, (task, task.prepare(table)))
+    return LiveVersion(live, model, None)
+
+
+def _card(trained: loop.Trained, payload: TrainPayload, warnings: list[str]) -> ModelCard:
+    task, model, request, target = trained.task, trained.model, payload.train, trained.data.target
+    # The request that trains the same candidate again, with no search and nothing left to choose.
+    stated = task.request.model_copy(update={"split": trained.data.rule}).model_dump(
         mode="json", exclude_defaults=True, exclude={"search", "preprocess"}
     )
     card = {
@@ -57,12 +86,16 @@ def _card(task: Task[Any], trained: loop.Trained) -> ModelCard:
         "columns": {role: column.name for role, column in task.assigned.items()},
         "inputs": [{"name": column.name, "type": column.type} for column in model.inputs],
         "example": {"rows": [model.example()]},
-        "metrics": trained.metrics,
-        "summary": trained.summary,
-        "positive": trained.summary.get("positive"),
+        "metrics": trained.metrics.model_dump(),
+        "summary": trained.report.summary,
+        "warnings": list(dict.fromkeys([*trained.report.warnings, *warnings])),
+        "request": stated | trained.candidate.as_request(),
+        "submitted": payload.submitted or request.model_dump(mode="json", exclude_defaults=True),
         "feedback": model.feedback_end,
         "learns_online": feedback_policy(model, request.online) == "learn_online",
-        "warnings": list(dict.fromkeys(task.warnings)),
-        "request": settled | trained.candidate.as_request(),
+        "rows": int(trained.served_rows.sum()),
+        "classes": target.classes,
+        "positive": target.positive_label,
+        "leaks": trained.report.leaks,
     }
     return ModelCard.model_validate(plain_json(card))

@@ -15,7 +15,8 @@ from service.tables.rows.table import Table
 from service.tasks.answer_size import answer_bytes
 from service.tasks.capabilities import MAX_SAMPLED_VALUES, Sampler
 from service.tasks.inference.variables import Variable
-from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs, PredictionSteps, finish
+from service.tasks.metrics import Metrics
+from service.tasks.model import PLAIN, Model, Options, Outputs, PredictionSteps, finish
 from service.wording import listed
 
 # Some tens of seconds of one core.

@@ -17,7 +17,8 @@ from service.tables.rows.table import Table
 from service.tasks.answer_size import answer_bytes
 from service.tasks.capabilities import FactStore, SimilaritySearch
 from service.tasks.identifiers import Id, Identifiers
-from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs, PredictionSteps, finish
+from service.tasks.metrics import Metrics
+from service.tasks.model import PLAIN, Model, Options, Outputs, PredictionSteps, finish
 from service.wording import listed
 
 ROLES = ("head", "relation", "tail")

@@ -12,63 +12,68 @@ from service.tables.cells import Input
 from service.tables.rows.table import Table
 from service.tables.schema import Column
 from service.tasks.base import Candidate, Task, TrainingContext
+from service.tasks.columns import as_categories, filled_rows
+from service.tasks.data import PreparedData, UsableRows
 from service.tasks.link_prediction.model import ROLES, LinkModel, TripleNames
-from service.tasks.model import Metrics
+from service.tasks.metrics import (
+    Metrics,
+    scores,
+)
+from service.tasks.request import SplitRule
 from service.tasks.roles import Role
-from service.tasks.selection import as_categories, filled_rows
-from service.tasks.splits import TEST, Split, split_table
+from service.tasks.splits import Split, split_table
 
 
 class LinkPrediction(Task[LinkModel]):
     name: ClassVar[str] = "link_prediction"
-    metrics: ClassVar[tuple[str, ...]] = ("mrr", "hits_at_1", "hits_at_3", "hits_at_10")
+    metrics = scores("mrr", "hits_at_1", "hits_at_3", "hits_at_10")
     roles: ClassVar[dict[str, Role]] = {
         "head": Role(("subject", "source")),
         "relation": Role(("predicate", "rel", "relationship")),
         "tail": Role(("object", "target")),
     }
-    held_out: ClassVar[float] = 0.05
+    held_out_share = 0.05
 
-    def __init__(self, setting: TrainingContext) -> None:
-        super().__init__(setting)
+    def __init__(self, context: TrainingContext) -> None:
+        super().__init__(context)
         self.columns = head, relation, tail = [self.assigned[role] for role in ROLES]
         head, tail = _as_ids(head, tail)
         self.inputs = list(map(Input.of, (head, *_as_ids(relation), tail)))
-        self._not_test: Table | None = None
 
-    def learns_online(self, algorithm: KnowledgeGraph) -> bool:
-        return False
+    def _usable(self, table: Table) -> UsableRows:
+        return filled_rows(table, self.columns)
 
-    def usable(self, table: Table) -> Table:
-        return filled_rows(self, table, self.columns)
-
-    def split(self, table: Table) -> Split:
+    def _split(self, data: PreparedData, rule: SplitRule | None) -> Split:
         copies = [[column.name for column in self.columns]]
-        split = split_table(
-            table, self.rule, self.request.seed, held_out=self.held_out, together=copies
-        )
-        self._not_test = table.where(split.sides != TEST)
-        return split
+        share = self.held_out_share
+        return split_table(data.table, rule, self.request.seed, held_out=share, together=copies)
 
     def fit(
-        self, candidate: Candidate, train: Table, validation: Table | None, progress: Progress
+        self,
+        data: PreparedData,
+        candidate: Candidate,
+        train: Table,
+        validation: Table | None,
+        progress: Progress,
     ) -> LinkModel:
         return self._learn(self.build(candidate), train, validation, progress)
 
-    def refit(self, model: LinkModel, table: Table, progress: Progress) -> LinkModel:
+    def refit(
+        self, data: PreparedData, model: LinkModel, table: Table, progress: Progress
+    ) -> LinkModel:
         return self._learn(model.graph.clone_for_refit(), table, None, progress)
 
-    def measure(self, model: LinkModel, table: Table) -> Metrics:
-        return model.graph.evaluate(model.names.encode(table), self._known(model, table))
+    def measure(self, data: PreparedData, model: LinkModel, table: Table) -> Metrics:
+        return model.graph.evaluate(model.names.encode(table), self._known(data, model, table))
 
-    def baseline(self, model: LinkModel, train: Table, test: Table) -> Metrics:
-        """The entities that most often complete each relation."""
+    def baseline(self, data: PreparedData, model: LinkModel, train: Table, test: Table) -> Metrics:
+        """The baseline ranks entities by how often they complete each relation."""
         score = popularity(model.graph.facts_)
-        return ranking_metrics(score, model.names.encode(test), self._known(model, test))
+        return ranking_metrics(score, model.names.encode(test), self._known(data, model, test))
 
-    def _known(self, model: LinkModel, measured: Table) -> Facts:
+    def _known(self, data: PreparedData, model: LinkModel, measured: Table) -> Facts:
         """The true answers that a ranking skips. Test facts count only for themselves."""
-        tables = [table for table in (self._not_test, measured) if table]
+        tables = [table for table in (data.train, data.validation, measured) if table]
         return model.graph.facts_.joined(np.concatenate(list(map(model.names.encode, tables))))
 
     def _learn(

@@ -8,7 +8,8 @@ from algorithms.reinforcement.policy import Log, Policy
 from service.tables.cells import Cells, FrameCells, Input
 from service.tables.rows.table import Table
 from service.tables.vocabulary import Vocabulary
-from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
+from service.tasks.metrics import Metrics
+from service.tasks.model import PLAIN, Model, Options, Outputs
 from service.tasks.policy.decisions import LogReader
 
 

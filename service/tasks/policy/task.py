@@ -1,6 +1,6 @@
 """Learning from a table with a row a decision."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from algorithms import catalogue
 from algorithms.base import Progress
@@ -11,18 +11,20 @@ from service.tables.matrix.encoder import Encoder
 from service.tables.rows.table import Table, find_column
 from service.tables.rules import NUMERIC
 from service.tables.schema import Column
-from service.tasks.base import Candidate, Task, TrainingContext
-from service.tasks.model import Metrics
-from service.tasks.policy.decisions import LogReader
-from service.tasks.policy.model import PolicyModel
-from service.tasks.roles import Role, plain_name
-from service.tasks.selection import (
+from service.tasks.base import Candidate, Report, Task, TrainingContext
+from service.tasks.columns import (
     as_categories,
     filled_rows,
     input_columns,
-    kept_together,
-    without_types,
+    related_rows,
 )
+from service.tasks.data import PreparedData, UsableRows
+from service.tasks.event_time import date_uses
+from service.tasks.metrics import Metrics, scores
+from service.tasks.policy.decisions import LogReader
+from service.tasks.policy.model import PolicyModel
+from service.tasks.request import SplitRule
+from service.tasks.roles import Role, plain_name
 from service.tasks.splits import Split, split_table
 from service.tasks.yes_or_no import is_yes_or_no
 
@@ -31,7 +33,8 @@ class PolicyTask(Task[PolicyModel]):
     """A state of several columns pairs each `x` with a `next_x`. A bandit's context is the rest."""
 
     name: ClassVar[str] = "policy"
-    metrics: ClassVar[tuple[str, ...]] = ("value",)
+    metrics = scores("value")
+    splits_by_event_time = True
     roles: ClassVar[dict[str, Role]] = {
         "action": Role(("arm",)),
         "reward": Role(is_target=True),
@@ -42,8 +45,8 @@ class PolicyTask(Task[PolicyModel]):
     }
     accepts: ClassVar[frozenset[str]] = frozenset({"target", "features", "ignore"})
 
-    def __init__(self, setting: TrainingContext) -> None:
-        super().__init__(setting)
+    def __init__(self, context: TrainingContext) -> None:
+        super().__init__(context)
         pairs = self._state_pairs()
         self.sequential = bool(pairs) and not self.request.online
         if self.request.algorithm != "auto":
@@ -51,8 +54,8 @@ class PolicyTask(Task[PolicyModel]):
         self.following: list[Column] = []
         if not self.sequential:
             taken = {column.name for role, column in self.assigned.items() if role != "state"}
-            context = input_columns(self, taken | {later.name for _, later in pairs})
-            self.state = without_types(self, context, "text", "image")
+            taken |= {later.name for _, later in pairs}
+            self.state, self.warnings = input_columns(self, taken, ("text", "image"))
         elif pairs:
             self.state, self.following = map(list, zip(*map(_alike, pairs), strict=True))
         else:
@@ -74,36 +77,46 @@ class PolicyTask(Task[PolicyModel]):
     def learns_online(self, algorithm: Policy) -> bool:
         return algorithm.online
 
-    def shortlist(self, table: Table) -> list[Candidate]:
-        every = super().shortlist(table)
+    def shortlist(self, data: PreparedData) -> list[Candidate]:
+        every = super().shortlist(data)
         return [one for one in every if _plans_ahead(one.algorithm) == self.sequential]
 
-    def usable(self, table: Table) -> Table:
-        return filled_rows(self, table, self._outcome)
+    def _usable(self, table: Table) -> UsableRows:
+        return filled_rows(table, self._outcome)
 
-    def split(self, table: Table) -> Split:
-        together = kept_together(self, table, [*self.state, *self._outcome, *self.following])
-        return split_table(table, self.rule, self.request.seed, together=together)
+    def _split(self, data: PreparedData, rule: SplitRule | None) -> Split:
+        related = related_rows(data.table, [*self.state, *self._outcome, *self.following])
+        return split_table(data.table, rule, self.request.seed, related=related)
 
     def fit(
-        self, candidate: Candidate, train: Table, validation: Table | None, progress: Progress
+        self,
+        data: PreparedData,
+        candidate: Candidate,
+        train: Table,
+        validation: Table | None,
+        progress: Progress,
     ) -> PolicyModel:
         return self._learn(self.build(candidate), train, progress)
 
-    def refit(self, model: PolicyModel, table: Table, progress: Progress) -> PolicyModel:
+    def refit(
+        self, data: PreparedData, model: PolicyModel, table: Table, progress: Progress
+    ) -> PolicyModel:
         return self._learn(model.policy.clone_for_refit(), table, progress)
 
-    def baseline(self, model: PolicyModel, train: Table, test: Table) -> Metrics:
-        """Carrying on as in the log."""
+    def baseline(
+        self, data: PreparedData, model: PolicyModel, train: Table, test: Table
+    ) -> Metrics:
+        """The baseline carries on as in the log."""
         return {"value": model.policy.logged_value(model.reader.from_table(test))}
 
-    def review(self, model: PolicyModel, train: Table) -> dict[str, Any]:
-        if self.rule and not self.sequential and "propensity" not in self.assigned:
-            self.warnings.append(
-                "There is no `propensity` column, so the metrics estimate how likely each logged "
-                "action was: they hold only if the inputs include all that decided it."
-            )
-        return {}
+    def report(self, data: PreparedData, model: PolicyModel) -> Report:
+        if not data.rule or self.sequential or "propensity" in self.assigned:
+            return Report()
+        warning = (
+            "There is no `propensity` column, so the metrics estimate how likely each logged "
+            "action was: they hold only if the inputs include all that decided it."
+        )
+        return Report(warnings=[warning])
 
     @property
     def _outcome(self) -> list[Column]:
@@ -112,7 +125,9 @@ class PolicyTask(Task[PolicyModel]):
     def _learn(self, policy: Policy, table: Table, progress: Progress) -> PolicyModel:
         inputs = {role: Input.of(column) for role, column in self.assigned.items()}
         reader = LogReader(
-            encoder=Encoder.fit(table.frame, self.state),
+            encoder=Encoder.fit(
+                table.frame, self.state, dates=date_uses(self.state, self.sequential)
+            ),
             action=inputs["action"],
             reward=inputs["reward"],
             following=list(map(Input.of, self.following)),
@@ -124,7 +139,7 @@ class PolicyTask(Task[PolicyModel]):
 
     def _state_pairs(self) -> list[tuple[Column, Column]]:
         """Each column of the state, beside the one that holds its next value."""
-        request, columns, roles = self.request, self.setting.columns, self.assigned
+        request, columns, roles = self.request, self.context.columns, self.assigned
         taken = {column.name for column in roles.values()}
         free = {plain_name(column.name): column for column in columns if column.name not in taken}
         pairs = (

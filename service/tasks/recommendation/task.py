@@ -1,7 +1,7 @@
 """Training a recommender: its roles, its split, and popularity as the baseline."""
 
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
@@ -15,15 +15,22 @@ from service.tables.cells import Input
 from service.tables.rows.table import Table
 from service.tables.rules import NUMERIC, WORDS
 from service.tables.schema import match_name
-from service.tasks.base import Candidate, Task, TrainingContext, as_loss
+from service.tasks.base import Candidate, Report, Task, TrainingContext
+from service.tasks.columns import filled_rows
+from service.tasks.data import PreparedData, UsableRows
 from service.tasks.identifiers import Identifiers
-from service.tasks.model import Metrics
+from service.tasks.metrics import (
+    MAE,
+    RMSE,
+    Metrics,
+    scores,
+)
 from service.tasks.recommendation.catalogue import ItemCatalogue
 from service.tasks.recommendation.model import EventColumns, RecommendationModel
 from service.tasks.recommendation.split import MIN_EVENTS, split_events
+from service.tasks.request import SplitRule
 from service.tasks.roles import Role, assign_roles
-from service.tasks.selection import filled_rows
-from service.tasks.splits import Split, given_sides
+from service.tasks.splits import TEST, Split, given_sides
 
 _ITEM = Role(("product", "movie", "sku", "article", "book", "song", "track", "video"))
 _ID_TYPES = ("integer", *WORDS)
@@ -37,16 +44,9 @@ _TYPES = {
 _MIN_TO_JUDGE = 200
 
 
-class _HeldOut(NamedTuple):
-    regulars: pl.Series
-    """The users with enough events to be measured."""
-    validation: pl.DataFrame
-    test: pl.DataFrame
-
-
 class Recommendation(Task[RecommendationModel]):
     name = "recommendation"
-    metrics = ("ndcg_at_10", "recall_at_10", "coverage", "rmse", "mae")
+    metrics = (*scores("ndcg_at_10", "recall_at_10", "coverage"), RMSE, MAE)
     roles: ClassVar[dict[str, Role]] = {
         "user": Role(("customer", "visitor", "member", "uid")),
         "item": _ITEM,
@@ -54,14 +54,14 @@ class Recommendation(Task[RecommendationModel]):
         "time": Role(("timestamp", "date", "datetime", "createdat", "ts"), required=False),
     }
     accepts = frozenset({"items", "target", "ignore"})
-    held_out = 0.1
+    held_out_share = 0.1
 
-    def __init__(self, setting: TrainingContext) -> None:
-        super().__init__(setting)
+    def __init__(self, context: TrainingContext) -> None:
+        super().__init__(context)
         if self.rule and self.rule.group:
             raise InvalidError("Events are split within each user: remove `split.group`.")
         if self.rule and self.rule.time:
-            column = next(one for one in setting.columns if one.name == self.rule.time)
+            column = next(one for one in context.columns if one.name == self.rule.time)
             self.assigned.setdefault("time", column)
         for role, column in self.assigned.items():
             types, wanted, cure = _TYPES[role]
@@ -73,7 +73,6 @@ class Recommendation(Task[RecommendationModel]):
         inputs = {role: Input.of(column) for role, column in self.assigned.items()}
         self.columns = EventColumns(**inputs)
         self._key = self._item_key() if self.request.items else None
-        self._held_out: _HeldOut | None = None
 
     def build(self, candidate: Candidate) -> Recommender:
         recommender: Recommender = super().build(candidate)
@@ -86,7 +85,10 @@ class Recommendation(Task[RecommendationModel]):
             raise InvalidError(f"{candidate.algorithm} needs `items`, a dataset of attributes.")
         return recommender
 
-    def shortlist(self, table: Table) -> list[Candidate]:
+    def learns_online(self, algorithm: Recommender) -> bool:
+        return True
+
+    def shortlist(self, data: PreparedData) -> list[Candidate]:
         """The first is also what is taken when there is nothing to choose by."""
         candidates = [
             Candidate("implicit_als"),
@@ -98,67 +100,66 @@ class Recommendation(Task[RecommendationModel]):
         candidates += [Candidate("collaborative_filtering")] if self.columns.rating else []
         return candidates + ([Candidate("content_based")] if self.request.items else [])
 
-    def usable(self, table: Table) -> Table:
+    def _usable(self, table: Table) -> UsableRows:
         needed = [column for role, column in self.assigned.items() if role != "time"]
-        return filled_rows(self, table, needed)
+        return filled_rows(table, needed)
 
-    def split(self, table: Table) -> Split:
-        rule = self.rule
-        if rule is None:
-            return super().split(table)
-        users, items = self._identifiers(table)
-        events = self.columns.events(table, users, items)
-        if rule.time:
-            split = replace(
-                split := super().split(table), position=split.position if rule.folds else None
-            )
-        else:
-            given = given_sides(table, rule.column) if rule.column else None
-            split = split_events(events, rule, self.held_out, self.request.seed, given)
+    def _split(self, data: PreparedData, rule: SplitRule | None) -> Split:
+        if rule is None or rule.time:
+            split = super()._split(data, rule)
+            return split if rule and rule.folds else replace(split, position=None)
+        events = self.columns.events(data.table, *self._identifiers(data.table))
+        given = given_sides(data.table, rule.column) if rule.column else None
+        split = split_events(events, rule, self.held_out_share, self.request.seed, given)
         if not len(split.train):
             raise InvalidError("The split leaves no rows for training: hold out fewer.")
-        regulars = np.flatnonzero(np.diff(events.matrix().indptr) >= MIN_EVENTS)
-        if not len(regulars):
-            self.warnings.append(f"No user has {MIN_EVENTS} items, so no ranking was measured.")
-        parts = (table.frame[rows] for rows in (split.validation, split.test))
-        self._held_out = _HeldOut(pl.Series(users.values).gather(regulars), *parts)
         return split
 
     def fit(
-        self, candidate: Candidate, train: Table, validation: Table | None, progress: Progress
+        self,
+        data: PreparedData,
+        candidate: Candidate,
+        train: Table,
+        validation: Table | None,
+        progress: Progress,
     ) -> RecommendationModel:
         return self._fit(self.build(candidate), train, validation, progress)
 
     def refit(
-        self, model: RecommendationModel, table: Table, progress: Progress
+        self, data: PreparedData, model: RecommendationModel, table: Table, progress: Progress
     ) -> RecommendationModel:
         return self._fit(model.recommender.clone_for_refit(), table, None, progress)
 
-    def measure(self, model: RecommendationModel, table: Table) -> Metrics:
-        ranking = quality.measure_ranking(model.recommender, *self._ranked(model, table))
+    def measure(self, data: PreparedData, model: RecommendationModel, table: Table) -> Metrics:
+        ranking = quality.measure_ranking(model.recommender, *self._ranked(data, model, table))
         return ranking | model.rating_errors(model.events(table))
 
-    def baseline(self, model: RecommendationModel, train: Table, test: Table) -> Metrics:
+    def baseline(
+        self, data: PreparedData, model: RecommendationModel, train: Table, test: Table
+    ) -> Metrics:
         """The most popular unseen items, lately if events have times; and the mean rating."""
-        figures = quality.measure_popularity(model.recommender, *self._ranked(model, test))
+        figures = quality.measure_popularity(model.recommender, *self._ranked(data, model, test))
         if model.recommender.predicts_ratings:
             mean = float(model.recommender.seen_.data.mean())
             figures |= quality.rating_errors(model.events(test).values, mean)
         return figures
 
     def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
-        """By its ranking, or else by its ratings."""
-        losses = [
-            (as_loss(metrics, name), as_loss(baseline, name)) for name in (self.metric, "rmse")
-        ]
+        """It may win by its ranking, or else by its ratings."""
+        losses = [(metric.loss(metrics), metric.loss(baseline)) for metric in (self.metric, RMSE)]
         wins = [ours < theirs for ours, theirs in losses if ours is not None and theirs is not None]
         return rows < _MIN_TO_JUDGE or not wins or any(wins)
+
+    def report(self, data: PreparedData, model: RecommendationModel) -> Report:
+        if data.rule and self._regulars(data).is_empty():
+            return Report(warnings=[f"No user has {MIN_EVENTS} items, so no ranking was measured."])
+        return Report()
 
     def _fit(
         self, recommender: Recommender, train: Table, validation: Table | None, progress: Progress
     ) -> RecommendationModel:
         users, items = self._identifiers(train)
-        catalogue = ItemCatalogue.of(items, self.setting.items, self._key)
+        catalogue = ItemCatalogue.of(items, self.context.items, self._key)
         if recommender.needs_attributes:
             catalogue = catalogue.described()
             if not catalogue.codings:
@@ -183,22 +184,34 @@ class Recommendation(Task[RecommendationModel]):
         cells, user, item = table.cells(), self.columns.user, self.columns.item
         return Identifiers.of(user, cells.series(user)), Identifiers.of(item, cells.series(item))
 
-    def _ranked(self, model: RecommendationModel, table: Table) -> tuple[Events, Events | None]:
+    def _regulars(self, data: PreparedData) -> pl.Series:
+        """The users who have met enough different items to be measured."""
+        frame = data.table.frame
+        pairs = pl.DataFrame(
+            {"user": frame[self.columns.user.name], "item": frame[self.columns.item.name]}
+        )
+        counts = pairs.group_by("user").agg(pl.col("item").n_unique())
+        return counts.filter(pl.col("item") >= MIN_EVENTS)["user"]
+
+    def _ranked(
+        self, data: PreparedData, model: RecommendationModel, table: Table
+    ) -> tuple[Events, Events | None]:
         """The events of the users who are measured and, for the test, the validation events."""
-        if (held_out := self._held_out) is None:
+        if data.rule is None:
             return model.events(table), None
-        is_test, users = table.frame.equals(held_out.test), table.frame[self.columns.user.name]
-        table = table.where(users.is_in(held_out.regulars.implode()).to_numpy())
+        is_test = len(table) == data.split.count(TEST) and table.frame.equals(data.test.frame)
+        users = table.frame[self.columns.user.name]
+        table = table.where(users.is_in(self._regulars(data).implode()).to_numpy())
         if not is_test:
             return model.events(table), None
-        # Together, so that a user whom the fit never saw has one number in both.
-        both = replace(table, frame=pl.concat([table.frame, held_out.validation]))
+        # They are read together, so that a user whom the fit never saw has one number in both.
+        both = replace(table, frame=pl.concat([table.frame, data.validation.frame]))
         events, rows = model.events(both), np.arange(len(both))
         return events.take(rows[: len(table)]), events.take(rows[len(table) :])
 
     def _item_key(self) -> str:
         """The column of the items dataset that holds their ids."""
-        columns, name = self.setting.item_columns, self.columns.item.name
+        columns, name = self.context.item_columns, self.columns.item.name
         if match := match_name(name, [column.name for column in columns]):
             return match
         role: dict[str, Any] = {

@@ -1,7 +1,6 @@
 """A hidden Markov model behind its columns."""
 
 import math
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,7 +16,8 @@ from service.tables.rows.table import Table
 from service.tables.rules import Rule, spelling
 from service.tasks.answer_size import ARRAY_NUMBER_BYTES, answer_bytes
 from service.tasks.capabilities import MAX_SAMPLED_VALUES, Sampler
-from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
+from service.tasks.metrics import Metrics
+from service.tasks.model import PLAIN, Model, Options, Outputs
 from service.tasks.sequence.steps import StepReader, read_lists
 from service.wording import listed
 
@@ -139,9 +139,7 @@ class SequenceModel(Model, Sampler, tag="sequence_model"):
         if not self.reader.sequence:
             return super().trained_on(table)
         assert self.fingerprints
-        seen = replace(self.fingerprints, natural_repeats=False).recognise(
-            table, self.reader.inputs
-        )
+        seen = self.fingerprints.equal_rows(table, self.reader.inputs)
         numbers = self.reader.sequence_numbers(table)
         whole: Array = (np.bincount(numbers, ~seen) == 0)[numbers]
         return whole

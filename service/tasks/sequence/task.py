@@ -15,9 +15,16 @@ from service.tables.rows.table import Table
 from service.tables.rules import NUMERIC, ColumnType, Rule
 from service.tables.schema import Column
 from service.tasks.base import Candidate, Task, TrainingContext
-from service.tasks.model import Metrics
+from service.tasks.columns import filled_rows, input_columns
+from service.tasks.data import PreparedData, UsableRows
+from service.tasks.metrics import (
+    ACCURACY,
+    LOG_LIKELIHOOD,
+    Metric,
+    Metrics,
+)
+from service.tasks.request import SplitRule
 from service.tasks.roles import Role
-from service.tasks.selection import filled_rows, input_columns
 from service.tasks.sequence.model import SequenceModel, accuracy
 from service.tasks.sequence.steps import StepReader
 from service.tasks.splits import Split, split_table
@@ -34,7 +41,7 @@ class SequenceTask(Task[SequenceModel]):
     """`features` names further number columns that are observed at each step."""
 
     name: ClassVar[str] = "sequence"
-    metrics: ClassVar[tuple[str, ...]] = ("log_likelihood", "accuracy")
+    metrics = (LOG_LIKELIHOOD, ACCURACY)
     roles: ClassVar[dict[str, Role]] = {
         "observation": Role(("obs", "word", "token", "symbol", "event", "page")),
         "sequence": Role(("seq", "sentence", "session"), required=False),
@@ -44,8 +51,8 @@ class SequenceTask(Task[SequenceModel]):
     accepts: ClassVar[frozenset[str]] = frozenset({"target", "features", "ignore"})
     dataset_optional: ClassVar[bool] = True
 
-    def __init__(self, setting: TrainingContext) -> None:
-        super().__init__(setting)
+    def __init__(self, context: TrainingContext) -> None:
+        super().__init__(context)
         self.observed: list[Column] = []
         if self.request.dataset is None:
             if "initial" not in self.request.params:
@@ -56,31 +63,37 @@ class SequenceTask(Task[SequenceModel]):
             return
         first = self.assigned["observation"]
         taken = {column.name for column in self.assigned.values()} - {first.name}
-        further = input_columns(self, taken) if self.request.features else []
+        further = input_columns(self, taken)[0] if self.request.features else []
         self.observed = [first, *(column for column in further if column.name != first.name)]
         self._check_types()
+        params = self.request.params
+        is_open = params.get("distribution", "auto") == "auto" and not params.get("initial")
+        if is_open and self._is_ambiguous:
+            measured = self._is_measured("auto")
+            taken_as, other = ("measurements", "discrete") if measured else ("symbols", "gaussian")
+            self.warnings.append(
+                f"The whole numbers of {first.name!r} were taken as {taken_as}: if they are not, "
+                f'set the parameter "distribution": "{other}".'
+            )
 
     @property
     def target(self) -> str | None:
         return self.assigned["state"].name if "state" in self.assigned else None
 
     @property
-    def metric(self) -> str:
-        return "accuracy" if self.target else "log_likelihood"
+    def metric(self) -> Metric:
+        return ACCURACY if self.target else LOG_LIKELIHOOD
 
     @property
     def natural_repeats(self) -> bool:
         return True
 
-    def learns_online(self, algorithm: HiddenMarkovModel) -> bool:
-        return False
-
-    def usable(self, table: Table) -> Table:
+    def _usable(self, table: Table) -> UsableRows:
         placing = [self.assigned[role] for role in ("sequence", "time") if role in self.assigned]
-        return filled_rows(self, table, placing)
+        return filled_rows(table, placing)
 
-    def split(self, table: Table) -> Split:
-        rule, seed, ids = self.rule, self.request.seed, self.assigned.get("sequence")
+    def _split(self, data: PreparedData, rule: SplitRule | None) -> Split:
+        table, seed, ids = data.table, self.request.seed, self.assigned.get("sequence")
         if rule is None or rule.time or rule.group or (ids and ids.distinct >= _ENOUGH_SEQUENCES):
             return split_table(table, rule, seed, together=[[ids.name]] if ids else [])
         time = self.assigned.get("time")
@@ -95,7 +108,12 @@ class SequenceTask(Task[SequenceModel]):
         return split_table(ordered, rule.model_copy(update={"time": name}), seed)
 
     def fit(
-        self, candidate: Candidate, train: Table, validation: Table | None, progress: Progress
+        self,
+        data: PreparedData,
+        candidate: Candidate,
+        train: Table,
+        validation: Table | None,
+        progress: Progress,
     ) -> SequenceModel:
         hmm: HiddenMarkovModel = self.build(candidate)
         reader = self._reader(hmm)
@@ -106,12 +124,16 @@ class SequenceTask(Task[SequenceModel]):
             reader=reader, hmm=hmm.fit(*reader.from_table(train), progress=progress)
         )
 
-    def refit(self, model: SequenceModel, table: Table, progress: Progress) -> SequenceModel:
+    def refit(
+        self, data: PreparedData, model: SequenceModel, table: Table, progress: Progress
+    ) -> SequenceModel:
         hmm = model.hmm.clone_for_refit().fit(*model.reader.from_table(table), progress=progress)
         return SequenceModel(reader=model.reader, hmm=hmm)
 
-    def baseline(self, model: SequenceModel, train: Table, test: Table) -> Metrics:
-        """Steps that are independent of one another, and always the commonest state."""
+    def baseline(
+        self, data: PreparedData, model: SequenceModel, train: Table, test: Table
+    ) -> Metrics:
+        """The baseline takes steps to be independent, and always gives the commonest state."""
         (seen, _, states), (unseen, _, truth) = map(model.reader.from_table, (train, test))
         flat = HiddenMarkovModel(states=1, restarts=1, distribution=model.hmm.distribution)
         metrics: Metrics = {"log_likelihood": flat.fit(seen).score(unseen) / len(test)}
@@ -159,12 +181,13 @@ class SequenceTask(Task[SequenceModel]):
         column = self.observed[0]
         if len(self.observed) > 1 or distribution != "auto":
             return len(self.observed) > 1 or distribution == "gaussian"
-        if column.type != "integer" or column.distinct <= _MAX_INTEGER_SYMBOLS:
-            return column.type == "number"
-        measured = not _NAMED_LIKE_A_CODE.search(column.name)
-        taken, other = ("measurements", "discrete") if measured else ("symbols", "gaussian")
-        self.warnings.append(
-            f"The whole numbers of {column.name!r} were taken as {taken}: if they are not, set "
-            f'the parameter "distribution": "{other}".'
-        )
-        return measured
+        if self._is_ambiguous:
+            return not _NAMED_LIKE_A_CODE.search(column.name)
+        return column.type == "number"
+
+    @property
+    def _is_ambiguous(self) -> bool:
+        """Whether the observations are whole numbers that could be symbols or measurements."""
+        column = self.observed[0]
+        many_integers = column.type == "integer" and column.distinct > _MAX_INTEGER_SYMBOLS
+        return many_integers and len(self.observed) == 1

@@ -1,5 +1,6 @@
 """Scoring how strange a row is."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,28 +9,33 @@ import numpy as np
 from algorithms.arrays import Array, Floats, Ints, Matrix
 from algorithms.metrics.accumulators import Accumulator, BinaryAccumulator, curves
 from algorithms.metrics.threshold_curve import ThresholdCurve
-from algorithms.metrics.thresholds import for_share
 from algorithms.rows import Block
 from service.errors import InvalidError
 from service.tables.cells import Input
 from service.tables.rows.table import Table
-from service.tasks.base import Candidate, TrainingContext
-from service.tasks.model import Metrics, Options, Outputs
+from service.tasks.base import Candidate, Report, TrainingContext
+from service.tasks.data import PreparedData
+from service.tasks.metrics import (
+    ROC_AUC,
+    Metric,
+    Metrics,
+)
+from service.tasks.model import Options, Outputs
 from service.tasks.request import ThresholdGoal
 from service.tasks.tabular import thresholds
 from service.tasks.tabular.feature_model import FeatureModel
 from service.tasks.tabular.feature_task import FeatureTask
-from service.tasks.tabular.targets import AnomalyTarget, ClassTarget
+from service.tasks.targets import AnomalyTarget, ClassTarget, Target
 
 _USUAL_SHARE = ThresholdGoal(share=0.01)
 _SCORE_BINS = 40
 
 
 @dataclass(frozen=True)
-class _Alarms(Accumulator):
+class _AnomalyAccumulator(Accumulator):
     flagged: int
     labelled: tuple[BinaryAccumulator, ...]
-    """One if there are labels."""
+    """It has one entry if there are labels, and otherwise none."""
 
     def metrics(self) -> Metrics:
         labelled = self.labelled[0].metrics() if self.labelled else {}
@@ -57,7 +63,7 @@ class AnomalyModel(FeatureModel, tag="anomaly_model"):
     def accumulate_scores(self, y: Array, scores: Floats) -> Accumulator:
         flagged = scores > self.threshold
         labelled = (BinaryAccumulator.of(y == 1, scores, flagged),) if self.target.inputs else ()
-        return _Alarms(len(y), int(np.count_nonzero(flagged)), labelled)
+        return _AnomalyAccumulator(len(y), int(np.count_nonzero(flagged)), labelled)
 
     def scored(self, table: Table) -> tuple[Array, Floats]:
         """Whether each row is labelled as an anomaly, and its score."""
@@ -76,14 +82,15 @@ class AnomalyModel(FeatureModel, tag="anomaly_model"):
 
 
 class AnomalyDetection(FeatureTask[AnomalyModel]):
+    """Learns from the normal rows. Labels, if there are any, choose the threshold and measure."""
+
     name = "anomaly"
     model = AnomalyModel
-    metrics = ("average_precision", "roc_auc", "f1", "precision", "recall")
+    metrics = tuple(map(Metric, ("average_precision", "roc_auc", "f1", "precision", "recall")))
     accepts = FeatureTask.accepts | {"target", "positive", "threshold"}
-    coding: AnomalyTarget
 
-    def __init__(self, setting: TrainingContext) -> None:
-        super().__init__(setting)
+    def __init__(self, context: TrainingContext) -> None:
+        super().__init__(context)
         if not self.targets and thresholds.needs_labels(self.request.threshold):
             raise InvalidError('That `threshold` needs labels in `target`; or use {"share": 0.01}.')
         if self.targets and self.targets[0].distinct > 2 and self.request.positive is None:
@@ -91,77 +98,92 @@ class AnomalyDetection(FeatureTask[AnomalyModel]):
                 f"The labels in {self.target!r} have {self.targets[0].distinct:,} values: "
                 "name the anomalous one in `positive`."
             )
-        self.coding = AnomalyTarget(inputs=list(map(Input.of, self.targets)))
+        if self.request.preprocess.trend:
+            raise InvalidError("With `preprocess.trend`, every later row would be an anomaly.")
 
-    def usable(self, table: Table) -> Table:
-        for column in self.targets:
-            labels = ClassTarget.of(
-                table, column, self.request.positive, self.setting.previous_positive
-            )
-            if labels.positive is not None:
-                self.coding.anomalous = labels.classes[labels.positive]
-            else:
-                self.warnings.append(
-                    "No label marks an anomaly; if one does, name it in `positive`."
-                )
-        return table
-
-    def strata(self, table: Table) -> Ints:
-        return self.coding.codes(table)
-
-    def learnable(self, table: Table) -> Table:
-        return table.where(self.coding.codes(table) == 0)
-
-    def shortlist(self, table: Table) -> list[Candidate]:
+    def shortlist(self, data: PreparedData) -> list[Candidate]:
         gaussians = [Candidate("gaussian_anomaly", {"covariance": c}) for c in ("diagonal", "full")]
-        if self.coding.anomalous is None:
+        if not _is_labelled(data.target):
             return gaussians[1:] if self.request.online else [Candidate("isolation_forest")]
         others = map(Candidate, ("pca", "isolation_forest", "autoencoder"))
         return gaussians if self.request.online else [*gaussians, *others]
 
-    def finish(self, model: AnomalyModel, train: Table, validation: Table | None) -> None:
-        wanted = self._wanted()
-        if thresholds.needs_labels(wanted):
-            # The model is fitted on normal rows only, so the training anomalies are unseen too.
-            usable = validation and self.coding.codes(validation).any()
-            truth, scores = model.scored(validation if validation and usable else train)
-            if truth.any() or self.request.threshold is not None:
-                model.threshold = thresholds.from_labels(wanted, truth, scores)
-                return
-            wanted = _USUAL_SHARE
-        model.threshold = thresholds.from_scores(wanted, model.scored(train)[1])
-
-    def carry_over(self, measured: AnomalyModel, model: AnomalyModel, table: Table) -> None:
-        """A refit moves the scores, so the new threshold flags as many rows as the old one."""
-        if thresholds.needs_labels(self._wanted()):
-            share = np.mean(measured.scored(table)[1] > measured.threshold)
-            model.threshold = for_share(model.scored(table)[1], float(share))
-        else:
-            self.finish(model, table, None)
-
-    def baseline(self, model: AnomalyModel, train: Table, test: Table) -> Metrics:
-        """Flags nothing."""
+    def baseline(
+        self, data: PreparedData, model: AnomalyModel, train: Table, test: Table
+    ) -> Metrics:
+        """The baseline flags nothing."""
 
         def accumulate(y: Array) -> Accumulator:
             return model.accumulate_scores(y, np.full(len(y), model.threshold))
 
-        return self.coding.total(test, accumulate).metrics()
+        return data.target.total(test, accumulate).metrics()
 
-    def describe(self, model: AnomalyModel, held_out: Table) -> dict[str, Any]:
-        truth, scores = model.scored(held_out)
-        if self.coding.anomalous is not None and not truth.any():
-            self.warnings.append("Too few different rows are labelled anomalies to measure by.")
-        # The last bin takes the far tail, which would otherwise squeeze all the rest into one.
-        top = max(np.quantile(scores, 0.99), model.threshold)
-        shown = np.minimum(scores, top + (top - scores.min()) / 4)
-        edges = np.linspace(shown.min(), shown.max(), _SCORE_BINS + 1)
-        normal, anomalous = (
-            np.histogram(shown[rows], edges)[0].tolist() for rows in (~truth, truth)
-        )
-        histogram = {"edges": edges.tolist(), "normal": normal, "anomalous": anomalous}
-        return {"score_histogram": histogram, **curves(ThresholdCurve.of(truth, scores))}
+    def report(self, data: PreparedData, model: AnomalyModel) -> Report:
+        report = Report()
+        if self.targets and not _is_labelled(data.target):
+            report.warnings.append("No label marks an anomaly; if one does, name it in `positive`.")
+        if data.held_out:
+            truth, values = model.scored(data.held_out)
+            histogram = _histogram(truth, values, model.threshold)
+            report.summary = {
+                "score_histogram": histogram,
+                **curves(ThresholdCurve.of(truth, values)),
+            }
+            if _is_labelled(data.target) and not truth.any():
+                report.warnings.append(
+                    "Too few different rows are labelled anomalies to measure by."
+                )
+        return report
 
-    def _wanted(self) -> thresholds.Wanted:
-        if self.request.threshold is not None:
-            return self.request.threshold
-        return _USUAL_SHARE if self.coding.anomalous is None else "f1"
+    def comparison_metrics(self, model: AnomalyModel) -> Sequence[Metric]:
+        return [ROC_AUC] if _is_labelled(model.target) else []
+
+    def contradicts(self, metrics: Metrics, reference: Metrics) -> bool:
+        return bool(metrics["flagged_share"] > 0.5)
+
+    def _target(self, table: Table) -> Target:
+        target = AnomalyTarget(inputs=list(map(Input.of, self.targets)))
+        for column in self.targets:
+            wanted, previous = self.request.positive, self.context.previous_positive
+            labels = ClassTarget.of(table, column, wanted, previous)
+            target.anomalous = labels.positive_label
+        return target
+
+    def _strata(self, data: PreparedData) -> Ints:
+        return data.target.codes(data.table)
+
+    def _learnable(self, target: Target, table: Table) -> Table:
+        return table.where(target.codes(table) == 0)
+
+    def _choose_threshold(
+        self, model: AnomalyModel, train: Table, validation: Table | None
+    ) -> None:
+        # The model is fitted on normal rows only, so the training anomalies are new to it too.
+        has_anomalies = any(model.target.codes(part).any() for part in (validation, train) if part)
+        usual: thresholds.Wanted = "f1" if has_anomalies else _USUAL_SHARE
+        wanted = usual if self.request.threshold is None else self.request.threshold
+        model.threshold = thresholds.choose(wanted, model, train, validation)
+
+    def _carry_over_threshold(
+        self, data: PreparedData, measured: AnomalyModel, refitted: AnomalyModel, table: Table
+    ) -> None:
+        wanted = self.request.threshold
+        if thresholds.needs_labels(wanted) or (wanted is None and _is_labelled(data.target)):
+            # A refit moves the scores, so the number itself would not mean the same.
+            old = measured.threshold
+            refitted.threshold = thresholds.flagging_alike(old, measured, refitted, table)
+        else:
+            self._choose_threshold(refitted, table, None)
+
+
+def _is_labelled(target: Target) -> bool:
+    return target.positive_label is not None
+
+
+def _histogram(truth: Array, values: Floats, threshold: float) -> dict[str, list[float]]:
+    # The last bin takes the far tail, which would otherwise squeeze all the rest into one.
+    top = max(np.quantile(values, 0.99), threshold)
+    shown = np.minimum(values, top + (top - values.min()) / 4)
+    edges = np.linspace(shown.min(), shown.max(), _SCORE_BINS + 1)
+    normal, anomalous = (np.histogram(shown[rows], edges)[0].tolist() for rows in (~truth, truth))
+    return {"edges": edges.tolist(), "normal": normal, "anomalous": anomalous}

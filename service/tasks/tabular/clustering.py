@@ -1,11 +1,15 @@
 """Grouping similar rows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from algorithms.arrays import Array, Matrix
 from algorithms.metrics.clustering import silhouette
 from service.tables.rows.table import Table
-from service.tasks.model import Metrics, Options, Outputs
+from service.tasks.data import PreparedData
+from service.tasks.metrics import Metric, Metrics
+from service.tasks.model import Options, Outputs
 from service.tasks.tabular.feature_model import FeatureModel
 from service.tasks.tabular.feature_task import FeatureTask
 
@@ -35,8 +39,14 @@ class ClusteringModel(FeatureModel, tag="clustering_model"):
 class Clustering(FeatureTask[ClusteringModel]):
     name = "clustering"
     model = ClusteringModel
-    metrics = ("silhouette", "inertia")
+    metrics = (Metric("silhouette"), Metric("inertia", lower_is_better=True))
 
-    def baseline(self, model: ClusteringModel, train: Table, test: Table) -> Metrics:
-        """One cluster, at the mean."""
+    def baseline(
+        self, data: PreparedData, model: ClusteringModel, train: Table, test: Table
+    ) -> Metrics:
+        """The baseline has one cluster, at the mean."""
         return {"inertia": model.scatter(train, test), "silhouette": None}
+
+    def comparison_metrics(self, model: ClusteringModel) -> Sequence[Metric]:
+        """Each version scales the rows in its own way, so their distances cannot be compared."""
+        return []

@@ -15,9 +15,10 @@ from service.errors import InvalidError
 from service.tables.cells import Cells, FrameCells, Input
 from service.tables.matrix.encoder import Encoder
 from service.tables.rows.table import Table
-from service.tasks.model import PLAIN, Metrics, Model, Options, Outputs
+from service.tasks.metrics import Metrics
+from service.tasks.model import PLAIN, Model, Options, Outputs
 from service.tasks.tabular.explanations import Explainer
-from service.tasks.tabular.targets import Target
+from service.tasks.targets import Target
 
 # Thresholds and plots need every score at once, so of more outputs than this they take a sample.
 _SAMPLED_OUTPUTS = 2_000_000
@@ -68,7 +69,7 @@ class FeatureModel(Model, tag="feature_model"):
         raw = self.encoder.encode(cells)
         outputs = self.answer(self.pipeline.prepare(raw), options)
         if options.explain:
-            outputs |= self._explainer.explain(raw, self._explained_outputs(outputs))
+            outputs |= self._explain(raw, outputs)
         return outputs
 
     def reads_at_once(self, cells: Cells) -> bool:
@@ -111,6 +112,9 @@ class FeatureModel(Model, tag="feature_model"):
 
         return float(self.total(test, squares))
 
+    def label_warnings(self, table: Table) -> list[str]:
+        return self.target.warnings(table)
+
     def check_feedback(self, cells: Cells) -> None:
         self.target.check(cells)
 
@@ -143,6 +147,9 @@ class FeatureModel(Model, tag="feature_model"):
 
     def _prepared(self, part: Table) -> tuple[Matrix, Array]:
         return self.pipeline.prepare(part.encoded(self.encoder)), self.target.encode(part.cells())
+
+    def _explain(self, raw: Matrix, outputs: Outputs) -> Outputs:
+        return self._explainer.explain(raw, self._explained_outputs(outputs))
 
     def _explained_outputs(self, outputs: Outputs) -> Ints:
         """For each row, which of the estimator's outputs to explain."""

@@ -7,41 +7,51 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from algorithms import memory
-from algorithms.arrays import Ints
 from algorithms.base import Progress
 from algorithms.preprocessing.pipeline import Pipeline, Preparation, Selection
 from algorithms.rows import Block, Rows
 from service.errors import InvalidError
+from service.tables.matrix.codings import DateCoding
 from service.tables.matrix.encoder import Encoder
 from service.tables.rows.streamed_table import StreamedTable
 from service.tables.rows.table import Table, find_column
 from service.tables.schema import Column
 from service.tasks.base import Candidate, Task, TrainingContext
-from service.tasks.selection import input_columns, kept_together
-from service.tasks.splits import SPLIT_BYTES_PER_ROW, Split, repeats_are_natural, split_table
+from service.tasks.columns import input_columns, related_rows, repeats_are_natural
+from service.tasks.data import PreparedData, UsableRows
+from service.tasks.event_time import date_uses
+from service.tasks.request import SplitRule
+from service.tasks.splits import SPLIT_BYTES_PER_ROW, Split, split_table
 from service.tasks.tabular.feature_model import FeatureModel
-from service.tasks.tabular.targets import Target
+from service.tasks.targets import Target
 
 Fitted = TypeVar("Fitted", bound=FeatureModel)
 
-# The raw matrix, the prepared one, and what the algorithm makes of that.
+# A cell is held three times: in the raw matrix, in the prepared one and by the algorithm.
 _BYTES_PER_HELD_CELL = 24
 
 
 class FeatureTask(Task[Fitted]):
-    """A subclass says what its target is and wraps a fitted pipeline as its own model."""
+    """A subclass says what its target is, and which model class wraps the fitted pipeline."""
 
     accepts: ClassVar[frozenset[str]] = frozenset({"features", "ignore", "preprocess"})
     streams: ClassVar[bool] = True
+    splits_by_event_time: ClassVar[bool] = True
     needs_target: ClassVar[bool] = False
     model: type[Fitted]
 
-    def __init__(self, setting: TrainingContext) -> None:
-        super().__init__(setting)
+    def __init__(self, context: TrainingContext) -> None:
+        super().__init__(context)
         self.targets = self._find_targets()
-        self.features = self._find_features()
-        self.coding = Target(inputs=[])
-        """How the target becomes `y`. A subclass has set it by the end of `usable`."""
+        self.features, self.warnings = input_columns(self, [one.name for one in self.targets])
+        if not self.features:
+            raise InvalidError("No column is left to learn from: name the inputs in `features`.")
+        self.warnings += [
+            f"In {column.name!r}, {column.sentinel} seems to stand for no value but is used as a "
+            f"number: if so, upload the file again with missing={column.sentinel}."
+            for column in (*self.targets, *self.features)
+            if column.sentinel is not None
+        ]
 
     @property
     def target(self) -> str | list[str] | None:
@@ -49,21 +59,18 @@ class FeatureTask(Task[Fitted]):
 
     @property
     def natural_repeats(self) -> bool:
-        return repeats_are_natural([*self.features, *self.targets], self.setting.rows)
+        return repeats_are_natural([*self.features, *self.targets], self.context.rows)
 
-    def strata(self, table: Table) -> Ints | None:
-        """The kinds of row that each side of the split should hold in proportion."""
-        return None
-
-    def learnable(self, table: Table) -> Table:
-        """The rows that the estimator is fitted on."""
-        return table
-
-    def finish(self, model: Fitted, train: Table, validation: Table | None) -> None:
-        """Choose what is left to choose once the pipeline is fitted, such as a threshold."""
-
-    def carry_over(self, measured: Fitted, model: Fitted, table: Table) -> None:
-        """Give a refitted model what `finish` chose for the measured one."""
+    @property
+    def columns_read(self) -> list[str]:
+        """Only texts and images are large enough to be worth leaving in the file."""
+        used = {column.name for column in (*self.features, *self.targets)}
+        used |= {self.rule.group} if self.rule and self.rule.group else set()
+        return [
+            column.name
+            for column in self.context.columns
+            if column.name in used or column.identifier or column.type not in ("text", "image")
+        ]
 
     def learns_online(self, algorithm: Any) -> bool:
         return bool(algorithm.traits.online)
@@ -76,89 +83,113 @@ class FeatureTask(Task[Fitted]):
                 f"choose an algorithm that streams, {memory.MORE_ROOM}",
             )
 
-    def usable(self, table: Table) -> Table:
-        known = self.coding.known(table)
-        if not known.any():
-            raise InvalidError(f"No row has a value in the target {self.target!r}.")
-        if not known.all():
-            self.warnings.append(f"Rows with an empty target were left out: {(~known).sum():,}.")
-        return table.where(known)
-
-    def split(self, table: Table) -> Split:
-        rows, seed = len(table), self.request.seed
-        if self.rule is None:
-            # The positions only let a large table be measured on a sample.
-            position = np.random.default_rng(seed).random(rows, np.float32)
-            return replace(super().split(table), position=position)
-        memory.require(SPLIT_BYTES_PER_ROW * rows, f"Splitting {rows:,} rows", memory.MORE_ROOM)
-        together = kept_together(self, table, [*self.features, *self.targets])
-        return split_table(table, self.rule, seed, strata=self.strata(table), together=together)
-
     def fit(
-        self, candidate: Candidate, train: Table, validation: Table | None, progress: Progress
-    ) -> Fitted:
-        wanted = candidate.preprocess
-        select = Selection(**dict(wanted.select)) if wanted.select else None
-        preparation = Preparation(select=select, **wanted.model_dump(exclude={"select"}))
-        pipeline = Pipeline(estimator=self.build(candidate), preparation=preparation)
-        model = self._fit(pipeline, self.features, train, validation, progress)
-        self.finish(model, train, validation)
-        return model
-
-    def refit(self, model: Fitted, table: Table, progress: Progress) -> Fitted:
-        kept = {column.name for column in model.inputs}
-        features = [column for column in self.features if column.name in kept]
-        refitted = self._fit(model.pipeline.clone_for_refit(), features, table, None, progress)
-        self.carry_over(model, refitted, table)
-        return refitted
-
-    def _fit(
         self,
-        pipeline: Pipeline,
-        features: list[Column],
+        data: PreparedData,
+        candidate: Candidate,
         train: Table,
         validation: Table | None,
         progress: Progress,
     ) -> Fitted:
-        train = self.learnable(train)
+        wanted = candidate.preprocess
+        select = Selection(**dict(wanted.select)) if wanted.select else None
+        preparation = Preparation(select=select, **wanted.model_dump(exclude={"select", "trend"}))
+        pipeline = Pipeline(estimator=self.build(candidate), preparation=preparation)
+        # Without later rows to check it on, a trend is trusted only if the rows are not in time.
+        usual = self.needs_target and not data.split.in_time_order
+        trend = usual if wanted.trend is None else wanted.trend
+        model = self._fit(data.target, pipeline, self.features, trend, train, validation, progress)
+        self._choose_threshold(model, train, validation)
+        return model
+
+    def refit(self, data: PreparedData, model: Fitted, table: Table, progress: Progress) -> Fitted:
+        kept = {column.name for column in model.inputs}
+        features = [column for column in self.features if column.name in kept]
+        pipeline, trend = model.pipeline.clone_for_refit(), _has_trend(model.encoder, features)
+        refitted = self._fit(data.target, pipeline, features, trend, table, None, progress)
+        self._carry_over_threshold(data, model, refitted, table)
+        return refitted
+
+    def _target(self, table: Table) -> Target:
+        """How the target columns of these rows become `y`."""
+        return Target(inputs=[])
+
+    def _usable(self, table: Table) -> UsableRows:
+        target = self._target(table)
+        known = target.known(table)
+        if not known.any():
+            raise InvalidError(f"No row has a value in the target {self.target!r}.")
+        warning = f"Rows with an empty target were left out: {(~known).sum():,}."
+        return UsableRows(table.where(known), [] if known.all() else [warning], target)
+
+    def _split(self, data: PreparedData, rule: SplitRule | None) -> Split:
+        rows, seed = len(data.table), self.request.seed
+        if rule is None:
+            # The positions only let a large table be measured on a sample.
+            position = np.random.default_rng(seed).random(rows, np.float32)
+            return replace(Split.none(rows), position=position)
+        memory.require(SPLIT_BYTES_PER_ROW * rows, f"Splitting {rows:,} rows", memory.MORE_ROOM)
+        related = related_rows(data.table, [*self.features, *self.targets])
+        return split_table(data.table, rule, seed, strata=self._strata(data), related=related)
+
+    def _learnable(self, target: Target, table: Table) -> Table:
+        """The rows that the estimator is fitted on."""
+        return table
+
+    def _choose_threshold(self, model: Fitted, train: Table, validation: Table | None) -> None:
+        """Set the threshold of a model that has just been fitted, if it has one."""
+
+    def _carry_over_threshold(
+        self, data: PreparedData, measured: Fitted, refitted: Fitted, table: Table
+    ) -> None:
+        """Give a model refitted on `table` a threshold that means what the measured one's did."""
+
+    def _fit(
+        self,
+        target: Target,
+        pipeline: Pipeline,
+        features: list[Column],
+        trend: bool,
+        train: Table,
+        validation: Table | None,
+        progress: Progress,
+    ) -> Fitted:
+        train, traits = self._learnable(target, train), pipeline.estimator.traits
         if not len(train):
             raise InvalidError("None of the training rows can be learned from: check the `target`.")
-        encoder = train.encoder(features, self.request.online, pipeline.estimator.traits.image_size)
-        block, held_out = partial(self._block, encoder), None
+        dates = date_uses(features, trend)
+        encoder = train.encoder(features, self.request.online, traits.image_size, dates)
+        block, held_out = partial(_block, encoder, target), None
         if validation is not None:
             validation = validation.excerpt()
-            validation = self.learnable(validation.where(self.coding.known(validation)))
+            validation = self._learnable(target, validation.where(target.known(validation)))
             held_out = block(validation) if validation else None
-        classes = None if self.coding.classes is None else np.array(self.coding.classes, object)
+        classes = None if target.classes is None else np.array(target.classes, object)
         rows = train.reading([*features, *self.targets]).rows(block, encoder.features, held_out)
-        if not pipeline.estimator.traits.streams:
+        if not traits.streams:
             rows = Rows(rows.whole(), rows.features, held_out)
         pipeline.fit_rows(rows, classes, progress)
         if keep := pipeline.selection():
             names = [encoder.features.inputs[at] for at in np.unique(keep.features.sources)]
             encoder, positions = encoder.narrowed(names)
             keep.positions, keep.width = np.searchsorted(positions, keep.positions), len(positions)
-        return self.model(encoder=encoder, pipeline=pipeline, target=self.coding)
-
-    def _block(self, encoder: Encoder, table: Table) -> Block:
-        y = self.coding.encode(table.cells())
-        return Block(table.encoded(encoder), y, np.ones(len(table)))
+        return self.model(encoder=encoder, pipeline=pipeline, target=target)
 
     def _find_targets(self) -> list[Column]:
         target = self.request.target
         if target is None and self.needs_target:
             raise InvalidError(f"Name the column to predict in `target`: {self.name} needs one.")
         names = [target] if isinstance(target, str) else dict.fromkeys(target or ())
-        return [find_column(self.setting.columns, name, "target") for name in names]
+        return [find_column(self.context.columns, name, "target") for name in names]
 
-    def _find_features(self) -> list[Column]:
-        features = input_columns(self, [column.name for column in self.targets])
-        if not features:
-            raise InvalidError("No column is left to learn from: name the inputs in `features`.")
-        self.warnings += [
-            f"In {column.name!r}, {column.sentinel} seems to stand for no value but is used as a "
-            f"number: if so, upload the file again with missing={column.sentinel}."
-            for column in (*self.targets, *features)
-            if column.sentinel is not None
-        ]
-        return features
+
+def _block(encoder: Encoder, target: Target, table: Table) -> Block:
+    return Block(table.encoded(encoder), target.encode(table.cells()), np.ones(len(table)))
+
+
+def _has_trend(encoder: Encoder, features: list[Column]) -> bool:
+    moving = date_uses(features, trend=False)
+    return any(
+        isinstance(coding, DateCoding) and coding.input.name in moving and "days" in coding.parts
+        for coding in encoder.codings
+    )

@@ -7,28 +7,30 @@ import numpy as np
 
 from algorithms import catalogue
 from algorithms.arrays import Array, Floats, Ints, Matrix
+from algorithms.base import Algorithm
 from algorithms.ensembles.multilabel import MultiLabel
 from algorithms.metrics.accumulators import MultiLabelAccumulator, label_log_losses
 from service.errors import InvalidError
 from service.tables.cells import Input
 from service.tables.rows.table import Table
 from service.tables.schema import Column
-from service.tasks.base import Candidate, TrainingContext
-from service.tasks.model import Metrics, Options, Outputs
-from service.tasks.tabular import thresholds
-from service.tasks.tabular.feature_model import FeatureModel
-from service.tasks.tabular.supervised import SupervisedTask
-from service.tasks.tabular.targets import LabelsTarget
+from service.tasks.base import Candidate, Predictions, TrainingContext
+from service.tasks.data import PreparedData
+from service.tasks.metrics import (
+    Metrics,
+)
+from service.tasks.model import Options, Outputs
+from service.tasks.tabular.probabilistic import ProbabilityModel, ProbabilityTask
+from service.tasks.targets import LabelsTarget, Target
 from service.tasks.yes_or_no import is_yes_or_no
 
 
-class MultiLabelModel(FeatureModel, tag="multi_label_model"):
+class MultiLabelModel(ProbabilityModel, tag="multi_label_model"):
     task = "multilabel"
-    shared_outputs = FeatureModel.shared_outputs | {"classes"}
 
     target: LabelsTarget
     threshold: float = 0.5
-    """One for all labels: the rare ones have too few rows to choose their own."""
+    """All labels share it, because the rare ones have too few rows to choose their own."""
 
     def answer(self, X: Matrix, options: Options) -> Outputs:
         labels, probabilities = self.target.classes, self.pipeline.estimator.probabilities(X)
@@ -40,43 +42,40 @@ class MultiLabelModel(FeatureModel, tag="multi_label_model"):
         }
 
     def accumulate(self, X: Matrix, y: Array) -> MultiLabelAccumulator:
-        chances = self.pipeline.estimator.probabilities(X)
-        return MultiLabelAccumulator.of(y, chances, chances > self.threshold)
+        probabilities = self.pipeline.estimator.probabilities(X)
+        return MultiLabelAccumulator.of(y, probabilities, probabilities > self.threshold)
 
-    def chances(self, table: Table) -> tuple[Ints, Floats]:
-        """The labels of the labelled rows, and their probabilities."""
-        return self.sampled(table, self.pipeline.estimator.probabilities)
+    def scored(self, table: Table) -> tuple[Array, Floats]:
+        y, probabilities = self.sampled(table, self.pipeline.estimator.probabilities)
+        return y.ravel() == 1, probabilities.ravel()
 
     def summary(self) -> dict[str, Any]:
         return super().summary() | {"classes": self.target.classes, "threshold": self.threshold}
 
     def _explained_outputs(self, outputs: Outputs) -> Ints:
-        """Each row's likeliest label."""
+        """Explain each row's likeliest label."""
         return np.asarray(outputs["probabilities"].argmax(1))
 
 
-class MultiLabelling(SupervisedTask[MultiLabelModel]):
+class MultiLabelling(ProbabilityTask[MultiLabelModel]):
     name = "multilabel"
     model = MultiLabelModel
-    metrics = ("log_loss", "accuracy", "precision", "recall", "f1", "roc_auc", "average_precision")
-    accepts = SupervisedTask.accepts | {"chain", "threshold"}
+    accepts = ProbabilityTask.accepts | {"chain", "threshold"}
     several_targets = True
 
-    def __init__(self, setting: TrainingContext) -> None:
-        super().__init__(setting)
+    def __init__(self, context: TrainingContext) -> None:
+        super().__init__(context)
         for column in self.targets:
             if not is_yes_or_no(column):
                 raise InvalidError(
                     f"Each multi-label target must hold only 0 and 1, but {column.name!r} does not."
                 )
-        thresholds.require_probability(self.request.threshold)
-        self.coding = LabelsTarget(inputs=list(map(Input.of, self.targets)), classes=self.target)
 
     @property
     def target(self) -> list[str]:
         return sorted(column.name for column in self.targets)
 
-    def algorithm_class(self, algorithm: str) -> Any:
+    def algorithm_class(self, algorithm: str) -> type[Algorithm]:
         task = self.name if self._is_native(algorithm) else "classification"
         return catalogue.lookup(algorithm, task)
 
@@ -86,36 +85,27 @@ class MultiLabelling(SupervisedTask[MultiLabelModel]):
             return base
         return MultiLabel(base=base, chain=self.request.chain, seed=base.seed)
 
-    def finish(self, model: MultiLabelModel, train: Table, validation: Table | None) -> None:
-        if (wanted := self.request.threshold) is None:
-            return
-        if thresholds.needs_labels(wanted):
-            y, chances = model.chances(validation or train)
-            model.threshold = thresholds.from_labels(wanted, y.ravel() == 1, chances.ravel())
-        else:
-            model.threshold = thresholds.from_scores(wanted, model.chances(train)[1].ravel())
-
-    def carry_over(self, measured: MultiLabelModel, model: MultiLabelModel, table: Table) -> None:
-        model.threshold = measured.threshold
-        if not thresholds.needs_labels(self.request.threshold):
-            self.finish(model, table, None)
-
-    def row_losses(self, model: MultiLabelModel, table: Table) -> Floats:
-        losses: Floats = label_log_losses(*model.chances(table)).mean(axis=1)
+    def row_losses(self, predictions: Predictions) -> Floats:
+        losses: Floats = label_log_losses(*predictions).mean(axis=1)
         return losses
 
-    def baseline(self, model: MultiLabelModel, train: Table, test: Table) -> Metrics:
-        shares = self.coding.total(train, lambda y: y.sum(axis=0)) / len(train)
+    def trivial_metrics(self, data: PreparedData, train: Table, test: Table) -> Metrics:
+        """The baseline gives every row each label's share."""
+        recent = self._baseline_rows(data, train)
+        shares = (data.target.total(recent, lambda y: y.sum(axis=0)) + 0.5) / (len(recent) + 1)
 
         def accumulate(y: Array) -> MultiLabelAccumulator:
             prior = np.broadcast_to(shares, y.shape)
             return MultiLabelAccumulator.of(y, prior, prior > 0.5)
 
-        return self.coding.total(test, accumulate).metrics()
+        return data.target.total(test, accumulate).metrics()
 
     def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
-        """By ranking, since a useful model may still be overconfident."""
+        """It is judged by its ranking, since a useful model may still be overconfident."""
         return metrics["roc_auc"] is None or bool(metrics["roc_auc"] > baseline["roc_auc"])
+
+    def _target(self, table: Table) -> Target:
+        return LabelsTarget(inputs=list(map(Input.of, self.targets)), classes=self.target)
 
     def _is_native(self, algorithm: str) -> bool:
         """Whether it learns all labels at once, and not as one classifier a label."""

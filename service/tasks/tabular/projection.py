@@ -1,5 +1,6 @@
 """Mapping each row to a short vector."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,14 +11,20 @@ from algorithms.metrics.accumulators import Accumulator
 from service.errors import InvalidError
 from service.tables.rows.table import Table
 from service.tasks.base import Candidate, TrainingContext
-from service.tasks.model import Metrics, Options, Outputs
+from service.tasks.data import PreparedData
+from service.tasks.metrics import (
+    RMSE,
+    Metric,
+    Metrics,
+)
+from service.tasks.model import Options, Outputs
 from service.tasks.tabular.feature_model import FeatureModel
 from service.tasks.tabular.feature_task import FeatureTask
-from service.tasks.tabular.targets import ClassTarget, require_classes
+from service.tasks.targets import ClassTarget, Target, require_classes
 
 
 @dataclass(frozen=True)
-class _Errors(Accumulator):
+class _ReconstructionAccumulator(Accumulator):
     squares: float
     """The sum of each row's mean squared error."""
 
@@ -40,19 +47,21 @@ class ProjectionModel(FeatureModel, tag="projection_model"):
         """The error of the reconstruction, in the scaled features."""
         estimator = self.pipeline.estimator
         errors = dense(X) - estimator.reconstruct(estimator.project(X))
-        return _Errors(len(y), len(y) * float(np.mean(np.square(errors), dtype=float)))
+        return _ReconstructionAccumulator(
+            len(y), len(y) * float(np.mean(np.square(errors), dtype=float))
+        )
 
 
 class Projection(FeatureTask[ProjectionModel]):
     name = "projection"
     model = ProjectionModel
-    metrics = ("rmse",)
+    metrics = (RMSE,)
     accepts = FeatureTask.accepts | {"target"}
 
-    def __init__(self, setting: TrainingContext) -> None:
-        super().__init__(setting)
+    def __init__(self, context: TrainingContext) -> None:
+        super().__init__(context)
         for column in self.targets:
-            require_classes(column, setting.rows)
+            require_classes(column, context.rows)
 
     def build(self, candidate: Candidate) -> Any:
         projector = super().build(candidate)
@@ -61,19 +70,25 @@ class Projection(FeatureTask[ProjectionModel]):
             raise InvalidError(f"As a projection, {candidate.algorithm} {advice} `target`.")
         return projector
 
-    def shortlist(self, table: Table) -> list[Candidate]:
+    def shortlist(self, data: PreparedData) -> list[Candidate]:
         return [Candidate("lda" if self.targets else "pca")]
 
-    def usable(self, table: Table) -> Table:
-        if self.targets:
-            self.coding = ClassTarget.of(table, self.targets[0], None, None)
-        return super().usable(table)
-
-    def baseline(self, model: ProjectionModel, train: Table, test: Table) -> Metrics:
-        """Every row reconstructed as the mean."""
+    def baseline(
+        self, data: PreparedData, model: ProjectionModel, train: Table, test: Table
+    ) -> Metrics:
+        """The baseline reconstructs every row as the mean."""
         cells = len(test) * len(model.pipeline.features)
         return {"rmse": float(np.sqrt(model.scatter(train, test) / cells))}
 
     def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
         # A projection that separates classes does not try to reconstruct.
         return bool(self.targets) or super().beats(metrics, baseline, rows)
+
+    def comparison_metrics(self, model: ProjectionModel) -> Sequence[Metric]:
+        """Each version scales the rows in its own way, so their errors cannot be compared."""
+        return []
+
+    def _target(self, table: Table) -> Target:
+        if not self.targets:
+            return super()._target(table)
+        return ClassTarget.of(table, self.targets[0], None, None)

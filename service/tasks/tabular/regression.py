@@ -7,13 +7,20 @@ import numpy as np
 from algorithms.arrays import Array, Floats, Matrix
 from algorithms.metrics.accumulators import RegressionAccumulator
 from service.errors import InvalidError
-from service.tables.cells import Input
+from service.tables.cells import FrameCells
 from service.tables.rows.table import Table
-from service.tasks.base import TrainingContext
-from service.tasks.model import Metrics, Options, Outputs
+from service.tasks.base import Predictions, Report, TrainingContext
+from service.tasks.data import PreparedData
+from service.tasks.metrics import (
+    MAE,
+    RMSE,
+    Metric,
+    Metrics,
+)
+from service.tasks.model import Options, Outputs
 from service.tasks.tabular.feature_model import FeatureModel
 from service.tasks.tabular.supervised import SupervisedTask
-from service.tasks.tabular.targets import NumberTarget
+from service.tasks.targets import NumberTarget, Target
 
 _RESIDUAL_BINS = 30
 _RESIDUAL_BANDS = 20
@@ -22,60 +29,93 @@ _RESIDUAL_BANDS = 20
 class RegressionModel(FeatureModel, tag="regression_model"):
     task = "regression"
 
+    target: NumberTarget
+
+    def values(self, X: Matrix) -> Floats:
+        """The estimator's predictions for prepared rows, kept to the target's sign."""
+        values: Floats = self.pipeline.estimator.values(X)
+        if self.target.lowest == 0:
+            values = np.maximum(values, 0.0)
+        return np.minimum(values, 0.0) if self.target.highest == 0 else values
+
     def answer(self, X: Matrix, options: Options) -> Outputs:
-        return {"predictions": self.pipeline.estimator.values(X)}
+        return {"predictions": self.values(X)}
 
     def accumulate(self, X: Matrix, y: Array) -> RegressionAccumulator:
-        return RegressionAccumulator.of(y, self.pipeline.estimator.values(X))
+        return RegressionAccumulator.of(y, self.values(X))
 
-    def errors(self, table: Table) -> tuple[Floats, Floats]:
-        """The predictions, and by how much the truth exceeds them."""
-        y, predicted = self.sampled(table, self.pipeline.estimator.values)
-        return predicted, y - predicted
+    def partial_fit_rows(self, cells: FrameCells) -> Metrics:
+        self.target = self.target.admitting(self.target.encode(cells))
+        return super().partial_fit_rows(cells)
+
+    def _explain(self, raw: Matrix, outputs: Outputs) -> Outputs:
+        """Shrink the contributions of a prediction held at zero, so that they add up to it."""
+        explained = super()._explain(raw, outputs)
+        if explained["explained"] == "prediction":
+            for row in np.flatnonzero(outputs["predictions"] == 0):
+                parts = explained["contributions"][row]
+                share = -explained["base"][row] / total if (total := sum(parts.values())) else 1
+                parts |= {name: part * share for name, part in parts.items()}
+        return explained
 
 
 class Regression(SupervisedTask[RegressionModel]):
     name = "regression"
     model = RegressionModel
-    metrics = ("rmse", "mae", "r2")
+    metrics = (RMSE, MAE, Metric("r2"))
+    linear_algorithm = "linear_regression"
 
-    def __init__(self, setting: TrainingContext) -> None:
-        super().__init__(setting)
+    def __init__(self, context: TrainingContext) -> None:
+        super().__init__(context)
         if (target := self.targets[0]).type not in ("integer", "number", "boolean"):
             raise InvalidError(
                 f"Regression needs numbers, but the target {target.name!r} is of type "
                 f"{target.type}: use a classifier, or upload it with types={target.name}:number."
             )
-        self.coding = NumberTarget(inputs=[Input.of(target)])
 
-    def row_losses(self, model: RegressionModel, table: Table) -> Floats:
-        return model.errors(table)[1] ** 2
+    def predictions(self, model: RegressionModel, table: Table) -> Predictions:
+        return Predictions(*model.sampled(table, model.values))
 
-    def baseline(self, model: RegressionModel, train: Table, test: Table) -> Metrics:
-        mean = self.coding.total(train, np.sum) / len(train)
-        return self.coding.total(
-            test, lambda y: RegressionAccumulator.of(y, np.full(len(y), mean))
-        ).metrics()
+    def row_losses(self, predictions: Predictions) -> Floats:
+        losses: Floats = (predictions.y - predictions.outputs) ** 2
+        return losses
+
+    def trivial_metrics(self, data: PreparedData, train: Table, test: Table) -> Metrics:
+        """The baseline predicts the mean for every row."""
+        recent = self._baseline_rows(data, train)
+        mean = data.target.total(recent, np.sum) / len(recent)
+        return data.target.total(test, lambda y: RegressionAccumulator.of(y, mean)).metrics()
 
     def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
         # By luck alone, a model of noise rarely removes more than 4/rows of the squared error.
         needed = np.sqrt(1 - min(4 / rows, 0.25))
         return bool(metrics["rmse"] <= baseline["rmse"] * needed)
 
-    def describe(self, model: RegressionModel, held_out: Table) -> dict[str, Any]:
-        """The residuals, in aggregate so that no row can be read from the model."""
-        predicted, residuals = model.errors(held_out)
-        counts, edges = np.histogram(residuals.round(12), _RESIDUAL_BINS)
-        band_count = max(1, min(_RESIDUAL_BANDS, len(predicted) // 5))
-        bands = np.array_split(np.argsort(predicted), band_count)
-        low, middle, high = np.array([np.quantile(residuals[b], [0.1, 0.5, 0.9]) for b in bands]).T
-        return {
-            "residuals": {
-                "counts": counts.tolist(),
-                "edges": edges.tolist(),
-                "predicted": [float(predicted[band].mean()) for band in bands],
-                "p10": low.tolist(),
-                "median": middle.tolist(),
-                "p90": high.tolist(),
-            }
-        }
+    def report(self, data: PreparedData, model: RegressionModel) -> Report:
+        report = super().report(data, model)
+        if data.held_out:
+            y, predicted = self.predictions(model, data.held_out)
+            report.summary["residuals"] = _residual_summary(predicted, y - predicted)
+        return report
+
+    def contradicts(self, metrics: Metrics, reference: Metrics) -> bool:
+        return bool(metrics["mae"] > 1.5 * reference["mae"])
+
+    def _target(self, table: Table) -> Target:
+        return NumberTarget.of(self.targets[0], len(table))
+
+
+def _residual_summary(predicted: Floats, residuals: Floats) -> dict[str, Any]:
+    """Describe the residuals in aggregate, so that no row can be read from the model."""
+    counts, edges = np.histogram(residuals.round(12), _RESIDUAL_BINS)
+    band_count = max(1, min(_RESIDUAL_BANDS, len(predicted) // 5))
+    bands = np.array_split(np.argsort(predicted), band_count)
+    low, middle, high = np.array([np.quantile(residuals[b], [0.1, 0.5, 0.9]) for b in bands]).T
+    return {
+        "counts": counts.tolist(),
+        "edges": edges.tolist(),
+        "predicted": [float(predicted[band].mean()) for band in bands],
+        "p10": low.tolist(),
+        "median": middle.tolist(),
+        "p90": high.tolist(),
+    }

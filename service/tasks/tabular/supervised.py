@@ -1,16 +1,21 @@
 """What the tasks with a target have in common: which algorithms to try, and what to warn of."""
 
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
 from algorithms import catalogue
-from algorithms.arrays import dense
-from algorithms.features import Kind
+from algorithms.arrays import Floats, dense
 from algorithms.selection.capacity import generalisation_bound
 from algorithms.selection.leaks import leaky_features
+from service.tables.matrix.encoder import Encoder
 from service.tables.rows.table import Table
-from service.tasks.base import Candidate
+from service.tables.schema import Column
+from service.tasks.base import Candidate, Predictions, Report
+from service.tasks.data import PreparedData
+from service.tasks.metrics import Metrics
+from service.tasks.splits import TRAIN
 from service.tasks.tabular.feature_task import FeatureTask, Fitted
 
 _KERNEL_ROWS = 20_000
@@ -18,18 +23,39 @@ _KERNEL_COLUMNS = 200
 _FOREST_ROWS = 300_000
 _NETWORK_ROWS = 500
 _LEAK_ROWS = 2000
+# A baseline under a split by time uses this share of the training rows, the latest.
+_RECENT_SHARE = 0.25
 
 
 class SupervisedTask(FeatureTask[Fitted]):
+    """A task whose every labelled row has a loss, so that models can be compared row by row."""
+
     accepts: ClassVar[frozenset[str]] = FeatureTask.accepts | {"target"}
     needs_target = True
     # The shortlist already varies what matters most, and averaging gains more than tuning.
     tuning_trials = 0
+    linear_algorithm: ClassVar[str] = "logistic_regression"
 
-    def shortlist(self, table: Table) -> list[Candidate]:
-        rows, width, classes = len(table), len(self.features), self.name != "regression"
+    def predictions(self, model: Fitted, table: Table) -> Predictions:
+        """The model's probabilities or numbers for the labelled rows, or for a sample of many."""
+        return Predictions(*model.sampled(table, model.pipeline.estimator.probabilities))
+
+    def row_losses(self, predictions: Predictions) -> Floats:
+        """Each row's part in the default metric, which tells a real difference from noise."""
+        raise NotImplementedError
+
+    def trivial_metrics(self, data: PreparedData, train: Table, test: Table) -> Metrics:
+        """The metrics on `test` of a model of `train` that ignores the inputs."""
+        raise NotImplementedError
+
+    def baseline(self, data: PreparedData, model: Fitted, train: Table, test: Table) -> Metrics:
+        return self.trivial_metrics(data, train, test)
+
+    def shortlist(self, data: PreparedData) -> list[Candidate]:
+        rows, width = data.split.count(TRAIN), len(self.features)
+        classes, linear = data.target.classes is not None, self.linear_algorithm
         types = {column.type for column in self.features}
-        candidates = [Candidate(self._linear, {"l2": l2}) for l2 in (30.0, 1.0, 0.03)]
+        candidates = [Candidate(linear, {"l2": l2}) for l2 in (30.0, 1.0, 0.03)]
         if classes:
             candidates.append(Candidate("naive_bayes"))
         if self.request.online:
@@ -39,7 +65,7 @@ class SupervisedTask(FeatureTask[Fitted]):
         if "text" in types and width == 1:
             return [*candidates, Candidate("svm", {"kernel": "linear"})] if classes else candidates
         if width > rows:
-            return [*candidates, Candidate(self._linear, {"l1": 1.0}), Candidate("random_forest")]
+            return [*candidates, Candidate(linear, {"l1": 1.0}), Candidate("random_forest")]
         if rows <= _KERNEL_ROWS and width <= _KERNEL_COLUMNS and "text" not in types:
             kernels = [Candidate("svm", {"kernel": "gaussian", "c": c}) for c in (1.0, 10.0)]
             candidates += kernels if classes else [Candidate("rbf_network")]
@@ -51,39 +77,50 @@ class SupervisedTask(FeatureTask[Fitted]):
         return candidates
 
     def blend(self, candidates: list[Candidate]) -> Candidate | None:
+        """A candidate that averages these, where that is possible."""
         if self.request.online or self.name not in catalogue.tasks_of("averaging"):
             return None
         members = [{"algorithm": one.algorithm, "params": one.params} for one in candidates]
         return Candidate("averaging", {"members": members}, candidates[0].preprocess)
 
     def references(self) -> list[Candidate]:
-        return [Candidate(self._linear), Candidate("gradient_boosting")]
+        """A simple and a flexible model, which show what the columns can tell."""
+        return [Candidate(self.linear_algorithm), Candidate("gradient_boosting")]
 
-    def review(self, model: Fitted, train: Table) -> dict[str, Any]:
-        self._warn_of_leaks(model, train)
+    def report(self, data: PreparedData, model: Fitted) -> Report:
         estimator = model.pipeline.estimator
         capacity = {"parameters": estimator.parameter_count()}
         if (dimension := estimator.vc_dimension()) is not None:
-            bound = generalisation_bound(dimension, len(train))
+            bound = generalisation_bound(dimension, len(data.train))
             capacity |= {"vc_dimension": dimension, "generalisation_bound": bound}
-        return {"capacity": capacity}
+        used = {input.name for input in model.inputs}
+        inputs = [column for column in self.features if column.name in used]
+        leaks = self.leaking_columns(data, inputs) if len(self.features) > 1 else []
+        warnings = [
+            f"{name!r} alone gives the target away. If it is only known afterwards, the metrics "
+            "are too good to be true: add it to `ignore`."
+            for name in leaks
+        ]
+        return Report({"capacity": capacity}, warnings, leaks)
 
-    @property
-    def _linear(self) -> str:
-        return "linear_regression" if self.name == "regression" else "logistic_regression"
+    def leaking_columns(self, data: PreparedData, columns: Sequence[Column]) -> list[str]:
+        """The names of those `columns` that tell the target all by themselves."""
+        plain = [column for column in columns if column.type not in ("text", "image")]
+        if len(self.targets) > 1 or not plain:
+            return []
+        rows, target = len(data.train), data.target
+        sample = data.train.take(
+            np.random.default_rng(0).choice(rows, min(rows, _LEAK_ROWS), False)
+        )
+        sample = sample.where(target.known(sample)).whole()
+        encoder = Encoder.fit(sample.frame, plain)
+        X, y = dense(encoder.encode(sample.cells())), target.encode(sample.cells())
+        found = encoder.features.sources[leaky_features(X, y, classes=target.classes is not None)]
+        return [plain[at].name for at in np.unique(found)]
 
-    def _warn_of_leaks(self, model: Fitted, train: Table) -> None:
-        features = model.encoder.features
-        plain = np.flatnonzero(~np.isin(features.kinds, (Kind.COUNT, Kind.PIXEL)))
-        if len(self.features) < 2 or len(self.targets) > 1 or not len(plain):
-            return
-        drawn = np.random.default_rng(0).choice(len(train), min(len(train), _LEAK_ROWS), False)
-        sample = train.take(drawn)
-        sample = sample.where(self.coding.known(sample))
-        X, y = dense(sample.encoded(model.encoder)[:, plain]), self.coding.encode(sample.cells())
-        found = plain[leaky_features(X, y, classes=self.coding.classes is not None)]
-        for name in dict.fromkeys(features.inputs[at] for at in features.sources[found]):
-            self.warnings.append(
-                f"{name!r} alone gives the target away. If it is only known afterwards, the "
-                "metrics are too good to be true: add it to `ignore`."
-            )
+    def _baseline_rows(self, data: PreparedData, train: Table) -> Table:
+        """The rows that a person would take a rate or a mean from: in time order, the latest."""
+        if train is not data.train or not data.split.in_time_order:
+            return train
+        recent = data.table.where(data.split.thinned(_RECENT_SHARE))
+        return recent if data.target.known(recent).any() else train

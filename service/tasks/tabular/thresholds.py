@@ -1,13 +1,28 @@
-"""Turns the request's `threshold` into a number."""
+"""Chooses the threshold above which a score becomes a yes, and carries it over to a refit."""
 
-from typing import Literal
+from dataclasses import replace
+from typing import Literal, Protocol
+
+import numpy as np
 
 from algorithms.arrays import Array, Floats
 from algorithms.metrics import thresholds
 from service.errors import InvalidError
+from service.tables.rows.table import Table
+from service.tasks.data import PreparedData
 from service.tasks.request import ThresholdGoal
+from service.tasks.splits import TRAIN
 
 Wanted = float | Literal["f1"] | ThresholdGoal
+
+_RECENT_ROWS = 20_000
+
+
+class Scorer(Protocol):
+    """A model that compares a score with a threshold."""
+
+    def scored(self, table: Table) -> tuple[Array, Floats]:
+        """Whether each labelled row is truly a yes, and its score."""
 
 
 def needs_labels(wanted: Wanted | None) -> bool:
@@ -19,15 +34,15 @@ def require_probability(wanted: Wanted | None) -> None:
         raise InvalidError(f"`threshold` is a probability from 0 to 1, not {wanted}.")
 
 
-def from_scores(wanted: Wanted, training_scores: Floats) -> float:
-    """A threshold that needs no labels."""
-    if isinstance(wanted, ThresholdGoal):
-        return thresholds.for_share(training_scores, wanted.share or 0)
-    return float(wanted)
-
-
-def from_labels(wanted: Wanted, truth: Array, scores: Floats) -> float:
-    """The threshold that meets the goal on these labelled rows."""
+def choose(wanted: Wanted, model: Scorer, train: Table, validation: Table | None) -> float:
+    """The threshold that meets the request's goal, on the validation rows if it needs labels."""
+    if isinstance(wanted, float | int):
+        return float(wanted)
+    if isinstance(wanted, ThresholdGoal) and wanted.share:
+        return thresholds.for_share(model.scored(train)[1], wanted.share)
+    truth, scores = model.scored(validation or train)
+    if validation and not truth.any():
+        truth, scores = model.scored(train)
     if not truth.any():
         raise InvalidError("No row that chooses the `threshold` is positive: give it as a number.")
     match wanted:
@@ -42,3 +57,26 @@ def from_labels(wanted: Wanted, truth: Array, scores: Floats) -> float:
             "No `threshold` reaches that precision on the validation rows: lower it."
         )
     return found
+
+
+def flagging_alike(threshold: float, measured: Scorer, refitted: Scorer, rows: Table) -> float:
+    """The threshold at which `refitted` flags as many of `rows` as `measured` does."""
+    share = float(np.mean(measured.scored(rows)[1] > threshold))
+    return thresholds.for_share(refitted.scored(rows)[1], share)
+
+
+def carry_over_probability(
+    threshold: float, measured: Scorer, refitted: Scorer, data: PreparedData
+) -> float:
+    """The probability that means to `refitted` what `threshold` meant to `measured`.
+
+    More rows of the same kind leave probabilities where they were. Later rows move them, since the
+    rate of the positive class changes, and then the share of rows flagged is what stays the same.
+    """
+    if not data.split.in_time_order or not data.held_out:
+        return threshold
+    recent = data.table.where(data.split.sides != TRAIN).sample(_RECENT_ROWS).whole()
+    # The refit has learned these rows by heart. Shuffling each column gives rows new to both.
+    columns = [column.shuffle(seed) for seed, column in enumerate(recent.frame)]
+    shuffled = replace(recent, frame=recent.frame.with_columns(columns))
+    return flagging_alike(threshold, measured, refitted, shuffled)

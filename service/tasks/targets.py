@@ -1,6 +1,8 @@
 """Turns target columns into the `y` of an estimator."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -10,29 +12,41 @@ from algorithms.arrays import Array
 from algorithms.errors import suggestion
 from algorithms.stored import Stored
 from service.errors import InvalidError
-from service.tables.cells import Cells, FrameCells, Input
+from service.tables.cells import Cells, FrameCells, Input, RowCells
 from service.tables.rows.table import Table
 from service.tables.schema import Column
 from service.tables.vocabulary import Vocabulary
 from service.tasks.yes_or_no import YES, answers
+from service.wording import listed
 
 Sum = TypeVar("Sum")
 
 MAX_CLASSES = 1000
 UNLABELLED = -1
+# With fewer rows than this, a target may have one sign by chance.
+_MIN_ROWS_TO_BOUND = 50
 
 
 class Target(Stored, tag="target"):
-    """No target at all; the base of the others."""
+    """The target of a task that has none, and the base class of the others."""
 
     inputs: list[Input]
     classes: list[Any] | None = None
+
+    @property
+    def positive_label(self) -> Any:
+        """The class that precision, recall and thresholds speak of, if there is one."""
+        return None
 
     def encode(self, cells: FrameCells) -> Array:
         return np.zeros(cells.count)
 
     def check(self, cells: Cells) -> None:
         """Refuse feedback that no training could take."""
+
+    def warnings(self, table: Table) -> list[str]:
+        """Name the labels of `table` that the model does not know, or refuse if it knows none."""
+        return []
 
     def known(self, table: Table) -> Array:
         """For each row, whether it has a value to learn from or be measured by."""
@@ -46,7 +60,7 @@ class Target(Stored, tag="target"):
         return table.reading(self.inputs).gather(filled)
 
     def codes(self, table: Table) -> Array:
-        """Each row's class, in two bytes."""
+        """Each row's class code, as a 16-bit number to save memory."""
         narrow = table.reading(self.inputs)
         return narrow.gather(lambda part: self.encode(part.cells()).astype(np.int16))
 
@@ -56,6 +70,25 @@ class Target(Stored, tag="target"):
 
 
 class NumberTarget(Target, tag="number_target"):
+    """A number. One that never had a sign in training is never predicted with that sign."""
+
+    lowest: float = -math.inf
+    highest: float = math.inf
+
+    @classmethod
+    def of(cls, column: Column, rows: int) -> Self:
+        target = cls(inputs=[Input.of(column)])
+        if column.type != "boolean" and rows >= _MIN_ROWS_TO_BOUND:
+            target.lowest = 0.0 if float(column.min or 0) >= 0 else -math.inf
+            target.highest = 0.0 if float(column.max or 0) <= 0 else math.inf
+        return target
+
+    def admitting(self, y: Array) -> Self:
+        """A copy without the bounds that these newer values cross."""
+        lowest = -math.inf if (y < self.lowest).any() else self.lowest
+        highest = math.inf if (y > self.highest).any() else self.highest
+        return replace(self, lowest=lowest, highest=highest)
+
     def encode(self, cells: FrameCells) -> Array:
         return np.array(cells.numbers(self.inputs[0]))
 
@@ -74,15 +107,19 @@ class ClassTarget(Target, tag="class_target"):
         classes, target = counts["class"].to_list(), Input.of(column)
         words = [str(label).casefold() for label in classes]
         positive = cls.find_positive(column, wanted, classes)
+        if positive is None:
+            positive = _position(previous, classes)
         if positive is None and len(classes) == 2:
             yes = next((at for at, word in enumerate(words) if word in YES), None)
             rarer = int(counts["count"][1] <= counts["count"][0])
-            positive = next(
-                at for at in (_position(previous, classes), yes, rarer) if at is not None
-            )
+            positive = rarer if yes is None else yes
         if positive is None and len(classes) == 1 and words[0] in YES:
             positive = 0
         return cls(inputs=[target], classes=classes, positive=positive)
+
+    @property
+    def positive_label(self) -> Any:
+        return None if self.positive is None else self.classes[self.positive]
 
     @staticmethod
     def find_positive(column: Column, wanted: Any, classes: list[Any]) -> int | None:
@@ -100,6 +137,18 @@ class ClassTarget(Target, tag="class_target"):
         )
         return codes.to_numpy(writable=True)
 
+    def warnings(self, table: Table) -> list[str]:
+        labels = _labels(table, self.inputs[0], self.classes)
+        if not (unknown := [label for label in labels if label not in self.classes]):
+            return []
+        fact = (
+            f"{self.inputs[0].name!r} holds labels that the model does not know: "
+            f"{listed(unknown)}. Its classes are {listed(self.classes)}."
+        )
+        if unknown == labels:
+            raise InvalidError(fact)
+        return [f"{fact} Rows with another label count as wrong."]
+
     def counts(self, table: Table) -> Array:
         """How many rows each class has."""
         size = len(self.classes)
@@ -111,11 +160,23 @@ class AnomalyTarget(Target, tag="anomaly_target"):
 
     anomalous: Any = None
 
+    @property
+    def positive_label(self) -> Any:
+        return self.anomalous
+
     def encode(self, cells: FrameCells) -> Array:
         if self.anomalous is None:
             return np.zeros(cells.count, np.int32)
         labels = Vocabulary([self.anomalous]).respell_all(cells.series(self.inputs[0]))
         return np.array(labels.eq_missing(self.anomalous).to_numpy(), np.int32)
+
+    def warnings(self, table: Table) -> list[str]:
+        if self.anomalous is None:
+            return []
+        if self.anomalous in (labels := _labels(table, self.inputs[0], [self.anomalous])):
+            return []
+        held = f"only {listed(labels)}" if labels else "no labels"
+        return [f"No row is labelled {self.anomalous!r}: {self.inputs[0].name!r} holds {held}."]
 
     def known(self, table: Table) -> Array:
         return np.ones(len(table), bool)
@@ -130,6 +191,12 @@ class LabelsTarget(Target, tag="labels_target"):
         for input in self.inputs:
             answers(cells, input)
 
+    def warnings(self, table: Table) -> list[str]:
+        for input in self.inputs:
+            labels = _labels(table, input, [])
+            answers(RowCells([{input.name: label} for label in labels]), input)
+        return []
+
     def encode(self, cells: FrameCells) -> Array:
         words = [cells.series(column).cast(pl.String).str.to_lowercase() for column in self.inputs]
         return np.column_stack([word.is_in(YES).fill_null(False) for word in words]).astype(
@@ -137,15 +204,26 @@ class LabelsTarget(Target, tag="labels_target"):
         )
 
 
+def has_few_classes(column: Column, rows: int) -> bool:
+    """Whether the column's values recur, and are few enough to be learned as classes."""
+    return column.distinct <= min(max(20, rows // 2), MAX_CLASSES)
+
+
 def require_classes(column: Column, rows: int) -> None:
     """Refuse a target that holds measurements, ids, dates or more classes than can be learned."""
-    unrepeated = column.distinct > max(20, rows // 2)
-    if unrepeated or column.type in ("datetime", "image") or column.distinct > MAX_CLASSES:
+    if column.type in ("datetime", "time", "image") or not has_few_classes(column, rows):
         advice = "use regression" if column.type in ("number", "integer") else "choose another"
         raise InvalidError(
             f"The target {column.name!r} holds {column.distinct:,} different values of type "
             f"{column.type}, not up to {MAX_CLASSES:,} recurring classes: {advice}."
         )
+
+
+def _labels(table: Table, input: Input, known: list[Any]) -> list[Any]:
+    """The different labels in a column, spelled as in `known` where they mean the same."""
+    spelled = Vocabulary(known).respell_all
+    parts = table.reading([input]).map(lambda part: spelled(part.cells().series(input)).unique())
+    return pl.concat(parts).drop_nulls().unique().sort().to_list()
 
 
 def _position(label: Any, classes: list[Any]) -> int | None:

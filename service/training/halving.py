@@ -9,12 +9,14 @@ from algorithms.base import Progress, silent
 from algorithms.errors import FitError
 from algorithms.parallel import distribute
 from service.tasks.base import Candidate, Task
-from service.training.trials import Folds, Trial, run_trial
+from service.tasks.metrics import Metric
+from service.tasks.model import Model
+from service.training.trials import Folds, Trial
 
 # On fewer rows than this, a ranking says little about the ranking on all of them.
 _MIN_RUNG_ROWS = 3000
 _FINALISTS = 3
-# Of a larger field no model is kept, to bound memory: the winner is fitted again.
+# With more candidates than this, no model is kept, to bound memory. The winner is fitted again.
 _KEPT_MODELS = 12
 
 
@@ -23,12 +25,12 @@ class OutOfTimeError(FitError):
 
 
 @dataclass
-class Race:
+class SuccessiveHalving:
     """Runs trials in parallel until `deadline`, on the wall clock that a cluster shares."""
 
-    task: Task[Any]
+    task: Task[Model]
     folds: Folds
-    metric: str
+    metric: Metric
     deadline: float = math.inf
     history: list[Trial] = field(default_factory=list)
 
@@ -43,6 +45,19 @@ class Race:
             progress((rung + 1) / len(shares))
         return best
 
+    def rank(self, candidates: list[Candidate], progress: Progress) -> list[Trial]:
+        """Like `run`, but raise the first error if no candidate can be fitted."""
+        return self.run(candidates, progress) or [self.history[0].ok()]
+
+    def warnings(self) -> list[str]:
+        """Say so if the clock, and not the rows, ended some trials."""
+        if not (cut := sum(isinstance(trial.error, OutOfTimeError) for trial in self.history)):
+            return []
+        return [
+            f"`search.seconds` ran out before {cut} of {len(self.history)} trials had ended, so "
+            "the same request may choose another model next time."
+        ]
+
     def loss(self, trial: Trial) -> float:
         return trial.loss(self.metric)
 
@@ -56,7 +71,7 @@ class Race:
         return [
             {
                 **trial.candidate.as_request(),
-                "score": trial.validation.get(self.metric),
+                "score": trial.validation.get(self.metric.name),
                 "rows": trial.rows,
                 "seconds": round(trial.seconds, 3),
                 **({"error": str(trial.error)} if trial.error else {}),
@@ -66,7 +81,7 @@ class Race:
 
     def _shares(self, count: int) -> list[float]:
         shares = [1.0]
-        while self.folds.split.position is not None and count > _FINALISTS:
+        while self.folds.data.split.position is not None and count > _FINALISTS:
             if shares[0] / 3 * self.folds.train_size < _MIN_RUNG_ROWS:
                 break
             shares.insert(0, shares[0] / 3)
@@ -74,7 +89,12 @@ class Race:
         return shares
 
     def _rung(self, candidates: list[Candidate], share: float) -> list[Trial]:
-        task, deadline, folds = self.task, self.deadline, self.folds.tables(share)
+        task, data, deadline, folds = (
+            self.task,
+            self.folds.data,
+            self.deadline,
+            self.folds.tables(share),
+        )
         # Until there is a result, the first candidate may run late.
         exempt = None if any(not trial.error for trial in self.history) else candidates[:1]
 
@@ -83,8 +103,8 @@ class Race:
                 raise OutOfTimeError("The time budget ran out.")
 
         def attempt(candidate: Candidate) -> Trial:
-            trial = run_trial(
-                task, candidate, folds, silent if [candidate] == exempt else watch_clock
+            trial = Trial.run(
+                task, data, candidate, folds, silent if [candidate] == exempt else watch_clock
             )
             if share < 1 or len(candidates) > _KEPT_MODELS:
                 trial.model = None

@@ -1,0 +1,64 @@
+"""What the tasks that predict probabilities of classes or labels have in common."""
+
+from collections.abc import Sequence
+from typing import ClassVar, TypeVar
+
+from algorithms.arrays import Array, Floats
+from service.tables.rows.table import Table
+from service.tasks.base import TrainingContext
+from service.tasks.data import PreparedData
+from service.tasks.metrics import CLASS_METRICS, LOG_LOSS, ROC_AUC, Metric, Metrics
+from service.tasks.tabular import thresholds
+from service.tasks.tabular.feature_model import FeatureModel
+from service.tasks.tabular.supervised import SupervisedTask
+
+
+class ProbabilityModel(FeatureModel, tag="probability_model"):
+    """A model that gives a probability for each of its `classes`."""
+
+    shared_outputs: ClassVar[frozenset[str]] = FeatureModel.shared_outputs | {"classes"}
+
+    threshold: float | None = None
+    """The probability above which the positive class or a label is predicted, if not 0.5."""
+
+    def scored(self, table: Table) -> tuple[Array, Floats]:
+        """Whether each answer that the threshold decides is truly a yes, and its probability."""
+        raise NotImplementedError
+
+
+Fitted = TypeVar("Fitted", bound=ProbabilityModel)
+
+
+class ProbabilityTask(SupervisedTask[Fitted]):
+    """A task that is judged by its probabilities, and may turn them into answers by a threshold."""
+
+    metrics = CLASS_METRICS
+
+    def __init__(self, context: TrainingContext) -> None:
+        super().__init__(context)
+        thresholds.require_probability(self.request.threshold)
+
+    def comparison_metrics(self, model: Fitted) -> Sequence[Metric]:
+        """Neither depends on the threshold. Class weights shift probabilities on purpose."""
+        return [ROC_AUC] if model.params.get("class_weight") else [ROC_AUC, LOG_LOSS]
+
+    def contradicts(self, metrics: Metrics, reference: Metrics) -> bool:
+        """The ranking is reversed, or the model is sure of wrong classes far more often than a
+        change in how common they are would explain."""
+        loss, poor = metrics["log_loss"], reference["log_loss"]
+        is_reversed = (metrics["roc_auc"] is not None and metrics["roc_auc"] < 0.4) and loss > poor
+        return bool(is_reversed or loss > 1.25 * poor + 0.35)
+
+    def _choose_threshold(self, model: Fitted, train: Table, validation: Table | None) -> None:
+        if (wanted := self.request.threshold) is not None:
+            model.threshold = thresholds.choose(wanted, model, train, validation)
+
+    def _carry_over_threshold(
+        self, data: PreparedData, measured: Fitted, refitted: Fitted, table: Table
+    ) -> None:
+        if (old := measured.threshold) is None or not thresholds.needs_labels(
+            self.request.threshold
+        ):
+            self._choose_threshold(refitted, table, None)
+        else:
+            refitted.threshold = thresholds.carry_over_probability(old, measured, refitted, data)

@@ -1,0 +1,100 @@
+"""What a strategy is given and what it returns."""
+
+import math
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from algorithms.base import Progress
+from algorithms.errors import suggestion
+from service.errors import InvalidError
+from service.tables.rows.table import Table
+from service.tasks.base import Candidate, Task
+from service.tasks.data import PreparedData
+from service.tasks.model import Model
+from service.tasks.request import Preprocess, SplitRule
+from service.training.halving import SuccessiveHalving
+from service.training.trials import Folds, Trial
+
+
+@dataclass
+class Choice:
+    """The candidate to serve, and how it was found."""
+
+    candidate: Candidate
+    trial: Trial | None = None
+    """Its scores on the validation rows or the folds, if it has been tried."""
+    summary: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+class Strategy:
+    """Chooses one candidate, without ever seeing the test rows."""
+
+    def __init__(self, task: Task[Model]) -> None:
+        self.task, search = task, task.request.search
+        known = {metric.name: metric for metric in (*task.metrics, task.metric)}
+        name = (search and search.metric) or task.metric.name
+        if name not in known:
+            hint = suggestion(name, known)
+            raise InvalidError(f"`search.metric` {name!r} is not a metric of {task.name}{hint}")
+        self.metric = known[name]
+        """What the candidates are ranked by."""
+
+    def require_room(self, table: Table) -> None:
+        """Refuse, before any row is read, a request that the job's memory cannot hold."""
+
+    def probes(self) -> list[Candidate]:
+        """A few candidates that stand for all the others in a quick test of the features."""
+        raise NotImplementedError
+
+    def choose(self, data: PreparedData, preprocess: Preprocess, progress: Progress) -> Choice:
+        """Choose among candidates whose features are prepared as `preprocess` says."""
+        raise NotImplementedError
+
+    def _try(self, data: PreparedData, candidate: Candidate, progress: Progress) -> Choice:
+        """Take the only candidate, and cross-validate it if the request asks for folds."""
+        folds = Folds.of(data, choosing=False)
+        if len(folds.splits) < 2:
+            return Choice(candidate)
+        return Choice(
+            candidate, Trial.run(self.task, data, candidate, folds.tables(), progress).ok()
+        )
+
+    def _compare(self, data: PreparedData, tried: list[Candidate], progress: Progress) -> Choice:
+        """Run successive halving over the candidates, and let `_pick` take one."""
+        if len(tried) == 1:
+            return self._try(data, tried[0], progress)
+        if data.rule is None:
+            # Rows are then held out only to choose, and the winner is fitted on all of them.
+            choosing = self.task.resplit(data, SplitRule(test=0))
+            return replace(self._compare(choosing, tried, progress), trial=None)
+        folds, search = Folds.of(data, choosing=True), self.task.request.search
+        if not folds.splits:
+            warning = "There are no validation rows to choose by, so the first candidate was taken."
+            return Choice(tried[0], warnings=[warning])
+        deadline = time.time() + ((search and search.seconds) or math.inf)
+        halving = SuccessiveHalving(self.task, folds, self.metric, deadline)
+        chosen, best = self._pick(halving, tried, progress)
+        summary = {
+            "leaderboard": halving.leaderboard(),
+            "metric": self.metric.name,
+            "folds": len(folds.splits),
+            "reason": self._reason(chosen, best),
+        }
+        return Choice(chosen.candidate, chosen, summary, halving.warnings())
+
+    def _pick(
+        self, halving: SuccessiveHalving, tried: list[Candidate], progress: Progress
+    ) -> tuple[Trial, Trial]:
+        """The trial to serve, and the one with the best score."""
+        best = halving.rank(tried, progress)[0]
+        return best, best
+
+    def _reason(self, chosen: Trial, best: Trial) -> str:
+        where = f"over {best.folds} folds" if best.folds > 1 else "on the validation rows"
+        fact = f"{best.candidate.algorithm} had the best {self.metric.name} {where}"
+        if chosen is best:
+            return f"{fact}."
+        simpler = chosen.candidate.algorithm
+        return f"{fact}, but {simpler} is simpler and within one standard error of it."
