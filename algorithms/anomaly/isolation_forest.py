@@ -22,12 +22,12 @@ from algorithms.parameters import param
 from algorithms.roles import Detector
 from algorithms.rows import Block, Rows
 from algorithms.stored import learned, read_only
-from algorithms.trees.columns import Columns, level_codes
-from algorithms.trees.draws import generator, random_states
-from algorithms.trees.isolation import add_remoteness, expected_depth, grow_isolating
+from algorithms.trees.isolation import add_range_penalties, expected_depth, grow_isolation_tree
 from algorithms.trees.model import TreeModel
-from algorithms.trees.nodes import DRAFT, LARGEST
-from algorithms.trees.tree_ensemble import Tree, TreeEnsemble, packed
+from algorithms.trees.nodes import GROWING_NODE, MAX_FLOAT
+from algorithms.trees.sampling import random_states, tree_rng
+from algorithms.trees.target_encoding import TargetEncoder, level_codes
+from algorithms.trees.tree_ensemble import PackedTree, TreeEnsemble, pack_tree
 
 _RANGE_SAMPLE_ROWS = 2048
 _UNUSUAL_SHARE = 0.002
@@ -54,17 +54,17 @@ class IsolationForest(TreeModel, Detector, tag="isolation_forest"):
     """For each column: its usual minimum and maximum, its scale, and a flat penalty."""
 
     def scores(self, X: Matrix) -> Floats:
-        scores = np.exp2(self.grove_.outputs(X))
-        add_remoteness(X, *self._ranges, scores)
+        scores = np.exp2(self.ensemble_.outputs(X))
+        add_range_penalties(X, *self._ranges, scores)
         return scores[:, 0]
 
     def explain(self, X: Matrix) -> Explanation:
         """Scale the depth's Shapley values to the score, and add each out-of-range penalty."""
-        mean, contributions = self.grove_.shapley_values(X)
+        mean, contributions = self.ensemble_.shapley_values(X)
         change = math.log(2) * contributions.sum(axis=1, keepdims=True)
         growth = np.divide(np.expm1(change), change, np.ones_like(change), where=change != 0)
         contributions *= np.exp2(mean) * math.log(2) * growth
-        add_remoteness(X, *self._ranges, contributions.reshape(X.shape))
+        add_range_penalties(X, *self._ranges, contributions.reshape(X.shape))
         return Explanation(np.exp2(mean), contributions, "score")
 
     def summary(self, features: Features) -> dict[str, Any]:
@@ -79,19 +79,19 @@ class IsolationForest(TreeModel, Detector, tag="isolation_forest"):
         super().verify()
         if not (
             self.bounds_.shape == (self.n_features_in_, 4)
-            and len(self.grove_.columns) == self.n_features_in_
+            and len(self.ensemble_.encoder) == self.n_features_in_
         ):
             raise DamagedModelError("Its ranges are not those of its columns.")
 
     @cached_property
     def _ranges(self) -> tuple[Ints, Floats, Floats]:
-        columns = self.grove_.columns
+        columns = self.ensemble_.encoder
         return read_only(columns.layout), read_only(columns.tables), read_only(self.bounds_)
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
-        block = self._whole(rows)
+        block = self._training_block(rows)
         columns = _rarity_columns(block, rows.features)
-        rng, count = generator(self.seed), len(block.y)
+        rng, count = tree_rng(self.seed), len(block.y)
         size = self.sample_size_ = min(self.sample_size, count)
         if np.ptp(block.weight):
             samples = list(
@@ -105,23 +105,23 @@ class IsolationForest(TreeModel, Detector, tag="isolation_forest"):
         states, reading = random_states(self.seed, self.trees), (columns.layout, columns.tables)
         depth, scale = math.ceil(math.log2(size)), -1 / (expected_depth(size) or 1)
 
-        def grow(tree: int) -> Tree:
-            draft, order = np.empty(2 * size, DRAFT), np.arange(len(columns))
-            used = grow_isolating(
-                block.X, *reading, samples[tree], order, depth, states[tree], draft, np.empty(size)
+        def grow(tree: int) -> PackedTree:
+            nodes, order = np.empty(2 * size, GROWING_NODE), np.arange(len(columns))
+            used = grow_isolation_tree(
+                block.X, *reading, samples[tree], order, depth, states[tree], nodes
             )
-            draft = draft[:used]
-            return packed(draft, len(columns), scale * draft["value"][draft["child"] == 0, None])
+            nodes = nodes[:used]
+            return pack_tree(nodes, len(columns), scale * nodes["value"][nodes["child"] == 0, None])
 
         # Growing a small tree takes less time than handing it to another thread.
         groups = chunks(self.trees, _TREES_PER_TASK if size > 1000 else self.trees)
         grown = parallel_map(lambda group: list(map(grow, range(group.start, group.stop))), groups)
         trees = [tree for group in grown for tree in group]
-        self.grove_ = TreeEnsemble.of(columns, trees, np.zeros(1), self.trees)
+        self.ensemble_ = TreeEnsemble.of(columns, trees, np.zeros(1), self.trees)
         progress(1.0)
 
 
-def _rarity_columns(block: Block, features: Features) -> Columns:
+def _rarity_columns(block: Block, features: Features) -> TargetEncoder:
     """Encode each category by how rare its level is, and leave numbers as they are."""
     columns: list[tuple[int, Floats | None]] = [(at, None) for at in range(len(features))]
     for at, names in features.levels.items():
@@ -132,19 +132,19 @@ def _rarity_columns(block: Block, features: Features) -> Columns:
         # Where some levels occur only once, a new one is no stranger than they are.
         rarity[~seen] = rarity[seen].max() if (counts == 1).sum() > 1 else rarity[-1]
         columns[at] = at, rarity
-    return Columns.of(len(features), columns)
+    return TargetEncoder.of(len(features), columns)
 
 
-def _bounds(X: Matrix, usual: Ints, columns: Columns) -> Floats:
+def _bounds(X: Matrix, usual: Ints, columns: TargetEncoder) -> Floats:
     """Compute `IsolationForest.bounds_`. The `usual` rows give the range, and all the scale."""
     low, high = np.fmin.reduce(X), np.fmax.reduce(X)
-    for at in np.flatnonzero(columns.layout[:, 1] >= 0).tolist():
+    for at in np.flatnonzero(columns.has_table).tolist():
         values = columns.column_values(X, at)
         low[at], high[at] = values.min(), values.max()
-    ordered = np.sort(np.clip(columns.values(X[usual]), -LARGEST, LARGEST), axis=1)
+    ordered = np.sort(np.clip(columns.values(X[usual]), -MAX_FLOAT, MAX_FLOAT), axis=1)
     known = np.count_nonzero(~np.isnan(ordered), axis=1)
     margin, each = (known * _UNUSUAL_SHARE).astype(int), np.arange(len(ordered))
-    low, high = np.clip([low, high], -LARGEST / 2, LARGEST / 2)
+    low, high = np.clip([low, high], -MAX_FLOAT / 2, MAX_FLOAT / 2)
     first = np.where(known, ordered[each, margin], low)
     last = np.where(known, ordered[each, known - 1 - margin], high)
     varied, empty = low < high, np.isnan(low)

@@ -1,4 +1,4 @@
-"""The weighted mean of different algorithms."""
+"""The weighted mean of the predictions of different algorithms."""
 
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Self
@@ -23,7 +23,7 @@ _MAX_MEMBERS = 50
 
 
 class _Averaging(Estimator, tag="averaging"):
-    """It takes raw rows, because each member needs its own preparation of them."""
+    """Takes raw rows, because each member needs its own preprocessing of them."""
 
     task: ClassVar[str]
     linear: ClassVar[str]
@@ -82,7 +82,7 @@ class _Averaging(Estimator, tag="averaging"):
         return total_parameters([pipeline.estimator for pipeline in self.members_])
 
     def _pipelines(self) -> list[Pipeline]:
-        """A member may also be a `Pipeline`, to give it a preparation of its own."""
+        """Build the unfitted members. One that is given as a `Pipeline` keeps its preprocessing."""
         pipelines = []
         for spec in self.members or (self.linear, "random_forest", "gradient_boosting"):
             preparation = Preparation()
@@ -95,7 +95,8 @@ class _Averaging(Estimator, tag="averaging"):
     def _mean(self, X: Matrix, output: Callable[[Any, Matrix], Floats]) -> Floats:
         pairs = zip(self.members_, self.shares_, strict=True)
         return sum(
-            (share * output(one.estimator, one.prepare(X)) for one, share in pairs), np.zeros(1)
+            (share * output(pipeline.estimator, pipeline.prepare(X)) for pipeline, share in pairs),
+            np.zeros(1),
         )
 
 

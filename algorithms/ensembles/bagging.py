@@ -1,4 +1,4 @@
-"""Bootstrap aggregation of any algorithm."""
+"""Bagging: the mean of one algorithm fitted to many bootstrap samples."""
 
 from collections import Counter
 from dataclasses import replace
@@ -13,6 +13,7 @@ from algorithms.ensembles.members import build_member, fit_all, mean_explanation
 from algorithms.estimator import Estimator, Explanation, Traits
 from algorithms.features import Features
 from algorithms.parameters import param
+from algorithms.refit import InheritsChoices
 from algorithms.roles import Classifier, Regressor
 from algorithms.rows import Rows
 from algorithms.stored import learned
@@ -21,7 +22,7 @@ from algorithms.stored import learned
 _UNPRUNED_TREE = {"algorithm": "decision_tree", "params": {"pruning": "none"}}
 
 
-class _Bagging(Estimator, tag="bagging"):
+class _Bagging(Estimator, InheritsChoices, tag="bagging"):
     task: ClassVar[str]
 
     base: Member | None = param(
@@ -43,18 +44,23 @@ class _Bagging(Estimator, tag="bagging"):
         return replace(traits, streams=False, online=False)
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
-        block, base = rows.whole(), self._unfitted_base()
+        block = rows.whole()
+        unfitted = self._inherited_choice or [self._unfitted_base()] * self.bags
         usable = np.flatnonzero(block.weight)
         size = max(1, round(self.sample_share * len(usable)))
 
         def fit(number: int) -> Any:
             rng = np.random.default_rng([self.seed, number])
-            # A row that is drawn twice is one row of twice the weight.
+            # A row that is drawn twice becomes one row with twice the weight.
             draws = np.bincount(rng.choice(usable, size))
             bag = block.take(np.flatnonzero(draws))
             bag = bag._replace(weight=bag.weight * draws[draws > 0])
-            return base.clone(seed=int(rng.integers(2**32))).fit_rows(
-                Rows(bag, rows.features, rows.validation), getattr(self, "classes_", None)
+            return (
+                unfitted[number]
+                .clone(seed=int(rng.integers(2**32)))
+                .fit_rows(
+                    Rows(bag, rows.features, rows.validation), getattr(self, "classes_", None)
+                )
             )
 
         self.members_ = fit_all(fit, self.bags, progress)
@@ -68,7 +74,7 @@ class _Bagging(Estimator, tag="bagging"):
         return mean_explanation(self.members_, np.full(self.bags, 1 / self.bags), X)
 
     def clone_for_refit(self) -> Self:
-        return self.clone(base=self.members_[0].clone_for_refit())
+        return self.clone()._inheriting([member.clone_for_refit() for member in self.members_])
 
     def summary(self, features: Features) -> dict[str, Any]:
         importances: Counter[str] = Counter()
@@ -87,7 +93,7 @@ class BaggingClassifier(_Bagging, Classifier, tag="bagging_classifier"):
     task: ClassVar[str] = "classification"
 
     def probabilities(self, X: Matrix) -> Floats:
-        return sum((one.probabilities(X) for one in self.members_), np.zeros(1)) / self.bags
+        return sum((member.probabilities(X) for member in self.members_), np.zeros(1)) / self.bags
 
 
 class BaggingRegressor(_Bagging, Regressor, tag="bagging_regressor"):
@@ -96,4 +102,4 @@ class BaggingRegressor(_Bagging, Regressor, tag="bagging_regressor"):
     task: ClassVar[str] = "regression"
 
     def values(self, X: Matrix) -> Floats:
-        return sum((one.values(X) for one in self.members_), np.zeros(1)) / self.bags
+        return sum((member.values(X) for member in self.members_), np.zeros(1)) / self.bags

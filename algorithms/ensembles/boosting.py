@@ -1,33 +1,38 @@
 """Gradient boosting (Friedman, 2001): each round's trees take a Newton step on the loss so far.
 
 The cost is Σ weight · loss + λ/2 · Σ leaf², and splits are found from histograms of binned columns.
+This module chooses the loss and the number of rounds, and `boosting_rounds` grows the trees.
 """
 
-from collections.abc import Iterator
-from functools import partial
+from functools import cached_property
 from itertools import islice
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from algorithms import memory
-from algorithms.arrays import Array, Floats, Ints, Matrix
+from algorithms.arrays import Floats, Matrix
 from algorithms.base import Progress, stage
-from algorithms.ensembles.boosting_losses import best_constant, derivatives, fill_chances, mean_loss
-from algorithms.errors import FitError
+from algorithms.ensembles.boosting_rounds import BoostingRounds
+from algorithms.ensembles.losses import BinaryLogLoss, Loss, SoftmaxLogLoss
+from algorithms.ensembles.regression_losses import (
+    AbsoluteError,
+    HuberLoss,
+    QuantileLoss,
+    SquaredError,
+    TweedieLoss,
+)
+from algorithms.errors import FitError, ParameterError
 from algorithms.estimator import Explanation
 from algorithms.features import Features
 from algorithms.optimize.objective import downsampled
-from algorithms.parallel import chunks, parallel_map, thread_count
 from algorithms.parameters import param
+from algorithms.refit import InheritsChoices
 from algorithms.rows import Block, Rows
 from algorithms.stored import learned
-from algorithms.trees.bins import Bins, codes_of
-from algorithms.trees.cart import Sample
-from algorithms.trees.draws import generator
-from algorithms.trees.leafwise import Shape, add_leaves, grow_leafwise, histogram_starts, route
+from algorithms.trees.binning import bin_codes
+from algorithms.trees.leafwise import LeafwiseLimits
 from algorithms.trees.model import (
-    DEEPEST,
+    MAX_DEPTH,
     TreeClassifier,
     TreeModel,
     TreeRegressor,
@@ -36,44 +41,20 @@ from algorithms.trees.model import (
     min_leaf_param,
     stratified_folds,
 )
-from algorithms.trees.tree_ensemble import Tree, TreeEnsemble, packed
+from algorithms.trees.sampling import tree_rng
+from algorithms.trees.tree_ensemble import PackedTree, TreeEnsemble
 
 _MAX_ROUNDS = 1000
-_USUAL_ROUNDS = 100
+_ROUNDS_WITHOUT_VALIDATION = 100
 _MIN_VALIDATION_ROWS = 50
-_OWN_VALIDATION_SHARE = 0.15
-# A fall in the validation cost counts if it is this much of the cost after the first round.
+# This share of the rows is held out for early stopping when no validation rows are given.
+_VALIDATION_SHARE = 0.15
+# The validation cost has improved if it falls by this share of its value after the first round.
 _TOLERANCE = 1e-4
-_ROWS_PER_TASK = 32_768
-_ROWS_BEHIND_CURVE = 2000
+_DEFAULT_TWEEDIE_POWER = 1.5
 
 
-class _Scored(NamedTuple):
-    """Binned rows, and their scores so far: outputs by rows."""
-
-    sample: Sample
-    scores: Floats
-
-    @classmethod
-    def starting(cls, sample: Sample, base: Floats) -> Self:
-        return cls(sample, np.repeat(base[:, None], len(sample.y), axis=1))
-
-    def cost(self, stride: int = 1) -> float:
-        return mean_loss(
-            self.scores, self.sample.y, self.sample.weight, self.sample.classes, stride
-        )
-
-
-class _Offered(NamedTuple):
-    """The columns that a round may split on, and what `grow_leafwise` needs of them."""
-
-    columns: Ints
-    bins: Bins
-    codes: Array
-    starts: Array
-
-
-class GradientBoosting(TreeModel, tag="gradient_boosting"):
+class GradientBoosting(TreeModel, InheritsChoices, tag="gradient_boosting"):
     """Small trees, grown leaf by leaf, each correcting the sum of those before it."""
 
     flexibility: ClassVar[str] = "leaves"
@@ -102,114 +83,99 @@ class GradientBoosting(TreeModel, tag="gradient_boosting"):
 
     iterations_: int = learned()
     cost_curve_: list[float] = learned()
-    """After each round: on validation rows if they chose when to stop, else on training rows."""
+    """The cost after each round: of the rows that chose when to stop, or else of training rows."""
     stopped_: str = learned()
 
     def clone_for_refit(self) -> Self:
-        return self.clone(iterations=self.iterations_)
+        refit = self.clone(iterations=self.iterations_)
+        if self.iterations is None or self._inherited_choice:
+            # The refit is told its number of rounds, and goes on reporting why that was chosen.
+            return refit._inheriting((self.cost_curve_, self.stopped_))
+        return refit
+
+    def explain(self, X: Matrix) -> Explanation:
+        return self._loss.explanation(*self.ensemble_.shapley_values(X))
 
     def summary(self, features: Features) -> dict[str, Any]:
-        return self._shape(features) | {
+        return self._common_summary(features) | {
             "iterations": self.iterations_,
-            "trees": len(self.grove_.roots),
+            "trees": len(self.ensemble_.roots),
             "cost_curve": self.cost_curve_,
             "stopped": self.stopped_,
         }
 
+    @cached_property
+    def _loss(self) -> Loss:
+        raise NotImplementedError
+
     @property
     def _output_count(self) -> int:
-        return self._class_count if self._class_count > 2 else 1
+        return self._loss.outputs
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
         rows = self._weighted(rows)
-        block, features, validation = self._whole(rows), rows.features, rows.validation
+        block, features, validation = self._training_block(rows), rows.features, rows.validation
+        self._loss.check_targets(block.y)
+        early_stop = self._inherited_choice
         if self.iterations is not None:
             self._boost(block, features, None, self.iterations, progress)
         elif validation and np.count_nonzero(validation.weight) >= _MIN_VALIDATION_ROWS:
-            self._boost(block, features, drop_zero_weights(validation), _MAX_ROUNDS, progress)
-        elif len(block.y) * _OWN_VALIDATION_SHARE < _MIN_VALIDATION_ROWS:
-            self._boost(block, features, None, _USUAL_ROUNDS, progress)
+            validation = drop_zero_weights(validation)
+            self._loss.check_targets(validation.y)
+            self._boost(block, features, validation, _MAX_ROUNDS, progress)
+        elif len(block.y) * _VALIDATION_SHARE < _MIN_VALIDATION_ROWS:
+            self._boost(block, features, None, _ROUNDS_WITHOUT_VALIDATION, progress)
             self.stopped_ = "too few rows to tell when to stop"
         else:
-            kept, held = stratified_folds(block.y, _OWN_VALIDATION_SHARE, self.seed)[0]
-            trial = block.take(kept), features, block.take(held), _MAX_ROUNDS
-            self._boost(*trial, stage(progress, 0, 0.5))
-            findings = self.cost_curve_, self.stopped_
+            # Choose the number of rounds on held-out rows, then fit that many on all rows.
+            kept, held_out = map(
+                block.take, stratified_folds(block.y, _VALIDATION_SHARE, self.seed)[0]
+            )
+            self._boost(kept, features, held_out, _MAX_ROUNDS, stage(progress, 0, 0.5))
+            early_stop = self.cost_curve_, self.stopped_
             self._boost(block, features, None, self.iterations_, stage(progress, 0.5, 1))
-            self.cost_curve_, self.stopped_ = findings
+        if early_stop:
+            self.cost_curve_, self.stopped_ = early_stop
 
     def _boost(
         self,
         block: Block,
         features: Features,
         validation: Block | None,
-        rounds: int,
+        max_rounds: int,
         progress: Progress,
     ) -> None:
-        """Run for so many `rounds` or, given `validation` rows, keep those up to their best."""
-        sample, columns, _ = self._sample(block, features)
-        base = best_constant(sample.y, sample.weight, sample.classes)
-        training, held = _Scored.starting(sample, base), None
+        """Run `max_rounds` rounds or, given `validation` rows, keep those up to their best."""
+        training, encoder, _ = self._binned_rows(block, features)
+        held_out = None
         if validation:
-            codes = codes_of(sample.bins, columns.values(validation.X))
+            codes = bin_codes(training.bins, encoder.values(validation.X))
             y, weight = validation.y.astype(np.float64), validation.weight
-            held = _Scored.starting(sample._replace(codes=codes, y=y, weight=weight), base)
+            held_out = training._replace(codes=codes, y=y, weight=weight)
+        min_leaf = min(self.min_leaf, max(1, len(block.y) // 10))
+        limits = LeafwiseLimits(self.leaves, self.max_depth or MAX_DEPTH, min_leaf, float(self.l2))
+        rate, rng = float(self.learning_rate), tree_rng(self.seed)
+        rounds = BoostingRounds(
+            self._loss, training, held_out, limits, rate, self.column_share, rng
+        )
 
-        trees: list[Tree] = []
+        trees: list[PackedTree] = []
         costs: list[float] = []
         best, self.stopped_ = 0, "reached the iteration limit"
-        for done, grown in enumerate(islice(self._rounds(training, held), rounds)):
+        for done, grown in enumerate(islice(rounds, max_rounds)):
             trees += grown
-            costs.append(
-                held.cost() if held else training.cost(1 + len(block.y) // _ROWS_BEHIND_CURVE)
-            )
+            costs.append(rounds.cost())
             if not np.isfinite(costs[-1]):
                 raise FitError("The cost overflowed: rescale the target, or raise l2.")
-            progress((done + 1) / rounds, costs[-1])
-            if not held or costs[-1] < costs[best] - _TOLERANCE * costs[0]:
+            progress((done + 1) / max_rounds, costs[-1])
+            if not validation or costs[-1] < costs[best] - _TOLERANCE * costs[0]:
                 best = done
             elif done - best >= self.patience:
                 self.stopped_ = "the validation cost stopped falling"
                 break
         self.iterations_, self.cost_curve_ = best + 1, downsampled(costs)
-        self.grove_ = TreeEnsemble.of(columns, trees[: self.iterations_ * len(base)], base)
-
-    def _rounds(self, training: _Scored, held: _Scored | None) -> Iterator[list[Tree]]:
-        """Round after round, a tree for each output, already added to both sets of scores."""
-        (bins, codes, y, weight, classes), scores = training
-        min_leaf = min(self.min_leaf, max(1, len(y) // 10))
-        shape = Shape(self.leaves, self.max_depth or DEEPEST, min_leaf, float(self.l2))
-        starts = histogram_starts(bins)
-        histograms = self.leaves * int(starts[-1]) * min(len(scores), thread_count())
-        memory.require(8 * (histograms + 3 * scores.size), "Boosting", "use fewer rows or leaves")
-        slopes, curvatures = np.empty_like(scores), np.empty_like(scores)
-        rate, rng = float(self.learning_rate), generator(self.seed)
-        offered = max(1, round(self.column_share * len(codes)))
-
-        def differentiate(part: slice) -> None:
-            derivatives(scores, y, weight, classes, part.start, part.stop, slopes, curvatures)
-
-        def draw() -> _Offered:
-            if offered == len(codes):
-                return _Offered(np.arange(offered), bins, codes, starts)
-            columns = np.sort(rng.choice(len(codes), offered, replace=False))
-            some = Bins(*(part[columns] for part in bins))
-            return _Offered(columns, some, codes[columns], histogram_starts(some))
-
-        def grow(offer: _Offered, output: int) -> Tree:
-            draft, rows = grow_leafwise(*offer[1:], slopes[output], curvatures[output], shape)
-            splits = draft["child"] > 0
-            draft["column"][splits] = offer.columns[draft["column"][splits]]
-            add_leaves(draft, rows, rate, scores[output])
-            if held:
-                rows = np.arange(len(held.sample.y), dtype=np.uint32)
-                route(draft, held.sample.codes, bins.sizes, rows, np.empty_like(rows))
-                add_leaves(draft, rows, rate, held.scores[output])
-            return packed(draft, len(codes), rate * draft["value"][draft["child"] == 0, None])
-
-        while True:
-            parallel_map(differentiate, chunks(len(y), 1 + _ROWS_PER_TASK // len(scores)))
-            yield parallel_map(partial(grow, draw()), range(len(scores)))
+        kept = trees[: self.iterations_ * self._loss.outputs]
+        self.ensemble_ = TreeEnsemble.of(encoder, kept, rounds.initial_scores)
 
 
 class GradientBoostingClassifier(
@@ -219,16 +185,58 @@ class GradientBoostingClassifier(
     Usually the most accurate model for a table of thousands of rows or more."""
 
     def probabilities(self, X: Matrix) -> Floats:
-        chances = np.empty((len(X), len(self.classes_)))
-        fill_chances(self.grove_.outputs(X), chances)
-        return chances
+        return self._loss.inverse_link(self.ensemble_.outputs(X))
 
-    def explain(self, X: Matrix) -> Explanation:
-        base, contributions = self.grove_.shapley_values(X)
-        signs: Array = np.array([-1.0, 1.0] if len(self.classes_) == 2 else [1.0])
-        return Explanation(base * signs, contributions * signs, "log_odds")
+    @cached_property
+    def _loss(self) -> Loss:
+        return BinaryLogLoss() if self._class_count == 2 else SoftmaxLogLoss(self._class_count)
 
 
 class GradientBoostingRegressor(GradientBoosting, TreeRegressor, tag="gradient_boosting_regressor"):
     """Small decision trees added one after another, each correcting the errors of those before.
     Usually the most accurate model for a table of thousands of rows or more."""
+
+    loss: Literal["squared", "absolute", "huber", "quantile", "poisson", "gamma", "tweedie"] = (
+        param(
+            "squared",
+            "What to minimise. squared predicts the mean, absolute the median and quantile any "
+            "quantile; huber is squared error that resists outliers. poisson (for counts), gamma "
+            "(for positive amounts) and tweedie (for amounts that are often zero) predict a "
+            "positive mean.",
+        )
+    )
+    quantile: float | None = param(
+        None,
+        "For the quantile loss: the share of targets that should fall below their prediction.",
+        gt=0,
+        lt=1,
+    )
+    tweedie_power: float | None = param(
+        None,
+        "For the tweedie loss: near 1 it is like poisson, and near 2 like gamma. By default "
+        f"{_DEFAULT_TWEEDIE_POWER}.",
+        gt=1,
+        lt=2,
+    )
+
+    def check_params(self) -> None:
+        if self.loss == "quantile" and self.quantile is None:
+            raise ParameterError("The loss 'quantile' needs a `quantile`, such as 0.9.")
+        for name, loss in ("quantile", "quantile"), ("tweedie_power", "tweedie"):
+            if getattr(self, name) is not None and self.loss != loss:
+                raise ParameterError(f"`{name}` applies only when `loss` is {loss!r}.")
+
+    def values(self, X: Matrix) -> Floats:
+        return self._loss.inverse_link(self.ensemble_.outputs(X))
+
+    @cached_property
+    def _loss(self) -> Loss:
+        return {
+            "squared": SquaredError(),
+            "absolute": AbsoluteError(),
+            "huber": HuberLoss(),
+            "quantile": QuantileLoss(self.quantile or 0.5),
+            "poisson": TweedieLoss(1.0),
+            "gamma": TweedieLoss(2.0),
+            "tweedie": TweedieLoss(self.tweedie_power or _DEFAULT_TWEEDIE_POWER),
+        }[self.loss]

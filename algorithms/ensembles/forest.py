@@ -1,6 +1,7 @@
-"""Random forests (Breiman, 2001): the mean of deep trees that were made to differ."""
+"""Random forests (Breiman, 2001): the mean of deep trees that randomness makes different."""
 
 import math
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,22 +14,23 @@ from algorithms.parallel import chunks, distribute, parallel_map, thread_count
 from algorithms.parameters import param
 from algorithms.rows import Rows
 from algorithms.stored import learned
-from algorithms.trees.cart import MIXED, Limits, Sample, class_weights, grow_cart
-from algorithms.trees.columns import Columns
-from algorithms.trees.draws import BootstrapSampler, generator, random_states
+from algorithms.trees.binning import BinnedRows
+from algorithms.trees.cart import MIXED, GrowthLimits, class_totals, grow_cart
 from algorithms.trees.model import (
-    DEEPEST,
+    MAX_DEPTH,
     TreeClassifier,
     TreeModel,
     TreeRegressor,
     max_depth_param,
     min_leaf_param,
 )
-from algorithms.trees.tree_ensemble import Tree, TreeEnsemble, packed
+from algorithms.trees.sampling import BootstrapSampler, random_states, tree_rng
+from algorithms.trees.target_encoding import TargetEncoder
+from algorithms.trees.tree_ensemble import PackedTree, TreeEnsemble, pack_tree
 
-# The out-of-bag score comes from this many rows at most: its standard error is then 0.005 or less.
-_SCORED_ROWS = 10_000
-# Those rows are copied a few at a time, since a wide table's would outweigh its forest.
+# With this many rows, the standard error of an out-of-bag accuracy is 0.005 or less.
+_MAX_OUT_OF_BAG_ROWS = 10_000
+# Those rows are copied a few at a time, since a wide table's would be larger than its forest.
 _ROWS_PER_TASK, _CELLS_PER_TASK = 512, 1 << 16
 
 
@@ -50,91 +52,100 @@ class RandomForest(TreeModel, tag="random_forest"):
     )
 
     out_of_bag_score_: float | None = learned()
-    """Accuracy or R², each row being answered by only the trees that did not grow on it."""
+    """Accuracy or R² when each row is predicted only by the trees that did not grow on it."""
 
     def summary(self, features: Features) -> dict[str, Any]:
         metric = "accuracy" if self._class_count else "r2"
         out_of_bag = {metric: self.out_of_bag_score_}
-        return self._shape(features) | {"trees": self.trees, "out_of_bag": out_of_bag}
+        return self._common_summary(features) | {"trees": self.trees, "out_of_bag": out_of_bag}
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
-        block = self._whole(self._weighted(rows))
-        sample, columns, values = self._sample(block, rows.features)
-        limits = Limits(self.max_depth or DEEPEST, self.min_leaf, 0.0, self._tried(len(columns)))
-        count, urn = len(sample.y), BootstrapSampler(sample.weight)
-        rng = generator(self.seed)
-        scored = np.sort(rng.choice(count, min(count, _SCORED_ROWS), replace=False))
+        block = self._training_block(self._weighted(rows))
+        data, encoder, values = self._binned_rows(block, rows.features)
+        limits = GrowthLimits(
+            self.max_depth or MAX_DEPTH, self.min_leaf, 0.0, self._columns_per_split(len(encoder))
+        )
+        count, sampler = len(data.y), BootstrapSampler(data.weight)
+        rng = tree_rng(self.seed)
+        scored = np.sort(rng.choice(count, min(count, _MAX_OUT_OF_BAG_ROWS), replace=False))
 
-        def grow(first_state: Array) -> tuple[Tree, Array]:
+        def grow(first_state: Array) -> tuple[PackedTree, Array]:
             state = first_state.copy()
-            drawn, counts = urn.bootstrap(state)
-            tree = _grow_tree(sample._replace(weight=counts), drawn, limits, state)
+            drawn, counts = sampler.bootstrap(state)
+            tree = _grow_tree(data._replace(weight=counts), drawn, limits, state)
             return tree, counts[scored] > 0
 
         states = list(random_states(self.seed, self.trees))
-        grown: list[tuple[Tree, Array]] = []
+        grown: list[tuple[PackedTree, Array]] = []
         for wave in chunks(self.trees, max(20, 10 * thread_count())):
             grown += distribute(grow, states[wave])
             self._require_room(grown[0][0])
             progress(wave.stop / self.trees)
 
         trees, in_bag = zip(*grown, strict=True)
-        # Most leaves hold one class. They share a row of values for each, which keeps models small.
-        pure = np.eye(sample.classes) if sample.classes else None
-        self.grove_ = TreeEnsemble.of(
-            columns, trees, np.zeros(self._output_count), self.trees, shared=pure
+        # Most leaves hold a single class. Those share one row of values, which keeps models small.
+        pure = np.eye(data.classes) if data.classes else None
+        self.ensemble_ = TreeEnsemble.of(
+            encoder, trees, np.zeros(self._output_count), self.trees, shared=pure
         )
-        votes = self._votes(block.X, values, scored, np.stack(in_bag, axis=1))
-        self.out_of_bag_score_ = _score(sample, scored, votes, 1 - np.mean(in_bag, axis=0))
+        outputs = self._out_of_bag_outputs(block.X, values, scored, np.stack(in_bag, axis=1))
+        self.out_of_bag_score_ = _out_of_bag_score(
+            data, scored, outputs, 1 - np.mean(in_bag, axis=0)
+        )
 
-    def _tried(self, columns: int) -> int:
+    def _columns_per_split(self, columns: int) -> int:
         if self.column_share is not None:
             return max(1, round(self.column_share * columns))
         return math.isqrt(columns) if self._class_count else columns
 
-    def _require_room(self, typical: Tree) -> None:
-        """The trees, and the values that they share, exist twice while they are joined."""
+    def _require_room(self, typical: PackedTree) -> None:
+        """Refuse a forest that will not fit in memory. Its trees exist twice while being joined."""
         size = 2 * (self.trees * sum(part.nbytes for part in typical) + 8 * self._class_count**2)
         memory.require(size, "This forest", "use fewer trees or a larger min_leaf")
 
-    def _votes(self, X: Matrix, values: list[Floats], scored: Ints, in_bag: Array) -> Floats:
-        """The outputs for the `scored` rows, without the trees that grew on each."""
-        columns, grove = self.grove_.columns, self.grove_.reading(Columns.plain(len(values)))
-        tabled = np.flatnonzero(columns.layout[:, 1] >= 0).tolist()
+    def _out_of_bag_outputs(
+        self, X: Matrix, values: list[Floats], scored: Ints, in_bag: Array
+    ) -> Floats:
+        """Predict the `scored` rows, leaving out the trees whose bootstrap sample held each row."""
+        encoder = self.ensemble_.encoder
+        ensemble = replace(self.ensemble_, encoder=TargetEncoder.identity(len(values)))
+        categories = np.flatnonzero(encoder.has_table).tolist()
 
-        def answer(part: slice) -> Floats:
-            cells = X[scored[part]].take(columns.features, axis=1)
-            # The training values, not the tables: those know each row's own target.
-            for column in tabled:
+        def predict(part: slice) -> Floats:
+            cells = X[scored[part]].take(encoder.features, axis=1)
+            # Use the out-of-fold encodings, because the tables have seen each row's own target.
+            for column in categories:
                 cells[:, column] = values[column][scored[part]]
-            return grove.outputs(cells, in_bag[part])
+            return ensemble.outputs(cells, in_bag[part])
 
-        rows_a_task = min(_ROWS_PER_TASK, 1 + _CELLS_PER_TASK // len(values))
-        return np.concatenate(parallel_map(answer, chunks(len(scored), rows_a_task)))
+        rows_per_task = min(_ROWS_PER_TASK, 1 + _CELLS_PER_TASK // len(values))
+        return np.concatenate(parallel_map(predict, chunks(len(scored), rows_per_task)))
 
 
-def _score(sample: Sample, scored: Ints, votes: Floats, voters: Floats) -> float | None:
-    """Accuracy or R² of `votes`, each of which came from a share `voters` of the trees."""
-    if not (answered := voters > 0).any():
+def _out_of_bag_score(
+    data: BinnedRows, scored: Ints, outputs: Floats, tree_shares: Floats
+) -> float | None:
+    """Return the accuracy or R² of `outputs`, each summed over its share of the trees."""
+    if not (predicted := tree_shares > 0).any():
         return None
-    outputs, rows = votes[answered] / voters[answered, None], scored[answered]
-    y, weight = sample.y[rows], sample.weight[rows]
-    if sample.classes:
+    outputs, rows = outputs[predicted] / tree_shares[predicted, None], scored[predicted]
+    y, weight = data.y[rows], data.weight[rows]
+    if data.classes:
         return float(np.average(outputs.argmax(axis=1) == y, weights=weight))
     variance = weight @ (y - np.average(y, weights=weight)) ** 2
     return float(1 - weight @ (y - outputs[:, 0]) ** 2 / variance) if variance else None
 
 
-def _grow_tree(sample: Sample, rows: Array, limits: Limits, state: Array) -> Tree:
-    draft = grow_cart(sample, rows, limits, state, np.arange(len(sample.codes)))
-    leaves = np.flatnonzero(draft["child"] == 0)
-    values = draft["value"][leaves]
-    if not sample.classes:
-        return packed(draft, len(sample.codes), values[:, None])
+def _grow_tree(data: BinnedRows, rows: Array, limits: GrowthLimits, state: Array) -> PackedTree:
+    nodes = grow_cart(data, rows, limits, state, np.arange(len(data.codes)))
+    leaves = np.flatnonzero(nodes["child"] == 0)
+    values = nodes["value"][leaves]
+    if not data.classes:
+        return pack_tree(nodes, len(data.codes), values[:, None])
     mixed = np.flatnonzero(values == MIXED)
-    weights = class_weights(sample, rows, draft[leaves[mixed]])
-    values[mixed] = sample.classes + np.arange(len(mixed))
-    return packed(draft, len(sample.codes), weights / weights.sum(axis=1, keepdims=True), values)
+    weights = class_totals(data, rows, nodes[leaves[mixed]])
+    values[mixed] = data.classes + np.arange(len(mixed))
+    return pack_tree(nodes, len(data.codes), weights / weights.sum(axis=1, keepdims=True), values)
 
 
 class RandomForestClassifier(RandomForest, TreeClassifier, tag="random_forest_classifier"):

@@ -1,4 +1,4 @@
-"""What algorithms that are made of other algorithms have in common."""
+"""What the algorithms that are made of other algorithms have in common."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -20,7 +20,7 @@ _MIN_WAVE = 32
 
 
 def build_member(spec: Member, task: str, seed: int) -> Any:
-    """The unfitted estimator of `spec`, which must suit `task`."""
+    """Build the unfitted estimator that `spec` describes, and check that it suits `task`."""
     if _deeper_than(_MAX_NESTING, spec):
         raise ParameterError("These algorithms are nested too deeply inside one another.")
     if not isinstance(estimator := member(spec, task, seed), _ROLES[task]):
@@ -29,7 +29,7 @@ def build_member(spec: Member, task: str, seed: int) -> Any:
 
 
 def fit_all(fit: Callable[[int], Any], count: int, progress: Progress) -> list[Any]:
-    """`fit` of each number, on all cores or machines, in waves so that progress can be told."""
+    """Call `fit` with each number below `count`, on all cores or machines, reporting progress."""
     fitted: list[Any] = []
     for wave in chunks(count, max(_MIN_WAVE, count // _PROGRESS_STEPS)):
         fitted += distribute(fit, range(count)[wave])
@@ -38,7 +38,10 @@ def fit_all(fit: Callable[[int], Any], count: int, progress: Progress) -> list[A
 
 
 def mean_explanation(members: Sequence[Any], shares: Floats, X: Matrix) -> Explanation | None:
-    """The members' explanations, weighted. A mean of log-odds would explain no probability."""
+    """Average the members' explanations, or return None if that would not explain their mean.
+
+    A mean of log-odds, for example, is not the log-odds of the mean probability.
+    """
     base, contributions = np.zeros(1), np.zeros(1)
     for estimator, share in zip(members, shares, strict=True):
         part = estimator.explain(X)
@@ -49,7 +52,7 @@ def mean_explanation(members: Sequence[Any], shares: Floats, X: Matrix) -> Expla
 
 
 def total_parameters(members: Sequence[Any]) -> int | None:
-    """How many numbers the members learned, if each of them can tell."""
+    """Return how many numbers the members learned, or None if one of them cannot tell."""
     counts = [estimator.parameter_count() for estimator in members]
     return None if None in counts else sum(counts)
 

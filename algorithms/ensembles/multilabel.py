@@ -1,4 +1,4 @@
-"""Many labels a row, from any classifier."""
+"""Multi-label classification with any classifier: one copy of it for each label."""
 
 from dataclasses import replace
 from functools import partial
@@ -21,9 +21,9 @@ from algorithms.stored import learned
 
 
 class MultiLabel(Labeller, tag="multi_label"):
-    """Fits one classifier a label.
+    """Fits one classifier for each label.
 
-    In a chain, each also sees the labels before it: the true ones while it learns, and the
+    In a chain, each also sees the labels before its own: the true ones while it learns, and the
     predicted ones afterwards. That uses the labels' correlation, and gets whole rows right more
     often.
     """
@@ -41,8 +41,16 @@ class MultiLabel(Labeller, tag="multi_label"):
 
     @property
     def traits(self) -> Traits:
-        traits: Traits = build_member(self.base, "classification", self.seed).traits
-        return replace(traits, unlabelled=False)
+        specs = self.by_label or [self.base]
+        each: list[Traits] = [
+            build_member(spec, "classification", self.seed).traits for spec in specs
+        ]
+        # All labels share one matrix, so an ability counts only if every classifier has it.
+        shared: dict[str, Any] = {
+            name: all(getattr(traits, name) for traits in each)
+            for name in ("raw", "sparse", "streams", "online")
+        }
+        return replace(each[0], unlabelled=False, **shared)
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
         specs = self.by_label or [self.base] * len(self.classes_)
@@ -50,25 +58,27 @@ class MultiLabel(Labeller, tag="multi_label"):
             raise FitError(f"`by_label` needs {len(self.classes_)} classifiers, one a label.")
 
         def fit(label: int) -> Any:
-            view = rows.map(partial(self._view, label), self._features(label, rows.features))
+            label_rows = rows.map(
+                partial(self._rows_for_label, label), self._features_for_label(label, rows.features)
+            )
             estimator = build_member(specs[label], "classification", self.seed)
-            return estimator.fit_rows(view, np.arange(2))
+            return estimator.fit_rows(label_rows, np.arange(2))
 
         self.members_ = fit_all(fit, len(specs), progress)
 
     def probabilities(self, X: Matrix) -> Floats:
-        chances = np.empty((X.shape[0], len(self.members_)))
+        probabilities = np.empty((X.shape[0], len(self.members_)))
         for label, estimator in enumerate(self.members_):
-            inputs = _beside(X, chances[:, :label] >= 0.5) if self.chain and label else X
-            chances[:, label] = estimator.probabilities(inputs)[:, 1]
-        return chances
+            inputs = _with_labels(X, probabilities[:, :label] >= 0.5) if self.chain and label else X
+            probabilities[:, label] = estimator.probabilities(inputs)[:, 1]
+        return probabilities
 
     def partial_fit_rows(self, block: Block) -> None:
         for label, estimator in enumerate(self.members_):
-            estimator.partial_fit_rows(self._view(label, block))
+            estimator.partial_fit_rows(self._rows_for_label(label, block))
 
     def explain(self, X: Matrix) -> Explanation | None:
-        """None for a chain, in which a column also acts through the earlier labels."""
+        """Explain each label, except in a chain, where columns also act through other labels."""
         if self.chain:
             return None
         parts = [estimator.explain(X) for estimator in self.members_]
@@ -85,7 +95,7 @@ class MultiLabel(Labeller, tag="multi_label"):
 
     def summary(self, features: Features) -> dict[str, Any]:
         labels = {
-            str(self.classes_[label]): estimator.summary(self._features(label, features))
+            str(self.classes_[label]): estimator.summary(self._features_for_label(label, features))
             for label, estimator in enumerate(self.members_)
         }
         return {"chain": self.chain, "labels": labels}
@@ -93,12 +103,12 @@ class MultiLabel(Labeller, tag="multi_label"):
     def parameter_count(self) -> int | None:
         return total_parameters(self.members_)
 
-    def _view(self, label: int, block: Block) -> Block:
-        """The rows as one label's classifier sees them."""
-        X = _beside(block.X, block.y[:, :label]) if self.chain and label else block.X
+    def _rows_for_label(self, label: int, block: Block) -> Block:
+        """Return the rows as one label's classifier sees them."""
+        X = _with_labels(block.X, block.y[:, :label]) if self.chain and label else block.X
         return Block(X, np.ascontiguousarray(block.y[:, label]), block.weight)
 
-    def _features(self, label: int, features: Features) -> Features:
+    def _features_for_label(self, label: int, features: Features) -> Features:
         if not (self.chain and label):
             return features
         names = list(map(str, self.classes_[:label]))
@@ -107,7 +117,7 @@ class MultiLabel(Labeller, tag="multi_label"):
         return features.joined(earlier)
 
 
-def _beside(X: Matrix, labels: Array) -> Matrix:
+def _with_labels(X: Matrix, labels: Array) -> Matrix:
     if isinstance(X, np.ndarray):
         return np.concatenate([X, labels], axis=1, dtype=X.dtype)
     return as_matrix(sparse.hstack([X, sparse.csr_array(labels)]), X.dtype, keep_sparse=True)

@@ -1,1 +1,10 @@
-"""Decision trees, and the binning, growers and predictor that every tree model shares."""
+"""Decision trees, and the parts that forests, boosting and isolation forests share.
+
+A fit passes through these modules in order:
+
+1. `target_encoding` turns each category into numbers, and `binning` cuts each column into bins.
+2. A grower splits nodes in its `find_best_split`: `cart` for single trees and forests, `leafwise`
+   for boosting, and `id3` for ID3 and C4.5. `isolation` splits at random.
+3. `tree_ensemble` packs the grown trees into one table, from which `predictor` predicts and
+   `shapley` explains.
+"""

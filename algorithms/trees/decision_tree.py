@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -12,13 +12,13 @@ from algorithms.errors import ParameterError
 from algorithms.features import Features
 from algorithms.parallel import parallel_map
 from algorithms.parameters import param
+from algorithms.refit import InheritsChoices
 from algorithms.rows import Block, Rows
 from algorithms.stored import learned
-from algorithms.trees.cart import Limits
-from algorithms.trees.columns import Columns
-from algorithms.trees.information import InformationGrower, level_sample
+from algorithms.trees.cart import GrowthLimits
+from algorithms.trees.id3 import ID3Grower, bin_by_level
 from algorithms.trees.model import (
-    DEEPEST,
+    MAX_DEPTH,
     TreeClassifier,
     TreeModel,
     TreeRegressor,
@@ -26,28 +26,35 @@ from algorithms.trees.model import (
     min_leaf_param,
     stratified_folds,
 )
-from algorithms.trees.outline import Outline
-from algorithms.trees.pruning import benefits, best_alpha, cost_complexity, paying
-from algorithms.trees.rules import Sketch
-from algorithms.trees.trunk import grow_outline, root_splits
+from algorithms.trees.parallel_growth import grow_single_tree, root_splits
+from algorithms.trees.pruning import (
+    best_alpha,
+    cost_complexity,
+    held_out_gains,
+    profitable_splits,
+    splits_for_leaves,
+)
+from algorithms.trees.structure import TreeStructure
+from algorithms.trees.summary import TreeSummary
+from algorithms.trees.target_encoding import TargetEncoder
 
-# With fewer rows, what held-out ones say of a split is mostly chance.
+# With fewer rows, cross-validation of a split is mostly noise.
 _MIN_ROWS_TO_TUNE = 50
 _MAX_ROWS_FOR_ALL_FOLDS = 10_000
 
 
-class _Growth(NamedTuple):
-    """The training rows, made ready for one method."""
+class _Grower(NamedTuple):
+    """The training rows as one method needs them, with a function that grows a tree on some."""
 
-    grow: Callable[[Ints], Outline]
-    columns: Columns
+    grow: Callable[[Ints], TreeStructure]
+    encoder: TargetEncoder
     values: list[Floats]
     root: dict[str, Floats]
-    """For each column, the measures of its best split of all rows."""
+    """For each column, the gain and threshold of its best split at the root."""
 
 
-class DecisionTree(TreeModel, tag="decision_tree"):
-    """Grow until every leaf is pure or a limit is met, then remove the splits that do not pay."""
+class DecisionTree(TreeModel, InheritsChoices, tag="decision_tree"):
+    """Grows until every leaf is pure or a limit is met, then prunes the splits that do not pay."""
 
     flexibility: ClassVar[str] = "max_depth"
 
@@ -69,17 +76,23 @@ class DecisionTree(TreeModel, tag="decision_tree"):
 
     alpha_: float | None = learned()
     leaves_: int = learned()
-    sketch_: Sketch = learned()
+    summary_: TreeSummary = learned()
     root_: dict[str, Floats] = learned()
 
     def check_params(self) -> None:
         if self.alpha is not None and self.pruning != "cost_complexity":
             raise ParameterError("alpha applies only when pruning is 'cost_complexity'.")
 
+    def clone_for_refit(self) -> Self:
+        if self.pruning in ("reduced_error", "pre"):
+            # A refit holds no rows out, so it is pruned to the size that held-out rows chose.
+            return self.clone()._inheriting(self.leaves_)
+        return self.clone(alpha=self.alpha_)
+
     def summary(self, features: Features) -> dict[str, Any]:
-        columns, gains = self.grove_.columns, self.root_["gains"]
-        # A category may have several columns. The best comes last, so it is the one kept.
-        best = {int(columns.features[at]): at for at in np.argsort(gains, kind="stable")}
+        encoder, gains = self.ensemble_.encoder, self.root_["gains"]
+        # A category may have several columns. Its best one comes last here, so that one is kept.
+        best = {int(encoder.features[at]): at for at in np.argsort(gains, kind="stable")}
         root = {
             measure: {
                 features.names[feature]: float(values[at]) if gains[at] >= 0 else 0.0
@@ -88,76 +101,96 @@ class DecisionTree(TreeModel, tag="decision_tree"):
             }
             for measure, values in self.root_.items()
         }
-        words = self.sketch_.describe(columns, features, vars(self).get("classes_"))
-        return self._shape(features) | {"leaves": self.leaves_, "alpha": self.alpha_} | root | words
+        description = self.summary_.describe(encoder, features, vars(self).get("classes_"))
+        return (
+            self._common_summary(features)
+            | {"leaves": self.leaves_, "alpha": self.alpha_}
+            | root
+            | description
+        )
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
         rows = self._weighted(rows)
-        block = self._whole(rows)
-        growth = self._growth(block, rows.features)
+        block = self._training_block(rows)
+        grower = self._make_grower(block, rows.features)
         progress(0.1)
         self.alpha_ = None
         if self.pruning == "none":
-            tree = growth.grow(np.arange(len(block.y)))
+            tree = grower.grow(np.arange(len(block.y)))
         elif self.pruning == "cost_complexity":
-            tree = self._priced(growth, block)
+            tree = self._grow_with_cost_complexity(grower, block)
+        elif leaves := self._inherited_choice:
+            tree = grower.grow(np.arange(len(block.y)))
+            tree = tree.pruned(splits_for_leaves(tree, leaves))
         else:
-            tree = self._checked_on_held_rows(growth, block, rows.validation)
+            tree = self._grow_with_validation(grower, block, rows.validation)
 
-        self.grove_ = tree.grove(growth.columns, tree.means, blends=self._blends)
-        self.sketch_ = Sketch.of(tree, np.isnan(block.X).any(axis=0) & (not self._blends))
-        self.root_, self.leaves_ = growth.root, int(np.count_nonzero(tree.fan == 0))
+        self.ensemble_ = tree.to_ensemble(
+            grower.encoder, tree.means, blends_missing=self._blends_missing
+        )
+        self.summary_ = TreeSummary.of(
+            tree, np.isnan(block.X).any(axis=0) & (not self._blends_missing)
+        )
+        self.root_, self.leaves_ = grower.root, int(np.count_nonzero(tree.child_count == 0))
         progress(1.0)
 
     @property
-    def _blends(self) -> bool:
+    def _blends_missing(self) -> bool:
         return False
 
-    def _limits(self, block: Block, columns: Columns) -> Limits:
+    def _limits(self, block: Block, encoder: TargetEncoder) -> GrowthLimits:
         min_gain = float(self.min_gain * len(block.y))
-        return Limits(self.max_depth or DEEPEST, self.min_leaf, min_gain, len(columns))
+        return GrowthLimits(self.max_depth or MAX_DEPTH, self.min_leaf, min_gain, len(encoder))
 
-    def _growth(self, block: Block, features: Features) -> _Growth:
-        sample, columns, values = self._sample(block, features)
-        limits = self._limits(block, columns)
-        gains, thresholds = root_splits(sample, limits)
+    def _make_grower(self, block: Block, features: Features) -> _Grower:
+        data, encoder, values = self._binned_rows(block, features)
+        limits = self._limits(block, encoder)
+        gains, thresholds = root_splits(data, limits)
         root = {"gains": gains.copy(), "thresholds": thresholds.copy()}
-        # Small nodes are full of ties, and a column that is telling at the root is the better bet.
-        grow = partial(grow_outline, sample, limits=limits, order=np.argsort(-gains, kind="stable"))
-        return _Growth(grow, columns, values, root)
+        # Small nodes are full of ties, which are best given to the columns that gain most at the
+        # root.
+        grow = partial(
+            grow_single_tree, data, limits=limits, column_order=np.argsort(-gains, kind="stable")
+        )
+        return _Grower(grow, encoder, values, root)
 
-    def _priced(self, growth: _Growth, block: Block) -> Outline:
-        """The tree of all rows, after cost-complexity pruning."""
+    def _grow_with_cost_complexity(self, grower: _Grower, block: Block) -> TreeStructure:
+        """Grow on all rows and prune by alpha, which by default cross-validation chooses."""
         count, folds = len(block.y), []
         if self.alpha is None and count >= _MIN_ROWS_TO_TUNE:
             folds = stratified_folds(block.y, 1 / 5, self.seed)
             folds = folds if count <= _MAX_ROWS_FOR_ALL_FOLDS else folds[:1]
-        tree, *others = parallel_map(growth.grow, [np.arange(count), *(kept for kept, _ in folds)])
+        tree, *others = parallel_map(grower.grow, [np.arange(count), *(kept for kept, _ in folds)])
         trials = [
-            (other, benefits(other, _part(growth, block, held), self._class_count))
-            for other, (_, held) in zip(others, folds, strict=True)
+            (
+                other,
+                held_out_gains(other, _encoded_rows(grower, block, held_out), self._class_count),
+            )
+            for other, (_, held_out) in zip(others, folds, strict=True)
         ]
         self.alpha_ = best_alpha(tree, trials) if trials else self.alpha or 0.0
-        return tree.keeping(cost_complexity(tree, self.alpha_))
+        return tree.pruned(cost_complexity(tree, self.alpha_))
 
-    def _checked_on_held_rows(
-        self, growth: _Growth, block: Block, validation: Block | None
-    ) -> Outline:
-        """A tree pruned on the `validation` rows or, without any, on a third of the others."""
+    def _grow_with_validation(
+        self, grower: _Grower, block: Block, validation: Block | None
+    ) -> TreeStructure:
+        """Grow, then prune on the `validation` rows or, without any, on a third of the rows."""
         if validation and len(validation.y):
             kept: Array = np.arange(len(block.y))
-            held = validation._replace(X=np.stack(growth.columns.values(validation.X), axis=1))
+            held_out = validation._replace(X=np.stack(grower.encoder.values(validation.X), axis=1))
         else:
             kept, others = stratified_folds(block.y, 1 / 3, self.seed)[0]
-            held = _part(growth, block, others)
-        tree = growth.grow(kept)
-        profits = benefits(tree, held, self._class_count)[-1]
-        return tree.keeping(paying(tree, profits, look_ahead=self.pruning == "reduced_error"))
+            held_out = _encoded_rows(grower, block, others)
+        tree = grower.grow(kept)
+        profits = held_out_gains(tree, held_out, self._class_count)[-1]
+        return tree.pruned(
+            profitable_splits(tree, profits, look_ahead=self.pruning == "reduced_error")
+        )
 
 
-def _part(growth: _Growth, block: Block, rows: Ints) -> Block:
-    """Some training rows, as the values of the tree's columns."""
-    X = np.stack([column[rows] for column in growth.values], axis=1)
+def _encoded_rows(grower: _Grower, block: Block, rows: Ints) -> Block:
+    """Return some training rows with the encoded values of the tree's columns as `X`."""
+    X = np.stack([column[rows] for column in grower.values], axis=1)
     return Block(X, block.y[rows], block.weight[rows])
 
 
@@ -172,22 +205,22 @@ class DecisionTreeClassifier(DecisionTree, TreeClassifier, tag="decision_tree_cl
     )
 
     @property
-    def _blends(self) -> bool:
+    def _blends_missing(self) -> bool:
         return self.method != "cart"
 
-    def _growth(self, block: Block, features: Features) -> _Growth:
+    def _make_grower(self, block: Block, features: Features) -> _Grower:
         if self.method == "cart":
-            return super()._growth(block, features)
-        sample, columns, values = level_sample(block, features, self._class_count)
-        categories, limits = columns.layout[:, 1] >= 0, self._limits(block, columns)
-        grower = InformationGrower(sample, categories, limits, by_ratio=self.method == "c45")
-        found = grower.candidates(np.arange(len(block.y), dtype=np.uint32), np.ones(len(block.y)))
+            return super()._make_grower(block, features)
+        data, encoder, values = bin_by_level(block, features, self._class_count)
+        categories, limits = encoder.has_table, self._limits(block, encoder)
+        id3 = ID3Grower(data, categories, limits, by_ratio=self.method == "c45")
+        splits = id3.column_splits(np.arange(len(block.y), dtype=np.uint32), np.ones(len(block.y)))
         root = {
-            "gains": found.gain,
-            "gain_ratios": found.ratio,
-            "thresholds": np.array([grower.threshold(found, at) for at in range(len(columns))]),
+            "gains": splits.gain,
+            "gain_ratios": splits.ratio,
+            "thresholds": np.array([id3.threshold(splits, at) for at in range(len(encoder))]),
         }
-        return _Growth(grower.grow, columns, values, root)
+        return _Grower(id3.grow, encoder, values, root)
 
 
 class DecisionTreeRegressor(DecisionTree, TreeRegressor, tag="decision_tree_regressor"):

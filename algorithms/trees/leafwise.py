@@ -1,36 +1,41 @@
-"""The grower for boosting: always split the leaf that gains most, by histograms of slopes.
+"""The grower for boosting: it always splits the leaf that gains most, using gradient histograms.
 
-With G and H the sums of a side's first and second derivatives, a split gains ½·Σ G²/(H + λ), less
-the same for its parent, and a leaf answers −G/(H + λ). Each row's two derivatives are rounded into
-the halves of one 64-bit integer. A bin then costs one addition, sums do not depend on their order,
-and a node's histogram is exactly its parent's less its sibling's, so only the smaller is counted.
-Each bin but the missing one also holds those below it, so that all cuts can be scored at once.
+With G and H the sums of a side's gradients and hessians, a split gains ½·Σ G²/(H + λ), less the
+same for its parent, and a leaf's value is −G/(H + λ).
+
+Each row's gradient and hessian are quantised into the two halves of one 64-bit integer, called a
+pair. A bin then costs one addition, sums do not depend on their order, and a node's histogram is
+exactly its parent's less its sibling's, so only the smaller sibling's is built. Histograms are
+cumulative, except for the missing bin, so that all cuts of a column can be scored at once.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.compiled import kernel
 from algorithms.parallel import chunks, parallel_map, thread_count
-from algorithms.trees.bids import NO_BID, bid, position_of, score_of
-from algorithms.trees.bins import Bins, threshold_between
-from algorithms.trees.nodes import DRAFT
-from algorithms.trees.partition import begin_node, partition
+from algorithms.trees.binning import Bins, threshold_between
+from algorithms.trees.nodes import GROWING_NODE, init_leaf
+from algorithms.trees.packed_argmax import (
+    NO_CANDIDATE,
+    pack_candidate,
+    unpack_position,
+    unpack_score,
+)
+from algorithms.trees.partition import partition
 
-# What the sizes of all rows' derivatives add up to, leaving room in a half for rounding.
-_UNITS = 2.0**30
-_LOW_HALF = 0xFFFFFFFF
-_MIN_CURVATURE = 1e-3
-# A histogram of fewer cells takes less time than waking another thread.
-_CELLS_WORTH_THREADS = 400_000
-# A node's entries in the ledger: its sums, those of its best left side, and its histogram's place.
-_SUMS, _LEFT, _PLACE = 0, 1, 2
+# The quantised hessians, and the gradients' sizes, add up to this: 32 bits with room for rounding.
+_QUANTISED_TOTAL = 2.0**30
+_HESSIAN_BITS = 0xFFFFFFFF
+_MIN_LEAF_HESSIAN = 1e-3
+# A histogram over fewer cells takes less time than waking another thread.
+_MIN_CELLS_FOR_THREADS = 400_000
 
 
-class Shape(NamedTuple):
-    """The limits on one tree."""
+class LeafwiseLimits(NamedTuple):
+    """The limits on one tree, and the penalty λ on its leaf values."""
 
     leaves: int
     max_depth: int
@@ -38,94 +43,118 @@ class Shape(NamedTuple):
     l2: float
 
 
-class Units(NamedTuple):
-    """How many integer steps make one of each derivative."""
+class BinnedColumns(NamedTuple):
+    """The columns that a tree may split on."""
 
-    slope: float
-    curvature: float
+    bins: Bins
+    codes: Array
+    """The bin of every value, columns by rows."""
+    starts: Array
+    """Where each column's bins start in a histogram, followed by the histogram's length."""
+
+    @classmethod
+    def of(cls, bins: Bins, codes: Array) -> Self:
+        return cls(bins, codes, np.append(0, np.cumsum(bins.counts + 1)).astype(np.uint32))
 
 
-def histogram_starts(bins: Bins) -> Array:
-    """Where each column starts in a histogram, and then its length."""
-    return np.append(0, np.cumsum(bins.sizes + 1)).astype(np.uint32)
+class _Scales(NamedTuple):
+    """What gradients and hessians were multiplied by before they were rounded to integers."""
+
+    gradient: float
+    hessian: float
+
+
+class _Workspace(NamedTuple):
+    """The arrays of one growing tree."""
+
+    nodes: Array
+    totals: Ints
+    """For each node, the sum of its rows' pairs."""
+    left_totals: Ints
+    """For each leaf, that sum over the left side of its best split."""
+    histogram_of: Ints
+    """For each leaf, its row in `histograms`."""
+    histograms: Ints
+    rows: Array
+    spare_rows: Array
+    pairs: Ints
+    ordered_pairs: Ints
+    """The pairs in the order of `rows`, for the node whose histogram is built next."""
 
 
 def grow_leafwise(
-    bins: Bins, codes: Array, starts: Array, slopes: Floats, curvatures: Floats, shape: Shape
+    columns: BinnedColumns, gradients: Floats, hessians: Floats, limits: LeafwiseLimits
 ) -> tuple[Array, Array]:
-    """The draft of a tree, and the rows in the order of its leaves."""
-    columns, count = codes.shape
-    draft = np.empty(2 * shape.leaves - 1, DRAFT)
-    ledger = np.zeros((len(draft), 3), np.int64)
-    histograms = np.empty((shape.leaves, starts[-1]), np.int64)
-    rows, spare = np.arange(count, dtype=np.uint32), np.empty(count, np.uint32)
-    pairs, lined_up = np.empty((2, count), np.int64)
-    units = Units(*_round_into_pairs(slopes, curvatures, pairs, lined_up, draft, ledger))
+    """Grow one tree on all rows. Return its nodes, and the rows sorted leaf by leaf."""
+    width, count = columns.codes.shape
+    max_nodes = 2 * limits.leaves - 1
+    work = _Workspace(
+        nodes=np.empty(max_nodes, GROWING_NODE),
+        totals=np.zeros(max_nodes, np.int64),
+        left_totals=np.zeros(max_nodes, np.int64),
+        histogram_of=np.zeros(max_nodes, np.int64),
+        histograms=np.empty((limits.leaves, columns.starts[-1]), np.int64),
+        rows=np.arange(count, dtype=np.uint32),
+        spare_rows=np.empty(count, np.uint32),
+        pairs=np.empty(count, np.int64),
+        ordered_pairs=np.empty(count, np.int64),
+    )
+    scales = _Scales(*_start_root(gradients, hessians, work))
 
     threads = thread_count()
-    groups = chunks(columns, 4 * -(-columns // (4 * threads)))
-    many_rows = _CELLS_WORTH_THREADS // columns if threads > 1 else count + 1
+    groups = chunks(width, 4 * -(-width // (4 * threads)))
+    threaded_rows = _MIN_CELLS_FOR_THREADS // width if threads > 1 else count + 1
 
-    def count_columns(group: slice) -> None:
-        _count(
-            draft, at, ledger, codes, group.start, group.stop, starts, rows, lined_up, histograms
-        )
+    def build(group: slice) -> None:
+        _build_histogram(columns, work, at, group.start, group.stop)
 
     at, size = 0, 1
     while at >= 0:
-        parallel_map(count_columns, groups if count >= many_rows else [slice(0, columns)])
-        at, size = _advance(
-            draft, at, size, ledger, bins, codes, starts, rows, spare, pairs, lined_up, histograms,
-            shape, units, many_rows,
-        )  # fmt: skip
-    return draft[:size], rows
+        parallel_map(build, groups if count >= threaded_rows else [slice(0, width)])
+        at, size = _grow(columns, work, limits, scales, at, size, threaded_rows)
+    return work.nodes[:size], work.rows
 
 
 @kernel(reorder=True)
-def _round_into_pairs(
-    slopes: Floats, curvatures: Floats, pairs: Ints, lined_up: Ints, draft: Array, ledger: Ints
-) -> tuple[float, float]:
-    """Round the derivatives, begin the root with them, and return their `Units`."""
-    slope_sum, curvature_sum = 1e-280, 1e-280
-    for row in range(len(slopes)):
-        slope_sum += abs(slopes[row])
-        curvature_sum += curvatures[row]
-    slope_unit, curvature_unit, total = _UNITS / slope_sum, _UNITS / curvature_sum, 0
-    for row in range(len(slopes)):
-        slope = np.int64(np.int32(np.rint(slopes[row] * slope_unit)))
-        # At least 1, so that a bin with any row in it is not empty.
-        curvature = np.int64(np.int32(max(np.rint(curvatures[row] * curvature_unit), 1.0)))
-        pairs[row] = lined_up[row] = (slope << 32) + curvature
-        total += int((slope << 32) + curvature)
-    begin_node(draft, 0, 0, len(slopes), 0)
-    ledger[0, _SUMS] = total
-    return slope_unit, curvature_unit
+def _start_root(gradients: Floats, hessians: Floats, work: _Workspace) -> tuple[float, float]:
+    """Quantise the gradients and hessians into pairs, make the root, and return the two scales."""
+    pairs, ordered_pairs = work.pairs, work.ordered_pairs
+    gradient_sum, hessian_sum = 1e-280, 1e-280
+    for row in range(len(gradients)):
+        gradient_sum += abs(gradients[row])
+        hessian_sum += hessians[row]
+    gradient_scale, hessian_scale = _QUANTISED_TOTAL / gradient_sum, _QUANTISED_TOTAL / hessian_sum
+    total = 0
+    for row in range(len(gradients)):
+        gradient = np.int64(np.int32(np.rint(gradients[row] * gradient_scale)))
+        # A hessian is at least 1, so that a bin with a row in it never looks empty.
+        hessian = np.int64(np.int32(max(np.rint(hessians[row] * hessian_scale), 1.0)))
+        pairs[row] = ordered_pairs[row] = (gradient << 32) + hessian
+        total += int((gradient << 32) + hessian)
+    init_leaf(work.nodes, 0, 0, len(gradients), 0)
+    work.totals[0] = total
+    return gradient_scale, hessian_scale
 
 
 @kernel
-def _count(
-    draft: Array,
-    at: int,
-    ledger: Ints,
-    codes: Array,
-    first: int,
-    stop: int,
-    starts: Array,
-    rows: Array,
-    lined_up: Ints,
-    histograms: Ints,
+def _build_histogram(
+    columns: BinnedColumns, work: _Workspace, at: int, first: int, stop: int
 ) -> None:
-    """Fill some columns of a node's histogram, four at a time to share the loads of each row."""
-    histogram = histograms[ledger[at, _PLACE]]
-    stretch = range(np.uint64(draft[at].start), np.uint64(draft[at].stop))
+    """Fill the histogram of node `at` for the columns from `first` up to `stop`.
+
+    Four columns are done at a time, so that they share the loads of each row and its pair.
+    """
+    codes, starts, rows, pairs = columns.codes, columns.starts, work.rows, work.ordered_pairs
+    histogram = work.histograms[work.histogram_of[at]]
+    positions = range(np.uint64(work.nodes[at].start), np.uint64(work.nodes[at].stop))
     for cell in range(np.uint64(starts[first]), np.uint64(starts[stop])):
         histogram[cell] = 0
     for column in range(first, stop - 3, 4):
         a, b, c, d = codes[column], codes[column + 1], codes[column + 2], codes[column + 3]
         of_a, of_b = histogram[starts[column] :], histogram[starts[column + 1] :]
         of_c, of_d = histogram[starts[column + 2] :], histogram[starts[column + 3] :]
-        for position in stretch:
-            row, pair = rows[position], lined_up[position]
+        for position in positions:
+            row, pair = rows[position], pairs[position]
             in_a, in_b, in_c, in_d = a[row], b[row], c[row], d[row]
             of_a[in_a] += pair
             of_b[in_b] += pair
@@ -133,8 +162,8 @@ def _count(
             of_d[in_d] += pair
     for column in range(stop - (stop - first) % 4, stop):
         a, of_a = codes[column], histogram[starts[column] :]
-        for position in stretch:
-            of_a[a[rows[position]]] += lined_up[position]
+        for position in positions:
+            of_a[a[rows[position]]] += pairs[position]
     for column in range(first, stop):
         below = 0
         for cell in range(np.uint64(starts[column]), np.uint64(starts[column + 1] - 1)):
@@ -143,133 +172,136 @@ def _count(
 
 
 @kernel
-def _advance(
-    draft: Array,
+def _grow(
+    columns: BinnedColumns,
+    work: _Workspace,
+    limits: LeafwiseLimits,
+    scales: _Scales,
     at: int,
     size: int,
-    ledger: Ints,
-    bins: Bins,
-    codes: Array,
-    starts: Array,
-    rows: Array,
-    spare: Array,
-    pairs: Ints,
-    lined_up: Ints,
-    histograms: Ints,
-    shape: Shape,
-    units: Units,
-    many_rows: int,
+    threaded_rows: int,
 ) -> tuple[int, int]:
-    """Grow on from node `at`, just counted, until one has `many_rows` to count, or to the end (-1).
+    """Go on growing a tree of `size` nodes, in which the histogram of node `at` was just built.
 
-    Returns that node and the number of nodes.
+    It pauses at a node with `threaded_rows` rows or more, so that the caller can build that node's
+    histogram on several threads. It returns that node, or -1 at the end, and the tree's new size.
     """
-    first = int(np.int64(0))  # For a literal number, Numba would compile a callee once more.
+    bins, codes, _ = columns
+    nodes, totals, histogram_of, histograms = (
+        work.nodes,
+        work.totals,
+        work.histogram_of,
+        work.histograms,
+    )
+    rows, pairs, ordered_pairs = work.rows, work.pairs, work.ordered_pairs
+    zero = int(np.int64(0))  # Given a literal 0, Numba would compile the callee once more.
     while True:
         if at:
+            # The sibling inherited the parent's histogram.
             sibling = at + 1 if at % 2 else at - 1
-            whole, part = histograms[ledger[sibling, _PLACE]], histograms[ledger[at, _PLACE]]
+            whole, part = histograms[histogram_of[sibling]], histograms[histogram_of[at]]
             for cell in range(len(whole)):
                 whole[cell] -= part[cell]
         for new in range(max(size - 2, 0), size):
-            _choose_split(draft, new, ledger, bins.sizes, starts, histograms, shape, units)
-        best, most = first - 1, 0.0
+            find_best_split(columns, work, limits, scales, new)
+        best, best_gain = zero - 1, 0.0
         for leaf in range(size):
-            if draft[leaf].child == 0 and draft[leaf].gain > most:
-                best, most = leaf, draft[leaf].gain
+            if nodes[leaf].child == 0 and nodes[leaf].gain > best_gain:
+                best, best_gain = leaf, nodes[leaf].gain
         if best < 0:
             break
 
-        parent = draft[best]
+        parent = nodes[best]
         parent.child = size
         parent.threshold = threshold_between(bins, parent.column, parent.bin, parent.bin + 1)
         for child in range(size, size + 2):
-            begin_node(draft, child, 0, 0, parent.depth + 1)
-            ledger[child, _PLACE] = ledger[best, _PLACE]
-        partition(draft, best, codes, bins.sizes, rows, spare)
-        ledger[size, _SUMS] = ledger[best, _LEFT]
-        ledger[size + 1, _SUMS] = ledger[best, _SUMS] - ledger[best, _LEFT]
-        at = size + (2 * draft[size].stop > parent.start + parent.stop)
+            init_leaf(nodes, child, 0, 0, parent.depth + 1)
+            histogram_of[child] = histogram_of[best]
+        partition(nodes, best, codes, bins.counts, rows, work.spare_rows)
+        totals[size] = work.left_totals[best]
+        totals[size + 1] = totals[best] - totals[size]
+        at = size + (2 * nodes[size].stop > parent.start + parent.stop)  # The smaller child.
         size += 2
-        if size == len(draft):
+        if size == len(nodes):
             break
-        ledger[at, _PLACE] = size // 2
-        for position in range(np.uint64(draft[at].start), np.uint64(draft[at].stop)):
-            lined_up[position] = pairs[rows[position]]
-        if draft[at].stop - draft[at].start >= many_rows:
+        histogram_of[at] = size // 2
+        for position in range(np.uint64(nodes[at].start), np.uint64(nodes[at].stop)):
+            ordered_pairs[position] = pairs[rows[position]]
+        if nodes[at].stop - nodes[at].start >= threaded_rows:
             return at, size
-        _count(draft, at, ledger, codes, first, len(codes), starts, rows, lined_up, histograms)
+        _build_histogram(columns, work, at, zero, len(codes))
 
     for done in range(size):
-        node, sums = draft[done], ledger[done, _SUMS]
+        node, gradient, hessian = nodes[done], totals[done] >> 32, totals[done] & _HESSIAN_BITS
         node.weight = node.stop - node.start
-        node.value = -(sums >> 32) / units.slope / ((sums & _LOW_HALF) / units.curvature + shape.l2)
+        node.value = -gradient / scales.gradient / (hessian / scales.hessian + limits.l2)
     return -1, size
 
 
-@kernel(reorder=True)
-def _choose_split(
-    draft: Array,
-    at: int,
-    ledger: Ints,
-    sizes: Ints,
-    starts: Array,
-    histograms: Ints,
-    shape: Shape,
-    units: Units,
+@kernel(reorder=True, inline=True)
+def find_best_split(
+    columns: BinnedColumns, work: _Workspace, limits: LeafwiseLimits, scales: _Scales, at: int
 ) -> None:
-    """Note a leaf's best split in it. Its gain stays 0 if it has none."""
-    node, total, place = draft[at], ledger[at, _SUMS], np.uint64(ledger[at, _PLACE])
-    count, curvature = node.stop - node.start, total & _LOW_HALF
-    if node.depth >= shape.max_depth or count < 2 * shape.min_leaf:
+    """Record the best split of leaf `at` in its node. The gain stays 0 if no split is allowed."""
+    node, total, histograms = work.nodes[at], work.totals[at], work.histograms
+    count, hessian, own = (
+        node.stop - node.start,
+        total & _HESSIAN_BITS,
+        np.uint64(work.histogram_of[at]),
+    )
+    if node.depth >= limits.max_depth or count < 2 * limits.min_leaf:
         return
-    # Bins hold no counts: a side's rows are estimated from its share of the curvature.
-    floor = max((shape.min_leaf - 0.5) / count * curvature, _MIN_CURVATURE * units.curvature)
-    least, l2 = np.floor(floor) + 1, shape.l2 * units.curvature
-    unsplit = float(total >> 32) ** 2 / (curvature + l2)
-    best = unsplit * (1 + 1e-6)  # Rounding alone can gain less than that.
-    for column in range(len(sizes)):
-        first, size = np.uint64(starts[column]), np.uint64(sizes[column])
-        missing = histograms[place, first + size]
+    # Bins hold no row counts, so a side's rows are estimated from its share of the hessian.
+    floor = max((limits.min_leaf - 0.5) / count * hessian, _MIN_LEAF_HESSIAN * scales.hessian)
+    min_hessian, l2 = np.floor(floor) + 1, limits.l2 * scales.hessian
+    unsplit = float(total >> 32) ** 2 / (hessian + l2)
+    best = unsplit * (1 + 1e-6)  # A smaller gain could come from rounding alone.
+    for column in range(len(columns.codes)):
+        first, size = np.uint64(columns.starts[column]), np.uint64(columns.bins.counts[column])
+        missing = histograms[own, first + size]
         for missing_left in range(2 if missing else 1):
-            extra, top = missing if missing_left else 0, NO_BID
+            extra, top = missing if missing_left else 0, NO_CANDIDATE
             for code in range(size):
-                left = extra + histograms[place, first + code]
-                left_slope, below = _halves(left)
-                right_slope, above = _halves(total - left)
-                allowed = (below >= least) & (above >= least)
+                left = extra + histograms[own, first + code]
+                left_gradient, below = _unpack_pair(left)
+                right_gradient, above = _unpack_pair(total - left)
+                allowed = (below >= min_hessian) & (above >= min_hessian)
                 below, above = below + l2, above + l2
-                score = (left_slope**2 * above + right_slope**2 * below) / (below * above)
-                top = max(top, bid(score, int(np.int64(code)), allowed))
-            if score_of(top) > best:
-                best, node.column, node.bin = score_of(top) * (1 + 1e-12), column, position_of(top)
-                left = ledger[at, _LEFT] = extra + histograms[place, first + np.uint64(node.bin)]
-                heavier_right = 2 * (left & _LOW_HALF) < curvature
+                score = (left_gradient**2 * above + right_gradient**2 * below) / (below * above)
+                top = max(top, pack_candidate(score, int(np.int64(code)), allowed))
+            if unpack_score(top) > best:
+                best = unpack_score(top) * (1 + 1e-12)
+                node.column, node.bin = column, unpack_position(top)
+                left = work.left_totals[at] = extra + histograms[own, first + np.uint64(node.bin)]
+                heavier_right = 2 * (left & _HESSIAN_BITS) < hessian
                 node.missing_right = not missing_left if missing else heavier_right
-                node.gain = (best - unsplit) * units.curvature / units.slope / units.slope / 2
+                node.gain = (
+                    (best - unsplit) * scales.hessian / scales.gradient / scales.gradient / 2
+                )
 
 
 @kernel(inline=True)
-def _halves(pair: int) -> tuple[float, float]:
-    """The slope and the curvature. Only 32-bit integers turn into floats several at a time."""
+def _unpack_pair(pair: int) -> tuple[float, float]:
+    """Return the gradient and the hessian. Converting 32-bit integers lets the loop vectorise."""
     return float(np.int32(pair >> 32)), float(np.int32(pair))
 
 
 @kernel
-def add_leaves(draft: Array, rows: Array, rate: float, scores: Floats) -> None:
-    """Add `rate` times each leaf's value to the scores of its rows."""
-    for at in range(len(draft)):
-        node = draft[at]
+def add_leaf_values(nodes: Array, rows: Array, learning_rate: float, scores: Floats) -> None:
+    """Add each leaf's value, times the learning rate, to the scores of the rows that it holds."""
+    for at in range(len(nodes)):
+        node = nodes[at]
         if node.child == 0:
-            step = rate * node.value
+            step = learning_rate * node.value
             for position in range(np.uint64(node.start), np.uint64(node.stop)):
                 scores[rows[position]] += step
 
 
 @kernel
-def route(draft: Array, codes: Array, sizes: Ints, rows: Array, spare: Array) -> None:
-    """Give each node its stretch of other `rows` than those that it grew on."""
-    draft[0].start, draft[0].stop = 0, len(rows)
-    for at in range(len(draft)):
-        if draft[at].child:
-            partition(draft, at, codes, sizes, rows, spare)
+def route_rows(nodes: Array, codes: Array, bin_counts: Ints, rows: Array) -> None:
+    """Send other binned `rows` down a grown tree, replacing the range of rows in each node."""
+    spare_rows = np.empty(len(rows), np.uint32)
+    nodes[0].start, nodes[0].stop = 0, len(rows)
+    for at in range(len(nodes)):
+        if nodes[at].child:
+            partition(nodes, at, codes, bin_counts, rows, spare_rows)

@@ -1,4 +1,4 @@
-"""What the models that are made of trees have in common."""
+"""What the estimators that are made of trees have in common."""
 
 from typing import Any
 
@@ -14,19 +14,18 @@ from algorithms.parameters import param
 from algorithms.roles import Classifier, Regressor
 from algorithms.rows import Block, Rows
 from algorithms.stored import learned
-from algorithms.trees.bins import binned
-from algorithms.trees.cart import Sample
-from algorithms.trees.columns import Columns, ordered_columns
-from algorithms.trees.draws import generator
+from algorithms.trees.binning import BinnedRows, fit_bins
+from algorithms.trees.sampling import tree_rng
+from algorithms.trees.target_encoding import TargetEncoder, fit_target_encoder
 from algorithms.trees.tree_ensemble import TreeEnsemble
 
-DEEPEST = 10_000
+MAX_DEPTH = 10_000
 
 
 def max_depth_param(*search: int | None) -> Any:
     """Declare `max_depth: int | None`."""
     description = "The most questions that a tree may ask about a row; null for no limit."
-    return param(None, description, ge=1, le=DEEPEST, search=search)
+    return param(None, description, ge=1, le=MAX_DEPTH, search=search)
 
 
 def min_leaf_param(default: int, *search: int, note: str = "") -> Any:
@@ -36,7 +35,7 @@ def min_leaf_param(default: int, *search: int, note: str = "") -> Any:
 
 
 def drop_zero_weights(block: Block) -> Block:
-    """The rows that have any weight, with a mean weight of 1."""
+    """Drop the rows of weight zero, and scale the other weights to a mean of 1."""
     if not block.weight.any():
         raise FitError("Every row has a weight of zero, so there is nothing to learn from.")
     if not block.weight.all():
@@ -45,12 +44,12 @@ def drop_zero_weights(block: Block) -> Block:
 
 
 def stratified_folds(y: Floats, share: float, seed: int) -> list[tuple[Ints, Ints]]:
-    """For each fold of about `share` of the rows: the other rows, and its own.
+    """Make folds of about `share` of the rows. For each, return the other rows and its own.
 
-    Folds are dealt in the order of `y`, so each has its part of every class or range.
+    Rows are dealt out in the order of `y`, so each fold has its part of every class or range.
     """
     count = round(1 / share)
-    order = generator(seed).permutation(len(y))
+    order = tree_rng(seed).permutation(len(y))
     order = order[np.argsort(y[order], kind="stable")]
     folds = np.empty(len(y), np.intp)
     folds[order] = (np.arange(len(y)) + 1) % count
@@ -58,25 +57,25 @@ def stratified_folds(y: Floats, share: float, seed: int) -> list[tuple[Ints, Int
 
 
 class TreeModel(Estimator, tag="tree_model"):
-    """An estimator whose answers come from a `TreeEnsemble`."""
+    """An estimator that predicts with a `TreeEnsemble`."""
 
-    grove_: TreeEnsemble = learned()
+    ensemble_: TreeEnsemble = learned()
 
     @property
     def traits(self) -> Traits:
         return Traits(raw=True, scale="none", tf_idf=False)
 
     def parameter_count(self) -> int:
-        return len(self.grove_.nodes) - self.grove_.leaf_count + self.grove_.values.size
+        return len(self.ensemble_.nodes) - self.ensemble_.leaf_count + self.ensemble_.values.size
 
     def verify(self) -> None:
-        shape = self.grove_.columns.feature_count, len(self.grove_.base)
+        shape = self.ensemble_.encoder.feature_count, len(self.ensemble_.base)
         if shape != (self.n_features_in_, self._output_count):
             raise DamagedModelError("Its trees were grown for other columns or classes.")
 
     @property
     def _class_count(self) -> int:
-        """0 unless the target is a class."""
+        """The number of classes, or 0 if it is not a classifier."""
         return 0
 
     @property
@@ -84,48 +83,51 @@ class TreeModel(Estimator, tag="tree_model"):
         return self._class_count or 1
 
     def _weighted(self, rows: Rows) -> Rows:
+        """Apply the class weights, if there are any."""
         return rows
 
-    def _whole(self, rows: Rows) -> Block:
-        """All the rows, or a refusal if they and their bins would not fit."""
+    def _training_block(self, rows: Rows) -> Block:
+        """Load all rows that have weight, or refuse if they would not fit in memory."""
         size = rows.count * (9 * len(rows.features) + 100)
         memory.require(size, "Growing trees", "train on fewer rows or columns")
         return drop_zero_weights(rows.whole())
 
-    def _sample(self, block: Block, features: Features) -> tuple[Sample, Columns, list[Floats]]:
-        """The rows in bins, the columns that were binned, and those columns' values."""
-        columns, values = ordered_columns(block, features, self._class_count, self.seed)
+    def _binned_rows(
+        self, block: Block, features: Features
+    ) -> tuple[BinnedRows, TargetEncoder, list[Floats]]:
+        """Return the binned rows, the fitted encoder, and each column's values before binning."""
+        encoder, values = fit_target_encoder(block, features, self._class_count, self.seed)
         y = np.array(block.y, np.float64)
-        return Sample(*binned(values), y, block.weight, self._class_count), columns, values
+        return BinnedRows(*fit_bins(values), y, block.weight, self._class_count), encoder, values
 
-    def _shape(self, features: Features) -> dict[str, Any]:
-        """The part of a summary that every supervised tree model has."""
+    def _common_summary(self, features: Features) -> dict[str, Any]:
+        """Return the part of the summary that every supervised tree model has."""
         return {
-            "importances": features.by_input(self.grove_.importances),
-            "leaves": self.grove_.leaf_count,
+            "importances": features.by_input(self.ensemble_.importances),
+            "leaves": self.ensemble_.leaf_count,
         }
 
 
 class TreeRegressor(TreeModel, Regressor, tag="tree_regressor"):
-    """Its grove's one output is the prediction."""
+    """A tree model whose ensemble has one output: the prediction."""
 
     def values(self, X: Matrix) -> Floats:
-        return self.grove_.outputs(X)[:, 0]
+        return self.ensemble_.outputs(X)[:, 0]
 
     def explain(self, X: Matrix) -> Explanation:
-        return Explanation(*self.grove_.shapley_values(X), "prediction")
+        return Explanation(*self.ensemble_.shapley_values(X), "prediction")
 
 
 class TreeClassifier(TreeModel, Classifier, tag="tree_classifier"):
-    """Unless a subclass says otherwise, its grove's outputs are the probabilities."""
+    """A tree model whose ensemble outputs probabilities, unless a subclass says otherwise."""
 
     class_weight: ClassWeight = class_weight_param()
 
     def probabilities(self, X: Matrix) -> Floats:
-        return self.grove_.outputs(X)
+        return self.ensemble_.outputs(X)
 
     def explain(self, X: Matrix) -> Explanation:
-        return Explanation(*self.grove_.shapley_values(X), "probability")
+        return Explanation(*self.ensemble_.shapley_values(X), "probability")
 
     @property
     def _class_count(self) -> int:

@@ -1,4 +1,4 @@
-"""What a tree answers when some of a row's values are unknown, and the Shapley values of that.
+"""A tree's prediction when some of a row's values are unknown, and Shapley values built on it.
 
 At a split on an unknown value, the row goes down both sides in the shares that the training rows
 did. A leaf's part in feature i's Shapley value is then
@@ -12,97 +12,94 @@ points give it exactly, and sums over subtrees make the work linear in the numbe
 
 import numpy as np
 
-from algorithms.arrays import Array, Floats, Ints
+from algorithms.arrays import Array, Floats
 from algorithms.compiled import kernel
-from algorithms.trees.walk import fill_cells
+from algorithms.trees.predictor import EnsembleArrays, fill_cells
 
 
 @kernel(inline=True)
 def _training_share(covers: Floats, child: int, side: int) -> float:
+    """Return the share of the training weight that went to one `side` of a split."""
     return float(np.float64(covers[child + side]) / (np.float64(covers[child]) + covers[child + 1]))
 
 
 @kernel(inline=True)
 def _row_share(
-    nodes: Array, covers: Floats, at: int, side: int, cells: Floats, blends: bool
+    nodes: Array, covers: Floats, at: int, side: int, cells: Floats, blends_missing: bool
 ) -> float:
-    """How much of the row goes to one side of node `at`."""
+    """Return the share of the row with these `cells` that goes to one `side` of node `at`."""
     node = nodes[at]
-    if blends and np.isinf(cells[node.cell]):
+    if blends_missing and np.isinf(cells[node.cell]):
         return _training_share(covers, node.child, side)
     return 1.0 if (cells[node.cell] > node.threshold) == side else 0.0
 
 
 @kernel
-def add_blended(
-    cells: Floats, nodes: Array, covers: Floats, roots: Array, values: Floats, outputs: Floats
-) -> int:
-    """Add up the leaves of one row, blending at each missing value. Return the greatest depth."""
+def add_blended(cells: Floats, ensemble: EnsembleArrays, outputs: Floats) -> int:
+    """Add one row's leaf values to `outputs`, following both sides at each missing value.
+
+    It returns the greatest depth that the row reached.
+    """
+    _, _, nodes, covers, roots, values, _, _ = ensemble
     width, deepest = values.shape[1], 0
     for tree in range(len(roots)):
-        waiting = [(int(np.int64(roots[tree])), 1.0, 0)]
-        while waiting:
-            at, reach, depth = waiting.pop()
+        stack = [(int(np.int64(roots[tree])), 1.0, 0)]
+        while stack:
+            at, share_so_far, depth = stack.pop()
             if nodes[at].child == at:
                 deepest = max(deepest, depth)
                 for output in range(width):
                     value = values[nodes[at].value_row, output]
-                    outputs[tree * width % len(outputs) + output] += reach * value
+                    outputs[tree * width % len(outputs) + output] += share_so_far * value
                 continue
             for side in range(2):
                 share = _row_share(nodes, covers, at, side, cells, True)
                 if share:
-                    waiting.append((nodes[at].child + side, reach * share, depth + 1))
+                    stack.append((nodes[at].child + side, share_so_far * share, depth + 1))
     return deepest
 
 
 @kernel
-def sum_blended(
-    X: Floats,
-    layout: Ints,
-    tables: Floats,
-    nodes: Array,
-    covers: Floats,
-    roots: Array,
-    values: Floats,
-    outputs: Floats,
-) -> None:
-    """`add_blended` for each row of `X`."""
+def predict_blended(X: Floats, ensemble: EnsembleArrays, outputs: Floats) -> None:
+    """Call `add_blended` for each row of `X`."""
+    layout, tables = ensemble.layout, ensemble.tables
     cells = np.empty(2 * len(layout))
     for row in range(len(X)):
         fill_cells(X, row, layout, tables, cells, 0)
-        add_blended(cells, nodes, covers, roots, values, outputs[row])
+        add_blended(cells, ensemble, outputs[row])
 
 
 @kernel(reorder=True)
 def add_shapley_values(
     row: Floats,
-    layout: Ints,
-    tables: Floats,
-    nodes: Array,
-    covers: Floats,
-    roots: Array,
-    values: Floats,
-    blends: bool,
-    depth_limit: int,
-    points: Floats,
-    point_weights: Floats,
+    ensemble: EnsembleArrays,
+    blends_missing: bool,
+    max_depth: int,
+    quadrature: tuple[Floats, Floats],
     contributions: Floats,
 ) -> None:
-    """Add the Shapley values of the one row in `row` to `contributions`, features by outputs."""
-    width, count, levels = values.shape[1], len(points), depth_limit + 1
+    """Add one row's Shapley values to `contributions`, which is features by outputs.
+
+    Args:
+        row: A matrix with a single row.
+        max_depth: The depth of the deepest tree.
+        quadrature: The Gauss-Legendre points on [0, 1], and their weights.
+    """
+    layout, tables, nodes, covers, roots, values, _, _ = ensemble
+    points, point_weights = quadrature
+    width, count, levels = values.shape[1], len(points), max_depth + 1
     cells = np.empty(2 * len(layout))
     fill_cells(row, 0, layout, tables, cells, 0)
-    passing = np.empty((len(contributions), 2))  # o and z, by feature
+    passing = np.empty((len(contributions), 2))  # Each feature's o and z on the current path.
     for feature in range(len(passing)):
         passing[feature, 0] = passing[feature, 1] = 1.0
-    # By depth: the node, its next side and the feature split on above it; that feature's earlier
-    # o and z; and at each point the product over all features, the factor that turns the product
-    # into this split's part of the feature's value, and the sum of product · value over leaves.
+    # These arrays are the stack of a depth-first walk. For each depth, `path` holds the node, the
+    # side to visit next and the feature that its parent splits on.
     path = np.empty((levels, 3), np.int64)
-    earlier = np.empty((levels, 2))
-    products, factors = np.empty((levels, count)), np.empty((levels, count))
-    sums = np.empty((levels, width, count))
+    earlier = np.empty((levels, 2))  # That feature's o and z above the parent's split.
+    products = np.empty((levels, count))  # The product over all features, at each point.
+    factors = np.empty((levels, count))  # These turn a product into the split's contribution.
+    sums = np.empty((levels, width, count))  # The sum of product · value over the leaves below.
     for point in range(count):
         products[0, point] = 1.0
 
@@ -121,7 +118,7 @@ def add_shapley_values(
             if not is_leaf and side < 2:
                 feature = layout[node.cell >> 1, 0]
                 was_known, was_unknown = passing[feature, 0], passing[feature, 1]
-                known = was_known * _row_share(nodes, covers, at, side, cells, blends)
+                known = was_known * _row_share(nodes, covers, at, side, cells, blends_missing)
                 unknown = was_unknown * _training_share(covers, node.child, side)
                 passing[feature, 0], passing[feature, 1] = known, unknown
                 path[depth, 1] += 1

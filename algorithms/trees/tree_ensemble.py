@@ -1,9 +1,8 @@
-"""Grown trees in one table of nodes: what every tree model stores, predicts and explains with."""
+"""Grown trees in one table of nodes, which every tree model stores, predicts and explains with."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -11,159 +10,173 @@ from algorithms.arrays import Array, Floats, Ints, Matrix
 from algorithms.errors import DamagedModelError
 from algorithms.parallel import chunks, parallel_map
 from algorithms.stored import Stored, read_only
-from algorithms.trees.columns import Columns
-from algorithms.trees.nodes import NODE
-from algorithms.trees.packing import pack, relocate
-from algorithms.trees.shapley import add_blended, add_shapley_values, sum_blended
-from algorithms.trees.walk import sum_leaves
+from algorithms.trees.nodes import PACKED_NODE, pack_nodes, relocate
+from algorithms.trees.predictor import EnsembleArrays, predict
+from algorithms.trees.shapley import add_blended, add_shapley_values, predict_blended
+from algorithms.trees.target_encoding import TargetEncoder
 
 _ROWS_PER_TASK = 512
-# Fewer walks take less time than handing them to another thread.
+# Fewer walks down a tree take less time than handing them to another thread.
 _MIN_WALKS_PER_TASK = 2560
 _NONE_SKIPPED = np.empty((0, 0), np.bool_)
 
 
-class Tree(NamedTuple):
+class PackedTree(NamedTuple):
     """One grown tree, before it joins a `TreeEnsemble`."""
 
     nodes: Array
     covers: Floats
     values: Floats
     gains: Floats
-    """By column: how much its splits lowered the cost."""
+    """For each column, how much the splits on it lowered the cost."""
 
 
-def packed(draft: Array, columns: int, values: Floats, value_rows: Ints | None = None) -> Tree:
-    """The tree of a draft whose leaves, in order, have `values`, or those at `value_rows`."""
-    nodes, covers = np.empty((len(draft), 4), np.uint32), np.empty(len(draft), np.float32)
+def pack_tree(
+    grown: Array, column_count: int, values: Floats, value_rows: Ints | None = None
+) -> PackedTree:
+    """Pack the `grown` nodes of a tree. Its leaves take the rows of `values` in order.
+
+    If `value_rows` is given, it names each leaf's row instead.
+    """
+    nodes, covers = np.empty((len(grown), 4), np.uint32), np.empty(len(grown), np.float32)
     rows = np.arange(len(values)) if value_rows is None else value_rows
-    gains = np.zeros(columns)
-    pack(draft, rows.astype(np.uint32), np.frombuffer(nodes, NODE), covers, gains)
-    return Tree(nodes, covers, np.array(values, np.float64), gains)
+    gains = np.zeros(column_count)
+    pack_nodes(grown, rows.astype(np.uint32), np.frombuffer(nodes, PACKED_NODE), covers, gains)
+    return PackedTree(nodes, covers, np.array(values, np.float64), gains)
 
 
 class TreeEnsemble(Stored, tag="tree_ensemble"):
-    """Answers `base` plus the sum of its trees' leaves over `divisor`.
+    """Predicts `base` plus the sum of its trees' leaf values divided by `divisor`.
 
-    Trees whose values are narrower than `base` take turns over its entries.
+    If a leaf has fewer values than there are outputs, the trees take the outputs in turn, as in
+    boosting with one tree for each class.
     """
 
-    columns: Columns
+    encoder: TargetEncoder
     nodes: Array
-    """Nodes by four 32-bit words, which `NODE` describes."""
+    """Four 32-bit words for each node, which `PACKED_NODE` describes."""
     covers: Floats
     """The share of its tree's training weight that reached each node."""
     roots: Array
+    """The position of each tree's first node."""
     values: Floats
+    """The table of leaf values. Several leaves may share a row."""
     base: Floats
     divisor: float
     importances: Floats
     """Each feature's share of the gain of all splits."""
-    blends: bool = False
-    """A missing value goes down both sides of a split, in the shares that training rows did."""
+    blends_missing: bool = False
+    """Whether a missing value goes down both sides of a split, in the training rows' shares."""
 
     @classmethod
     def of(
         cls,
-        columns: Columns,
-        trees: Sequence[Tree],
+        encoder: TargetEncoder,
+        trees: Sequence[PackedTree],
         base: Floats,
         divisor: float = 1,
         *,
         shared: Floats | None = None,
-        blends: bool = False,
+        blends_missing: bool = False,
     ) -> Self:
-        """Join `trees`. Each counts its value rows through the `shared` ones, then its own."""
+        """Join `trees` into one table.
+
+        A tree's value rows count through the `shared` values first, if given, and then its own.
+        """
         nodes = np.concatenate([tree.nodes for tree in trees])
         roots = np.cumsum([0, *(len(tree.nodes) for tree in trees[:-1])]).astype(np.uint32)
         common = [] if shared is None else [shared]
         first_own, earlier_values = sum(map(len, common)), 0
         for root, tree in zip(roots.tolist(), trees, strict=True):
-            own = np.frombuffer(nodes[root : root + len(tree.nodes)], NODE)
+            own = np.frombuffer(nodes[root : root + len(tree.nodes)], PACKED_NODE)
             relocate(own, root, first_own, earlier_values)
             earlier_values += len(tree.values)
         gains = np.sum([tree.gains for tree in trees], axis=0)
         return cls(
-            columns=columns,
+            encoder=encoder,
             nodes=nodes,
             covers=np.concatenate([tree.covers for tree in trees]),
             roots=roots,
             values=np.concatenate(common + [tree.values for tree in trees]),
             base=np.array(base, np.float64),
             divisor=float(divisor),
-            importances=columns.shares(np.arange(len(columns)), gains),
-            blends=blends,
+            importances=encoder.feature_shares(gains),
+            blends_missing=blends_missing,
         )
 
     @property
     def leaf_count(self) -> int:
         return (len(self.nodes) + len(self.roots)) // 2
 
-    def reading(self, columns: Columns) -> Self:
-        """The same trees, with their columns' values read in another way."""
-        return replace(self, columns=columns)
-
     def outputs(self, X: Matrix, skipped: Array = _NONE_SKIPPED) -> Floats:
-        """Rows by outputs. `skipped`, rows by trees, leaves some trees out of some rows' sums."""
+        """Predict rows by outputs. `skipped`, rows by trees, marks trees to leave out."""
         outputs = np.empty((len(X), len(self.base)))
         if len(X) <= _ROWS_PER_TASK:
-            self._answer(X, skipped, outputs)
+            self._predict(X, skipped, outputs)
         else:
             parallel_map(
-                lambda rows: self._answer(X[rows], skipped[rows], outputs[rows]),
+                lambda rows: self._predict(X[rows], skipped[rows], outputs[rows]),
                 chunks(len(X), max(_ROWS_PER_TASK, _MIN_WALKS_PER_TASK // len(self.roots))),
             )
         return outputs
 
     def shapley_values(self, X: Matrix) -> tuple[Floats, Floats]:
-        """The mean output, and rows by features by outputs: what moved each row away from it."""
+        """Return the mean output, and each row's Shapley values as rows by features by outputs."""
         mean, depth = self._mean_and_depth
         points, weights = np.polynomial.legendre.leggauss(min(depth, X.shape[1]) // 2 + 1)
-        rule = (points + 1) / 2, weights / 2 / self.divisor
+        quadrature = (points + 1) / 2, weights / 2 / self.divisor
         contributions = np.zeros((*X.shape, len(self.base)))
         parallel_map(
             lambda row: add_shapley_values(
-                X[row : row + 1], *self._covered, self.blends, depth, *rule, contributions[row]
+                X[row : row + 1],
+                self._arrays,
+                self.blends_missing,
+                depth,
+                quadrature,
+                contributions[row],
             ),
             range(len(X)),
         )
         return mean, contributions
 
     def verify(self) -> None:
-        if not (self._well_shaped() and self._well_linked()):
+        if not (self._has_valid_shapes() and self._has_valid_links()):
             raise DamagedModelError("The nodes of its trees do not fit together.")
 
-    def _answer(self, X: Matrix, skipped: Array, outputs: Floats) -> None:
-        if self.blends:
+    def _predict(self, X: Matrix, skipped: Array, outputs: Floats) -> None:
+        if self.blends_missing:
             outputs[:] = 0
-            sum_blended(X, *self._covered, outputs)
+            predict_blended(X, self._arrays, outputs)
             outputs[:] = self.base + outputs / self.divisor
         else:
-            sum_leaves(X, *self._walked, self.divisor, skipped, outputs)
+            predict(X, self._plain_arrays, skipped, outputs)
 
     @cached_property
-    def _walked(self) -> tuple[Array, Array, Array, Array, Array, Array]:
-        layout, tables, nodes, _, roots, values = self._covered
-        return layout, tables, nodes, roots, values, read_only(self.base)
-
-    @cached_property
-    def _covered(self) -> tuple[Array, Array, Array, Array, Array, Array]:
-        return (
-            read_only(self.columns.layout),
-            read_only(self.columns.tables),
-            read_only(self.nodes.view(NODE)[:, 0]),
-            read_only(self.covers),
-            read_only(self.roots),
-            read_only(self.values),
+    def _arrays(self) -> EnsembleArrays:
+        return EnsembleArrays(
+            layout=read_only(self.encoder.layout),
+            tables=read_only(self.encoder.tables),
+            nodes=read_only(self.nodes.view(PACKED_NODE)[:, 0]),
+            covers=read_only(self.covers),
+            roots=read_only(self.roots),
+            values=read_only(self.values),
+            base=read_only(self.base),
+            divisor=self.divisor,
         )
 
     @cached_property
+    def _plain_arrays(self) -> Any:
+        """Numba recognises a plain tuple half a microsecond sooner, which one row notices."""
+        return tuple(self._arrays)
+
+    @cached_property
     def _mean_and_depth(self) -> tuple[Floats, int]:
-        sums, unknown = np.zeros(len(self.base)), np.full(2 * len(self.columns), np.inf)
-        depth = add_blended(unknown, *self._covered[2:], sums)
+        """The mean output and the greatest depth, from a row in which every value is missing."""
+        sums, unknown = np.zeros(len(self.base)), np.full(2 * len(self.encoder), np.inf)
+        depth = add_blended(unknown, self._arrays, sums)
         return self.base + sums / self.divisor, depth
 
-    def _well_shaped(self) -> bool:
+    def _has_valid_shapes(self) -> bool:
         return bool(
             self.nodes.dtype == self.roots.dtype == np.uint32
             and self.nodes.shape == (*self.covers.shape, 4)
@@ -174,15 +187,15 @@ class TreeEnsemble(Stored, tag="tree_ensemble"):
             and (self.covers > 0).all()
         )
 
-    def _well_linked(self) -> bool:
-        """Every step leads forwards, every walk ends at a value, and every node has one parent."""
-        nodes, count = self.nodes.view(NODE)[:, 0], len(self.nodes)
+    def _has_valid_links(self) -> bool:
+        """Check that steps lead forwards, leaves have values and nodes have one parent."""
+        nodes, count = self.nodes.view(PACKED_NODE)[:, 0], len(self.nodes)
         leaf, positions = np.isnan(nodes["threshold"]), np.arange(count, dtype=np.uint32)
         child = nodes["child"]
         if not (
             np.where(leaf, child == positions, (child > positions) & (child < count - 1)).all()
             and (nodes["value_row"][leaf] < len(self.values)).all()
-            and (nodes["cell"] < 2 * len(self.columns)).all()
+            and (nodes["cell"] < 2 * len(self.encoder)).all()
             and (self.roots < count).all()
         ):
             return False

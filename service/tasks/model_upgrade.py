@@ -105,6 +105,12 @@ _CHANGES: list[Change] = [
     add("selection", columns=None, tokens=None),
     add("gaussian_detector", log_transformed_=None),
     # Trees, ensembles, linear models, support vector machines and clustering.
+    rename("tree_model", grove_="ensemble_"),
+    rename("tree_ensemble", columns="encoder", blends="blends_missing"),
+    rename("tree_structure", fan="child_count"),
+    rename("tree_summary", outline="structure"),
+    rename("decision_tree", sketch_="summary_"),
+    add("gradient_boosting_regressor", loss="squared", quantile=None, tweedie_power=None),
     # Neural networks, graphical models, recommenders and the other algorithms.
     add("recommender", rating_type="auto"),
     rename("factorisation", user_vectors_="user_factors_", item_vectors_="item_factors_"),

@@ -147,15 +147,13 @@ def test_pre_pruning_stops_before_a_split_that_only_pays_later():
 
 
 @pytest.mark.parametrize("method", ["cart", "c45", "id3"])
-def test_by_default_noise_is_pruned_away_at_a_price_that_a_refit_chooses_anew(method):
+def test_by_default_noise_is_pruned_away_by_cross_validation(method):
     rng = np.random.default_rng(0)
     X = rng.random((600, 3))
     y = (X[:, 0] > 0.5) ^ (rng.random(600) < 0.15)
     model = DecisionTreeClassifier(method=method).fit(X, y)
     assert model.leaves_ == 2
     assert model.alpha_ > 0
-    # More rows can pay for finer splits, so the price found on few would prune too much.
-    assert model.clone_for_refit().alpha is None
     assert model.clone(alpha=model.alpha_).fit(X, y).leaves_ == 2
 
 

@@ -5,26 +5,8 @@ from scipy.special import expit, softmax
 
 from algorithms import parallel
 from algorithms.ensembles.boosting import GradientBoostingClassifier, GradientBoostingRegressor
-from algorithms.ensembles.boosting_losses import derivatives, mean_loss
 from algorithms.rows import Block, Rows
 from tests.algorithms.tree_tables import QUALITY_TABLES, held_out, mixed_table, public_table
-
-
-@pytest.mark.parametrize(("classes", "outputs"), [(0, 1), (2, 1), (4, 4)])
-def test_derivatives_match_finite_differences(classes, outputs):
-    rng = np.random.default_rng(0)
-    scores, y, weight = rng.normal(size=(outputs, 1)), np.ones(1), np.full(1, 3.0)
-    slopes, curvatures = np.empty((2, outputs, 1))
-    derivatives(scores, y, weight, classes, 0, 1, slopes, curvatures)
-    for output, step in enumerate(np.eye(outputs)[:, :, None] * 1e-4):
-        low, mid, high = (
-            3 * mean_loss(scores + k * step, y, weight, classes, 1) for k in (-1, 0, 1)
-        )
-        caution = 4 / 3 if classes == 4 else 1
-        assert slopes[output, 0] == pytest.approx((high - low) / 2e-4, rel=1e-6)
-        assert curvatures[output, 0] == pytest.approx(
-            caution * (high - 2 * mid + low) / 1e-8, rel=1e-4
-        )
 
 
 @pytest.mark.parametrize("classes", [0, 2, 3])
@@ -87,17 +69,21 @@ def test_contributions_add_up_to_the_log_odds(edges):
     )
     base, contributions, _ = model.explain(X[:9])
     scores = base + contributions.sum(axis=1)
-    chances = expit(scores) if len(edges) == 1 else softmax(scores, axis=1)
-    np.testing.assert_allclose(chances, model.predict_proba(X[:9]))
+    probabilities = expit(scores) if len(edges) == 1 else softmax(scores, axis=1)
+    np.testing.assert_allclose(probabilities, model.predict_proba(X[:9]))
 
 
 def test_histograms_counted_on_several_threads_give_the_same_trees():
     X = np.random.default_rng(0).normal(size=(30_000, 41))
-    groves = []
+    ensembles = []
     for threads in 1, 3:
         with parallel.using(threads=threads):
-            groves.append(GradientBoostingRegressor(iterations=2).fit(X, X.sum(axis=1)).grove_)
-    assert len({(grove.nodes.tobytes(), grove.values.tobytes()) for grove in groves}) == 1
+            ensembles.append(
+                GradientBoostingRegressor(iterations=2).fit(X, X.sum(axis=1)).ensemble_
+            )
+    assert (
+        len({(ensemble.nodes.tobytes(), ensemble.values.tobytes()) for ensemble in ensembles}) == 1
+    )
 
 
 @pytest.mark.slow

@@ -85,7 +85,7 @@ def test_threads_and_a_cluster_grow_the_same_forest():
     forests = []
     for settings in {"threads": 1}, {"threads": 3}, {"threads": 1, "cluster": cluster}:
         with parallel.using(**settings):
-            forests.append(RandomForestRegressor(trees=25).fit(X, y, features=features).grove_)
+            forests.append(RandomForestRegressor(trees=25).fit(X, y, features=features).ensemble_)
     assert len(shards) == 25
     assert len({(forest.nodes.tobytes(), forest.values.tobytes()) for forest in forests}) == 1
 
@@ -93,7 +93,7 @@ def test_threads_and_a_cluster_grow_the_same_forest():
 def test_pure_leaves_share_their_values():
     rng = np.random.default_rng(0)
     model = RandomForestClassifier(trees=5).fit(rng.random((500, 4)), rng.integers(26, size=500))
-    assert model.grove_.values.shape == (26, 26)
+    assert model.ensemble_.values.shape == (26, 26)
 
 
 def test_a_forest_too_large_for_memory_is_refused_early(monkeypatch):

@@ -11,9 +11,9 @@ from algorithms.ensembles.boosting import GradientBoostingClassifier
 from algorithms.ensembles.forest import RandomForestClassifier, RandomForestRegressor
 from algorithms.errors import DamagedModelError
 from algorithms.stored import flatten, restore
-from algorithms.trees.bins import binned, codes_of
+from algorithms.trees.binning import bin_codes, fit_bins
 from algorithms.trees.decision_tree import DecisionTreeClassifier, DecisionTreeRegressor
-from algorithms.trees.nodes import NODE
+from algorithms.trees.nodes import PACKED_NODE
 from tests.algorithms.tree_tables import mixed_table
 
 MODELS = {
@@ -32,33 +32,35 @@ def fitted(request):
     return model.fit(X, target, features=features)
 
 
-def expected_output(grove, row, known):
+def expected_output(ensemble, row, known):
     """The plain recursion: follow the row on `known` features, and training's shares on others."""
-    nodes, width = grove.nodes.view(NODE)[:, 0], grove.values.shape[1]
-    values = np.concatenate(grove.columns.values(row[None]))
+    nodes, width = ensemble.nodes.view(PACKED_NODE)[:, 0], ensemble.values.shape[1]
+    values = np.concatenate(ensemble.encoder.values(row[None]))
 
     def below(at):
         threshold, value_row, child, cell = nodes[at].item()
         if child == at:
-            return grove.values[value_row]
+            return ensemble.values[value_row]
         value = values[cell // 2]
-        if grove.columns.features[cell // 2] in known and not (grove.blends and np.isnan(value)):
+        if ensemble.encoder.features[cell // 2] in known and not (
+            ensemble.blends_missing and np.isnan(value)
+        ):
             return below(child + int(cell % 2 if np.isnan(value) else value > threshold))
-        left, right = grove.covers[child : child + 2].tolist()
+        left, right = ensemble.covers[child : child + 2].tolist()
         return (left * below(child) + right * below(child + 1)) / (left + right)
 
-    sums = np.zeros((len(grove.base) // width, width))
-    for tree, root in enumerate(grove.roots.tolist()):
+    sums = np.zeros((len(ensemble.base) // width, width))
+    for tree, root in enumerate(ensemble.roots.tolist()):
         sums[tree % len(sums)] += below(root)
-    return grove.base + sums.ravel() / grove.divisor
+    return ensemble.base + sums.ravel() / ensemble.divisor
 
 
 @pytest.mark.parametrize("count", [1, 7, 600])
 def test_outputs_are_those_of_a_plain_walk(fitted, count):
     X = mixed_table(count, seed=1)[0]
     X[::3, 3], X[1::5, 0], X[2::7, 3] = np.nan, np.nan, 99
-    walked = [expected_output(fitted.grove_, row, range(4)) for row in X]
-    np.testing.assert_allclose(fitted.grove_.outputs(X), walked, atol=1e-12)
+    walked = [expected_output(fitted.ensemble_, row, range(4)) for row in X]
+    np.testing.assert_allclose(fitted.ensemble_.outputs(X), walked, atol=1e-12)
 
 
 def test_contributions_are_the_shapley_values_found_by_brute_force(fitted):
@@ -67,11 +69,11 @@ def test_contributions_are_the_shapley_values_found_by_brute_force(fitted):
     base, contributions, _ = fitted.explain(X)
     subsets = [frozenset(known) for size in range(5) for known in combinations(range(4), size)]
     for row, found in zip(X, contributions, strict=True):
-        worth = {known: expected_output(fitted.grove_, row, known) for known in subsets}
-        np.testing.assert_allclose(base, worth[frozenset()], atol=1e-12)
+        expected = {known: expected_output(fitted.ensemble_, row, known) for known in subsets}
+        np.testing.assert_allclose(base, expected[frozenset()], atol=1e-12)
         for feature in range(4):
             shapley = sum(
-                (worth[known | {feature}] - worth[known]) / (4 * comb(3, len(known)))
+                (expected[known | {feature}] - expected[known]) / (4 * comb(3, len(known)))
                 for known in subsets
                 if feature not in known
             )
@@ -81,7 +83,7 @@ def test_contributions_are_the_shapley_values_found_by_brute_force(fitted):
 def test_a_loaded_model_answers_and_explains_the_same(fitted):
     X = mixed_table(5, seed=3)[0]
     loaded = restore(*flatten(fitted))
-    np.testing.assert_array_equal(loaded.grove_.outputs(X), fitted.grove_.outputs(X))
+    np.testing.assert_array_equal(loaded.ensemble_.outputs(X), fitted.ensemble_.outputs(X))
     np.testing.assert_array_equal(loaded.explain(X)[1], fitted.explain(X)[1])
 
 
@@ -101,9 +103,9 @@ def test_a_loaded_model_answers_and_explains_the_same(fitted):
 def test_damaged_nodes_are_refused_on_loading(field, in_leaf, value):
     X, y, features = mixed_table(50)
     model = RandomForestRegressor(trees=2).fit(X, y, features=features)
-    nodes = model.grove_.nodes.copy()
-    nodes.view(NODE)[field][-1 if in_leaf else 0] = value
-    model.grove_ = replace(model.grove_, nodes=nodes)
+    nodes = model.ensemble_.nodes.copy()
+    nodes.view(PACKED_NODE)[field][-1 if in_leaf else 0] = value
+    model.ensemble_ = replace(model.ensemble_, nodes=nodes)
     with pytest.raises(DamagedModelError):
         restore(*flatten(model))
 
@@ -122,8 +124,8 @@ def test_every_value_falls_in_the_bin_whose_range_holds_it(seed):
     columns = [rng.normal(size=count), rng.pareto(0.3, count), rng.integers(255, size=count) * 1.0]
     columns.append(np.where(rng.random(count) < 0.9, 0, columns[0]))
     columns.append(np.where(rng.random(count) < 0.5, np.nan, columns[0]))
-    bins, codes = binned(columns)
-    np.testing.assert_array_equal(codes, codes_of(bins, columns))
+    bins, codes = fit_bins(columns)
+    np.testing.assert_array_equal(codes, bin_codes(bins, columns))
     for column, size, low, high, own in zip(columns, *bins, codes, strict=True):
         known = ~np.isnan(column)
         assert size == min(255, len(np.unique(column[known])))

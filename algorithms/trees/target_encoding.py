@@ -1,9 +1,10 @@
-"""The columns that trees compare with thresholds: numbers as they are, categories put in order.
+"""Turning features into the columns that trees compare with thresholds.
 
-For two classes or a number, the best way to part a category's levels in two is a cut in their
-order by mean target (Fisher, 1958). Ordering once, before growing, keeps every node a plain
-comparison. With many levels that order would memorise the targets, so each row gets its level's
-mean over other rows instead, beside the level's code, which tells levels apart without them.
+A number is its own column. For two classes or a numeric target, the best way to divide a category's
+levels in two is a cut in their order by mean target (Fisher, 1958). Ranking them once, before
+growing, keeps every node a plain comparison. With many levels the ranks would memorise the targets,
+so each row gets its level's out-of-fold mean target instead. The level's code is then a further
+column, which tells levels apart without using the targets.
 """
 
 from collections.abc import Sequence
@@ -12,29 +13,30 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from algorithms.arrays import Floats, Ints, Matrix
+from algorithms.arrays import Array, Floats, Ints, Matrix
 from algorithms.errors import DamagedModelError
 from algorithms.features import Features
 from algorithms.rows import Block
 from algorithms.stored import Stored
-from algorithms.trees.draws import generator
+from algorithms.trees.sampling import tree_rng
 
 _FOLDS = 10
-_MAX_DIRECTIONS = 4
+_MAX_CLASS_AXES = 4
 
 
-class Columns(Stored, tag="target_encoder"):
-    """For each column, the feature that it reads and, for a category, each level's value."""
+class TargetEncoder(Stored, tag="target_encoder"):
+    """Maps a matrix of features to the columns of a tree. A category may have several columns."""
 
     feature_count: int
     layout: Ints
-    """Columns by: the feature; where its table starts, or -1; its number of levels."""
+    """One row for each column: its feature, the start of its table or -1, and its number of levels.
+    """
     tables: Floats
-    """A table has a value for each level, then one for a missing or unseen level."""
+    """All tables, end to end. Each has a value for every level, then one for a missing level."""
 
     @classmethod
     def of(cls, feature_count: int, columns: Sequence[tuple[int, Floats | None]]) -> Self:
-        """From each column's feature and table."""
+        """Build an encoder from each column's feature and its table, which is None for a number."""
         layout, tables, start = [], [np.empty(0)], 0
         for feature, table in columns:
             layout.append((feature, -1, 0) if table is None else (feature, start, len(table) - 1))
@@ -48,8 +50,8 @@ class Columns(Stored, tag="target_encoder"):
         )
 
     @classmethod
-    def plain(cls, feature_count: int) -> Self:
-        """Every feature as it is."""
+    def identity(cls, feature_count: int) -> Self:
+        """Build an encoder that passes every feature through unchanged."""
         return cls.of(feature_count, [(feature, None) for feature in range(feature_count)])
 
     def __len__(self) -> int:
@@ -59,12 +61,17 @@ class Columns(Stored, tag="target_encoder"):
     def features(self) -> Ints:
         return self.layout[:, 0]
 
+    @property
+    def has_table(self) -> Array:
+        """For each column, whether its values are looked up by a category's level."""
+        return self.layout[:, 1] >= 0
+
     def table(self, column: int) -> Floats | None:
         _, start, levels = self.layout[column]
         return None if start < 0 else self.tables[start : start + levels + 1]
 
     def values(self, X: Matrix) -> list[Floats]:
-        """Each column's values for the rows of `X`."""
+        """Return each column's values for the rows of `X`."""
         return [self.column_values(X, column) for column in range(len(self))]
 
     def column_values(self, X: Matrix, column: int) -> Floats:
@@ -72,9 +79,9 @@ class Columns(Stored, tag="target_encoder"):
         table = self.table(column)
         return values if table is None else table[level_codes(values, len(table) - 1)]
 
-    def shares(self, columns: Ints, amounts: Floats) -> Floats:
-        """Each feature's share of `amounts`, which belong to `columns`."""
-        sums = np.bincount(self.features[columns], amounts, self.feature_count)
+    def feature_shares(self, amounts: Floats) -> Floats:
+        """Given an amount for each column, return each feature's share of the total."""
+        sums = np.bincount(self.features, amounts, self.feature_count)
         shares: Floats = sums / (sums.sum() or 1)
         return shares
 
@@ -87,45 +94,49 @@ class Columns(Stored, tag="target_encoder"):
 
 
 def level_codes(column: Floats, levels: int) -> Ints:
-    """A category's codes, with `levels` for a missing or unknown one."""
+    """Return a category's codes as integers, with `levels` standing for a missing or unseen one."""
     return np.where((column >= 0) & (column < levels), column, levels).astype(np.intp)
 
 
-def ordered_columns(
+def fit_target_encoder(
     block: Block, features: Features, classes: int, seed: int
-) -> tuple[Columns, list[Floats]]:
-    """The columns for a target of so many `classes` (0 for a number), and their training values."""
+) -> tuple[TargetEncoder, list[Floats]]:
+    """Return the encoder and each column's training values. `classes` is 0 for a numeric target."""
     columns: list[tuple[int, Floats | None]] = []
     values = []
-    few = np.clip(len(block.y) // 100, 8, 64)
+    max_ranked_levels = np.clip(len(block.y) // 100, 8, 64)
     for feature in range(len(features)):
         column = block.X[:, feature]
         if feature in features.levels:
-            levels = _Levels(block, column, len(features.levels[feature]), classes)
-            if np.count_nonzero(levels.weights[:-1]) <= few:
+            levels = _LevelStatistics(block, column, len(features.levels[feature]), classes)
+            if np.count_nonzero(levels.weights[:-1]) <= max_ranked_levels:
                 ranks = levels.ranks()
                 columns.append((feature, ranks))
                 values.append(ranks[levels.codes])
                 continue
-            for effect in levels.effects(_MAX_DIRECTIONS):
-                table, from_others = levels.means(effect, seed)
+            for target in levels.centred_targets(_MAX_CLASS_AXES):
+                table, out_of_fold = levels.means(target, seed)
                 columns.append((feature, table))
-                values.append(from_others)
+                values.append(out_of_fold)
         columns.append((feature, None))
         values.append(column)
-    return Columns.of(len(features), columns), values
+    return TargetEncoder.of(len(features), columns), values
 
 
-class _Levels:
-    """One category's levels, a missing one last, and how the target differs between them."""
+class _LevelStatistics:
+    """Measures how the target differs between one category's levels. The missing level is last."""
 
     def __init__(self, block: Block, column: Floats, count: int, classes: int) -> None:
         self.codes = level_codes(column, count)
         self.y, self.weight, self.classes = block.y, block.weight / block.weight.mean(), classes
         self.weights = np.bincount(self.codes, self.weight, count + 1)
 
-    def effects(self, most: int) -> list[Floats]:
-        """The centred target. Classes are scored along the axes on which levels differ most."""
+    def centred_targets(self, max_axes: int) -> list[Floats]:
+        """Return the target less its mean.
+
+        Three or more classes give up to `max_axes` numeric targets: their scores on the principal
+        axes along which the levels' class shares differ.
+        """
         targets = [self.y]
         if self.classes > 2:
             counts = sparse.csr_array((self.weight, (self.codes, self.y)))
@@ -133,34 +144,34 @@ class _Levels:
             totals = counts.sum(axis=0)
             scatter = (scaled.T @ scaled).toarray() - np.outer(totals, totals) / totals.sum()
             axes = np.linalg.eigh(scatter).eigenvectors.T[::-1]
-            targets = [axis[self.y] for axis in axes[: min(most, self.classes - 1)]]
+            targets = [axis[self.y] for axis in axes[: min(max_axes, self.classes - 1)]]
         return [target - np.average(target, weights=self.weight) for target in targets]
 
     def ranks(self) -> Floats:
-        """Each level's place by mean target; NaN for the missing level and those with no rows."""
-        sums = np.bincount(self.codes, self.weight * self.effects(1)[0], len(self.weights))
+        """Rank the levels by mean target. The missing level and levels without rows get NaN."""
+        sums = np.bincount(self.codes, self.weight * self.centred_targets(1)[0], len(self.weights))
         seen = np.flatnonzero(self.weights[:-1])
         ranks = np.full(len(sums), np.nan)
         ranks[seen[np.argsort(sums[seen] / self.weights[seen], kind="stable")]] = range(len(seen))
         return ranks
 
-    def means(self, effect: Floats, seed: int) -> tuple[Floats, Floats]:
-        """Each level's mean `effect`, and for each row that mean over the other folds.
+    def means(self, target: Floats, seed: int) -> tuple[Floats, Floats]:
+        """Return each level's mean `target`, and for each row that mean over the other folds.
 
         Means shrink towards 0 by the ratio of the variance within levels to that between them.
         """
-        folds = generator(seed).integers(_FOLDS, size=len(effect))
+        folds = tree_rng(seed).integers(_FOLDS, size=len(target))
         cells, size = self.codes * _FOLDS + folds, len(self.weights) * _FOLDS
-        fold_sums = np.bincount(cells, self.weight * effect, size)
+        fold_sums = np.bincount(cells, self.weight * target, size)
         fold_weights = np.bincount(cells, self.weight, size)
         sums = fold_sums.reshape(-1, _FOLDS).sum(axis=1)
 
         seen = np.flatnonzero(self.weights)
         explained = np.sum(sums[seen] ** 2 / self.weights[seen])
-        within = (self.weight @ effect**2 - explained) / max(len(effect) - len(seen), 1)
-        across = (explained - len(seen) * within) / len(effect)
-        prior = np.clip(within / across, 1, 100) if across > 0 else 100
+        within = (self.weight @ target**2 - explained) / max(len(target) - len(seen), 1)
+        between = (explained - len(seen) * within) / len(target)
+        prior = np.clip(within / between, 1, 100) if between > 0 else 100
 
         other_weights = self.weights[self.codes] - fold_weights[cells]
-        from_others = (sums[self.codes] - fold_sums[cells]) / (other_weights + prior)
-        return sums / (self.weights + prior), from_others
+        out_of_fold = (sums[self.codes] - fold_sums[cells]) / (other_weights + prior)
+        return sums / (self.weights + prior), out_of_fold

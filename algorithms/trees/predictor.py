@@ -1,35 +1,49 @@
-"""The predictor: rows step down grown trees, many at once, so that their cache misses overlap."""
+"""Prediction: many rows or trees are walked at once, so that their cache misses overlap."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.compiled import kernel
-from algorithms.trees.nodes import LARGEST
+from algorithms.trees.nodes import MAX_FLOAT
 
 _LANES = 512
-# Looking for finished lanes costs about as much as a step.
-_STEPS_BETWEEN_LOOKS = 4
-# The cells of a group of rows share the second-level cache with one tree.
+# Checking for finished lanes costs about as much as one step.
+_STEPS_BETWEEN_CHECKS = 4
+# This many cells fit in the second-level cache together with one tree.
 _MAX_CELLS = 1 << 15
+
+
+class EnsembleArrays(NamedTuple):
+    """A `TreeEnsemble` as kernels take it. That class and `TargetEncoder` describe the fields."""
+
+    layout: Ints
+    tables: Floats
+    nodes: Array
+    covers: Floats
+    roots: Array
+    values: Floats
+    base: Floats
+    divisor: float
 
 
 @kernel(inline=True)
 def column_value(X: Floats, row: int, layout: Ints, tables: Floats, column: int) -> float:
-    """A row's value in one of the `Columns`: finite, or NaN."""
+    """Return a row's value in one column of a `TargetEncoder`. It is finite or NaN."""
     value: float = X[row, np.uint32(layout[column, 0])]
     start, levels = layout[column, 1], layout[column, 2]
     if start >= 0:
         value = tables[start + (int(value) if 0 <= value < levels else levels)]
-    return math.copysign(LARGEST, value) if abs(value) > LARGEST else value
+    return math.copysign(MAX_FLOAT, value) if abs(value) > MAX_FLOAT else value
 
 
 @kernel(inline=True)
 def fill_cells(
     X: Floats, row: int, layout: Ints, tables: Floats, cells: Floats, first: int
 ) -> None:
-    """Write a row's two cells a column (see `NODE`) from `cells[first]` on."""
+    """Write a row's two cells for each column (see `PACKED_NODE`), starting at `cells[first]`."""
     for column in range(len(layout)):
         value = column_value(X, row, layout, tables, column)
         missing = np.isnan(value)
@@ -38,23 +52,13 @@ def fill_cells(
 
 
 @kernel
-def sum_leaves(
-    X: Floats,
-    layout: Ints,
-    tables: Floats,
-    nodes: Array,
-    roots: Array,
-    values: Floats,
-    base: Floats,
-    divisor: float,
-    skipped: Array,
-    outputs: Floats,
-) -> None:
-    """Set `outputs` to `base` plus the sum of each row's leaves over `divisor`.
+def predict(X: Floats, ensemble: EnsembleArrays, skipped: Array, outputs: Floats) -> None:
+    """Set `outputs` to `base` plus the sum of each row's leaf values divided by `divisor`.
 
-    A lane is one row in one tree: a lone row goes down all trees together, a batch down one tree
-    at a time. `skipped`, rows by trees, may be empty. Narrow trees take turns over the outputs.
+    A lane is one row in one tree. A lone row goes down all trees together, and a large batch goes
+    down one tree at a time. `skipped`, rows by trees, marks lanes to leave out, and may be empty.
     """
+    layout, tables, nodes, _, roots, values, base, divisor = ensemble
     row_cells, width = 2 * len(layout), values.shape[1]
     group = max(1, min(len(X), _LANES, max(16, _MAX_CELLS // row_cells)))
     cells = np.empty(group * row_cells)
@@ -73,15 +77,15 @@ def sum_leaves(
                     lane = np.uint64(tree * rows + row)
                     lanes[0, lane], lanes[1, lane] = roots[first_tree + tree], row * row_cells
                     lanes[2, lane] = lane
-            busy = trees * rows
+            active = trees * rows
             if len(skipped):
-                busy = 0
+                active = 0
                 for tree in range(trees):
                     for row in range(rows):
                         for part in range(3):
-                            lanes[part, busy] = lanes[part, tree * rows + row]
-                        busy += not skipped[first_row + row, first_tree + tree]
-            _descend(nodes, cells, lanes, busy)
+                            lanes[part, active] = lanes[part, tree * rows + row]
+                        active += not skipped[first_row + row, first_tree + tree]
+            _descend(nodes, cells, lanes, active)
             for tree in range(trees):
                 for row in range(rows):
                     if len(skipped) and skipped[first_row + row, first_tree + tree]:
@@ -101,9 +105,13 @@ def sum_leaves(
 
 @kernel(inline=True)
 def _descend(nodes: Array, cells: Floats, lanes: Array, count: int) -> None:
-    """`lanes` holds each lane's node, first cell and number; then, by number, its value row."""
+    """Walk the first `count` lanes down to their leaves.
+
+    The first three rows of `lanes` hold each unfinished lane's node, first cell and number. The
+    fourth row receives, by lane number, the value row of the leaf that the lane reached.
+    """
     while count:
-        for _ in range(_STEPS_BETWEEN_LOOKS):
+        for _ in range(_STEPS_BETWEEN_CHECKS):
             for lane in range(count):
                 node = nodes[lanes[0, lane]]
                 lanes[0, lane] = node.child + (cells[lanes[1, lane] + node.cell] > node.threshold)
