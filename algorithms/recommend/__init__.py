@@ -1,1 +1,1 @@
-"""Recommenders: which items to show a user, learned from who did what."""
+"""Recommenders, which learn from users' interactions with items which items to show them."""

@@ -46,7 +46,7 @@ class ALSSolver:
     def run(
         self, factors: Factors, penalties: Floats, rounds: int, progress: Progress
     ) -> list[float]:
-        """Improve `sides` in place, and return J after each round."""
+        """Improve `factors` in place, and return J after each round."""
         costs = []
         for done in range(1, rounds + 1):
             _update_side(self.by_item, factors.items, factors.users, penalties)

@@ -40,6 +40,23 @@ def test_every_algorithm_beats_popularity_and_serves_each_taste(server, algorith
     assert "warnings" not in server.checked(server.post("/predict", json=model["example"]), 200)
 
 
+def test_one_return_among_quantities_does_not_make_small_purchases_dislikes(server):
+    rng = np.random.default_rng(0)
+    users = np.repeat(np.arange(60), 8)
+    items = users % 3 + 3 * rng.random((60, 12)).argsort(axis=1)[:, :8].ravel()
+    quantities = rng.geometric(0.35, len(users)).clip(1, 12)
+    purchases = pl.DataFrame({"user_id": users, "item_id": items, "rating": quantities})
+    refund = pl.DataFrame({"user_id": [59], "item_id": [0], "rating": [-1]})
+
+    model = server.train_on(pl.concat([purchases, refund]), algorithm="implicit_als")
+
+    assert (model["summary"]["rating_type"], model["summary"]["liked_from"]) == ("implicit", None)
+    for user in range(6):
+        assert {item % 3 for item in items_of(ask(server, model["name"], user=user, n=3))} == {
+            user % 3
+        }
+
+
 def test_with_no_algorithm_several_are_raced_on_validation_ndcg(server):
     summary = server.train(server.upload(ratings()), task="recommendation")["summary"]
     assert summary["metric"] == "ndcg_at_10"
