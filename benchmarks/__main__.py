@@ -19,10 +19,11 @@ from benchmarks.suites import (
     recommending,
     scale,
     serving,
+    storage,
     training,
 )
 
-SUITES = (serving, recommending, training, jobs, catalogue, quality, scale, overload, cluster)
+SUITES = (serving, recommending, training, jobs, storage, catalogue, quality, scale, overload, cluster)
 CASES = {name: case for suite in SUITES for name, case in suite.CASES.items()}
 
 
