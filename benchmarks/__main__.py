@@ -23,7 +23,18 @@ from benchmarks.suites import (
     training,
 )
 
-SUITES = (serving, recommending, training, jobs, storage, catalogue, quality, scale, overload, cluster)
+SUITES = (
+    serving,
+    recommending,
+    training,
+    jobs,
+    storage,
+    catalogue,
+    quality,
+    scale,
+    overload,
+    cluster,
+)
 CASES = {name: case for suite in SUITES for name, case in suite.CASES.items()}
 
 

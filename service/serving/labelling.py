@@ -54,5 +54,5 @@ def _thinned(store: Store, dataset: Dataset, model: FeatureModel) -> Steps[tuple
     size = info.rows * max(stored.row_bytes(stored.names), 8 * dense)
     step = int(size // _MAX_TABLE_BYTES) + 1
     yield _COPIES * size / step
-    rows = stored.scan().gather_every(step).collect(engine="streaming")
+    rows = stored.every(step)
     return Table(rows, info.columns), np.arange(0, info.rows, step)

@@ -16,10 +16,12 @@ UNFINISHED = jobs.c.status.in_(["queued", "running"])
 
 @dataclass(frozen=True)
 class Version:
+    """One numbered version of a name, which never changes."""
+
     kind: ClassVar[str]
     table: ClassVar[Table]
     advice: ClassVar[str]
-    """What to do about a name that is like no other."""
+    """The advice in the error for an unknown name."""
 
     name: str
     version: int
@@ -31,7 +33,7 @@ class Version:
         return f"{self.name}:{self.version}"
 
     def hold(self, connection: Connection) -> str:
-        """The entry for a job's `reads`. Raises if the version has been deleted meanwhile."""
+        """Return the entry for a job's `reads`, or raise if the version has been deleted meanwhile."""
         reference = Reference(self.name, self.version)
         if not connection.scalar(select(self.table.c.name).where(*self.matching(reference))):
             raise self.not_found(connection, reference)
@@ -39,7 +41,7 @@ class Version:
 
     @classmethod
     def matching(cls, reference: Reference) -> list[ColumnElement[bool]]:
-        """Selects the reference's version, or all of its name's if it gives none."""
+        """Return conditions for the reference's version, or for all versions of a bare name."""
         named = cls.table.c.name == reference.name
         if reference.version is None:
             return [named]
@@ -53,7 +55,7 @@ class Version:
     def history(
         cls, connection: Connection, name: str, before: int | None, limit: int
     ) -> Sequence[Row[Any]]:
-        """The rows of a name's versions below `before`, newest first."""
+        """Return the rows of a name's versions below `before`, newest first."""
         reference = Reference(parse(name).name)
         query = select(cls.table).where(*cls.matching(reference))
         if before is not None:
@@ -87,9 +89,9 @@ class Version:
         rows = connection.execute(statement.returning(cls.table.c.version, cls.table.c.blob)).all()
         if not rows:
             raise cls.not_found(connection, reference)
-        going = {f"{cls.kind} {reference.name}:{row.version}" for row in rows}
+        deleted = {f"{cls.kind} {reference.name}:{row.version}" for row in rows}
         for job in connection.execute(select(jobs.c.id, jobs.c.reads).where(UNFINISHED)).all():
-            if held := going.intersection(job.reads):
+            if held := deleted.intersection(job.reads):
                 raise ConflictError(
                     f"Job {job.id} is using the {min(held)}: wait for it, or cancel it."
                 )

@@ -1,6 +1,8 @@
 """Exports a stored table as JSON values, as CSV or as a covariance matrix."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
 from math import isfinite
 from pathlib import Path
 from threading import Semaphore
@@ -12,7 +14,7 @@ from polars import selectors
 
 from algorithms.arrays import Floats
 from service.errors import InvalidError
-from service.tables.parquet import write
+from service.tables.parquet import write_batches
 from service.tables.rules import NUMERIC
 from service.tables.stored import StoredTable
 
@@ -24,6 +26,7 @@ _DOWNLOAD_BYTES_PER_COLUMN = 2**10
 # Decoding a piece briefly takes much more memory than the piece, so downloads take turns.
 _decoders = Semaphore(2)
 _exporters = Semaphore(2)
+_EXPORT_PIECE_BYTES = 8 * 2**20
 
 # A spreadsheet runs what starts with one of these, but shows a signed number as it is.
 _FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
@@ -51,11 +54,19 @@ def csv_chunks(table: StoredTable) -> Iterator[bytes]:
 
 
 def parquet_file(table: StoredTable, folder: Path) -> Path:
-    """Return one Parquet file of the table, which is written to `folder` unless it exists."""
+    """Return one Parquet file of the table, which is put in `folder` unless it is stored as one.
+
+    Downloads of the same version, whose folders lie side by side, share that file.
+    """
     if table.file:
         return table.file
+    path = folder / f"{table.parts[-1].path.stem}.export"
     with _exporters:
-        write(table.scan(), path := folder / "export.parquet")
+        for other in folder.parent.glob(f"*/{path.name}"):
+            with suppress(OSError):
+                path.hardlink_to(other)
+                return path
+        write_batches(chain(table.pieces(None, _EXPORT_PIECE_BYTES), [table.read(0, 0)]), path)
     return path
 
 

@@ -73,6 +73,13 @@ def flat(table: pl.LazyFrame) -> pl.LazyFrame:
     return table.select(columns)
 
 
+def compacted(frame: pl.DataFrame) -> pl.DataFrame:
+    """Copy a frame's texts. After a filter, they would keep all the others' memory alive too."""
+    return frame.with_columns(
+        pl.selectors.string().as_expr() + "", pl.selectors.binary().as_expr() + b""
+    )
+
+
 def slices(table: pl.LazyFrame) -> Iterator[pl.DataFrame]:
     """Read a scanned file of unknown layout in pieces, each sized by the rows before it.
 
@@ -101,10 +108,10 @@ def write_batches(batches: Iterator[pl.DataFrame], target: Path) -> bool:
         while first is not None:
             runs.append(Path(folder, f"{len(runs)}.parquet"))
             first = _write_run(first, batches, layout, runs[-1])
-        if len(runs) == 1:
-            runs[0].replace(target)
-        else:
-            _sink(pl.scan_parquet(runs, glob=False), target, layout)
+        if len(runs) > 1:
+            _sink(pl.scan_parquet(runs, glob=False), joined := Path(folder, "joined"), layout)
+            runs = [joined]
+        runs[0].replace(target)
     return True
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from algorithms.arrays import Ints
-from service.tables.parquet import Layout, read_layout
+from service.tables.parquet import Layout, compacted, read_layout
 from service.tables.schema import TableInfo
 from service.tables.series import stored_dtype
 from service.tables.written import written_name
@@ -114,7 +114,22 @@ class StoredTable:
         """Read up to `count` rows from row number `start`."""
         numbers = np.array([min(start, self.info.rows), min(start + count, self.info.rows)])
         first, end = self.positions(numbers).tolist()
-        return self.scan_span(slice(first, end)).collect(engine="streaming")
+        spans = [
+            slice(max(span.start, first), min(span.stop, end))
+            for span in self.spans(None, PIECE_BYTES)
+            if span.start < end and first < span.stop
+        ]
+        return pl.concat(
+            compacted(self.scan_span(span).collect()) for span in spans or [slice(0, 0)]
+        )
+
+    def every(self, step: int) -> pl.DataFrame:
+        """Read the first row, and each `step`-th after it."""
+        frames, rows = [self.read(0, 0)], 0
+        for piece in self.pieces():
+            frames.append(compacted(piece.gather_every(step, offset=-rows % step)))
+            rows += piece.height
+        return pl.concat(frames, rechunk=True)
 
     def positions(self, row_numbers: Ints) -> Ints:
         """Return the position of each of these rows."""

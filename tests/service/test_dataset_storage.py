@@ -74,7 +74,7 @@ def test_an_append_stores_only_its_rows_and_every_route_reads_them_all(server):
     assert page == csv.tail(3).to_dicts()
     correlation = server.get(f"/datasets/{name}/correlation").json()["correlation"]
     assert correlation[0][1] == pytest.approx(csv.corr()["x"][0])
-    eventually(lambda: not list(server.home.glob("scratch/*/export.parquet")))
+    eventually(lambda: not list(server.home.glob("scratch/*/*.export")))
 
 
 def test_a_retraining_with_feedback_stores_only_the_logged_rows(server):

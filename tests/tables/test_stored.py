@@ -7,7 +7,7 @@ import pytest
 
 from algorithms import memory, parallel
 from service.tables import append, append_statistics, parquet
-from service.tables.export import csv_chunks
+from service.tables.export import csv_chunks, parquet_file
 from service.tables.ingest import append_frame, store_frame
 from service.tables.rows.opening import open_table, stream_table
 from service.tables.rows.streamed_table import StreamedTable
@@ -53,6 +53,7 @@ def test_any_run_of_appends_reads_as_a_list_that_was_edited_likewise(upload, mon
         assert table.info.column("k").mean == pytest.approx(np.mean([k for k, _ in rows]))
         assert pl.concat(table.pieces(max_bytes=150)).rows() == rows
         assert stream_table(table).whole().frame.rows() == rows
+        assert table.every(3).rows() == rows[::3]
         start, count = map(int, rng.integers(len(rows) + 2, size=2))
         assert table.read(start, count).rows() == rows[start : start + count]
 
@@ -69,6 +70,16 @@ def test_the_uploaded_text_follows_its_rows_and_stays_hidden(upload, tmp_path):
     for opened in (open_table, stream_table):
         frame = opened(table, ["x"], as_written=True).whole().frame
         assert frame.to_series(1).to_list() == [None, None, "2.20", None]
+
+
+def test_downloads_of_one_version_share_one_parquet_file(upload, tmp_path):
+    table = upload("k,x\n2,b\n", upload("k,x\n1,a\n"), append=True).table
+    for name in "ab":
+        (tmp_path / name).mkdir()
+    one, other = (parquet_file(table, tmp_path / name) for name in "ab")
+    assert one.samefile(other)
+    one.unlink()
+    assert pl.read_parquet(other).rows() == [(1, "a"), (2, "b")]
 
 
 def test_a_frame_may_lack_columns_and_widen_others(tmp_path):

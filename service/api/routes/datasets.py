@@ -1,4 +1,4 @@
-"""Datasets: upload a table, see how it was understood, and get it back."""
+"""The routes that upload, describe, download and delete datasets."""
 
 import asyncio
 import re
@@ -48,9 +48,9 @@ class Dataset(Schema):
     """One immutable version of a table."""
 
     name: str
-    """Shared by all its versions."""
+    """The name that all its versions share."""
     version: int
-    """Counts from 1, and is never reused."""
+    """The version's number, which counts from 1 and is never reused."""
     ref: str
     """`name:version`, which always means these rows."""
     rows: int
@@ -162,7 +162,7 @@ def list_dataset_versions(
     backend: BackendOf,
     paging: PaginationOf,
 ) -> Page[Dataset]:
-    """Newest first."""
+    """List a dataset's versions, newest first."""
     found = backend.store.datasets.versions(name, paging.number, paging.limit + 1)
     items, after = paging.cut(found, lambda dataset: dataset.version)
     return Page(items=[Dataset.of(dataset) for dataset in items], next=after)
@@ -198,7 +198,7 @@ def download_dataset(
         Query(description="Parquet is exact. In CSV, no cell can run as a spreadsheet formula."),
     ] = "csv",
 ) -> Response:
-    """The whole table."""
+    """Download the whole table, once its files have been checked for damage."""
     filename = quote(f"{dataset.name}-{dataset.version}.{format}")
     headers = {"content-disposition": f"attachment; filename*=utf-8''{filename}"}
     with ExitStack() as cleanup:

@@ -1,1 +1,1 @@
-"""A stored table as a job works on it: in memory, or a shard at a time."""
+"""The rows that a job works on, either in memory or streamed a shard at a time."""

@@ -16,6 +16,7 @@ from algorithms.parallel import distribute_lazily, parallel_imap
 from algorithms.preprocessing.tabular import DENSE_LEVELS
 from algorithms.rows import Block, Rows, StreamedRows, merge
 from service.tables.cells import Input
+from service.tables.parquet import compacted
 from service.tables.rows.shards import Shards
 from service.tables.rows.table import Table
 from service.tables.schema import Column, match_name
@@ -42,7 +43,7 @@ class StreamedTable(Table):
     """A subset of a stored table, held as one bit a row that says whether the row belongs to it."""
 
     def __init__(self, shards: Shards, columns: list[Column], cell_bytes: dict[str, float]) -> None:
-        self.columns, self._made = columns, {}
+        self.columns, self._cache = columns, {}
         self._shards, self._cell_bytes = shards, cell_bytes
         self._names = shards.schema.names()
         self._sizes = shards.sizes
@@ -53,7 +54,7 @@ class StreamedTable(Table):
     def frame(self) -> pl.DataFrame:  # type: ignore[override]
         purpose = f"Holding {len(self):,} rows at once"
         memory.require(2 * len(self) * sum(self._cell_bytes.values()), purpose, memory.MORE_ROOM)
-        frames = list(self.map(lambda part: part.frame))
+        frames = list(self.map(lambda part: compacted(part.frame)))
         return pl.concat(frames, rechunk=True) if frames else self._empty()
 
     def __len__(self) -> int:

@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 
 
 def find_column(columns: Iterable[Column], name: str, source: str) -> Column:
-    """The column that the request's field `source` names."""
+    """Return the column that the request's field `source` names."""
     named = {column.name: column for column in columns}
     if (match := match_name(name, list(named))) is None:
         hint = suggestion(name, named, "see the dataset's `columns`")
@@ -31,74 +31,75 @@ def find_column(columns: Iterable[Column], name: str, source: str) -> Column:
 
 @dataclass(eq=False, repr=False)
 class Table:
-    """`columns` describes the whole dataset, so its statistics must not be learned from.
+    """Rows in memory, and the interface that `StreamedTable` offers for rows that are not.
 
-    Code that keeps off `frame`, `cells` and `encoded`, but for the parts that `map` and its like
-    hand it, also runs on a table that is larger than memory.
+    `columns` describes the whole dataset, test rows included, so a model must not learn from its
+    statistics. Code also runs on a table larger than memory if it uses `frame`, `cells` and
+    `encoded` only on the parts that `map`, `total` and `gather` hand to it.
     """
 
     frame: pl.DataFrame
     columns: list[Column]
     first_row: int = 0
-    """Where these rows start in the dataset, for messages."""
-    # A search fits many candidates on the same rows, which are encoded only once.
-    _made: dict[Hashable, Any] = field(default_factory=dict, init=False)
+    """The number of the first row in the dataset, which error messages use."""
+    # Encoders and matrices are cached, as a search fits many candidates on the same rows.
+    _cache: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return self.frame.height
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_made": {}}
+        return vars(self) | {"_cache": {}}
 
     def whole(self) -> "Table":
-        """These rows in memory, or a refusal with the estimate."""
+        """Return these rows in memory, or raise with an estimate if they do not fit."""
         return self
 
     def excerpt(self) -> "Table":
-        """These rows or, if they are not in memory, a sample that is."""
+        """Return these rows or, if they are not in memory, a sample that is."""
         return self
 
     def sample(self, size: int) -> "Table":
-        """At most `size` rows, one from each stretch of the table."""
+        """Return at most `size` rows, one from each equal stretch of the table."""
         if size >= len(self):
             return self
         edges = np.arange(size + 1) * len(self) // size
         return self.take(np.random.default_rng(0).integers(edges[:-1], edges[1:]))
 
     def take(self, rows: Ints) -> "Table":
-        """The rows at these positions."""
+        """Return the rows at these positions."""
         if np.array_equal(rows, np.arange(len(self))):
             return self
         return replace(self, frame=self.frame[rows])
 
     def where(self, mask: Array) -> "Table":
-        """The rows where `mask` is true."""
+        """Return the rows where `mask` is true."""
         return self if mask.all() else replace(self, frame=self.frame.filter(mask))
 
     def reading(self, columns: Iterable[Column | Input | str]) -> "Table":
-        """The same rows, for work that needs only these columns."""
+        """Return the same rows, for work that needs only these columns."""
         return self
 
     def scan(self) -> pl.LazyFrame:
-        """For queries that Polars can stream."""
+        """Return the rows as a query that Polars can stream."""
         return self.frame.lazy()
 
     def map(self, function: Callable[["Table"], Result]) -> Iterator[Result]:
-        """`function` of each part in turn. A part is in memory."""
+        """Apply `function` to each part in turn. Each part is a table in memory."""
         yield function(self)
 
     def total(self, statistic: Callable[["Table"], Result]) -> Result:
-        """The sum of `statistic` over the parts, which a cluster may compute."""
+        """Sum `statistic` over the parts, on the cluster if there is one."""
         return statistic(self)
 
     def gather(self, function: Callable[["Table"], Array]) -> Array:
-        """What `function` gives for each row of each part, in one array."""
+        """Apply `function` to each part, and join its values for the rows into one array."""
         return function(self)
 
     def rows(
         self, encode: Callable[["Table"], Block], features: Features, validation: Block | None
     ) -> Rows:
-        """The parts as an estimator takes them."""
+        """Return the encoded parts in the form that an estimator fits on."""
         return Rows(encode(self), features, validation)
 
     def encoder(
@@ -108,19 +109,19 @@ class Table:
         image_size: tuple[int, int] | None,
         dates: Mapping[str, DateUse] = {},
     ) -> Encoder:
-        """An encoder fitted on these rows."""
+        """Return an encoder fitted on these rows."""
         key = (hashed, image_size, *dates.items(), *(column.name for column in features))
-        if key not in self._made:
-            self._made[key] = Encoder.fit(self.scan(), features, hashed, image_size, dates)
-        encoder: Encoder = self._made[key]
+        if key not in self._cache:
+            self._cache[key] = Encoder.fit(self.scan(), features, hashed, image_size, dates)
+        encoder: Encoder = self._cache[key]
         return encoder
 
     def encoded(self, encoder: Encoder) -> Matrix:
-        """The raw matrix of these rows."""
-        if encoder not in self._made:
-            self._made[encoder] = encoder.encode(self.cells())
-        return self._made[encoder]
+        """Return the raw matrix of these rows."""
+        if encoder not in self._cache:
+            self._cache[encoder] = encoder.encode(self.cells())
+        return self._cache[encoder]
 
     def cells(self) -> FrameCells:
-        """These rows as the input of a model."""
+        """Return these rows as the input of a model."""
         return FrameCells(self.frame, self.columns, self.first_row)
