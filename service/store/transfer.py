@@ -13,13 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, insert, select, update
 
 from service.errors import ConflictError, InvalidError, NotFoundError
 from service.settings import Settings
 from service.store import dataset_parts, schema
 from service.store.blobs import Blob, DamagedBlobError, sync
-from service.store.store import BLOB_FOLDER, DATABASE_FILE, Store, open_database
+from service.store.database import Database
+from service.store.store import BLOB_FOLDER, DATABASE_FILE, Store
 
 _BATCH_ROWS = 1000
 _MAX_SNAPSHOTS = 20
@@ -48,7 +49,7 @@ def backup(settings: Settings, archive: Path) -> Report:
             partial.unlink(missing_ok=True)
             partial.touch(0o600)
             with tarfile.open(partial, "w") as tar:
-                report = _write_backup(source, tar)
+                report = _write_backup(source, tar, Path(f"{partial}.db"))
             sync(partial)
             partial.rename(archive)
         finally:
@@ -76,14 +77,14 @@ def move(settings: Settings) -> Report:
             return _copy(source, target, shutil.copyfile)
 
 
-def _write_backup(source: Store, tar: tarfile.TarFile) -> Report:
+def _write_backup(source: Store, tar: tarfile.TarFile, temporary: Path) -> Report:
     """Save the rows of one moment, and then their files, so that no transaction waits for a file.
 
     If a file is deleted before it is reached, the rows are saved again. Only new files remain then.
     """
     saved: set[str] = set()
     for _ in range(_MAX_SNAPSHOTS):
-        with _snapshot(source) as (database, blobs):
+        with _snapshot(source, temporary) as (database, blobs):
             faults: dict[str, str] = {}
             for blob in blobs:
                 try:
@@ -105,22 +106,30 @@ def _write_backup(source: Store, tar: tarfile.TarFile) -> Report:
 
 
 @contextmanager
-def _snapshot(source: Store) -> Iterator[tuple[BinaryIO, list[Blob]]]:
+def _snapshot(source: Store, path: Path) -> Iterator[tuple[BinaryIO, list[Blob]]]:
     """Give the rows of this moment as an open SQLite file, and the files that they name.
 
-    The file is already deleted, so a backup that is killed leaves nothing of it behind.
+    The file is made at `path` and deleted at once, so a backup that is killed later leaves none.
     """
-    with ExitStack() as stack:
-        with source.scratch() as folder:
-            with closing(open_database(_default_install(source.settings, folder))) as copy:
-                copy.migrate()
-                with source.database.snapshot() as rows, copy.exclusive() as connection:
-                    connection.execute(delete(schema.counters).where(_IS_PREFIX))
-                    _copy_rows(rows, connection, source.blobs.prefix)
-                    prefix = {"kind": "installation", "name": source.blobs.prefix, "value": 0}
-                    connection.execute(insert(schema.counters).values(prefix))
-                    blobs = _named_blobs(connection)
-            database = stack.enter_context((folder / DATABASE_FILE).open("rb"))
+
+    def remove() -> None:
+        for suffix in ("", "-wal", "-shm"):
+            Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+    remove()
+    try:
+        path.touch(0o600)
+        with closing(Database(path, source.settings.database_seconds)) as copy:
+            copy.migrate()
+            with source.database.snapshot() as rows, copy.exclusive() as connection:
+                prefix = source.blobs.prefix
+                connection.execute(update(schema.counters).where(_IS_PREFIX).values(name=prefix))
+                _copy_rows(rows, connection, prefix)
+                blobs = _named_blobs(connection)
+        database = path.open("rb")
+    finally:
+        remove()
+    with database:
         yield database, blobs
 
 

@@ -33,7 +33,7 @@ class Version:
         return f"{self.name}:{self.version}"
 
     def hold(self, connection: Connection) -> str:
-        """Return the entry for a job's `reads`, or raise if the version has been deleted meanwhile."""
+        """Return the entry for a job's `reads`, or raise if the version has been deleted."""
         reference = Reference(self.name, self.version)
         if not connection.scalar(select(self.table.c.name).where(*self.matching(reference))):
             raise self.not_found(connection, reference)

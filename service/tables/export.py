@@ -54,12 +54,10 @@ def csv_chunks(table: StoredTable) -> Iterator[bytes]:
 
 
 def parquet_file(table: StoredTable, folder: Path) -> Path:
-    """Return one Parquet file of the table, which is put in `folder` unless it is stored as one.
+    """Put the table in `folder` as one Parquet file, and return that.
 
     Downloads of the same version, whose folders lie side by side, share that file.
     """
-    if table.file:
-        return table.file
     path = folder / f"{table.parts[-1].path.stem}.export"
     with _exporters:
         for other in folder.parent.glob(f"*/{path.name}"):

@@ -87,6 +87,7 @@ def test_a_retraining_with_feedback_stores_only_the_logged_rows(server):
     before = files_of(server)
     model = server.train(name, algorithm="linear_regression", target="y")
     (added,) = files_of(server) - before
+    assert model["bytes"] in {path.stat().st_size for path in server.home.glob("blobs/*/models/*")}
     assert added.stat().st_size < source["bytes"] / 5
     assert server.delete(f"/datasets/{name}?all=true").status_code == 204
     rows = pl.read_csv(server.get(f"/datasets/{model['dataset']}/download").content)

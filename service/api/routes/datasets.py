@@ -202,14 +202,18 @@ def download_dataset(
     filename = quote(f"{dataset.name}-{dataset.version}.{format}")
     headers = {"content-disposition": f"attachment; filename*=utf-8''{filename}"}
     with ExitStack() as cleanup:
-        scratch = cleanup.enter_context(backend.store.scratch())
-        table = backend.store.datasets.open(dataset, scratch)
+        store = backend.store
+        # On a full disk, whatever needs no scratch space can still be downloaded.
+        scratch = None if store.disk.is_full() else cleanup.enter_context(store.scratch())
+        table = store.datasets.open(dataset, scratch)
+        content: Response
         if format == "csv":
-            content: Response = StreamingResponse(
-                export.csv_chunks(table), 200, headers, "text/csv"
-            )
+            content = StreamingResponse(export.csv_chunks(table), 200, headers, "text/csv")
+        elif table.file:
+            content = FileResponse(table.file, 200, headers, _PARQUET)
         else:
-            content = FileResponse(export.parquet_file(table, scratch), 200, headers, _PARQUET)
+            path = export.parquet_file(table, scratch or cleanup.enter_context(store.scratch()))
+            content = FileResponse(path, 200, headers, _PARQUET)
         return _ResponseWithCleanup(content, cleanup.pop_all())
 
 

@@ -65,6 +65,8 @@ class Model(Schema):
     """Why it went live, or was held back."""
     comparison: Comparison | None
     """Its figures beside those of the version that was live, if the two were compared."""
+    bytes: int
+    """The size of its file."""
     created_at: datetime
     """When it was published."""
 
@@ -74,7 +76,7 @@ class Model(Schema):
         example = {"model": stored.ref} | stored.card.example
         fields = {field: getattr(stored, field) for field in own}
         card = stored.card.model_dump(exclude={"format", "rows", "classes", "positive", "leaks"})
-        return cls.model_validate(card | fields | {"example": example})
+        return cls.model_validate(card | fields | {"example": example, "bytes": stored.blob.size})
 
 
 def _describer(backend: BackendOf, caller: CallerOf) -> Callable[[ModelVersion], Model]:
