@@ -28,11 +28,11 @@ def holds_classes(target: Column, rows: int) -> bool:
         return target.type != "number"
     if target.distinct <= 2:
         return True
+    # A name such as y says nothing about a target.
+    target = target if len(target.name) > 2 else target.model_copy(update={"name": ""})
     if is_code(target, rows) or name_matches(_CLASS_NAME, target.name):
         return has_few_classes(target, rows)
-    # A name of one letter, such as y, says nothing.
-    is_quantity = len(target.name) > 2 and named_as_quantity(target.name)
-    if is_quantity or name_matches(_COUNT_NAME, target.name):
+    if named_as_quantity(target.name) or name_matches(_COUNT_NAME, target.name):
         return False
     few = target.distinct <= min(_MAX_UNNAMED_CLASSES, rows // 10)
     return few and not _thins_out(target)

@@ -46,6 +46,7 @@ def test_auto_gives_a_model_however_short_its_budget(server):
     model = train(server, churn(), target="churned", search={"seconds": 0.001}, split=None)
     assert model["metrics"]["train"]["roc_auc"] > 0.85
     assert "time budget" in model["summary"]["leaderboard"][-1]["error"]
+    assert any("`search.seconds` ran out" in warning for warning in model["warnings"])
 
 
 def test_a_search_finds_the_degree_and_test_rows_do_not_steer_it(server):

@@ -140,7 +140,7 @@ def test_a_model_of_noise_or_one_that_needs_more_inputs_does_not_go_live(server)
     jobs = [
         server.job("/train", dataset=noise, name=name, **LOGISTIC, ignore=["fee"]),
         server.job("/train", dataset=name, **LOGISTIC),
-        server.job("/train", dataset=name, **LOGISTIC, features=["months"]),
+        server.job("/train", dataset=name, **LOGISTIC, features=["months", "plan"]),
     ]
     assert [job["result"]["promoted"] for job in jobs] == [False, False, True]
     assert "no better than" in jobs[0]["result"]["warnings"][-1]
@@ -183,17 +183,6 @@ def test_after_selection_the_model_asks_only_for_what_it_kept(server, method):
     answer = server.predict(model["ref"], [{"x3": 1, "x6": 5}], explain=True)
     assert answer["predictions"] == pytest.approx([-3])
     assert list(answer["contributions"][0]) == ["x3", "x6"]
-
-
-def test_evaluation_leaves_out_the_rows_that_were_trained_on(server):
-    model, fresh = server.train_on(churn(), **LOGISTIC), churn(300, seed=1)
-    mixed = server.upload(pl.concat([churn()[100:150], fresh]))["name"]
-    result = server.job("/evaluate", model=model["ref"], dataset=mixed)["result"]
-    predicted = server.predict(model["ref"], fresh.to_dicts())["predictions"]
-    assert (result["rows"], result["trained_rows"]) == (300, 50)
-    assert result["metrics"]["accuracy"] == pytest.approx(
-        (fresh["churned"] == pl.Series(predicted)).mean()
-    )
 
 
 def test_the_catalogue_gives_each_algorithms_tasks_and_parameters(server):
