@@ -4,7 +4,7 @@ from typing import ClassVar
 
 
 class ServiceError(Exception):
-    """Answered as RFC 9457 problem details. In a job, it fails the job without a retry."""
+    """An error that is answered as RFC 9457 problem details, or that fails a job for good."""
 
     status: ClassVar[int] = 500
 

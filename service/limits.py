@@ -4,14 +4,16 @@ from pydantic import BaseModel, Field
 
 
 class Limits(BaseModel):
-    """The largest table that is taken in."""
+    """The size of the largest table that an upload may hold."""
 
     unpacked_bytes: int = Field(20 * 2**30, gt=0, description="A file's size once decompressed.")
     document_bytes: int = Field(
-        512 * 2**20, gt=0, description="The same for a workbook or a zip of images."
+        512 * 2**20, gt=0, description="The decompressed size of a workbook or a zip of images."
     )
     json_bytes: int = Field(
-        48 * 2**20, gt=0, description="The same for a JSON array: parsed, up to 25 times as large."
+        48 * 2**20,
+        gt=0,
+        description="The size of a JSON array, which takes 25 times that to parse.",
     )
     pixels: int = Field(10**10, gt=0, description="Pixels in all the images of a zip.")
     columns: int = Field(20_000, gt=0, description="Columns in a table.")

@@ -1,4 +1,4 @@
-"""One JSON object a line, on standard error. No line holds a key or a caller's rows."""
+"""Logs one JSON object on each line of standard error, never with a key or a caller's rows."""
 
 import logging
 import traceback
@@ -33,7 +33,7 @@ _logger.addHandler(logging.NullHandler())
 
 
 def configure(level: str) -> None:
-    """Send our lines from `level` up, and libraries' warnings, to standard error."""
+    """Send our messages of `level` and above, and libraries' warnings, to standard error."""
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines(quote_errors=level == "debug"))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
@@ -49,5 +49,5 @@ def warning(message: str, **fields: object) -> None:
 
 
 def failure(message: str, error: BaseException, **fields: object) -> None:
-    """Record a fault of ours, with where it happened."""
+    """Log an unexpected error with its traceback."""
     _logger.error(message, exc_info=error, extra={"fields": fields})

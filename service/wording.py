@@ -5,7 +5,7 @@ from itertools import islice
 
 
 def listed(items: Collection[object], most: int = 8) -> str:
-    """The first few of `items`, quoted, and how many more there are."""
+    """Quote the first `most` of `items`, and say how many more there are."""
     shown = (repr(item[:80] if isinstance(item, str) else item) for item in islice(items, most))
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(shown) + more

@@ -1,4 +1,4 @@
-"""The page docs/algorithms.md, from the algorithms' classes."""
+"""Generates docs/algorithms.md from the algorithms' classes."""
 
 import json
 from collections.abc import Iterable
@@ -9,12 +9,12 @@ from algorithms.parameters import search_space
 from service.api.routes.algorithms import AlgorithmInfo, describe_algorithms
 from service.tasks.registry import TASK_NAMES
 
-_OPENING = """\
+_INTRODUCTION = """\
 <!-- Written by `make generated` from the algorithms' classes. -->
 # Algorithms
 
 Name one as `algorithm` in `POST /train`, and give its parameters as `params`. The default, `auto`,
-races those that suit the table and keeps the simplest of the best. `GET /algorithms` has the same
+tries those that suit the table and keeps the simplest of the best. `GET /algorithms` has the same
 facts as JSON Schema, and each class also [works alone in Python](python.md#the-algorithms-alone).
 
 A parameter that is null by default is chosen from the data, or is off. "Searched" lists the values
@@ -29,7 +29,9 @@ def algorithms_page() -> str:
         [f"`{task}`", ", ".join(f"[{a.name}](#{a.name})" for a in described if task in a.tasks)]
         for task in TASK_NAMES
     )
-    return "\n".join([_OPENING, _table(["Task", "Algorithms"], by_task), *map(_section, described)])
+    return "\n".join(
+        [_INTRODUCTION, _table(["Task", "Algorithms"], by_task), *map(_section, described)]
+    )
 
 
 def _section(algorithm: AlgorithmInfo) -> str:

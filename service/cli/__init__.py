@@ -5,8 +5,8 @@ import warnings
 
 import typer
 
-from service.cli import asking, keys, listings, maintenance, server, training
-from service.cli.terminal import printable, remark
+from service.cli import keys, listings, maintenance, predictions, server, training
+from service.cli.terminal import print_note, printable
 from service.errors import ServiceError
 
 app = typer.Typer(
@@ -18,14 +18,14 @@ app = typer.Typer(
 )
 app.add_typer(server.commands)
 app.add_typer(training.commands)
-app.add_typer(asking.commands)
+app.add_typer(predictions.commands)
 app.add_typer(listings.commands)
 app.add_typer(keys.commands, name="keys")
 app.add_typer(maintenance.commands)
 
 
 def main() -> None:
-    warnings.showwarning = lambda message, *_: remark(f"Warning: {message}")
+    warnings.showwarning = lambda message, *_: print_note(f"Warning: {message}")
     try:
         app(prog_name="fitserve")
     except ServiceError as error:

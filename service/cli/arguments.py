@@ -31,7 +31,7 @@ def connect() -> "Client":
 
 
 def pairs(given: list[str] | None, option: str) -> dict[str, str]:
-    """The values of a repeated `NAME=VALUE` option."""
+    """Parse the values of a repeated `NAME=VALUE` option."""
     for pair in given or ():
         if "=" not in pair:
             raise InvalidError(f"Write {option} as NAME=VALUE, not as {pair!r}.")
@@ -39,17 +39,17 @@ def pairs(given: list[str] | None, option: str) -> dict[str, str]:
 
 
 def json_pairs(given: list[str] | None, option: str) -> dict[str, Any]:
-    """Like `pairs`. A value is JSON if it can be, and otherwise text."""
-    return {name: _value(text) for name, text in pairs(given, option).items()}
+    """Parse as `pairs` does, reading each value as JSON if it is valid JSON."""
+    return {name: _json_or_text(text) for name, text in pairs(given, option).items()}
 
 
 def json_object(text: str, option: str) -> dict[str, Any]:
-    if not isinstance(value := _value(text), dict):
+    if not isinstance(value := _json_or_text(text), dict):
         raise InvalidError(f"""{option} takes a JSON object, such as '{{"seed": 1}}'.""")
     return value
 
 
-def _value(text: str) -> Any:
+def _json_or_text(text: str) -> Any:
     try:
         return json.loads(text)
     except ValueError:

@@ -1,16 +1,20 @@
-"""A dataset and a model, described for a person."""
+"""Prints datasets, models and comparisons for a person to read."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from service.cli.terminal import command, say, show_table
+from service.cli.terminal import command, print_lines, show_table
 
 if TYPE_CHECKING:
-    from service.client.answers import Dataset, Model
+    from service.client.schemas import Dataset, Model
 
-_PARTS = ("test", "baseline", "validation", "train")
+_METRIC_SETS = ("test", "baseline", "validation", "train")
 _COLUMN_FACTS = ("name", "type", "missing", "distinct", "min", "max")
-_LONGEST_EXAMPLE = 1000
+_COMPARED_ROWS = {
+    "new_rows": "new rows that neither version was trained on",
+    "live_held_out_rows": "rows that the live version was measured on",
+}
+_MAX_EXAMPLE_LENGTH = 1000
 
 
 def dataset_lines(dataset: "Dataset") -> list[str]:
@@ -19,31 +23,52 @@ def dataset_lines(dataset: "Dataset") -> list[str]:
 
 
 def show_dataset(dataset: "Dataset") -> None:
-    say(*dataset_lines(dataset), "")
+    print_lines(*dataset_lines(dataset), "")
     rows = ([column[fact] for fact in _COLUMN_FACTS] for column in dataset["columns"])
     show_table(["column", *_COLUMN_FACTS[1:]], rows)
 
 
 def show_model(model: "Model") -> None:
-    """What it is, its metrics beside the baseline, and its warnings."""
+    """Print what the model is, its metrics beside the baseline, and its warnings."""
     target = f" of {model['target']!r}" if model["target"] else ""
     aliases = f" ({', '.join(model['aliases'])})" if model["aliases"] else ""
-    say(f"Model {model['ref']}{aliases}: {model['algorithm']}, for {model['task']}{target}")
+    print_lines(f"Model {model['ref']}{aliases}: {model['algorithm']}, for {model['task']}{target}")
     if reason := model["summary"].get("reason"):
-        say(reason)
-    parts = {part: metrics for part in _PARTS if (metrics := model["metrics"].get(part))}
+        print_lines(reason)
+    show_metrics(
+        {part: metrics for part in _METRIC_SETS if (metrics := model["metrics"].get(part))}
+    )
+    show_warnings(model["warnings"])
+
+
+def show_metrics(columns: dict[str, dict[str, Any]]) -> None:
+    """Print sets of metrics side by side, under their headings. Only single numbers are shown."""
     names = {
         name: None
-        for metrics in parts.values()
+        for metrics in columns.values()
         for name, value in metrics.items()
         if isinstance(value, int | float)
     }
     if names:
-        say("")
-        rows = ([name, *(metrics.get(name) for metrics in parts.values())] for name in names)
-        show_table(["metric", *parts], rows)
-    if model["warnings"]:
-        say("", *(f"Warning: {warning}" for warning in model["warnings"]))
+        print_lines("")
+        rows = ([name, *(metrics.get(name) for metrics in columns.values())] for name in names)
+        show_table(["metric", *columns], rows)
+
+
+def show_warnings(warnings: list[str]) -> None:
+    if warnings:
+        print_lines("", *(f"Warning: {warning}" for warning in warnings))
+
+
+def show_promotion(model: "Model") -> None:
+    """Print the new version's figures beside the live one's, and whether it went live."""
+    comparison = model["comparison"] or {}
+    for key, which in _COMPARED_ROWS.items():
+        if compared := comparison.get(key):
+            print_lines("", f"On {compared['rows']:,} {which}:")
+            show_metrics({comparison["live"]: compared["live"], model["ref"]: compared["new"]})
+    if model["promotion"]:
+        print_lines("", model["promotion"])
 
 
 def show_next_steps(model: "Model", url: str, file: object = None) -> None:
@@ -63,6 +88,6 @@ def show_next_steps(model: "Model", url: str, file: object = None) -> None:
     curl = command("curl", f"{url}/predict", "-H", "content-type: application/json", "-d", body)
     if os.environ.get("FITSERVE_API_KEY"):
         curl += ' -H "authorization: Bearer $FITSERVE_API_KEY"'
-    if len(curl) <= _LONGEST_EXAMPLE:
+    if len(curl) <= _MAX_EXAMPLE_LENGTH:
         steps.append(curl)
-    say("", "Next:", *steps)
+    print_lines("", "Next:", *steps)

@@ -1,4 +1,4 @@
-"""The settings and the store of the installation that the environment points to."""
+"""Opens the settings and the store that the environment points to."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager

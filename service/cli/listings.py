@@ -9,7 +9,7 @@ import typer
 
 from service.cli import cards
 from service.cli.arguments import AsJson, connect
-from service.cli.terminal import say, show_json, show_table
+from service.cli.terminal import print_lines, show_json, show_table
 from service.errors import InvalidError
 
 commands = typer.Typer()
@@ -38,7 +38,7 @@ def models(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List the live models, or show one."""
+    """List the models, or show one."""
     with connect() as client:
         if ref and not versions:
             (show_json if as_json else cards.show_model)(client.model(ref))
@@ -61,7 +61,7 @@ def promote(
         raise InvalidError(f"Give an exact version, such as {name}:2.")
     with connect() as client:
         model = client.promote(name, int(version), alias)
-    say(f"{name}@{alias} is now {model['ref']}.")
+    print_lines(f"{name}@{alias} is now {model['ref']}.")
 
 
 @commands.command()
@@ -96,7 +96,7 @@ def _show_list(
         rows = ([*map(entry.get, fields), _local(entry["created_at"])] for entry in entries)
         show_table([*fields, "created"], rows)
     else:
-        say(f"There are no {kind}: {_FIRST_STEP}.")
+        print_lines(f"There are no {kind}: {_FIRST_STEP}.")
 
 
 def _local(moment: str) -> str:

@@ -1,4 +1,4 @@
-"""What a person sees. No text from a file or the service is read as markup or as an escape."""
+"""Terminal output. Text from a file or the service is never read as markup or escape codes."""
 
 import json
 import shlex
@@ -8,23 +8,23 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from service.client.answers import Job
-    from service.client.calls import Watcher
+    from service.client.client import Watcher
+    from service.client.schemas import Job
 
 _UNLIMITED_WIDTH = 100_000
 
 
 def printable(text: str) -> str:
-    """With control characters spelled as in JSON."""
-    return "".join(sign if sign.isprintable() else json.dumps(sign)[1:-1] for sign in text)
+    """Replace control characters with their JSON escapes."""
+    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
 
 
-def say(*lines: str) -> None:
+def print_lines(*lines: str) -> None:
     print(*map(printable, lines), sep="\n")
 
 
-def remark(text: str) -> None:
-    """Say something that is no part of the command's output."""
+def print_note(text: str) -> None:
+    """Print to standard error, so that the text stays out of the command's results."""
     print(printable(text), file=sys.stderr)
 
 
@@ -33,7 +33,7 @@ def show_json(value: Any) -> None:
 
 
 def command(*words: Any) -> str:
-    """An indented line to paste into a shell. A dictionary among its words is written as JSON."""
+    """Format an indented line to paste into a shell. A dictionary is written as JSON."""
     spelled = (json.dumps(w, ensure_ascii=False) if isinstance(w, dict) else str(w) for w in words)
     return f"  {shlex.join(spelled)}"
 
@@ -74,7 +74,7 @@ def cell_text(value: Any) -> str:
 
 @contextmanager
 def progress_bar(label: str) -> Iterator["Watcher"]:
-    """A bar on standard error, if that is a terminal, which goes when the work ends."""
+    """Show a progress bar on standard error, if that is a terminal, until the block ends."""
     from rich import progress
     from rich.console import Console
 

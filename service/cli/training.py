@@ -1,16 +1,35 @@
 """The commands that make a model and judge it."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
+from urllib.parse import quote
 
 import typer
 
 from service.cli import cards
 from service.cli.arguments import AsJson, ModelRef, Reading, connect, json_object, json_pairs, pairs
-from service.cli.terminal import command, progress_bar, remark, say, show_json, show_table
+from service.cli.terminal import (
+    command,
+    print_lines,
+    print_note,
+    progress_bar,
+    show_json,
+    show_table,
+)
 from service.errors import InvalidError
 
+if TYPE_CHECKING:
+    from service.client.schemas import Model
+
 commands = typer.Typer()
+
+HELD_BACK_STATUS = 3
+"""The exit status when a version was trained, but the service kept it from going live."""
+Promote = Annotated[
+    str | None,
+    typer.Option(metavar="safe|true|false", help="Whether it goes live. Default: if that is safe."),
+]
+OtherFields = Annotated[str, typer.Option(metavar="JSON", help="Any other fields of POST /train.")]
 
 _VERDICTS = {
     "high_bias": "high bias: it misses patterns even in its training rows",
@@ -35,9 +54,11 @@ def train(
         str | None, typer.Option(help="Default: auto, which tries several and keeps the best.")
     ] = None,
     task: Annotated[
-        str | None, typer.Option(help="Such as anomaly or clustering. Default: told from the rest.")
+        str | None, typer.Option(help="Such as anomaly or clustering. Default: inferred.")
     ] = None,
-    name: Annotated[str | None, typer.Option(help="The model's. Default: the file's stem.")] = None,
+    name: Annotated[
+        str | None, typer.Option(help="The model's name. Default: the file's stem.")
+    ] = None,
     dataset: Annotated[
         str | None, typer.Option(help="An uploaded dataset to train on, in place of a file.")
     ] = None,
@@ -46,15 +67,17 @@ def train(
     ] = None,
     param: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=VALUE", help="One of the algorithm's, such as trees=300."),
+        typer.Option(metavar="NAME=VALUE", help="A parameter, such as trees=300."),
     ] = None,
-    request: Annotated[
-        str, typer.Option(metavar="JSON", help="Any other fields of POST /train.")
-    ] = "{}",
+    promote: Promote = None,
+    request: OtherFields = "{}",
     read: Reading = None,
     as_json: AsJson = False,
 ) -> None:
-    """Upload a table, train a model on it and show how well it does."""
+    """Upload a table, train a model on it and show how well it does.
+
+    The exit status is 3 if the new version is held back from going live.
+    """
     fields: dict[str, Any] = {
         "dataset": dataset,
         "target": target[0] if target and len(target) == 1 else target,
@@ -65,6 +88,7 @@ def train(
         "params": json_pairs(param, "--param"),
     }
     body = json_object(request, "--request") | {key: one for key, one in fields.items() if one}
+    body |= _promote_field(promote)
     if bool(file) == ("dataset" in body) and (file or "params" not in body):
         raise InvalidError("Give a file or else --dataset, as in `fitserve train churn.csv`.")
     with connect() as client:
@@ -73,16 +97,75 @@ def train(
                 uploaded = client.upload(file, **pairs(read, "--read"))
             body["dataset"] = uploaded["ref"]
             for line in cards.dataset_lines(uploaded):
-                remark(line)
+                print_note(line)
         with progress_bar("Training") as watch:
             job = client.run("/train", body, watch)
-        model, result = client.model(str(job["model"])), job["result"] or {}
+        model = client.model(str(job["model"]))
+    _report(model, client.url, file, as_json)
+
+
+@commands.command()
+def retrain(
+    name: Annotated[str, typer.Argument(help="The model's name.")],
+    dataset: Annotated[
+        str | None, typer.Option(help="Default: the newest version of the model's dataset.")
+    ] = None,
+    promote: Promote = None,
+    request: OtherFields = "{}",
+    as_json: AsJson = False,
+) -> None:
+    """Repeat the live version's training on the newest data and the feedback.
+
+    The exit status is 3 if the new version is held back from going live.
+    """
+    body = json_object(request, "--request") | _promote_field(promote)
+    if dataset:
+        body["dataset"] = dataset
+    with connect() as client, progress_bar("Training") as watch:
+        job = client.run(f"/models/{quote(name, safe='')}/retrain", body, watch)
+        model = client.model(str(job["model"]))
+    _report(model, client.url, None, as_json)
+
+
+def _promote_field(promote: str | None) -> dict[str, Any]:
+    return json_pairs([f"promote={promote}"] if promote else None, "--promote")
+
+
+def _report(model: "Model", url: str, file: Path | None, as_json: bool) -> None:
+    """Show a new version, and exit with `HELD_BACK_STATUS` if the service held it back."""
+    from service.client.schemas import was_held_back
+
     if as_json:
-        return show_json(model)
-    cards.show_model(model)
-    if not result["promoted"]:
-        say("", result["promotion"])
-    return cards.show_next_steps(model, client.url, file)
+        show_json(model)
+    else:
+        cards.show_model(model)
+        cards.show_promotion(model)
+        cards.show_next_steps(model, url, file)
+    if was_held_back(model):
+        print_note(f"{model['ref']} is not live. {model['promotion']}")
+        raise typer.Exit(HELD_BACK_STATUS)
+
+
+@commands.command()
+def evaluate(
+    models: Annotated[
+        list[str], typer.Argument(metavar="MODEL...", help="Several are measured on the same rows.")
+    ],
+    dataset: Annotated[str, typer.Option(help="An uploaded dataset that has the target.")],
+    all_rows: Annotated[
+        bool, typer.Option("--all-rows", help="Measure the rows that were trained on, too.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Measure models on a dataset's rows."""
+    fields: dict[str, Any] = {"rows": "all"} if all_rows else {}
+    with connect() as client, progress_bar("Evaluating") as watch:
+        result = client.evaluate(models, dataset, watch=watch, **fields)
+    if as_json:
+        return show_json(result)
+    print_lines(f"Measured on {result['rows']:,} rows of {dataset}.")
+    cards.show_metrics({one["model"]: one["metrics"] or {} for one in result["models"]})
+    return cards.show_warnings(result["warnings"])
 
 
 @commands.command()
@@ -93,14 +176,14 @@ def diagnose(model: ModelRef, as_json: AsJson = False) -> None:
     if as_json:
         return show_json(found)
     metric, remedies = found["metric"], found["remedies"]
-    say(f"{model} has {_VERDICTS[found['verdict']]}.", "")
+    print_lines(f"{model} has {_VERDICTS[found['verdict']]}.", "")
     curve = ([at["rows"], at["train"], at["validation"]] for at in found["learning_curve"])
     show_table(["rows", f"train {metric}", f"validation {metric}"], curve)
-    say("")
+    print_lines("")
     show_table(["gain", "remedy"], ([remedy["gain"], remedy["advice"]] for remedy in remedies))
     useful = [remedy for remedy in remedies if remedy["request"] and remedy["gain"] > 0]
     if useful and found["verdict"] != "good_fit":
-        say("", "Next:", command("fitserve", "train", "--request", useful[0]["request"]))
+        print_lines("", "Next:", command("fitserve", "train", "--request", useful[0]["request"]))
     return None
 
 
@@ -114,4 +197,6 @@ def demo(as_json: AsJson = False) -> None:
     rows = ([one["name"], one["rows"], [c["name"] for c in one["columns"]]] for one in loaded)
     show_table(["dataset", "rows", "columns"], rows)
     first = command("fitserve", "train", "--dataset", "sample-churn", "--target", "churned")
-    return say("", f"Next, try the examples of POST /train at {client.url}/docs, or:", first)
+    return print_lines(
+        "", f"Next, try the examples of POST /train at {client.url}/docs, or:", first
+    )

@@ -1,4 +1,4 @@
-"""Trains and asks every algorithm once on a throwaway service, which caches its kernels."""
+"""Runs every algorithm once on a throwaway service, which compiles and caches its kernels."""
 
 import base64
 import io
@@ -39,11 +39,11 @@ _SPECIAL: dict[str, dict[str, Any]] = {
 
 
 def warm_up() -> Iterator[tuple[str, str | None]]:
-    """Each algorithm and task as it ends, with its error if it had one."""
+    """Yield the name of each algorithm and task once it has run, with its error if it had one."""
     command = [sys.executable, "-P", "-m", "service.cli", "serve", "--port=0", "--workers=1"]
-    unset = {key: value for key, value in os.environ.items() if not key.startswith("FITSERVE_")}
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("FITSERVE_")}
     with tempfile.TemporaryDirectory() as home:
-        settings = unset | {"FITSERVE_HOME": home, "FITSERVE_LOG_LEVEL": "error"}
+        settings = inherited | {"FITSERVE_HOME": home, "FITSERVE_LOG_LEVEL": "error"}
         with subprocess.Popen(command, env=settings, stdout=subprocess.PIPE, text=True) as server:
             try:
                 assert server.stdout
@@ -55,7 +55,7 @@ def warm_up() -> Iterator[tuple[str, str | None]]:
 
 
 def usual_request(algorithm: str, task: str) -> dict[str, Any]:
-    """A body for `/train`, but for its dataset, which has the columns of `_rows`."""
+    """Return a `/train` body without its `dataset`, which must have the columns of `_rows`."""
     return {"algorithm": algorithm, "task": task} | _REQUESTS[task] | _SPECIAL.get(algorithm, {})
 
 
@@ -68,11 +68,11 @@ def _train_all(client: httpx.Client) -> Iterator[tuple[str, str | None]]:
             name = f"{algorithm['name']}-{task}"
             body = usual_request(algorithm["name"], task) | {"dataset": "table", "name": name}
             job = client.post("/train?wait=3600", json=body).json()
-            yield name, job.get("error") or job.get("detail") or _ask(client, name)
+            yield name, job.get("error") or job.get("detail") or _predict(client, name)
 
 
-def _ask(client: httpx.Client, name: str) -> str | None:
-    """Options have kernels of their own. A model refuses those that are not for its task."""
+def _predict(client: httpx.Client, name: str) -> str | None:
+    """Predict with each option, since some have their own kernels. Return any server error."""
     example = client.get(f"/models/{name}").raise_for_status().json()["example"]
     answers = [client.post("/predict", json=example | {option: True}) for option in _OPTIONS]
     answers.append(client.post(f"/models/{name}/sample", json={}))
@@ -80,20 +80,20 @@ def _ask(client: httpx.Client, name: str) -> str | None:
 
 
 def _rows() -> list[dict[str, Any]]:
-    chance, rows = random.Random(0), []
+    rng, rows = random.Random(0), []
     for _ in range(300):
-        a, b, picture = chance.gauss(), chance.gauss(), io.BytesIO()
-        Image.frombytes("L", (8, 8), chance.randbytes(64)).save(picture, "png")
+        a, b, picture = rng.gauss(), rng.gauss(), io.BytesIO()
+        Image.frombytes("L", (8, 8), rng.randbytes(64)).save(picture, "png")
         row = {
             "a": a,
             "b": b,
-            "kind": chance.choice("pqr"),
-            "amount": a + 2 * b + chance.gauss(),
-            "label": "yes" if a + b + chance.gauss() > 0 else "no",
-            "user": f"u{chance.randrange(20)}",
-            "friend": f"u{chance.randrange(20)}",
-            "item": f"i{chance.randrange(30)}",
-            "rating": chance.randint(1, 5),
+            "kind": rng.choice("pqr"),
+            "amount": a + 2 * b + rng.gauss(),
+            "label": "yes" if a + b + rng.gauss() > 0 else "no",
+            "user": f"u{rng.randrange(20)}",
+            "friend": f"u{rng.randrange(20)}",
+            "item": f"i{rng.randrange(30)}",
+            "rating": rng.randint(1, 5),
             "image": base64.b64encode(picture.getvalue()).decode(),
         }
         rows.append(row)

@@ -1,4 +1,4 @@
-"""Requests that are safe to repeat, and refusals as the service's own errors."""
+"""Sends requests, retries them safely, and raises refusals as the service's own errors."""
 
 import time
 import uuid
@@ -12,13 +12,13 @@ import httpx
 from service.errors import InvalidError, ServiceError, UnavailableError
 
 _ERRORS = {error.status: error for error in ServiceError.__subclasses__()}
-_PASSING = frozenset({429, 502, 503, 504})
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 60
+_RETRIED_STATUSES = frozenset({429, 502, 503, 504})
+_FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.5, 60
 _CONNECT_SECONDS = 10
 
 
 class UnreachableError(UnavailableError):
-    """No answer came."""
+    """The service did not answer at all."""
 
 
 class Connection:
@@ -41,7 +41,7 @@ class Connection:
         self._http.close()
 
     def send(self, method: str, path: str, stream: bool = False, **parts: Any) -> httpx.Response:
-        """The successful answer. Every attempt has one key, so a POST takes effect only once."""
+        """Return the successful response. All attempts share an `Idempotency-Key`."""
         request = self._http.build_request(method, path, **parts)
         request.headers.setdefault("idempotency-key", uuid.uuid4().hex)
         for attempt in count():
@@ -50,8 +50,8 @@ class Connection:
                 response = self._http.send(request, stream=stream)
                 self._has_answered = True
                 # An earlier attempt may have deleted it, and lost its answer.
-                gone = attempt and method == "DELETE" and response.status_code == 404
-                if response.is_success or gone:
+                already_deleted = attempt and method == "DELETE" and response.status_code == 404
+                if response.is_success or already_deleted:
                     break
                 with closing(response):
                     response.read()
@@ -63,10 +63,10 @@ class Connection:
             else:
                 refusal = self._refusal(response)
                 pause = refusal.retry_after or pause
-                hopeless = attempt >= self._retries or pause > _LONGEST_PAUSE_SECONDS
-                if hopeless or response.status_code not in _PASSING:
+                give_up = attempt >= self._retries or pause > _MAX_PAUSE_SECONDS
+                if give_up or response.status_code not in _RETRIED_STATUSES:
                     raise refusal
-            time.sleep(min(pause, _LONGEST_PAUSE_SECONDS))
+            time.sleep(min(pause, _MAX_PAUSE_SECONDS))
         return response
 
     def unreachable(self, cause: httpx.TransportError) -> UnreachableError:

@@ -1,4 +1,4 @@
-"""Files, frames and rows on their way to the service. Neither pandas nor Polars is imported."""
+"""Encodes files, frames and rows for sending, without importing pandas or Polars."""
 
 import base64
 import io
@@ -25,8 +25,8 @@ Table: TypeAlias = str | PathLike[str] | Frame
 Rows: TypeAlias = Frame | Mapping[str, Any] | Iterable[Mapping[str, Any]]
 
 
-def opened(table: Any) -> tuple[str, BinaryIO]:
-    """A table's file name and content. A frame goes as Parquet, which keeps its types."""
+def open_table(table: Any) -> tuple[str, BinaryIO]:
+    """Return a table's file name and content. A frame becomes Parquet, which keeps its types."""
     if isinstance(table, str | PathLike):
         path = Path(table)
         # A retry reads the file again, which a pipe does not allow.
@@ -40,14 +40,14 @@ def opened(table: Any) -> tuple[str, BinaryIO]:
 
 
 def has_typed_numbers(table: Table) -> bool:
-    """Whether the table holds its numbers as such, rather than in some country's spelling."""
+    """Whether the table stores numbers as numbers, and not as text such as `1.234,5`."""
     if not isinstance(table, str | PathLike):
         return True
     return Path(str(table).lower().removesuffix(".gz")).suffix in _TYPED_FORMATS
 
 
 def records(rows: Any) -> list[Mapping[str, Any]]:
-    """A frame, some rows or one row, as a list of rows."""
+    """Turn a frame, several rows or one row into a list of rows."""
     if hasattr(rows, "to_dicts"):
         return list(rows.to_dicts())
     if hasattr(rows, "notna"):
@@ -56,19 +56,19 @@ def records(rows: Any) -> list[Mapping[str, Any]]:
 
 
 def as_json(body: Any) -> bytes:
-    """NaN goes bare, which the service reads as a missing value."""
-    return json.dumps(body, default=_plain, separators=(",", ":")).encode()
+    """Encode a body. NaN is written as `NaN`, which the service reads as a missing value."""
+    return json.dumps(body, default=_to_json_value, separators=(",", ":")).encode()
 
 
 def json_array(rows: Iterable[Any]) -> Iterator[bytes]:
-    """One row a line."""
+    """Yield a JSON array in pieces, with one row on each line."""
     yield b"["
     for at, row in enumerate(rows):
         yield (b",\n" if at else b"\n") + as_json(row)
     yield b"\n]\n"
 
 
-def _plain(value: Any) -> Any:
+def _to_json_value(value: Any) -> Any:
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, bytes):

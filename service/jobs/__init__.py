@@ -1,1 +1,1 @@
-"""Background work: the supervisor, its warm processes and the kinds of job."""
+"""Background work: the supervisor, its worker processes and the kinds of job."""

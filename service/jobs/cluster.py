@@ -25,15 +25,15 @@ from algorithms import memory, parallel
 from service.errors import ServiceError
 from service.tables.rows.shards import FileShards, Shards
 
-# Tasks in flight: enough that a slow one holds up no core, few enough to bound the results held.
+# Enough tasks are in flight that a slow one idles no core, and few enough to bound their results.
 _TASKS_PER_CORE = 8
-_ANSWER_SECONDS = 10
+_CONNECT_SECONDS = 10
 
 
 class Cluster:
-    """A job process's link to the cluster, if there is one. It joins when first needed.
+    """A worker process's connection to the cluster, if there is one. It joins when first needed.
 
-    It stays joined between jobs, so that the next finds the nodes' processes warm.
+    It stays joined between jobs, so that the nodes need not import and load everything again.
     """
 
     def __init__(self, address: str | None) -> None:
@@ -62,7 +62,7 @@ class Cluster:
             ray.shutdown()
 
     def _map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
-        """The results, in order."""
+        """Run one task for each item, and yield the results in order."""
         ray = self._ray
         if function is not self._function:
             self._function, self._sent = function, ray.put(self._pack(function))
@@ -95,7 +95,7 @@ class Cluster:
         try:
             # Ray itself takes many minutes to find that nothing answers.
             head = urlsplit(f"//{self._address}")
-            socket.create_connection((head.hostname, head.port or 0), _ANSWER_SECONDS).close()
+            socket.create_connection((head.hostname, head.port or 0), _CONNECT_SECONDS).close()
             ray.init(self._address, log_to_driver=False, logging_level="error")
         except Exception as error:
             ray.shutdown()
@@ -125,7 +125,7 @@ class Cluster:
         return _pack(value, self._send)
 
     def _send(self, shards: FileShards) -> "_SentShards":
-        """Put each shard in the cluster's object store, once a job."""
+        """Put each shard in the cluster's object store, once for each job."""
         if shards not in self._shards:
 
             def content(shard: int) -> bytes:
@@ -150,13 +150,13 @@ class _SentShards(Shards):
 
 
 def _pack(value: Any, send: Callable[[FileShards], Shards] | None = None) -> bytes:
-    """Ray's own packing would make arrays read-only, and so kernels compile again."""
+    """Pickle a value. Ray's own way makes arrays read-only, for which kernels compile again."""
     from ray import cloudpickle
 
     class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         def reducer_override(self, part: Any) -> Any:
             if isinstance(part, Dispatcher):
-                # By name, since a copy of a kernel would not find its compiled code.
+                # A kernel is sent by name, since a copy would not find its compiled code.
                 kernel = part.py_func
                 return pkgutil.resolve_name, (f"{kernel.__module__}:{kernel.__qualname__}",)
             if send and isinstance(part, FileShards):
@@ -168,7 +168,7 @@ def _pack(value: Any, send: Callable[[FileShards], Shards] | None = None) -> byt
 
 
 def _run(shared: list[Any], item: bytes) -> bytes:
-    """One task, on one core of some node."""
+    """Run one task, on one core of some node."""
     function, budget = shared
     memory.set_budget(budget)
     work = _function(function)

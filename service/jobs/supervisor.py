@@ -34,7 +34,7 @@ def supervising(store: Store, workers: int, kinds: str = KINDS) -> Iterator[None
     stopping = threading.Event()
     threads = [
         threading.Thread(target=_Supervisor(store, workers, kinds).run, args=[stopping]),
-        threading.Thread(target=_keep_sweeping, args=[store, stopping], daemon=True),
+        threading.Thread(target=_sweep_periodically, args=[store, stopping], daemon=True),
     ]
     for thread in threads:
         thread.start()
@@ -46,7 +46,7 @@ def supervising(store: Store, workers: int, kinds: str = KINDS) -> Iterator[None
         threads[0].join()
 
 
-def _keep_sweeping(store: Store, stopping: threading.Event) -> None:
+def _sweep_periodically(store: Store, stopping: threading.Event) -> None:
     interval = min(store.settings.orphan_seconds, 3600)
     pause = min(interval, 60)
     while not stopping.wait(pause):

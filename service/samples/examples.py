@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 class Example(NamedTuple):
     route: str
-    """Its method and path."""
+    """The method and the path, such as `POST /train`."""
     name: str
     summary: str
     body: dict[str, Any]
@@ -13,8 +13,8 @@ class Example(NamedTuple):
     """The values of the path's parameters."""
 
 
-class _Use(NamedTuple):
-    """A task's training request, and a question for the model that it makes."""
+class _UseCase(NamedTuple):
+    """A task's training request, and the rows to predict with the model that it makes."""
 
     purpose: str
     sample: str
@@ -25,64 +25,66 @@ class _Use(NamedTuple):
 
 _CUSTOMER = {"plan": "basic", "months": 3, "fee": 29.9}
 _SHOPPER = {"visits": 5, "basket": 170, "items": 19, "discount": 0.1}
-_USES = {
-    "classification": _Use(
+_USE_CASES = {
+    "classification": _UseCase(
         "which customers will leave", "churn", {"target": "churned"}, [_CUSTOMER]
     ),
-    "regression": _Use(
+    "regression": _UseCase(
         "what a house will sell for",
         "houses",
         {"algorithm": "gradient_boosting", "target": "price"},
         [{"area": 85, "rooms": 3, "age": 20, "district": "harbour"}],
         {"explain": True},
     ),
-    "multilabel": _Use(
+    "multilabel": _UseCase(
         "the tags of a support ticket",
         "tickets",
         {"algorithm": "logistic_regression", "target": ["billing", "bug", "urgent"]},
         [{"text": "I was charged twice, please answer at once"}],
     ),
-    "clustering": _Use("segments of customers", "customers", {"algorithm": "kmeans"}, [_SHOPPER]),
-    "projection": _Use(
+    "clustering": _UseCase(
+        "segments of customers", "customers", {"algorithm": "kmeans"}, [_SHOPPER]
+    ),
+    "projection": _UseCase(
         "customers on a map of two axes",
         "customers",
         {"name": "sample-map", "algorithm": "pca", "params": {"components": 2}},
         [_SHOPPER],
         {"reconstruct": True},
     ),
-    "anomaly": _Use(
+    "anomaly": _UseCase(
         "which servers are failing",
         "servers",
         {"algorithm": "gaussian_anomaly", "target": "failed", "params": {"covariance": "full"}},
         [{"requests": 420, "cpu": 62, "latency": 150}],
     ),
-    "recommendation": _Use(
+    "recommendation": _UseCase(
         "how much a user will like an album",
         "shop",
         {"algorithm": "implicit_als", "items": "sample-albums"},
         [{"user_id": 1, "item_id": "jazz-3"}],
     ),
-    "sequence": _Use(
+    "sequence": _UseCase(
         "how usual a visit is, and its next page",
         "clicks",
         {"algorithm": "hmm", "params": {"states": 5}},
         [{"observations": ["home", "search", "product", "cart"]}],
         {"next": True},
     ),
-    "inference": _Use(
+    "inference": _UseCase(
         "the blanks in an order",
         "orders",
         {"algorithm": "markov_network"},
         [{"country": "US", "currency": None, "carrier": None, "postage": None}],
     ),
-    "link_prediction": _Use(
+    "link_prediction": _UseCase(
         "which cars a part fits",
         "parts",
         {"algorithm": "knowledge_graph"},
         [{"head": "part0", "relation": "fits", "tail": None}],
         {"n": 5},
     ),
-    "policy": _Use(
+    "policy": _UseCase(
         "which offer to show",
         "offers",
         {"algorithm": "contextual_bandit"},
@@ -93,12 +95,12 @@ _USES = {
 
 def _for_each_task() -> list[Example]:
     examples = []
-    for task, use in _USES.items():
+    for task, use in _USE_CASES.items():
         summary = f"{task.replace('_', ' ').capitalize()}: {use.purpose}"
         training = {"dataset": f"sample-{use.sample}", **use.training}
-        question = {"model": training.get("name", training["dataset"]), "rows": use.rows}
+        prediction = {"model": training.get("name", training["dataset"]), "rows": use.rows}
         examples.append(Example("POST /train", task, summary, training))
-        examples.append(Example("POST /predict", task, summary, question | use.options))
+        examples.append(Example("POST /predict", task, summary, prediction | use.options))
     return examples
 
 

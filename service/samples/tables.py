@@ -12,30 +12,30 @@ _GENRES = ("folk", "jazz", "rock", "soul")
 _ALBUMS_PER_GENRE = 25
 
 
-def churn(chance: Random) -> Lines:
+def churn(rng: Random) -> Lines:
     """New customers leave, and so do those who pay more than their plan's list price."""
     yield "id", "plan", "months", "fee", "churned"
     plans = {"basic": (25, 2.2), "plus": (45, 0.6), "premium": (70, -0.6)}
     for number in range(1, 1001):
-        plan = chance.choices(list(plans), [5, 3, 2])[0]
-        (price, risk), months = plans[plan], 1 + int(chance.expovariate(1 / 18))
-        fee = round(price + chance.gauss(0, 4), 1)
+        plan = rng.choices(list(plans), [5, 3, 2])[0]
+        (price, risk), months = plans[plan], 1 + int(rng.expovariate(1 / 18))
+        fee = round(price + rng.gauss(0, 4), 1)
         odds = math.exp(risk - 0.2 * months + 0.25 * (fee - price))
-        yield number, plan, months, fee, "yes" if chance.random() < odds / (1 + odds) else "no"
+        yield number, plan, months, fee, "yes" if rng.random() < odds / (1 + odds) else "no"
 
 
-def houses(chance: Random) -> Lines:
+def houses(rng: Random) -> Lines:
     """Each district has its price for a square metre, which falls with age."""
     yield "area", "rooms", "age", "district", "price"
     districts = {"centre": 5200, "harbour": 4100, "suburb": 2900}
     for _ in range(500):
-        area, age = round(chance.triangular(30, 220, 80)), chance.randrange(80)
-        district, rooms = chance.choice(list(districts)), max(1, round(chance.gauss(area / 28, 1)))
-        price = area * districts[district] * (1 - age / 250) * chance.gauss(1, 0.06)
+        area, age = round(rng.triangular(30, 220, 80)), rng.randrange(80)
+        district, rooms = rng.choice(list(districts)), max(1, round(rng.gauss(area / 28, 1)))
+        price = area * districts[district] * (1 - age / 250) * rng.gauss(1, 0.06)
         yield area, rooms, age, district, int(round(price, -2))
 
 
-def tickets(chance: Random) -> Lines:
+def tickets(rng: Random) -> Lines:
     """A message has a sentence for each of its labels."""
     topics = {
         "billing": ("I was charged twice", "the invoice is wrong", "please refund my payment"),
@@ -46,98 +46,98 @@ def tickets(chance: Random) -> Lines:
     places = ("account", "workspace", "project", "dashboard", "subscription", "report", "store")
     yield "text", *topics
     for _ in range(400):
-        labels = [int(chance.random() < 0.35) for _ in topics]
-        parts = [chance.choice(openings), f"about {chance.choice(places)} {chance.randrange(1000)}"]
+        labels = [int(rng.random() < 0.35) for _ in topics]
+        parts = [rng.choice(openings), f"about {rng.choice(places)} {rng.randrange(1000)}"]
         for applies, sentences in zip(labels, topics.values(), strict=True):
-            if applies and chance.random() < 0.95:
-                parts.append(chance.choice(sentences))
+            if applies and rng.random() < 0.95:
+                parts.append(rng.choice(sentences))
         yield ", ".join(parts), *labels
 
 
-def customers(chance: Random) -> Lines:
-    """Regulars, bargain hunters and rare big spenders."""
+def customers(rng: Random) -> Lines:
+    """There are three segments: regulars, bargain hunters and rare big spenders."""
     yield "visits", "basket", "items", "discount"
     for _ in range(450):
-        visits, basket, discount = chance.choice([(40, 25, 0.1), (18, 45, 0.45), (6, 160, 0.1)])
-        spent = basket * chance.gauss(1, 0.12)
+        visits, basket, discount = rng.choice([(40, 25, 0.1), (18, 45, 0.45), (6, 160, 0.1)])
+        spent = basket * rng.gauss(1, 0.12)
         yield (
-            max(1, round(chance.gauss(visits, 3))),
+            max(1, round(rng.gauss(visits, 3))),
             round(spent, 2),
-            max(1, round(chance.gauss(spent / 9, 1))),
-            round(max(0, chance.gauss(discount, 0.04)), 2),
+            max(1, round(rng.gauss(spent / 9, 1))),
+            round(max(0, rng.gauss(discount, 0.04)), 2),
         )
 
 
-def servers(chance: Random) -> Lines:
+def servers(rng: Random) -> Lines:
     """Load follows traffic, except on a failing server, where each reading alone looks usual."""
     yield "requests", "cpu", "latency", "failed"
     for _ in range(1000):
-        failed, traffic = chance.random() < 0.04, chance.gauss(0, 1)
+        failed, traffic = rng.random() < 0.04, rng.gauss(0, 1)
         if failed:
-            traffic = chance.uniform(-2, -0.5)
-        load = chance.uniform(0.5, 2) if failed else traffic
-        cpu, latency = chance.gauss(45 + 11 * load, 3), chance.gauss(120 + 20 * load, 10)
+            traffic = rng.uniform(-2, -0.5)
+        load = rng.uniform(0.5, 2) if failed else traffic
+        cpu, latency = rng.gauss(45 + 11 * load, 3), rng.gauss(120 + 20 * load, 10)
         yield round(600 + 140 * traffic), round(cpu, 1), round(latency, 1), int(failed)
 
 
-def shop(chance: Random) -> Lines:
+def shop(rng: Random) -> Lines:
     """Each user mostly rates albums of one genre, and rates those higher."""
     yield "user_id", "item_id", "rating", "timestamp"
     for user in range(1, 121):
         favourite, day, rated = _GENRES[user % len(_GENRES)], date(2025, 1, 1), set()
         for _ in range(16):
-            genre = favourite if chance.random() < 0.75 else chance.choice(_GENRES)
-            album = f"{genre}-{1 + int(_ALBUMS_PER_GENRE * chance.random() ** 1.5)}"
-            day += timedelta(chance.randint(1, 20))
+            genre = favourite if rng.random() < 0.75 else rng.choice(_GENRES)
+            album = f"{genre}-{1 + int(_ALBUMS_PER_GENRE * rng.random() ** 1.5)}"
+            day += timedelta(rng.randint(1, 20))
             if album not in rated:
                 rated.add(album)
-                yield user, album, chance.randint(1, 2) + 3 * (genre == favourite), day
+                yield user, album, rng.randint(1, 2) + 3 * (genre == favourite), day
 
 
-def albums(chance: Random) -> Lines:
-    """The items of `shop`."""
+def albums(rng: Random) -> Lines:
+    """These are the items that the users of `shop` rate."""
     yield "item_id", "genre", "year"
     for genre in _GENRES:
         for number in range(1, _ALBUMS_PER_GENRE + 1):
-            yield f"{genre}-{number}", genre, chance.randint(1960, 2024)
+            yield f"{genre}-{number}", genre, rng.randint(1960, 2024)
 
 
-def clicks(chance: Random) -> Lines:
+def clicks(rng: Random) -> Lines:
     """Visitors search and look at products for a while, and some then pay."""
     yield "session", "page"
     for session in range(1, 201):
-        looks = 1 + int(chance.expovariate(0.6))
-        pages = ["home", *["search", "product"] * looks, *["cart", "pay"] * (chance.random() < 0.4)]
+        looks = 1 + int(rng.expovariate(0.6))
+        pages = ["home", *["search", "product"] * looks, *["cart", "pay"] * (rng.random() < 0.4)]
         yield from ((session, page) for page in pages)
 
 
-def orders(chance: Random) -> Lines:
+def orders(rng: Random) -> Lines:
     """The country decides the currency, which is sometimes left blank, and sways the carrier."""
     yield "country", "currency", "carrier", "postage"
     for _ in range(500):
-        country, currency, by_air = chance.choice([("US", "USD", 0.9), ("DE", "EUR", 0.1)])
-        carrier, postage = ("air", 25) if chance.random() < by_air else ("road", 4)
-        shown = currency if chance.random() < 0.9 else ""
-        yield country, shown, carrier, round(postage + 3 * chance.random(), 2)
+        country, currency, by_air = rng.choice([("US", "USD", 0.9), ("DE", "EUR", 0.1)])
+        carrier, postage = ("air", 25) if rng.random() < by_air else ("road", 4)
+        shown = currency if rng.random() < 0.9 else ""
+        yield country, shown, carrier, round(postage + 3 * rng.random(), 2)
 
 
-def parts(chance: Random) -> Lines:
+def parts(rng: Random) -> Lines:
     """A part fits all cars of one platform, but a tenth of those facts were never recorded."""
     yield "head", "relation", "tail"
     for car in range(15):
         yield f"car{car}", "built_on", f"platform{car % 3}"
         for part in range(car % 3, 45, 3):
-            if chance.random() < 0.9:
+            if rng.random() < 0.9:
                 yield f"part{part}", "fits", f"car{car}"
 
 
-def offers(chance: Random) -> Lines:
-    """Offers shown at random: coupons work on phones, and trials on desktops."""
+def offers(rng: Random) -> Lines:
+    """Offers are shown at random. Coupons work on phones, and trials on desktops."""
     yield "device", "action", "reward", "propensity"
     for _ in range(800):
-        device, offer = chance.choice(["phone", "desktop"]), chance.choice(["coupon", "trial"])
+        device, offer = rng.choice(["phone", "desktop"]), rng.choice(["coupon", "trial"])
         suits = (device == "phone") == (offer == "coupon")
-        yield device, offer, int(chance.random() < (0.5 if suits else 0.1)), 0.5
+        yield device, offer, int(rng.random() < (0.5 if suits else 0.1)), 0.5
 
 
 TABLES: dict[str, Callable[[Random], Lines]] = {
@@ -150,7 +150,7 @@ TABLES: dict[str, Callable[[Random], Lines]] = {
 
 
 def as_csv(name: str) -> str:
-    """The same text on every call."""
+    """Return a sample table as CSV text, which is the same on every call."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(TABLES[name](Random(0)))
     return text.getvalue()

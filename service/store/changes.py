@@ -1,4 +1,4 @@
-"""How a process learns that what it keeps in memory is out of date: one counter a topic."""
+"""Tells each process when what it caches is out of date, by polling a counter for each topic."""
 
 import threading
 from collections import defaultdict
@@ -33,7 +33,7 @@ class Changes:
 
     @contextmanager
     def announcing(self, topic: str) -> Iterator[Connection]:
-        """An exclusive transaction whose effect this process sees as soon as the block ends."""
+        """Yield an exclusive transaction, whose effect this process sees when the block ends."""
         with self._database.exclusive() as connection:
             yield connection
             announce(connection, topic)
@@ -50,7 +50,7 @@ class Changes:
             latest = counters.current(connection, "change")
             # Feedback is announced by its logs' own counters, so that no two names share a row.
             latest["feedback"] = counters.total(connection, "feedback")
-        # Each has its turn: a model that cannot be fetched must not keep a revoked key alive.
+        # Every topic is tried, so a model that cannot be fetched keeps no revoked key alive.
         failure = None
         with self._lock:
             for topic, callbacks in list(self._subscribers.items()):
@@ -65,6 +65,6 @@ class Changes:
             raise failure
 
     def try_refresh(self) -> None:
-        """`refresh`, unless the database is down: then the next poll will."""
+        """Refresh if the database is up. Otherwise the next poll will do so."""
         with suppress(UnavailableError):
             self.refresh()

@@ -1,4 +1,4 @@
-"""Numbers that only go up, so that none is ever given out twice, even after a delete."""
+"""Named counters that only go up, so no number is given out twice, even after a delete."""
 
 from sqlalchemy import Connection, func, select
 
@@ -24,7 +24,7 @@ def lock(connection: Connection, kind: str, name: str) -> None:
 
 
 def current(connection: Connection, kind: str) -> dict[str, int]:
-    """The last number taken under each name."""
+    """Return the last number taken under each name."""
     query = select(counters.c.name, counters.c.value).where(counters.c.kind == kind)
     return {row.name: row.value for row in connection.execute(query)}
 

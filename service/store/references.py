@@ -46,21 +46,21 @@ def feedback_dataset_name(model: str) -> str:
 
 
 def name_from(text: str) -> str:
-    """The nearest valid name to a file's stem; empty if there is none."""
+    """Turn a file's stem into a valid name, or into an empty string if nothing is left."""
     return re.sub(r"[^\w.-]+", "-", text).strip(".-")[:128]
 
 
 class UnknownNameError(NotFoundError):
-    """Its hint names other datasets or models, so a key limited to some is told `fact` alone."""
+    """An unknown name. The message suggests other names, so a limited key gets only `fact`."""
 
     def __init__(self, kind: str, name: str, known: Iterable[str], advice: str) -> None:
         self.fact = f"There is no {kind} named {name!r}"
-        # However many names there are, this one may only be waiting for its job.
+        # The advice is given even beside a suggestion, since a job may be making this name.
         super().__init__(f"{self.fact}{suggestion(name, known)} {advice}")
 
 
 def parse_for_delete(ref: str, everything: bool) -> Reference:
-    """A reference that leaves no doubt about what is to go."""
+    """Parse a reference to delete: an exact version, or a bare name with `everything`."""
     reference = parse(ref)
     if reference.alias or everything == (reference.version is not None):
         raise InvalidError(

@@ -14,7 +14,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from service.client import Client, JobError, UnreachableError, answers
+from service.client import Client, JobError, UnreachableError, schemas
 from service.errors import InvalidError, NotFoundError, UnavailableError
 from tests.servers import ROOT, unique
 
@@ -89,7 +89,7 @@ def test_the_client_and_the_commands_help_import_nothing_heavy():
     done = subprocess.run([sys.executable, "-c", program, "--help"], capture_output=True, text=True)
     assert "predict" in done.stdout
     loaded = set(done.stderr.split())
-    assert "service.client.calls" in loaded
+    assert "service.client.client" in loaded
     assert not loaded & {"numpy", "numba", "polars", "pandas", "pydantic", "sqlalchemy", "fastapi"}
 
 
@@ -98,7 +98,7 @@ def test_the_client_and_the_commands_help_import_nothing_heavy():
 )
 def test_the_clients_types_have_the_fields_that_the_service_declares(server, name):
     declared = server.get("/openapi.json").json()["components"]["schemas"][name]["properties"]
-    assert getattr(answers, name).__annotations__.keys() == declared.keys()
+    assert getattr(schemas, name).__annotations__.keys() == declared.keys()
 
 
 @pytest.mark.parametrize("read", [pl.read_csv, pd.read_csv])

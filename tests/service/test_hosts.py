@@ -57,7 +57,12 @@ def test_it_trains_and_predicts_with_only_what_macos_has(start_server):
 def test_an_old_sqlite_is_refused_at_start_up(tmp_path):
     if not (library := os.environ.get("FITSERVE_TEST_OLD_SQLITE")):
         unavailable("FITSERVE_TEST_OLD_SQLITE does not name the library of SQLite 3.34")
-    said = hosts.refusal({"home": tmp_path}, hosts.with_variables(LD_PRELOAD=library))
+    # The usual library comes second, for the newer functions that this Python was linked to.
+    usual = [one.path for one in psutil.Process().memory_maps() if "libsqlite3" in one.path]
+    if not usual:
+        pytest.skip("this Python has its SQLite built in")
+    launcher = hosts.with_variables(LD_PRELOAD=f"{library}:{usual[0]}")
+    said = hosts.refusal({"home": tmp_path}, launcher)
     assert "has SQLite 3.34" in said
     assert "FITSERVE_DATABASE_URL" in said
 

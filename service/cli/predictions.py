@@ -1,4 +1,4 @@
-"""The commands that ask a model."""
+"""The commands that get predictions and recommendations from a model."""
 
 import io
 import sys
@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from service.cli.arguments import AsJson, ModelRef, Reading, connect, json_pairs, pairs
-from service.cli.terminal import progress_bar, remark, say, show_json, show_table
+from service.cli.terminal import print_lines, print_note, progress_bar, show_json, show_table
 from service.errors import InvalidError
 
 commands = typer.Typer()
@@ -46,7 +46,7 @@ def predict(
     """Answer every row of a file, as CSV on standard output."""
     if output:
         _require_writable(output)
-    # A terminal would obey the escapes in a cell, so what it is to show is held back and cleaned.
+    # A terminal would obey escape codes in a cell, so output for one is buffered and cleaned.
     shown = io.BytesIO()
     to = output or (shown if sys.stdout.isatty() else sys.stdout.buffer)
     with connect() as client, progress_bar("Predicting") as watch:
@@ -61,13 +61,13 @@ def predict(
             explain=explain,
         )
     if text := shown.getvalue().decode():
-        say(*text.removesuffix("\n").split("\n"))
+        print_lines(*text.removesuffix("\n").split("\n"))
     for warning in result["warnings"]:
-        remark(f"Warning: {warning}")
+        print_note(f"Warning: {warning}")
 
 
 def _require_writable(output: Path) -> None:
-    """Before the job, whose answers would otherwise be thrown away or mislabelled."""
+    """Check the output's path before the job runs, so that its answers are not wasted."""
     if output.suffix.lower() not in ("", ".txt", ".csv", ".parquet", ".json"):
         raise InvalidError(f"--output cannot be {output.suffix}: use .csv, .parquet or .json.")
     if not output.parent.is_dir():
@@ -95,6 +95,6 @@ def recommend(
         answer = client.recommend(model, user, n=n, history=history, where=wanted)
     if as_json:
         return show_json(answer)
-    say(f"{_SOURCES[answer['source']]}, by {answer['model']}:", "")
+    print_lines(f"{_SOURCES[answer['source']]}, by {answer['model']}:", "")
     rows = ([str(one["item"]), one["score"]] for one in answer["recommendations"])
     return show_table(["item", "score"], rows)

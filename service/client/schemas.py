@@ -11,6 +11,7 @@ class Dataset(TypedDict):
     columns: list[dict[str, Any]]
     notes: list[str]
     options: dict[str, Any]
+    bytes: int
     created_at: str
 
 
@@ -45,7 +46,16 @@ class Model(TypedDict):
     summary: dict[str, Any]
     warnings: list[str]
     request: dict[str, Any]
+    submitted: dict[str, Any]
+    promoted: bool | None
+    promotion: str | None
+    comparison: dict[str, Any] | None
     created_at: str
+
+
+def was_held_back(model: Model) -> bool:
+    """Whether the service kept a new version from going live, although it was asked to."""
+    return model["promoted"] is False and model["request"].get("promote") is not False
 
 
 class Prediction(TypedDict, total=False):

@@ -1,4 +1,4 @@
-"""One method for each step from a table to its predictions."""
+"""The client, with one method for each step from a table to its predictions."""
 
 import os
 import re
@@ -13,20 +13,29 @@ from urllib.parse import quote
 import httpx
 
 from service.client import tables
-from service.client.answers import Accepted, Dataset, Job, Model, Prediction, Recommendations
 from service.client.connection import Connection
+from service.client.schemas import (
+    Accepted,
+    Dataset,
+    Job,
+    Model,
+    Prediction,
+    Recommendations,
+    was_held_back,
+)
 from service.client.tables import Rows, Table
 from service.errors import ForbiddenError, InvalidError, ServiceError
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 Watcher: TypeAlias = Callable[[Job], object]
-"""Told about a job several times a second while it runs."""
+"""A function that is called with a job several times a second while the job runs."""
 Destination: TypeAlias = str | os.PathLike[str] | BinaryIO
 Format: TypeAlias = Literal["csv", "parquet", "json"]
 
 _PAGE_ROWS = 10_000
 _NUMERIC = ("integer", "number")
-_CUT_SHORT = re.compile(r" and [\d,]+ more")
+_TRUNCATED_LIST = re.compile(r" and [\d,]+ more")
+# How long one poll for a job may wait, with and without a watcher to keep informed.
 _WATCHED_SECONDS, _UNWATCHED_SECONDS = 0.25, 20
 
 
@@ -38,8 +47,15 @@ class JobError(ServiceError):
         self.job = job
 
 
+class HeldBackWarning(UserWarning):
+    """A new version was trained and stored, but the service kept it from going live."""
+
+
 class Client:
-    """The service at `url`, or else at FITSERVE_URL; `api_key` defaults to FITSERVE_API_KEY.
+    """A client of a running service.
+
+    `url` defaults to FITSERVE_URL and `api_key` to FITSERVE_API_KEY. `timeout` is how many seconds
+    to wait for an answer, and `retries` is how often to repeat a request after a passing failure.
 
     Keyword arguments are the fields of each route's body. A refusal raises the subclass of
     `service.errors.ServiceError` that has its status.
@@ -68,21 +84,24 @@ class Client:
         self._connection.close()
 
     def request(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
-        """The JSON answer of any route."""
+        """Call any route, and return its JSON answer. Keyword arguments form the query."""
         content = None if body is None else tables.as_json(body)
         headers = {"content-type": "application/json"} if content else {}
         response = self._connection.send(
-            method, path, content=content, headers=headers, params=_given(query)
+            method, path, content=content, headers=headers, params=_without_none(query)
         )
         return response.json() if response.content else None
 
     def upload(self, table: Table, name: str | None = None, **options: Any) -> Dataset:
         """Store a file or a frame as the next version of `name`, by default the file's stem."""
-        filename, content = tables.opened(table)
+        filename, content = tables.open_table(table)
         if not (name or filename):
             raise InvalidError("A frame needs a name, as in `upload(frame, 'churn')`.")
         with content:
-            files, query = {"file": (filename or name, content)}, _given(options | {"name": name})
+            files, query = (
+                {"file": (filename or name, content)},
+                _without_none(options | {"name": name}),
+            )
             response = self._connection.send("POST", "/datasets", files=files, params=query)
         return cast(Dataset, response.json())
 
@@ -94,14 +113,14 @@ class Client:
         return cast(Dataset, self.request("GET", _path("datasets", ref)))
 
     def datasets(self) -> Iterator[Dataset]:
-        return self._listed("/datasets")
+        return self._paginate("/datasets")
 
     def rows(self, ref: str) -> Iterator[dict[str, Any]]:
-        """A dataset's rows as they were understood."""
-        return self._listed(_path("datasets", ref, "rows"), limit=_PAGE_ROWS)
+        """Iterate over a dataset's rows, with their cells as the service parsed them."""
+        return self._paginate(_path("datasets", ref, "rows"), limit=_PAGE_ROWS)
 
     def download(self, ref: str, to: Destination, format: Format | None = None) -> None:
-        """Write a dataset to a path or a binary file: in the format that it ends in, or as CSV."""
+        """Write a dataset to a path or a binary file. `format` defaults to the suffix, or CSV."""
         ending = str(to).lower().rpartition(".")[2]
         format = format or next((one for one in get_args(Format) if one == ending), "csv")
         with ExitStack() as stack:
@@ -127,19 +146,41 @@ class Client:
     def train(
         self, dataset: Dataset | str | None = None, *, watch: Watcher | None = None, **fields: Any
     ) -> Model:
-        """Train a new version, and give it once it is ready."""
-        job = self.run("/train", {"dataset": _ref(dataset), **fields}, watch)
-        return self.model(str(job["model"]))
+        """Train a new version, and return it once it is ready.
+
+        Its `promoted` says whether it went live, and `promotion` says why. If the service held it
+        back, a `HeldBackWarning` is issued too.
+        """
+        return self._trained(self.run("/train", {"dataset": _ref(dataset), **fields}, watch))
+
+    def retrain(self, name: str, *, watch: Watcher | None = None, **fields: Any) -> Model:
+        """Repeat the live version's training on the newest data, and return it as `train` does.
+
+        Keyword arguments replace fields of the original request.
+        """
+        return self._trained(self.run(_path("models", name, "retrain"), fields, watch))
 
     def evaluate(
-        self, model: Model | str, dataset: Dataset | str, *, watch: Watcher | None = None
+        self,
+        model: Model | str | Sequence[Model | str],
+        dataset: Dataset | str,
+        *,
+        watch: Watcher | None = None,
+        **fields: Any,
     ) -> dict[str, Any]:
-        """The model's metrics on the dataset's rows that it was not trained on."""
-        body = {"model": _ref(model), "dataset": _ref(dataset)}
+        """Measure a model, or a list of models on the same rows.
+
+        Rows that a model was trained on are left out, unless `rows="all"` is given.
+        """
+        if isinstance(model, str | dict):
+            body: dict[str, Any] = {"model": _ref(model)}
+        else:
+            body = {"models": [_ref(one) for one in model]}
+        body |= {"dataset": _ref(dataset), **fields}
         return self.run("/evaluate", body, watch)["result"] or {}
 
     def diagnose(self, model: Model | str, *, watch: Watcher | None = None) -> dict[str, Any]:
-        """A verdict on bias and variance, with learning curves and measured remedies."""
+        """Return a verdict on bias and variance, with learning curves and measured remedies."""
         return self.run("/diagnose", {"model": _ref(model)}, watch)["result"] or {}
 
     def run(self, path: str, body: dict[str, Any], watch: Watcher | None = None) -> Job:
@@ -153,7 +194,7 @@ class Client:
             raise
 
     def wait(self, id: str, watch: Watcher | None = None) -> Job:
-        """The job once it has succeeded, or a `JobError`."""
+        """Wait for a job and return it, or raise `JobError` if it does not succeed."""
         while True:
             job = self.job(id, wait=_WATCHED_SECONDS if watch else _UNWATCHED_SECONDS)
             if watch:
@@ -167,8 +208,8 @@ class Client:
         return cast(Job, self.request("GET", _path("jobs", id), wait=wait))
 
     def jobs(self, status: str | None = None) -> Iterator[Job]:
-        """Newest first."""
-        return self._listed("/jobs", status=status)
+        """Iterate over the jobs, newest first."""
+        return self._paginate("/jobs", status=status)
 
     def cancel(self, id: str) -> Job:
         return cast(Job, self.request("POST", _path("jobs", id, "cancel")))
@@ -177,15 +218,15 @@ class Client:
         return cast(Model, self.request("GET", _path("models", ref)))
 
     def models(self) -> Iterator[Model]:
-        """The live version of each name."""
-        return self._listed("/models")
+        """Iterate over the live version of each name, or its newest if none is live."""
+        return self._paginate("/models")
 
     def versions(self, name: str) -> Iterator[Model]:
-        """Newest first."""
-        return self._listed(_path("models", name, "versions"))
+        """Iterate over a name's versions, newest first."""
+        return self._paginate(_path("models", name, "versions"))
 
     def promote(self, name: str, version: int, alias: str = "live") -> Model:
-        """Point an alias at a version, which also rolls back."""
+        """Point an alias at a version. Choosing an older version rolls back."""
         path = _path("models", name, "aliases", alias)
         return cast(Model, self.request("PUT", path, {"version": version}))
 
@@ -213,17 +254,17 @@ class Client:
         """Answer a file or frame of any size in a job, and write the answers as `download` does.
 
         `keep` names columns to copy beside them, and `reading` holds the options of `upload`.
-        Gives the exact `model`, the number of `rows` and any `warnings`.
+        Returns the exact `model`, the number of `rows` and any `warnings`.
         """
         found = self.model(model) if isinstance(model, str) else model
         with ExitStack() as stack:
-            uploaded = self._upload_for(found, table, keep, reading or {})
+            uploaded = self._upload_for_scoring(found, table, keep, reading or {})
             stack.callback(self._discard, uploaded["ref"])
             body = {"model": _ref(model), "dataset": uploaded["ref"], "keep": list(keep), **options}
             result = self.run("/predict/batch", body, watch)["result"] or {}
             stack.callback(self._discard, answers := result.pop("dataset"))
             self.download(answers, to, format)
-        return result | {"warnings": _notes_that_matter(uploaded, found) + result["warnings"]}
+        return result | {"warnings": _relevant_notes(uploaded, found) + result["warnings"]}
 
     def recommend(
         self, model: Model | str, user: int | str | None = None, **fields: Any
@@ -236,21 +277,31 @@ class Client:
         return cast(Recommendations, self.request("POST", "/similar", body))
 
     def feedback(self, model: Model | str, rows: Rows) -> Accepted:
-        """Log rows in the training columns, the target included."""
+        """Add rows to a model's feedback log. They have its training columns and its target."""
         body = {"model": _ref(model), "rows": tables.records(rows)}
         return cast(Accepted, self.request("POST", "/feedback", body))
 
-    def _listed(self, path: str, **query: Any) -> Iterator[Any]:
+    def _trained(self, job: Job) -> Model:
+        model = self.model(str(job["model"]))
+        if was_held_back(model):
+            message = f"{model['ref']} is not live. {model['promotion']}"
+            warnings.warn(message, HeldBackWarning, stacklevel=3)
+        return model
+
+    def _paginate(self, path: str, **query: Any) -> Iterator[Any]:
         page = self.request("GET", path, **query)
         yield from page["items"]
         while page["next"]:
             page = self.request("GET", path, cursor=page["next"], **query)
             yield from page["items"]
 
-    def _upload_for(
+    def _upload_for_scoring(
         self, model: Model, table: Table, keep: Sequence[str], reading: dict[str, Any]
     ) -> Dataset:
-        """Cells that stay text are read by the model's rules, so 01/02/2024 keeps its meaning."""
+        """Upload a table to be scored, with the model's inputs left as text.
+
+        The model then reads them by its own rules, so 01/02/2024 means what it did in training.
+        """
         verbatim = [*(column["name"] for column in model["inputs"]), *keep]
         if tables.has_typed_numbers(table):
             # A true 1.234 must not become text, which a model may read as over a thousand.
@@ -262,8 +313,8 @@ class Client:
         except InvalidError as error:
             for column in model["inputs"]:
                 if f"no column {column['name']!r}" in error.detail:
-                    lack = f"The table lacks {column['name']!r}, an input of {model['ref']}"
-                    raise InvalidError(f"{lack}: add or rename a column.") from error
+                    missing = f"The table lacks {column['name']!r}, an input of {model['ref']}"
+                    raise InvalidError(f"{missing}: add or rename a column.") from error
             raise
 
     def _discard(self, ref: str) -> None:
@@ -275,16 +326,16 @@ class Client:
             )
 
 
-def _notes_that_matter(uploaded: Dataset, model: Model) -> list[str]:
-    """The notes, less those only on columns that the model ignores or reads by its own rules."""
+def _relevant_notes(uploaded: Dataset, model: Model) -> list[str]:
+    """Drop the notes that concern only columns which the model ignores or parses itself."""
     inputs = {column["name"] for column in model["inputs"]}
-    idle = {
+    irrelevant = {
         c["name"]: c["name"] not in inputs or c["type"] == "category" for c in uploaded["columns"]
     }
 
     def matters(note: str) -> bool:
-        named = [is_idle for name, is_idle in idle.items() if repr(name) in note]
-        return not (named and all(named)) or _CUT_SHORT.search(note) is not None
+        named = [is_irrelevant for name, is_irrelevant in irrelevant.items() if repr(name) in note]
+        return not (named and all(named)) or _TRUNCATED_LIST.search(note) is not None
 
     return list(filter(matters, uploaded["notes"]))
 
@@ -297,5 +348,5 @@ def _path(*parts: str) -> str:
     return "".join(f"/{quote(part, safe=':@')}" for part in parts)
 
 
-def _given(query: dict[str, Any]) -> dict[str, Any]:
+def _without_none(query: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in query.items() if value is not None}
