@@ -32,7 +32,7 @@ services:
 
   worker:
     <<: *fitserve
-    command: [worker, --workers, "2"]
+    command: [worker]
 
   postgres:
     image: postgres:17

@@ -58,7 +58,7 @@ def with_variables(**variables):
 
 def with_quotas(megabytes, cores):
     """Return a launcher of `fitserve` that shows it the cgroup files of a limited container."""
-    return _in_own_mounts(
+    return _launcher_in_own_mounts(
         "mount -t tmpfs tmpfs /sys/fs/cgroup",
         f"echo {megabytes * 2**20} > /sys/fs/cgroup/memory.max",
         f"echo {cores * 100_000} 100000 > /sys/fs/cgroup/cpu.max",
@@ -70,7 +70,7 @@ def in_read_only_container(volume):
     """Return a launcher of `fitserve` as a stranger who may write only to `volume`, at /mnt."""
     # The capability lets the stranger read an interpreter and a checkout that are root's own.
     reading = "--inh-caps +dac_read_search --ambient-caps +dac_read_search"
-    return _in_own_mounts(
+    return _launcher_in_own_mounts(
         f"mount --bind {shlex.quote(str(volume))} /mnt",
         "for path in / /tmp /var/tmp; do",
         "  if mountpoint -q $path; then mount -o remount,bind,ro $path; fi",
@@ -81,11 +81,15 @@ def in_read_only_container(volume):
     )
 
 
-def _in_own_mounts(*script):
-    """The script's mounts are private to its processes, and end with them."""
+def _launcher_in_own_mounts(*script):
+    return [*in_own_mounts(*script), *FITSERVE]
+
+
+def in_own_mounts(*script):
+    """Return the start of a command that runs a script, whose mounts no other process sees."""
     require_mounts()
     shell = ["sh", "-ec", "\n".join(script), "sh"]
-    return ["unshare", "--mount", "--propagation", "private", *shell, *FITSERVE]
+    return ["unshare", "--mount", "--propagation", "private", *shell]
 
 
 def refusal(settings, launcher=FITSERVE):

@@ -54,3 +54,8 @@ def test_the_manual_lists_every_setting():
     manual = (ROOT / "docs" / "deployment.md").read_text()
     names = Settings.model_fields.keys() - {"limits"} | {f"limits_{n}" for n in Limits.model_fields}
     assert [name for name in names if f"`FITSERVE_{name.upper()}`" not in manual] == []
+
+
+def test_a_limit_whose_name_has_several_words_is_read_from_the_environment(monkeypatch):
+    monkeypatch.setenv("FITSERVE_LIMITS_CELL_LENGTH", "7")
+    assert Settings().limits.cell_length == 7
