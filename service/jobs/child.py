@@ -13,7 +13,7 @@ from algorithms.errors import DamagedModelError, FitError
 from service import logs
 from service.errors import ServiceError, StorageFullError, UnavailableError
 from service.jobs.cluster import Cluster
-from service.jobs.context import JobContext, Kind
+from service.jobs.context import JobContext, Kind, RestartError
 from service.jobs.publication import publish
 from service.jobs.worker_process import Ending
 from service.store.blobs import full_disk
@@ -54,9 +54,11 @@ def _attempt(
     context = JobContext(lease, store, scratch, lambda *at: supervisor.send(("progress", *at)))
     try:
         with cluster.sharing():
-            outcome = kinds[lease.kind](context)
+            outcome = context.guarded(kinds[lease.kind](context))
         supervisor.send(("publishing",))
         publish(store, lease, outcome)
+    except RestartError:
+        return Ending("released")
     except UnavailableError as error:
         cause = error.detail.partition(":")[0]  # The rest is advice for the caller of a route.
         reason = cause[0].lower() + cause[1:]

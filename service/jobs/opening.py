@@ -53,7 +53,9 @@ def open_model(job: JobContext, model: PinnedModel | str) -> OpenedModel:
 def _open(job: JobContext, resolution: Resolution) -> OpenedModel:
     model = model_file.load(job.store.blobs.verified(resolution.served_file))
     if resolution.has_overlay and isinstance(model, RecommendationModel):
-        overlay = Overlay(model, FeedbackLog(job.store, resolution.name))
-        overlay.follow(resolution.feedback or 0)
+        log, end = FeedbackLog(job.store, resolution.name), resolution.feedback or 0
+        job.restart_on_erasure(log, after=end)
+        overlay = Overlay(model, log)
+        overlay.follow(end)
         model = overlay.whole_model()
     return OpenedModel(resolution.ref, model, resolution.feedback)

@@ -28,7 +28,7 @@ def reflecting(server, name, position, asked=ORIGIN):
 
 
 def test_an_alias_follows_feedback_while_the_exact_version_stays_as_it_was(server):
-    model = server.train_on(line(100), algorithm="linear_regression", target="y")
+    model = server.train_on(line(100), algorithm="linear_regression", target="y", online=True)
     name, before = model["name"], server.predict(model["ref"], ORIGIN)
     assert teach(server, name, line(3000, shift=1, seed=1))["predictions"][0] > 0.7
     assert server.predict(model["ref"], ORIGIN) == before
@@ -65,8 +65,8 @@ def test_an_online_classifier_learns_words_that_training_never_saw(server, algor
         ({"algorithm": "gaussian_anomaly"}, "scores"),
     ],
 )
-def test_one_wild_row_does_not_wreck_a_live_model(server, body, output):
-    model, asked = server.train_on(line(500), **body), [{"x0": 1, "x1": 1, "y": 1}]
+def test_one_outlier_does_not_wreck_a_live_model(server, body, output):
+    model, asked = server.train_on(line(500), online=True, **body), [{"x0": 1, "x1": 1, "y": 1}]
     wild = pl.DataFrame({"x0": [1e12], "x1": [-1e12], "y": [1e15]})
     before = server.predict(model["ref"], asked)[output]
     assert teach(server, model["name"], wild, asked)[output] == pytest.approx(before, abs=0.3)
@@ -74,7 +74,7 @@ def test_one_wild_row_does_not_wreck_a_live_model(server, body, output):
 
 def test_a_detector_learns_only_from_normal_rows(server):
     table = numbers(normal(300, 2), bad=[1] * 6 + [0] * 294)
-    model = server.train_on(table, algorithm="gaussian_anomaly", target="bad")
+    model = server.train_on(table, algorithm="gaussian_anomaly", target="bad", online=True)
     before = server.predict(model["ref"], ORIGIN)["scores"]
     assert (
         teach(server, model["name"], numbers(normal(300, 2) + 2, bad=[1] * 300))["scores"] == before
@@ -82,7 +82,9 @@ def test_a_detector_learns_only_from_normal_rows(server):
 
 
 def test_a_version_that_is_rolled_back_to_catches_up(server):
-    name = server.train_on(line(100), algorithm="linear_regression", target="y")["name"]
+    name = server.train_on(line(100), algorithm="linear_regression", target="y", online=True)[
+        "name"
+    ]
     server.train(dataset=name, algorithm="random_forest", target="y", promote=True)
     rows = line(3000, shift=1, seed=1).to_dicts()
     assert (
@@ -117,7 +119,7 @@ def test_unlabelled_rows_are_learned_from(server, algorithm):
     assert server.predict(model["ref"], [*ORIGIN, {"x0": 3, "x1": 3}])["predictions"] == ["a", "b"]
 
 
-def test_the_next_training_keeps_the_datasets_spellings_and_leaves_a_wild_row_out(server):
+def test_the_next_training_keeps_the_datasets_spellings_and_leaves_an_outlier_out(server):
     table = line(100).with_columns(side=pl.Series(["Left", "Right"] * 50))
     model = server.train_on(table, algorithm="linear_regression", target="y")
     usual = {"x0": 0.5, "x1": 0.0, "y": 0.5, "side": "LEFT"}
@@ -127,7 +129,7 @@ def test_the_next_training_keeps_the_datasets_spellings_and_leaves_a_wild_row_ou
     again = server.train(model["dataset"], algorithm="linear_regression", target="y")
 
     assert again["summary"]["coefficients"]["x0"] == pytest.approx(1, abs=0.05)
-    assert "'x0' is over 10,000 times" in again["warnings"][0]
+    assert any("'x0' is over 10,000 times" in warning for warning in again["warnings"])
     trained = server.get(f"/datasets/{again['dataset']}/rows?limit=200").json()["items"]
     assert trained[100:] == [usual | {"side": "Left"}]
 

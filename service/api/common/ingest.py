@@ -89,7 +89,9 @@ def _attempt(
     if last and options.append:  # Only an append reads the old rows, which may have to be fetched.
         previous = store.datasets.open(last, source.parent)
     target = source.with_name("table.parquet")
-    new = NewDataset(name, ingest(source, target, options, store.settings.limits, previous))
+    # Without these marks, the next training would add the logged rows that it holds once more.
+    marks = last.feedback if last and options.append else {}
+    new = NewDataset(name, ingest(source, target, options, store.settings.limits, previous), marks)
     blob = store.blobs.put(new.path, "datasets")
     with store.database.exclusive() as connection:
         overtaken = options.append and datasets.find(connection, Reference(name)) != last
