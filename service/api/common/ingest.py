@@ -85,7 +85,7 @@ def _attempt(
         last = datasets.find(connection, Reference(name))
     if done:
         return store.datasets.get(done)
-    previous = last and StoredTable(last.info, [])
+    previous = StoredTable(last.info, []) if last else None
     if last and options.append:  # Only an append reads the old rows, which may have to be fetched.
         previous = store.datasets.open(last, source.parent)
     target = source.with_name("table.parquet")
