@@ -21,6 +21,8 @@ from service.training.strategies.base import Choice
 
 # Metrics on the training rows only show the gap to the held-out ones, so a sample will do.
 _MEASURED_TRAIN_ROWS = 10_000
+# The parameters by which a refit is told how long to train.
+_LENGTHS = ("iterations", "stop_after")
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,9 @@ def _learned(measured: Model, served: Model) -> dict[str, Any]:
     first = measured.summary()
     if served is measured:
         return first
-    return first | served.summary() | {key: first[key] for key in first.keys() & {"stopped"}}
+    was_told_when = any(served.params.get(name) != measured.params.get(name) for name in _LENGTHS)
+    stopped = {"stopped": first["stopped"]} if was_told_when and "stopped" in first else {}
+    return first | served.summary() | stopped
 
 
 def _require_finite(values: dict[str, Any]) -> None:

@@ -198,3 +198,18 @@ def test_a_large_table_with_a_handful_of_labels_is_measured_on_them(server, spli
     table = pl.DataFrame({"x": x, "y": ["low", "high"] * 5 + [None] * 199_990})
     model = server.train_on(table, algorithm="self_training", target="y", split=split)
     assert model["metrics"]["train"]["accuracy"] == 1
+
+
+@pytest.mark.parametrize("algorithm", ["gradient_boosting", "mlp"])
+def test_the_served_model_reports_why_the_measured_one_stopped(server, algorithm):
+    table, body = churn(1500), {"algorithm": algorithm, "target": "churned"}
+    measured, served = (server.train_on(table, **body, refit=refit) for refit in (False, True))
+    assert served["summary"]["stopped"] == measured["summary"]["stopped"]
+    assert "stopped falling" in served["summary"]["stopped"]
+
+
+def test_a_clustering_baseline_keeps_its_digits_far_from_zero(server):
+    table = pl.DataFrame({"x": 1.7e12 + np.tile([0.25, 10.25], 100)})
+    body = {"params": {"clusters": 2}, "preprocess": {"scale": "none"}}
+    model = server.train_on(table, algorithm="kmeans", **body)
+    assert model["metrics"]["baseline"]["inertia"] == pytest.approx(40 * 25, rel=0.1)

@@ -24,7 +24,7 @@ from service.training.comparison import LiveVersion
 def train(job: JobContext, payload: TrainPayload) -> Outcome:
     request = payload.train
     task = read_task(job, request)
-    table = read_table(job, request.dataset, None if payload.feedback_end else task.columns_read)
+    table = read_table(job, request.dataset, task.columns_read)
     rows, dataset, result = with_feedback(job, task, table, payload.feedback_end)
     if rows is not table:
         task = task.for_table(rows)
@@ -59,6 +59,7 @@ def train(job: JobContext, payload: TrainPayload) -> Outcome:
 
 
 def _open_live(job: JobContext, live: ModelVersion) -> LiveVersion | None:
+    # The version is compared as it was trained, since feedback may have shown it the new rows.
     try:
         model = read_model(job, live.ref)
     except (NotFoundError, DamagedBlobError, DamagedModelError):

@@ -107,6 +107,9 @@ class FeatureModel(Model, tag="feature_model"):
         center = sums / count
 
         def squares(X: Matrix, y: Array) -> float:
+            if isinstance(X, np.ndarray):
+                return float(np.square(X - center).sum())
+            # Subtracting the centre would make a sparse matrix dense.
             along = 2 * X.sum(axis=0, dtype=float) - len(y) * center
             return float((X * X).sum(dtype=float) - center @ along)
 
