@@ -12,11 +12,11 @@ from service.errors import InvalidError
 from service.tables.append_statistics import can_update, updated_columns
 from service.tables.parquet import read_layout, row_count, write, write_batches
 from service.tables.rules import WORDS, Rule
-from service.tables.schema import Column, TableInfo, match_name, require_name
+from service.tables.schema import Column, TableInfo, match_names, require_name
 from service.tables.series import read_series, stored_dtype
 from service.tables.statistics import describe
 from service.tables.stored import Part, StoredTable
-from service.tables.written import written_name
+from service.tables.written import as_written, written_name
 from service.wording import listed
 
 # Each file costs every reader some time, so past this many the small ones are merged.
@@ -131,10 +131,10 @@ def _merged(table: StoredTable, kept: int) -> StoredTable:
 
 def _matched(columns: list[Column], given: list[str]) -> dict[str, str]:
     """Map the name of each old column to its name in the new file."""
-    names = {column.name: match_name(column.name, given) for column in columns}
-    found = {old: name for old, name in names.items() if name}
-    absent = [old for old in names if old not in found]
-    extra = [name for name in given if name not in found.values()]
+    found = match_names([column.name for column in columns], given)
+    absent = [column.name for column in columns if column.name not in found]
+    used = set(found.values())
+    extra = [name for name in given if name not in used]
     if absent or extra or len(found) != len(given):
         wrong = {"lacks": absent, "adds": extra}
         faults = [f"{fault} {listed(names)}" for fault, names in wrong.items() if names]
@@ -170,7 +170,15 @@ def _converted(old: StoredTable, rules: dict[str, Rule]) -> Iterator[pl.DataFram
     for batch in old.pieces(old.with_written(old.names)):
         columns = []
         for name, rule in rules.items():
-            values, refused = read_series(rule, batch[name])
+            # Only the uploaded text says what a number or a time is as a category or a duration.
+            from_text = batch[name].dtype == pl.Time or (
+                rule.type in WORDS
+                and batch[name].dtype != pl.String
+                and written_name(name) in batch
+            )
+            values, refused = read_series(
+                rule, as_written(batch, name) if from_text else batch[name]
+            )
             if refused or (rule.type == "integer" and values.dtype != pl.Int64):
                 raise InvalidError(
                     f"The dataset's old rows do not fit type {rule.type} in column {name!r}."

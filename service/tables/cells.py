@@ -1,8 +1,9 @@
-"""The cells that a model is asked about, wherever they come from, read as in training."""
+"""The cells that a model is asked about. Wherever they come from, they are read as in training."""
 
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from difflib import get_close_matches
 from functools import partial
@@ -22,6 +23,7 @@ from service.errors import InvalidError
 from service.tables.rules import NUMERIC, WORDS, ColumnType, Rule
 from service.tables.schema import Column, match_name
 from service.tables.series import read_series
+from service.tables.written import as_written, is_written, written_name
 
 EPOCH = datetime(1970, 1, 1)
 MICROSECONDS_PER_DAY = 86_400e6
@@ -36,9 +38,9 @@ class Input(Stored, tag="input"):
     type: ColumnType
     rule: Rule
     identifier: bool = False
-    """Its values match only as they are spelled."""
+    """Whether its values match only as they are spelled."""
     exact_name: bool = False
-    """Another input has the same name but for letter case."""
+    """Whether another input has the same name but for letter case."""
 
     @classmethod
     def of(cls, column: Column) -> Self:
@@ -48,18 +50,18 @@ class Input(Stored, tag="input"):
 
 
 class Block:
-    """Inputs that give one feature each, and whose usual cells need no rule to be read."""
+    """The fast path of a request: inputs that give one feature each and are packed in one step."""
 
     def __init__(self, names: list[str], codes: dict[int, dict[Any, float]]) -> None:
-        # Models with the same columns then share these strings, which so stay in the cache.
+        # Models with the same columns then share these strings, which keeps them in the cache.
         self.names = list(map(sys.intern, names))
         self.pick = _picker(self.names)
         self.lookups = [(at, code.__getitem__) for at, code in codes.items()]
-        """By position, for the inputs that are not numbers."""
+        """The position of each input that is not a number, and the look-up of its codes."""
         self._format = f"{len(names)}d"
 
     def matrix(self, rows: list[Any]) -> Floats | None:
-        """Of rows in the order of `names`. An unusual cell gives None, or an error."""
+        """Pack rows that are in the order of `names`. An unusual cell gives None or an error."""
         if self.lookups:
             rows = list(map(list, rows))
             for at, lookup in self.lookups:
@@ -78,7 +80,7 @@ class Block:
 
 
 class Cells(ABC):
-    """Rows to be answered. In messages they count from 0."""
+    """The rows that a model is to answer. Messages count them from 0."""
 
     __slots__ = ("count", "warnings")
     count: int
@@ -101,7 +103,7 @@ class Cells(ABC):
         return self.read(input, input.rule.read)
 
     def read(self, input: Input, read: Callable[[Any], Any]) -> list[Any]:
-        """What `read` makes of each of a column's cells. Its `ValueError` names the cell."""
+        """Apply `read` to a column's cells. Its `ValueError` becomes a refusal naming the cell."""
         values: list[Any] = []
         try:
             for cell in self.raw(input.name, exact=input.exact_name):
@@ -111,10 +113,16 @@ class Cells(ABC):
         return values
 
     def numbers(self, input: Input) -> Floats:
-        """Numbers, booleans or dates (in microseconds since 1970), with NaN for a missing one."""
+        """A column as floats, with NaN for a missing value.
+
+        A date is in microseconds since 1970, and a time of day in seconds since midnight.
+        """
         values = self.values(input)
         if input.type == "datetime":
             values = [value and (value - EPOCH) / _MICROSECOND for value in values]
+        elif input.type == "time":
+            moments = (value and datetime.combine(EPOCH, value) for value in values)
+            values = [moment and (moment - EPOCH).total_seconds() for moment in moments]
         return np.array(values, np.float64)
 
     def distinct(self, input: Input) -> tuple[list[Any], Ints | list[int]]:
@@ -191,7 +199,7 @@ class RowCells(Cells):
             return cells
 
     def block(self, block: Block) -> Floats | None:
-        # Whether a large request is quick depends on this, so it is asked twice.
+        # The result is kept, because the server asks first whether a large request will be quick.
         if self._block is not block:
             try:
                 self._matrix = block.matrix(self._picked(block))
@@ -273,7 +281,7 @@ class ColumnCells(Cells):
 class FrameCells(Cells):
     """Rows of a stored table. `first_row` is where they start in it, for messages."""
 
-    __slots__ = ("_first_row", "_frame", "_names", "_rules")
+    __slots__ = ("_first_row", "_frame", "_names", "_stored")
 
     def __init__(
         self, frame: pl.DataFrame, columns: Sequence[Column] = (), first_row: int = 0
@@ -281,8 +289,8 @@ class FrameCells(Cells):
         self.count = frame.height
         self.warnings = []
         self._frame = frame
-        self._names = frame.columns
-        self._rules = {column.name: column.rule for column in columns}
+        self._names = [name for name in frame.columns if not is_written(name)]
+        self._stored = {column.name: column for column in columns}
         self._first_row = first_row
 
     def names(self) -> list[str]:
@@ -300,18 +308,11 @@ class FrameCells(Cells):
     def series(self, input: Input) -> pl.Series:
         """A column's typed values, by the model's rule rather than the table's own."""
         cells = self._column(input.name, input.exact_name)
-        rule, own = input.rule, self._rules.get(cells.name)
-        if own == rule and input.type in WORDS:
+        rule, stored = input.rule, self._stored.get(cells.name)
+        if stored and stored.rule == rule and input.type in WORDS:
             return cells
-        if own and (lost := [mark for mark in own.missing if mark not in rule.missing]):
-            self.warn(
-                f"The dataset was read with {lost[0]!r} as missing in column {cells.name!r}, and"
-                " the model was not."
-            )
-        if own and own.unit and rule.unit and own.unit != rule.unit:
-            raise InvalidError(
-                f"Column {cells.name!r} is in {own.unit}, but the model learned it in {rule.unit}."
-            )
+        if stored and stored.rule != rule:
+            cells = self._for_rule(stored, rule)
         values, refused = read_series(rule, cells)
         for cell in refused[:1]:
             try:
@@ -321,11 +322,60 @@ class FrameCells(Cells):
                 raise bad_cell(row, input, error) from None
         return values
 
+    def _for_rule(self, stored: Column, rule: Rule) -> pl.Series:
+        """The cells to give a rule other than the table's own: as uploaded, where that matters."""
+        name, own = stored.name, stored.rule
+        values, has_text = self._frame[name], written_name(name) in self._frame
+        numbers = own.type in NUMERIC and rule.type in NUMERIC
+        if numbers and own.unit != rule.unit and own.unit and (rule.unit or own.unit == "%"):
+            raise InvalidError(
+                f"Column {name!r} is in {own.unit}, but the model learned it in"
+                f" {rule.unit or 'plain numbers'}."
+            )
+        lost = [mark for mark in own.missing if mark not in rule.missing]
+        if lost and not (has_text and rule.type in WORDS):
+            self.warn(
+                f"The dataset was read with {lost[0]!r} as missing in column {name!r}, and the"
+                " model was not."
+            )
+        if numbers or own.type == rule.type == "datetime":
+            return self._reread(stored, rule) if has_text or stored.ambiguous else values
+        truths_as_numbers = own.type == "boolean" and rule.type in NUMERIC
+        return as_written(self._frame, name) if has_text and not truths_as_numbers else values
+
+    def _reread(self, stored: Column, rule: Rule) -> pl.Series:
+        """Read numbers or dates again, with the model's rule for whatever the file left open.
+
+        What the file's own cells proved, such as the decimal mark in 0,5, stands.
+        """
+        own, values = stored.rule, self._frame[stored.name]
+        if own.type == "datetime":
+            proved = not stored.ambiguous or rule.day_first is None
+            merged = replace(rule, day_first=own.day_first) if proved else rule
+            values, _ = read_series(rule, values)
+        else:
+            merged = replace(own, duration=own.duration and (rule.duration or own.duration))
+            merged.negative = own.negative and (rule.negative or own.negative)
+            if stored.ambiguous and own.decimal != rule.decimal:
+                merged.decimal, merged.grouped = rule.decimal, rule.grouped
+            if merged == own:
+                return values
+            merged.type, values = "number", values.cast(pl.Float64)
+        again, _ = read_series(merged, as_written(self._frame, stored.name))
+        again = again.zip_with(again.is_not_null() & values.is_not_null(), values)
+        if stored.ambiguous and not again.equals(values):
+            self.warn(
+                f"The cells of column {stored.name!r} have two readings, and were read as in"
+                " training. To read them otherwise, upload them with decimal or day_first."
+            )
+        return again
+
     def values(self, input: Input) -> list[Any]:
         return self.series(input).to_list()
 
     def numbers(self, input: Input) -> Floats:
-        return self.series(input).to_physical().cast(pl.Float64).to_numpy()
+        numbers = self.series(input).to_physical().cast(pl.Float64).to_numpy()
+        return numbers / 1e9 if input.type == "time" else numbers
 
     def distinct(self, input: Input) -> tuple[list[Any], Ints | list[int]]:
         values = self.series(input)
@@ -337,7 +387,7 @@ class FrameCells(Cells):
 
 
 def bad_cell(row: int, input: Input, error: Exception) -> InvalidError:
-    """The refusal of one cell."""
+    """Make the error that refuses one cell."""
     return InvalidError(f"In row {row}, column {input.name!r}, {error}.")
 
 
@@ -351,7 +401,7 @@ def _find(name: str, names: list[str], exact: bool, subject: str = "The rows lac
 
 
 def _picker(keys: list[Any]) -> Callable[[Any], Any]:
-    """Like `itemgetter`, which gives no tuple for a single key."""
+    """Work like `itemgetter`, but give a sequence for a single key too."""
     return itemgetter(*keys) if len(keys) > 1 else partial(_pick_few, keys)
 
 
@@ -360,7 +410,7 @@ def _pick_few(keys: list[Any], row: Any) -> list[Any]:
 
 
 def _plain_numbers(cells: Array) -> Floats | None:
-    """A copy that the model may keep or change, if no cell needs a rule."""
+    """Copy the cells as floats for the model to keep, or give None if one needs a rule."""
     if cells.dtype.kind not in "biuf" or np.isinf(cells).any():
         return None
     return cells.astype(np.float64, order="C")

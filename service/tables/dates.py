@@ -1,7 +1,12 @@
-"""Dates and times as people write them. A time with a zone becomes the same instant in UTC."""
+"""Dates as people write them. A month, a quarter or a week stands for its first day."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
+
+from service.tables.clocks import TIME_OF_DAY, time_of
+
+POSIX_LAST_YEAR = 2068
+"""The latest year that two digits stand for in POSIX, and in a rule that names no other."""
 
 _MONTH_NAMES = (
     "january januar janvier janv enero ene",
@@ -25,48 +30,63 @@ _MONTHS = {
 _ZONE_HOURS = {"CET": 1, "CEST": 2, "EST": -5, "EDT": -4, "PST": -8, "PDT": -7, "JST": 9}
 
 _CLOCK = re.compile(
-    r"(?:T|,? +(?:at )?)(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)? ?([AP]M)?"
-    rf" ?(?P<zone>Z|{'|'.join(_ZONE_HOURS)}|(?:UTC|GMT)?([+-])(\d\d):?(\d\d)?|UTC|GMT)?$",
+    rf"(?:T|,? +(?:at )?){TIME_OF_DAY} ?(?P<zone>Z|{'|'.join(_ZONE_HOURS)}"
+    r"|(?:UTC|GMT)?(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?|UTC|GMT)?$",
     re.ASCII | re.IGNORECASE,
 )
-_YEAR_FIRST = re.compile(r"(\d{4})(?:[-/.年] ?(\d\d?)[-/.月] ?(\d\d?)日?|(\d\d)(\d\d))", re.ASCII)
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)", re.ASCII)
+_COMPACT_MOMENT = re.compile(r"(\d{8})T?(\d\d)(\d\d)(\d\d)?(Z?)", re.ASCII)
 _WEEKDAY = "(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-_DAY = r"(?P<day>[0-9][0-9]?)(?:st|nd|rd|th|\.)?"
-_MONTH = r"(?P<month>[a-zäéû]+)\.?"
-_YEAR = "(?P<year>[0-9]{4}|[0-9]{2})"
-_NAMED = (
-    re.compile(f"{_WEEKDAY}{_DAY}[-/ ]?{_MONTH},?[-/ ]?{_YEAR}"),
-    re.compile(f"{_WEEKDAY}{_MONTH}[-/ ]{_DAY}(?:, ?|[-/ ]){_YEAR}"),
-    re.compile(f"(?P<year>[0-9]{{4}})[-/ ]{_MONTH}[-/ ]{_DAY}"),
-)
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
+_MONTH = r"(?P<month>[a-zäéû]{3,})\.?"
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+_MODERN_YEAR = r"(?P<year>(?:1[89]|2[01])\d\d)"
+_FORMS = [
+    re.compile(form, re.ASCII)
+    for form in (
+        r"(?P<year>\d{4})[-/.年] ?(?P<month>\d\d?)[-/.月] ?(?P<day>\d\d?)日?",
+        r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",
+        f"{_WEEKDAY}{_DAY}[-/ ]?{_MONTH},?[-/ ]?{_YEAR}",
+        f"{_WEEKDAY}{_MONTH}[-/ ]{_DAY}(?:, ?|[-/ ]){_YEAR}",
+        rf"(?P<year>\d{{4}})[-/ ]{_MONTH}(?:[-/ ]{_DAY})?",
+        rf"{_MODERN_YEAR}(?:[-/年]|[- ]?m|(?=\d\d))(?P<month>\d\d?)月?",
+        rf"(?P<month>\d\d?)[-/]{_MODERN_YEAR}",
+        rf"{_MONTH}(?:,? '?|[-/']|(?=\d{{4}})){_YEAR}",
+        rf"{_MODERN_YEAR}[-/ ]?(?:q(?P<quarter>[1-4])|w(?P<week>\d\d))",
+        rf"q(?P<quarter>[1-4])[-/ ]{_MODERN_YEAR}",
+    )
+]
 
 
-def read_date(text: str, day_first: bool | None) -> datetime | None:
-    """The moment in `text`. With `day_first` unknown, only if it has a single reading."""
+def read_date(
+    text: str, day_first: bool | None, last_year: int = POSIX_LAST_YEAR
+) -> datetime | None:
+    """The moment in `text`, with its offset from UTC if it states one; or None.
+
+    With `day_first` unknown, a date is read only if it has a single reading. A year of two digits
+    lies in the hundred years that end with `last_year`.
+    """
     if len(text) > 64:
         return None
+    if compact := _COMPACT_MOMENT.fullmatch(text):
+        text = f"{compact[1]}T{compact[2]}:{compact[3]}:{compact[4] or '00'}{compact[5]}"
     clock = _CLOCK.search(text)
     try:
-        day = _day(text[: clock.start()] if clock else text, day_first)
-        return day + _time_of_day(clock) if day and clock else day
+        day = _day(text[: clock.start()] if clock else text, day_first, last_year)
+        if not day or not clock:
+            return day
+        time = time_of(clock)
+        return datetime.combine(day, time, _zone(clock)) if time else None
     except (ValueError, OverflowError):
         return None
 
 
-def has_zone(text: str) -> bool:
-    """Whether the moment in `text` names its zone."""
-    return bool((clock := _CLOCK.search(text)) and clock["zone"])
-
-
 def has_time(text: str) -> bool:
     """Whether `text` ends in a time of day."""
-    return _CLOCK.search(text) is not None
+    return bool(_CLOCK.search(text) or _COMPACT_MOMENT.fullmatch(text))
 
 
-def _day(text: str, day_first: bool | None) -> datetime | None:
-    if found := _YEAR_FIRST.fullmatch(text):
-        return datetime(int(found[1]), int(found[2] or found[4]), int(found[3] or found[5]))
+def _day(text: str, day_first: bool | None, last_year: int) -> datetime | None:
     if found := _YEAR_LAST.fullmatch(text):
         first, second = int(found[1]), int(found[3])
         if found[2] == "." and len(found[4]) == 2 and len(text) < 8:
@@ -75,31 +95,29 @@ def _day(text: str, day_first: bool | None) -> datetime | None:
             return None
         if day_first or (day_first is None and first > 12):
             first, second = second, first
-        return datetime(_year(found[4]), first, second)
-    for form in _NAMED:
-        if (found := form.fullmatch(text.lower())) and found["month"] in _MONTHS:
-            return datetime(_year(found["year"]), _MONTHS[found["month"]], int(found["day"]))
+        return datetime(_year(found[4], last_year), first, second)
+    text = text.lower()
+    for form in _FORMS:
+        if not (found := form.fullmatch(text)):
+            continue
+        parts, year = found.groupdict(), _year(found["year"], last_year)
+        if week := parts.get("week"):
+            return datetime.fromisocalendar(year, int(week), 1)
+        if quarter := parts.get("quarter"):
+            return datetime(year, 3 * int(quarter) - 2, 1)
+        month = int(found["month"]) if found["month"].isdigit() else _MONTHS.get(found["month"], 0)
+        return datetime(year, month, int(parts.get("day") or 1))
     return None
 
 
-def _year(digits: str) -> int:
-    year = int(digits)
-    return year if len(digits) == 4 else year + (2000 if year < 69 else 1900)
+def _year(digits: str, last_year: int) -> int:
+    return int(digits) if len(digits) == 4 else last_year - (last_year - int(digits)) % 100
 
 
-def _time_of_day(clock: re.Match[str]) -> timedelta:
-    hours, minutes, seconds, fraction, half, zone, sign, zone_hours, zone_minutes = clock.groups("")
-    hour = int(hours)
-    if hour > (12 if half else 23) or int(minutes) > 59 or int(seconds or 0) > 59:
-        raise ValueError("No such time of day.")
-    if half:
-        hour = hour % 12 + (12 if half.upper() == "PM" else 0)
-    ahead = 60 * _ZONE_HOURS.get(zone.upper(), 0)
-    if sign:
-        ahead = int(sign + "1") * (60 * int(zone_hours) + int(zone_minutes or 0))
-    return timedelta(
-        hours=hour,
-        minutes=int(minutes) - ahead,
-        seconds=int(seconds or 0),
-        microseconds=int(fraction[:6].ljust(6, "0")),
-    )
+def _zone(clock: re.Match[str]) -> timezone | None:
+    if not clock["zone"]:
+        return None
+    if not clock["sign"]:
+        return timezone(timedelta(hours=_ZONE_HOURS.get(clock["zone"].upper(), 0)))
+    offset = timedelta(hours=int(clock["hours"]), minutes=int(clock["minutes"] or 0))
+    return timezone(offset if clock["sign"] == "+" else -offset)

@@ -1,8 +1,9 @@
-"""Image files of any size and colour mode, as rows of pixels."""
+"""Turns image files of any size and colour mode into rows of pixels."""
 
 import base64
 import io
 import math
+import struct
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
@@ -36,7 +37,7 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _HUGE_IMAGE = (Image.DecompressionBombError, Image.DecompressionBombWarning)
-_BROKEN_IMAGE = (OSError, ValueError, SyntaxError, EOFError)
+_BROKEN_IMAGE = (OSError, ValueError, SyntaxError, EOFError, struct.error)
 
 
 class ImageEncoding(Stored, tag="image_encoding"):
@@ -93,7 +94,7 @@ class ImageEncoding(Stored, tag="image_encoding"):
 
 
 def check_pixels(cells: Sequence[bytes | str | None], limit: int) -> None:
-    """Judge by the headers: a few kilobytes can stand for a second of decoding."""
+    """Refuse too many pixels by the headers alone, since a small file can take long to decode."""
     if len(cells) * MAX_PIXELS <= limit:
         return
     total = 0
@@ -109,7 +110,7 @@ def check_pixels(cells: Sequence[bytes | str | None], limit: int) -> None:
 
 
 def _opened(cell: bytes | str) -> Image.Image:
-    """The image with only its header read."""
+    """Open an image, and read only its header."""
     data = base64.urlsafe_b64decode(cell.rpartition(",")[2]) if isinstance(cell, str) else cell
     image = Image.open(io.BytesIO(data), formats=FORMATS)
     if image.width * image.height > MAX_PIXELS:
@@ -135,7 +136,9 @@ def decode(cell: bytes | str, subject: str, side: int) -> tuple[Image.Image, flo
         image.draft(None, (side, side))
         shrinkage = full_width / image.width
         image.load()
-        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        turn = None
+        with suppress(*_BROKEN_IMAGE, TypeError):  # Damaged EXIF data leaves the pixels sound.
+            turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
         return _opaque(image if turn is None else image.transpose(turn)), shrinkage
     except _HUGE_IMAGE:
         raise TooLargeError(f"{subject} has over {MAX_PIXELS:,} pixels: shrink it.") from None

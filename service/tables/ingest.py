@@ -1,4 +1,4 @@
-"""A file, or a frame that a job made, becomes a stored table."""
+"""Turns an uploaded file, or a frame that a job made, into a stored table."""
 
 import gzip
 import zipfile
@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,12 +16,14 @@ from service.limits import Limits
 from service.tables.append import append_file, append_rows, keep_identifiers
 from service.tables.files.formats import read_file
 from service.tables.files.source import Source
-from service.tables.guessing.column import Brief, Guess, Tally
+from service.tables.guessing.candidates import ColumnHints
+from service.tables.guessing.file_defaults import FileHints
 from service.tables.guessing.notes import column_notes, reading_notes
-from service.tables.guessing.proof import write_proven
+from service.tables.guessing.verification import InferredSchema, write_typed
+from service.tables.inheritance import Inheritance
 from service.tables.parquet import flat, write
 from service.tables.rules import NUMERIC, WORDS, ColumnType, Rule
-from service.tables.schema import Column, ReadOptions, TableInfo, match_name, require_name
+from service.tables.schema import Column, ReadOptions, TableInfo, require_name
 from service.tables.series import stored_dtype
 from service.tables.statistics import describe
 from service.tables.stored import StoredTable
@@ -41,32 +42,37 @@ def ingest(
     """Read the file at `source` and write its table to `target` as Parquet."""
     if options.key and not options.append:
         raise InvalidError("key says which old rows new ones replace, so it needs append=true.")
-    if previous:
-        options = options.over(previous.info.options)
+    inherited = Inheritance(options, previous.info if previous else None)
     with TemporaryDirectory(dir=target.parent) as folder, damage_explained(options):
         scratch = Path(folder)
-        table = read_file(source, scratch, options, limits)
-        briefs = _briefs(table, options, previous)
+        table = read_file(source, scratch, inherited, limits)
+        hints, index = _file_hints(table, inherited), _index_column(table)
         written = scratch / "table.parquet"
-        proven = write_proven(table, briefs, partial(_is_spare, table), written, options, limits)
-        rules = {name: guess.rule for name, guess in proven.guesses.items()}
-        notes = table.notes + proven.aside.notes()
-        if spare := [name for name in table.names if name not in rules]:
-            notes.append(f"Left out as unnamed, and empty or just a row index: {listed(spare)}.")
-        if unnamed := [name for name in rules if name in table.unnamed]:
-            notes.append(f"Named by position, as the header leaves them blank: {listed(unnamed)}.")
-        notes += reading_notes(proven.guesses, proven.tallies, options)
+        schema = write_typed(table, hints, index, written, limits)
+        rules = {name: guess.rule for name, guess in schema.guesses.items()}
+        notes = _reading_notes(table, schema, inherited)
         if previous and options.append:
+            known = {column.name for column in previous.info.columns}
+            if index in rules and index not in known and rules[index].type == "integer":
+                del rules[index]  # The dataset's own index was left out, and this one continues it.
+                notes.append(f"Left out as a row index: {index!r}.")
             stored, note = append_file(previous, written, rules, options.key, target)
             notes.append(note)
         else:
             written.replace(target)
-            guessed = {brief.name for brief in briefs if not (brief.forced or brief.earlier)}
+            guessed = {one.name for one in hints.columns if not (one.forced or one.earlier)}
             rows, columns = describe(pl.scan_parquet(target, glob=False), rules, guessed)
+            for column in columns:
+                column.identifier |= column.name == index and _is_like_index(column, rows)
             stored = StoredTable.from_file(target, TableInfo(rows=rows, columns=columns))
 
+    ambiguous = {name for name, guess in schema.guesses.items() if guess.rival}
+    if previous and options.append:
+        ambiguous &= {column.name for column in previous.info.columns if column.ambiguous}
+    for column in stored.info.columns:
+        column.ambiguous = column.name in ambiguous
     stored.info.notes = notes + column_notes(stored.info.columns)
-    stored.info.options = options.model_copy(update={"append": False, "key": None})
+    stored.info.options = inherited.options()
     return stored
 
 
@@ -121,38 +127,57 @@ def damage_explained(options: ReadOptions) -> Iterator[None]:
         raise InvalidError("The compressed file is damaged or cut short: send it again.") from None
 
 
-def _briefs(table: Source, options: ReadOptions, previous: StoredTable | None) -> list[Brief]:
+def _file_hints(table: Source, inherited: Inheritance) -> FileHints:
+    options = inherited.given
     forced = {
         require_name(name, table.names): kind for name, kind in options.column_types().items()
     }
-    earlier = {}
-    for column in previous.info.columns if previous else ():
-        name = match_name(column.name, table.names)
-        if name and (column.distinct or column.type != "category"):
-            earlier[name] = replace(column.rule)
-    missing, quoted = options.missing_marks(table.names), set(table.quoted)
-    return [
-        Brief(name, forced.get(name), earlier.get(name), missing[name], name in quoted)
+    missing = ReadOptions(missing=inherited.option("missing")).missing_marks(table.names)
+    earlier, quoted = inherited.rules(table.names), set(table.quoted)
+    columns = [
+        ColumnHints(name, forced.get(name), earlier.get(name), missing[name], name in quoted)
         for name in table.names
     ]
+    return FileHints(columns, options, inherited.offered(), table.separator)
 
 
-def _is_spare(table: Source, name: str, guess: Guess, tally: Tally) -> bool:
-    """Left by a trailing separator, or by pandas."""
-    unnamed = name in table.unnamed
-    if unnamed and not any(str(cell).strip() for cell in tally):
-        return True
-    is_index = name in _INDEX_NAMES or (unnamed and name == table.names[0])
-    return is_index and guess.rule.type == "integer" and len(table.names) > 1
+def _index_column(table: Source) -> str | None:
+    """Name the column that stands where pandas or R would have left a row index."""
+    named = [name for name in _INDEX_NAMES if name in table.names]
+    unnamed = [name for name in table.names[:1] if name in table.unnamed]
+    return next(iter(named + unnamed), None) if len(table.names) > 1 else None
+
+
+def _is_like_index(column: Column, rows: int) -> bool:
+    """Whether the column holds what is left of a row index after filtering or shuffling."""
+    if column.type != "integer" or column.distinct < max(0.9 * rows, 10):
+        return False
+    return 0 <= 2 * int(column.min or 0) <= int(column.max or 0)
+
+
+def _reading_notes(table: Source, schema: InferredSchema, inherited: Inheritance) -> list[str]:
+    """Say how the file was read, and keep only those inherited options that its cells bore out."""
+    rules = [guess.rule for guess in schema.guesses.values()]
+    marks = {rule.decimal for rule in rules if rule.type == "number" or rule.grouped}
+    inherited.option("decimal", lambda mark: marks <= {mark})
+    inherited.option("day_first", lambda order: all(r.day_first in (None, order) for r in rules))
+    notes = inherited.notes() + table.notes + schema.aside.notes()
+    if spare := [name for name in table.names if name not in schema.guesses]:
+        notes.append(f"Left out as unnamed, and empty or just a row index: {listed(spare)}.")
+    if unnamed := [name for name in schema.guesses if name in table.unnamed]:
+        notes.append(f"Named by position, as the header leaves them blank: {listed(unnamed)}.")
+    return notes + reading_notes(schema.guesses, schema.counts, inherited.options())
 
 
 def _rule_for(dtype: pl.DataType, known: Rule | None) -> Rule:
     kind: ColumnType
+    if dtype == pl.Time:
+        return Rule(type="time")
     if dtype.is_temporal():
         zoned = bool(getattr(dtype, "time_zone", None))
         if known and known.type == "datetime":
             return replace(known, timed=known.timed or dtype != pl.Date)
-        return Rule(type="datetime", timed=dtype != pl.Date, zoned=zoned)
+        return Rule(type="datetime", timed=dtype != pl.Date, zoned=zoned, local=not zoned)
     if dtype.is_numeric():
         kind = "integer" if dtype.is_integer() else "number"
         if known and known.type in NUMERIC:

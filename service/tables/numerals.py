@@ -5,7 +5,10 @@ from functools import lru_cache
 
 GROUP_MARKS = " \u00a0\u202f\u2009'’"
 EXACT_FLOATS = 2**53
-"""Below this, a float holds every whole number."""
+"""A float holds every whole number below this one exactly."""
+
+LEDGER_SIDE = re.compile(r"(?i) ?(?<![a-z])(CR|DR)\.?$")
+"""The mark of a credit or a debit after an amount."""
 
 _EXPONENT = "(?:[eE][+-]?[0-9]+)?"
 _TO_ASCII = str.maketrans("０１２３４５６７８９．，＋－−–", "0123456789.,+---")
@@ -15,8 +18,8 @@ _WHOLE = re.compile(r"([+-]?[0-9]{1,300})(?:\.0*)?")
 class Notation:
     """One way to write numbers. Its patterns mean the same to Python and to Polars."""
 
-    def __init__(self, decimal: str, grouped: bool, unit: str) -> None:
-        self.decimal = decimal
+    def __init__(self, decimal: str, grouped: bool, unit: str, negative: str = "") -> None:
+        self.decimal, self.negative = decimal, negative
         group = f"[{GROUP_MARKS}{',' if decimal == '.' else '.'}]"
         # Groups of two are the Indian way: 12,34,567.
         groups = f"[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+|[1-9][0-9]?(?:,[0-9]{{2}})+,[0-9]{{3}}"
@@ -34,10 +37,10 @@ class Notation:
             return None
         if not text.isascii():
             text = text.translate(_TO_ASCII)
-        if text.startswith("(") and text.endswith(")"):
-            text = "-" + text[1:-1]
+        text = self._sign_first(text)
         if self.unit:
-            text = self.unit.sub(r"\1", text, count=1)
+            # The sign may stand on either side of the unit: ($30) or $(30).
+            text = self._sign_first(self.unit.sub(r"\1", text, count=1))
         if self.number.fullmatch(text):
             text = (self.group.sub("", text) if self.group else text).replace(self.decimal, ".")
         elif not PLAIN.number.fullmatch(text):
@@ -45,6 +48,22 @@ class Notation:
         if whole := _WHOLE.fullmatch(text):
             return int(whole[1])
         return float(text) if "," not in text else None
+
+    def _sign_first(self, text: str) -> str:
+        """Rewrite (30), 30- and 30 DR as -30."""
+        if text[-1:].isdigit():
+            return text
+        if text.startswith("(") and text.endswith(")"):
+            return "-" + text[1:-1].strip()
+        if text.endswith((".-", ",-")):
+            return text[:-2]  # In a price, 30,- says that there are no cents.
+        if text.endswith("-"):
+            return "-" + text[:-1].rstrip()
+        if text.endswith("+") and self.decimal in text:
+            return text[:-1].rstrip()  # Without decimals, 3+ means three or more.
+        if self.negative and (side := LEDGER_SIDE.search(text)):
+            return "-" * (side[1].upper() == self.negative) + text[: side.start()]
+        return text
 
 
 notation = lru_cache(maxsize=256)(Notation)

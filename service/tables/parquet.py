@@ -67,7 +67,7 @@ def flat(table: pl.LazyFrame) -> pl.LazyFrame:
             cells = cells.dt.total_microseconds() / 1e6
         elif isinstance(dtype, pl.Decimal):
             cells = cells.cast(pl.Float64 if dtype.scale else pl.Int128)
-        elif not dtype.is_numeric() and dtype not in (pl.Boolean, pl.Date, pl.Datetime, pl.Binary):
+        elif not (dtype.is_numeric() or dtype.is_temporal() or dtype in (pl.Boolean, pl.Binary)):
             cells = cells.cast(pl.String)
         columns.append(cells.alias(name))
     return table.select(columns)

@@ -1,9 +1,10 @@
 """What is known about a stored table, and what a caller may say about a file."""
 
 import codecs
-from typing import Literal, Self, TypeAlias, cast, get_args
+from collections import defaultdict
+from typing import Any, Literal, TypeAlias, cast, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 from algorithms.errors import suggestion
 from service.errors import InvalidError
@@ -37,6 +38,10 @@ class Column(BaseModel):
     )
     identifier: bool = Field(False, description="A row counter or an id: no input by default.")
     sentinel: int | None = Field(None, description="A number that seems to stand for no value.")
+    ambiguous: bool = Field(
+        False,
+        description="Its cells also have another reading, as 1.200 does; a model uses its own.",
+    )
     rule: Rule = Field(description="How a cell is read, here and in requests to a model.")
 
     @property
@@ -45,18 +50,25 @@ class Column(BaseModel):
 
 
 class ReadOptions(BaseModel):
-    """Overrides for what is otherwise guessed from the file."""
+    """Overrides for what is otherwise guessed. An empty value clears an inherited one."""
 
     model_config = ConfigDict(extra="forbid")
 
     types: str | None = Field(
         None,
         description="Column types, such as `zip:category,age:number`. Choose from integer, number,"
-        " boolean, category, text, datetime and image.",
+        " boolean, category, text, datetime, time and image.",
     )
-    delimiter: str | None = Field(None, description="The character between cells, or `tab`.")
+    delimiter: str | None = Field(
+        None, description="What stands between cells, or `tab` or `space`."
+    )
     header_row: int | None = Field(
         None, ge=0, le=1000, description="The line of the column names, from 1; 0 if there is none."
+    )
+    row_labels: bool | None = Field(
+        None,
+        description="Where each row has one cell more than the header: whether the first cell is"
+        " the one without a name, as R writes it, and not the last.",
     )
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
     day_first: bool | None = Field(None, description="Whether 01/02/2024 is the 1st of February.")
@@ -72,15 +84,20 @@ class ReadOptions(BaseModel):
         None, description="With `append`, a column: a new row replaces the old one of its value."
     )
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _empty_is_none(cls, value: Any, info: ValidationInfo) -> Any:
+        return None if value == "" and info.field_name in ReadOptions.model_fields else value
+
     @field_validator("delimiter")
     @classmethod
-    def _one_character(cls, delimiter: str | None) -> str | None:
+    def _known_delimiter(cls, delimiter: str | None) -> str | None:
         names = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": " "}
         if delimiter is None:
             return None
         delimiter = names.get(delimiter, delimiter)
-        if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
-            raise ValueError("give one ASCII character other than a quote, or 'tab'")
+        if len(delimiter) > 3 or not delimiter.isascii() or set(delimiter) & set('"\r\n\0'):
+            raise ValueError("give up to three ASCII characters other than a quote, or 'tab'")
         return delimiter
 
     @field_validator("encoding")
@@ -95,7 +112,7 @@ class ReadOptions(BaseModel):
         return codecs.lookup(encoding).name
 
     def column_types(self) -> dict[str, ColumnType]:
-        """`types`, by column. A name may hold commas and colons."""
+        """Parse `types` into a type for each column. A name may hold commas and colons."""
         types, name = {}, ""
         for part in self.types.split(",") if self.types else ():
             if ":" not in part:
@@ -110,7 +127,7 @@ class ReadOptions(BaseModel):
         return types
 
     def missing_marks(self, names: list[str]) -> dict[str, list[str]]:
-        """`missing`, by column."""
+        """Parse `missing` into the marks for each column."""
         marks: dict[str, list[str]] = {name: [] for name in names}
         for mark in filter(None, map(str.strip, (self.missing or "").split(","))):
             column, colon, own = mark.rpartition(":")
@@ -120,11 +137,6 @@ class ReadOptions(BaseModel):
                 for name in names:
                     marks[name].append(mark)
         return marks
-
-    def over(self, earlier: "ReadOptions") -> Self:
-        """These options, with the `earlier` ones where these are silent."""
-        kept = earlier.model_dump(exclude={"append", "key", "types"}, exclude_none=True)
-        return self.model_copy(update=kept | self.model_dump(exclude_none=True))
 
 
 class TableInfo(BaseModel):
@@ -142,7 +154,7 @@ class TableInfo(BaseModel):
 
 
 def match_name(name: str, names: list[str]) -> str | None:
-    """`name`, or else the only one of `names` that differs from it just in case or spaces."""
+    """Return `name`, or else the only one of `names` that differs just in case or spaces."""
     if name in names:
         return name
     wanted = folded(name)
@@ -150,8 +162,17 @@ def match_name(name: str, names: list[str]) -> str | None:
     return matches[0] if len(matches) == 1 else None
 
 
+def match_names(wanted: list[str], names: list[str]) -> dict[str, str]:
+    """Apply `match_name` to each of `wanted`, in linear time, and return those that match."""
+    exact, alike = set(names), defaultdict(list)
+    for name in names:
+        alike[folded(name)].append(name)
+    matches = {name: [name] if name in exact else alike[folded(name)] for name in wanted}
+    return {name: found[0] for name, found in matches.items() if len(found) == 1}
+
+
 def require_name(name: str, names: list[str]) -> str:
-    """Like `match_name`, for a column that has to be there."""
+    """Apply `match_name`, and refuse a column that is not there."""
     if (match := match_name(name, names)) is None:
         raise InvalidError(f"There is no column {name!r}{suggestion(name, names)}")
     return match

@@ -1,10 +1,11 @@
-"""A rule's interpreter for whole columns.
+"""Reads a whole column by its rule.
 
 Polars reads the common spellings at once. The rule itself reads what is left, once for each
-distinct cell, so the two interpreters cannot differ on anything unusual.
+distinct cell, so a column and a request cannot differ on anything unusual.
 """
 
 import re
+from datetime import timedelta
 from math import isfinite
 from typing import Any
 
@@ -24,12 +25,11 @@ _FRACTION = r"(?:\.[0-9]{1,6})?"
 _CLOCKS = {
     "": "",
     " %H:%M": f" {_MINUTE}",
-    **{
-        f"{gap}%H:%M:%S%.f{zone}": f"{gap}{_SECOND}{_FRACTION}{pattern}"
-        for gap in " T"
-        for zone, pattern in {"": "", "Z": "Z", "%:z": "[+-][01][0-9]:[0-5][0-9]"}.items()
-    },
+    "T%H:%M": f"T{_MINUTE}",
+    **{f"{gap}%H:%M:%S%.f": f"{gap}{_SECOND}{_FRACTION}" for gap in " T"},
 }
+_UTC = r"(?:Z|\+00:00)"
+_OFFSET = "[+-](?:0[1-9]|1[0-9]):[0-5][0-9]"
 _DAYS = {
     None: {"%Y-%m-%d": f"{_YEAR}-{_PAIR}-{_PAIR}"},
     True: {f"%d{gap}%m{gap}%Y": f"{_PAIR}[{gap}]{_PAIR}[{gap}]{_YEAR}" for gap in "/.-"},
@@ -38,38 +38,42 @@ _DAYS = {
 
 
 def stored_dtype(rule: Rule) -> pl.DataType:
-    """The type of the column in Parquet."""
+    """The type that a column with this rule has in Parquet."""
     if rule.type == "datetime":
         return pl.Datetime("us", "UTC" if rule.zoned else None) if rule.timed else pl.Date()
     dtypes = {"integer": pl.Int64, "number": pl.Float64, "boolean": pl.Boolean, "image": pl.Binary}
-    return dtypes.get(rule.type, pl.String)()
+    return pl.Time() if rule.type == "time" else dtypes.get(rule.type, pl.String)()
 
 
 def read_series(rule: Rule, cells: pl.Series) -> tuple[pl.Series, list[Any]]:
-    """What `rule.read` gives for each cell, and the distinct cells that it refuses (left null).
+    """Return what `rule.read` gives for each cell, and the distinct cells that it refuses.
 
-    Integers come as floats if one of them is not a 64-bit integer.
+    Refused cells are left null. Integers come as floats if one of them is not a 64-bit integer.
     """
-    values, _, refused = read_closely(rule, cells)
+    values, _, refused = read_with_positions(rule, cells)
     return values, refused
 
 
-def read_closely(rule: Rule, cells: pl.Series) -> tuple[pl.Series, pl.Series, list[Any]]:
-    """Like `read_series`, with the cells that were not spelled the common way in between."""
+def read_with_positions(rule: Rule, cells: pl.Series) -> tuple[pl.Series, pl.Series, list[Any]]:
+    """Return the values, the positions of the unusually spelled cells, and the refused cells."""
+    none = pl.Series(dtype=pl.UInt32)
     if rule.type == "image" and cells.dtype in (pl.Binary, pl.String):
-        return cells, cells.clear(), []
+        return cells, none, []
     if rule.type in WORDS and (cells.dtype == pl.String or cells.dtype.is_integer()):
         words = cells.cast(pl.String).str.strip_chars()
         if words.str.len_bytes().sum() != words.str.len_chars().sum():
             words = words.str.normalize("NFC")
-        return _without(words, ["", *rule.missing]), cells.clear(), []
+        words = _without(words, ["", *rule.missing])
+        if rule.digits:
+            is_code = words.str.contains("^[0-9]+$").fill_null(False)
+            words = words.str.zfill(rule.digits).zip_with(is_code, words)
+        return words, none, []
     values = _common_values(rule, cells)
     if values.null_count() == cells.null_count():
-        return _without(values, rule.missing_numbers), cells.clear(), []
+        return _without(values, rule.missing_numbers), none, []
     positions = (values.is_null() & cells.is_not_null()).arg_true()
-    unusual = cells.gather(positions)
-    values, refused = _with_the_rest(rule, values, positions, unusual)
-    return _without(values, rule.missing_numbers), unusual, refused
+    values, refused = _with_the_rest(rule, values, positions, cells.gather(positions))
+    return _without(values, rule.missing_numbers), positions, refused
 
 
 def _with_the_rest(
@@ -110,15 +114,18 @@ def _without(values: pl.Series, missing: list[Any]) -> pl.Series:
 
 
 def _common_values(rule: Rule, cells: pl.Series) -> pl.Series:
-    """Null wherever the cell needs a closer look."""
+    """Read the commonly spelled cells with Polars, and leave the others null."""
     dtype = cells.dtype
     if rule.type in NUMERIC and (dtype == pl.String or dtype.is_numeric()):
         return _numbers(rule, cells)
     if rule.type == "datetime" and dtype == pl.String:
         return _moments(rule, _without(cells, rule.missing))
     if rule.type == "datetime" and dtype in (pl.Date, pl.Datetime):
-        return cells.cast(MOMENT)
-    if rule.type == "boolean" and dtype == pl.Boolean:
+        if not getattr(dtype, "time_zone", None) or not rule.local:
+            return cells.cast(MOMENT)
+        if dtype == pl.Datetime("us", "UTC"):
+            return cells.cast(MOMENT) + timedelta(minutes=rule.utc_offset)
+    if rule.type in ("boolean", "time") and dtype == stored_dtype(rule):
         return cells
     if rule.type == "boolean" and dtype == pl.String:
         return _without(cells, rule.missing).replace_strict(_TRUTHS, default=None)
@@ -151,12 +158,16 @@ def _numbers(rule: Rule, cells: pl.Series) -> pl.Series:
 
 
 def _moments(rule: Rule, cells: pl.Series) -> pl.Series:
-    """Those spelled like the first. Polars is lenient, so a pattern vouches for each."""
+    """Read the dates that are spelled like the first. A pattern checks each: Polars is lenient."""
     first = next(iter(cells.drop_nulls().head(1)), "")
+    # These zones leave the stated hour as it is, so they can simply be cut off.
+    zones = ["", *[_UTC] * (not rule.utc_offset), *[_OFFSET] * rule.local]
     for day, day_pattern in (_DAYS[None] | _DAYS[rule.day_first]).items():
         for clock, clock_pattern in _CLOCKS.items():
-            if re.fullmatch(pattern := day_pattern + clock_pattern, first):
-                text = pl.when(pl.first().str.contains(f"^{pattern}$")).then(pl.first())
-                moments = text.str.to_datetime(day + clock, time_unit="us", strict=False)
-                return cells.to_frame().select(moments.cast(MOMENT)).to_series()
+            for zone in zones if clock else [""]:
+                if re.fullmatch(pattern := day_pattern + clock_pattern + zone, first):
+                    text = pl.when(pl.first().str.contains(f"^{pattern}$")).then(pl.first())
+                    bare = text.str.replace(f"{zone}$", "") if zone else text
+                    moments = bare.str.to_datetime(day + clock, time_unit="us", strict=False)
+                    return cells.to_frame().select(moments).to_series()
     return pl.Series(cells.name, dtype=MOMENT).extend_constant(None, len(cells))

@@ -14,7 +14,10 @@ _NARROW = {0xFF01 + at: 0x21 + at for at in range(94)}
 
 
 class Vocabulary:
-    """A word matches one that differs only in letter case, unless two do, or they are `exact`."""
+    """Matches a word to the one known word that differs only in letter case or in zeros.
+
+    Nothing is matched if two known words fit, or if the words are `exact`, as identifiers are.
+    """
 
     def __init__(self, known: Iterable[Any], *, exact: bool = False) -> None:
         keys = {} if exact else {word: _loose(word) for word in known if isinstance(word, str)}
@@ -26,7 +29,7 @@ class Vocabulary:
         return self._words.get(_loose(value), value) if isinstance(value, str) else value
 
     def respell_all(self, values: pl.Series) -> pl.Series:
-        """`respell` for a whole column."""
+        """Apply `respell` to a whole column."""
         if values.dtype != pl.String:
             return values
         changes = {old: new for old in values.unique() if (new := self.respell(old)) != old}
@@ -34,7 +37,7 @@ class Vocabulary:
 
 
 def _loose(word: str) -> str:
-    """The same for Red, red and ｒｅｄ, and for 1.50 and 1.5; not for 007 and 7."""
+    """Give one key to Red, red and ｒｅｄ, to 1.50 and 1.5, and to 02 and 2."""
     word = word if word.isascii() else word.translate(_NARROW)
-    number = PLAIN.read(word) if "." in word else None
+    number = PLAIN.read(word) if "." in word or word.isdigit() else None
     return folded(spelling(number) or word)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from algorithms.arrays import Ints
-from service.tables.matrix.codings import DateUse
+from service.tables.matrix.column_encoders import DateUse
 from service.tables.names import name_matches, named_as_birth, named_as_date
 from service.tables.rows.table import Table
 from service.tables.rules import NUMERIC

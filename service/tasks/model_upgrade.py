@@ -95,6 +95,7 @@ def _has_missing_numbers(rule: dict[str, Any]) -> bool:
 _CHANGES: list[Change] = [
     # Tables.
     Change("encoder", _store_column_order),
+    add("rule", local=False, utc_offset=0, last_year=2068, negative="", duration="", digits=0),
     # Tasks on one table of features.
     Change("date_encoder", lambda record: record.fields["parts"].insert(0, "days")),
     add("date_encoder", microseconds_per_unit=1),

@@ -1,6 +1,9 @@
+from datetime import date
+
 import pytest
 
 from service.errors import InvalidError
+from service.tables.statistics import is_code
 from tests.tables.uploads import column
 
 READINGS = [
@@ -28,7 +31,29 @@ READINGS = [
     (["1/2/24", "2/13/24"], "datetime", ["2024-01-02", "2024-02-13"]),
     (["01.02.2024", "03.04.2024"], "datetime", ["2024-02-01", "2024-04-03"]),
     (["5 Jan 2024", "March 3rd, 2024"], "datetime", ["2024-01-05", "2024-03-03"]),
-    (["2024-01-05T01:30:00+02:00"], "datetime", ["2024-01-04T23:30:00Z"]),
+    (["2024-01-05T01:30:00+02:00"], "datetime", ["2024-01-05T01:30:00"]),
+    (["2024-01-05T01:30:00Z"], "datetime", ["2024-01-05T01:30:00Z"]),
+    (
+        ["2024-01-05T10:00-07:00", "2024-01-05T11:00+09:00", "2024-01-05T12:00Z"],
+        "datetime",
+        ["2024-01-05T10:00:00", "2024-01-05T11:00:00", "2024-01-05T12:00:00"],
+    ),
+    (["2023-12", "2024/1", "02/2024"], "datetime", ["2023-12-01", "2024-01-01", "2024-02-01"]),
+    (["Mar-19", "March 2019", "2019M04"], "datetime", ["2019-03-01", "2019-03-01", "2019-04-01"]),
+    (["2019-Q2", "Q3 2019", "2019-W02"], "datetime", ["2019-04-01", "2019-07-01", "2019-01-07"]),
+    (["Jan 02", "Jan 31"], "category", ["Jan 02", "Jan 31"]),
+    (["2011-12", "2012-13", "2013-14"], "category", ["2011-12", "2012-13", "2013-14"]),
+    (["16/07/68", "13/01/75"], "datetime", ["1968-07-16", "1975-01-13"]),
+    (["08:15", "6:05 pm", "23:59:59"], "time", ["08:15:00", "18:05:00", "23:59:59"]),
+    (["42:05", "8:30", "-0:30"], "number", [151_500, 30_600, -1800]),
+    (["42:05", "1:02:05"], "number", [2525, 3725]),
+    (["1h 30m", "45m", "PT2H", "1 days 02:00:00"], "number", [5400, 2700, 7200, 93_600]),
+    (["2D", "3D"], "category", ["2D", "3D"]),
+    (["50.00-", "7.50", "1,200.00-"], "number", [-50, 7.5, -1200]),
+    (["$(30.00)", "$4.50", "$2.00-"], "number", [-30, 4.5, -2]),
+    (["50.00 CR", "20.50 DR"], "number", [50, -20.5]),
+    (["$50.00 CR", "$20.50"], "number", [-50, 20.5]),
+    (["12,- €", "1,50- €"], "number", [12, -1.5]),
     (
         ["2024-01-05 12:05 AM", "2024-01-06"],
         "datetime",
@@ -176,3 +201,47 @@ def test_statistics_are_those_of_the_values(upload):
     assert (found.missing, found.distinct, found.min, found.max, found.mean) == (1, 3, 2, 10, 5)
     assert found.std == pytest.approx(12**0.5)
     assert found.commonest_values == [4, 2, 10]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "values"),
+    [
+        ("order_date", ["20190327", "00000000", "20191201"], ["2019-03-27", None, "2019-12-01"]),
+        ("YearMonth", ["201903", "201912"], ["2019-03-01", "2019-12-01"]),
+        ("amount", ["20190327", "20191201"], [20190327, 20191201]),
+        ("date", ["12345678", "20191201"], [12345678, 20191201]),
+        ("month", ["01", "02", "12"], [1, 2, 12]),
+        ("zipcode", ["94110", "10001"], ["94110", "10001"]),
+        ("zip_size", ["94110", "10001"], [94110, 10001]),
+        ("duration", ["3:45", "12:00"], [13_500, 43_200]),
+    ],
+)
+def test_a_name_settles_what_the_cells_leave_open(upload, name, cells, values):
+    assert upload(column(*cells, name=name))[name] == values
+
+
+def test_no_date_of_birth_lies_in_the_future(upload):
+    soon = date.today().year + 2
+    table = upload(column("16/07/68", f"16/07/{soon % 100:02}", name="date_of_birth"))
+    assert table["date_of_birth"] == ["1968-07-16", f"{soon - 100}-07-16"]
+    assert "two-digit years" in table.notes
+    assert upload(column(f"16/07/{soon % 100:02}", name="expiry"))["expiry"] == [f"{soon}-07-16"]
+
+
+def test_codes_are_told_from_quantities(upload):
+    accounts = [4000 + 135 * (at % 25) for at in range(500)]
+    lines = (f"{code},{code},{200 + at % 3},{at % 18}" for at, code in enumerate(accounts))
+    table = upload("booked_to,price,status_code,visits\n" + "\n".join(lines))
+    assert [is_code(one, 500) for one in table.info.columns] == [True, False, True, False]
+
+
+@pytest.mark.parametrize("rows", [20, 600])
+@pytest.mark.usefixtures("small_blocks")
+def test_each_column_of_a_wide_table_is_typed_by_its_own_cells(upload, rows):
+    grid = [[str((3 * row + at) % 50) for at in range(60)] for row in range(rows)]
+    grid[-1][7], grid[-2][8], grid[-3][9] = "1.5", "007", "NA"
+    table = upload("\n".join(map(",".join, [[f"v{at}" for at in range(60)], *grid])))
+    odd = {name: kind for name, kind in table.types.items() if kind != "integer"}
+    assert odd == {"v7": "number", "v8": "category"}
+    assert table["v9"][-3] is None
+    assert table["v59"] == [int(cells[59]) for cells in grid]

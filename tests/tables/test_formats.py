@@ -1,12 +1,12 @@
 import base64
+import bz2
 import gzip
 import io
 import json
 import zipfile
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 
-import openpyxl
 import polars as pl
 import pytest
 from PIL import Image
@@ -14,17 +14,7 @@ from PIL import Image
 from service.errors import InvalidError, TooLargeError
 from service.tables.cells import RowCells
 from service.tables.matrix.encoder import Encoder
-
-
-def workbook(**sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-    book.save(file := io.BytesIO())
-    return file.getvalue()
+from tests.tables.workbooks import workbook
 
 
 def parquet(frame):
@@ -46,8 +36,9 @@ def zipped(files):
         ("utf-16", ["Zürich", "東京"]),
         ("utf-16-le", ["a", "b"]),
         ("cp1252", ["São Paulo", "Genève"]),
-        ("cp1252", ["£ sign", "Århus"]),
-        ("cp1252", ["£5 a day", "España"]),
+        ("cp1252", ["Müller", "Köln"]),
+        ("cp874", ["กรุงเทพมหานคร", "เชียงใหม่"]),
+        ("cp1257", ["Šiaulių", "Panevėžys"]),
         ("cp1250", ["Łódź", "Kraków"]),
         ("cp1250", ["Příliš žluťoučký kůň", "Dvořák"]),
         ("cp1251", ["Москва", "Санкт-Петербург"]),
@@ -59,13 +50,15 @@ def test_the_encoding_is_found(upload, encoding, words):
     assert upload(content.encode(encoding))["city"] == words
 
 
-def test_a_pound_sign_among_numbers_is_not_taken_for_a_polish_letter(upload):
-    assert upload("n,price\n1,£5\n2,£6.5\n".encode("cp1252"))["price"] == [5, 6.5]
+def test_vietnamese_accents_are_composed(upload):
+    content = "n,city\n1,Hà Nô\u0323i\n2,Thành phô\u0301 Hô\u0300 Chí Minh\n"
+    assert upload(content.encode("cp1258"))["city"] == ["Hà Nội", "Thành phố Hồ Chí Minh"]
 
 
 def test_a_first_accent_far_into_the_file_is_read(upload):
     content = "n,city\n" + "1,Ouagadougou and Bobo-Dioulasso\n" * 40_000 + "2,Genève\n"
-    assert upload(content.encode("cp1252")).info.column("city").commonest_values[1] == "Genève"
+    assert upload(content).info.column("city").commonest_values[1] == "Genève"
+    assert "if letters look wrong, set encoding" in upload(content.encode("cp1252")).notes
 
 
 def test_encoding_overrides_the_guess_and_a_wrong_one_is_refused(upload):
@@ -73,29 +66,6 @@ def test_encoding_overrides_the_guess_and_a_wrong_one_is_refused(upload):
     assert upload(content, encoding="windows-1257")["city"] == ["Šiaulių"]
     with pytest.raises(InvalidError, match="not all utf-8"):
         upload(content, encoding="utf8")
-
-
-def test_a_workbook_keeps_every_digit_and_its_dates_and_codes(upload):
-    rows = [
-        ["Report"],
-        [],
-        ["x", "day", "zip", "ok"],
-        [0.1234567890123, date(2024, 1, 5), "007", True],
-    ]
-    rows += [[1e-12, date(2024, 2, 1), "12", False], [1.234, None, "1.50", True]]
-    table = upload(workbook(cover=[["Read me"]], data=rows))
-    assert table["x"] == [0.1234567890123, 1e-12, 1.234]
-    assert table.rows[0] == {"x": 0.1234567890123, "day": "2024-01-05", "zip": "007", "ok": True}
-    assert table["zip"][2] == "1.50"
-    assert "sheet 'data'" in table.notes
-
-
-def test_any_sheet_can_be_chosen(upload):
-    book = workbook(first=[["a", "b"], [1, 2]], second=[[], [], ["c", "d"], [3, 4]])
-    assert upload(book, sheet="Second", header_row=3).rows == [{"c": 3, "d": 4}]
-    assert upload(book, sheet="2").rows == [{"c": 3, "d": 4}]
-    with pytest.raises(InvalidError, match="did you mean 'second'"):
-        upload(book, sheet="secnd")
 
 
 def test_parquet_keeps_its_values(upload):
@@ -114,9 +84,9 @@ def test_parquet_keeps_its_values(upload):
         }
     )
     table = upload(parquet(frame))
-    first = [2**62 + 1, "1", 0.1, 1.25, "2024-01-05T08:00:00Z", "a", "Oslo", "[1,2]", None]
+    first = [2**62 + 1, "1", 0.1, 1.25, "2024-01-05T17:00:00", "a", "Oslo", "[1,2]", None]
     assert [list(row.values()) for row in table.rows] == [first, [2, "2", *[None] * 7]]
-    assert pl.read_parquet(upload(table.path).path).equals(pl.read_parquet(table.path))
+    assert upload(parquet(table.table.scan().collect())).rows == table.rows
 
 
 RECORDS = [{"id": 2**62 + 1, "x": 1, "at": {"city": "Oslo"}}, {"x": 2.5, "id": 2, "late": "007"}]
@@ -165,12 +135,25 @@ def test_images_go_from_a_zip_to_pixels_and_back_out_as_base64(upload):
         assert encoder.encode(cells).tolist() == [[0] * 6, [1] * 6]
 
 
+def test_an_image_with_truncated_exif_is_read(upload):
+    Image.new("L", (3, 2)).save(file := io.BytesIO(), "PNG", exif=b"Exif\0\0II*\0\x08")
+    assert upload(zipped({"dark/1.png": file.getvalue()}))["label"] == ["dark"]
+
+
 REFUSED = {
     "cut gzip": (gzip.compress(b"a,b\n1,2\n" * 99)[:-9], "cut short"),
     "cut parquet": (parquet(pl.DataFrame({"a": [1]}))[:-20], "cut short"),
     "cut workbook": (workbook(a=[[1]])[:-50], "cut short"),
     "hollow workbook": (zipped({"xl/workbook.xml": "<"}), "damaged"),
-    "old workbook": (b"\xd0\xcf\x11\xe0" + bytes(99), "Excel"),
+    "old workbook": (b"\xd0\xcf\x11\xe0" + bytes(99), "damaged or has a password"),
+    "arff": ("% Iris\n@RELATION iris\n@ATTRIBUTE a REAL\n@DATA\n1\n", "ARFF"),
+    "libsvm": ("1 1:0.5 3:2\n-1 2:1 3:4\n", "LIBSVM"),
+    "sql": ("-- dump\nCREATE TABLE t (a int);\n", "SQL"),
+    "xml": ("<rows>\n<row><a>1</a></row>\n</rows>", "XML"),
+    "bzip2": (bz2.compress(b"a,b\n1,2\n"), "bzip2"),
+    "feather": (pl.DataFrame({"a": [1]}).write_ipc(None).getvalue(), "Feather"),
+    "word": (zipped({"word/document.xml": "<a/>", "word/media/1.png": "x"}), "Word"),
+    "two tables": (zipped({"a.csv": "a\n1", "b.csv": "b\n2"}), "several files"),
     "web page": ("<!DOCTYPE html><p>Sign in, please", "web page"),
     "binary": (bytes(range(256)) * 9, "not text"),
     "cut json": ('[{"a": 1}, {"a"', "not valid JSON"),

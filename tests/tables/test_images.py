@@ -17,7 +17,7 @@ from service.limits import Limits
 from service.tables.cells import Input, RowCells
 from service.tables.files.archive import read_archive
 from service.tables.images import ImageEncoding
-from service.tables.matrix.codings import ImageCoding
+from service.tables.matrix.column_encoders import ImageEncoder
 from service.tables.rules import Rule
 
 GREY = np.random.default_rng(0).integers(256, size=(6, 8), dtype=np.uint8)
@@ -194,7 +194,7 @@ def test_many_large_images_are_refused_by_their_headers(read):
     with pytest.raises(TooLargeError, match="12,800,000,000 pixels in all"):
         read({f"a/{number}.png": claiming(8000) for number in range(200)})
     input = Input(name="image", type="image", rule=Rule(type="image"))
-    coding = ImageCoding(input=input, typical=None, images=fitted(plain()))
+    coding = ImageEncoder(input=input, typical=None, images=fitted(plain()))
     row = {"image": base64.b64encode(claiming(8000)).decode()}
     with pytest.raises(TooLargeError, match="1,024,000,000 pixels in all"):
         coding.encode(RowCells([row] * 16))

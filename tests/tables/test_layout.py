@@ -1,6 +1,9 @@
+import re
+
 import pytest
 
 from service.errors import InvalidError
+from service.tables.files import delimited
 
 HEADER = "name,age,fee\n"
 BODY = "Ann,31,9.5\nBob,45,12.25\nCy,28,7.0\nDee,52,30.5\n"
@@ -12,6 +15,12 @@ ROWS = [
     {"name": "Dee", "age": 52, "fee": 30.5},
 ]
 NUMBERED = "".join(f"{at},{line}\n" for at, line in enumerate(BODY.split(), 1))
+
+PROSE = """Fees are provisional, and may be revised, without notice
+The register is kept by the club's secretary
+Ages are as of January, 2024
+If you have questions, write to us, or call, or come by, on any weekday
+"""
 
 FORMS = {
     "semicolons": (CLEAN.replace(",", ";").replace(".", ","), "semicolons"),
@@ -37,7 +46,27 @@ FORMS = {
     "separators after rows only": (HEADER + BODY.replace("\n", ",\n"), "Left out"),
     "pandas index": ("," + HEADER + NUMBERED, "row index"),
     "pandas index saved twice": ("Unnamed: 0," + HEADER + NUMBERED, "row index"),
-    "R row numbers": (HEADER + NUMBERED, "row index"),
+    "R row numbers": (HEADER + re.sub(r"(?m)^(\d)", r'"\1"', NUMBERED), "row index"),
+    "title with commas": ("Members, North, 2024\n" + CLEAN, "title: line 1"),
+    "title of words with commas": ("Members, North, spring\n" + CLEAN, "title: line 1"),
+    "title with a year": ("Members,North,2024\n" + CLEAN, "title: line 1"),
+    "prose": (CLEAN + "\n" + PROSE, "footer: line"),
+    "prose without a gap": (CLEAN + PROSE, "footer: line"),
+    "labelled footer": (CLEAN + "\nRows:,4,\nExported by:,Ann,\n", "footer: lines 7 to 8"),
+    "subtotals": (
+        CLEAN.replace("Cy", "Total North,76,21.75\nCy") + "South Total,80,37.5\nTotal,156,59.25\n",
+        "totals: lines 4, 7 to 8",
+    ),
+    "questions under the names": (
+        HEADER + "Your name,How old are you?,What do you pay?\n" + BODY,
+        "header: line 2",
+    ),
+    "single spaces": (CLEAN.replace(",", " "), "spaces"),
+    "aligned": (
+        "".join("{:<6}{:>4}{:>8}\n".format(*x.split(",")) for x in CLEAN.split()),
+        "spaces",
+    ),
+    "double colons": (CLEAN.replace(",", "::"), "::"),
 }
 
 
@@ -147,3 +176,106 @@ def test_a_file_without_rows_is_refused(upload, content, cause):
 def test_when_every_line_is_set_aside_the_refusal_says_why(upload):
     with pytest.raises(InvalidError, match=r"no rows .*: line 2"):
         upload("p,q,r\n$1,000,5%,a\n")
+
+
+def test_only_a_true_counter_is_left_out_as_an_index(upload):
+    years = ";month;births\n1960;Jan;1003\n1960;Apr;998\n1961;Jan;1010\n"
+    assert upload(years)["column_1"] == [1960, 1960, 1961]
+    assert upload("," + HEADER + NUMBERED, types="column_1:number")["column_1"] == [1, 2, 3, 4]
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_an_index_with_a_late_gap_is_kept_but_is_no_input(upload):
+    numbers = [*range(2000), 2005]
+    table = upload(",a,b\n" + "".join(f"{at},x,1\n" for at in numbers))
+    assert table["column_1"] == numbers
+    assert table.info.column("column_1").identifier
+
+
+def test_a_header_that_is_one_name_short_is_never_shifted_by_a_guess(upload):
+    content = "trade,price\n1,1.13,7\n2,1.15,8\n3,1.12,9\n"
+    with pytest.raises(InvalidError, match=r"one cell more than the header.*row_labels"):
+        upload(content)
+    assert upload(content, row_labels=False).rows[0] == {"trade": 1, "price": 1.13, "column_3": 7}
+    assert upload(content, row_labels=True).rows[0] == {"trade": 1.13, "price": 7}
+
+
+HEADERS = {
+    "years over quarters": (
+        ",2023,,2024,\nregion,Q1,Q2,Q1,Q2",
+        ["region", "2023 Q1", "2023 Q2", "2024 Q1", "2024 Q2"],
+    ),
+    "corner named above": (
+        "region,2023,,2024,\n,Q1,Q2,Q1,Q2",
+        ["region", "2023 Q1", "2023 Q2", "2024 Q1", "2024 Q2"],
+    ),
+    "groups over years": (
+        "Births\n\n,boys,,girls,\nregion,2023,2024,2023,2024",
+        ["region", "boys 2023", "boys 2024", "girls 2023", "girls 2024"],
+    ),
+    "three lines": (
+        ",sales,,,\n,2023,,2024,\nregion,Q1,Q2,Q1,Q2",
+        ["region", "2023 Q1", "2023 Q2", "2024 Q1", "2024 Q2"],
+    ),
+    "pandas": (
+        ",fee,fee,age,age\n,min,max,min,max\nregion,,,,",
+        ["region", "fee min", "fee max", "age min", "age max"],
+    ),
+    "survey": (
+        "who,How old?,Rate these,,How often?\n,Response,Price,Speed,Open-Ended Response",
+        ["who", "How old?", "Rate these Price", "Rate these Speed", "How often?"],
+    ),
+}
+
+
+@pytest.mark.parametrize(("header", "names"), HEADERS.values(), ids=HEADERS)
+def test_a_header_of_several_lines_gives_joined_names_and_only_data_rows(upload, header, names):
+    rows = [
+        ["North", 1, 7, 3, 9],
+        ["South", 5, 2, 8, 4],
+        ["East", 6, 6, 2, 1],
+        ["West", 3, 1, 4, 8],
+    ]
+    table = upload("\n".join([header, *(",".join(map(str, row)) for row in rows)]))
+    assert table.rows == [dict(zip(names, row, strict=True)) for row in rows]
+
+
+def test_response_under_a_question_is_not_an_answer(upload):
+    table = upload("Happy?,Again?\nResponse,Response\n" + "Yes,No\nNo,Yes\n" * 3)
+    assert set(table["Happy?"]) == {"Yes", "No"}
+
+
+def test_rows_that_only_resemble_subtotals_are_kept(upload):
+    content = "brand,product,n\nAcme,Acme Fresh,4\nAcme,Acme Total,9\nTotal Wine,Red,5\nB,White,1\n"
+    assert upload(content).info.rows == 4
+
+
+def test_aligned_columns_keep_spaces_in_cells_and_the_place_of_an_empty_one(upload):
+    content = (
+        "city       age   fee\nNew York    31   9.5\nOslo             7.5\nRio         28   1.5\n"
+    )
+    assert upload(content).rows[:2] == [
+        {"city": "New York", "age": 31, "fee": 9.5},
+        {"city": "Oslo", "age": None, "fee": 7.5},
+    ]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "address\n12 Main Street\n14 Oak Road\n9 Elm Way\n",
+        "full name\nAnn Lee\nBob Ray\nCy Orr\n",
+        "seen at\n2024-01-05 10:00\n2024-01-06 11:00\n2024-01-07 12:00\n",
+        "net weight\n5 kg\n6 kg\n7 kg\n",
+    ],
+)
+def test_spaces_inside_a_single_column_do_not_split_it(upload, content):
+    assert list(upload(content).types) == [content.partition("\n")[0]]
+
+
+@pytest.mark.parametrize("empty", ["\n", "\r\n", " \n"])
+def test_a_flood_of_empty_lines_is_counted_without_parsing_each(upload, monkeypatch, empty):
+    monkeypatch.delattr(delimited._Reader, "_read_ragged")
+    table = upload(empty * 300_000 + HEADER + empty * 300_000 + BODY + empty * 300_000)
+    assert table.rows == ROWS
+    assert "and 290,000 more" in table.notes

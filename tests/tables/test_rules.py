@@ -1,5 +1,5 @@
 import random
-from datetime import date, datetime
+from datetime import UTC, date, datetime, time
 
 import polars as pl
 import pytest
@@ -14,6 +14,12 @@ RULES = [
     Rule(type="number", decimal=",", missing=["-200"]),
     Rule(type="number", decimal=",", grouped=True, unit="€"),
     Rule(type="number", grouped=True, unit="$"),
+    Rule(type="number", grouped=True, unit="$", negative="DR"),
+    Rule(type="number", duration="m:ss"),
+    Rule(type="time"),
+    Rule(type="category", digits=3),
+    Rule(type="datetime", local=True),
+    Rule(type="datetime", local=True, utc_offset=-420, last_year=2030),
     Rule(type="boolean"),
     Rule(type="category", missing=["NA", "7"]),
     Rule(type="datetime"),
@@ -31,9 +37,9 @@ PIECES = [
     "True",
     "e999",
 ]
-PIECES += ["e\u0301", ".0", "9" * 16]
+PIECES += ["e\u0301", ".0", "9" * 16, ":", ":05", " DR"]
 MOMENTS = ["2024-02-28", "01/01/1900", "12/11/2024 23:59", "2024-02-28T23:59:59.5+05:30"]
-MOMENTS += ["28.02.2024 10:20:50", "2024-12-31 00:00:00Z"]
+MOMENTS += ["28.02.2024 10:20:50", "2024-12-31 00:00:00Z", "2024-12-31T10:00+00:00"]
 
 
 def assert_interpreters_agree(rule, cells):
@@ -53,12 +59,12 @@ def assert_interpreters_agree(rule, cells):
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.type)
 def test_a_column_and_a_request_read_any_cell_alike(rule):
-    dice = random.Random(0)
-    texts = ["".join(dice.choices(PIECES, k=dice.randint(0, 5))) for _ in range(4000)]
+    rng = random.Random(0)
+    texts = ["".join(rng.choices(PIECES, k=rng.randint(0, 5))) for _ in range(4000)]
     assert_interpreters_agree(rule, pl.Series([*texts, None]))
     for moment in MOMENTS:
         slips = [
-            "".join(dice.choice("0123456789 ") if dice.random() < 0.1 else sign for sign in moment)
+            "".join(rng.choice("0123456789 ") if rng.random() < 0.1 else sign for sign in moment)
             for _ in range(200)
         ]
         assert_interpreters_agree(rule, pl.Series([moment, *slips]))
@@ -68,6 +74,8 @@ def test_a_column_and_a_request_read_any_cell_alike(rule):
         [True, False, None],
         [date(2024, 1, 5)],
         [datetime(2024, 1, 5, 8)],
+        [datetime(2024, 1, 5, 8, tzinfo=UTC)],
+        [time(8, 15)],
     ):
         assert_interpreters_agree(rule, pl.Series(typed))
 

@@ -5,6 +5,7 @@ from service.errors import InvalidError
 from service.tables.export import read_rows
 from service.tables.ingest import store_frame
 from service.tables.stored import StoredTable
+from tests.tables.uploads import column
 
 
 def test_a_new_version_keeps_types_options_and_the_order_of_dates(upload):
@@ -67,3 +68,86 @@ def test_a_jobs_frame_is_stored_with_the_rules_of_its_origin(upload, tmp_path):
     ]
     assert (info.column("fee").type, info.column("fee").rule.unit) == ("number", "$")
     assert store_frame(frame.clear(), tmp_path / "none").rows == 0
+
+
+CLEAN = "name,x\nAnn,1.125\nBob,2.250\nCy,3.375\n"
+
+
+@pytest.mark.parametrize(
+    ("first", "option"),
+    [
+        ("Report\nof May\nname,x\nDee,1.5\n", {"header_row": 3}),
+        ("Dee,1.5\nEve,2.5\n", {"header_row": 0}),
+        ("name;x\nDee;1,5\n", {"decimal": ","}),
+        ("name;x\nDee;1.5\n", {"delimiter": ";"}),
+    ],
+)
+def test_an_inherited_option_never_overrules_a_file_that_contradicts_it(upload, first, option):
+    earlier, (name,) = upload(first, **option), option
+    second = upload(CLEAN, earlier)
+    assert second.rows == upload(CLEAN).rows
+    assert f"as this file differs: {name}=" in second.notes
+    assert getattr(second.info.options, name) is None
+    again = upload(first, earlier)
+    assert again.rows == earlier.rows
+    assert f"Kept from the previous version: {name}=" in again.notes
+
+
+def test_an_inherited_encoding_gives_way_to_unicode(upload):
+    content = "n,city\n1,Šiaulių\n"
+    first = upload(content.encode("cp1257"), encoding="cp1257")
+    assert upload(content, first)["city"] == upload(content.encode("cp1257"), first)["city"]
+
+
+def test_an_empty_value_clears_an_inherited_option(upload):
+    content = "kind,x\n0,0\nb,1\n"
+    first = upload(content, missing="0", types="kind:category")
+    kept = upload(content, first)
+    assert kept.rows[0] == {"kind": None, "x": None}
+    assert "Kept from the previous version: missing=0" in kept.notes
+    cleared = upload(content, kept, missing="")
+    assert cleared.rows[0] == upload(content, cleared).rows[0] == {"kind": "0", "x": 0}
+
+
+def test_empty_types_guess_every_column_afresh(upload):
+    content = "n,at\n1,08:15\n"
+    assert upload(content, upload(content, types="at:category"), types="").types["at"] == "time"
+
+
+def test_a_new_version_that_disagrees_about_thousands_is_refused(upload):
+    with pytest.raises(InvalidError, match=r"'1\.125' could be"):
+        upload(CLEAN, upload("name;x\nDee;1.234,5\n"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "values"),
+    [
+        (["1.234,5"], ["1.200"], [1234.5, 1200]),
+        (["1.1", "1.10"], ["A.1", "A.2"], None),
+        (["00537", "10001"], ["537"], ["00537", "10001", "00537"]),
+        (["1", "12"], ["02"], [1, 12, 2]),
+        (["+7", "8"], ["007"], ["+7", "8", "007"]),
+        (["08:15"], ["25:00"], [29_700, 90_000]),
+        (["42:05", "1:02:05"], ["10:00"], [2525, 3725, 600]),
+        (["5.00 CR", "7.00"], ["2.00 CR"], [-5, 7, -2]),
+        (
+            ["2024-01-05T10:00Z"],
+            ["2024-01-05T10:00+02:00"],
+            ["2024-01-05T10:00:00Z", "2024-01-05T08:00:00Z"],
+        ),
+    ],
+)
+def test_an_append_reads_cells_by_the_datasets_rule(upload, old, new, values):
+    types = None if values else "x:category"
+    table = upload(column(*new), upload(column(*old)), append=True, types=types)
+    assert table["x"] == (values or old + new)
+
+
+def test_percentages_are_not_appended_to_fractions(upload):
+    with pytest.raises(InvalidError, match="is in % here"):
+        upload(column("12%"), upload(column("0.12")), append=True)
+
+
+def test_an_append_may_continue_an_index_that_was_left_out(upload):
+    first = upload(",a,b\n0,x,1\n1,y,2\n")
+    assert upload(",a,b\n2,x,3\n3,y,4\n", first, append=True)["b"] == [1, 2, 3, 4]

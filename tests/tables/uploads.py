@@ -42,7 +42,8 @@ class Upload:
         return [row[name] for row in self.rows]
 
     def cells(self):
-        return FrameCells(self.table.scan().collect(), self.info.columns)
+        frame = self.table.scan(self.table.with_written(self.table.names)).collect()
+        return FrameCells(frame, self.info.columns)
 
     def encoder(self, **options):
         return Encoder.fit(self.table.scan().collect(), self.info.columns, **options)

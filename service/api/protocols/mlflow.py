@@ -29,6 +29,7 @@ from service.tables.cells import Cells, ColumnCells, FrameCells, RowCells
 from service.tables.files.formats import read_file
 from service.tables.files.source import SetAside
 from service.tables.ingest import damage_explained
+from service.tables.inheritance import Inheritance
 from service.tables.schema import ReadOptions
 from service.tasks.model import PLAIN, Model, Options, Outputs
 
@@ -173,7 +174,7 @@ def _file_cells(call: FastRequest, model: Model) -> Steps[Cells]:
     batches, count, aside = [], 0, SetAside()
     with TemporaryDirectory() as folder, damage_explained(options):
         (path := Path(folder, "body")).write_bytes(call.body.rstrip(b"\r\n"))
-        for batch in read_file(path, Path(folder), options, limits).batches((), aside):
+        for batch in read_file(path, Path(folder), Inheritance(options), limits).batches((), aside):
             call.backend.predictions.require_rows(count := count + batch.height)
             yield _decoded_bytes(batch)
             batches.append(batch)

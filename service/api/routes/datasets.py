@@ -111,12 +111,13 @@ async def upload_dataset(
 ) -> Dataset:
     """Take a table as the form field `file`, or as the raw body.
 
-    CSV or TSV (also gzipped), xlsx, Parquet, JSON records, JSON Lines, or a zip of images with
-    one folder a class. The options are only needed where `notes` shows a wrong guess.
+    CSV or TSV (also gzipped), xlsx, xls, ods, Parquet, JSON records, JSON Lines, or a zip of images
+    with one folder a class. The options are only needed where `notes` shows a wrong guess.
     """
     if query.name is not None:
         await require_writable(backend, caller, references.check_name(query.name))
-    options = ReadOptions(**query.model_dump(exclude={"name"}, exclude_defaults=True))
+    sent = ReadOptions.model_fields.keys() & request.query_params.keys()
+    options = ReadOptions(**query.model_dump(include=sent))
     with backend.store.scratch() as scratch:
         source = scratch / "upload"
         filename = await receive_file(request, source, backend.settings.max_upload_mb)

@@ -1,4 +1,4 @@
-"""A zip of images in one folder a class, as a table of images and labels."""
+"""Reads a zip of images, with one folder a class, as a table of images and labels."""
 
 import lzma
 import unicodedata
@@ -38,7 +38,7 @@ Parts = tuple[str, ...]
 
 
 def read_archive(source: Path, limits: Limits) -> tuple[pl.DataFrame, list[str]]:
-    """A zip's images in the order of their paths, labelled by folder, and notes on the reading.
+    """Return a zip's images in the order of their paths, labelled by folder, and notes.
 
     Class folders inside `train`, `validation` and `test` folders also give a `split` column.
     """
@@ -84,7 +84,7 @@ def _check_size(entries: list[zipfile.ZipInfo], limits: Limits) -> None:
 
 
 def _parts(entry: zipfile.ZipInfo) -> Parts:
-    """The folders and name of a file, as its owner sees them."""
+    """Split a file's path into its folders and name, as its owner sees them."""
     name = entry.filename
     if not entry.flag_bits & _UTF8_NAME:
         # macOS writes UTF-8 without saying so.
@@ -100,7 +100,7 @@ def _wanted(parts: Parts) -> bool:
 
 
 def _labels(paths: Sequence[Parts]) -> tuple[dict[str, list[str | None]], list[str]]:
-    """The `label` column, the `split` column if there is one, and notes."""
+    """Make the `label` column, the `split` column if there is one, and notes."""
     depth = 0
     while len(_folders(paths, depth)) == 1 and _mostly_below(paths, depth + 1):
         depth += 1

@@ -1,4 +1,4 @@
-"""CSV and its kin, read block by block as text.
+"""Reads CSV and other delimited text, block by block.
 
 Polars reads a block whose every line has the right number of cells. It can neither name a ragged
 line nor survive a stray quote, so any other block goes through Python's slower reader.
@@ -8,22 +8,24 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 import polars as pl
 
+from algorithms.arrays import Array
 from service.errors import InvalidError, TooLargeError
 from service.limits import Limits
 from service.tables.files.layout import HEAD_ROWS, Layout
-from service.tables.files.lines import Line, Lines
-from service.tables.files.source import SetAside, Source, check_width
-from service.tables.schema import ReadOptions
+from service.tables.files.lines import Line, Lines, is_value
+from service.tables.files.source import NAMED_LINES, SetAside, Source, check_width
+from service.tables.files.spaced import Splitter, find_splitter, split_at
+from service.tables.inheritance import Inheritance
 
 BLOCK_BYTES = 8 * 2**20
 LONGEST_LINE = 64 * 2**20
@@ -32,40 +34,109 @@ _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas"}
 _ONE_COLUMN = "\x1f"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
 _COMMA_NUMBER = re.compile(r"\s*[+-]?[\d.]+(,\d+)?\s*")
+_EMPTY_LINES = re.compile(rb"\s*\n")
+_SPACES_ONLY = re.compile(rb"(?m)^[ \t]+$")
 _QUOTE, _NEWLINE = b'"\n'
 
 
-def read_delimited(path: Path, options: ReadOptions, limits: Limits) -> Source:
-    """The table in a UTF-8 file whose lines end in LF or CRLF."""
+def read_delimited(path: Path, scratch: Path, inherited: Inheritance, limits: Limits) -> Source:
+    """Open the table in a UTF-8 file whose lines end in LF or CRLF."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.cell_length + 1))
-    with path.open("rb") as file:
-        head, size = [], 0
-        for text in islice(_lines(file), HEAD_ROWS + (options.header_row or 0)):
-            head.append(text)
-            if (size := size + len(text)) > _HEAD_BYTES and len(head) > 20:
-                break
-            if size > LONGEST_LINE:
-                break
-    hint = _EXCEL_HINT.fullmatch(head[0]) if head else None
-    if hint and hint[1].isascii():
-        head[0] = "\n"
-    else:
-        hint = None
-    check_width(min((max(map(text.count, _SEPARATORS)) for text in head), default=0) // 10, limits)
-    separator = options.delimiter or (hint[1] if hint else _separator(head))
-    layout = Layout.of(list(_records(iter(head), separator, 1, limits)), options.header_row, limits)
+    head = _head(path, inherited)
+    hint = _EXCEL_HINT.fullmatch(head.get(1, ""))
+    stated = hint[1] if hint and hint[1].isascii() and hint[1] not in '"\0' else None
+    if stated:
+        head[1] = "\n"
+    texts = [text for text in head.values() if text.strip()]
+    check_width(min((max(map(text.count, _SEPARATORS)) for text in texts), default=0) // 10, limits)
+    guessed = inherited.given.delimiter or stated or _separator(texts)
+
+    def fits(delimiter: str) -> bool:
+        """An earlier version's delimiter must be needed here, or give that version's names."""
+        named = (inherited.has_names(list(map(str.strip, t.split(delimiter)))) for t in texts[:20])
+        cuts = 2 * sum(delimiter in text for text in texts) > len(texts)
+        return guessed in (delimiter, _ONE_COLUMN) or (cuts and any(named))
+
+    given = inherited.option("delimiter", fits)
+    separator = given or guessed
+    split = split_at(separator) if separator == " " or len(separator) > 1 else None
+    if not given and not stated and (spaced := _by_spaces(texts, guessed)):
+        split, separator = spaced, " "
+    note = f"Cells are separated by {_SEPARATORS.get(separator, separator.strip() or 'spaces')}."
+    if split:
+        path, separator = _with_tabs(path, scratch / "tabbed", split), "\t"
+        head = _head(path, inherited)
+    grid = list(_records(iter(head.values()), separator, list(head).__getitem__, limits))
+    labelled = _quotes_labels(list(head.values()), separator)
+    layout = Layout.of(grid, inherited, limits, _prose(head, separator), labelled)
     source = layout.source(_Reader(path, separator, layout, limits).read)
     source.separator = "\t" if separator == _ONE_COLUMN else separator
     if separator == _ONE_COLUMN:
         source.notes.insert(0, "Found no separator, so there is one column; delimiter names one.")
-    elif not options.delimiter and separator != ",":
-        source.notes.insert(0, f"Cells are separated by {_SEPARATORS.get(separator, separator)}.")
+    elif not given and separator != ",":
+        source.notes.insert(0, note)
     return source
 
 
+def _head(path: Path, inherited: Inheritance) -> dict[int, str]:
+    """Read the first lines, by number. Of a run of empty lines, only the first is kept."""
+    head: dict[int, str] = {}
+    size = number = 0
+    with path.open("rb") as file:
+        for text in _lines(file):
+            head[number := number + 1] = text
+            while text.isspace() and (run := _EMPTY_LINES.match(file.peek())):
+                number += file.read(run.end()).count(b"\n")
+            size += len(text)
+            is_enough = size > _HEAD_BYTES and len(head) > 20
+            if (
+                is_enough
+                or size > LONGEST_LINE
+                or len(head) >= HEAD_ROWS + inherited.lines_above_header()
+            ):
+                break
+    return head
+
+
+def _by_spaces(texts: list[str], guessed: str) -> Splitter | None:
+    """Find columns that spaces set off, where the guessed separator explains little or nothing."""
+    if guessed == _ONE_COLUMN:
+        return find_splitter(texts, 1)
+    # Tabs may stand for some of the spaces, and commas may be decimal marks.
+    if guessed == "\t" and max(text.count("\t") for text in texts) < 2:
+        return find_splitter(texts, 4) if "  " in texts[-1] else None
+    is_decimal = guessed == "," and not any(re.search(r"\D,|,\D", text) for text in texts)
+    return find_splitter(texts, 1) if is_decimal and "," not in texts[0] else None
+
+
+def _with_tabs(path: Path, target: Path, split: Splitter) -> Path:
+    """Copy the file line for line, with tabs between its cells."""
+    with path.open("rb") as file, target.open("w", encoding="utf-8") as copy:
+        copy.writelines("\t".join(split(text)).rstrip("\n") + "\n" for text in _lines(file))
+    return target
+
+
+def _prose(head: dict[int, str], separator: str) -> set[int]:
+    """Number the lines with a space after every separator, if the rows are not written so."""
+    spaced = {
+        number
+        for number, text in head.items()
+        if 0 < text.count(separator) == text.count(f"{separator} ")
+    }
+    return spaced if 2 * len(spaced) < len(head) else set()
+
+
+def _quotes_labels(texts: list[str], separator: str) -> bool:
+    """Whether the first row starts with a number in quotes, and has other numbers without."""
+    first, *rest = "".join(texts[1:2]).strip().split(separator)
+    is_label = re.fullmatch(r'"\d+"', first) is not None
+    return is_label and (any(map(is_value, rest)) or not any(is_value(c.strip('"')) for c in rest))
+
+
 def _separator(head: list[str]) -> str:
-    """The one that cuts the most lines, and into equal numbers of cells. A comma loses a tie."""
-    head = [text for text in head if text.strip()]
+    """Choose the separator that cuts the most lines into equal numbers of cells."""
+    if len({text.count("::") for text in head}) == 1 and "::" in head[0] and len(head) > 1:
+        return "::"
     scores = {_ONE_COLUMN: 1.0}
     for separator in _SEPARATORS:
         with suppress(csv.Error):
@@ -97,23 +168,26 @@ def _lines(file: BinaryIO) -> Iterator[str]:
 
 
 def _plain(data: bytes) -> bytes:
-    """With LF for CRLF, a space for any other CR, and no NUL: both readers then see the same."""
+    """Replace CRLF by LF and other CRs by spaces, and drop NULs, so that both readers agree."""
     for odd, plain in ((b"\r\n", b"\n"), (b"\r", b" "), (b"\0", b"")):
         if odd[0] in data:
             data = data.replace(odd, plain)
     return data
 
 
-def _records(lines: Iterator[str], separator: str, first: int, limits: Limits) -> Iterator[Line]:
-    parser, number = _parser(lines, separator), first
+def _records(
+    lines: Iterator[str], separator: str, number_of: Callable[[int], int], limits: Limits
+) -> Iterator[Line]:
+    """Parse lines into records. `number_of` gives the file's number for a position in `lines`."""
+    parser, start = _parser(lines, separator), 0
     try:
         for cells in parser:
-            yield Line(number, cells)
-            number = first + parser.line_num
+            yield Line(number_of(start), cells)
+            start = parser.line_num
     except csv.Error:
         raise TooLargeError(
-            f"A cell on line {number} is past the limit of {limits.cell_length:,} characters, or"
-            " opens a quote that is never closed."
+            f"A cell on line {number_of(start)} is past the limit of {limits.cell_length:,}"
+            " characters, or opens a quote that is never closed."
         ) from None
 
 
@@ -130,18 +204,36 @@ class _Reader:
             for _ in range(number - 1):
                 _line(file)
             while block := _block(file):
-                ends = _record_ends(block, self.separator, len(self.layout.names))
-                rows = None if ends is None else self._read_regular(block, floats)
-                if rows is None or rows.height != len(ends):
-                    lines, count = self._read_ragged(block, file, number, aside)
-                else:
-                    starts = pl.Series(np.append(0, ends[:-1]) + number)
-                    lines, count = Lines(rows, starts), int(ends[-1])
+                lines, count = self._read_sound(block, floats, number, aside) or self._read_ragged(
+                    block, file, number, aside
+                )
                 yield lines
                 number += count
 
+    def _read_sound(
+        self, block: bytes, floats: Collection[str], first: int, aside: SetAside
+    ) -> tuple[Lines, int] | None:
+        """Return the rows and the number of lines of a block, unless a line is ragged."""
+        width, empty = len(self.layout.names), np.empty(0, bool)
+        if (ends := _record_ends(block, self.separator, width)) is None:
+            block, empty = _without_empty_lines(block)
+            if not empty.any() or (ends := _record_ends(block, self.separator, width)) is None:
+                return None
+        rows = self._read_regular(block, floats)
+        if rows is None or rows.height != len(ends):
+            return None
+        starts = np.append(0, ends)[:-1]
+        if len(empty):
+            start = int(empty.argmax())
+            named = np.flatnonzero(empty[start : start + NAMED_LINES]) + start + first
+            aside.add("Set aside as empty", named.tolist(), int(empty.sum()))
+            starts = np.flatnonzero(~empty)[starts]
+        return Lines(rows, pl.Series(starts + first)), len(empty) or int(ends[-1])
+
     def _read_regular(self, block: bytes, floats: Collection[str]) -> pl.DataFrame | None:
         schema = {name: pl.Float64 if name in floats else pl.String for name in self.layout.names}
+        if not block:
+            return pl.DataFrame(schema=schema)
         try:
             return pl.read_csv(block, has_header=False, separator=self.separator, schema=schema)
         except (pl.exceptions.PolarsError, OSError):
@@ -150,7 +242,7 @@ class _Reader:
     def _read_ragged(
         self, block: bytes, file: BinaryIO, first: int, aside: SetAside
     ) -> tuple[Lines, int]:
-        """The block's rows and its number of lines. Its last record may go on in `file`."""
+        """Return a block's rows and its number of lines. Its last record may go on in `file`."""
         texts = io.StringIO(block.decode(), newline="\n").readlines()
         count, taken = len(texts), []
 
@@ -160,7 +252,7 @@ class _Reader:
                 yield text
 
         records = []
-        for record in _records(feed(), self.separator, first, self.limits):
+        for record in _records(feed(), self.separator, first.__add__, self.limits):
             if len(taken) > record.number - first + 1 or "\n" in "".join(record.cells[-1:]):
                 self._check_quotes(taken[record.number - first :], record.number)
             records.append(record)
@@ -173,7 +265,7 @@ class _Reader:
         return Lines(rows, pl.Series([line.number for line in kept], dtype=pl.Int64)), len(taken)
 
     def _check_quotes(self, texts: list[str], number: int) -> None:
-        """A record of several lines is sound only if its quotes are: else it swallowed rows."""
+        """Refuse a record of several lines whose quotes are unsound, since it swallowed rows."""
         try:
             list(_parser((re.sub('" +', '"', text) for text in texts), self.separator, True))
         except csv.Error:
@@ -182,21 +274,28 @@ class _Reader:
             ) from None
 
     def _evened(self, records: list[Line], aside: SetAside) -> list[Line]:
-        """The records that have, or can safely be given, one cell for each column."""
+        """Keep the records that have, or can safely be given, one cell for each column."""
         width = len(self.layout.names)
         aside.add("Set aside as empty", [number for number, cells in records if not any(cells)])
         records = [line for line in records if any(line.cells)]
         long = [number for number, cells in records if "".join(cells[width:]).strip(" ,;\t")]
-        if len(long) > max(2, len(records) / 5) or len(long) == len(records) > 1:
+        overlong = set(long)
+        # Sentences under the table have commas too, but no values.
+        rows = [
+            number
+            for number, cells in records
+            if number in overlong and (not self.layout.typed or any(map(is_value, cells)))
+        ]
+        if len(rows) > max(2, len(records) / 5) or len(rows) == len(records) > 1:
             raise InvalidError(
-                f"Line {long[0]} and many more have more cells than the {width} of the header:"
-                " quote the cells that hold the separator, or set delimiter or header_row."
+                f"Line {rows[0]} and many more have more cells than the {width} of the header:"
+                " quote the cells that hold the separator, or set delimiter, header_row or"
+                " row_labels."
             )
         aside.add(f"Set aside for having more than {width} cells", long)
-        overlong = set(long)
         records = [line for line in records if line.number not in overlong]
 
-        # Writers leave out empty cells at the end, but then habitually. A rare short line is cut.
+        # Some programs leave out empty last cells, but then in many lines. A rare one was cut off.
         short = [line for line in records if len(line.cells) < width]
         needed = 0
         if short:
@@ -215,7 +314,7 @@ class _Reader:
 
 
 def _block(file: BinaryIO) -> bytes:
-    """Whole lines, and whole records unless a quote is astray."""
+    """Read whole lines, which are also whole records unless there is a stray quote."""
     # Finding the end first saves copying the block to add its last line.
     start = file.tell()
     file.seek(BLOCK_BYTES, io.SEEK_CUR)
@@ -230,8 +329,19 @@ def _block(file: BinaryIO) -> bytes:
     return block if block.endswith(b"\n") or not block else block + b"\n"
 
 
+def _without_empty_lines(block: bytes) -> tuple[bytes, Array]:
+    """Remove the empty lines outside quotes, and mark which of the block's lines they were."""
+    if _QUOTE not in block:
+        block = _SPACES_ONLY.sub(b"", block) if b" \n" in block or b"\t\n" in block else block
+    data = np.frombuffer(block, np.uint8)
+    is_end = data == _NEWLINE
+    # Before the first byte, the roll puts the block's last, which is a newline.
+    is_empty = is_end & np.roll(is_end, 1) & ~np.logical_xor.accumulate(data == _QUOTE)
+    return data[~is_empty].tobytes(), is_empty[is_end]
+
+
 def _record_ends(block: bytes, separator: str, width: int) -> Any:
-    """How many lines have ended with each record; None unless all are sound and `width` wide."""
+    """Count the lines up to the end of each record, or give None unless all are `width` wide."""
     marks = separator.encode() + b'"\n'
     skeleton = block.translate(None, bytes(set(range(256)) - set(marks)))
     if width == 1 and (b"\n\n" in block or block.startswith(b"\n")):

@@ -1,13 +1,13 @@
-"""Tells totals and remarks from rows, in the last lines of a grid."""
+"""Tells totals and remarks from rows in the last lines of a grid."""
 
 import re
 from math import isclose
 
 import polars as pl
 
-from service.tables.files.lines import TOTAL, is_word
+from service.tables.files.lines import TOTAL, is_value, is_word
 from service.tables.numerals import PLAIN
-from service.tables.rules import is_mark
+from service.tables.rules import NO_VALUE, is_mark
 
 _STATISTIC = re.compile(r"(?i)(average|avg|mean|median|count|min|max|overall|all|total .*)\W*")
 _REMARK = re.compile(
@@ -17,6 +17,7 @@ _REMARK = re.compile(
 
 
 def is_total(cells: list[str], above: pl.DataFrame, typed: list[int]) -> bool:
+    """Whether a line sums up the rows `above` it, by its label or by its numbers."""
     filled = [at for at, cell in enumerate(cells) if cell and not is_mark(cell)]
     words = [at for at in filled if is_word(cells[at])]
     if len(cells) < 2 or not filled:
@@ -38,14 +39,27 @@ def _is_sum(cells: list[str], above: pl.DataFrame, at: int) -> bool:
     )
 
 
-def is_remark(cells: list[str], above: pl.DataFrame, typed: list[int]) -> bool:
-    """A lone cell at the start of a line, unlike those above it."""
-    if len(cells) < 2 or any(cells[1:]) or is_mark(cells[0]):
+def is_remark(cells: list[str], above: pl.DataFrame, typed: list[int], detached: bool) -> bool:
+    """Whether a line is prose and not a row. `detached` says that an empty line precedes it.
+
+    Prose starts in the first column, and commas may have cut it into several cells.
+    """
+    if len(cells) < 2 or is_mark(cells[0]):
         return False
-    if 0 in typed:
-        return is_word(cells[0]) or bool(_REMARK.match(cells[0]))
     usual = above.to_series().head(max(1, min(above.height // 2, 1000))).cast(pl.String)
     longest = max(len(cell.split()) for cell in usual.fill_null(""))
-    remarks = any(map(_REMARK.match, usual.drop_nulls()))
-    spoken = len(cells[0].split())
-    return (longest < 4 and spoken > longest + 2) or (bool(_REMARK.match(cells[0])) and not remarks)
+    has_remarks = any(map(_REMARK.match, usual.drop_nulls()))
+    is_marked = (bool(_REMARK.match(cells[0])) or cells[0].endswith(":")) and not has_remarks
+    words = len(cells[0].split())
+    is_wordy = longest < 4 and words > longest + 2
+    if not any(cells[1:]):
+        is_misplaced = (0 in typed and is_word(cells[0])) or (detached and words > longest)
+        return is_misplaced or is_wordy or is_marked
+    found = [cells[at] for at in typed if at < len(cells)]
+    misplaced = [cell for cell in found if is_word(cell) and not NO_VALUE.fullmatch(cell)]
+    if any(map(is_value, found)):
+        return (detached and is_marked) or (bool(misplaced) and (is_wordy or is_marked))
+    is_sentence = any(len(cell.split()) > 2 for cell in misplaced) and words > longest
+    return bool(typed) and (
+        is_sentence or sum((detached, is_marked, is_wordy, bool(misplaced))) > 1
+    )

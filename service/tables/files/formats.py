@@ -1,4 +1,4 @@
-"""A file's format and encoding, found from its content, never from its name."""
+"""Finds a file's format and encoding from its content, never from its name."""
 
 import codecs
 import gzip
@@ -17,80 +17,145 @@ from service.tables.files.delimited import read_delimited
 from service.tables.files.parquet_file import read_parquet
 from service.tables.files.records import read_records
 from service.tables.files.source import Source, check_size
-from service.tables.files.workbook import is_workbook, read_workbook
-from service.tables.schema import ReadOptions
+from service.tables.files.workbook import read_workbook
+from service.tables.inheritance import Inheritance
+from service.wording import listed
 
 _CHUNK = 2**20
-_ENCODINGS = [
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *(f"cp{page}" for page in (932, 949, 950, *range(1250, 1257))),
-    "gb18030",
-]
-# A few accents or a £ suit several code pages about equally, and this one is much the commonest.
-_PRIOR: dict[str | None, int] = {"cp1252": 2}
+_DETECTED_BYTES = 16 * 2**20
+_GZIP, _ZIP, _PARQUET, _OFFICE = b"\x1f\x8b", b"PK\x03\x04", b"PAR1\x15", b"\xd0\xcf\x11\xe0"
 _JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*([\[{]|\]\s*$))')
 _REMARK = re.compile(rb"\s*((//|```|#).*\n)+")
 _CONTROLS = bytes([*range(9), *range(14, 26)])
-_OTHER_FORMATS = {
-    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook",
-    b"%PDF-": "a PDF",
-    b"\x89PNG": "an image",
-    b"\xff\xd8\xff": "an image",
-    b"<!doctype": "a web page",
-    b"<html": "a web page",
-    b"<?xml": "XML",
+_OTHER_BINARY = {
+    rb"\s*%PDF-": "a PDF",
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP": "an image",
+    rb"BZh[1-9]1AY": "compressed with bzip2",
+    rb"\xfd7zXZ": "compressed with xz",
+    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard",
+    rb"7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar[\0 ]": "a 7z, RAR or tar archive",
+    rb"SQLite format 3": "an SQLite database",
+    rb"ARROW1\0|FEA1\0": "an Arrow or Feather file",
+    rb"Obj\x01": "an Avro file",
+    rb"ORC[\0-\x08\x11]": "an ORC file",
+    rb"\x89HDF|MATLAB \d\.\d MAT": "an HDF5 or MATLAB file",
+    rb"\x93NUMPY": "a NumPy array",
+    rb"\x80[\x02-\x05]": "a Python pickle",
+    rb"\$FL[23]@": "an SPSS file",
+    rb"<stata_dta>": "a Stata file",
+    rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}": "a SAS file",
+    rb"(RD[XA]\d\n)?X\n\0\0\0": "an R data file",
 }
+_OTHER_TEXT = {
+    rb"<(!doctype|html|table|head|body|meta)\b": "a web page",
+    rb"<\?xml|<\w+[^<>\n]*>\s*<\w+[^<>\n]*>\s*(<|[^<>\n,;\t]*</)": "XML",
+    rb"(%.*\n\s*)*@relation\s": "ARFF",
+    rb"(--.*\n\s*|/\*.*\n\s*)*(create|drop) table\s|insert into\s\S+\s*(\(|values)": "SQL",
+    rb"\{\\rtf": "a rich text document",
+    rb"([-+.\d]+( +\d+:[-+.e\d]+){2,} *\r?\n){2}": "in LIBSVM format",
+}
+_OTHER_ZIPS = {
+    r"xl/workbook\.bin": "a binary Excel workbook (xlsb)",
+    r"word/document\.xml": "a Word document",
+    r"ppt/presentation\.xml": "a PowerPoint presentation",
+    r"Index/Document\.iwa|Index\.zip": "a Numbers, Pages or Keynote document",
+    r"mimetype": "an OpenDocument or EPUB file, but no spreadsheet",
+    r".*\.npy": "a NumPy archive",
+}
+_TABLE_NAME = re.compile(r"(?i).*\.([ct]sv|txt|dat|data|jsonl?|xlsx?|ods|parquet)")
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-_ADVICE = "send CSV, xlsx, Parquet, JSON or a zip of images"
+_ADVICE = "send CSV, xlsx, xls, ods, Parquet, JSON or a zip of images"
 
 
-def read_file(path: Path, scratch: Path, options: ReadOptions, limits: Limits) -> Source:
-    """The table in a file. Unpacked and recoded copies go in `scratch`."""
-    if _head(path).startswith(b"\x1f\x8b"):
+def read_file(path: Path, scratch: Path, inherited: Inheritance, limits: Limits) -> Source:
+    """Open the table in a file. Unpacked and recoded copies go in `scratch`."""
+    if _head(path).startswith(_GZIP):
         with gzip.open(path) as packed:
             path = _unpacked(packed, scratch / "gunzipped", limits)
-    if _head(path).startswith(b"PK\x03\x04"):
-        with zipfile.ZipFile(path) as archive:
-            if is_workbook(archive):
-                return read_workbook(path, options, limits)
-            names = [name for name in archive.namelist() if not re.search(r"(^|/)\.|/$", name)]
-            if len(names) != 1 or not re.search(r"(?i)\.([ct]sv|txt|jsonl?)$", names[0]):
-                images, notes = read_archive(path, limits)
-                return Source(
-                    images.columns, lambda *_: iter([images]), notes, quoted=images.columns
-                )
-            entry = archive.getinfo(names[0])
-            if entry.flag_bits & 1 or entry.compress_type not in _ZIP_METHODS:
-                raise InvalidError("The zip has a password or an unusual method: send a plain one.")
-            with archive.open(entry) as packed:
-                path = _unpacked(packed, scratch / "unzipped", limits)
+    if _head(path).startswith(_ZIP):
+        path = _lone_table(path, scratch / "unzipped", limits) or path
     head = _head(path)
-    if head.startswith(b"PAR1\x15"):
+    if head.startswith(_ZIP):
+        return _read_zip(path, inherited, limits)
+    if head.startswith(_PARQUET):
         return read_parquet(path, limits)
-    for start, form in _OTHER_FORMATS.items():
-        if head.startswith(start) or head.lstrip().lower().startswith(start):
+    if head.startswith(_OFFICE):
+        return read_workbook(path, "xls", inherited, limits)
+    for pattern, form in _OTHER_BINARY.items():
+        if re.match(pattern, head):
             raise InvalidError(f"The file is {form}: {_ADVICE}.")
-    encoding = options.encoding or _encoding(path)
+    return _read_text(path, scratch, inherited, limits)
+
+
+def _lone_table(path: Path, target: Path, limits: Limits) -> Path | None:
+    """Unpack the table of a zip that holds nothing else."""
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not re.search(r"(^|/)\.|/$", name)]
+        if not names or not all(map(_TABLE_NAME.fullmatch, names)):
+            return None
+        if len(names) > 1:
+            raise InvalidError(f"The zip holds several files, {listed(names, 3)}: send one table.")
+        entry = archive.getinfo(names[0])
+        if entry.flag_bits & 0x61 or entry.compress_type not in _ZIP_METHODS:
+            raise InvalidError("The zip has a password or an unusual method: send a plain one.")
+        with archive.open(entry) as packed:
+            return _unpacked(packed, target, limits)
+
+
+def _read_zip(path: Path, inherited: Inheritance, limits: Limits) -> Source:
+    """Read a workbook or a zip of images. Other documents are zips too, often with a thumbnail."""
+    with zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
+    if "xl/workbook.xml" in names:
+        return read_workbook(path, "xlsx", inherited, limits)
+    if "content.xml" in names and b"opendocument.spreadsheet" in _head(path):
+        return read_workbook(path, "ods", inherited, limits)
+    for pattern, form in _OTHER_ZIPS.items():
+        if any(map(re.compile(pattern).fullmatch, names)):
+            raise InvalidError(f"The file is {form}: {_ADVICE}.")
+    images, notes = read_archive(path, limits)
+    return Source(images.columns, lambda *_: iter([images]), notes, quoted=images.columns)
+
+
+def _read_text(path: Path, scratch: Path, inherited: Inheritance, limits: Limits) -> Source:
+    detected = inherited.given.encoding or _encoding(path)
+    # Unicode is recognised for certain, so it overrules the encoding of an earlier version.
+    chosen = inherited.option("encoding", lambda _: not detected.startswith("utf"))
+    encoding = chosen or {"ascii": "utf-8", "utf-8-sig": "utf-8"}.get(detected, detected)
+    head = _head(path)
     plain = b"\r" not in head or b"\n" in head
     if encoding != "utf-8" or head.startswith(codecs.BOM_UTF8) or not plain:
         path = _recoded(path, encoding, scratch / "recoded")
-    head = _head(path)
+        head = _head(path)
     if len(head) - len(head.translate(None, _CONTROLS)) > 2 + len(head) / 25:
         raise InvalidError(f"The file is not text in {encoding}: set encoding, or {_ADVICE}.")
+    for pattern, form in _OTHER_TEXT.items():
+        if re.match(pattern, head.lstrip()[:65_536], re.IGNORECASE):
+            raise InvalidError(f"The file is {form}: {_ADVICE}.")
     if (remark := _REMARK.match(head)) and _JSON.match(head, remark.end()):
         raise InvalidError("The JSON starts with a comment or a code fence: remove that line.")
     if _JSON.match(head):
         source = read_records(path, scratch, limits)
     else:
-        source = read_delimited(path, options, limits)
-    if encoding != "utf-8" and not options.encoding:
+        source = read_delimited(path, scratch, inherited, limits)
+    if encoding != "utf-8" and not chosen:
         source.notes.insert(0, f"Read as {encoding}; if letters look wrong, set encoding.")
     return source
 
 
-def _head(path: Path) -> bytes:
+def _encoding(path: Path) -> str:
+    detected = chardet.detect(
+        _head(path, _DETECTED_BYTES),
+        encoding_era=chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO,
+        max_bytes=_DETECTED_BYTES,
+        compat_names=False,
+    )
+    return detected["encoding"] or "ascii"
+
+
+def _head(path: Path, size: int = _CHUNK) -> bytes:
     with path.open("rb") as file:
-        return file.read(_CHUNK)
+        return file.read(size)
 
 
 def _chunks(file: IO[bytes] | gzip.GzipFile) -> Iterable[bytes]:
@@ -105,23 +170,8 @@ def _unpacked(packed: IO[bytes] | gzip.GzipFile, target: Path, limits: Limits) -
     return target
 
 
-def _encoding(path: Path) -> str:
-    """Judged where the file first leaves ASCII."""
-    with path.open("rb") as file:
-        telling = (chunk for chunk in _chunks(file) if not chunk.isascii() or b"\0" in chunk)
-        if not (sample := next(telling, b"") + file.readline(_CHUNK)):
-            return "utf-8"
-    if b"\0" not in sample:
-        sample = b"\n".join(line for line in sample.splitlines() if not line.isascii())
-    guesses = chardet.detect_all(
-        sample, ignore_threshold=True, include_encodings=_ENCODINGS, compat_names=False
-    )
-    best = max(guesses, key=lambda guess: guess["confidence"] * _PRIOR.get(guess["encoding"], 1))
-    return (best["encoding"] or "utf-8").removesuffix("-sig")
-
-
 def _recoded(path: Path, encoding: str, target: Path) -> Path:
-    """As UTF-8 without a byte-order mark, with LF for every line end."""
+    """Copy the file as UTF-8 without a byte-order mark, with LF for every line end."""
     with path.open(encoding=encoding) as text, target.open("w", encoding="utf-8") as file:
         file.write(text.read(1).removeprefix("\ufeff"))
         while chunk := text.read(_CHUNK):

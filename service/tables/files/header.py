@@ -1,4 +1,4 @@
-"""Tells titles, names and units from rows, in the first lines of a grid."""
+"""Tells titles, names and units from rows in the first lines of a grid."""
 
 import re
 from collections import Counter
@@ -21,37 +21,50 @@ def _filled(cells: list[str]) -> int:
     return len(cells) - cells.count("")
 
 
-def _at(cells: list[str], positions: Iterable[int]) -> list[str]:
+def cells_at(cells: list[str], positions: Iterable[int]) -> list[str]:
     return [cells[at] for at in positions if at < len(cells)]
 
 
+def without_prose(lines: list[Line]) -> list[Line]:
+    """Leave out the sentences under a short table, which would outnumber its rows."""
+    end = len(lines)
+    while end and (_filled(cells := lines[end - 1].cells) == 1 or len(cells[0].split()) > 2):
+        end -= 1
+        if any(map(is_value, cells)) and len(cells[0].split()) < 4:
+            end += 1
+            break
+    has_values = end > 2 and all(any(map(is_value, line.cells)) for line in lines[end - 2 : end])
+    return lines[:end] if has_values else lines
+
+
 def typed_columns(lines: list[Line]) -> list[int]:
+    """Return the positions of the columns that mostly hold numbers, dates or booleans."""
     body = lines[max(1, len(lines) // 3) :] or lines
     body = body[:: len(body) // 12 + 1]
     typed = []
     for at in range(commonest(len(line.cells) for line in body)):
-        cells = [cell for line in body for cell in _at(line.cells, [at]) if cell]
+        cells = [cell for line in body for cell in cells_at(line.cells, [at]) if cell]
         cells = [cell for cell in cells if not is_mark(cell)]
         if 2 * sum(map(is_value, cells)) >= max(len(cells), 1):
             typed.append(at)
     return typed
 
 
-def _names_values(cells: list[str], typed: list[int]) -> bool:
+def names_values(cells: list[str], typed: list[int]) -> bool:
     """Whether a line has words, and no values, where the table has values."""
-    found = _at(cells, typed)
+    found = cells_at(cells, typed)
     return any(map(is_word, found)) and not any(map(is_value, found))
 
 
 def first_of_table(lines: list[Line], typed: list[int]) -> int:
-    """The position of the first line that is no title."""
+    """Return the position of the first line that is not a title."""
     usual = commonest(_filled(line.cells) for line in lines[len(lines) // 2 :])
     width = commonest(len(line.cells) for line in lines[len(lines) // 2 :])
 
     def is_title(cells: list[str]) -> bool:
         if not cells[0] and _filled(cells) == usual - 1:
             return False
-        if len(cells) == width and any(map(is_value, _at(cells, typed))):
+        if len(cells) == width and any(map(is_value, cells_at(cells, typed))):
             return 2 * _filled(cells) <= usual and cells[0].endswith(":")
         return 2 * _filled(cells) <= usual or (cells[0].startswith("#") and len(cells) != width)
 
@@ -61,27 +74,28 @@ def first_of_table(lines: list[Line], typed: list[int]) -> int:
         after_gap = lines[at].number > lines[at - 1].number + 1
         if not typed:
             better = _filled(cells) > _filled(chosen) and len(chosen) < len(cells) and after_gap
-        elif not _names_values(cells, typed) or cells == chosen or is_units(cells, typed, True):
+        elif not names_values(cells, typed) or cells == chosen or is_units(cells, typed, True):
             better = False
         elif _filled(cells) == _filled(chosen):
-            better = after_gap and (width < 3 or not _names_values(chosen, typed))
+            better = after_gap and (width < 3 or not names_values(chosen, typed))
         else:
             better = _filled(cells) > _filled(chosen) and _filled(cells) >= usual
         if better and not TOTAL.fullmatch(cells[0]):
             start = at
-        elif _filled(cells) >= max(usual, 3) and not _names_values(cells, typed) and typed:
+        elif _filled(cells) >= max(usual, 3) and not names_values(cells, typed) and typed:
             break
     return start
 
 
 def is_header(lines: list[Line], typed: list[int]) -> bool:
+    """Whether the first of these lines names the columns, and is not a row."""
     first, *body = (line.cells for line in lines)
     body = [cells for cells in body if cells != first]
-    found = _at(first, typed)
-    if not body or any(map(is_word, found)) or _is_series(found, body, typed):
+    found = cells_at(first, typed)
+    if not body or any(map(is_word, found)) or is_series(found, body, typed):
         return True
     words = [at for at, cell in enumerate(first) if at not in typed and is_word(cell)]
-    columns = [[cell for cells in body for cell in _at(cells, [at])] for at in words]
+    columns = [[cell for cells in body for cell in cells_at(cells, [at])] for at in words]
     recurring = sum(first[at] in column for at, column in zip(words, columns, strict=True))
     if any(map(is_value, found)):
         # A word that a column of a few categories never repeats is its name.
@@ -90,23 +104,26 @@ def is_header(lines: list[Line], typed: list[int]) -> bool:
     return 2 * recurring <= len(words) or len(words) < 2
 
 
-def _is_series(names: list[str], body: list[list[str]], typed: list[int]) -> bool:
+def is_series(names: list[str], body: list[list[str]], typed: list[int]) -> bool:
     """Whether values count across the line, as 0, 1, 2 or years or days do, and not below it."""
 
     def counts(cells: list[str]) -> bool:
         cells = [cell for cell in cells if cell]
-        days = [read_date(cell, None) for cell in cells]
-        if len(cells) > 1 and all(days):
-            return days == sorted(filter(None, days))
-        if not cells or not all(cell.isdecimal() and len(cell) < 5 for cell in cells):
+        days = [day.date() for cell in cells if (day := read_date(cell, None))]
+        if len(days) == len(cells) > 1:
+            return days == sorted(days)
+        if not cells or not all(
+            cell.isascii() and cell.isdecimal() and len(cell) < 5 for cell in cells
+        ):
             return False
         numbers = list(map(int, cells))
         if all(1800 < number < 2200 for number in numbers):
-            return len(numbers) > 1 and numbers == sorted(set(numbers))
+            years = list(dict.fromkeys(numbers))  # They may come again for each group.
+            return len(years) > 1 and years in (sorted(years), sorted(years, reverse=True))
         from_zero = numbers == list(range(len(numbers))) and len(numbers) > 1
         return from_zero or (len(numbers) > 4 and all(b == a + 1 for a, b in pairwise(numbers)))
 
-    return counts(names) and not counts(_at(body[0], typed))
+    return counts(names) and not counts(cells_at(body[0], typed))
 
 
 def is_units(cells: list[str], typed: list[int], surely: bool = False) -> bool:
@@ -114,12 +131,13 @@ def is_units(cells: list[str], typed: list[int], surely: bool = False) -> bool:
     filled = [cell for cell in cells if cell]
     if all(_RULER.fullmatch(cell) or cell[0] + cell[-1] in ("()", "[]") for cell in filled):
         return not any(is_value(cell) for cell in filled)
-    if surely or len(cells) < 2 or not _names_values(cells, typed):
+    if surely or len(cells) < 2 or not names_values(cells, typed):
         return False
     others = [cell for at, cell in enumerate(cells) if at not in typed]
-    words = [cell for cell in _at(cells, typed) if is_word(cell)]
+    words = [cell for cell in cells_at(cells, typed) if is_word(cell)]
     return not any(map(is_word, others)) or (len(words) > 1 and max(map(len, words)) < 7)
 
 
 def counts_rows(body: list[Line]) -> bool:
+    """Whether the first cells count 1, 2, 3, as the row numbers that R writes do."""
     return len(body) > 2 and [line.cells[0] for line in body[:3]] == ["1", "2", "3"]

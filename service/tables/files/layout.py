@@ -1,4 +1,4 @@
-"""Where the table is in a grid of text: below titles, under its names, above totals and footers."""
+"""Finds the table in a grid of text: below titles, under its names, above totals and footers."""
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -9,78 +9,110 @@ from service.errors import InvalidError
 from service.limits import Limits
 from service.tables.files.footer import is_remark, is_total
 from service.tables.files.header import (
+    cells_at,
     commonest,
     counts_rows,
     first_of_table,
     is_header,
+    is_series,
     is_units,
+    names_values,
     typed_columns,
+    without_prose,
 )
-from service.tables.files.lines import Line, Lines
+from service.tables.files.header_rows import continues_header, header_span, joined_names
+from service.tables.files.lines import Line, Lines, is_value
 from service.tables.files.source import SetAside, Source, column_names
+from service.tables.files.subtotals import subtotal_rows
+from service.tables.inheritance import Inheritance
 
 HEAD_ROWS = 200
-_TAIL_ROWS = 30
+_TAIL_ROWS = 100
+_BLOCK_LINES = 10
 
 _FILLER = " \t\u00a0,;|"
 
 
 @dataclass
 class Layout:
+    """Where a table's names and rows are in its grid."""
+
     names: list[str]
-    header: list[str] | None
-    """As written, so that its repeats are known."""
+    header: list[list[str]]
+    """The lines of the header as they are written, so that their repeats can be recognised."""
+    unnamed: set[str]
     first_line: int
     typed: list[int]
     """The positions of the columns that hold numbers or dates."""
     notes: list[str]
 
     @classmethod
-    def of(cls, head: list[Line], header_row: int | None, limits: Limits) -> "Layout":
-        """Judge by the first lines of the grid."""
-        head = [Line(number, [cell.strip(_FILLER) for cell in cells]) for number, cells in head]
-        lines = [line for line in head if any(line.cells)]
-        if not lines:
-            raise InvalidError("The file is empty.")
-        typed = typed_columns(lines)
-        if header_row is None:
-            start = first_of_table(lines, typed)
-            has_header = is_header(lines[start:], typed)
-        else:
-            start = next((at for at, line in enumerate(lines) if line.number >= header_row), -1)
-            if header_row and (start < 0 or lines[start].number != header_row):
-                raise InvalidError(f"header_row is {header_row}, but that line holds no names.")
-            has_header = header_row > 0
-        aside, first, body = SetAside(), lines[start], lines[start + has_header :]
-        aside.add("Set aside as a title", [line.number for line in lines[:start]])
-        first_line = body[0].number if body else first.number + 1
-        if has_header and len(body) > 1 and is_units(body[0].cells, typed):
-            aside.add("Set aside as units", [body[0].number])
-            first_line, body = body[1].number, body[1:]
+    def of(
+        cls,
+        head: list[Line],
+        inherited: Inheritance,
+        limits: Limits,
+        prose: Collection[int] = (),
+        quotes_labels: bool = False,
+    ) -> "Layout":
+        """Judge by the first lines of the grid.
 
-        width = max(len(first.cells), commonest(len(line.cells) for line in body or lines))
-        given = first.cells if has_header else []
-        if len(given) == width - 1 and all(line.cells[-1] for line in body) and counts_rows(body):
-            given = ["", *given]  # R names every column but the row numbers.
-        if has_header and any(any(line.cells[len(given) :]) for line in body):
-            width = len(given)  # Cells past the names are a separator astray, not a column.
+        `prose` holds the numbers of the lines that are punctuated like sentences, unlike the rows.
+        `quotes_labels` says that the rows start with a number in quotes, as R writes them.
+        """
+        head = [Line(number, [cell.strip(_FILLER) for cell in cells]) for number, cells in head]
+        if not (lines := [line for line in head if any(line.cells)]):
+            raise InvalidError("The file is empty.")
+        if not inherited.given.header_row:
+            lines = without_prose(lines)
+        typed = typed_columns(lines)
+        span = _find_header(lines, typed, inherited, prose)
+        header, body, first = (
+            [line.cells for line in lines[span]],
+            lines[span.stop :],
+            lines[span.start],
+        )
+        aside = SetAside()
+        aside.add("Set aside as a title", [line.number for line in lines[: span.start]])
+        given = joined_names(header) if header else []
+        if len(header) > 1 and given[: len(first.cells)] != first.cells:
+            aside.add("Joined into the names", [line.number for line in lines[span]])
+        elif header:
+            reason = "units" if is_units(header[-1], typed) else "more lines of the header"
+            aside.add(f"Set aside as {reason}", [line.number for line in lines[span][1:]])
+
+        width = max(len(given or first.cells), commonest(len(line.cells) for line in body or lines))
+        is_one_short = (
+            header and len(given) == width - 1 and any(any(cells[width - 1 :]) for _, cells in body)
+        )
+        if is_one_short and (labels := _has_row_labels(body, inherited, quotes_labels)) is not None:
+            given = ["", *given] if labels else [*given, ""]
+        if header and any(any(line.cells[len(given) :]) for line in body):
+            width = len(given)  # Cells past the names come from a stray separator.
         given = given + [""] * (width - len(given))
         names, notes = column_names(given, limits)
-        if not has_header:
+        if not header:
             notes.append(
                 f"Line {first.number} holds values, so the columns are named column_1, column_2,"
                 f" …; header_row={first.number} takes it for the names."
             )
-        return cls(names, given if has_header else None, first_line, typed, aside.notes() + notes)
+        return cls(
+            names,
+            [(cells + [""] * width)[:width] for cells in header],
+            {name for name, cell in zip(names, given, strict=True) if header and not cell},
+            body[0].number if body else lines[-1].number + 1,
+            [at for at in typed if at < width],
+            aside.notes() + notes,
+        )
 
     def source(self, read: Callable[[Collection[str], SetAside], Iterator[Lines]]) -> Source:
-        """The table in the lines that `read` gives, from `first_line` on."""
+        """Make the table of the lines that `read` gives, from `first_line` on."""
 
         def batches(floats: Collection[str], aside: SetAside) -> Iterator[pl.DataFrame]:
             held = None
             for lines in read(floats, aside):
                 lines = self._without_filler(lines, aside)
-                if held and lines.rows.height <= _TAIL_ROWS < held.rows.height:
+                if held and 0 < lines.rows.height <= _TAIL_ROWS < held.rows.height:
                     # What may be a footer has to be judged beside some rows.
                     rows = pl.concat(
                         [held.rows.tail(_TAIL_ROWS), lines.rows], how="vertical_relaxed"
@@ -93,35 +125,37 @@ class Layout:
             if held:
                 yield self._without_footer(held, aside)
 
-        return Source(self.names, batches, self.notes, self._unnamed())
-
-    def _unnamed(self) -> set[str]:
-        if self.header is None:
-            return set()
-        return {name for name, given in zip(self.names, self.header, strict=True) if not given}
+        return Source(self.names, batches, self.notes, self.unnamed)
 
     def _without_filler(self, lines: Lines, aside: SetAside) -> Lines:
         rows = lines.rows
-        for name in self._unnamed():
+        for name in self.unnamed:
             if rows[name].dtype == pl.String:
                 blank = rows[name].str.strip_chars(_FILLER) == ""
                 rows = rows.with_columns(rows[name].set(blank.fill_null(False), None))
         lines = Lines(rows, lines.numbers)
         empty = _rows_like(rows, [""] * rows.width)
         lines = lines.without(empty, "Set aside as empty", aside)
-        if self.header and (self.typed or rows.width > 1):
-            repeats = _rows_like(lines.rows, self.header)
+        for cells in self.header if self.typed or rows.width > 1 else ():
+            repeats = _rows_like(lines.rows, cells)
             lines = lines.without(repeats, "Set aside as a repeat of the header", aside)
+        if subtotals := subtotal_rows(lines.rows, self.typed):
+            mask = pl.repeat(False, lines.rows.height, eager=True).scatter(subtotals, True)
+            lines = lines.without(mask, "Set aside as totals", aside)
         return lines
 
     def _without_footer(self, lines: Lines, aside: SetAside) -> pl.DataFrame:
         rows, numbers = lines
+        gaps = (numbers.diff() > 1).arg_true().cast(pl.Int64)
+        # Empty lines mean nothing in a file that has them between most rows.
+        breaks = gaps.tail(_TAIL_ROWS if 2 * len(gaps) < len(numbers) else 0)
         for _ in range(min(_TAIL_ROWS, rows.height - 1)):
             cells = ["" if cell is None else str(cell).strip() for cell in rows.row(-1)]
             above = rows.head(-1)
+            detached = bool(breaks.is_between(above.height - _BLOCK_LINES, above.height).any())
             if is_total(cells, above, self.typed):
                 aside.add("Set aside as totals", [numbers[above.height]])
-            elif is_remark(cells, above, self.typed):
+            elif is_remark(cells, above, self.typed, detached):
                 aside.add("Set aside as a footer", [numbers[above.height]])
             else:
                 break
@@ -129,8 +163,60 @@ class Layout:
         return rows
 
 
+def _find_header(
+    lines: list[Line], typed: list[int], inherited: Inheritance, prose: Collection[int]
+) -> slice:
+    """Return the positions of the header's lines. With none, it is where the rows start."""
+    start = first_of_table(lines, typed)
+    while start + 2 < len(lines) and names_values(lines[start + 1].cells, typed):
+        # A title may hold the separator, and so be as wide as the names below it.
+        cells, rest = lines[start].cells, [line.cells for line in lines[start + 1 :]]
+        has_values = any(map(is_value, cells)) and not is_series(
+            cells_at(cells, typed), rest[1:], typed
+        )
+        is_named = all(cells_at(rest[0], typed)) and not is_units(rest[0], typed, surely=True)
+        if not is_named or not (
+            lines[start].number in prose
+            or (has_values and continues_header([["", ""]], rest, typed))
+        ):
+            break
+        start += 1
+    numbered = {line.number: at for at, line in enumerate(lines)}
+
+    def fits(row: int) -> bool:
+        if not row:
+            return not names_values(lines[start].cells, typed)
+        return row in numbered and inherited.has_names(lines[numbered[row]].cells)
+
+    if (row := inherited.option("header_row", fits)) is None:
+        has_header = is_header(lines[start:], typed)
+        return header_span(lines, start, typed) if has_header else slice(start, start)
+    if not row:
+        return slice(0, 0)
+    if row not in numbered:
+        raise InvalidError(f"header_row is {row}, but that line holds no names.")
+    start = numbered[row]
+    has_units = start + 2 < len(lines) and is_units(lines[start + 1].cells, typed)
+    return slice(start, start + 1 + has_units)
+
+
+def _has_row_labels(body: list[Line], inherited: Inheritance, quotes_labels: bool) -> bool | None:
+    """Say whether the first cell is the one that the header does not name, if that is known."""
+    if (labels := inherited.option("row_labels")) is not None:
+        return bool(labels)
+    if quotes_labels:
+        return True
+    if counts_rows(body):
+        raise InvalidError(
+            f"From line {body[0].number} on, each row has one cell more than the header. Set"
+            " row_labels=true if the first cell has no name, as R writes it, or row_labels=false if"
+            " the last has none."
+        )
+    return None
+
+
 def _rows_like(rows: pl.DataFrame, wanted: list[str]) -> pl.Series:
-    """A mask. A column that came as floats settles it at once for nearly every batch."""
+    """Mark the rows whose cells are `wanted`. A column of floats mostly settles it at once."""
     mask = pl.repeat(True, rows.height, eager=True)
     pairs = sorted(zip(rows, wanted, strict=True), key=lambda pair: pair[0].dtype == pl.String)
     for cells, text in pairs:

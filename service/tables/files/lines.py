@@ -6,16 +6,18 @@ from typing import NamedTuple
 import polars as pl
 
 from service.tables.dates import read_date
-from service.tables.files.source import SetAside
+from service.tables.files.source import NAMED_LINES, SetAside
 from service.tables.rules import is_mark
 
+_DIGIT = re.compile("[0-9]")
 _NUMBER = re.compile(
-    r"[-+−(]?[$€£¥₹]? ?-?[.,]?\d[\d.,:'’\s]*([eE][-+]?\d+)?(\s?[%€$£]| \w{1,6})?\)?"
+    r"[-+−(]?[$€£¥₹]? ?[-(]?[.,]?\d[\d.,:'’\s]*([eE][-+]?\d+)?(\s?[%€$£]| \w{1,6}|CR|DR)?[-)]?"
 )
-TOTAL = re.compile(
-    r"(?i)\W*((grand |sub-?)?totals?|totale|totaal|sum|summe|gesamt(summe)?|somme|合计|总计|合計"
-    r"|итого)\W*(\(.*\))?"
+TOTAL_WORDS = (
+    r"(?:grand |sub[- ]?|sous-)?totals?|totale|totaal|sum|(?:zwischen|gesamt)?summe|gesamt|somme"
+    r"|合计|总计|合計|小计|小計|итого"
 )
+TOTAL = re.compile(rf"(?i)\W*({TOTAL_WORDS})\W*(\(.*\))?")
 
 
 class Line(NamedTuple):
@@ -32,7 +34,7 @@ class Lines(NamedTuple):
     def without(self, mask: pl.Series, reason: str, aside: SetAside) -> "Lines":
         if not mask.any():
             return self
-        aside.add(reason, self.numbers.filter(mask).to_list())
+        aside.add(reason, self.numbers.filter(mask).head(NAMED_LINES).to_list(), int(mask.sum()))
         return Lines(self.rows.filter(~mask), self.numbers.filter(~mask))
 
 
@@ -40,7 +42,7 @@ def is_value(cell: str) -> bool:
     """Whether a cell is a number, a date or a boolean, in any notation."""
     if _NUMBER.fullmatch(cell[:100]) or cell.lower() in ("true", "false"):
         return True
-    return bool(read_date(cell, True) or read_date(cell, False))
+    return bool(_DIGIT.search(cell[:64])) and bool(read_date(cell, True) or read_date(cell, False))
 
 
 def is_word(cell: str) -> bool:

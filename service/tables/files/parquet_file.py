@@ -1,4 +1,4 @@
-"""An uploaded Parquet file. A struct gives columns such as address.city."""
+"""Reads an uploaded Parquet file. A struct gives columns such as address.city."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from service.tables.parquet import flat, row_count, slices
 
 
 def read_parquet(path: Path, limits: Limits) -> Source:
-    """An uploaded file's table."""
+    """Open the table in a Parquet file."""
     with _damage_explained():
         table = pl.scan_parquet(path, glob=False)
         while structs := table.select(pl.selectors.struct()).collect_schema().names():
@@ -21,6 +21,9 @@ def read_parquet(path: Path, limits: Limits) -> Source:
         given = table.collect_schema().names()
         names, notes = column_names(given, limits)
         table = flat(table.rename(dict(zip(given, names, strict=True))))
+        # As text with its offset, a time in a named zone keeps its local hour as it does in CSV.
+        local = pl.selectors.datetime(time_zone="*") - pl.selectors.datetime(time_zone="UTC")
+        table = table.with_columns(local.dt.to_string("%Y-%m-%dT%H:%M:%S%.f%:z"))
         # Runs of equal values take no room in the file, so its own size says nothing.
         check_size(row_count(table) * len(names) * 2, limits.unpacked_bytes)
 

@@ -1,4 +1,4 @@
-"""JSON records and JSON Lines. A nested object gives columns such as address.city."""
+"""Reads JSON records and JSON Lines. A nested object gives columns such as address.city."""
 
 import json
 from collections.abc import Collection, Iterator
@@ -20,7 +20,7 @@ _CELLS_PER_BATCH = 500_000
 
 
 def read_records(path: Path, scratch: Path, limits: Limits) -> Source:
-    """Batches wait in `scratch`, because the last record may still bring a new column."""
+    """Open a file of records. Batches wait in `scratch`, since the last may bring a new column."""
     keys: dict[str, None] = {}
     parts: list[Path] = []
     rows: list[dict[str, Any]] = []
@@ -60,7 +60,7 @@ def read_records(path: Path, scratch: Path, limits: Limits) -> Source:
             frame.columns = names
             yield frame
 
-    # A converter that quotes every cell says nothing by it.
+    # Quotes around digits mean nothing if the program that wrote the file quotes every cell.
     quoted = [name for at, name in enumerate(names) if unquoted and at not in unquoted]
     return Source(names, batches, skipped.notes() + notes, quoted=quoted)
 
@@ -102,7 +102,7 @@ def _parsed(data: bytes, subject: str, limits: Limits) -> Any:
 
 
 def _listed_records(document: Any) -> list[dict[str, Any]]:
-    """The records of a bare array, of one wrapped as in {"data": […]}, or of a lone object."""
+    """Find the records of a bare array, of one wrapped as in {"data": […]}, or of a lone object."""
     if isinstance(document, dict):
         lists = [value for value in document.values() if value and isinstance(value, list)]
         tables = [value for value in lists if isinstance(value[0], dict)]

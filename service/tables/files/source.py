@@ -1,4 +1,4 @@
-"""What every format is brought to before its cells are typed: named columns, in batches."""
+"""What each format's reader gives: named columns whose cells are not yet typed, in batches."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -12,6 +12,8 @@ from service.tables.rules import tidied
 from service.wording import listed
 
 _NAMED_RUNS = 100
+NAMED_LINES = 10_000
+"""The most lines of one batch that are worth passing to `SetAside.add`."""
 
 
 class SetAside:
@@ -21,7 +23,8 @@ class SetAside:
         self._runs: dict[str, list[range]] = {}
         self.counts: Counter[str] = Counter()
 
-    def add(self, reason: str, lines: Sequence[int]) -> None:
+    def add(self, reason: str, lines: Sequence[int], count: int = 0) -> None:
+        """Record these line numbers. If they are only the first, `count` says of how many."""
         for line in lines:
             runs = self._runs.setdefault(reason, [])
             if runs and line in (runs[-1].stop, runs[-1].start - 1):
@@ -30,7 +33,7 @@ class SetAside:
                 runs.append(range(line, line + 1))
             else:
                 break
-        self.counts[reason] += len(lines)
+        self.counts[reason] += count or len(lines)
 
     def notes(self) -> list[str]:
         notes = []
@@ -59,7 +62,7 @@ class Source:
 
 
 def column_names(given: Sequence[str], limits: Limits) -> tuple[list[str], list[str]]:
-    """Names that are neither blank nor repeated, and notes on those that had to change."""
+    """Make names that are neither blank nor repeated, and notes on those that had to change."""
     check_width(len(given), limits)
     given = [tidied(" ".join(name.replace("\ufeff", "").split())) for name in given]
     check_length(max(map(len, given), default=0), "A column name", limits)

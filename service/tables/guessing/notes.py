@@ -1,21 +1,23 @@
-"""The guesses made about cells, in words. Columns read the same way share a note."""
+"""Puts the guesses about cells into words. Columns that are read the same way share a note."""
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
-from service.tables.guessing.column import Guess, Tally
+from service.tables.guessing.candidates import CellCounts
+from service.tables.guessing.column import Guess
 from service.tables.rules import NUMERIC, WORDS, Rule, folded, is_mark
 from service.tables.schema import Column, ReadOptions
 from service.wording import listed
 
 
 def reading_notes(
-    guesses: dict[str, Guess], tallies: dict[str, Tally], options: ReadOptions
+    guesses: dict[str, Guess], counts: dict[str, CellCounts], options: ReadOptions
 ) -> list[str]:
-    """How the cells were read, wherever that is not plain."""
+    """Say how the cells were read, wherever that is not plain."""
     shared: dict[str, list[str]] = {}
     for name, guess in guesses.items():
-        for reading in _readings(guess.rule, tallies[name]):
+        for reading in _readings(guess.rule, counts[name]):
             shared.setdefault(reading, []).append(name)
     notes = [f"{reading} in {_columns(names)}." for reading, names in shared.items()]
     if options.missing:
@@ -24,7 +26,7 @@ def reading_notes(
 
 
 def column_notes(columns: list[Column]) -> list[str]:
-    """What the statistics suggest."""
+    """Point out what the statistics suggest: sentinels, near twins, identifiers and texts."""
     notes = []
     for sentinel in dict.fromkeys(column.sentinel for column in columns if column.sentinel):
         names = [column.name for column in columns if column.sentinel == sentinel]
@@ -48,8 +50,8 @@ def column_notes(columns: list[Column]) -> list[str]:
     return notes + [f"{what} in {_columns(names)}." for what, names in findings.items() if names]
 
 
-def _readings(rule: Rule, tally: Tally) -> Iterator[str]:
-    texts = [cell.strip() for cell in tally if isinstance(cell, str)]
+def _readings(rule: Rule, counts: CellCounts) -> Iterator[str]:
+    texts = [cell.strip() for cell in counts if isinstance(cell, str)]
     if rule.type not in WORDS:
         yield from (f"Read {mark!r} as missing" for mark in sorted(set(filter(is_mark, texts))))
     if rule.type in NUMERIC:
@@ -59,10 +61,19 @@ def _readings(rule: Rule, tally: Tally) -> Iterator[str]:
             yield f"Read {'1,234' if rule.decimal == '.' else '1.234'} and the like as thousands"
         if rule.unit:
             yield f"Took {rule.unit!r} off the numbers"
+        if rule.negative:
+            yield f"Read amounts marked {rule.negative} as negative"
+        if rule.duration:
+            short = any(text.count(":") == 1 for text in texts)
+            yield "Read durations as seconds" + f", taking 1:30 for {rule.duration}," * short
+    if rule.type == "datetime":
+        moments = list(map(rule.stated_moment, texts[:200]))
+        if moments != list(map(replace(rule, last_year=1000).stated_moment, texts[:200])):
+            yield f"Read two-digit years as {rule.last_year - 99} to {rule.last_year}"
+        if any(moment and moment.utcoffset() for moment in moments):
+            yield "Kept the local hour of each time" if rule.local else "Brought times to UTC"
     if rule.type == "datetime" and rule.day_first is not None:
         yield f"Read dates with the {'day' if rule.day_first else 'month'} first"
-    if rule.zoned:
-        yield "Brought times to UTC"
 
 
 def _columns(names: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""Cells to the matrix that algorithms read. It is fitted on training rows and kept in the model.
+"""Turns cells into the matrix that algorithms read. It is fitted in training and kept in the model.
 
 The matrix is raw: NaN for a missing value, a code for a category, counts for a text. Filling,
 one-hot columns and scaling depend on the algorithm, and happen behind it.
@@ -17,18 +17,20 @@ from scipy import sparse
 from algorithms.arrays import Ints, Matrix, as_matrix, dense
 from algorithms.errors import DamagedModelError
 from algorithms.features import Features, Kind
-from algorithms.stored import Stored
+from algorithms.stored import Stored, stored_as
 from service.tables.cells import Block, Cells, Input
-from service.tables.matrix.codings import (
-    BooleanCoding,
-    CategoryCoding,
-    Coding,
-    DateCoding,
+from service.tables.matrix.column_encoders import (
+    BooleanEncoder,
+    CategoryEncoder,
+    ColumnEncoder,
+    DateEncoder,
     DateUse,
-    ImageCoding,
-    NumberCoding,
-    TextCoding,
+    ImageEncoder,
+    NumberEncoder,
+    TextEncoder,
+    TimeEncoder,
 )
+from service.tables.names import ends_in_id, named_as_code
 from service.tables.parquet import row_count
 from service.tables.rules import WORDS, folded
 from service.tables.schema import Column
@@ -39,12 +41,12 @@ _BAND_ROWS = 2_048
 
 
 class Encoder(Stored, tag="encoder"):
-    """Turns a table's cells into a matrix of features, with one coding for each input column."""
+    """Turns a table's cells into a matrix of features, with one encoder for each input column."""
 
-    codings: list[Coding]
-    """In the order of the table's columns."""
+    encoders: list[ColumnEncoder] = stored_as("codings")
+    """One for each input, in the order of the table's columns."""
     order: list[int]
-    """The positions in `codings`, in the order of the matrix's columns. Texts come last."""
+    """The positions in `encoders`, in the order of the matrix's columns. Texts come last."""
 
     @classmethod
     def fit(
@@ -62,68 +64,74 @@ class Encoder(Stored, tag="encoder"):
         rows = frame.lazy()
         spellings = Counter(folded(column.name) for column in columns)
         medians = _medians(rows, columns)
-        codings: list[Coding] = []
+        encoders: list[ColumnEncoder] = []
         for column in columns:
             input, median = Input.of(column), medians.get(column.name)
             input.exact_name = spellings[folded(column.name)] > 1
             match "datetime" if column.name in dates else column.type:
                 case "datetime":
                     use = dates.get(column.name, DateUse())
-                    codings.append(DateCoding.fit(input, rows, median, use))
+                    encoders.append(DateEncoder.fit(input, rows, median, use))
+                case "time":
+                    encoders.append(TimeEncoder.fit(input, median))
+                case "integer" if _holds_codes(column):
+                    encoders.append(CategoryEncoder.fit(input, rows))
                 case "integer":
                     typical = None if median is None else round(median)
-                    codings.append(NumberCoding(input=input, typical=typical))
+                    encoders.append(NumberEncoder(input=input, typical=typical))
                 case "number":
                     typical = median and float(f"{median:.6g}")
-                    codings.append(NumberCoding(input=input, typical=typical))
+                    encoders.append(NumberEncoder(input=input, typical=typical))
                 case "boolean":
-                    codings.append(BooleanCoding(input=input, typical=(median or 0) > 0.5))
+                    encoders.append(BooleanEncoder(input=input, typical=(median or 0) > 0.5))
                 case "category":
-                    codings.append(CategoryCoding.fit(input, rows))
+                    encoders.append(CategoryEncoder.fit(input, rows))
                 case "text":
-                    codings.append(TextCoding.fit(input, rows, hashed))
+                    encoders.append(TextEncoder.fit(input, rows, hashed))
                 case "image":
-                    codings.append(ImageCoding.fit(input, rows, image_size))
-        order = sorted(range(len(codings)), key=lambda at: _group(codings[at]))
-        return cls(codings=codings, order=order)
+                    encoders.append(ImageEncoder.fit(input, rows, image_size))
+        order = sorted(range(len(encoders)), key=lambda at: _group(encoders[at]))
+        return cls(encoders=encoders, order=order)
 
     def verify(self) -> None:
-        if sorted(self.order) != list(range(len(self.codings))):
+        if sorted(self.order) != list(range(len(self.encoders))):
             raise DamagedModelError("Its column order does not match its columns.")
-        is_text = [self.codings[at].kind == Kind.COUNT for at in self.order]
+        is_text = [self.encoders[at].kind == Kind.COUNT for at in self.order]
         if is_text != sorted(is_text):
             raise DamagedModelError("Its text columns do not come last.")
 
     @cached_property
     def inputs(self) -> list[Input]:
-        return [coding.input for coding in self.codings]
+        return [encoder.input for encoder in self.encoders]
 
     @cached_property
     def features(self) -> Features:
         """What each column of the matrix means."""
         inputs = [input.name for input in self.inputs]
-        names = [name for coding in self._spans for name in coding.names()]
+        names = [name for encoder in self._spans for name in encoder.names()]
         features = Features.numbers(names, np.empty(len(names), np.int64), inputs)
-        for source, coding in enumerate(self.codings):
-            span = self._spans[coding]
-            features.sources[span], features.kinds[span] = source, coding.kind
-            if isinstance(coding, CategoryCoding):
-                features.levels[span.start] = coding.levels
-            if isinstance(coding, ImageCoding) and len(self.codings) == 1:
-                features.image_shape = coding.images.shape
+        for source, encoder in enumerate(self.encoders):
+            span = self._spans[encoder]
+            features.sources[span], features.kinds[span] = source, encoder.kind
+            if isinstance(encoder, CategoryEncoder):
+                features.levels[span.start] = encoder.levels
+            if isinstance(encoder, ImageEncoder) and len(self.encoders) == 1:
+                features.image_shape = encoder.images.shape
         return features
 
     def encode(self, cells: Cells) -> Matrix:
-        """Rows by features: C-ordered, or CSR if there is a text column."""
+        """Return the matrix of rows by features: C-ordered, or CSR if there is a text column."""
         block, in_block, others, texts = self._plan
         matrix = cells.block(block)
         if matrix is None or others:
-            parts = [coding.encode(cells) for coding in in_block] if matrix is None else [matrix]
-            matrix = _side_by_side(parts + [coding.encode(cells) for coding in others], cells.count)
+            parts = [encoder.encode(cells) for encoder in in_block] if matrix is None else [matrix]
+            matrix = _side_by_side(
+                parts + [encoder.encode(cells) for encoder in others], cells.count
+            )
         if not texts:
             return matrix
         parts = [sparse.csr_array(matrix)] if matrix.shape[1] else []
-        parts += [coding.encode(cells) for coding in texts]
+        parts += [encoder.encode(cells) for encoder in texts]
         joined = sparse.hstack(parts, "csr") if len(parts) > 1 else parts[0]
         return as_matrix(joined, keep_sparse=True)
 
@@ -135,12 +143,14 @@ class Encoder(Stored, tag="encoder"):
     def decode(self, matrix: Matrix) -> list[dict[str, Any]]:
         """The rows that come nearest to these features, in the user's names and units."""
         names = [input.name for input in self.inputs]
-        columns = [coding.decode(dense(matrix[:, self._spans[coding]])) for coding in self.codings]
+        columns = [
+            encoder.decode(dense(matrix[:, self._spans[encoder]])) for encoder in self.encoders
+        ]
         return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def example(self) -> dict[str, Any]:
         """A row of each column's typical value."""
-        return {coding.input.name: coding.typical for coding in self.codings}
+        return {encoder.input.name: encoder.typical for encoder in self.encoders}
 
     def narrowed(self, input_names: Collection[str]) -> tuple[Self, Ints]:
         """The encoder of just these inputs, and where its features are among this one's."""
@@ -148,42 +158,47 @@ class Encoder(Stored, tag="encoder"):
         positions = np.flatnonzero(np.isin(self.features.sources, kept))
         renumbered = {old: new for new, old in enumerate(kept)}
         order = [renumbered[at] for at in self.order if at in renumbered]
-        return type(self)(codings=[self.codings[at] for at in kept], order=order), positions
+        return type(self)(encoders=[self.encoders[at] for at in kept], order=order), positions
 
     @cached_property
-    def _plan(self) -> tuple[Block, list[Coding], list[Coding], list[Coding]]:
+    def _plan(self) -> tuple[Block, list[ColumnEncoder], list[ColumnEncoder], list[ColumnEncoder]]:
         """Cut the stored order into the columns read as one block, other dense ones and texts."""
-        ordered = [self.codings[at] for at in self.order]
-        in_block = list(takewhile(lambda coding: _group(coding) == 0, ordered))
-        others = [coding for coding in ordered[len(in_block) :] if coding.kind != Kind.COUNT]
-        texts = [coding for coding in ordered if coding.kind == Kind.COUNT]
+        ordered = [self.encoders[at] for at in self.order]
+        in_block = list(takewhile(lambda encoder: _group(encoder) == 0, ordered))
+        others = [encoder for encoder in ordered[len(in_block) :] if encoder.kind != Kind.COUNT]
+        texts = [encoder for encoder in ordered if encoder.kind == Kind.COUNT]
         codes = {
-            at: coding.codes
-            for at, coding in enumerate(in_block)
-            if isinstance(coding, BooleanCoding | CategoryCoding)
+            at: encoder.codes
+            for at, encoder in enumerate(in_block)
+            if isinstance(encoder, BooleanEncoder | CategoryEncoder)
         }
-        return Block([coding.input.name for coding in in_block], codes), in_block, others, texts
+        return Block([encoder.input.name for encoder in in_block], codes), in_block, others, texts
 
     @cached_property
-    def _spans(self) -> dict[Coding, slice]:
-        """Where each coding's features are, in the matrix's order."""
+    def _spans(self) -> dict[ColumnEncoder, slice]:
+        """Where each encoder's features are, in the matrix's order."""
         spans, end = {}, 0
-        for coding in (self.codings[at] for at in self.order):
-            spans[coding] = slice(end, end := end + len(coding.names()))
+        for encoder in (self.encoders[at] for at in self.order):
+            spans[encoder] = slice(end, end := end + len(encoder.names()))
         return spans
 
 
-def _group(coding: Coding) -> int:
-    """Rank a coding: 0 if a `Block` can read it, 1 for any other dense one, and 2 for text."""
-    if isinstance(coding, NumberCoding):
-        return 1 if coding.input.rule.missing_numbers else 0
-    if isinstance(coding, BooleanCoding | CategoryCoding):
+def _holds_codes(column: Column) -> bool:
+    """Whether an integer column's name says that the order of its values means nothing."""
+    return not column.identifier and (named_as_code(column.name) or ends_in_id(column.name))
+
+
+def _group(encoder: ColumnEncoder) -> int:
+    """Rank an encoder: 0 if a `Block` can read it, 1 for any other dense one, and 2 for text."""
+    if isinstance(encoder, NumberEncoder):
+        return 1 if encoder.input.rule.missing_numbers else 0
+    if isinstance(encoder, BooleanEncoder | CategoryEncoder):
         return 0
-    return 2 if coding.kind == Kind.COUNT else 1
+    return 2 if encoder.kind == Kind.COUNT else 1
 
 
 def _medians(rows: pl.LazyFrame, columns: list[Column]) -> dict[str, Any]:
-    """Of evenly spread rows, for the columns that have an order. Dates are in microseconds."""
+    """Take the median of each ordered column, in its physical unit, over evenly spread rows."""
     ordered = [column for column in columns if column.type not in (*WORDS, "image")]
     if not ordered:
         return {}
@@ -191,9 +206,9 @@ def _medians(rows: pl.LazyFrame, columns: list[Column]) -> dict[str, Any]:
     names = pl.selectors.by_name([column.name for column in ordered])
     medians = {}
     for values in rows.select(names).gather_every(step).collect(engine="streaming"):
-        if values.dtype.is_temporal():
-            values = values.cast(MOMENT).to_physical()
-        medians[values.name] = values.cast(pl.Float64).median()
+        if values.dtype in (pl.Date, pl.Datetime):
+            values = values.cast(MOMENT)
+        medians[values.name] = values.to_physical().cast(pl.Float64).median()
     return medians
 
 

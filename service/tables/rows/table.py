@@ -13,7 +13,7 @@ from algorithms.features import Features
 from algorithms.rows import Block, Rows
 from service.errors import InvalidError
 from service.tables.cells import FrameCells, Input
-from service.tables.matrix.codings import DateUse
+from service.tables.matrix.column_encoders import DateUse
 from service.tables.matrix.encoder import Encoder
 from service.tables.schema import Column, match_name
 

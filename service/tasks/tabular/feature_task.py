@@ -11,7 +11,7 @@ from algorithms.base import Progress
 from algorithms.preprocessing.pipeline import Pipeline, Preparation, Selection
 from algorithms.rows import Block, Rows
 from service.errors import InvalidError
-from service.tables.matrix.codings import DateCoding
+from service.tables.matrix.column_encoders import DateEncoder
 from service.tables.matrix.encoder import Encoder
 from service.tables.rows.streamed_table import StreamedTable
 from service.tables.rows.table import Table, find_column
@@ -190,6 +190,6 @@ def _block(encoder: Encoder, target: Target, table: Table) -> Block:
 def _has_trend(encoder: Encoder, features: list[Column]) -> bool:
     moving = date_uses(features, trend=False)
     return any(
-        isinstance(coding, DateCoding) and coding.input.name in moving and "days" in coding.parts
-        for coding in encoder.codings
+        isinstance(one, DateEncoder) and one.input.name in moving and "days" in one.parts
+        for one in encoder.encoders
     )

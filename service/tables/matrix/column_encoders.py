@@ -25,19 +25,19 @@ MAX_TOKENS = 50_000
 HASHED_TOKENS = 2**16
 
 
-class Coding(Stored, tag="column_encoder"):
-    """The features of one input."""
+class ColumnEncoder(Stored, tag="column_encoder"):
+    """Turns one input column into its features, and features back into a value."""
 
     kind: ClassVar[Kind]
     input: Input
     typical: Any
 
     def names(self) -> list[str]:
-        """One for each feature."""
+        """Name each of the features."""
         return [self.input.name]
 
     def encode(self, cells: Cells) -> Matrix:
-        """Rows by features; a vector will do for one feature."""
+        """Return a matrix of rows by features, or a vector if there is one feature."""
         return cells.numbers(self.input)
 
     def decode(self, features: Floats) -> list[Any]:
@@ -45,14 +45,14 @@ class Coding(Stored, tag="column_encoder"):
         raise NotImplementedError
 
 
-class NumberCoding(Coding, tag="number_encoder"):
+class NumberEncoder(ColumnEncoder, tag="number_encoder"):
     kind = Kind.NUMBER
 
     def decode(self, features: Floats) -> list[Any]:
         return [value if isfinite(value) else None for value in features[:, 0].tolist()]
 
 
-class BooleanCoding(Coding, tag="boolean_encoder"):
+class BooleanEncoder(ColumnEncoder, tag="boolean_encoder"):
     kind = Kind.INDICATOR
     codes: ClassVar[dict[Any, float]] = {True: 1.0, False: 0.0, None: nan}
 
@@ -60,21 +60,48 @@ class BooleanCoding(Coding, tag="boolean_encoder"):
         return [value >= 0.5 if isfinite(value) else None for value in features[:, 0].tolist()]
 
 
-class CategoryCoding(Coding, tag="category_encoder"):
+class TimeEncoder(ColumnEncoder, tag="time_encoder"):
+    """Encodes a time of day as the seconds since midnight."""
+
+    kind = Kind.NUMBER
+
+    @classmethod
+    def fit(cls, input: Input, typical: float | None) -> Self:
+        return cls(input=input, typical=None if typical is None else cls._written(typical / 1e9))
+
+    def decode(self, features: Floats) -> list[Any]:
+        return list(map(self._written, features[:, 0].tolist()))
+
+    @staticmethod
+    def _written(seconds: float) -> str | None:
+        if not isfinite(seconds):
+            return None
+        return (EPOCH + timedelta(seconds=round(seconds) % 86_400)).time().isoformat()
+
+
+class CategoryEncoder(ColumnEncoder, tag="category_encoder"):
+    """Encodes a word, or an integer that is a code, as its position among the known ones."""
+
     kind = Kind.CATEGORY
     levels: list[str]
-    """Commonest first."""
+    """The known values as text, with the commonest first."""
 
     @classmethod
     def fit(cls, input: Input, rows: pl.LazyFrame) -> Self:
         counts = rows.select(level=pl.selectors.by_name(input.name).cast(pl.String)).drop_nulls()
         counts = counts.group_by("level").len().sort("len", "level", descending=[True, False])
         levels = counts.head(MAX_LEVELS).collect(engine="streaming")["level"].to_list()
-        return cls(input=input, typical=next(iter(levels), None), levels=levels)
+        encoder = cls(input=input, typical=None, levels=levels)
+        encoder.typical = next(iter(encoder._values), None)
+        return encoder
+
+    @cached_property
+    def _values(self) -> list[Any]:
+        return list(map(int, self.levels)) if self.input.type == "integer" else self.levels
 
     @cached_property
     def codes(self) -> dict[Any, float]:
-        return {level: float(code) for code, level in enumerate(self.levels)} | {None: nan}
+        return {level: float(code) for code, level in enumerate(self._values)} | {None: nan}
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
@@ -97,7 +124,7 @@ class CategoryCoding(Coding, tag="category_encoder"):
 
     def decode(self, features: Floats) -> list[Any]:
         codes = np.rint(features[:, 0]).tolist()
-        return [self.levels[int(code)] if 0 <= code < len(self.levels) else None for code in codes]
+        return [self._values[int(code)] if 0 <= code < len(self.levels) else None for code in codes]
 
 
 class DateUse(NamedTuple):
@@ -109,7 +136,7 @@ class DateUse(NamedTuple):
     """For a column of numbers that holds Unix times, the length of its unit."""
 
 
-class DateCoding(Coding, tag="date_encoder"):
+class DateEncoder(ColumnEncoder, tag="date_encoder"):
     """A date's trend, as days since 1970, and the parts of the calendar that varied in training."""
 
     kind = Kind.NUMBER
@@ -128,10 +155,10 @@ class DateCoding(Coding, tag="date_encoder"):
         varies = rows.select(**{name: part.min() < part.max() for name, part in parts.items()})
         found = varies.collect(engine="streaming").row(0, named=True)
         kept = ["days"] * use.trend + [part for part in parts if found[part]]
-        coding = cls(input=input, typical=None, parts=kept, microseconds_per_unit=unit)
+        encoder = cls(input=input, typical=None, parts=kept, microseconds_per_unit=unit)
         if typical is not None:
-            coding.typical = coding._written(typical * unit / MICROSECONDS_PER_DAY)
-        return coding
+            encoder.typical = encoder._written(typical * unit / MICROSECONDS_PER_DAY)
+        return encoder
 
     def names(self) -> list[str]:
         return [f"{self.input.name} ({part})" for part in self.parts]
@@ -170,8 +197,8 @@ class DateCoding(Coding, tag="date_encoder"):
         return moment.isoformat() + "Z" * rule.zoned if rule.timed else moment.date().isoformat()
 
 
-class TextCoding(Coding, tag="text_encoder"):
-    """Token counts. Without a vocabulary tokens are hashed, so that new words count too."""
+class TextEncoder(ColumnEncoder, tag="text_encoder"):
+    """Counts a text's tokens. Without a vocabulary they are hashed, so new words count too."""
 
     kind = Kind.COUNT
     vocabulary: list[str] | None
@@ -218,7 +245,7 @@ class TextCoding(Coding, tag="text_encoder"):
         return [" ".join(vocabulary[at] for at in np.flatnonzero(row >= 0.5)) for row in features]
 
 
-class ImageCoding(Coding, tag="image_encoder"):
+class ImageEncoder(ColumnEncoder, tag="image_encoder"):
     kind = Kind.PIXEL
     images: ImageEncoding
 
@@ -238,7 +265,7 @@ class ImageCoding(Coding, tag="image_encoder"):
         return self.images.encode(files)
 
     def decode(self, features: Floats) -> list[Any]:
-        """Brightnesses from 0 to 1, by height, width and channel."""
+        """Return brightnesses from 0 to 1, by height, width and channel."""
         return list(features.clip(0, 1).reshape(-1, *self.images.shape).tolist())
 
 

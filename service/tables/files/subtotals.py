@@ -1,0 +1,78 @@
+"""Finds the subtotals that stand between the groups of a table."""
+
+import re
+from collections import Counter
+from math import isclose
+
+import polars as pl
+
+from service.tables.files.lines import TOTAL, TOTAL_WORDS
+
+_LABEL_COLUMNS = 3
+_SUMMED_COLUMNS = 10
+_WORD = f"(?:{TOTAL_WORDS}|ergebnis)"
+_LABEL = rf"(?i)^\W*{_WORD}\b|\b{_WORD}\W*$"
+
+
+def subtotal_rows(rows: pl.DataFrame, typed: list[int]) -> list[int]:
+    """Return the positions of the rows that sum up the rows before them.
+
+    A label such as `Total North` is not enough, since firms and films have such names too. The row
+    needs two signs of a subtotal, or sums that are right in every column.
+    """
+    if not typed:
+        return []
+    labels: dict[int, int] = {}
+    for at in reversed(range(min(_LABEL_COLUMNS, rows.width))):
+        if (cells := rows.to_series(at)).dtype == pl.String:
+            labels |= dict.fromkeys(cells.str.contains(_LABEL).arg_true().to_list(), at)
+    if not labels:
+        return []
+    sums = {at: _readings(rows.to_series(at)) for at in typed[:_SUMMED_COLUMNS] if at < rows.width}
+    texts = sorted(set(range(rows.width)) - set(typed))
+    found, seen, start = {}, Counter[str](), 0
+    for row, column in sorted(labels.items()):
+        cells_of_row, above = _cells(rows, row), _cells(rows, max(row - 1, 0))
+        label = cells_of_row[column]
+        checks = [
+            any(_adds_up(numbers, start, row) for numbers in readings)
+            for at, readings in sums.items()
+            if cells_of_row[at] and at != column
+        ]
+        others = [at for at in texts if at != column and above[at]]
+        group = re.sub(_LABEL, "", label).strip(" :-()").removeprefix("for ").casefold()
+        signs = (
+            any(checks),
+            column in typed,
+            bool(TOTAL.fullmatch(label)) or group in {cell.casefold() for cell in above if cell},
+            bool(others) and not any(cells_of_row[at] for at in others),
+        )
+        seen[label] += 1
+        if sum(signs) >= 2 or (checks and all(checks) and row - start > 1):
+            found[row], start = label, row + 1
+    # A label that mostly marks ordinary rows is a category, and matched here by chance.
+    matched = Counter(found.values())
+    return [row for row, label in found.items() if 2 * matched[label] > seen[label]]
+
+
+def _cells(rows: pl.DataFrame, row: int) -> list[str]:
+    return ["" if cell is None else str(cell).strip() for cell in rows.row(row)]
+
+
+def _readings(cells: pl.Series) -> list[pl.Series]:
+    """Read a column roughly, with each of the decimal marks. No rule is known yet."""
+    text = cells.cast(pl.String)
+    texts = (
+        text.str.replace_all(f"[^-0-9{mark}]", "").str.replace(",", ".", literal=True)
+        for mark in ".,"
+    )
+    return [one.cast(pl.Float64, strict=False).fill_null(0).cum_sum() for one in texts]
+
+
+def _adds_up(running: pl.Series, start: int, row: int) -> bool:
+    """Whether the number in `row` is the sum of those from `start` up to it."""
+    if row <= start:
+        return False
+    total = running[row] - running[row - 1]
+    parts = running[row - 1] - (running[start - 1] if start else 0)
+    return bool(total) and isclose(total, parts, rel_tol=1e-4)
