@@ -1,4 +1,4 @@
-"""The problems that both sides are given: seeded generators, and public tables."""
+"""The problems that fitserve and its peers are given: seeded generators, and public tables."""
 
 import gzip
 import os
@@ -16,7 +16,7 @@ STATES, SYMBOLS, STEPS = 12, 30, 100
 
 
 class Problem(NamedTuple):
-    """A side fits `X` and `y`, and answers `test`. It never sees `truth`."""
+    """An estimator fits `X` and `y`, and predicts `test`. It never sees `truth`."""
 
     X: np.ndarray
     y: np.ndarray
@@ -24,7 +24,7 @@ class Problem(NamedTuple):
     truth: Any
 
 
-def _parted(X, y, rows):
+def _split(X, y, rows):
     return Problem(X[:rows], y[:rows], X[rows:], y[rows:])
 
 
@@ -35,7 +35,7 @@ def blobs(rows, columns, count=8, spread=0.9):
     y = rng.integers(count, size=rows + TEST_ROWS)
     X = rng.standard_normal((len(y), columns))
     X[:, :10] += centers[y]
-    return _parted(X, y, rows)
+    return _split(X, y, rows)
 
 
 def classes(rows, columns):
@@ -64,7 +64,7 @@ def few_labels(rows, columns):
 
 
 def labels(rows, columns):
-    """Three labels a row."""
+    """A multi-label problem with three labels."""
     X, y, test, truth = blobs(rows, columns)
     return Problem(X, y[:, None] >> np.arange(3) & 1, test, truth[:, None] >> np.arange(3) & 1)
 
@@ -74,21 +74,21 @@ def numbers(rows, columns):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((rows + TEST_ROWS, columns))
     y = X @ (1 / np.arange(1, columns + 1)) + X[:, 0] * X[:, 1] / 2 + np.sin(2 * X[:, 2]) / 2
-    return _parted(X, y + rng.normal(0, 0.3, len(y)), rows)
+    return _split(X, y + rng.normal(0, 0.3, len(y)), rows)
 
 
 def outliers(rows, columns):
     """Two rows in a hundred are spread wider than the rest."""
     rng = np.random.default_rng(0)
     y = rng.random(rows + TEST_ROWS) < 0.02
-    return _parted(rng.standard_normal((len(y), columns)) * (1 + y[:, None] / 2), y, rows)
+    return _split(rng.standard_normal((len(y), columns)) * (1 + y[:, None] / 2), y, rows)
 
 
 def mixtures(rows, columns):
-    """Independent signals, mixed."""
+    """Linear mixtures of independent signals."""
     rng = np.random.default_rng(0)
     sources = rng.laplace(size=(rows + TEST_ROWS, columns))
-    return _parted(sources @ rng.standard_normal((columns, columns)), sources, rows)
+    return _split(sources @ rng.standard_normal((columns, columns)), sources, rows)
 
 
 def images(rows, columns):
@@ -96,11 +96,11 @@ def images(rows, columns):
     rng = np.random.default_rng(0)
     patterns = np.kron(rng.normal(0, 0.25, (10, 7, 7)), np.ones((4, 4))).reshape(10, columns)
     y = rng.integers(10, size=rows + min(rows, 2000))
-    return _parted((patterns[y] + rng.standard_normal((len(y), columns))).astype("f4"), y, rows)
+    return _split((patterns[y] + rng.standard_normal((len(y), columns))).astype("f4"), y, rows)
 
 
 def events(rows, items):
-    """Distinct (user, item) pairs: 50 a user, in 20 groups of taste, with ratings to match."""
+    """Rated (user, item) pairs, 50 for each user. Users fall into 20 groups of preference."""
     rng = np.random.default_rng(0)
     users = rng.integers(max(rows // 50, 20), size=2 * rows + 2000)
     popular = (items * rng.random(len(users)) ** 2).astype(int)
@@ -110,7 +110,7 @@ def events(rows, items):
     X = np.column_stack(np.divmod(pairs, items))
     suits = X[:, 0] % 20 == X[:, 1] % 20
     y = 2.5 + suits + np.sin(X).sum(axis=1) / 2 + rng.normal(0, 0.5, len(X))
-    return _parted(X, y, len(X) - 1000)
+    return _split(X, y, len(X) - 1000)
 
 
 def clicks(rows, items):
@@ -120,7 +120,7 @@ def clicks(rows, items):
 
 
 def chain(blur=0.0):
-    """π, A and B of a sticky hidden Markov model, with this share of them spread evenly."""
+    """Return π, A and B of a sticky hidden Markov model, mixed with `blur` of uniform noise."""
     rng = np.random.default_rng(0)
     transitions = 0.7 * np.eye(STATES) + 0.3 * rng.dirichlet(np.ones(STATES), STATES)
     tables = np.full(STATES, 1 / STATES), transitions, rng.dirichlet([0.2] * SYMBOLS, STATES)
@@ -136,7 +136,7 @@ def sequences(steps, length):
     for step in range(length):
         states[:, step] = state = (rng.random((2 * count, 1)) > transitions[state]).sum(axis=1)
         symbols[:, step] = (rng.random((2 * count, 1)) > emissions[state]).sum(axis=1)
-    return _parted(symbols, states, count)
+    return _split(symbols, states, count)
 
 
 def names(columns):
@@ -144,7 +144,7 @@ def names(columns):
 
 
 def frame(X, y=None):
-    """Columns x0, x1 and so on, and the target y."""
+    """Make a frame with the columns x0, x1 and so on, and the target y."""
     table = pl.from_numpy(X, names(X.shape[1]), orient="row")
     return table if y is None else table.with_columns(y=y)
 

@@ -1,4 +1,4 @@
-"""Markdown tables, and the latest result of each case."""
+"""Formats results as Markdown tables, and stores the latest result of each case."""
 
 import json
 from dataclasses import asdict
@@ -32,7 +32,7 @@ def keep(name, size, comparisons):
 
 
 def latest(names):
-    """A table for each group of cases at each size, then the cases that were never run."""
+    """Format a table for each group of cases at each size, then list those never run."""
     tables, unmeasured = {}, dict.fromkeys(names)
     for size in sorted(SIZES, key=lambda size: size != "usual"):
         for name in sorted(names, key=lambda name: name.startswith("long.")):
@@ -49,7 +49,7 @@ def latest(names):
 
 
 def _table(rows):
-    """Without the columns that no row fills."""
+    """Format a table, leaving out the columns that are empty in every row."""
     filled = [any(column) for column in zip(*rows, strict=True)]
     return _markdown(compress(row, filled) for row in [*_HEADING, *rows])
 

@@ -23,7 +23,7 @@ class Run:
 
     @property
     def is_whole(self):
-        """Whether its results are worth keeping."""
+        """Whether every side was measured in full, so that the results should be kept."""
         return not (self.smoke or self.ours_only or self.without)
 
     def rows(self, usual):
@@ -36,17 +36,17 @@ class Run:
         return not self.ours_only and peer not in self.without
 
     def folder(self):
-        """A new, empty folder that lasts as long as the run."""
+        """Make an empty folder that lasts as long as the run."""
         return Path(tempfile.mkdtemp(dir=self._root))
 
     def shared(self, opener, *arguments):
-        """The value of the context manager `opener(run, *arguments)`, entered once a run."""
+        """Enter the context manager `opener(run, *arguments)` once a run, and return its value."""
         if (key := (opener, *arguments)) not in self._shared:
             self._shared[key] = self._stack.enter_context(opener(self, *arguments))
         return self._shared[key]
 
     def fastest(self, function, turns=3):
-        """The seconds of the quickest call."""
+        """Call a function several times, and return the seconds that the fastest call took."""
         return min(timed(function)[0] for _ in range(self.turns(turns)))
 
     def close(self):
@@ -54,7 +54,7 @@ class Run:
 
 
 def timed(function, *arguments, **keywords):
-    """The seconds that a call takes, and its result."""
+    """Return the seconds that a call takes, and its result."""
     start = time.perf_counter()
     result = function(*arguments, **keywords)
     return time.perf_counter() - start, result

@@ -1,4 +1,4 @@
-"""The quality of a side's answers to a `Problem`, worked out in the same way for every side."""
+"""Scores the answers to a `Problem`, in the same way for fitserve and for each peer."""
 
 import numpy as np
 from sklearn import metrics
@@ -17,7 +17,7 @@ def rmse(problem, answers):
 
 
 def roc_auc(problem, normality):
-    """In scikit-learn's convention, a lower score is stranger."""
+    """Score anomaly detection. As in scikit-learn, a lower `normality` is more anomalous."""
     return {"ROC AUC": metrics.roc_auc_score(problem.truth, -normality)}
 
 

@@ -1,4 +1,4 @@
-"""Our server and the peers', their memory, and `wrk` to load them. All listen on loopback."""
+"""Starts our server and the peers' on loopback, and measures them under load from `wrk`."""
 
 import json
 import os
@@ -23,7 +23,7 @@ SERVER_CORE, CLIENT_CORE = _CORES[0], _CORES[-1]
 
 @contextmanager
 def pinned(core):
-    """This thread, and any process that it starts, keeps to one core."""
+    """Pin this thread, and any process that it starts, to one core."""
     os.sched_setaffinity(0, {core})
     try:
         yield
@@ -32,7 +32,7 @@ def pinned(core):
 
 
 def _settings(run, **settings):
-    """A new installation with a key, and the product's defaults in place of the tests'."""
+    """Return the settings of a new installation, with a key and the product's own defaults."""
     # A smoke run shares its machine, where a job that yields the CPU might never get it back.
     defaults = {"log_level": None, "job_niceness": 0 if run.smoke else None}
     return {"home": run.folder() / "home", "api_key": KEY} | defaults | settings
@@ -40,7 +40,7 @@ def _settings(run, **settings):
 
 @contextmanager
 def installed(run, workers=2, **settings):
-    """`fitserve serve` as a user runs it, on all cores."""
+    """Run `fitserve serve` as a user does, on all cores."""
     server = Server(_settings(run, **settings), workers)
     try:
         yield server
@@ -50,7 +50,7 @@ def installed(run, workers=2, **settings):
 
 @contextmanager
 def on_one_core(run):
-    """The API on the server's core. Its worker is apart, and outside its memory figure."""
+    """Run the API on one core. Its worker runs separately, and so is not in its memory figure."""
     with pinned(SERVER_CORE):
         server = Server(_settings(run), workers=0)
     worker = Process([*FITSERVE, "worker", "--workers", "1"], server.settings)
@@ -62,7 +62,7 @@ def on_one_core(run):
 
 
 def upload(run, server, table):
-    """Upload a frame as Parquet, and give the dataset."""
+    """Upload a frame as Parquet, and return the dataset."""
     table.write_parquet(path := run.folder() / "table.parquet")
     dataset = server.upload(path)
     path.unlink()
@@ -70,7 +70,7 @@ def upload(run, server, table):
 
 
 def succeeded(server, path, **body):
-    """A job that has succeeded, however long it took."""
+    """Run a job for as long as it takes, and return it. Raise unless it succeeds."""
     job = server.job(path, **body)
     while job["status"] in ("queued", "running"):
         job = server.checked(server.get(f"/jobs/{job['id']}", params={"wait": PATIENCE}), 200)
@@ -81,7 +81,7 @@ def succeeded(server, path, **body):
 
 @contextmanager
 def peer_server(run, environment, server, model, folder):
-    """A client of one of `benchmarks.peers.serve`'s servers, on the server's core."""
+    """Start one of the servers of `benchmarks.peers.serve` on one core, and yield a client."""
     python, port = environments.interpreter(environment), free_port()
     module = [python, "-W", "ignore", "-m", "benchmarks.peers.serve"]
     scratch, variables = run.folder(), environments.variables()
@@ -112,7 +112,7 @@ def peer_server(run, environment, server, model, folder):
 
 @contextmanager
 def peak_memory(process):
-    """Figures whose `MB` ends as the most that a process and its children held, by sampling."""
+    """Sample the memory of a process and its children. Yield a dict whose `MB` is the peak."""
     figures, done, root = {"MB": 0}, threading.Event(), psutil.Process(process.pid)
 
     def watch():
@@ -149,7 +149,7 @@ class Load(NamedTuple):
         return response
 
     def measure(self, run, seconds):
-        """Requests a second, p99 and memory under `wrk`. Any refused request is a failure."""
+        """Measure throughput, p99 and memory under `wrk`. Any refused request is a failure."""
         path = run.folder() / "bodies"
         path.write_bytes(b"".join(b"%d\n%s" % (len(body), body) for body in self.bodies))
         headers = self.headers | {"authorization": f"Bearer {KEY}"}
@@ -168,14 +168,17 @@ class Load(NamedTuple):
         return figures | memory
 
 
-def race(run, contenders, seconds=1):
-    """Each side's median turn, or its failure. A contender gives a `Load` and its quality."""
-    entered, results = {}, [[] for _ in contenders]
+def measure_in_turns(run, setups, seconds=1):
+    """Load each side in turn, three times, and return each one's median figures or its failure.
+
+    Each of `setups` is a function that returns a side's `Load` and the quality of its answers.
+    """
+    entered, results = {}, [[] for _ in setups]
     for _ in range(run.turns(3)):
-        for place, (contender, figures) in enumerate(zip(contenders, results, strict=True)):
+        for place, (setup, figures) in enumerate(zip(setups, results, strict=True)):
             if not (figures and "error" in figures[0]):
                 try:
-                    load, quality = entered[place] = entered.get(place) or contender()
+                    load, quality = entered[place] = entered.get(place) or setup()
                     figures.append(load.measure(run, 1 if run.smoke else seconds) | quality)
                 except Exception as error:
                     figures[:] = [failure(error)]

@@ -1,4 +1,4 @@
-"""Estimators in processes of their own, which take turns at one problem."""
+"""Times estimators on one problem, each in its own process, by interleaving their runs."""
 
 import json
 import shutil
@@ -19,6 +19,8 @@ _PAUSE_SECONDS = 0.2
 
 
 class Side(NamedTuple):
+    """One side of a comparison: our estimator or a peer's, and the ratio that we aim for."""
+
     name: str
     environment: str
     estimator: str
@@ -39,7 +41,7 @@ def adapted(name, environment, adapter, goal=1):
 
 
 def take_turns(run, sides, problem, score, method="predict", turns=5, warm=True):
-    """The figures of each side's turns, or its failure. All are ready before any is timed."""
+    """Return the figures of each side's runs, or its failure. All warm up before any is timed."""
     folder = run.folder()
     for part in ("X", "y", "test"):
         np.save(folder / part, getattr(problem, part))
@@ -58,7 +60,7 @@ def take_turns(run, sides, problem, score, method="predict", turns=5, warm=True)
 
 
 def merged(turns, pick=min):
-    """One figure a unit from several turns, or the first failure among them."""
+    """Reduce several runs to one figure for each unit, or return the first failure among them."""
     if failures := [turn for turn in turns if "error" in turn]:
         return failures[0]
     return {unit: float(pick([turn[unit] for turn in turns])) for unit in turns[0]}
@@ -68,7 +70,7 @@ class _Worker:
     def __init__(self, side, folder, method, warm):
         self.turns, self._folder = [], folder
         # Our first turn may load a kernel that the warm-up was too small to need.
-        self._fewest = 2 if side.environment == environments.OURS else 1
+        self._min_turns = 2 if side.environment == environments.OURS else 1
         python = environments.interpreter(side.environment)
         arguments = [side.estimator, method, folder, "warm" if warm else "cold"]
         self._process = subprocess.Popen(
@@ -84,7 +86,7 @@ class _Worker:
         if any("error" in turn for turn in self.turns):
             return False
         spent = sum(turn["fit"] + turn["predict"] for turn in self.turns)
-        return len(self.turns) < self._fewest or spent < _ENOUGH_SECONDS
+        return len(self.turns) < self._min_turns or spent < _ENOUGH_SECONDS
 
     def attempt(self, step, *arguments):
         try:

@@ -42,11 +42,11 @@ class Fleet:
         self._commands = [[*FITSERVE, "serve", "--workers", "0", "--port", port], worker, worker]
         self._processes = [Process(command, self._settings) for command in self._commands]
 
-    def kill_one(self, chance):
-        """Say which kind of process it was, or None if the chosen one was not there."""
-        position = chance.randrange(len(self._processes))
+    def kill_one(self, rng):
+        """Kill a random process. Return its kind, or None if it had already gone."""
+        position = rng.randrange(len(self._processes))
         process = self._processes[position]
-        if position and chance.random() < 0.5:
+        if position and rng.random() < 0.5:
             for child in process.job_processes():
                 with suppress(psutil.NoSuchProcess):
                     child.kill()
@@ -61,7 +61,7 @@ class Fleet:
             process.kill()
 
 
-def insist(client, method, path, key=None, **request):
+def send_until_acknowledged(client, method, path, key=None, **request):
     """Repeat a request until it is acknowledged, as a careful caller would."""
 
     def attempt():
@@ -74,7 +74,7 @@ def insist(client, method, path, key=None, **request):
 
 
 def repeat(stop, pause, action):
-    """What `action` gave for each number, until told to stop."""
+    """Call `action` with 0, 1, 2 and so on until told to stop, and return its results."""
     results = []
     for number in count():
         results.append(action(number))
@@ -83,35 +83,41 @@ def repeat(stop, pause, action):
     return results
 
 
-def everything(client, path):
+def all_pages(client, path):
     page = {"next": ""}
     while page["next"] is not None:
-        page = insist(client, "GET", path, params={"cursor": page["next"]})
+        page = send_until_acknowledged(client, "GET", path, params={"cursor": page["next"]})
         yield from page["items"]
 
 
-def soak(fleet, client, kills, chance):
+def soak(fleet, client, kills, rng):
     def train(number):
-        return insist(client, "POST", "/train?wait=1", f"job-{number}", json=TRAINING)["id"]
+        return send_until_acknowledged(
+            client, "POST", "/train?wait=1", f"job-{number}", json=TRAINING
+        )["id"]
 
     def append(number):
         path, row = "/datasets?name=log&append=true", f"n,m\n{number},0\n"
-        return insist(client, "POST", path, f"row-{number}", content=row) and number
+        return (
+            send_until_acknowledged(client, "POST", path, f"row-{number}", content=row) and number
+        )
 
     def predict(_):
-        return insist(client, "POST", "/predict", json={"model": "table", "rows": [{"x": 1}]})
+        return send_until_acknowledged(
+            client, "POST", "/predict", json={"model": "table", "rows": [{"x": 1}]}
+        )
 
-    insist(client, "POST", "/datasets?name=table", content=TABLE)
-    insist(client, "POST", "/datasets?name=log", content="n,m\n-1,0\n")
-    jobs = [insist(client, "POST", f"/train?wait={PATIENCE}", json=TRAINING)["id"]]
+    send_until_acknowledged(client, "POST", "/datasets?name=table", content=TABLE)
+    send_until_acknowledged(client, "POST", "/datasets?name=log", content="n,m\n-1,0\n")
+    jobs = [send_until_acknowledged(client, "POST", f"/train?wait={PATIENCE}", json=TRAINING)["id"]]
     stop, killed = threading.Event(), Counter()
     with ThreadPoolExecutor() as pool:
         loads = [(0.2, train), (0.2, append), (0.02, predict)]
         running = [pool.submit(repeat, stop, *load) for load in loads]
         try:
             while killed.total() < kills:
-                time.sleep(chance.uniform(0.2, 5))
-                killed.update(filter(None, [fleet.kill_one(chance)]))
+                time.sleep(rng.uniform(0.2, 5))
+                killed.update(filter(None, [fleet.kill_one(rng)]))
         finally:
             stop.set()
     submitted, rows, predictions = (load.result() for load in running)
@@ -121,14 +127,14 @@ def soak(fleet, client, kills, chance):
 
 def audit(client, jobs, rows):
     """Compare what was acknowledged with what is stored."""
-    ended = [insist(client, "GET", f"/jobs/{job}?wait={PATIENCE}") for job in jobs]
+    ended = [send_until_acknowledged(client, "GET", f"/jobs/{job}?wait={PATIENCE}") for job in jobs]
     made = Counter(job["model"] for job in ended if job["status"] == "succeeded")
     gave_up = sum("was tried" in (job["error"] or "") for job in ended)
-    versions = Counter(model["ref"] for model in everything(client, "/models/table/versions"))
+    versions = Counter(model["ref"] for model in all_pages(client, "/models/table/versions"))
     for ref in versions:
-        insist(client, "POST", "/predict", json={"model": ref, "rows": [{"x": 1}]})
-    stored = Counter(row["n"] for row in everything(client, "/datasets/log/rows"))
-    extra_jobs = len(list(everything(client, "/jobs"))) - len(jobs)
+        send_until_acknowledged(client, "POST", "/predict", json={"model": ref, "rows": [{"x": 1}]})
+    stored = Counter(row["n"] for row in all_pages(client, "/datasets/log/rows"))
+    extra_jobs = len(list(all_pages(client, "/jobs"))) - len(jobs)
     lost = len(jobs) - gave_up - (made & versions).total() + (Counter(rows) - stored).total()
     doubled = extra_jobs + (versions - made).total() + (stored - Counter(rows)).total()
     for job in ended:

@@ -1,10 +1,10 @@
-"""`fit(X, y)` and `predict(X)` for what has another interface. Each imports its own library."""
+"""Adapters that give other interfaces `fit(X, y)` and `predict(X)`. Each imports its library."""
 
 import numpy as np
 
 
 class Floor:
-    """The one BLAS call, XᵀX, or the one pass over memory that a method needs."""
+    """A lower bound on time: the one product XᵀX, or one pass over memory, that a method needs."""
 
     def __init__(self, gram):
         self.gram = gram
@@ -159,7 +159,7 @@ class OurRecommender:
         return best
 
 
-class OurChain:
+class OurHmm:
     """Baum-Welch from a given π, A and B, then Viterbi. A row is a sequence."""
 
     def __init__(self, rounds, initial, transitions, emissions):
@@ -178,7 +178,7 @@ class OurChain:
         return X.reshape(-1), np.full(len(X), X.shape[1])
 
 
-class Hmmlearn(OurChain):
+class Hmmlearn(OurHmm):
     def __init__(self, rounds, *tables):
         from hmmlearn.hmm import CategoricalHMM
 

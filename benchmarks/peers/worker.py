@@ -26,7 +26,7 @@ def megabytes(field):
 
 
 def turn(expression, method, X, y, test):
-    """Seconds to fit, to answer `test` and to answer a row; the most memory that the fit added."""
+    """Time the fit, the prediction of `test` and that of one row, and measure peak memory."""
     model = build(expression)
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)

@@ -1,1 +1,1 @@
-"""One module a suite. Each has `CASES`: by name, a function from a `Run` to its comparisons."""
+"""Each module has `CASES`, which maps a name to a function from a `Run` to its comparisons."""

@@ -21,7 +21,7 @@ from tests.servers import unique
 
 ROWS = 20_000
 _NUMBERS = data.names(10)
-# Their requests are not rows of the training table.
+# The requests of these tasks are not rows of the training table.
 _ASKED_BY_EXAMPLE = ("sequence", "inference", "link_prediction")
 
 
@@ -59,7 +59,7 @@ def uploaded(run, make, rows):
 
 
 def trained(run, algorithm, task, rows):
-    """The seconds of the job, its model, and its rows as a frame and as a dataset."""
+    """Train, and return the job's seconds, the model, its frame and its dataset."""
     server, body = run.shared(servers.installed, 1), usual_request(algorithm, task)
     frame, dataset = run.shared(uploaded, pictures if algorithm == "cnn" else table, rows)
     if "a" in body.get("features", ()):

@@ -51,14 +51,14 @@ def two_nodes(run):
 
 
 def cpu_seconds(server):
-    """So far: those of the job's process, and those of everything else on the machine."""
+    """Return the CPU seconds used so far by the worker process, and by everything else."""
     [job], machine = server.job_processes(), psutil.cpu_times()
     own = sum(job.cpu_times()[:2])
     return np.array([own, machine.user + machine.nice + machine.system - own])
 
 
 def shard_costs(run):
-    """What one more shard costs the job's own process, and the nodes.
+    """Measure what one more shard costs the job's own process, and the nodes.
 
     Only the second can be shared out, so their ratio is the most cores that a job can keep busy.
     """

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from unittest import mock
 
@@ -19,7 +20,10 @@ from benchmarks import data, servers
 from benchmarks.comparison import Comparison, against, within
 from benchmarks.run import timed
 from benchmarks.sides import merged
+from service.settings import Settings
+from service.store.store import Store
 from tests.servers import fitserve, unique
+from tests.service.finished_jobs import add_finished_jobs
 
 ALGORITHMS = ("logistic_regression", "random_forest")
 _POLARS = """
@@ -60,7 +64,7 @@ def first_model(algorithm, run):
 
 
 def training_seconds(run, server, dataset, **body):
-    """The quickest of enough jobs for each of the two workers to have had a warm one."""
+    """Time the fastest of several trainings, enough that both workers have warmed up."""
     body |= {"dataset": dataset["ref"], "target": "y"}
     return run.fastest(partial(servers.succeeded, server, "/train", **body), turns=4)
 
@@ -101,7 +105,7 @@ def batch(algorithm, peer, run):
 
 
 def write_csv(path, rows):
-    """Ids, numbers, categories, dates and flags: about 100 bytes a row."""
+    """Write a CSV of ids, numbers, categories, dates and flags, at about 100 bytes a row."""
     rng = np.random.default_rng(0)
     with path.open("wb") as file:
         for start in range(0, rows, 500_000):
@@ -162,6 +166,25 @@ def upload(run):
     yield Comparison("the slowest /predict meanwhile", "ms", {"ms": worst["ms"]})
 
 
+def history(run):
+    """Time `/metrics` and the job list with a long history of jobs, and with a short one."""
+    paths, count = ("/metrics", "/jobs", "/jobs?status=failed"), run.rows(1_000_000)
+
+    def milliseconds(path):
+        return {"ms": 1000 * run.fastest(lambda: server.get(path).raise_for_status(), turns=20)}
+
+    with (
+        servers.installed(run, workers=0) as server,
+        closing(Store(Settings(home=server.home))) as store,
+    ):
+        add_finished_jobs(store, 1, 200)
+        short = [milliseconds(path) for path in paths]
+        add_finished_jobs(store, 201, count)
+        for path, before in zip(paths, short, strict=True):
+            work = f"GET {path} after {count:,} jobs"
+            yield Comparison(work, "ms", milliseconds(path), "after 200 jobs", before, 1 / 1.5)
+
+
 def command(*arguments, **settings):
     if (ended := fitserve(*arguments, **settings)).returncode:
         raise RuntimeError(ended.stderr[-200:])
@@ -191,6 +214,7 @@ CASES = {
     "job.batch.logistic_regression": partial(batch, ALGORITHMS[0], LogisticRegression()),
     "job.batch.random_forest": partial(batch, ALGORITHMS[1], RandomForestClassifier(n_jobs=-1)),
     "job.upload": upload,
+    "job.history": history,
     "job.command.help": help_text,
     "job.command.clients": clients,
     **{f"job.first_model.{name}": partial(first_model, name) for name in ("random_forest", "auto")},

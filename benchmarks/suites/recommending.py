@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks import data, scores, servers
 from benchmarks.comparison import Comparison, against
 from benchmarks.run import timed
-from benchmarks.servers import Load, race
+from benchmarks.servers import Load, measure_in_turns
 from benchmarks.suites.serving import peers_folder
 
 PEER = "FastAPI + implicit"
@@ -50,7 +50,7 @@ def throughput(run):
         details = "onnx", "implicit", "als", peers_folder(problem)
         return entered(run.shared(servers.peer_server, *details), "")
 
-    mine, *others = race(run, [ours, theirs] if run.wants(PEER) else [ours])
+    mine, *others = measure_in_turns(run, [ours, theirs] if run.wants(PEER) else [ours])
     rivals = [(PEER, figures, 2) for figures in others]
     return against(f"10 of {items:,} items", "req/s", mine, rivals, ("NDCG@10",))
 

@@ -10,7 +10,7 @@ import orjson
 
 from benchmarks import data, environments, servers
 from benchmarks.comparison import Comparison, against
-from benchmarks.servers import Load, race
+from benchmarks.servers import Load, measure_in_turns
 from tests.servers import eventually
 
 COLUMNS = data.names(20)
@@ -22,7 +22,7 @@ class Peer(NamedTuple):
     environment: str
     server: str
     form: str | None = None
-    """How it takes rows, if not as `/predict` does."""
+    """The format in which it takes rows, if that differs from `/predict`."""
 
 
 TUNED = Peer("FastAPI + ONNX Runtime, tuned", "onnx", "tuned")
@@ -83,7 +83,7 @@ def accuracy(client, form, model, problem):
 
 
 def peers_folder(problem):
-    """Where the peers keep models of these rows: converting a forest takes most of a minute."""
+    """Return the folder that caches the peers' models, since converting a forest is slow."""
     digest = hashlib.sha256(problem.X.tobytes() + problem.y.tobytes()).hexdigest()[:16]
     (folder := environments.FOLDER / "fitted" / digest).mkdir(parents=True, exist_ok=True)
     np.save(folder / "X", problem.X)
@@ -109,7 +109,7 @@ def serving(run, model):
 
 
 def throughput(model, count, form, peers, run):
-    """`peers` has each one's goal."""
+    """Compare requests a second. `peers` maps each peer to the ratio that we aim for."""
     problem = table(run)
     peers = {peer: goal for peer, goal in peers.items() if run.wants(peer.name)}
 
@@ -125,9 +125,9 @@ def throughput(model, count, form, peers, run):
         quality = accuracy(client, its_form, "model", problem)
         return load_of(client, its_form, "model", problem.test, count), quality
 
-    contenders = [ours, *(partial(theirs, peer) for peer in peers)]
+    setups = [ours, *(partial(theirs, peer) for peer in peers)]
     seconds = 1 if count <= 100 and peers.keys() <= {TUNED, TYPED} else 3
-    mine, *others = race(run, contenders, seconds=seconds)
+    mine, *others = measure_in_turns(run, setups, seconds=seconds)
     rivals = zip((peer.name for peer in peers), others, peers.values(), strict=True)
     work = f"{model}, {count:,} × {len(COLUMNS)}, {form}"
     return against(work, "req/s", mine, rivals, ("accuracy", "p99 ms"))
@@ -149,7 +149,7 @@ def many_models(run):
                 load.send(body)
             return load, {}
 
-        many, one = race(run, [partial(spread_over, count), partial(spread_over, 1)])
+        many, one = measure_in_turns(run, [partial(spread_over, count), partial(spread_over, 1)])
     yield Comparison(f"{count:,} logistic models, 1 row", "req/s", many, "one model", one, 0.9)
 
 
@@ -157,8 +157,8 @@ def while_training(run):
     problem = table(run)
     with servers.installed(run, workers=2) as server:
         dataset = train(run, server, "forest", problem)
-        contenders = [lambda: (load_of(server, "objects", "forest", problem.test, 1), {})]
-        [idle] = race(run, contenders)
+        setups = [lambda: (load_of(server, "objects", "forest", problem.test, 1), {})]
+        [idle] = measure_in_turns(run, setups)
         endless = {"algorithm": "mlp", "params": {"iterations": 100_000, "patience": None}}
         body = {"dataset": dataset["ref"], "target": "y", **endless}
         jobs = [server.post("/train", json=body | {"name": name}).json()["id"] for name in "ab"]
@@ -170,7 +170,7 @@ def while_training(run):
             return all(job["cost"] is not None for job in states)
 
         eventually(all_training)
-        [busy] = race(run, contenders)
+        [busy] = measure_in_turns(run, setups)
         all_training()
     yield Comparison("forest, 1 row, both workers training", "p99 ms", busy, "idle", idle, 1 / 3)
 

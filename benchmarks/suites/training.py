@@ -73,7 +73,7 @@ def _shown(figures, step):
 
 
 def _either(fits, floor):
-    """Near the floor it is enough to match the peers; otherwise their goals decide alone."""
+    """Relax the goals to matching the peers, if the fit is already near its lower bound."""
     if floor.reaches_goal:
         for fit in fits:
             fit.goal = fit.goal and 1
@@ -223,7 +223,7 @@ WORKS = {
         data.events, 300_000, 2000, recommender("collaborative.CollaborativeFiltering()", True),
         [adapted("Surprise", "surprise", "Surprise(surprise.SVD(n_factors=14))")], scores.rmse),
     "hmm": Work(
-        data.sequences, 200_000, data.STEPS, f"{_ADAPTERS}.OurChain(10, {CHAIN})",
+        data.sequences, 200_000, data.STEPS, f"{_ADAPTERS}.OurHmm(10, {CHAIN})",
         [adapted("hmmlearn", "models", f"Hmmlearn(10, {CHAIN})", 4)], predict_goal=4),
 }
 # fmt: on

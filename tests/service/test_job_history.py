@@ -4,12 +4,13 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
-from sqlalchemy import Engine, event, text
+from sqlalchemy import Engine, event
 
 from service.store import leases
 from service.store.job_history import KEPT_PER_SERIES
 from service.store.jobs import Submission
 from service.store.leases import RETRIES, Leases
+from tests.service.finished_jobs import add_finished_jobs
 
 ASKED = Submission("train", {}, "m")
 INTERNAL = Submission("learn", {}, "m", series="learn:m")
@@ -67,23 +68,6 @@ def test_the_jobs_of_several_models_are_listed_newest_first(store):
     assert [job.id for job in page] == [ids[6], ids[4], ids[3]]
     rest = store.jobs.newest(page[-1].number, 3, "queued", ["a", "b"])
     assert [job.id for job in rest] == [ids[1], ids[0]]
-
-
-def add_finished_jobs(store, first, last):
-    """Nearly all succeeded, for one model, so that every other filter matches few or none."""
-    rows = f"""
-        WITH RECURSIVE numbers(n) AS
-            (SELECT {first} UNION ALL SELECT n + 1 FROM numbers WHERE n < {last})
-        INSERT INTO jobs (id, number, kind, status, request, reads, model_name,
-                          attempt, crashes, progress, created_at, started_at, finished_at)
-        SELECT 'job' || n, n, 'batch', CASE WHEN n < 5 THEN 'failed' ELSE 'succeeded' END,
-               '{{}}', '[]', CASE WHEN n < 10 THEN 'rare' ELSE 'busy' END, 1, 0, 1, 1, 2, 3
-        FROM numbers
-    """
-    with store.database.write(unlimited=True) as connection:
-        connection.execute(text(rows))
-        if not store.database.is_sqlite:
-            connection.execute(text("ANALYZE jobs"))  # Autovacuum would do this.
 
 
 def work_of_reads(store):
