@@ -1,4 +1,4 @@
-"""The assignment step of k-means: which rows are nearest to each centre, and what they sum to."""
+"""The assignment step of k-means: which rows are nearest to each centre, and what their mean is."""
 
 from collections.abc import Callable
 from functools import partial, reduce
@@ -7,111 +7,124 @@ from typing import NamedTuple
 import numpy as np
 
 from algorithms.arrays import Floats, Ints, Matrix
-from algorithms.cluster.assignment_kernels import find_doubtful, reassign
-from algorithms.numerics.distances import Centers, squared_norms
+from algorithms.cluster.assignment_kernels import (
+    Assignment,
+    CenterArrays,
+    measure_movement,
+    reassign,
+    update_bounds,
+)
+from algorithms.numerics.distances import squared_norms
 from algorithms.parallel import chunks, parallel_map
 from algorithms.rows import Block, Rows, StreamedRows, merge
 
-_CHUNK = 16_384
+_ROWS_PER_TASK = 16_384
+# An inertia below this share of the rows' scatter is too small to be found by subtraction.
+_MIN_INERTIA_SHARE = 1e-8
 
 Sums = tuple[Floats, Floats, float]
+"""Each cluster's sum of rows less the origin, each cluster's weight, and the inertia."""
 
 
-class Tally(NamedTuple):
-    """The rows nearest to each centre: their mean (the centre, if none), weight and error."""
+class ClusterStatistics(NamedTuple):
+    """The mean and weight of each cluster's rows. An empty cluster's mean is its centre."""
 
     means: Floats
     weights: Floats
     inertia: float
 
 
-class Frame:
-    """Centres in float32, about an origin among the rows so that their products keep precision."""
+class CenterIndex:
+    """Finds the nearest of some `centers`. `origin` should be near the middle of the rows."""
 
     def __init__(self, centers: Floats, origin: Floats) -> None:
-        self._origin = origin.astype(np.float32)
-        self._centers = centers - self._origin
-        self._rounded = self._centers.astype(np.float32)
-        self._half_norms = squared_norms(self._rounded) / np.float32(2)
+        self._shifted = centers - origin
+        rounded = self._shifted.astype(np.float32)
+        half_norms = squared_norms(rounded) / np.float32(2)
+        self._arrays = CenterArrays(np.array(centers, order="C"), origin, rounded, half_norms)
 
-    def search(self, X: Matrix, weight: Floats, rows: Ints, labels: Ints, bounds: Floats) -> Sums:
-        """Reassign `rows`, and return what that adds to the sums."""
-        sums, totals = np.zeros(self._centers.shape), np.zeros(len(self._centers))
-        points = self._origin, self._rounded, self._half_norms
-        return sums, totals, reassign(X, weight, rows, *points, labels, bounds, sums, totals)
+    def reassign(self, X: Matrix, weight: Floats, rows: Ints, assignment: Assignment) -> Sums:
+        """Search again for `rows`. Return the change in the sums, with these rows' inertia."""
+        sums, totals = np.zeros(self._shifted.shape), np.zeros(len(self._shifted))
+        return sums, totals, reassign(X, weight, rows, self._arrays, assignment, sums, totals)
 
     def sums(self, block: Block) -> Sums:
-        """Of rows that have no centre yet."""
-        return self.search(block.X, block.weight, *_unassigned(len(block.X)))
+        """Assign every row of `block`, and return their sums."""
+        return self.reassign(block.X, block.weight, *_unassigned(len(block.X)))
 
     def nearest(self, X: Matrix) -> tuple[Ints, Floats]:
-        """Each row's centre, and its distance."""
-        rows, labels, bounds = _unassigned(len(X))
-        weightless = np.zeros(len(X))
+        """Return each row's nearest centre, and its distance to that centre."""
+        rows, assignment = _unassigned(len(X))
+        no_weight = np.zeros(len(X))
         parallel_map(
-            lambda part: self.search(X, weightless, rows[part], labels, bounds),
-            chunks(len(X), _CHUNK // 4),
+            lambda part: self.reassign(X, no_weight, rows[part], assignment),
+            chunks(len(X), _ROWS_PER_TASK // 4),
         )
-        return labels, bounds[:, 0].astype(float)
+        return assignment.labels, assignment.bounds[:, 0].astype(float)
 
-    def tally(self, found: Sums) -> Tally:
-        sums, weights, scatter = found
-        # What remains of a cluster that all rows have left is rounding.
+    def statistics(self, sums: Floats, weights: Floats, inertia: float) -> ClusterStatistics:
+        # A cluster that all rows have left may keep a tiny weight from rounding.
         weights = np.where(weights > 1e-12 * weights.sum(), weights, 0)
-        means = np.divide(sums.T, weights, out=self._centers.T.copy(), where=weights > 0).T
-        explained = np.vdot(self._centers, 2 * sums - weights[:, None] * self._centers)
-        return Tally(means + self._origin, weights, max(float(scatter - explained), 0.0))
+        means = np.divide(sums.T, weights, out=self._shifted.T.copy(), where=weights > 0).T
+        return ClusterStatistics(means + self._arrays.origin, weights, inertia)
+
+    def explained_scatter(self, sums: Floats, weights: Floats) -> float:
+        """Return the rows' scatter about the origin less their inertia."""
+        return float(np.vdot(self._shifted, 2 * sums - weights[:, None] * self._shifted))
 
 
-def assigner(rows: Rows, origin: Floats) -> Callable[[Floats], Tally]:
-    """A function from centres to their tally over `rows`, to be called as the centres move."""
+def assigner(rows: Rows, origin: Floats) -> Callable[[Floats], ClusterStatistics]:
+    """Return a function that assigns `rows` to centres, to be called each time that those move."""
     if isinstance(rows, StreamedRows):
-        return partial(tally_afresh, rows, origin)
-    return _BoundedAssigner(rows.whole(), origin)
+        return partial(assign_all, rows, origin)
+    return _HamerlyAssigner(rows.whole(), origin)
 
 
-def tally_afresh(rows: Rows, origin: Floats, centers: Floats) -> Tally:
+def assign_all(rows: Rows, origin: Floats, centers: Floats) -> ClusterStatistics:
     """Measure every row against every centre."""
-    frame = Frame(centers, origin)
-    return frame.tally(rows.total(frame.sums, _CHUNK))
+    index = CenterIndex(centers, origin)
+    return index.statistics(*rows.total(index.sums, _ROWS_PER_TASK))
 
 
-class _BoundedAssigner:
-    """Hamerly's method: two bounds a row show, by the triangle inequality, that most rows stay."""
+class _HamerlyAssigner:
+    """Keeps two bounds for each row, which by the triangle inequality show that most rows stay."""
 
     def __init__(self, block: Block, origin: Floats) -> None:
         self._block, self._origin = block, origin
-        self._rows, self._labels, self._bounds = _unassigned(len(block.X))
-        self._last: Floats | None = None
+        self._previous: Floats | None = None
 
-    def __call__(self, centers: Floats) -> Tally:
-        frame, (X, _, weight) = Frame(centers, self._origin), self._block
-        motion = None if self._last is None else _motion(self._last, centers)
+    def __call__(self, centers: Floats) -> ClusterStatistics:
+        index, previous = CenterIndex(centers, self._origin), self._previous
+        self._previous = centers
+        if previous is not None:
+            self._sums = merge(self._sums, self._search(index, measure_movement(previous, centers)))
+            sums, weights, _ = self._sums
+            inertia = self._scatter - index.explained_scatter(sums, weights)
+            if inertia > _MIN_INERTIA_SHARE * self._scatter:
+                return index.statistics(sums, weights, inertia)
+        self._rows, self._assignment = _unassigned(len(self._block.X))
+        self._sums: Sums = self._search(index, None)
+        sums, weights, inertia = self._sums
+        self._scatter: float = inertia + index.explained_scatter(sums, weights)
+        return index.statistics(sums, weights, inertia)
 
-        def update(part: slice) -> Sums:
-            rows, labels, bounds = self._rows[part], self._labels[part], self._bounds[part]
-            if motion is None:
+    def _search(self, index: CenterIndex, movement: Floats | None) -> Sums:
+        """Reassign the rows that `movement` may have affected, or all rows if it is None."""
+        (X, _, weight), (labels, bounds) = self._block, self._assignment
+
+        def search(part: slice) -> Sums:
+            rows, assignment = self._rows[part], Assignment(labels[part], bounds[part])
+            if movement is None:
                 rows = rows - np.int32(part.start)
             else:
-                rows = rows[: find_doubtful(labels, bounds, *motion, rows)]
-            return frame.search(X[part], weight[part], rows, labels, bounds)
+                rows = rows[: update_bounds(assignment, movement, rows)]
+            return index.reassign(X[part], weight[part], rows, assignment)
 
-        changes = parallel_map(update, chunks(len(X), min(_CHUNK, max(2048, len(X) // 8))))
-        self._sums: Sums = reduce(merge, changes if motion is None else [self._sums, *changes])
-        self._last = centers
-        return frame.tally(self._sums)
+        size = min(_ROWS_PER_TASK, max(2048, len(X) // 8))
+        return reduce(merge, parallel_map(search, chunks(len(X), size)))
 
 
-def _unassigned(count: int) -> tuple[Ints, Ints, Floats]:
+def _unassigned(count: int) -> tuple[Ints, Assignment]:
+    """Return the numbers of `count` rows, and an assignment in which none has a centre."""
     rows = np.arange(count, dtype=np.int32)
-    return rows, np.full(count, -1, np.int32), np.empty((count, 2), np.float32)
-
-
-def _motion(before: Floats, after: Floats) -> tuple[Floats, Floats, Floats]:
-    """For each centre: its drift, the largest drift of any other, and half the way to the next."""
-    drifts = np.sqrt(squared_norms(after - before)).astype(np.float32)
-    rival_drifts = np.full_like(drifts, drifts.max())
-    rival_drifts[drifts.argmax()] = np.sort(drifts)[-2:][0]
-    squares = Centers(after).squared_distances(after)
-    np.fill_diagonal(squares, np.inf)
-    return drifts, rival_drifts, (np.sqrt(squares.min(axis=1)) / 2).astype(np.float32)
+    return rows, Assignment(np.full(count, -1, np.int32), np.empty((count, 2), np.float32))

@@ -9,9 +9,9 @@ import numpy as np
 from algorithms import memory
 from algorithms.arrays import Floats, Ints, Matrix
 from algorithms.base import Progress, silent, stage
-from algorithms.cluster.assignment import Frame, Tally, assigner, tally_afresh
+from algorithms.cluster.assignment import CenterIndex, ClusterStatistics, assign_all, assigner
 from algorithms.cluster.assignment_kernels import nearest_directly
-from algorithms.cluster.starts import kmeans_plus_plus, random_rows
+from algorithms.cluster.initialization import kmeans_plus_plus, random_rows
 from algorithms.errors import DamagedModelError, FitError
 from algorithms.estimator import Traits
 from algorithms.features import Features
@@ -24,25 +24,27 @@ from algorithms.roles import Clusterer
 from algorithms.rows import Block, Rows
 from algorithms.stored import learned
 
-# Starts are made and compared on a sample; only the best goes on to all rows.
+# Starts are made and compared on a sample. Only the best goes on to all rows.
 _SAMPLE_ROWS = 16_384
 _SAMPLE_ROWS_PER_CLUSTER = 64
 _ELBOW_ROWS = 4096
 _FEW_ROWS = 16
 # A row that is learned online counts as at most this many typical distances from its centre.
 _MAX_RADII = 3
-_MAX_SHOWN = 100
+_MAX_FEATURES_SHOWN = 100
 
 
-class _Run(NamedTuple):
+class _KMeansResult(NamedTuple):
+    """Where one run of k-means ended, with the inertia after each of its rounds."""
+
     centers: Floats
-    tally: Tally
+    clusters: ClusterStatistics
     costs: list[float]
     stopped: StopReason
 
 
-class _Sample(NamedTuple):
-    """Some of the rows, their mean, and the mean variance of their features."""
+class _RowSample(NamedTuple):
+    """A sample of the rows, with its mean as `origin` and the mean variance of its features."""
 
     rows: Rows
     origin: Floats
@@ -87,88 +89,101 @@ class KMeans(Clusterer, tag="kmeans"):
     sizes_: Floats = learned()
     inertia_: float = learned()
     elbow_: list[float] | None = learned()
-    """The inertia for 1, 2, … clusters, if the fit chose how many."""
+    """The inertia for 1, 2, … clusters, if the fit chose their number."""
     cost_curve_: list[float] = learned()
     n_iter_: int = learned()
     stopped_: StopReason = learned()
 
     @property
     def traits(self) -> Traits:
-        return Traits(dtype=np.float32, streams=True, online=True)
+        return Traits(streams=True, online=True)
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
         self.elbow_ = None if self.clusters else self._elbow_curve(rows)
         count = self.clusters or elbow(self.elbow_ or [])
         if count > rows.count:
             raise FitError(f"{rows.count:,} rows cannot fill {count:,} clusters: lower `clusters`.")
-        memory.require(
-            count * (16 * count + 400 * len(rows.features)), "k-means", "lower `clusters`"
-        )
+        memory.require(400 * count * len(rows.features), "k-means", "lower `clusters`")
 
-        sample = _Sample.of(rows, max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLUSTER * count), self.seed)
-        run = self._best_start(sample, count)
+        sample = _RowSample.of(rows, max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLUSTER * count), self.seed)
+        result = self._best_start(sample, count)
         progress(0.3)
         if self.batch_size and self.batch_size < rows.count:
-            run = self._mini_batches(rows, sample, run, self.batch_size, stage(progress, 0.3, 1))
+            result = self._mini_batches(
+                rows, sample, result, self.batch_size, stage(progress, 0.3, 1)
+            )
         elif sample.rows.count < rows.count:
-            run = self._lloyd(rows, sample, run.centers, stage(progress, 0.3, 1))
+            result = self._lloyd(rows, sample, result.centers, stage(progress, 0.3, 1))
 
-        order = np.argsort(-run.tally.weights, kind="stable")
-        self.centers_, self.sizes_ = run.centers[order], run.tally.weights[order]
-        self.inertia_, self.stopped_ = run.tally.inertia, run.stopped
-        self.cost_curve_, self.n_iter_ = downsampled(run.costs), len(run.costs) - 1
+        order = np.argsort(-result.clusters.weights, kind="stable")
+        self.centers_, self.sizes_ = result.centers[order], result.clusters.weights[order]
+        self.inertia_, self.stopped_ = result.clusters.inertia, result.stopped
+        self.cost_curve_, self.n_iter_ = downsampled(result.costs), len(result.costs) - 1
 
     def _elbow_curve(self, rows: Rows) -> list[float]:
-        """Measured on a sample and scaled up. It runs one past the most, to see that one's bend."""
-        sample = _Sample.of(rows, _ELBOW_ROWS, self.seed)
-        counts = range(1, min(self.max_clusters + 1, max(rows.count // 2, min(rows.count, 3))) + 1)
-        runs = parallel_map(partial(self._best_start, sample), counts)
-        return [run.tally.inertia * rows.count / sample.rows.count for run in runs]
+        """Return the inertia for each number of clusters, scaled up from a sample.
 
-    def _best_start(self, sample: _Sample, count: int) -> _Run:
+        It goes one past `max_clusters`, since an elbow only shows against the next number.
+        """
+        sample = _RowSample.of(rows, _ELBOW_ROWS, self.seed)
+        counts = range(1, min(self.max_clusters + 1, max(rows.count // 2, min(rows.count, 3))) + 1)
+        results = parallel_map(partial(self._best_start, sample), counts)
+        return [result.clusters.inertia * rows.count / sample.rows.count for result in results]
+
+    def _best_start(self, sample: _RowSample, count: int) -> _KMeansResult:
+        """Run k-means on the sample from each start, and return the best result."""
         choose = kmeans_plus_plus if self.start == "kmeans++" else random_rows
 
-        def attempt(number: int) -> _Run:
+        def attempt(number: int) -> _KMeansResult:
             centers = choose(sample.rows.whole(), count, np.random.default_rng([self.seed, number]))
             return self._lloyd(sample.rows, sample, centers, silent)
 
-        return min(parallel_map(attempt, range(self.restarts)), key=lambda run: run.tally.inertia)
+        return min(
+            parallel_map(attempt, range(self.restarts)), key=lambda result: result.clusters.inertia
+        )
 
-    def _lloyd(self, rows: Rows, sample: _Sample, centers: Floats, progress: Progress) -> _Run:
+    def _lloyd(
+        self, rows: Rows, sample: _RowSample, centers: Floats, progress: Progress
+    ) -> _KMeansResult:
         assign = assigner(rows, sample.origin)
-        tally = assign(centers)
-        costs = [tally.inertia]
+        clusters = assign(centers)
+        costs = [clusters.inertia]
         for step in range(self.iterations):
-            before, centers = centers, _refilled(tally, sample)
-            tally = assign(centers)
-            costs.append(tally.inertia)
-            progress((step + 1) / self.iterations, tally.inertia)
+            before, centers = centers, _next_centers(clusters, sample)
+            clusters = assign(centers)
+            costs.append(clusters.inertia)
+            progress((step + 1) / self.iterations, clusters.inertia)
             if np.square(centers - before).sum() <= self.tolerance * sample.variance:
-                return _Run(centers, tally, costs, "converged")
-        return _Run(centers, tally, costs, "reached the iteration limit")
+                return _KMeansResult(centers, clusters, costs, "converged")
+        return _KMeansResult(centers, clusters, costs, "reached the iteration limit")
 
     def _mini_batches(
-        self, rows: Rows, sample: _Sample, start: _Run, size: int, progress: Progress
-    ) -> _Run:
-        """Each centre is the running mean of the rows that were nearest to it when drawn."""
+        self, rows: Rows, sample: _RowSample, start: _KMeansResult, size: int, progress: Progress
+    ) -> _KMeansResult:
+        """Run mini-batch k-means, in which a centre is the running mean of the rows it has won."""
         rng, done = np.random.default_rng(self.seed), 0
         costs: list[float] = []
-        centers, seen = start.centers, start.tally.weights
+        centers, seen = start.centers, start.clusters.weights
         for block in rows.blocks(rng):
             done += len(block.X)
             while len(costs) < math.ceil(self.iterations * done / rows.count):
-                frame = Frame(centers, sample.origin)
-                tally = frame.tally(frame.sums(block.take(rng.integers(len(block.X), size=size))))
-                seen = seen + tally.weights
-                centers = centers + _shares(tally.weights, seen) * (tally.means - centers)
-                costs.append(tally.inertia * rows.count / size)
+                index = CenterIndex(centers, sample.origin)
+                batch = block.take(rng.integers(len(block.X), size=size))
+                clusters = index.statistics(*index.sums(batch))
+                seen = seen + clusters.weights
+                centers = centers + _ratio_column(clusters.weights, seen) * (
+                    clusters.means - centers
+                )
+                costs.append(clusters.inertia * rows.count / size)
                 progress(len(costs) / self.iterations, costs[-1])
-        tally = tally_afresh(rows, sample.origin, centers)
-        return _Run(centers, tally, [*costs, tally.inertia], "reached the iteration limit")
+        clusters = assign_all(rows, sample.origin, centers)
+        return _KMeansResult(
+            centers, clusters, [*costs, clusters.inertia], "reached the iteration limit"
+        )
 
     def assign(self, X: Matrix) -> tuple[Ints, Floats]:
         if len(X) > _FEW_ROWS:
-            return self._frame.nearest(X)
+            return self._index.nearest(X)
         labels, distances = np.empty(len(X), np.int32), np.empty(len(X))
         nearest_directly(X, self.centers_, labels, distances)
         return labels, distances
@@ -177,21 +192,21 @@ class KMeans(Clusterer, tag="kmeans"):
         labels = self.assign(block.X)[0]
         gaps = block.X - self.centers_[labels]
         distances = np.sqrt(squared_norms(gaps))
-        reach = np.minimum(distances, _MAX_RADII * math.sqrt(self.inertia_ / self.sizes_.sum()))
-        pulls = np.zeros(self.centers_.shape)
-        np.add.at(pulls, labels, gaps * _shares(block.weight * reach, distances))
+        clipped = np.minimum(distances, _MAX_RADII * math.sqrt(self.inertia_ / self.sizes_.sum()))
+        moves = np.zeros(self.centers_.shape)
+        np.add.at(moves, labels, gaps * _ratio_column(block.weight * clipped, distances))
         self.sizes_ = self.sizes_ + np.bincount(labels, block.weight, len(self.sizes_))
-        self.centers_ = self.centers_ + pulls * _shares(np.ones(len(pulls)), self.sizes_)
-        self.inertia_ += float(block.weight @ reach**2)
-        vars(self).pop("_frame", None)
+        self.centers_ = self.centers_ + moves * _ratio_column(np.ones(len(moves)), self.sizes_)
+        self.inertia_ += float(block.weight @ clipped**2)
+        vars(self).pop("_index", None)
 
     def clone_for_refit(self) -> Self:
         return self.clone(clusters=len(self.centers_))
 
     def summary(self, features: Features) -> dict[str, Any]:
         centers = self.centers_ * features.scales + features.offsets
-        # Of very many features, those on which the centres differ most.
-        shown = np.sort(np.argsort(-self.centers_.var(axis=0), kind="stable")[:_MAX_SHOWN])
+        # If there are very many features, show those on which the centres differ most.
+        shown = np.sort(np.argsort(-self.centers_.var(axis=0), kind="stable")[:_MAX_FEATURES_SHOWN])
         summary = {
             "clusters": len(centers),
             "centers": list(map(features.take(shown).by_name, centers[:, shown])),
@@ -213,12 +228,12 @@ class KMeans(Clusterer, tag="kmeans"):
             raise DamagedModelError("Its centres do not match its features.")
 
     @cached_property
-    def _frame(self) -> Frame:
-        return Frame(self.centers_, self.sizes_ @ self.centers_ / self.sizes_.sum())
+    def _index(self) -> CenterIndex:
+        return CenterIndex(self.centers_, self.sizes_ @ self.centers_ / self.sizes_.sum())
 
 
 def elbow(inertias: list[float]) -> int:
-    """The count of clusters whose relative gain most exceeds that of every later count."""
+    """Return the number of clusters whose relative gain most exceeds that of every later number."""
     if len(inertias) < 3 or not inertias[0]:
         return 1
     gains = -np.diff(np.log(np.array(inertias) + 1e-6 * inertias[0]))
@@ -226,18 +241,19 @@ def elbow(inertias: list[float]) -> int:
     return int(np.argmax(gains[:-1] / (np.maximum(later, 0) + 0.02))) + 2
 
 
-def _refilled(tally: Tally, sample: _Sample) -> Floats:
-    """The means, but each empty cluster moves to one of the rows that are served worst."""
-    centers, (X, _, weight) = tally.means.copy(), sample.rows.whole()
-    if (empty := np.flatnonzero(tally.weights == 0)).size:
-        errors = weight * Frame(centers, sample.origin).nearest(X)[1] ** 2
+def _next_centers(clusters: ClusterStatistics, sample: _RowSample) -> Floats:
+    """Return the clusters' means, but move each empty cluster to a row far from its centre."""
+    centers, (X, _, weight) = clusters.means.copy(), sample.rows.whole()
+    if (empty := np.flatnonzero(clusters.weights == 0)).size:
+        errors = weight * CenterIndex(centers, sample.origin).nearest(X)[1] ** 2
         worst = np.argsort(-errors, kind="stable")[: len(empty)]
-        worst = worst[errors[worst] > 1e-10 * sample.variance]
+        # A row that differs from its centre only by rounding needs no centre of its own.
+        worst = worst[errors[worst] > 1e-26 * (squared_norms(X[worst]) + sample.variance)]
         centers[empty[: len(worst)]] = X[worst]
     return centers
 
 
-def _shares(parts: Floats, wholes: Floats) -> Floats:
-    """A column of ratios, 0 where there is no whole."""
+def _ratio_column(parts: Floats, wholes: Floats) -> Floats:
+    """Return `parts / wholes` as a column, with 0 where the whole is 0."""
     ratios: Floats = np.divide(parts, wholes, out=np.zeros(len(parts)), where=wholes > 0)
     return ratios[:, None]

@@ -92,11 +92,10 @@ class _BaseRBFNetwork(Estimator, tag="radial_basis"):
             purpose = f"A layer of {count:,} units on {rows.count:,} rows"
             memory.require(10 * count * rows.count, purpose, "lower `clusters`")
         sample = rows.sample(max(_ROWS_PER_CENTRE * count, _MIN_CLUSTERED_ROWS), self.seed)
-        in_float32 = Rows(sample._replace(X=np.float32(sample.X)), rows.features)
         clustering = KMeans(
             clusters=count, restarts=1, iterations=_CLUSTERING_ROUNDS, seed=self.seed
         )
-        self.centers_ = np.unique(clustering.fit_rows(in_float32).centers_, axis=0).astype(float)
+        self.centers_ = np.unique(clustering.fit_rows(Rows(sample, rows.features)).centers_, axis=0)
         self.gamma_ = self.gamma or self._default_gamma()
         progress(0.3)
         units, whitening = Features.plain(len(self.centers_)), self._whitening()

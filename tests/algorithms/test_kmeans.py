@@ -13,14 +13,14 @@ from tests.algorithms.sample_rows import blobs, block_of, public_numbers, rows_o
 
 
 def test_bounds_never_change_an_assignment():
-    X = blobs(5000, 4, 3)[0].astype(np.float32)
+    X = blobs(5000, 4, 3)[0]
     assign, centers = assigner(rows_of(X), X.mean(axis=0)), X[:12].astype(float)
     for _ in range(25):
-        tally, squares = assign(centers), cdist(X, centers, "sqeuclidean")
+        clusters, squares = assign(centers), cdist(X, centers, "sqeuclidean")
         labels = squares.argmin(axis=1)
-        assert np.array_equal(tally.weights, np.bincount(labels))
-        assert tally.inertia == pytest.approx(squares.min(axis=1).sum())
-        centers = tally.means
+        assert np.array_equal(clusters.weights, np.bincount(labels))
+        assert clusters.inertia == pytest.approx(squares.min(axis=1).sum())
+        centers = clusters.means
         assert np.allclose(centers, [X[labels == at].mean(axis=0) for at in range(12)], atol=1e-5)
 
 
@@ -38,14 +38,14 @@ def test_inertia_is_as_low_as_scikit_learns(name, target, count):
 def test_every_way_of_fitting_finds_separate_groups(params):
     X, y = blobs(20_000, 6, 4, spread=8)
     model = KMeans(clusters=4, **params).fit(X + 1e4)
-    labels, distances = model.assign((X + 1e4).astype(np.float32))
+    labels, distances = model.assign(X + 1e4)
     assert adjusted_rand_score(y, labels) == 1
     assert np.array_equal(model.sizes_, np.bincount(labels))
     assert model.inertia_ == pytest.approx(distances @ distances, rel=1e-4)
 
 
 def test_few_and_many_rows_get_the_true_nearest_centre():
-    X = blobs(600, 5, 3)[0].astype(np.float32)
+    X = blobs(600, 5, 3)[0]
     model = KMeans(clusters=7).fit(X)
     for rows in X[:1], X:
         labels, distances = model.assign(rows)
@@ -54,7 +54,7 @@ def test_few_and_many_rows_get_the_true_nearest_centre():
 
 
 def test_streams_and_threads_give_the_same_centres():
-    X = blobs(20_000, 3, 4, spread=3)[0].astype(np.float32)
+    X = blobs(20_000, 3, 4, spread=3)[0]
     expected = KMeans(clusters=4).fit(X).centers_
     assert np.allclose(KMeans(clusters=4).fit_rows(streamed(X)).centers_, expected, atol=1e-5)
     with parallel.using(threads=1):
@@ -83,11 +83,11 @@ def test_a_weight_counts_as_copies_of_a_row():
 
 
 def test_learning_follows_a_drift_and_resists_a_wild_row():
-    X = blobs(600, 2, 2, spread=20)[0].astype(np.float32)
+    X = blobs(600, 2, 2, spread=20)[0]
     model = KMeans(clusters=2).fit(X)
     before = model.centers_
     model.partial_fit_rows(block_of(X + 0.5))
     assert np.allclose(model.centers_, before + 0.25, atol=0.01)
-    model.partial_fit_rows(block_of(np.full((1, 2), 1e12, np.float32)))
+    model.partial_fit_rows(block_of(np.full((1, 2), 1e12)))
     assert np.allclose(model.centers_, before + 0.25, atol=0.02)
     assert np.allclose(model.assign(X)[1], cdist(X, model.centers_).min(axis=1), atol=1e-4)
