@@ -1,4 +1,4 @@
-"""Kernels for a linear model's outputs: a score an output, then the link to probabilities."""
+"""Kernels that compute a linear model's scores and turn them into probabilities."""
 
 import math
 
@@ -11,15 +11,15 @@ IDENTITY, SIGMOID, SOFTMAX = range(3)
 
 @kernel(inline=True)
 def _link_row(link: int, outputs: int, row: Floats) -> None:
-    """Turn a row's scores into probabilities. A single score is the second of two classes."""
+    """Turn a row's scores into probabilities, in place. A lone score is for the second class."""
     for k in range(outputs):
-        # Absurd features overflow the score, and must still get an answer.
+        # Extreme feature values can overflow the score, and must still get an answer.
         row[k] = 0.0 if math.isnan(row[k]) else min(max(row[k], -1e300), 1e300)
     if outputs < len(row):
         row[0], row[1] = sigmoid(-row[0]), sigmoid(row[0])
         return
     if link == SIGMOID:
-        # The sigmoids' shares are the softmax of their logarithms, which cannot underflow.
+        # Normalising the sigmoids is a softmax of their logarithms, which cannot underflow.
         for k in range(outputs):
             row[k] = min(row[k], 0.0) - math.log1p(math.exp(-abs(row[k])))
     softmax(row, row, math.inf)
@@ -27,6 +27,7 @@ def _link_row(link: int, outputs: int, row: Floats) -> None:
 
 @kernel(reorder=True)
 def dense_outputs(X: Floats, coef: Floats, intercept: Floats, link: int, out: Floats) -> None:
+    """Fill `out` with the `link` of X·coefᵀ + intercept."""
     for i in range(X.shape[0]):
         for k in range(coef.shape[0]):
             score = 0.0
@@ -47,6 +48,7 @@ def sparse_outputs(
     link: int,
     out: Floats,
 ) -> None:
+    """Do what `dense_outputs` does for the three arrays of a CSR matrix."""
     for i in range(len(indptr) - 1):
         for k in range(coef.shape[0]):
             score = 0.0

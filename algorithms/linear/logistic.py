@@ -1,6 +1,7 @@
 """Logistic regression: J = −1/m · Σ log p(y | x) + l2/2m · Σθ² + l1/m · Σ|θ|.
 
-Two classes share one sigmoid. More take a softmax, or a sigmoid each against all the others.
+Two classes share one sigmoid. More classes take a softmax, or one sigmoid each against all the
+others.
 """
 
 from typing import Any, Literal
@@ -19,7 +20,7 @@ from algorithms.class_weights import (
 from algorithms.estimator import Explanation
 from algorithms.features import Features
 from algorithms.linear.links import IDENTITY, SIGMOID, SOFTMAX
-from algorithms.linear.model import L2_DESCRIPTION, PENALTIES, LinearModel
+from algorithms.linear.model import L2_DESCRIPTION, L2_SEARCH_VALUES, LinearModel
 from algorithms.linear.objective import LinearObjective
 from algorithms.linear.outputs import contributions, in_user_units, outputs, require_shapes
 from algorithms.optimize.objective import Solution
@@ -29,8 +30,8 @@ from algorithms.roles import Classifier
 from algorithms.rows import Block, Rows
 from algorithms.stored import learned
 
-# The log-odds of a class without rows: finite, so that feedback can still teach it.
-_ABSENT = -20.0
+# This is the score of a class without rows. It is finite, so that feedback can still raise it.
+_ABSENT_CLASS_SCORE = -20.0
 
 
 class LogisticRegression(LinearModel, Classifier, tag="logistic_regression"):
@@ -39,17 +40,18 @@ class LogisticRegression(LinearModel, Classifier, tag="logistic_regression"):
     solver: Literal["auto", Solver] = param(
         "auto", "How to minimise the cost: auto is newton for small data, otherwise lbfgs."
     )
-    l2: float = param(1.0, L2_DESCRIPTION, search=PENALTIES, ge=0, le=1e15)
+    l2: float = param(1.0, L2_DESCRIPTION, search=L2_SEARCH_VALUES, ge=0, le=1e15)
     multiclass: Literal["softmax", "one_vs_all"] = param(
         "softmax", "For more than two classes: one joint model, or one for each class."
     )
     class_weight: ClassWeight = class_weight_param()
 
     coef_: Floats = learned()
-    """Classes by features; for two classes, one row, in favour of the second."""
+    """Classes by features. Two classes have a single row, in favour of the second."""
     intercept_: Floats = learned()
     link_: int = learned()
     class_factors_: Floats = learned()
+    """What `class_weight` multiplies the weight of each class's rows by."""
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
         classes = len(self.classes_)
@@ -64,14 +66,16 @@ class LogisticRegression(LinearModel, Classifier, tag="logistic_regression"):
         if len(present) < classes:
             codes = np.maximum(np.cumsum(totals > 0) - 1, 0).astype(np.int32)
             rows = rows.map(lambda block: block._replace(y=codes[block.y]), rows.features)
-        frame, rows, sample = self._framed(rows, self.link_)
+        coordinates, rows, sample = self._prepare(rows, self.link_)
 
         fitted = present if classes != 2 else np.array([0])
         self.coef_ = np.zeros((1 if classes == 2 else classes, self.n_features_in_))
-        self.intercept_ = np.full(len(self.coef_), _ABSENT)
+        self.intercept_ = np.full(len(self.coef_), _ABSENT_CLASS_SCORE)
         if len(present) == 1:
-            self.intercept_[fitted] = _ABSENT if classes == 2 and present[0] == 0 else -_ABSENT
-            self._record(Solution(self.intercept_, 0.0, [0.0], 0, "converged"))
+            self.intercept_[fitted] = (
+                _ABSENT_CLASS_SCORE if classes == 2 and present[0] == 0 else -_ABSENT_CLASS_SCORE
+            )
+            self._keep_solution(Solution(self.intercept_, 0.0, [0.0], 0, "converged"))
             return
         objective = LinearObjective(
             rows=rows,
@@ -83,25 +87,27 @@ class LogisticRegression(LinearModel, Classifier, tag="logistic_regression"):
             ridge=self.l2,
         )
         solution = self._minimize(objective, np.zeros(objective.size), progress)
-        self.coef_[fitted], self.intercept_[fitted] = frame.weights(solution.theta, len(fitted))
+        self.coef_[fitted], self.intercept_[fitted] = coordinates.coefficients(
+            solution.theta, len(fitted)
+        )
         if self.link_ == SOFTMAX:
-            # A softmax ignores what is added to every class, so solvers leave that to chance.
+            # A softmax ignores a constant added to every class, so solvers leave an arbitrary one.
             self.intercept_[fitted] -= self.intercept_[fitted].mean()
-        self._record(solution)
+        self._keep_solution(solution)
         progress(1.0, self.cost_)
 
     def probabilities(self, X: Matrix) -> Floats:
         return outputs(X, self.coef_, self.intercept_, self.link_, len(self.classes_))
 
     def decision_function(self, X: Any) -> Floats:
-        """Each class's score; for two classes, the log-odds of the second."""
+        """Return each class's score or, for two classes, the log-odds of the second."""
         scores = outputs(self._checked(X), self.coef_, self.intercept_, IDENTITY, len(self.coef_))
         return scores.ravel() if len(self.coef_) == 1 else scores
 
     def partial_fit_rows(self, block: Block) -> None:
         if len(self.classes_) > 1:
             block = block._replace(weight=block.weight * self.class_factors_[block.y])
-            updated = self._updated(block, self.link_, self.coef_, self.intercept_, self.l2)
+            updated = self._online_update(block, self.link_, self.coef_, self.intercept_, self.l2)
             self.coef_, self.intercept_, _ = updated
 
     def explain(self, X: Matrix) -> Explanation:
@@ -112,7 +118,9 @@ class LogisticRegression(LinearModel, Classifier, tag="logistic_regression"):
 
     def summary(self, features: Features) -> dict[str, Any]:
         labels = self.classes_.tolist()
-        summary = in_user_units(self.coef_, self.intercept_, features, labels) | self._course()
+        summary = (
+            in_user_units(self.coef_, self.intercept_, features, labels) | self._solver_summary()
+        )
         return summary | {"in_favour_of": labels[1]} if len(labels) == 2 else summary
 
     def parameter_count(self) -> int:
@@ -127,5 +135,5 @@ class LogisticRegression(LinearModel, Classifier, tag="logistic_regression"):
         require_shapes(
             (self.coef_, (scores, width)),
             (self.intercept_, (scores,)),
-            (self.evidence_, (width + 1,)),
+            (self.precision_, (width + 1,)),
         )

@@ -17,7 +17,7 @@ _TILE_CELLS = 2048
 
 @kernel(reorder=True, inline=True)
 def _log_loss(positive: bool, weight: float, score: float) -> tuple[float, float]:
-    """The weighted loss and residual of one sigmoid."""
+    """Return the weighted log loss and the weighted residual of one sigmoid."""
     sign = 1.0 if positive else -1.0
     margin = sign * score
     odds = exp_negative(abs(margin))
@@ -27,9 +27,9 @@ def _log_loss(positive: bool, weight: float, score: float) -> tuple[float, float
 
 @kernel(reorder=True)
 def to_residuals(link: int, y: Floats, weight: Floats, scores: Floats) -> float:
-    """Replace `scores`, rows by outputs, with weighted residuals; return the weighted loss."""
+    """Replace `scores`, rows by outputs, with weighted residuals. Return the weighted loss."""
     outputs, total = scores.shape[1], 0.0
-    # A row is too short for a loop over it to vectorise.
+    # A single row is too short for a loop over it to vectorise.
     cells = scores.reshape(-1)
     if link == IDENTITY:
         for i in range(len(y)):
@@ -56,12 +56,12 @@ def to_residuals(link: int, y: Floats, weight: Floats, scores: Floats) -> float:
         for at in range(len(cells)):
             cells[at] = exp_negative(cells[at])
         for i in range(len(y)):
-            partition = 0.0
+            normaliser = 0.0
             for k in range(outputs):
-                partition += scores[i, k]
-            total += weight[i] * math.log(partition)
+                normaliser += scores[i, k]
+            total += weight[i] * math.log(normaliser)
             for k in range(outputs):
-                scores[i, k] *= weight[i] / partition
+                scores[i, k] *= weight[i] / normaliser
             scores[i, int(y[i])] -= weight[i]
     return total
 
@@ -70,9 +70,9 @@ def to_residuals(link: int, y: Floats, weight: Floats, scores: Floats) -> float:
 def add_gradient(
     link: int, X: Floats, y: Floats, weight: Floats, theta: Floats, gradient: Floats
 ) -> float:
-    """Add the gradient of one output's weighted loss on dense rows, and return that loss.
+    """Add to `gradient` that of a single output's weighted loss on dense rows. Return the loss.
 
-    Two matrix products would each fetch the rows. Here a few rows at a time serve both.
+    Two matrix products would each read all rows from memory. Here a few rows at a time serve both.
     """
     count, width = X.shape
     tile, total = 8 + _TILE_CELLS // width, 0.0

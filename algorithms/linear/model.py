@@ -10,10 +10,11 @@ from algorithms.arrays import Floats, as_matrix
 from algorithms.base import Progress
 from algorithms.errors import FitError, ParameterError
 from algorithms.estimator import Estimator, Traits
-from algorithms.linear.frame import Frame
+from algorithms.linear.centering import FitCoordinates, centered
+from algorithms.linear.flat_rows import FlatBlock
 from algorithms.linear.links import IDENTITY
-from algorithms.linear.objective import NARROW, LinearObjective
-from algorithms.linear.online import filter_rows
+from algorithms.linear.objective import MAX_HESSIAN_SIZE, LinearObjective
+from algorithms.linear.online import kalman_update
 from algorithms.optimize.objective import Solution
 from algorithms.optimize.solvers import DIRECTIONS, minimize
 from algorithms.parallel import chunks
@@ -21,17 +22,17 @@ from algorithms.parameters import param
 from algorithms.rows import Block, Rows
 from algorithms.stored import learned
 
-PENALTIES = (1000.0, 100.0, 10.0, 1.0, 0.1, 0.01)
+L2_SEARCH_VALUES = (1000.0, 100.0, 10.0, 1.0, 0.1, 0.01)
 L2_DESCRIPTION = "λ of the penalty λ/2m · Σθ²: more gives a simpler model."
 
 _SAMPLE_CELLS, _SAMPLE_ROWS = 2**20, 16_384
-_NEWTON_PARAMETERS = 5000
-# Online, the model rests on about this many rows, so that it follows a drift.
+_MAX_NEWTON_PARAMETERS = 5000
+# Online updates remember about this many rows, so that the model can follow a drift.
 _MEMORY_ROWS = 2048
 
 
 class LinearModel(Estimator, tag="linear_model"):
-    """A weighted sum of the features for each output."""
+    """An estimator whose score for each output is a weighted sum of the features."""
 
     flexibility: ClassVar[str] = "l2"
 
@@ -62,9 +63,12 @@ class LinearModel(Estimator, tag="linear_model"):
     )
 
     center_: Floats = learned()
-    """A typical row, which explanations and online updates start from."""
-    evidence_: Floats = learned()
-    """The loss's curvature along the intercept and each coefficient, over recent rows."""
+    """A typical row, from which explanations and online updates measure."""
+    precision_: Floats = learned()
+    """The diagonal of the loss's Hessian over recent rows, with the intercept first.
+
+    The larger an entry is, the less an online update moves that coefficient.
+    """
     cost_: float = learned()
     cost_curve_: list[float] = learned()
     n_iter_: int = learned()
@@ -83,35 +87,38 @@ class LinearModel(Estimator, tag="linear_model"):
                         "solver such as 'gradient_descent' or 'adam'."
                     )
 
-    def _framed(self, rows: Rows, link: int) -> tuple[Frame, Rows, Block]:
-        """The frame to fit in, and within it the rows and a sample of them."""
+    def _prepare(self, rows: Rows, link: int) -> tuple[FitCoordinates, Rows, Block]:
+        """Choose the coordinates to fit in. Return them, and the rows and a sample in them."""
         size = max(_SAMPLE_CELLS // len(rows.features), _SAMPLE_ROWS // 2)
-        # A sample of all the rows is no copy.
+        # A small table is used whole, because that needs no copy.
         size = min(size, _SAMPLE_ROWS) if rows.count > _SAMPLE_ROWS else rows.count
         sample = rows.sample(size, self.seed)
-        # Batch descent keeps to the textbook, whose steps depend on where zero lies.
-        frame = Frame(rows, sample, centre=self.solver != "gradient_descent")
-        self.center_ = frame.center
+        # Batch gradient descent follows the textbook, in which the steps depend on where zero lies.
+        coordinates = FitCoordinates(rows, sample, centre=self.solver != "gradient_descent")
+        self.center_ = coordinates.center
         share = min(1, _MEMORY_ROWS / len(sample.y))
-        self.evidence_ = share * _bend(link) * np.append(sample.weight.sum(), frame.scatter)
-        return frame, frame.rows(rows), frame.block(sample)
+        self.precision_ = (
+            share * _max_hessian(link) * np.append(sample.weight.sum(), coordinates.scatter)
+        )
+        return coordinates, coordinates.rows(rows), coordinates.block(sample)
 
     def _minimize(self, objective: LinearObjective, start: Floats, progress: Progress) -> Solution:
+        """Run the solver from `start`, choosing it and its tolerance if they are left open."""
         solver: Any = self.solver
-        narrow = objective.size <= NARROW
-        tolerance = 1e-9 if narrow else 1e-5
+        small = objective.size <= MAX_HESSIAN_SIZE
+        tolerance = 1e-9 if small else 1e-5
         if solver == "auto":
             cheap = objective.count * objective.size**2 < 1e7
-            solver = "newton" if narrow and (cheap or objective.lasso) else "lbfgs"
-            if narrow and solver == "lbfgs":
+            solver = "newton" if small and (cheap or objective.lasso) else "lbfgs"
+            if small and solver == "lbfgs":
                 # This leaves each coefficient within a small part of its standard error.
                 tolerance = min(1e-6, 0.01 / objective.count)
-            if narrow and objective.count > 4 * len(objective.sample.y):
-                # A sample's optimum is cheap, and a few passes away from that of all rows.
+            if small and objective.count > 4 * len(objective.sample.y):
+                # A sample's optimum is cheap to find, and only a few steps from that of all rows.
                 start = minimize(objective.on_sample(), start, solver, tolerance=1e-3).theta
-        if solver == "newton" and objective.size > _NEWTON_PARAMETERS:
+        if solver == "newton" and objective.size > _MAX_NEWTON_PARAMETERS:
             raise FitError(
-                f"Newton's method takes at most {_NEWTON_PARAMETERS:,} parameters, not "
+                f"Newton's method takes at most {_MAX_NEWTON_PARAMETERS:,} parameters, not "
                 f"{objective.size:,}: use solver 'lbfgs'."
             )
         vectors = {"newton": 8 * objective.size, "bfgs": 2 * (self.iterations or 1000)}
@@ -134,14 +141,14 @@ class LinearModel(Estimator, tag="linear_model"):
             progress=progress,
         )
 
-    def _record(self, solution: Solution, unit: float = 1.0) -> None:
-        """Keep how the solver fared; `unit` converts its costs."""
+    def _keep_solution(self, solution: Solution, unit: float = 1.0) -> None:
+        """Store how the solver's run went, with its costs multiplied by `unit`."""
         self.cost_ = solution.cost * unit
         self.cost_curve_ = [cost * unit for cost in solution.curve]
         self.n_iter_, self.stopped_ = solution.iterations, solution.stopped
 
-    def _course(self) -> dict[str, Any]:
-        """The part of the summary that tells how the fit went."""
+    def _solver_summary(self) -> dict[str, Any]:
+        """Return the part of the summary that tells how the solver's run went."""
         return {
             "cost": self.cost_,
             "cost_curve": self.cost_curve_,
@@ -149,24 +156,24 @@ class LinearModel(Estimator, tag="linear_model"):
             "stopped": self.stopped_,
         }
 
-    def _updated(
+    def _online_update(
         self, block: Block, link: int, coef: Floats, intercept: Floats, l2: float, noise: float = 1
     ) -> tuple[Floats, Floats, float]:
-        """The coefficients, intercepts and noise variance after `block`'s rows."""
+        """Return the coefficients, intercepts and noise variance after learning from `block`."""
         weights = np.column_stack([intercept + coef @ self.center_, coef])
-        evidence, bend = self.evidence_.copy(), _bend(link)
+        precision, max_hessian = self.precision_.copy(), _max_hessian(link)
         for part in chunks(len(block.y), 256):
             X, y, weight = block.take(part)
-            X = sparse.csr_array(X - self.center_ if self.center_.any() else X)
+            X = sparse.csr_array(centered(X, self.center_))
             X = as_matrix(sparse.hstack([np.ones((len(y), 1)), X]), keep_sparse=True)
-            rows = (X.data, X.indices, X.indptr, y.astype(np.float64), weight)
-            noise = filter_rows(rows, link, bend, noise, max(l2, 1.0), evidence, weights)
-            evidence *= _MEMORY_ROWS / max(evidence[0] / bend, _MEMORY_ROWS)
-        self.evidence_ = evidence
+            rows = FlatBlock.of(X, y, weight)
+            noise = kalman_update(rows, link, max_hessian, noise, max(l2, 1.0), precision, weights)
+            precision *= _MEMORY_ROWS / max(precision[0] / max_hessian, _MEMORY_ROWS)
+        self.precision_ = precision
         coef = np.ascontiguousarray(weights[:, 1:])
         return coef, weights[:, 0] - coef @ self.center_, noise
 
 
-def _bend(link: int) -> float:
-    """The most that the loss curves, by one score."""
+def _max_hessian(link: int) -> float:
+    """Return the largest second derivative that the loss has by one score."""
     return 1.0 if link == IDENTITY else 0.25

@@ -10,13 +10,13 @@ from algorithms.rows import BLOCK_ROWS, Block, Rows
 
 
 def least_squares(rows: Rows, l1: float, l2: float) -> tuple[Solution, float]:
-    """The minimum of the penalised squared error, and the total weight of the rows."""
+    """Minimise the penalised squared error. Return the solution and the rows' total weight."""
     size = 2**16 if len(rows.features) > 256 else BLOCK_ROWS
     with np.errstate(all="ignore"):
         weight, x, y, xx, xy, yy = rows.total(_moments, size)
         # Centring takes the intercept out of the system.
         xx, xy, yy = xx - np.outer(x, x / weight), xy - x * y / weight, yy - y * y / weight
-        # What is left of a constant column's scatter is rounding.
+        # After centring, a constant column's scatter is only rounding error.
         varies = ~(xx.diagonal() <= 1e-13 * x * x / weight)
         system = xx * np.outer(varies, varies) + l2 * np.eye(len(x))
     if l1:
@@ -30,12 +30,12 @@ def least_squares(rows: Rows, l1: float, l2: float) -> tuple[Solution, float]:
 
 
 def _moments(block: Block) -> tuple[float, Floats, float, Floats, Floats, float]:
-    """The weighted sums of 1, x, y, xxᵀ, xy and y²."""
+    """Return the weighted sums of 1, x, y, xxᵀ, xy and y²."""
     X, y, weight = block
-    weighted_y, rooted = weight * y, X
+    weighted_y, root_weighted = weight * y, X
     if (weight != 1).any():
         roots = np.sqrt(weight)
-        rooted = sparse.diags_array(roots) @ X if sparse.issparse(X) else X * roots[:, None]
-    xx = dense(rooted.T.dot(rooted))
+        root_weighted = sparse.diags_array(roots) @ X if sparse.issparse(X) else X * roots[:, None]
+    xx = dense(root_weighted.T.dot(root_weighted))
     x, xy = X.T.dot(weight), X.T.dot(weighted_y)
     return float(weight.sum()), x, weighted_y.sum(), xx, xy, weighted_y @ y

@@ -13,24 +13,31 @@ import numpy as np
 from scipy import sparse, special
 
 from algorithms.arrays import Floats, Matrix, dense
-from algorithms.linear.flat_rows import flat_rows
+from algorithms.linear.flat_rows import FlatBlock
 from algorithms.linear.links import IDENTITY, SOFTMAX
 from algorithms.linear.losses import add_gradient, to_residuals
-from algorithms.linear.stochastic import step_through_batches
+from algorithms.linear.stochastic import run_minibatches
 from algorithms.numerics.distances import squared_norms
 from algorithms.optimize.objective import Objective
 from algorithms.optimize.steps import Optimizer
 from algorithms.rows import BLOCK_ROWS, Block, Rows
 
 # With more parameters than this, factoring a matrix of them costs more than it saves.
-NARROW = 800
+MAX_HESSIAN_SIZE = 800
 # A dense block of this size is still in the cache when its gradient is summed.
 _BLOCK_CELLS = 2**19
 
 
 @dataclass(kw_only=True)
 class LinearObjective(Objective):
-    """`sample` is some of `rows`, whose curvature stands in for that of them all."""
+    """The cost that the solvers minimise for a linear model.
+
+    Attributes:
+        sample: Some of `rows`, from which the Hessian and the Lipschitz constant are estimated.
+        link: `IDENTITY`, `SIGMOID` or `SOFTMAX`, which also decides the loss.
+        outputs: The number of scores for each row.
+        lasso, ridge: The strengths l1 and l2 of the two penalties.
+    """
 
     rows: Rows
     sample: Block
@@ -52,7 +59,7 @@ class LinearObjective(Objective):
         self._block_rows = 2**16 if sparse.issparse(self.sample.X) else dense_rows
 
     def on_sample(self) -> Self:
-        """The same cost over the sample alone."""
+        """Return the same cost over the sample alone."""
         rows = Rows(self.sample, self.rows.features)
         return replace(self, rows=rows, total_weight=self._sample_weight)
 
@@ -75,22 +82,24 @@ class LinearObjective(Objective):
     def hessian(self, theta: Floats) -> Floats:
         return self._hessian(self.rows, self.total_weight, theta)
 
-    def curvature(self, theta: Floats) -> Floats:
-        # Unless it is small, the matrix only repays its cost with several rows a parameter.
-        if self.size <= min(NARROW, max(256, self.count / 4)):
-            # It takes rows · size² operations: keep it to about two passes.
+    def approximate_hessian(self, theta: Floats) -> Floats:
+        # Unless it is small, the full matrix is worth its cost only with several rows per
+        # parameter.
+        if self.size <= min(MAX_HESSIAN_SIZE, max(256, self.count / 4)):
+            # It takes rows · size² operations, so use as many rows as cost about two epochs.
             wanted = max(1024, 4 * self.size, 30 * self.count / self.size)
             block = self.sample.take(slice(None, None, math.ceil(len(self.sample.y) / wanted)))
             return self._hessian(Rows(block, self.rows.features), block.weight.sum() or 1, theta)
 
         def diagonal(block: Block) -> Floats:
-            bends = self._bends(self._scores(block.X, theta)) * block.weight[:, None]
-            return np.column_stack([bends.sum(axis=0), (block.X * block.X).T.dot(bends).T])
+            hessians = self._loss_hessians(self._scores(block.X, theta)) * block.weight[:, None]
+            return np.column_stack([hessians.sum(axis=0), (block.X * block.X).T.dot(hessians).T])
 
         total = Rows(self.sample, self.rows.features).total(diagonal, self._block_rows)
         return np.asarray(total.ravel() / self._sample_weight + self._l2)
 
-    def steepness(self, batch_size: int) -> float:
+    def lipschitz_constant(self, batch_size: int) -> float:
+        """Estimate the Hessian's largest eigenvalue by power iteration on the sample."""
         X, _, weight = self.sample
         share = weight / self._sample_weight
         axis = np.random.default_rng(0).normal(size=X.shape[1] + 1)
@@ -102,21 +111,20 @@ class LinearObjective(Objective):
             # One long or heavy row can make its batch far steeper than the mean.
             lengths = (1 + squared_norms(X)) * share * len(share)
             largest += lengths.max() / batch_size
-        bend = {IDENTITY: 1.0, SOFTMAX: 0.5}.get(self.link, 0.25)
-        return float(bend * largest + self._l2.max()) or 1.0
+        max_hessian = {IDENTITY: 1.0, SOFTMAX: 0.5}.get(self.link, 0.25)
+        return float(max_hessian * largest + self._l2.max()) or 1.0
 
-    def sweep(
+    def run_epoch(
         self, theta: Floats, optimizer: Optimizer, batch_size: int, rng: np.random.Generator
     ) -> Floats:
         penalties = (np.empty(0) if self.l1 is None else self.l1, self._l2)
-        state = (optimizer.rule, optimizer.settings, optimizer.first, optimizer.second)
-        scores, losses = np.empty((1, self.outputs)), []
+        losses = []
         for X, y, weight in self.rows.blocks(rng):
             losses.append(np.zeros(math.ceil(len(y) / batch_size)))
             share = weight * (self.count / self.total_weight) * (len(losses[-1]) / len(y))
-            rows, order = (*flat_rows(X), y.astype(np.float64), share), rng.permutation(len(y))
-            step_through_batches(
-                rows, order, self.link, penalties, state, theta, scores, losses[-1]
+            rows, order = FlatBlock.of(X, y, share), rng.permutation(len(y))
+            run_minibatches(
+                rows, order, self.link, penalties, optimizer.state, theta, self.outputs, losses[-1]
             )
         return np.concatenate(losses)
 
@@ -130,13 +138,13 @@ class LinearObjective(Objective):
         scores += weights[:, 0]
         return scores
 
-    def _bends(self, scores: Floats) -> Floats:
-        """The loss's second derivative by each score."""
+    def _loss_hessians(self, scores: Floats) -> Floats:
+        """Return the loss's second derivative by each score."""
         if self.link == IDENTITY:
             return np.ones_like(scores)
         if self.link == SOFTMAX:
-            chances = special.softmax(scores, axis=1)
-            return np.asarray(chances * (1 - chances))
+            probabilities = special.softmax(scores, axis=1)
+            return np.asarray(probabilities * (1 - probabilities))
         return np.asarray(special.expit(scores) * special.expit(-scores))
 
     def _hessian(self, rows: Rows, total_weight: float, theta: Floats) -> Floats:
@@ -146,15 +154,15 @@ class LinearObjective(Objective):
             scores, hessian = self._scores(block.X, theta), np.zeros((self.size, self.size))
             X = np.column_stack([np.ones(len(scores)), dense(block.X)])
             if self.link == SOFTMAX:
-                chances = special.softmax(scores, axis=1)
-                bends = chances * (1 - chances)
+                probabilities = special.softmax(scores, axis=1)
+                hessians = probabilities * (1 - probabilities)
                 X *= np.sqrt(block.weight)[:, None]
-                coupled = (chances[:, :, None] * X[:, None, :]).reshape(len(X), -1)
+                coupled = (probabilities[:, :, None] * X[:, None, :]).reshape(len(X), -1)
                 hessian -= coupled.T @ coupled
             else:
-                bends = self._bends(scores) * block.weight[:, None]
+                hessians = self._loss_hessians(scores) * block.weight[:, None]
             for k in range(self.outputs):
-                own, scaled = slice(k * width, (k + 1) * width), X * np.sqrt(bends[:, k, None])
+                own, scaled = slice(k * width, (k + 1) * width), X * np.sqrt(hessians[:, k, None])
                 hessian[own, own] = scaled.T.dot(scaled)
             return hessian
 

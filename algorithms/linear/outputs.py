@@ -1,4 +1,4 @@
-"""A linear model's outputs for dense or sparse rows, and its weights in the user's units."""
+"""A linear model's outputs, its explanations, and its coefficients in the user's units."""
 
 from typing import Any
 
@@ -11,11 +11,11 @@ from algorithms.linear.links import dense_outputs, sparse_outputs
 from algorithms.parallel import chunks, parallel_map
 
 _CHUNK_PRODUCTS = 2**19
-_COEFFICIENTS_SHOWN = 1000
+_MAX_COEFFICIENTS_SHOWN = 1000
 
 
 def outputs(X: Matrix, coef: Floats, intercept: Floats, link: int, width: int) -> Floats:
-    """Rows by `width`: the `link` of X·coefᵀ + intercept."""
+    """Return the `link` of X·coefᵀ + intercept, with `width` columns."""
     out = np.empty((X.shape[0], width))
     if not isinstance(X, np.ndarray):
         sparse_outputs(X.data, X.indices, X.indptr, coef, intercept, link, out)
@@ -30,23 +30,23 @@ def outputs(X: Matrix, coef: Floats, intercept: Floats, link: int, width: int) -
 def contributions(
     X: Matrix, coef: Floats, intercept: Floats, center: Floats
 ) -> tuple[Floats, Floats]:
-    """The scores of the row `center`, and what each feature of each row of `X` adds to them."""
+    """Return the scores of the row `center`, and what each feature of each row adds to them."""
     return intercept + coef @ center, (dense(X) - center)[:, :, None] * coef.T
 
 
 def in_user_units(
     coef: Floats, intercept: Floats, features: Features, labels: list[Any]
 ) -> dict[str, Any]:
-    """`intercept` and `coefficients` by name; for several outputs, each by its label first.
+    """Return the summary's `intercept` and `coefficients`, keyed by label if there are several.
 
-    Of very many features, only the most influential are named.
+    If there are very many features, only the most influential ones are listed.
     """
-    slopes = coef / features.scales
-    intercepts = (intercept - slopes @ features.offsets).tolist()
-    if len(features) > _COEFFICIENTS_SHOWN:
-        shown = np.argsort(-np.abs(coef).max(axis=0), kind="stable")[:_COEFFICIENTS_SHOWN]
-        features, slopes = features.take(shown), slopes[:, shown]
-    named = [features.by_name(row) for row in slopes]
+    unscaled = coef / features.scales
+    intercepts = (intercept - unscaled @ features.offsets).tolist()
+    if len(features) > _MAX_COEFFICIENTS_SHOWN:
+        shown = np.argsort(-np.abs(coef).max(axis=0), kind="stable")[:_MAX_COEFFICIENTS_SHOWN]
+        features, unscaled = features.take(shown), unscaled[:, shown]
+    named = [features.by_name(row) for row in unscaled]
     if len(coef) == 1:
         return {"intercept": intercepts[0], "coefficients": named[0]}
     return {
@@ -56,6 +56,6 @@ def in_user_units(
 
 
 def require_shapes(*pairs: tuple[Any, tuple[int, ...]]) -> None:
-    """Raise `DamagedModelError` unless each array has the shape beside it."""
+    """Raise `DamagedModelError` unless each array has the shape that it is paired with."""
     if any(np.shape(array) != shape for array, shape in pairs):
         raise DamagedModelError("Its weights do not match its features and classes.")

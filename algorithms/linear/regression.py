@@ -12,7 +12,7 @@ from algorithms.errors import FitError
 from algorithms.estimator import Explanation
 from algorithms.features import Features
 from algorithms.linear.links import IDENTITY
-from algorithms.linear.model import L2_DESCRIPTION, PENALTIES, LinearModel
+from algorithms.linear.model import L2_DESCRIPTION, L2_SEARCH_VALUES, LinearModel
 from algorithms.linear.normal_equation import least_squares
 from algorithms.linear.objective import LinearObjective
 from algorithms.linear.outputs import contributions, in_user_units, outputs, require_shapes
@@ -23,7 +23,7 @@ from algorithms.rows import Block, Rows
 from algorithms.stored import learned
 
 # The normal equation is chosen up to the first width, and allowed up to the second.
-_USUAL_WIDTH, _MAX_WIDTH = 1500, 10_000
+_AUTO_MAX_WIDTH, _MAX_WIDTH = 1500, 10_000
 
 
 class LinearRegression(LinearModel, Regressor, tag="linear_regression"):
@@ -35,45 +35,45 @@ class LinearRegression(LinearModel, Regressor, tag="linear_regression"):
     l2: float | None = param(
         None,
         f"{L2_DESCRIPTION} By default 0, or 1 when there are many features for the rows.",
-        search=PENALTIES,
+        search=L2_SEARCH_VALUES,
         ge=0,
         le=1e15,
     )
 
     coef_: Floats = learned()
     intercept_: Floats = learned()
-    """An array without dimensions."""
+    """The intercept, as an array with no dimensions."""
     l2_: float = learned()
     noise_variance_: float = learned()
-    """The maximum-likelihood estimate: the mean squared residual."""
+    """The mean squared residual, which is the maximum-likelihood estimate of the variance."""
     log_likelihood_: float = learned()
-    """Of the training rows, under Gaussian noise of that variance."""
+    """The log-likelihood of the training rows under Gaussian noise of that variance."""
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
-        frame, rows, sample = self._framed(rows, IDENTITY)
+        coordinates, rows, sample = self._prepare(rows, IDENTITY)
         width = len(rows.features)
-        crowded = width > _USUAL_WIDTH or (width > 50 and rows.count < 10 * width)
-        self.l2_ = float(crowded) if self.l2 is None else self.l2
+        underdetermined = width > _AUTO_MAX_WIDTH or (width > 50 and rows.count < 10 * width)
+        self.l2_ = float(underdetermined) if self.l2 is None else self.l2
 
-        # On a standard target, a learning rate means the same in any unit.
+        # With the target standardised, a learning rate means the same in any unit.
         with np.errstate(all="ignore"):
             unit = float(sample.y.std()) or float(np.abs(sample.y).max()) or 1.0
         if not unit < 1e150:
             raise FitError("The target is too large to be squared: give it in a larger unit.")
         origin = 0.0 if self.solver == "gradient_descent" else float(sample.y.mean())
 
-        def standard(block: Block) -> Block:
+        def standardised(block: Block) -> Block:
             return block._replace(y=(block.y - origin) / unit)
 
-        rows, l1 = rows.map(standard, rows.features), self.l1 / unit
-        if self.solver == "normal_equation" or (self.solver == "auto" and width <= _USUAL_WIDTH):
+        rows, l1 = rows.map(standardised, rows.features), self.l1 / unit
+        if self.solver == "normal_equation" or (self.solver == "auto" and width <= _AUTO_MAX_WIDTH):
             _require_narrow(width)
             solution, weight = least_squares(rows, l1, self.l2_)
         else:
             weight = rows.total(lambda block: float(block.weight.sum()), 2**18)
             objective = LinearObjective(
                 rows=rows,
-                sample=standard(sample),
+                sample=standardised(sample),
                 total_weight=weight,
                 link=IDENTITY,
                 outputs=1,
@@ -85,12 +85,12 @@ class LinearRegression(LinearModel, Regressor, tag="linear_regression"):
                 np.zeros(objective.size),
                 lambda fraction, cost=None: progress(fraction, cost and cost * unit**2),
             )
-        self._record(solution, unit**2)
-        coef, intercept = frame.weights(solution.theta * unit, 1)
+        self._keep_solution(solution, unit**2)
+        coef, intercept = coordinates.coefficients(solution.theta * unit, 1)
         self.coef_, self.intercept_ = coef[0], np.array(intercept[0] + origin)
 
         penalty = self.l2_ / 2 * self.coef_ @ self.coef_ + self.l1 * np.abs(self.coef_).sum()
-        # An exact fit leaves only rounding, and still needs a finite likelihood.
+        # An exact fit leaves only rounding error, but still needs a finite likelihood.
         noise = max(2 * (self.cost_ - penalty / weight), 1e-16 * unit**2, 1e-300)
         self.noise_variance_ = float(noise)
         self.log_likelihood_ = -weight / 2 * (math.log(2 * math.pi * noise) + 1)
@@ -100,11 +100,11 @@ class LinearRegression(LinearModel, Regressor, tag="linear_regression"):
         return outputs(X, self.coef_[None], self.intercept_[None], IDENTITY, 1).ravel()
 
     def partial_fit_rows(self, block: Block) -> None:
-        coef, intercept, noise = self._updated(
+        coef, intercept, noise = self._online_update(
             block, IDENTITY, self.coef_[None], self.intercept_[None], self.l2_, self.noise_variance_
         )
         self.coef_, self.intercept_ = coef[0], np.array(intercept[0])
-        # A bound of zero on the residuals would end all learning.
+        # A variance of zero would clip every later residual to zero and end all learning.
         self.noise_variance_ = max(noise, 1e-30)
 
     def explain(self, X: Matrix) -> Explanation:
@@ -117,7 +117,7 @@ class LinearRegression(LinearModel, Regressor, tag="linear_regression"):
             "l2": self.l2_,
             "noise_variance": self.noise_variance_,
             "log_likelihood": self.log_likelihood_,
-            **self._course(),
+            **self._solver_summary(),
         }
 
     def clone_for_refit(self) -> Self:
@@ -127,13 +127,13 @@ class LinearRegression(LinearModel, Regressor, tag="linear_regression"):
         return self.n_features_in_ + 1
 
     def vc_dimension(self) -> int:
-        """That of its predictions against a threshold."""
+        """Return the VC dimension of comparing its predictions with a threshold."""
         return self.n_features_in_ + 1
 
     def verify(self) -> None:
         width = self.n_features_in_
         require_shapes(
-            (self.coef_, (width,)), (self.intercept_, ()), (self.evidence_, (width + 1,))
+            (self.coef_, (width,)), (self.intercept_, ()), (self.precision_, (width + 1,))
         )
 
 

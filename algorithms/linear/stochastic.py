@@ -1,40 +1,42 @@
-"""The kernel for one pass of mini-batch or stochastic descent over a linear model's rows."""
+"""The kernel for one epoch of mini-batch or stochastic gradient descent on a linear model."""
 
 import numpy as np
 
 from algorithms.arrays import Floats, Ints
 from algorithms.compiled import kernel
+from algorithms.linear.flat_rows import FlatBlock
 from algorithms.linear.losses import to_residuals
-from algorithms.optimize.lasso import add_l1_slope, stop_at_zero
-from algorithms.optimize.steps import take_step
+from algorithms.optimize.lasso import add_l1_subgradient, stop_at_zero
+from algorithms.optimize.steps import OptimizerState, take_step
 
 
 @kernel(reorder=True)
-def step_through_batches(
-    rows: tuple[Floats, Ints, Ints, Floats, Floats],
+def run_minibatches(
+    rows: FlatBlock,
     order: Ints,
     link: int,
     penalties: tuple[Floats, Floats],
-    optimizer: tuple[int, Floats, Floats, Floats],
+    optimizer: OptimizerState,
     theta: Floats,
-    scores: Floats,
+    outputs: int,
     losses: Floats,
 ) -> None:
-    """Take a step for each batch of the rows in `order`, and note its loss in `losses`.
+    """Update `theta` once for each batch of the rows, which are taken in the given `order`.
 
-    `rows` is CSR with targets and weights, or, without indices, a flat dense matrix. `scores` is
-    room for one row's outputs.
+    Args:
+        penalties: The L1 and L2 strength of each θⱼ. The first is empty if there is no L1 penalty.
+        losses: Has a zero for each batch, and receives its loss before the step.
     """
     data, indices, indptr, y, weight = rows
     l1, l2 = penalties
     rule, settings, first, second = optimizer
-    outputs, dense = scores.shape[1], len(indices) == 0
+    scores, dense = np.empty((1, outputs)), len(indices) == 0
     stride = len(theta) // outputs
     gradient, before = np.empty(len(theta)), np.empty(len(theta))
     for batch in range(len(losses)):
         for j in range(len(theta)):
             gradient[j] = l2[j] * theta[j]
-        # Batches differ by a row at most: a small last one would take a wild step.
+        # Batch sizes differ by one row at most, since a small last batch would take a noisy step.
         for turn in range(
             batch * len(order) // len(losses), (batch + 1) * len(order) // len(losses)
         ):
@@ -53,7 +55,7 @@ def step_through_batches(
                     j = at - start if dense else indices[at]
                     gradient[k * stride + 1 + j] += scores[0, k] * data[at]
         if len(l1):
-            add_l1_slope(theta, l1, gradient)
+            add_l1_subgradient(theta, l1, gradient)
             for j in range(len(theta)):
                 before[j] = theta[j]
         take_step(rule, settings, first, second, theta, gradient, 1.0)

@@ -1,1 +1,1 @@
-"""Optimisers, written once over an objective that gives a cost and its gradient."""
+"""Solvers, written once for any objective that gives a cost and its gradient."""

@@ -1,4 +1,4 @@
-"""Gradient descent under any step rule: on all rows at once, on batches, or a row at a time."""
+"""Gradient descent under any update rule: on all rows at once, on batches, or row by row."""
 
 import numpy as np
 
@@ -13,15 +13,15 @@ from algorithms.optimize.objective import (
     Solution,
     StopReason,
     downsampled,
-    negligible,
+    has_converged,
 )
 from algorithms.optimize.steps import SGD, Optimizer
 
-_STEPS_PER_POINT = 1000
+_STEPS_PER_CURVE_POINT = 1000
 
 
 def divergence_error(rate: float) -> FitError:
-    """The error of a descent whose cost grows."""
+    """Return the error to raise when the cost grows at this learning rate."""
     return FitError(
         f"The cost diverged at learning_rate {rate:.3g}: try {rate / 10:.3g}, "
         "or scale the features."
@@ -38,48 +38,50 @@ def descend(
     rng: np.random.Generator,
     progress: Progress,
 ) -> Solution:
-    """Pass over the rows up to `iterations` times.
+    """Run gradient descent from `start` for at most `iterations` epochs.
 
-    It has converged when the gradient promises little more, not when the cost merely changes
-    little, which a small rate would also cause. On batches, the curve holds the mean loss of
-    each 1,000 steps.
+    It has converged when the gradient promises little more gain. A small change in the cost would
+    not show that, since a small learning rate also causes one. On batches, the cost curve holds the
+    mean loss of each 1,000 steps.
     """
-    point, newton_like = objective.at(start), Direction(objective)
+    point, preconditioned = objective.at(start), Direction(objective)
     costs, averages, recent = [point.cost], [], np.empty(0)
-    whole = batch_size >= objective.count
+    full_batch = batch_size >= objective.count
     stopped: StopReason = "reached the iteration limit"
     for done in range(1, iterations + 1):
         theta = point.theta.copy()
-        if whole:
-            optimizer.step(theta, point.slope)
+        if full_batch:
+            optimizer.step(theta, point.subgradient)
             if objective.l1 is not None:
-                stop_at_zero(point.theta, point.slope, objective.l1, theta)
+                stop_at_zero(point.theta, point.subgradient, objective.l1, theta)
         else:
-            recent = np.append(recent, objective.sweep(theta, optimizer, batch_size, rng))
-            full, recent = np.split(recent, [len(recent) - len(recent) % _STEPS_PER_POINT])
-            averages += full.reshape(-1, _STEPS_PER_POINT).mean(axis=1).tolist()
+            recent = np.append(recent, objective.run_epoch(theta, optimizer, batch_size, rng))
+            full, recent = np.split(recent, [len(recent) - len(recent) % _STEPS_PER_CURVE_POINT])
+            averages += full.reshape(-1, _STEPS_PER_CURVE_POINT).mean(axis=1).tolist()
         point = objective.at(theta)
         if not point.cost <= 1e9 * (abs(costs[0]) + 1):
-            raise divergence_error(optimizer.settings[0])
+            raise divergence_error(optimizer.rate)
         costs.append(point.cost)
         progress(done / iterations, point.cost)
-        if negligible(-(newton_like(point) @ point.slope) / 2, point.cost, costs[0], tolerance):
+        if has_converged(
+            -(preconditioned(point) @ point.subgradient) / 2, point.cost, costs[0], tolerance
+        ):
             stopped = "converged"
             break
     # Only plain descent on all rows must fall at every step.
-    ceiling = min(costs) if whole and optimizer.rule == SGD else costs[0]
+    ceiling = min(costs) if full_batch and optimizer.state.rule == SGD else costs[0]
     if point.cost > ceiling + 0.1 * abs(ceiling) + 1e-9:
-        raise divergence_error(optimizer.settings[0])
-    if objective.l1 is not None and not whole:
-        point = _snapped(objective, point, objective.l1)
+        raise divergence_error(optimizer.rate)
+    if objective.l1 is not None and not full_batch:
+        point = _with_exact_zeros(objective, point, objective.l1)
     curve = downsampled(averages if len(averages) > 1 else costs)
     return Solution(point.theta, point.cost, curve, len(costs) - 1, stopped)
 
 
-def _snapped(objective: Objective, point: Point, l1: Floats) -> Point:
-    """Zero each θⱼ that is best at zero: the noise of batches keeps it from resting there."""
-    curvature = objective.curvature(point.theta)
+def _with_exact_zeros(objective: Objective, point: Point, l1: Floats) -> Point:
+    """Zero each θⱼ that is best at zero, since the noise of batches keeps it from staying there."""
+    curvature = objective.approximate_hessian(point.theta)
     diagonal = curvature.diagonal() if curvature.ndim == 2 else curvature
-    idle = np.abs(point.gradient - diagonal * point.theta) < l1
-    snapped = objective.at(np.where(idle, 0, point.theta))
-    return snapped if snapped.cost <= point.cost + 1e-3 * abs(point.cost) else point
+    best_at_zero = np.abs(point.gradient - diagonal * point.theta) < l1
+    zeroed = objective.at(np.where(best_at_zero, 0, point.theta))
+    return zeroed if zeroed.cost <= point.cost + 1e-3 * abs(point.cost) else point

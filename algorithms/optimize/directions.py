@@ -1,4 +1,4 @@
-"""Where to search next: Newton's method and three ways to do without its Hessian."""
+"""Search directions: Newton's method, and three methods that do without the exact Hessian."""
 
 from collections import deque
 
@@ -10,46 +10,53 @@ from algorithms.optimize.quadratic import inverse, solve_lasso
 
 
 class Direction:
-    """Steepest descent on the scales of the objective's `curvature`; subclasses improve on it."""
+    """Steepest descent, preconditioned by the objective's `approximate_hessian`.
 
-    flatness = 0.9
-    """The line search ends where the slope has fallen to this share."""
+    Subclasses improve on it by overriding `_propose`.
+    """
+
+    wolfe_curvature = 0.9
+    """The line search may end where the slope has fallen to this share of its first value."""
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
-        self._calls, self._measured_at = 0, np.inf
+        self._calls, self._cost_at_refresh = 0, np.inf
         self._free = np.empty(0, bool)
 
     def __call__(self, point: Point) -> Floats:
-        """A step downhill, about as long as the way to the minimum."""
-        # The curvature costs more than a step, and changes most while the cost is falling fast.
-        fallen = self._measured_at - point.cost > 0.2 * abs(point.cost)
+        """Return a step downhill that is about as long as the distance to the minimum."""
+        # The preconditioner costs more than a step, so it is refreshed only on calls 0, 2, 4, 8 and
+        # so on, and at first only if the cost is falling fast.
+        fallen = self._cost_at_refresh - point.cost > 0.2 * abs(point.cost)
         stale = self._calls != 1 and self._calls.bit_count() <= 1 and (fallen or self._calls > 16)
         self._calls += 1
         if stale:
-            self._curvature, self._measured_at = self._objective.curvature(point.theta), point.cost
-        free = self._objective.free(point)
+            self._hessian, self._cost_at_refresh = (
+                self._objective.approximate_hessian(point.theta),
+                point.cost,
+            )
+        free = self._objective.free_variables(point)
         if stale or not np.array_equal(free, self._free):
             self._free = free
-            self._inverse = inverse(self._curvature[np.ix_(*[free] * self._curvature.ndim)])
-            self._rescaled()
-        step = self._propose(point.slope)
-        if not step @ point.slope < 0:
-            self.forget()
-            step = -self._precondition(point.slope)
+            self._inverse = inverse(self._hessian[np.ix_(*[free] * self._hessian.ndim)])
+            self._on_new_preconditioner()
+        step = self._propose(point.subgradient)
+        if not step @ point.subgradient < 0:
+            self.reset()
+            step = -self._precondition(point.subgradient)
         return step
 
-    def moved(self, step: Floats, change: Floats) -> None:
-        """Learn from a step that was taken and the change of the gradient along it."""
+    def update(self, step: Floats, gradient_change: Floats) -> None:
+        """Learn from a step that was taken, and from how the gradient changed along it."""
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         """Drop what was learned from earlier steps."""
 
-    def _propose(self, slope: Floats) -> Floats:
-        return -self._precondition(slope)
+    def _propose(self, gradient: Floats) -> Floats:
+        return -self._precondition(gradient)
 
-    def _rescaled(self) -> None:
-        self.forget()
+    def _on_new_preconditioner(self) -> None:
+        self.reset()
 
     def _precondition(self, vector: Floats) -> Floats:
         if self._objective.l1 is None:
@@ -60,7 +67,7 @@ class Direction:
 
 
 class Newton(Direction):
-    """The step to the minimum of the cost's quadratic model, L1 penalty included."""
+    """Steps to the minimum of the cost's quadratic model, including the L1 penalty."""
 
     def __call__(self, point: Point) -> Floats:
         hessian, l1 = self._objective.hessian(point.theta), self._objective.l1
@@ -70,25 +77,27 @@ class Newton(Direction):
 
 
 class ConjugateGradient(Direction):
-    """Polak and Ribière's mix of the gradient with the previous direction."""
+    """Mixes the gradient with the previous direction, by the formula of Polak and Ribière."""
 
-    flatness = 0.1
+    wolfe_curvature = 0.1
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         self._previous: tuple[Floats, Floats, Floats] | None = None
 
-    def _propose(self, slope: Floats) -> Floats:
-        scaled = self._precondition(slope)
+    def _propose(self, gradient: Floats) -> Floats:
+        scaled = self._precondition(gradient)
         step = -scaled
         if self._previous:
-            old_slope, old_scaled, old_step = self._previous
-            step += max(0, scaled @ (slope - old_slope) / (old_scaled @ old_slope)) * old_step
-        self._previous = slope, scaled, step
+            old_gradient, old_scaled, old_step = self._previous
+            step += (
+                max(0, scaled @ (gradient - old_gradient) / (old_scaled @ old_gradient)) * old_step
+            )
+        self._previous = gradient, scaled, step
         return step
 
 
 class LimitedMemoryBFGS(Direction):
-    """The inverse Hessian implied by the last few steps, applied by the two-loop recursion."""
+    """Applies the inverse Hessian that the last few steps imply, by the two-loop recursion."""
 
     memory: int | None = 10
 
@@ -96,34 +105,40 @@ class LimitedMemoryBFGS(Direction):
         super().__init__(objective)
         self._history: deque[tuple[Floats, Floats]] = deque(maxlen=self.memory)
 
-    def moved(self, step: Floats, change: Floats) -> None:
-        self._history.append((step, change))
+    def update(self, step: Floats, gradient_change: Floats) -> None:
+        self._history.append((step, gradient_change))
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         self._history.clear()
 
-    def _rescaled(self) -> None:
-        """The history holds on any scale."""
+    def _on_new_preconditioner(self) -> None:
+        """Keep the history, which is valid under any preconditioner."""
 
-    def _propose(self, slope: Floats) -> Floats:
+    def _propose(self, gradient: Floats) -> Floats:
         pairs = list(self._history)
         if not self._free.all():
-            pairs = [(step * self._free, change * self._free) for step, change in pairs]
-        known = [(step, change, bend) for step, change in pairs if (bend := step @ change) > 0]
-        result, shares = -slope, []
-        for step, change, bend in reversed(known):
-            shares.append(step @ result / bend)
-            result -= shares[-1] * change
+            pairs = [
+                (step * self._free, gradient_change * self._free) for step, gradient_change in pairs
+            ]
+        known = [
+            (step, gradient_change, curvature)
+            for step, gradient_change in pairs
+            if (curvature := step @ gradient_change) > 0
+        ]
+        result, alphas = -gradient, []
+        for step, gradient_change, curvature in reversed(known):
+            alphas.append(step @ result / curvature)
+            result -= alphas[-1] * gradient_change
         result = self._precondition(result)
         if known:
-            _, change, bend = known[-1]
-            result *= bend / (change @ self._precondition(change))
-        for step, change, bend in known:
-            result += (shares.pop() - change @ result / bend) * step
+            _, gradient_change, curvature = known[-1]
+            result *= curvature / (gradient_change @ self._precondition(gradient_change))
+        for step, gradient_change, curvature in known:
+            result += (alphas.pop() - gradient_change @ result / curvature) * step
         return result
 
 
 class BFGS(LimitedMemoryBFGS):
-    """The inverse Hessian implied by every step so far, kept as those steps, not as a matrix."""
+    """Uses every step so far. The inverse Hessian is kept as those steps, not as a matrix."""
 
     memory = None

@@ -1,4 +1,4 @@
-"""Solvers that choose a direction, then search along it: they need no learning rate."""
+"""Solvers that choose a direction and then search along it, so they need no learning rate."""
 
 import numpy as np
 
@@ -13,10 +13,10 @@ from algorithms.optimize.objective import (
     Solution,
     StopReason,
     downsampled,
-    negligible,
+    has_converged,
 )
 
-_TRIALS = 40
+_MAX_TRIALS = 40
 
 
 def search(
@@ -35,10 +35,10 @@ def search(
     stopped: StopReason = "reached the iteration limit"
     for done in range(1, iterations + 1):
         step = direction(point)
-        last = negligible(-(step @ point.slope) / 2, point.cost, costs[0], tolerance)
-        found = _along(objective, point, step, direction, 1 if last else _TRIALS)
+        last = has_converged(-(step @ point.subgradient) / 2, point.cost, costs[0], tolerance)
+        found = _line_search(objective, point, step, direction, 1 if last else _MAX_TRIALS)
         if found:
-            direction.moved(found.theta - point.theta, found.gradient - point.gradient)
+            direction.update(found.theta - point.theta, found.gradient - point.gradient)
             point = found
             costs.append(point.cost)
             progress(done / iterations, point.cost)
@@ -48,11 +48,15 @@ def search(
     return Solution(point.theta, point.cost, downsampled(costs), len(costs) - 1, stopped)
 
 
-def _along(
+def _line_search(
     objective: Objective, start: Point, step: Floats, direction: Direction, trials: int
 ) -> Point | None:
-    """A point on the line that meets Wolfe's conditions, else the lowest that was found."""
-    first_slope = float(start.slope @ step)
+    """Find a point along `step` that meets the Wolfe conditions, or else the lowest one tried.
+
+    The step lengths `short` and `long` bracket the minimum. It returns None if no trial lowered the
+    cost.
+    """
+    first_slope = float(start.subgradient @ step)
     short, short_slope, long, long_slope = 0.0, first_slope, np.inf, np.nan
     length, best = 1.0, None
     # Near the minimum, rounding hides a true decrease.
@@ -61,13 +65,15 @@ def _along(
         theta = start.theta + length * step
         # Newton's step has already allowed for the penalty's corners.
         if objective.l1 is not None and not isinstance(direction, Newton):
-            stop_at_zero(start.theta, start.slope, objective.l1, theta)
+            stop_at_zero(start.theta, start.subgradient, objective.l1, theta)
         point = objective.at(theta)
-        slope = float(point.slope @ step)
-        enough = start.cost + 1e-4 * min(float(start.slope @ (theta - start.theta)), 0) + rounding
-        if lower := point.cost <= (best.cost if best else enough):
+        slope = float(point.subgradient @ step)
+        armijo_bound = (
+            start.cost + 1e-4 * min(float(start.subgradient @ (theta - start.theta)), 0) + rounding
+        )
+        if lower := point.cost <= (best.cost if best else armijo_bound):
             best = point
-            if objective.l1 is not None or abs(slope) <= -direction.flatness * first_slope:
+            if objective.l1 is not None or abs(slope) <= -direction.wolfe_curvature * first_slope:
                 break
         if lower and slope < 0:
             short, short_slope = length, slope
@@ -76,7 +82,7 @@ def _along(
         if long == np.inf:
             length *= 3
         else:
-            # Where the slope would be zero, were it linear between the two ends.
+            # Try where the slope would be zero if it were linear between the two ends.
             share = (
                 short_slope / (short_slope - long_slope) if short_slope < 0 < long_slope else 0.5
             )

@@ -1,4 +1,4 @@
-"""Every solver by its name, behind one function."""
+"""One function that runs any of the solvers by name."""
 
 import math
 from typing import Literal, cast
@@ -24,7 +24,7 @@ DIRECTIONS = {
     "bfgs": BFGS,
     "lbfgs": LimitedMemoryBFGS,
 }
-# These rules divide by the gradient's size, so their rate is a distance.
+# These rules divide by the size of the gradient, so their learning rate is a distance.
 _ADAPTIVE_RATES = {"adagrad": 0.5, "adadelta": 3.0, "rmsprop": 0.03, "adam": 0.1}
 
 
@@ -42,10 +42,15 @@ def minimize(
     seed: int = 0,
     progress: Progress = silent,
 ) -> Solution:
-    """Minimise `objective` from `start`, choosing whatever is left as None.
+    """Minimise `objective` from `start`. An option that is None gets a value that suits the
+    problem.
 
-    `tolerance` is the share of the cost that may be left to gain. The later options concern
-    gradient descent, where an iteration is one pass over the rows.
+    Args:
+        iterations: The most steps or, for the kinds of gradient descent, the most epochs.
+        tolerance: The share of the cost that may be left to gain at convergence.
+        learning_rate, half_life, momentum: The settings of gradient descent's `Optimizer`.
+        batch_size: The number of rows behind each step of gradient descent.
+        seed: Decides the order of the batches.
     """
     start = np.array(start, np.float64)
     # A trial step may overflow; the solvers see that in its cost.
@@ -53,14 +58,14 @@ def minimize(
         if solver in DIRECTIONS:
             direction = DIRECTIONS[solver](objective)
             return search(objective, start, direction, iterations or 1000, tolerance, progress)
-        usual_size = {"gradient_descent": objective.count, "sgd": 1}.get(solver, 32)
-        batch_size = min(batch_size or usual_size, objective.count)
-        steps_a_pass = math.ceil(objective.count / batch_size)
-        iterations = iterations or min(max(10, 200_000 // steps_a_pass), 1000)
-        if half_life is None and steps_a_pass > 1:
-            half_life = max(iterations * steps_a_pass / 100, 100)
+        default_size = {"gradient_descent": objective.count, "sgd": 1}.get(solver, 32)
+        batch_size = min(batch_size or default_size, objective.count)
+        steps_per_epoch = math.ceil(objective.count / batch_size)
+        iterations = iterations or min(max(10, 200_000 // steps_per_epoch), 1000)
+        if half_life is None and steps_per_epoch > 1:
+            half_life = max(iterations * steps_per_epoch / 100, 100)
         rule = cast(UpdateRule, "sgd" if solver in ("gradient_descent", "minibatch") else solver)
-        rate = learning_rate or _safe_rate(rule, objective.steepness(batch_size), momentum)
+        rate = learning_rate or _safe_rate(rule, objective.lipschitz_constant(batch_size), momentum)
         optimizer = Optimizer(rule, start, rate, momentum=momentum, half_life=half_life)
         rng = np.random.default_rng(seed)
         return descend(
@@ -68,8 +73,8 @@ def minimize(
         )
 
 
-def _safe_rate(rule: UpdateRule, steepness: float, momentum: float) -> float:
+def _safe_rate(rule: UpdateRule, lipschitz_constant: float, momentum: float) -> float:
     if rule in _ADAPTIVE_RATES:
-        return _ADAPTIVE_RATES[rule] * min(1, 2 / math.sqrt(steepness))
+        return _ADAPTIVE_RATES[rule] * min(1, 2 / math.sqrt(lipschitz_constant))
     # Momentum adds up about 1 / (1 − momentum) gradients.
-    return (1 if rule == "sgd" else min(1, 2 * (1 - momentum))) / steepness
+    return (1 if rule == "sgd" else min(1, 2 * (1 - momentum))) / lipschitz_constant

@@ -102,5 +102,5 @@ class RatingObjective(Objective):
         cost = errors @ errors + (rows**2 @ self.penalties).sum()
         return float(cost / 2), (gradient / self.scales).ravel()
 
-    def steepness(self, batch_size: int) -> float:
+    def lipschitz_constant(self, batch_size: int) -> float:
         return 4.0

@@ -3,7 +3,7 @@
 import math
 from functools import cached_property
 from itertools import combinations
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +15,7 @@ from algorithms.class_weights import ClassWeight, class_weight_param, weighted
 from algorithms.errors import DamagedModelError, FitError, ParameterError
 from algorithms.estimator import Explanation, Traits
 from algorithms.features import Features
+from algorithms.linear.centering import center_and_scatter, centered
 from algorithms.linear.links import IDENTITY
 from algorithms.linear.outputs import contributions, in_user_units, outputs, require_shapes
 from algorithms.numerics.distances import squared_norms
@@ -27,13 +28,14 @@ from algorithms.svm.calibration import calibrate
 from algorithms.svm.coupling import couple, pair_margins
 from algorithms.svm.kernels import Kernel, Similarity
 from algorithms.svm.landmarks import landmark_features
-from algorithms.svm.pairs import Pair, PairTrainer
+from algorithms.svm.one_vs_one import OneVsOneTrainer, PairModel
 
 _MAX_CLASSES = 200
 _MAX_EXACT_ROWS = 60_000
-_USUAL_LANDMARKS = 1000
-_WIDE = 1000
+_DEFAULT_LANDMARKS = 1000
+_MAX_DENSIFIED_WIDTH = 1000
 _CELLS_AT_ONCE = 2**17
+_MAX_GAMMA = 1e12
 
 
 class SupportVectorMachine(Classifier, tag="support_vector_machine"):
@@ -59,14 +61,14 @@ class SupportVectorMachine(Classifier, tag="support_vector_machine"):
         "γ of exp(−γ‖x − z‖²) or (γ x·z + coef0)^degree: more bends the boundary more tightly. "
         "By default, one over the rows' mean squared length.",
         gt=0,
-        le=1e12,
+        le=_MAX_GAMMA,
     )
     degree: int = param(3, "The polynomial kernel's degree.", ge=1, le=20)
     coef0: float = param(1.0, "The polynomial kernel's constant, 0 or more.", le=1e6)
     landmarks: int | None = param(
         None,
         "Approximate the kernel by similarity to this many rows; 0 never does. By default "
-        f"{_USUAL_LANDMARKS:,} once two classes have over {_MAX_EXACT_ROWS:,} rows.",
+        f"{_DEFAULT_LANDMARKS:,} once two classes have over {_MAX_EXACT_ROWS:,} rows.",
         ge=0,
         le=10_000,
     )
@@ -80,14 +82,14 @@ class SupportVectorMachine(Classifier, tag="support_vector_machine"):
 
     kernel_: Kernel = learned()
     present_: Ints = learned()
-    """The classes that have rows. Each pair of them has a boundary."""
+    """The codes of the classes that had training rows. Each pair of them has a boundary."""
     center_: Floats = learned()
     points_: Matrix | None = learned()
-    """The support vectors or the landmarks; None for a linear kernel."""
+    """The support vectors or the landmarks, or None for a linear kernel."""
     starts_: Ints | None = learned()
     """Where each class's support vectors begin, if `points_` holds those."""
     coef_: Floats = learned()
-    """Pairs by features or landmarks; or rival classes by support vectors."""
+    """The weights as pairs by features or landmarks, or the β of `pair_margins`."""
     intercept_: Floats = learned()
     slope_: float = learned()
     offsets_: Floats = learned()
@@ -106,43 +108,51 @@ class SupportVectorMachine(Classifier, tag="support_vector_machine"):
                 "use 0 or more."
             )
 
+    def clone_for_refit(self) -> Self:
+        if self.points_ is None:
+            return self.clone(kernel=self.kernel_.name)
+        # More rows must not turn an exact kernel into an approximate one.
+        landmarks = self.points_.shape[0] if self.starts_ is None else 0
+        gamma = self.kernel_.gamma if self.kernel_.gamma <= _MAX_GAMMA else None
+        return self.clone(kernel=self.kernel_.name, gamma=gamma, landmarks=landmarks)
+
     def _fit(self, rows: Rows, progress: Progress) -> None:
-        X, y, weight = _weighty(weighted(rows, self.class_weight, self.classes_).whole())
+        X, y, weight = _training_block(weighted(rows, self.class_weight, self.classes_).whole())
         self.present_, y, sizes = np.unique(y, return_inverse=True, return_counts=True)
         if len(self.present_) > _MAX_CLASSES:
             raise FitError(
                 f"svm takes at most {_MAX_CLASSES} classes, not {len(self.present_):,}: "
                 "use logistic_regression or random_forest."
             )
-        self.kernel_, prepared = self._prepare(X, weight)
+        self.kernel_, prepared = self._prepare(Block(X, y, weight))
         rng = np.random.default_rng(self.seed)
         landmarks = self._choose_landmarks(len(y), int(np.sort(sizes)[-2:].sum()), rng)
         whitening = None
         if len(landmarks):
             prepared, whitening = landmark_features(prepared, prepared[landmarks], self.kernel_)
-        flat = self.kernel_.name == "linear" or len(landmarks) > 0
-        if flat:
+        is_linear = self.kernel_.name == "linear" or len(landmarks) > 0
+        if is_linear:
             size = 8 * len(sizes) ** 2 * prepared.shape[1]
             memory.require(size, "A boundary for each pair of classes", "use logistic_regression")
-        trainer = PairTrainer(
-            kernel=Kernel(name="linear") if flat else self.kernel_,
+        trainer = OneVsOneTrainer(
+            kernel=Kernel(name="linear") if is_linear else self.kernel_,
             c=self.c if self.margin == "soft" else None,
             tolerance=self.tolerance,
             iterations=self.iterations,
             seed=self.seed,
         )
         labels = self.classes_[self.present_].tolist()
-        pairs, left_out = trainer.fit(Block(prepared, y, weight), labels, progress)
-        self.slope_, self.offsets_ = calibrate(left_out, y, weight)
+        pairs, loo_margins = trainer.fit(Block(prepared, y, weight), labels, progress)
+        self.slope_, self.offsets_ = calibrate(loo_margins, y, weight)
         if self.margin == "hard":
             # An offset could move the boundary past a training row.
             self.offsets_[:] = 0
-        self._keep(X, y, pairs, landmarks, whitening)
+        self._store_boundaries(X, y, pairs, landmarks, whitening)
 
-    def _keep(
-        self, X: Matrix, y: Ints, pairs: list[Pair], landmarks: Ints, whitening: Floats | None
+    def _store_boundaries(
+        self, X: Matrix, y: Ints, pairs: list[PairModel], landmarks: Ints, whitening: Floats | None
     ) -> None:
-        """Gather the boundaries in the form that predicts fastest."""
+        """Store the boundaries in the form that predicts fastest."""
         self.intercept_ = np.array([pair.intercept for pair in pairs])
         self.converged_ = all(pair.converged for pair in pairs)
         supporting, at_bound = np.zeros((2, len(y)), bool)
@@ -157,36 +167,43 @@ class SupportVectorMachine(Classifier, tag="support_vector_machine"):
             self.points_ = X[landmarks]
             self.coef_ = np.array([whitening @ pair.weights for pair in pairs])
         elif self.kernel_.name != "linear":
-            self._keep_support_vectors(X, y, np.flatnonzero(supporting), pairs)
+            self._store_support_vectors(X, y, np.flatnonzero(supporting), pairs)
         else:
             self.coef_ = np.array([pair.weights for pair in pairs])
             self.intercept_ -= self.coef_ @ self.center_
 
-    def _prepare(self, X: Matrix, weight: Floats) -> tuple[Kernel, Matrix]:
-        """The kernel, and the rows in the form that its solver works on."""
+    def _prepare(self, block: Block) -> tuple[Kernel, Matrix]:
+        """Return the kernel, and the rows centred and in the precision that its solver uses."""
+        X, _, weight = block
         name, is_sparse = self.kernel, sparse.issparse(X)
         if name == "auto":
             name = "linear" if is_sparse else "gaussian"
         share = weight / weight.sum()
-        # Moving the origin changes only the polynomial kernel, and keeps the others' digits.
-        movable = not is_sparse and name != "polynomial"
         with np.errstate(all="ignore"):
-            self.center_ = X[0] + share @ (X - X[0]) if movable else np.zeros(X.shape[1])
-            X = X - self.center_ if movable else X
+            # Centring would change the polynomial kernel. The others only gain precision from it.
+            if name == "polynomial":
+                self.center_ = np.zeros(X.shape[1])
+            else:
+                self.center_ = (
+                    center_and_scatter(block)[0] if is_sparse else X[0] + share @ (X - X[0])
+                )
+                X = centered(X, self.center_)
             norms = squared_norms(X)
             gamma = self.gamma or 1 / (float(share @ norms) or 1)
             kernel = Kernel(name=name, gamma=gamma, degree=self.degree, coef0=self.coef0)
             if not (norms.max() < 1e36 and gamma < 1e36 and kernel.diagonal(X).max() < 1e36):
                 raise FitError("The kernel's values overflow: scale the features, or lower gamma.")
         # Single precision is twice as fast, where its rounding stays well within the tolerance.
-        gentle = self.margin == "soft" and self.c * weight.max() * (1 + gamma * norms.max()) < 1e4
-        single = name == "linear" or (name == "gaussian" and gentle)
-        return kernel, X.astype(np.float32) if single else X
+        well_conditioned = (
+            self.margin == "soft" and self.c * weight.max() * (1 + gamma * norms.max()) < 1e4
+        )
+        use_float32 = name == "linear" or (name == "gaussian" and well_conditioned)
+        return kernel, X.astype(np.float32) if use_float32 else X
 
     def _choose_landmarks(self, rows: int, largest_pair: int, rng: np.random.Generator) -> Ints:
         wanted = self.landmarks
         if wanted is None and largest_pair > _MAX_EXACT_ROWS:
-            wanted = int(np.clip(memory.budget() / (12 * rows), 100, _USUAL_LANDMARKS))
+            wanted = int(np.clip(memory.budget() / (14 * rows), 100, _DEFAULT_LANDMARKS))
         if not wanted or self.kernel_.name == "linear":
             return np.empty(0, np.int64)
         wanted = min(wanted, rows)
@@ -194,24 +211,33 @@ class SupportVectorMachine(Classifier, tag="support_vector_machine"):
         memory.require(size, f"svm with {wanted:,} landmarks", "use fewer landmarks or rows")
         return np.sort(rng.choice(rows, wanted, replace=False))
 
-    def _keep_support_vectors(self, X: Matrix, y: Ints, support: Ints, pairs: list[Pair]) -> None:
+    def _store_support_vectors(
+        self, X: Matrix, y: Ints, support: Ints, pairs: list[PairModel]
+    ) -> None:
         support = support[np.argsort(y[support], kind="stable")]
-        places = np.zeros(len(y), np.int64)
-        places[support] = np.arange(len(support))
+        columns = np.zeros(len(y), np.int64)
+        columns[support] = np.arange(len(support))
         self.points_ = X[support]
         self.starts_ = np.searchsorted(y[support], np.arange(len(self.present_) + 1))
         self.coef_ = np.zeros((len(self.present_) - 1, len(support)))
         positions = combinations(range(len(self.present_)), 2)
         for (first, second), pair in zip(positions, pairs, strict=True):
-            rival = np.where(pair.beta > 0, first, second - 1)
-            self.coef_[rival, places[pair.support]] = pair.beta
+            other_class = np.where(pair.beta > 0, first, second - 1)
+            self.coef_[other_class, columns[pair.support]] = pair.beta
 
     @cached_property
     def _similarity(self) -> Similarity:
-        return self.kernel_.against(self.points_)
+        if not sparse.issparse(self.points_):
+            similarity = self.kernel_.against(self.points_)
+            return lambda X: similarity(dense(X))
+        if not self.center_.any():
+            return self.kernel_.against(self.points_)
+        # A kernel centres dense points by itself, but not sparse ones.
+        similarity = self.kernel_.against(centered(self.points_, self.center_))
+        return lambda X: similarity(centered(X, self.center_))
 
     def margins(self, X: Matrix) -> Floats:
-        """Rows by pairs of classes: f(x), which is positive for the second of a pair."""
+        """Return f(x) as rows by pairs of classes. It is positive for the second of a pair."""
         if self.points_ is not None:
             with np.errstate(all="ignore"):
                 X = np.ascontiguousarray(self._similarity(X))
@@ -234,7 +260,7 @@ class SupportVectorMachine(Classifier, tag="support_vector_machine"):
         return out
 
     def explain(self, X: Matrix) -> Explanation | None:
-        if not (self._is_one_plane and len(self.classes_) == 2):
+        if not (self._is_one_hyperplane and len(self.classes_) == 2):
             return None
         coef, sides = self.slope_ * self.coef_, np.array([-1.0, 1.0])
         intercept = self.slope_ * self.intercept_ + sides @ self.offsets_
@@ -253,20 +279,20 @@ class SupportVectorMachine(Classifier, tag="support_vector_machine"):
         labels = self.classes_[self.present_].tolist()
         names = [f"{second} against {first}" for first, second in combinations(labels, 2)]
         summary |= in_user_units(self.coef_, self.intercept_, features, names) if names else {}
-        return summary | ({"in_favour_of": labels[1]} if self._is_one_plane else {})
+        return summary | ({"in_favour_of": labels[1]} if self._is_one_hyperplane else {})
 
     def parameter_count(self) -> int:
         return int(np.count_nonzero(self.coef_)) + len(self.intercept_)
 
     def vc_dimension(self) -> int | None:
-        """For two classes; a Gaussian kernel's is infinite."""
+        """Return the VC dimension for two classes, unless it is infinite, as a Gaussian's is."""
         if len(self.classes_) != 2 or self.kernel_.name == "gaussian":
             return None
         degree = self.degree if self.kernel_.name == "polynomial" else 1
         return math.comb(self.n_features_in_ + degree, degree)
 
     @property
-    def _is_one_plane(self) -> bool:
+    def _is_one_hyperplane(self) -> bool:
         return self.points_ is None and len(self.coef_) == 1
 
     def verify(self) -> None:
@@ -286,11 +312,11 @@ class SupportVectorMachine(Classifier, tag="support_vector_machine"):
             raise DamagedModelError("Its boundaries refer to classes that it lacks.")
 
 
-def _weighty(block: Block) -> Block:
-    """The rows that have any weight, dense unless they are wide."""
+def _training_block(block: Block) -> Block:
+    """Drop the rows of weight zero, and make sparse rows dense unless they are wide."""
     if not block.weight.all():
         block = block.take(np.flatnonzero(block.weight))
-    if sparse.issparse(block.X) and block.X.shape[1] <= _WIDE:
+    if sparse.issparse(block.X) and block.X.shape[1] <= _MAX_DENSIFIED_WIDTH:
         memory.require(20 * math.prod(block.X.shape), "svm", "use logistic_regression")
         return block._replace(X=dense(block.X))
     return block

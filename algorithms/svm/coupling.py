@@ -21,9 +21,11 @@ def _dot(left: Floats, right: Floats) -> float:
 def pair_margins(
     similarities: Floats, starts: Ints, coef: Floats, intercept: Floats, out: Floats
 ) -> None:
-    """Margins from similarities to support vectors, where class k's begin at `starts[k]`.
+    """Fill `out`, rows by pairs, from the rows' kernel values with the support vectors.
 
-    `coef` holds each support vector's β against every class but its own.
+    Args:
+        starts: Where each class's support vectors begin, followed by their number.
+        coef: Each support vector's β against every class but its own.
     """
     for i in range(len(out)):
         pair = 0
@@ -38,9 +40,10 @@ def pair_margins(
 
 @kernel
 def couple(margins: Floats, slope: float, offsets: Floats, present: Ints, out: Floats) -> None:
-    """Fill the zeroed `out`: a class's probability is 1 / (1 + Σ its rivals' odds against it).
+    """Fill the zeroed `out` with probabilities: 1 / (1 + Σ the other classes' odds against one).
 
-    That is exact when the pairs agree with one another (Price et al., 1995).
+    That is exact when the pairs agree with one another (Price et al., 1995). `slope` and `offsets`
+    come from `calibrate`, and `present` gives each fitted class's column in `out`.
     """
     for i in range(len(out)):
         pair, total = 0, 0.0

@@ -1,7 +1,8 @@
 """The dual problem of one boundary between two classes, and its solution.
 
-Maximise Σ yᵢβᵢ − ½ βᵀKβ with Σβᵢ = 0 and 0 ≤ yᵢβᵢ ≤ Cᵢ, where yᵢ = ±1 and βᵢ is yᵢ times the
-usual multiplier αᵢ. A row's margin is then f(x) = Σ βᵢ K(xᵢ, x) + b.
+Maximise Σ yᵢβᵢ − ½ βᵀKβ with Σβᵢ = 0 and 0 ≤ yᵢβᵢ ≤ Cᵢ, where yᵢ = ±1 and βᵢ is yᵢ times the usual
+multiplier αᵢ. A row's margin is then f(x) = Σ βᵢ K(xᵢ, x) + b. In the code, the yᵢ are `signs` and
+the Cᵢ are `max_alphas`.
 """
 
 from typing import NamedTuple
@@ -11,18 +12,18 @@ import numpy as np
 from algorithms.arrays import Floats
 
 
-class Boundary(NamedTuple):
-    """A solution."""
+class DualSolution(NamedTuple):
+    """The boundary that one of the solvers found."""
 
     beta: Floats
     intercept: float
     margins: Floats
-    """f(x) of each training row."""
+    """The margin f(x) of each training row."""
     converged: bool
     weights: Floats | None = None
-    """Σ βᵢxᵢ, for a linear kernel."""
+    """For a linear kernel, the weight vector Σ βᵢxᵢ."""
 
 
-def box(signs: Floats, limits: Floats) -> tuple[Floats, Floats]:
-    """The least and the most that each βᵢ may be."""
-    return np.minimum(signs * limits, 0), np.maximum(signs * limits, 0)
+def box_constraints(signs: Floats, max_alphas: Floats) -> tuple[Floats, Floats]:
+    """Return the lower and the upper bound of each βᵢ."""
+    return np.minimum(signs * max_alphas, 0), np.maximum(signs * max_alphas, 0)

@@ -15,7 +15,7 @@ Similarity = Callable[[Matrix], Floats]
 
 
 class Kernel(Stored, tag="kernel"):
-    """x·z, (γ x·z + coef0)^degree or exp(−γ‖x − z‖²)."""
+    """One of the kernels x·z, (γ x·z + coef0)^degree and exp(−γ‖x − z‖²)."""
 
     name: Literal["linear", "polynomial", "gaussian"]
     gamma: float = 1.0
@@ -23,7 +23,7 @@ class Kernel(Stored, tag="kernel"):
     coef0: float = 0.0
 
     def against(self, points: Matrix) -> Similarity:
-        """The function from rows to their kernel values, rows by `points`."""
+        """Return a function that gives the kernel values of rows, as rows by `points`."""
         if self.name == "gaussian":
             return partial(Centers(points).gaussian_kernel, gamma=self.gamma)
         return partial(
@@ -31,7 +31,7 @@ class Kernel(Stored, tag="kernel"):
         )
 
     def diagonal(self, X: Matrix) -> Floats:
-        """Each row's kernel value with itself."""
+        """Return each row's kernel value with itself."""
         if self.name == "gaussian":
             return np.ones(X.shape[0])
         return self._of_products(squared_norms(X))
@@ -43,7 +43,7 @@ class Kernel(Stored, tag="kernel"):
         if self.name == "linear":
             return products
         base = self.gamma * products + self.coef0
-        # Several times faster than a general power.
+        # Repeated multiplication is several times faster than a general power.
         powers = base.copy()
         for _ in range(self.degree - 1):
             powers *= base

@@ -1,4 +1,4 @@
-"""Features for data too large for SMO: each row's similarity to some landmarks (Nyström)."""
+"""The Nyström approximation, for data too large for SMO: features from a few landmark rows."""
 
 import numpy as np
 
@@ -8,9 +8,9 @@ from algorithms.svm.kernels import Kernel
 
 
 def landmark_features(X: Matrix, landmarks: Matrix, kernel: Kernel) -> tuple[Floats, Floats]:
-    """Rows whose inner products approximate the kernel, and the matrix that made them.
+    """Return features whose inner products approximate the kernel, and their whitening matrix.
 
-    That matrix whitens the similarities, so that `c` means what it does for the exact kernel.
+    Whitening the similarities to the landmarks makes `c` mean what it does for the exact kernel.
     """
     similarity = kernel.against(landmarks)
     values, axes = np.linalg.eigh(similarity(landmarks).astype(np.float64))

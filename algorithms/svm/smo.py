@@ -1,7 +1,7 @@
-"""Sequential minimal optimisation of the dual, for any kernel.
+"""Sequential minimal optimisation (SMO) of the dual, for any kernel.
 
 Pairs are optimised within a working set of the rows that most violate optimality, whose kernel
-matrix is small. The other rows then learn of all its moves at once, by matrix products.
+matrix is small. Matrix products then update the residuals of all other rows at once.
 """
 
 import math
@@ -12,33 +12,33 @@ import numpy as np
 from algorithms.arrays import Floats, Ints, Matrix
 from algorithms.base import Progress, silent
 from algorithms.svm.cache import KernelCache
-from algorithms.svm.dual import Boundary, box
+from algorithms.svm.dual import DualSolution, box_constraints
 from algorithms.svm.kernels import Kernel
-from algorithms.svm.pair_steps import optimise_pairs
+from algorithms.svm.smo_steps import optimise_pairs
 
-_WORKING_ROWS = 256
-_WHOLE_ROWS = 512
+_WORKING_SET_SIZE = 256
+_MAX_ROWS_WITHOUT_WORKING_SET = 512
 
 
-def solve_by_pairs(
+def solve_by_smo(
     X: Matrix,
     signs: Floats,
-    limits: Floats,
+    max_alphas: Floats,
     kernel: Kernel,
     tolerance: float,
-    most_steps: int,
+    max_steps: int,
     progress: Progress,
-) -> Boundary:
-    """The boundary at which no pair of rows violates optimality by more than `tolerance`."""
+) -> DualSolution:
+    """Solve the dual, until no pair of rows violates optimality by more than `tolerance`."""
     beta, residuals = np.zeros(len(signs)), signs.copy()
-    low, high = box(signs, limits)
-    solver = _Solver(kernel, tolerance, most_steps)
+    low, high = box_constraints(signs, max_alphas)
+    solver = _Solver(kernel, tolerance, max_steps)
     converged = solver.solve(X, low, high, beta, residuals, progress)
     if (free := (low < beta) & (beta < high)).any():
         intercept = residuals[free].mean()
     else:
         intercept = (residuals[beta < high].max() + residuals[beta > low].min()) / 2
-    return Boundary(beta, float(intercept), signs - residuals + intercept, converged)
+    return DualSolution(beta, float(intercept), signs - residuals + intercept, converged)
 
 
 @dataclass
@@ -56,11 +56,11 @@ class _Solver:
         residuals: Floats,
         progress: Progress = silent,
     ) -> bool:
-        """Update `beta` and `residuals` in place; return whether they converged."""
-        if len(beta) <= _WHOLE_ROWS:
+        """Update `beta` and `residuals` in place, and return whether they converged."""
+        if len(beta) <= _MAX_ROWS_WITHOUT_WORKING_SET:
             return self._optimise(X, (low, high, beta, residuals), self.tolerance, self.steps_left)
         cache, working = KernelCache(X, self.kernel), np.empty(0, np.int64)
-        least_gap = 2.0
+        smallest_gap = 2.0
         while True:
             rising = np.where(beta < high, residuals, -np.inf)
             falling = np.where(beta > low, residuals, np.inf)
@@ -68,8 +68,8 @@ class _Solver:
             gap = float(top - bottom)
             if not gap > self.tolerance or self.steps_left <= 0:
                 return gap <= self.tolerance
-            least_gap = min(least_gap, gap)
-            progress(math.log(2 / least_gap) / math.log(2 / self.tolerance))
+            smallest_gap = min(smallest_gap, gap)
+            progress(math.log(2 / smallest_gap) / math.log(2 / self.tolerance))
 
             # Shrinking: a row at a bound that no partner could move is likely to stay there.
             movable = np.flatnonzero((rising >= bottom) | (falling <= top))
@@ -90,18 +90,22 @@ class _Solver:
             beta[rows] = moved
 
     def _optimise(
-        self, X: Matrix, state: tuple[Floats, Floats, Floats, Floats], tolerance: float, most: int
+        self,
+        X: Matrix,
+        state: tuple[Floats, Floats, Floats, Floats],
+        tolerance: float,
+        max_steps: int,
     ) -> bool:
-        """Solve for rows few enough to have their whole kernel matrix."""
+        """Solve for rows that are few enough for their whole kernel matrix to be computed."""
         gram = self.kernel.against(X)(X).astype(np.float64, copy=False)
-        steps = optimise_pairs(gram, *state, tolerance, min(most, self.steps_left))
+        steps = optimise_pairs(gram, *state, tolerance, min(max_steps, self.steps_left))
         self.steps_left -= max(steps, 1)
-        return steps < most
+        return steps < max_steps
 
 
 def _working_set(rising: Floats, falling: Floats, kept: Ints) -> Ints:
-    """The worst violators on each side, then some `kept` rows, which stop the search zigzagging."""
-    kept = kept[: _WORKING_ROWS // 2]
-    each = (_WORKING_ROWS - len(kept)) // 2
+    """Choose the worst violators on each side, and some `kept` rows to prevent zigzagging."""
+    kept = kept[: _WORKING_SET_SIZE // 2]
+    each = (_WORKING_SET_SIZE - len(kept)) // 2
     worst = np.append(np.argpartition(-rising, each)[:each], np.argpartition(falling, each)[:each])
     return np.array(list(dict.fromkeys(np.append(worst, kept).tolist())))

@@ -110,6 +110,7 @@ _CHANGES: list[Change] = [
     rename("tree_ensemble", columns="encoder", blends="blends_missing"),
     rename("tree_structure", fan="child_count"),
     rename("tree_summary", outline="structure"),
+    rename("linear_model", evidence_="precision_"),
     rename("decision_tree", sketch_="summary_"),
     add("gradient_boosting_regressor", loss="squared", quantile=None, tweedie_power=None),
     # Neural networks, graphical models, recommenders and the other algorithms.

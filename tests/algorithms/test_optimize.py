@@ -24,7 +24,7 @@ class Bowl(Objective):
     def hessian(self, theta):
         return self.matrix
 
-    def steepness(self, batch_size):
+    def lipschitz_constant(self, batch_size):
         return np.linalg.eigvalsh(self.matrix)[-1]
 
 

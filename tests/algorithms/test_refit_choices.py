@@ -8,6 +8,7 @@ from algorithms.ensembles.bagging import BaggingRegressor
 from algorithms.ensembles.boosting import GradientBoostingRegressor
 from algorithms.ensembles.multilabel import MultiLabel
 from algorithms.features import Features
+from algorithms.svm import classifier
 from algorithms.trees.decision_tree import DecisionTreeRegressor
 
 FEATURES = Features.plain(3)
@@ -65,3 +66,12 @@ def test_a_tree_pruned_on_held_out_rows_keeps_its_size_and_uses_every_row(prunin
     first, refit = fit_and_refit(DecisionTreeRegressor(pruning=pruning))
     assert 0.7 * first.leaves_ <= refit.leaves_ <= first.leaves_
     assert refit.summary(FEATURES)["tree"]["rows"] == len(X)
+
+
+@pytest.mark.parametrize("max_exact_rows", [500, 800])
+def test_an_svm_keeps_its_kernel_exact_or_approximate(monkeypatch, max_exact_rows):
+    monkeypatch.setattr(classifier, "_MAX_EXACT_ROWS", max_exact_rows)
+    models = fit_and_refit(classifier.SupportVectorMachine(), Y > 0)
+    first, refit = (model.summary(FEATURES) for model in models)
+    assert refit.get("landmarks") == first.get("landmarks")
+    assert refit["gamma"] == first["gamma"]

@@ -16,12 +16,12 @@ from algorithms.rows import Block, Rows
 from algorithms.stored import flatten, restore
 from algorithms.svm import classifier
 from algorithms.svm.cache import KernelCache
-from algorithms.svm.calibration import Platt
+from algorithms.svm.calibration import PlattObjective
 from algorithms.svm.classifier import SupportVectorMachine
 from algorithms.svm.kernels import Kernel
+from algorithms.svm.leave_one_out import leave_one_out_margins
 from algorithms.svm.primal import solve_by_newton
-from algorithms.svm.smo import solve_by_pairs
-from algorithms.svm.spans import left_out_margins
+from algorithms.svm.smo import solve_by_smo
 
 LIBSVM_NAMES = {"linear": "linear", "polynomial": "poly", "gaussian": "rbf"}
 
@@ -145,10 +145,10 @@ def test_a_cache_that_overflows_still_gives_the_right_rows():
 def test_left_out_margins_are_close_to_those_of_real_refits():
     X, y = table(150)
     signs, limits, kernel = 2.0 * y - 1, np.full(150, 3.0), Kernel(name="gaussian", gamma=0.2)
-    boundary = solve_by_pairs(X, signs, limits, kernel, 1e-6, 10**6, lambda fraction: None)
+    boundary = solve_by_smo(X, signs, limits, kernel, 1e-6, 10**6, lambda fraction: None)
     refits = [libsvm("gaussian", C=3).fit(np.delete(X, i, 0), np.delete(y, i)) for i in range(150)]
     truth = signs * [refit.decision_function(X[[i]])[0] for i, refit in enumerate(refits)]
-    error = np.abs(left_out_margins(X, signs, limits, kernel, boundary) - truth).mean()
+    error = np.abs(leave_one_out_margins(X, signs, limits, kernel, boundary) - truth).mean()
     assert error < np.abs(signs * boundary.margins - truth).mean() / 5
 
 
@@ -156,7 +156,10 @@ def test_the_calibration_gradient_matches_finite_differences():
     rng = np.random.default_rng(0)
     margins, y = rng.normal(size=(40, 3)), np.arange(40) % 3
     margins[np.arange(40), y] = 0
-    assert gradient_error(Platt(margins, y, rng.random(40)).evaluate, rng.normal(size=4)) < 1e-8
+    assert (
+        gradient_error(PlattObjective(margins, y, rng.random(40)).evaluate, rng.normal(size=4))
+        < 1e-8
+    )
 
 
 @pytest.mark.parametrize("classes", [2, 5])
@@ -166,9 +169,9 @@ def test_probabilities_are_calibrated_and_as_accurate_as_votes(c, classes):
     # On one table, the two rules differ by up to a point either way.
     for seed in range(4):
         X, y = table(4000, classes, seed)
-        chances = SupportVectorMachine(c=c).fit(X[:1000], y[:1000]).predict_proba(X[1000:])
-        accuracy = np.mean(chances.argmax(axis=1) == y[1000:])
-        assert chances.max(axis=1).mean() == pytest.approx(accuracy, abs=0.05)
+        probabilities = SupportVectorMachine(c=c).fit(X[:1000], y[:1000]).predict_proba(X[1000:])
+        accuracy = np.mean(probabilities.argmax(axis=1) == y[1000:])
+        assert probabilities.max(axis=1).mean() == pytest.approx(accuracy, abs=0.05)
         gains.append(accuracy - SVC(C=c).fit(X[:1000], y[:1000]).score(X[1000:], y[1000:]))
     assert np.mean(gains) > -0.003
 
@@ -239,9 +242,11 @@ def test_a_class_without_rows_gets_no_probability(kernel, present):
     X = codes[:, None] + np.random.default_rng(0).normal(0, 0.1, (60, 2))
     y = np.array(present, np.int32)[codes]
     rows = Rows(Block(X, y, np.ones(60)), Features.plain(2))
-    chances = SupportVectorMachine(kernel=kernel).fit_rows(rows, np.arange(4)).probabilities(X)
-    np.testing.assert_allclose(chances[:, present].sum(axis=1), 1)
-    np.testing.assert_array_equal(chances.argmax(axis=1), y)
+    probabilities = (
+        SupportVectorMachine(kernel=kernel).fit_rows(rows, np.arange(4)).probabilities(X)
+    )
+    np.testing.assert_allclose(probabilities[:, present].sum(axis=1), 1)
+    np.testing.assert_array_equal(probabilities.argmax(axis=1), y)
 
 
 def test_a_plane_explains_its_log_odds():
@@ -253,8 +258,8 @@ def test_a_plane_explains_its_log_odds():
 
 def test_a_model_that_has_predicted_can_be_pickled():
     X, y = table(100)
-    chances = (model := SupportVectorMachine().fit(X, y)).predict_proba(X)
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(X), chances)
+    probabilities = (model := SupportVectorMachine().fit(X, y)).predict_proba(X)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict_proba(X), probabilities)
 
 
 def test_boundaries_of_unknown_classes_are_refused_on_loading():

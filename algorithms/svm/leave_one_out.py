@@ -1,8 +1,9 @@
-"""Each row's margin had it been left out of training, estimated without a refit.
+"""Estimating, without a refit, the margin that each row would have if it were left out.
 
-Training margins flatter a boundary, which was pulled towards its support vectors. Leaving one out
-lowers its margin by β times its squared span (Vapnik and Chapelle, 2000), and one factorisation
-gives every span, where refitting on folds would take several times the fit itself.
+Training margins are too optimistic, because the boundary was pulled towards its support vectors.
+Leaving one out lowers its margin by β times its squared span (Vapnik and Chapelle, 2000). One
+factorisation gives every span, whereas refitting on folds would take several times as long as the
+fit itself.
 """
 
 import math
@@ -11,7 +12,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from algorithms.arrays import Floats, Ints, Matrix
-from algorithms.svm.dual import Boundary
+from algorithms.svm.dual import DualSolution
 from algorithms.svm.kernels import Kernel
 
 # The work grows with the cube of this. Beyond it, the margins err on the cautious side.
@@ -21,26 +22,29 @@ _MAX_ROWS = 1024
 _OVERSHOOT = 1.25
 
 
-def left_out_margins(
-    X: Matrix, signs: Floats, limits: Floats, kernel: Kernel, boundary: Boundary
+def leave_one_out_margins(
+    X: Matrix, signs: Floats, max_alphas: Floats, kernel: Kernel, solution: DualSolution
 ) -> Floats:
-    """y·f(x) of each row, from the boundary of the others."""
-    alpha, margins = np.abs(boundary.beta), signs * boundary.margins
-    groups = np.flatnonzero((alpha > 0) & (alpha < limits)), np.flatnonzero(alpha >= limits)
+    """Estimate y·f(x) for each row, where f is the boundary fitted to the other rows."""
+    alpha, margins = np.abs(solution.beta), signs * solution.margins
+    groups = np.flatnonzero((alpha > 0) & (alpha < max_alphas)), np.flatnonzero(alpha >= max_alphas)
     if len(groups[0]) < 2:
         return margins
     # Under a linear kernel, a few rows for each column already span all that more would.
-    most = min(_MAX_ROWS, 128 + 4 * X.shape[1]) if kernel.name == "linear" else _MAX_ROWS
-    free, bound = (rows[:: math.ceil(len(rows) / most) or 1] for rows in groups)
+    max_rows = min(_MAX_ROWS, 128 + 4 * X.shape[1]) if kernel.name == "linear" else _MAX_ROWS
+    free, bound = (rows[:: math.ceil(len(rows) / max_rows) or 1] for rows in groups)
     drops = np.zeros(len(margins))
     for rows, spans in zip(groups, squared_spans(X, free, bound, kernel), strict=True):
         # Rows that were not measured borrow the span of one that was.
-        drops[rows] = alpha[rows] * spans.repeat(math.ceil(len(rows) / most))[: len(rows)]
+        drops[rows] = alpha[rows] * spans.repeat(math.ceil(len(rows) / max_rows))[: len(rows)]
     return np.asarray(np.maximum(margins - drops, np.minimum(margins, 0) - _OVERSHOOT))
 
 
 def squared_spans(X: Matrix, free: Ints, bound: Ints, kernel: Kernel) -> tuple[Floats, Floats]:
-    """Each support vector's squared distance, in the kernel's space, from the other free ones."""
+    """Return the squared spans of the `free` support vectors and of the `bound` ones.
+
+    A span is the distance, in the kernel's space, from the affine hull of the other free vectors.
+    """
     points, others = X[free].astype(np.float64), X[bound].astype(np.float64)
     similarity = kernel.against(points)
     gram = similarity(points)
