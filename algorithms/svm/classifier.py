@@ -227,20 +227,18 @@ class SupportVectorMachine(Classifier, tag="support_vector_machine"):
 
     @cached_property
     def _similarity(self) -> Similarity:
-        if not sparse.issparse(self.points_):
-            similarity = self.kernel_.against(self.points_)
-            return lambda X: similarity(dense(X))
-        if not self.center_.any():
-            return self.kernel_.against(self.points_)
-        # A kernel centres dense points by itself, but not sparse ones.
-        similarity = self.kernel_.against(centered(self.points_, self.center_))
-        return lambda X: similarity(centered(X, self.center_))
+        return self.kernel_.against(self._like_points(self.points_))
+
+    def _like_points(self, X: Matrix) -> Matrix:
+        """Give rows the form in which their distances to `points_` keep their precision."""
+        # A kernel centres dense rows by itself, but not sparse ones.
+        return centered(X, self.center_) if sparse.issparse(self.points_) else dense(X)
 
     def margins(self, X: Matrix) -> Floats:
         """Return f(x) as rows by pairs of classes. It is positive for the second of a pair."""
         if self.points_ is not None:
             with np.errstate(all="ignore"):
-                X = np.ascontiguousarray(self._similarity(X))
+                X = np.ascontiguousarray(self._similarity(self._like_points(X)))
         if self.starts_ is None:
             return outputs(X, self.coef_, self.intercept_, IDENTITY, len(self.intercept_))
         margins = np.empty((len(X), len(self.intercept_)))
