@@ -59,6 +59,7 @@ def under_every_load(run):
                 p99 = 1000 * np.quantile(probing.result(), 0.99)
             finally:
                 stop.set()
+                server.kill()  # Or the run would wait for the long uploads that are in hand.
         for caller in running:
             caller.result()
     for name, counts in outcomes.items():
@@ -165,7 +166,11 @@ def png(width, height, shade):
 
 def repeat(send, stop, outcomes):
     while not stop.is_set():
-        outcomes[send()] += 1
+        try:
+            outcomes[send()] += 1
+        except (httpx.TransportError, ConnectionError):
+            if not stop.is_set():
+                raise
         stop.wait(1)
 
 
@@ -196,7 +201,9 @@ def latencies(url, body, seconds):
         for number in range(round(seconds * _PROBES_PER_SECOND)):
             due = start + number / _PROBES_PER_SECOND
             time.sleep(max(due - time.perf_counter(), 0))
-            client.post(f"{url}/predict", json=body).raise_for_status()
+            # A request that is still unsent at the end counts as late by that much.
+            if time.perf_counter() < start + seconds + 1:
+                client.post(f"{url}/predict", json=body).raise_for_status()
             found.append(time.perf_counter() - due)
     return found
 

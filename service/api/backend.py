@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import signal
+import sys
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -30,6 +31,8 @@ from service.store.store import Store
 _POLL_SECONDS = 0.5
 # At Python's usual 700, the collector would walk a request's rows while they are being parsed.
 _YOUNG_OBJECTS = 20_000
+# The event loop waits this long for the GIL, for each busy thread and at each system call.
+_GIL_SWITCH_SECONDS = 0.0005
 
 
 class Backend:
@@ -64,6 +67,7 @@ class Backend:
             # A full collection would otherwise walk every imported module, amid requests.
             gc.freeze()
             gc.set_threshold(_YOUNG_OBJECTS)
+            sys.setswitchinterval(_GIL_SWITCH_SECONDS)
             tasks = [loop.create_task(self._follow_changes()), loop.create_task(self._share())]
             try:
                 yield

@@ -1,6 +1,8 @@
 """Request bodies, within the limits on size, nesting and memory."""
 
+import re
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,11 @@ from service.settings import MEGABYTE
 
 SMALL_BODY_BYTES = 64 * 1024
 """A body under this size is parsed on the event loop, and is not charged to the memory budget."""
+LARGE_BODY_BYTES = 4 * MEGABYTE
+"""From this size, parsing a body in one call would hold the GIL for tens of milliseconds."""
+_PIECE_BYTES = 128 * 1024
+_START_OF_ROWS = re.compile(rb'"(\w+)"\s*:\s*\[(?=\s*[\[{])')
+_END_OF_ROW = re.compile(rb"[\]}]\s*,(?=\s*[\[{])")
 
 
 class BodyLimit:
@@ -64,8 +71,13 @@ def decoded_size(body: bytes) -> int:
 
 def parse_json(body: bytes) -> Any:
     """Parse a body. Unlike orjson, this accepts a bare `NaN` and keeps long integers exact."""
+    body = body.removeprefix(b"\xef\xbb\xbf")
+    if len(body) >= LARGE_BODY_BYTES:
+        # If the cuts do not fit the body's shape, or it has a mistake, it is parsed whole.
+        with suppress(ValueError):
+            return _parse_rows_in_pieces(body)
     try:
-        return from_json(body.removeprefix(b"\xef\xbb\xbf"))
+        return from_json(body)
     except ValueError as error:
         if "recursion limit" in str(error):
             raise InvalidError("The JSON is nested more than 200 levels deep.") from None
@@ -73,3 +85,25 @@ def parse_json(body: bytes) -> Any:
             f"The body is not valid JSON ({error}): send an object whose names and texts are in "
             "double quotes. A file goes to /datasets."
         ) from None
+
+
+def _parse_rows_in_pieces(body: bytes) -> Any:
+    """Parse an object that has a long list of rows, and let other threads run between pieces.
+
+    A piece that is cut inside a text or a row is not valid JSON, so a wrong cut cannot go unseen.
+    """
+    if not (start := _START_OF_ROWS.search(body, 0, _PIECE_BYTES)):
+        raise ValueError("The body does not start with rows.")
+    head, at, name = body[: start.end()], start.end(), start[1].decode()
+    if list(from_json(head + b"]}"))[-1] != name:
+        raise ValueError("The rows are not a field of the outermost object.")
+    rows = []
+    with suppress(ValueError):  # What follows a wrong cut is parsed with the rest.
+        while cut := _END_OF_ROW.search(body, at + _PIECE_BYTES, at + 8 * _PIECE_BYTES):
+            rows += from_json(b"[%s]" % body[at : cut.end() - 1])
+            at = cut.end()
+    if body.find(b'"%s"' % start[1], at) >= 0:
+        raise ValueError("The field may be given twice.")
+    parsed = from_json(head + body[at:])
+    parsed[name][:0] = rows
+    return parsed

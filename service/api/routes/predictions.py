@@ -17,7 +17,7 @@ from service.api.auth.permissions import requires
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.job_submission import STARTS_JOB, Submit
 from service.api.common.lookups import dataset_for, model_for
-from service.api.http.bodies import parse_json
+from service.api.http.bodies import LARGE_BODY_BYTES, parse_json
 from service.api.http.checked_route import CheckedRoute
 from service.api.http.fast_routes import FastRequest, FastResponse, fast_route
 from service.jobs.payloads import BatchPayload, PinnedModel
@@ -141,11 +141,13 @@ async def predict(call: FastRequest) -> FastResponse:
 
 
 def _read(body: bytes) -> tuple[str, RowCells, Options]:
-    try:
-        usual = _read_usual(body)
-        return usual.model, RowCells(usual.rows, usual.columns), PLAIN
-    except ValueError:  # It has options, a bare NaN, nested cells or a mistake to explain.
-        request = PredictRequest.model_validate(parse_json(body))
+    if len(body) < LARGE_BODY_BYTES:
+        try:
+            usual = _read_usual(body)
+            return usual.model, RowCells(usual.rows, usual.columns), PLAIN
+        except ValueError:
+            pass  # It has options, a bare NaN, nested cells or a mistake to explain.
+    request = PredictRequest.model_validate(parse_json(body))
     has_options = request.model_fields_set - Rows.model_fields.keys()
     return request.model, RowCells(request.rows, request.columns), request if has_options else PLAIN
 
