@@ -15,7 +15,7 @@ from service.tables.rules import WORDS, Rule
 from service.tables.schema import Column, TableInfo, match_names, require_name
 from service.tables.series import read_series, stored_dtype
 from service.tables.statistics import describe
-from service.tables.stored import Part, StoredTable
+from service.tables.stored import PIECE_BYTES, Part, StoredTable
 from service.tables.written import as_written, written_name
 from service.wording import listed
 
@@ -83,12 +83,15 @@ def append_rows(
     rows = old.info.rows + part.layout.rows - len(part.replaces)
     table = StoredTable(TableInfo(rows=rows, columns=retyped), [*old.parts, part])
 
-    if not is_converted and not len(part.replaces) and can_update(old.info.rows, rows):
+    if not is_converted and not len(part.replaces) and can_update(old, rows):
         described = updated_columns(info, part.scan, table.scan())
     else:
         # A column that had no value until now may turn out to hold free text.
         guessed = {column.name for column in columns if not column.distinct}
-        described = describe(table.scan(), rules, guessed)[1]
+        is_small = rows * table.row_bytes(table.names) <= PIECE_BYTES
+        # Describing takes several queries, and each would open every part again.
+        whole = table.scan().collect().rechunk().lazy() if is_small else table.scan()
+        described = describe(whole, rules, guessed)[1]
     keep_identifiers(described, columns)
     table = replace(table, info=TableInfo(rows=rows, columns=described))
     if is_converted or len(table.replaced) > rows:

@@ -7,16 +7,19 @@ import polars as pl
 
 from service.tables.rules import Rule
 from service.tables.schema import Column, Frequency, TableInfo, Value
-from service.tables.statistics import EXACT_ROWS, describe
+from service.tables.statistics import COMMONEST, EXACT_ROWS, describe
+from service.tables.stored import StoredTable
 
 # All columns are described afresh whenever the table has grown by this factor.
 _REFRESH_GROWTH = 1.1
-_MAX_COMMONEST = 10
+_EXACT_BYTES = 256 * 2**20
 
 
-def can_update(old_rows: int, rows: int) -> bool:
-    """Return whether the table is past the size at which distinct values are counted exactly."""
-    return old_rows > EXACT_ROWS and _refreshes(old_rows) == _refreshes(rows)
+def can_update(old: StoredTable, rows: int) -> bool:
+    """Return whether `old`, on growing to `rows`, is too large to be described afresh."""
+    old_rows = old.info.rows
+    is_large = old_rows > EXACT_ROWS or old_rows * old.row_bytes(old.names) > _EXACT_BYTES
+    return is_large and _refreshes(old_rows) == _refreshes(rows)
 
 
 def updated_columns(old: TableInfo, added: pl.LazyFrame, whole: pl.LazyFrame) -> list[Column]:
@@ -50,7 +53,7 @@ def _combined(old: Column, old_count: int, new: Column, new_count: int) -> Colum
         counts = Counter[Value]()
         for frequency in old.commonest + new.commonest:
             counts[frequency.value] += frequency.count
-        if not old_count or counts.total() < count or len(counts) > _MAX_COMMONEST:
+        if not old_count or counts.total() < count or len(counts) > COMMONEST:
             return None
         ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
         column.commonest = [Frequency(value=value, count=times) for value, times in ranked]

@@ -28,7 +28,7 @@ class Column(BaseModel):
     name: str = Field(description="As in the file's header, unless `notes` says otherwise.")
     type: ColumnType = Field(description="Guessed from all its cells; `types` overrides that.")
     missing: int = Field(0, description="How many rows have no value.")
-    distinct: int = Field(0, description="How many values differ; estimated past a million rows.")
+    distinct: int = Field(0, description="How many values differ; estimated in a very large table.")
     min: Value | None = Field(None, description="The least number, or the earliest date.")
     max: Value | None = Field(None, description="The greatest number, or the latest date.")
     mean: float | None = Field(None, description="The mean of its numbers.")

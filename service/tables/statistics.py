@@ -22,7 +22,7 @@ from service.tables.tokens import UNSPACED
 
 EXACT_ROWS = 1_000_000
 _COUNTED_LEVELS = 100_000
-_COMMONEST = 10
+COMMONEST = 10
 _SAMPLED_ROWS = 2_000
 _MIN_COLUMNS_PER_PASS = 16
 _COLUMNS_PER_QUERY = 250
@@ -104,10 +104,10 @@ class _Cells:
         """Count the distinct values exactly, and return the commonest with their counts."""
         if len(self._head) <= _SAMPLED_ROWS and not self._head.dtype.is_temporal():
             ranked = sorted(Counter(self.first()).items(), key=lambda item: (-item[1], item[0]))
-            return len(ranked), ranked[:_COMMONEST]
+            return len(ranked), ranked[:COMMONEST]
         counts = self.query().group_by("cell").len().sort("len", "cell", descending=[True, False])
         counted = counts.collect(engine="streaming")
-        commonest = as_json(counted.head(_COMMONEST))
+        commonest = as_json(counted.head(COMMONEST))
         return counted.height, [(row["cell"], row["len"]) for row in commonest]
 
     def range_without(self, value: int) -> tuple[Any, Any, int]:
@@ -162,7 +162,7 @@ def _interpret(column: Column, cells: _Cells, guessed: bool) -> None:
         column.identifier = _is_id_by_name(column, count) or _is_unique_word(column, words, count)
     elif column.type == "integer":
         column.identifier = _is_id_by_name(column, count) or _is_counter(column, cells, count)
-    if column.distinct <= (_COUNTED_LEVELS if column.type == "category" else _COMMONEST):
+    if column.distinct <= (_COUNTED_LEVELS if column.type == "category" else COMMONEST):
         column.distinct, commonest = cells.commonest()
         column.commonest = [Frequency(value=value, count=times) for value, times in commonest]
     if column.type in NUMERIC and not column.identifier:

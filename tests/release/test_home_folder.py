@@ -3,6 +3,7 @@
 import shutil
 from contextlib import ExitStack, closing
 
+import polars as pl
 import pytest
 
 from tests.postgres import SERVER, Postgres, fresh_database
@@ -125,3 +126,14 @@ def test_a_dataset_can_be_appended_to(upgraded):
     appended = upgraded.upload(tables.as_csv(tables.orders(5, seed=31)), "orders", append=True)
     assert (appended["ref"], appended["rows"]) == ("orders:4", 245)
     assert upgraded.get("/datasets/orders/download?format=csv").text.startswith(before)
+
+
+def test_every_dataset_takes_its_own_rows_again_and_keeps_the_old_ones(upgraded):
+    def download(ref):
+        return upgraded.get(f"/datasets/{ref}/download?format=parquet").content
+
+    for dataset in upgraded.get("/datasets?limit=200").json()["items"]:
+        before = download(dataset["ref"])
+        appended = upgraded.upload(before, dataset["name"], append=True)
+        old, new = pl.read_parquet(before), pl.read_parquet(download(appended["ref"]))
+        assert new.equals(pl.concat([old, old])), dataset["ref"]

@@ -110,8 +110,9 @@ def test_the_statistics_of_a_large_table_are_updated_to_what_a_full_pass_gives(
             "late": [None] * (rows - 1) + [2.5],
         }
     ).with_columns(day=pl.date(2020, 1, 1) + pl.duration(days="id"))
-    assert append_statistics.can_update(2000, rows)
-    updated = append_frame(stored(frame[:2000], tmp_path / "1"), frame[2000:], tmp_path / "2")
+    first = stored(frame[:2000], tmp_path / "1")
+    assert append_statistics.can_update(first, rows)
+    updated = append_frame(first, frame[2000:], tmp_path / "2")
     for found, exact in zip(
         updated.info.columns, store_frame(frame, tmp_path / "3").columns, strict=True
     ):
