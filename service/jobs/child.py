@@ -11,7 +11,7 @@ from pathlib import Path
 from algorithms import memory, parallel
 from algorithms.errors import DamagedModelError, FitError
 from service import logs
-from service.errors import ServiceError, StorageFullError, UnavailableError
+from service.errors import ServiceError, UnavailableError
 from service.jobs.cluster import Cluster
 from service.jobs.context import JobContext, Kind, RestartError
 from service.jobs.publication import publish
@@ -62,14 +62,14 @@ def _attempt(
     except UnavailableError as error:
         cause = error.detail.partition(":")[0]  # The rest is advice for the caller of a route.
         reason = cause[0].lower() + cause[1:]
-        return Ending("crashed", reason, transient=True)
+        return Ending("crashed", reason)
     except (ServiceError, FitError, DamagedModelError) as error:
-        return Ending("failed", str(error), transient=isinstance(error, StorageFullError))
+        return Ending("failed", str(error))
     except MemoryError:
         return Ending("failed", "The job ran out of memory: use fewer rows or a smaller model.")
     except Exception as error:
         if full := full_disk(error):
-            return Ending("failed", full.detail, transient=True)
+            return Ending("failed", full.detail)
         logs.failure("job failed", error, job=lease.job)
         return Ending("failed", f"The job met a fault in fitserve: {error!r}.")
     return Ending("done")

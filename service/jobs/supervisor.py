@@ -177,11 +177,8 @@ class _Supervisor:
             process.kill()
 
     def _record(self, attempt: Attempt, ending: Ending) -> None:
-        lease = attempt.lease
-        state: str = ending.state
-        if ending.transient and self._leases.postpone_if_internal(lease):
-            state = "postponed"
-        elif state == "failed":
+        lease, state = attempt.lease, ending.state
+        if state == "failed":
             self._leases.fail(lease, ending.reason)
         elif state == "crashed":
             self._leases.retry(lease, ending.reason)

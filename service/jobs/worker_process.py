@@ -32,8 +32,6 @@ class Ending(NamedTuple):
     """A `crashed` job is retried, a `released` one is put back because the worker is stopping,
     and a `stopped` one has been cancelled or has passed to another worker."""
     reason: str = ""
-    transient: bool = False
-    """Whether the cause lies outside the job and may pass, as a full disk or an outage does."""
 
 
 @dataclass

@@ -59,6 +59,8 @@ class Disk:
                     fcntl.flock(reserve, fcntl.LOCK_EX)
                     reserve.truncate(0)
                     stack.callback(_fill, reserve)
+            elif self._reserve.exists():
+                self.fill_reserve()  # It may not have got all of its space back last time.
             yield full
 
     def _reserved_bytes(self) -> int:

@@ -12,6 +12,7 @@ from service.store.database import upsert
 from service.store.schema import Now, job_totals, jobs
 from service.store.versions import UNFINISHED
 
+# The scheduler of `learn` jobs counts the failures among these to choose how long to back off.
 KEPT_PER_SERIES = 10
 # A long backlog goes a little at a time, so that no transaction takes long.
 _MAX_PRUNED_AT_ONCE = 1000

@@ -9,7 +9,7 @@ import socket
 from typing import Any, NamedTuple
 
 import psutil
-from sqlalchemy import ColumnElement, Connection, Update, and_, delete, exists, func, select, update
+from sqlalchemy import ColumnElement, Connection, Update, and_, delete, exists, select, update
 
 from service.store.database import Database, upsert
 from service.store.job_history import finish
@@ -38,10 +38,7 @@ def cancel(connection: Connection, *conditions: ColumnElement[bool]) -> None:
 
 
 class Leases:
-    """Hands out leases that last `seconds` unless they are renewed.
-
-    On a queued job, the column `lease_until` is the time before which it may not be claimed.
-    """
+    """Hands out leases that last `seconds` unless they are renewed."""
 
     def __init__(self, database: Database, seconds: float) -> None:
         self._database = database
@@ -51,8 +48,7 @@ class Leases:
         """Take the job that has waited longest, if there is one that may start."""
         waiting, other = jobs.alias("waiting"), jobs.alias("other")
         its_turn = ~exists().where(other.c.series == waiting.c.series, other.c.status == "running")
-        due = func.coalesce(waiting.c.lease_until, 0.0) <= Now()
-        oldest = select(waiting.c.id).where(waiting.c.status == "queued", due, its_turn)
+        oldest = select(waiting.c.id).where(waiting.c.status == "queued", its_turn)
         oldest = oldest.order_by(waiting.c.number).limit(1)
         with self._database.read() as connection:  # An idle worker takes no write lock.
             if not connection.scalar(oldest):
@@ -84,14 +80,6 @@ class Leases:
     def release(self, lease: Lease) -> None:
         """Put the job back in the queue without spending one of its retries."""
         self._execute(_requeue(_held(lease)))
-
-    def postpone_if_internal(self, lease: Lease) -> bool:
-        """Put an internal job back for the length of a lease, and return whether it was one.
-
-        Nobody is watching such a job, so nobody would submit it again if it failed.
-        """
-        statement = _requeue(_held(lease) & jobs.c.series.is_not(None))
-        return self._execute(statement.values(lease_until=Now() + self._seconds))
 
     def retry(self, lease: Lease, cause: str) -> None:
         """Put the job back after a crash, or fail it if it has had all of its retries."""
@@ -141,5 +129,4 @@ def _held(lease: Lease) -> ColumnElement[bool]:
 
 
 def _requeue(which: ColumnElement[bool]) -> Update:
-    values = {"status": "queued", "lease_until": None, "progress": 0.0, "cost": None}
-    return update(jobs).where(which).values(values)
+    return update(jobs).where(which).values(status="queued", progress=0.0, cost=None)

@@ -1,10 +1,10 @@
 """A real worker whose jobs do what a test tells them: wait, crash, fail or fill memory."""
 
-import errno
 import os
 import signal
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,26 +23,31 @@ def bare_model(name, path):
     return NewModel(name, path, "regression", "y", ModelCard(), [], lambda _: Promotion(True, ""))
 
 
+def wait_at(gate):
+    Path(f"{gate}.{os.getpid()}").touch()
+    while not Path(gate).exists():
+        time.sleep(0.01)
+
+
 def chore(job):
     request = job.request
     if gate := request.get("gate"):
-        Path(f"{gate}.{os.getpid()}").touch()
         job.progress(0.5, 7.0)
-        while not Path(gate).exists():
-            time.sleep(0.01)
+        wait_at(gate)
     if request.get("crash"):
         os.kill(os.getpid(), signal.SIGKILL)
     if megabytes := request.get("megabytes"):
         held = np.ones(megabytes * 2**20, np.uint8)
         time.sleep(600)
         del held
-    if (full := request.get("full_while")) and Path(full).exists():
-        raise OSError(errno.ENOSPC, "No space left on device")
     if name := request.get("error"):
         raise {"fit": FitError, "memory": MemoryError, "bug": KeyError}[name]("a secret cell")
     (path := job.scratch / "model.bin").write_text(job.id)
     result = {"pid": os.getpid(), "threads": parallel.thread_count(), "budget": memory.budget()}
-    return Outcome(result, bare_model("made", path))
+    model = bare_model("made", path)
+    if late_gate := request.get("gate_while_publishing"):
+        model = replace(model, judge=lambda _: wait_at(late_gate))
+    return Outcome(result, model)
 
 
 KINDS = {"chore": chore}

@@ -104,6 +104,15 @@ def test_a_killed_job_runs_again_and_a_cancelled_one_is_stopped(store, start_wor
     assert store.jobs.get(cancelled.id).status == "cancelled"
 
 
+def test_a_job_that_is_cancelled_while_it_is_compared_is_stopped(store, start_worker, gate):
+    start_worker()
+    job = submit(store, gate_while_publishing=str(gate.path))
+    pid = gate.next_pid()
+    store.jobs.cancel(job.id)
+    eventually(lambda: gone(pid))
+    assert versions(store) == []
+
+
 def test_a_job_past_its_memory_limit_fails_at_once(store, start_worker):
     start_worker(job_memory_mb=50)
     job = ended(store, submit(store, megabytes=120))
@@ -116,19 +125,6 @@ def test_a_job_past_its_time_limit_fails_at_once(store, start_worker, gate):
     job = ended(store, submit(store, gate))
     assert (job.status, job.attempt) == ("failed", 1)
     assert "time limit of 0.3 seconds" in job.error
-
-
-def test_a_full_disk_fails_a_users_job_but_only_postpones_an_internal_one(
-    store, start_worker, tmp_path
-):
-    (full := tmp_path / "full").touch()
-    internal = store.jobs.submit(Submission("chore", {"full_while": str(full)}, series="learn"))
-    asked = submit(store, full_while=str(full))
-    worker = start_worker(lease_seconds=1)
-    assert "disk is full" in ended(store, asked).error
-    assert "job postponed" in worker.log
-    full.unlink()
-    assert ended(store, internal).status == "succeeded"
 
 
 def test_sigterm_puts_a_running_job_back(store, start_worker, gate):
