@@ -77,6 +77,14 @@ def numbers(rows, columns):
     return _split(X, y + rng.normal(0, 0.3, len(y)), rows)
 
 
+def counts(rows, columns):
+    """Poisson counts whose log mean is linear but for one wave."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((rows + TEST_ROWS, columns))
+    log_mean = X @ (0.5 / np.arange(1, columns + 1)) + np.sin(2 * X[:, 2]) / 2
+    return _split(X, rng.poisson(np.exp(log_mean)).astype(float), rows)
+
+
 def outliers(rows, columns):
     """Two rows in a hundred are spread wider than the rest."""
     rng = np.random.default_rng(0)

@@ -89,6 +89,10 @@ def assign_all(rows: Rows, origin: Floats, centers: Floats) -> ClusterStatistics
 class _HamerlyAssigner:
     """Keeps two bounds for each row, which by the triangle inequality show that most rows stay."""
 
+    _sums: Sums
+    _scatter: float
+    """The rows' weighted sum of squared distances from the origin."""
+
     def __init__(self, block: Block, origin: Floats) -> None:
         self._block, self._origin = block, origin
         self._previous: Floats | None = None
@@ -103,9 +107,9 @@ class _HamerlyAssigner:
             if inertia > _MIN_INERTIA_SHARE * self._scatter:
                 return index.statistics(sums, weights, inertia)
         self._rows, self._assignment = _unassigned(len(self._block.X))
-        self._sums: Sums = self._search(index, None)
+        self._sums = self._search(index, None)
         sums, weights, inertia = self._sums
-        self._scatter: float = inertia + index.explained_scatter(sums, weights)
+        self._scatter = inertia + index.explained_scatter(sums, weights)
         return index.statistics(sums, weights, inertia)
 
     def _search(self, index: CenterIndex, movement: Floats | None) -> Sums:

@@ -55,13 +55,9 @@ class _Bagging(Estimator, InheritsChoices, tag="bagging"):
             draws = np.bincount(rng.choice(usable, size))
             bag = block.take(np.flatnonzero(draws))
             bag = bag._replace(weight=bag.weight * draws[draws > 0])
-            return (
-                unfitted[number]
-                .clone(seed=int(rng.integers(2**32)))
-                .fit_rows(
-                    Rows(bag, rows.features, rows.validation), getattr(self, "classes_", None)
-                )
-            )
+            member = unfitted[number].clone(seed=int(rng.integers(2**32)))
+            classes = getattr(self, "classes_", None)
+            return member.fit_rows(Rows(bag, rows.features, rows.validation), classes)
 
         self.members_ = fit_all(fit, self.bags, progress)
 

@@ -53,6 +53,8 @@ _VALIDATION_SHARE = 0.15
 _TOLERANCE = 1e-4
 _DEFAULT_TWEEDIE_POWER = 1.5
 
+_LossName = Literal["squared", "absolute", "huber", "quantile", "poisson", "gamma", "tweedie"]
+
 
 class GradientBoosting(TreeModel, InheritsChoices, tag="gradient_boosting"):
     """Small trees, grown leaf by leaf, each correcting the sum of those before it."""
@@ -196,14 +198,11 @@ class GradientBoostingRegressor(GradientBoosting, TreeRegressor, tag="gradient_b
     """Small decision trees added one after another, each correcting the errors of those before.
     Usually the most accurate model for a table of thousands of rows or more."""
 
-    loss: Literal["squared", "absolute", "huber", "quantile", "poisson", "gamma", "tweedie"] = (
-        param(
-            "squared",
-            "What to minimise. squared predicts the mean, absolute the median and quantile any "
-            "quantile; huber is squared error that resists outliers. poisson (for counts), gamma "
-            "(for positive amounts) and tweedie (for amounts that are often zero) predict a "
-            "positive mean.",
-        )
+    loss: _LossName = param(
+        "squared",
+        "What to minimise. squared predicts the mean, absolute the median and quantile any "
+        "quantile; huber is squared error that resists outliers. poisson (for counts), gamma (for "
+        "positive amounts) and tweedie (for amounts that are often zero) predict a positive mean.",
     )
     quantile: float | None = param(
         None,

@@ -93,7 +93,7 @@ class QuantileLoss(_LineSearchLoss):
     def _negative_gradients(self, residuals: Floats) -> Floats:
         # An exact prediction gets 0. Otherwise a target that is mostly one value could give every
         # row the same gradient, and no tree would ever split.
-        return (self.quantile - (residuals < 0)) * (residuals != 0)
+        return np.where(residuals == 0, 0.0, self.quantile - (residuals < 0))
 
     def _best_constant(self, residuals: Floats, weight: Floats) -> float:
         return _weighted_quantile(residuals, weight, self.quantile)

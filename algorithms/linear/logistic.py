@@ -31,7 +31,7 @@ from algorithms.rows import Block, Rows
 from algorithms.stored import learned
 
 # This is the score of a class without rows. It is finite, so that feedback can still raise it.
-_ABSENT_CLASS_SCORE = -20.0
+_ABSENT_SCORE = -20.0
 
 
 class LogisticRegression(LinearModel, Classifier, tag="logistic_regression"):
@@ -70,11 +70,10 @@ class LogisticRegression(LinearModel, Classifier, tag="logistic_regression"):
 
         fitted = present if classes != 2 else np.array([0])
         self.coef_ = np.zeros((1 if classes == 2 else classes, self.n_features_in_))
-        self.intercept_ = np.full(len(self.coef_), _ABSENT_CLASS_SCORE)
+        self.intercept_ = np.full(len(self.coef_), _ABSENT_SCORE)
         if len(present) == 1:
-            self.intercept_[fitted] = (
-                _ABSENT_CLASS_SCORE if classes == 2 and present[0] == 0 else -_ABSENT_CLASS_SCORE
-            )
+            scores_absent_class = classes == 2 and present[0] == 0
+            self.intercept_[fitted] = _ABSENT_SCORE if scores_absent_class else -_ABSENT_SCORE
             self._keep_solution(Solution(self.intercept_, 0.0, [0.0], 0, "converged"))
             return
         objective = LinearObjective(
@@ -118,9 +117,8 @@ class LogisticRegression(LinearModel, Classifier, tag="logistic_regression"):
 
     def summary(self, features: Features) -> dict[str, Any]:
         labels = self.classes_.tolist()
-        summary = (
-            in_user_units(self.coef_, self.intercept_, features, labels) | self._solver_summary()
-        )
+        summary = in_user_units(self.coef_, self.intercept_, features, labels)
+        summary |= self._solver_summary()
         return summary | {"in_favour_of": labels[1]} if len(labels) == 2 else summary
 
     def parameter_count(self) -> int:

@@ -97,9 +97,8 @@ class LinearModel(Estimator, tag="linear_model"):
         coordinates = FitCoordinates(rows, sample, centre=self.solver != "gradient_descent")
         self.center_ = coordinates.center
         share = min(1, _MEMORY_ROWS / len(sample.y))
-        self.precision_ = (
-            share * _max_hessian(link) * np.append(sample.weight.sum(), coordinates.scatter)
-        )
+        squares = np.append(sample.weight.sum(), coordinates.scatter)
+        self.precision_ = share * _max_hessian(link) * squares
         return coordinates, coordinates.rows(rows), coordinates.block(sample)
 
     def _minimize(self, objective: LinearObjective, start: Floats, progress: Progress) -> Solution:

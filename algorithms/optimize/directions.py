@@ -31,10 +31,8 @@ class Direction:
         stale = self._calls != 1 and self._calls.bit_count() <= 1 and (fallen or self._calls > 16)
         self._calls += 1
         if stale:
-            self._hessian, self._cost_at_refresh = (
-                self._objective.approximate_hessian(point.theta),
-                point.cost,
-            )
+            self._hessian = self._objective.approximate_hessian(point.theta)
+            self._cost_at_refresh = point.cost
         free = self._objective.free_variables(point)
         if stale or not np.array_equal(free, self._free):
             self._free = free
@@ -89,9 +87,8 @@ class ConjugateGradient(Direction):
         step = -scaled
         if self._previous:
             old_gradient, old_scaled, old_step = self._previous
-            step += (
-                max(0, scaled @ (gradient - old_gradient) / (old_scaled @ old_gradient)) * old_step
-            )
+            beta = scaled @ (gradient - old_gradient) / (old_scaled @ old_gradient)
+            step += max(0, beta) * old_step
         self._previous = gradient, scaled, step
         return step
 

@@ -68,9 +68,8 @@ def _line_search(
             stop_at_zero(start.theta, start.subgradient, objective.l1, theta)
         point = objective.at(theta)
         slope = float(point.subgradient @ step)
-        armijo_bound = (
-            start.cost + 1e-4 * min(float(start.subgradient @ (theta - start.theta)), 0) + rounding
-        )
+        expected_change = min(float(start.subgradient @ (theta - start.theta)), 0)
+        armijo_bound = start.cost + 1e-4 * expected_change + rounding
         if lower := point.cost <= (best.cost if best else armijo_bound):
             best = point
             if objective.l1 is not None or abs(slope) <= -direction.wolfe_curvature * first_slope:

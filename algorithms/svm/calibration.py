@@ -49,9 +49,8 @@ class PlattObjective(Objective):
     def approximate_hessian(self, theta: Floats) -> Floats:
         probabilities, _ = self._probabilities(theta)
         expected = probabilities * self._rival_margins
-        by_slope = (
-            (expected * self._rival_margins).sum(axis=0) - expected.sum(axis=0) ** 2
-        ) @ self._weight
+        variances = (expected * self._rival_margins).sum(axis=0) - expected.sum(axis=0) ** 2
+        by_slope = variances @ self._weight
         by_offset = (probabilities * (1 - probabilities)) @ self._weight
         return np.asarray(np.append(by_slope, by_offset) + self._precision)
 

@@ -183,11 +183,11 @@ class SupportVectorMachine(Classifier, tag="support_vector_machine"):
             # Centring would change the polynomial kernel. The others only gain precision from it.
             if name == "polynomial":
                 self.center_ = np.zeros(X.shape[1])
+            elif is_sparse:
+                self.center_ = center_and_scatter(block)[0]
             else:
-                self.center_ = (
-                    center_and_scatter(block)[0] if is_sparse else X[0] + share @ (X - X[0])
-                )
-                X = centered(X, self.center_)
+                self.center_ = X[0] + share @ (X - X[0])
+            X = centered(X, self.center_)
             norms = squared_norms(X)
             gamma = self.gamma or 1 / (float(share @ norms) or 1)
             kernel = Kernel(name=name, gamma=gamma, degree=self.degree, coef0=self.coef0)

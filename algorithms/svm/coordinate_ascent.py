@@ -113,11 +113,8 @@ def _ascend(
             intercept += correction
             last_violation = 2 * abs(correction)
         elif violation <= next_full_pass:
-            active, last_violation, next_full_pass = (
-                len(beta),
-                math.inf,
-                max(next_full_pass / 2, tolerance),
-            )
+            active, last_violation = len(beta), math.inf
+            next_full_pass = max(next_full_pass / 2, tolerance)
         if max(violation, abs(correction)) <= tolerance:
             active, last_violation = len(beta), math.inf
     return intercept + penalty * imbalance, False

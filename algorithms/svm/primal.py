@@ -64,11 +64,8 @@ class SmoothedHinge(Objective):
             alpha_shares = self.alpha_shares(shortfalls)
             alpha = block.weight * alpha_shares
             beta = alpha * block.y
-            return (
-                alpha @ (shortfalls + self._band / 2 * (1 - alpha_shares)),
-                beta.sum(),
-                beta.dot(X),
-            )
+            loss = alpha @ (shortfalls + self._band / 2 * (1 - alpha_shares))
+            return loss, beta.sum(), beta.dot(X)
 
         loss, by_intercept, by_weight = self._rows.total(loss_and_gradient)
         gradient = self._penalised * theta - np.append(by_intercept, by_weight)

@@ -102,12 +102,8 @@ class DecisionTree(TreeModel, InheritsChoices, tag="decision_tree"):
             for measure, values in self.root_.items()
         }
         description = self.summary_.describe(encoder, features, vars(self).get("classes_"))
-        return (
-            self._common_summary(features)
-            | {"leaves": self.leaves_, "alpha": self.alpha_}
-            | root
-            | description
-        )
+        size = {"leaves": self.leaves_, "alpha": self.alpha_}
+        return self._common_summary(features) | size | root | description
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
         rows = self._weighted(rows)
@@ -125,12 +121,9 @@ class DecisionTree(TreeModel, InheritsChoices, tag="decision_tree"):
         else:
             tree = self._grow_with_validation(grower, block, rows.validation)
 
-        self.ensemble_ = tree.to_ensemble(
-            grower.encoder, tree.means, blends_missing=self._blends_missing
-        )
-        self.summary_ = TreeSummary.of(
-            tree, np.isnan(block.X).any(axis=0) & (not self._blends_missing)
-        )
+        blends = self._blends_missing
+        self.ensemble_ = tree.to_ensemble(grower.encoder, tree.means, blends_missing=blends)
+        self.summary_ = TreeSummary.of(tree, np.isnan(block.X).any(axis=0) & (not blends))
         self.root_, self.leaves_ = grower.root, int(np.count_nonzero(tree.child_count == 0))
         progress(1.0)
 
@@ -147,11 +140,9 @@ class DecisionTree(TreeModel, InheritsChoices, tag="decision_tree"):
         limits = self._limits(block, encoder)
         gains, thresholds = root_splits(data, limits)
         root = {"gains": gains.copy(), "thresholds": thresholds.copy()}
-        # Small nodes are full of ties, which are best given to the columns that gain most at the
-        # root.
-        grow = partial(
-            grow_single_tree, data, limits=limits, column_order=np.argsort(-gains, kind="stable")
-        )
+        # Small nodes are full of ties, which go to the column that gains most at the root.
+        order = np.argsort(-gains, kind="stable")
+        grow = partial(grow_single_tree, data, limits=limits, column_order=order)
         return _Grower(grow, encoder, values, root)
 
     def _grow_with_cost_complexity(self, grower: _Grower, block: Block) -> TreeStructure:
@@ -161,13 +152,10 @@ class DecisionTree(TreeModel, InheritsChoices, tag="decision_tree"):
             folds = stratified_folds(block.y, 1 / 5, self.seed)
             folds = folds if count <= _MAX_ROWS_FOR_ALL_FOLDS else folds[:1]
         tree, *others = parallel_map(grower.grow, [np.arange(count), *(kept for kept, _ in folds)])
-        trials = [
-            (
-                other,
-                held_out_gains(other, _encoded_rows(grower, block, held_out), self._class_count),
-            )
-            for other, (_, held_out) in zip(others, folds, strict=True)
-        ]
+        trials = []
+        for other, (_, rows) in zip(others, folds, strict=True):
+            held_out = _encoded_rows(grower, block, rows)
+            trials.append((other, held_out_gains(other, held_out, self._class_count)))
         self.alpha_ = best_alpha(tree, trials) if trials else self.alpha or 0.0
         return tree.pruned(cost_complexity(tree, self.alpha_))
 
@@ -183,9 +171,8 @@ class DecisionTree(TreeModel, InheritsChoices, tag="decision_tree"):
             held_out = _encoded_rows(grower, block, others)
         tree = grower.grow(kept)
         profits = held_out_gains(tree, held_out, self._class_count)[-1]
-        return tree.pruned(
-            profitable_splits(tree, profits, look_ahead=self.pruning == "reduced_error")
-        )
+        look_ahead = self.pruning == "reduced_error"
+        return tree.pruned(profitable_splits(tree, profits, look_ahead=look_ahead))
 
 
 def _encoded_rows(grower: _Grower, block: Block, rows: Ints) -> Block:
@@ -200,8 +187,9 @@ class DecisionTreeClassifier(DecisionTree, TreeClassifier, tag="decision_tree_cl
 
     method: Literal["cart", "c45", "id3"] = param(
         "cart",
-        "cart makes two branches by Gini impurity. id3 makes a branch a level of a category, "
-        "by information gain; c45 takes the best gain ratio among the gains above average.",
+        "cart makes two branches by Gini impurity. id3 makes a branch for each level of a "
+        "category, by information gain; c45 takes the best gain ratio among the gains above "
+        "average.",
     )
 
     @property

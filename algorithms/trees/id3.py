@@ -68,11 +68,8 @@ def bin_by_level(
     codes = narrow_codes.astype(np.uint16)
     for at, count in levels.items():
         bins.counts[at], codes[at] = count, level_codes(values[at], count)
-    return (
-        BinnedRows(bins, codes, block.y.astype(np.float64), block.weight, classes),
-        encoder,
-        values,
-    )
+    data = BinnedRows(bins, codes, block.y.astype(np.float64), block.weight, classes)
+    return data, encoder, values
 
 
 class ID3Grower:
@@ -234,12 +231,8 @@ def find_best_split(
                     histogram[right, slot] += histogram[code, slot]
         before, total = _entropy(histogram, right), histogram[right, -2] + histogram[missing, -2]
 
-        after, branch_terms, previous, large_branches = (
-            0.0 if categories[column] else np.inf,
-            0.0,
-            0,
-            0,
-        )
+        after = 0.0 if categories[column] else np.inf
+        branch_terms, previous, large_branches = 0.0, 0, 0
         for code in range(missing):
             if not histogram[code, -1]:
                 continue

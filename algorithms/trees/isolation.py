@@ -52,12 +52,8 @@ def grow_isolation_tree(
             continue
         column, low, high, known = 0, 0.0, 0.0, 0
         for tried in range(len(columns)):
-            column, low, high, known = (
-                draw_without_replacement(random_state, columns, tried),
-                np.inf,
-                -np.inf,
-                0,
-            )
+            column = draw_without_replacement(random_state, columns, tried)
+            low, high, known = np.inf, -np.inf, 0
             for position in range(start, stop):
                 value = values[position] = column_value(X, rows[position], layout, tables, column)
                 if not np.isnan(value):

@@ -187,12 +187,8 @@ def _grow(
     histogram on several threads. It returns that node, or -1 at the end, and the tree's new size.
     """
     bins, codes, _ = columns
-    nodes, totals, histogram_of, histograms = (
-        work.nodes,
-        work.totals,
-        work.histogram_of,
-        work.histograms,
-    )
+    nodes, totals = work.nodes, work.totals
+    histogram_of, histograms = work.histogram_of, work.histograms
     rows, pairs, ordered_pairs = work.rows, work.pairs, work.ordered_pairs
     zero = int(np.int64(0))  # Given a literal 0, Numba would compile the callee once more.
     while True:
@@ -244,11 +240,8 @@ def find_best_split(
 ) -> None:
     """Record the best split of leaf `at` in its node. The gain stays 0 if no split is allowed."""
     node, total, histograms = work.nodes[at], work.totals[at], work.histograms
-    count, hessian, own = (
-        node.stop - node.start,
-        total & _HESSIAN_BITS,
-        np.uint64(work.histogram_of[at]),
-    )
+    count, hessian = node.stop - node.start, total & _HESSIAN_BITS
+    own = np.uint64(work.histogram_of[at])
     if node.depth >= limits.max_depth or count < 2 * limits.min_leaf:
         return
     # Bins hold no row counts, so a side's rows are estimated from its share of the hessian.
@@ -275,9 +268,8 @@ def find_best_split(
                 left = work.left_totals[at] = extra + histograms[own, first + np.uint64(node.bin)]
                 heavier_right = 2 * (left & _HESSIAN_BITS) < hessian
                 node.missing_right = not missing_left if missing else heavier_right
-                node.gain = (
-                    (best - unsplit) * scales.hessian / scales.gradient / scales.gradient / 2
-                )
+                gain = (best - unsplit) * scales.hessian / scales.gradient / scales.gradient
+                node.gain = gain / 2
 
 
 @kernel(inline=True)

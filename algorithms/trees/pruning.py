@@ -51,11 +51,9 @@ def held_out_gains(tree: TreeStructure, held_out: Block, classes: int) -> Floats
     must hold the encoded values of the tree's columns.
     """
     numbers = np.arange(len(tree), dtype=np.float64)[:, None]
-    at = (
-        tree.to_ensemble(TargetEncoder.identity(held_out.X.shape[1]), numbers)
-        .outputs(held_out.X)[:, 0]
-        .astype(np.intp)
-    )
+    # A tree that predicts each node's own number tells where the rows end.
+    finder = tree.to_ensemble(TargetEncoder.identity(held_out.X.shape[1]), numbers)
+    at = finder.outputs(held_out.X)[:, 0].astype(np.intp)
     squares, predicted = np.vecdot(tree.means, tree.means), tree.means.argmax(axis=1)
 
     def losses(at: Ints, y: Array) -> Floats:

@@ -66,9 +66,8 @@ class TreeStructure(Stored, tag="tree_structure"):
         self, encoder: TargetEncoder, values: Floats, *, blends_missing: bool = False
     ) -> TreeEnsemble:
         """Pack the tree for prediction. Each node predicts its row of `values`."""
-        nodes, origins = (
-            self._binarised_nodes() if (self.level >= 0).any() else self._binary_nodes()
-        )
+        has_levels = (self.level >= 0).any()
+        nodes, origins = self._binarised_nodes() if has_levels else self._binary_nodes()
         tree = pack_tree(nodes, len(encoder), values[origins[nodes["child"] == 0]])
         return TreeEnsemble.of(
             encoder, [tree], np.zeros(values.shape[1]), blends_missing=blends_missing

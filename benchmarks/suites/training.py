@@ -99,6 +99,12 @@ def boosters(kind):
     ]
 
 
+def boosting_loss(problem, loss, objective):
+    estimator = f"ensembles.boosting.GradientBoostingRegressor(iterations=200, loss={loss!r})"
+    peer = f"lightgbm.LGBMRegressor(n_estimators=200, objective={objective!r}, verbose=-1)"
+    return Work(problem, 100_000, 30, estimator, [Side("LightGBM", "models", peer, 1)], scores.r2)
+
+
 def recommender(model, rated=False):
     return f"{_ADAPTERS}.OurRecommender(algorithms.recommend.{model}, {rated})"
 
@@ -136,6 +142,8 @@ WORKS = {
     "gradient_boosting.numbers": Work(
         data.numbers, 100_000, 30, "ensembles.boosting.GradientBoostingRegressor(iterations=200)",
         boosters("Regressor"), scores.r2),
+    "gradient_boosting.absolute": boosting_loss(data.numbers, "absolute", "l1"),
+    "gradient_boosting.poisson": boosting_loss(data.counts, "poisson", "poisson"),
     "bagging": Work(
         data.classes, 10_000, 20, "ensembles.bagging.BaggingClassifier()",
         [sklearn("ensemble.BaggingClassifier(n_estimators=25, n_jobs=-1)")]),

@@ -89,8 +89,8 @@ def test_c45_passes_over_an_identifier_and_over_a_high_ratio_with_little_gain():
 def test_c45_blends_branches_for_a_missing_value_and_stops_at_a_level_with_no_rows():
     X = np.repeat([[0.0], [2.0]], [6, 2], axis=0)
     model = DecisionTreeClassifier(method="c45").fit(X, X > 0, features=Features.plain(1, {0: 4}))
-    chances = model.predict_proba([[0], [2], [np.nan], [1], [3]])[:, 1]
-    np.testing.assert_allclose(chances, [0, 1, 0.25, 0.25, 0.25], atol=1e-6)
+    probabilities = model.predict_proba([[0], [2], [np.nan], [1], [3]])[:, 1]
+    np.testing.assert_allclose(probabilities, [0, 1, 0.25, 0.25, 0.25], atol=1e-6)
 
 
 @pytest.mark.parametrize(("classes", "count"), list(product([0, 2, 5], [800, 12_000])))

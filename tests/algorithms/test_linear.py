@@ -98,12 +98,12 @@ def test_logistic_regression_reaches_the_optimum(solver, classes, l1, l2):
 
 def test_one_vs_all_is_a_binary_model_for_each_class():
     X, y = labels(3)
-    chances = np.column_stack(
+    probabilities = np.column_stack(
         [reference_logistic().fit(X, y == k).predict_proba(X)[:, 1] for k in range(3)]
     )
     model = LogisticRegression(multiclass="one_vs_all").fit(X, y)
     np.testing.assert_allclose(
-        model.predict_proba(X), chances / chances.sum(axis=1, keepdims=True), atol=1e-6
+        model.predict_proba(X), probabilities / probabilities.sum(axis=1, keepdims=True), atol=1e-6
     )
 
 
@@ -140,11 +140,11 @@ def test_the_units_and_origins_of_columns_do_not_matter(solver):
     expected = linear_model.LinearRegression().fit(X, y).predict(X)
     model = LinearRegression(solver=solver).fit(moved, y + 1e9)
     np.testing.assert_allclose(model.predict(moved) - 1e9, expected, atol=1e-4)
-    chances = [
+    probabilities = [
         LogisticRegression(solver=solver, l2=0).fit(rows, labels()[1]).predict_proba(rows)
         for rows in (X, moved)
     ]
-    np.testing.assert_allclose(*chances, atol=1e-4)
+    np.testing.assert_allclose(*probabilities, atol=1e-4)
 
 
 def test_repeated_and_constant_columns_share_their_weight_or_get_none():
@@ -232,15 +232,17 @@ def test_a_class_without_rows_gets_almost_no_probability(present, multiclass):
     X, codes = labels(len(present))
     classes = np.arange(max(*present, 1) + 1)
     rows = Rows(block_of(X, np.array(present, np.int32)[codes]), Features.plain(6))
-    chances = LogisticRegression(multiclass=multiclass).fit_rows(rows, classes).probabilities(X)
-    np.testing.assert_allclose(chances[:, present].sum(axis=1), 1, atol=1e-6)
-    assert np.mean(chances[:, present].argmax(axis=1) == codes) > 0.7
+    probabilities = (
+        LogisticRegression(multiclass=multiclass).fit_rows(rows, classes).probabilities(X)
+    )
+    np.testing.assert_allclose(probabilities[:, present].sum(axis=1), 1, atol=1e-6)
+    assert np.mean(probabilities[:, present].argmax(axis=1) == codes) > 0.7
 
 
 def test_absurd_features_still_get_probabilities():
     model = LogisticRegression().fit(*labels(3))
-    chances = model.probabilities(np.array([[1e308, -1e308, 1e308, 0, 0, 0]]))
-    assert chances.sum() == pytest.approx(1)
+    probabilities = model.probabilities(np.array([[1e308, -1e308, 1e308, 0, 0, 0]]))
+    assert probabilities.sum() == pytest.approx(1)
 
 
 def test_the_summary_is_in_the_users_units():
@@ -294,11 +296,11 @@ class TestOnline:
     def test_one_wild_row_barely_moves_the_model(self, size):
         (X, y), codes = numbers(), labels()[1]
         regression, logistic = LinearRegression().fit(X, y), LogisticRegression().fit(X, codes)
-        values, chances = regression.values(X), logistic.probabilities(X)
+        values, probabilities = regression.values(X), logistic.probabilities(X)
         wild = np.array([[size, -size, 0, 0, 0, 0]], float)
         regression.partial_fit_rows(block_of(wild, np.array([-1e12])))
         logistic.partial_fit_rows(block_of(wild, np.array([1], np.int32)))
         assert np.sqrt(np.mean((regression.values(X) - values) ** 2)) < 0.1
-        assert np.abs(logistic.probabilities(X) - chances).max() < 0.05
+        assert np.abs(logistic.probabilities(X) - probabilities).max() < 0.05
         regression.partial_fit_rows(block_of(X[:20], y[:20]))
         assert regression.noise_variance_ < 0.5
