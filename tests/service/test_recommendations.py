@@ -52,9 +52,8 @@ def test_one_return_among_quantities_does_not_make_small_purchases_dislikes(serv
 
     assert (model["summary"]["rating_type"], model["summary"]["liked_from"]) == ("implicit", None)
     for user in range(6):
-        assert {item % 3 for item in items_of(ask(server, model["name"], user=user, n=3))} == {
-            user % 3
-        }
+        items = items_of(ask(server, model["name"], user=user, n=3))
+        assert {item % 3 for item in items} == {user % 3}
 
 
 def test_with_no_algorithm_several_are_raced_on_validation_ndcg(server):
