@@ -14,7 +14,8 @@ from service.serving.pool import in_one_step
 from service.store.models import ModelVersion
 from service.store.references import check_name, name_of
 from service.tables.cells import Cells
-from service.tasks.model import PLAIN, Options, Outputs
+from service.tasks.model import PLAIN, Options
+from service.tasks.outputs import Outputs
 
 Parsed = TypeVar("Parsed")
 

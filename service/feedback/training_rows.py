@@ -27,7 +27,10 @@ _TASKS_WITH_CLASSES = ("classification", "anomaly", "projection")
 def new_training_rows(
     rows: Rows, table: pl.DataFrame, columns: list[Column], task: Task[Any]
 ) -> tuple[pl.DataFrame, list[str]]:
-    """Return the logged `rows` that are to follow those of `table`, and warnings of the others."""
+    """Return the logged `rows` that are to follow those of `table`, and warnings of the others.
+
+    `table` needs only those of the dataset's `columns` that the rows name.
+    """
     columns = [column for column in columns if column.name != task.split_column]
     logged = _as_frame(rows, columns, table.schema, task.assigned.get("user"))
     warnings = []

@@ -2,16 +2,22 @@
 
 from typing import NamedTuple
 
+import polars as pl
+
+from algorithms.arrays import Array
 from algorithms.errors import DamagedModelError
 from service import logs
 from service.feedback.overlay import Overlay
+from service.feedback.rows import RowReader
 from service.jobs.context import JobContext
 from service.jobs.payloads import PinnedModel
 from service.serving.resolution import Registry, Resolution
 from service.store import references
 from service.store.blobs import DamagedBlobError
 from service.store.feedback import FeedbackLog
+from service.tables.rows.table import Table
 from service.tasks import model_file
+from service.tasks.fingerprints import Fingerprints
 from service.tasks.model import Model
 from service.tasks.recommendation.model import RecommendationModel
 
@@ -59,3 +65,19 @@ def _open(job: JobContext, resolution: Resolution) -> OpenedModel:
         overlay.follow(end)
         model = overlay.whole_model()
     return OpenedModel(resolution.ref, model, resolution.feedback)
+
+
+def training_rows(job: JobContext, opened: OpenedModel, table: Table) -> Array:
+    """Return the mask of the rows that a model was trained on, or has since learned online."""
+    model, version = opened.model, job.store.models.get(opened.ref)
+    seen = model.trained_on(table)
+    if opened.feedback is None or version.feedback_policy == "overlay":
+        return seen
+    entries = FeedbackLog(job.store, version.name).read(
+        "row", version.card.feedback, opened.feedback
+    )
+    columns = RowReader(model.training_inputs).read_fitting([entry.payload for entry in entries])
+    if (learned := pl.DataFrame(columns, strict=False)).height:
+        fingerprints = Fingerprints.of(Table(learned, []), model.training_inputs)
+        seen |= fingerprints.same_rows(table, model.training_inputs)
+    return seen

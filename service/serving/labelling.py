@@ -3,7 +3,6 @@
 import numpy as np
 
 from algorithms.arrays import Ints
-from algorithms.features import Kind
 from algorithms.rows import Block, Rows
 from algorithms.selection.active import Strategy, query
 from service.serving.cache import Served
@@ -12,7 +11,7 @@ from service.serving.pool import Steps
 from service.store.datasets import Dataset
 from service.store.store import Store
 from service.tables.rows.table import Table
-from service.tasks.model import Outputs
+from service.tasks.outputs import Outputs
 from service.tasks.tabular.feature_model import FeatureModel
 
 # This runs in an API process, so a larger dataset is thinned evenly to this size in memory.
@@ -50,8 +49,7 @@ def _training_rows(store: Store, ref: str, model: FeatureModel) -> Steps[Rows]:
 def _thinned(store: Store, dataset: Dataset, model: FeatureModel) -> Steps[tuple[Table, Ints]]:
     """Read evenly spread rows of a dataset, and return them with their row numbers."""
     stored, info = store.datasets.open(dataset), dataset.info
-    dense = np.count_nonzero(model.encoder.features.kinds != Kind.COUNT)
-    size = info.rows * max(stored.row_bytes(stored.names), 8 * dense)
+    size = info.rows * max(stored.row_bytes(stored.names), 8 * model.dense_width)
     step = int(size // _MAX_TABLE_BYTES) + 1
     yield _COPIES * size / step
     rows = stored.every(step)

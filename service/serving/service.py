@@ -13,7 +13,8 @@ from service.serving.pool import Steps, WorkPool
 from service.store.store import Store
 from service.tables.cells import Cells
 from service.tasks.identifiers import Id
-from service.tasks.model import PLAIN, Options, Outputs
+from service.tasks.model import PLAIN, Options
+from service.tasks.outputs import Outputs
 from service.tasks.recommendation.model import RecommendationModel
 from service.tasks.recommendation.view import RecommenderView, read_ids
 

@@ -77,7 +77,6 @@ class ModelCard(_Record):
     """The `/train` body as the user sent it."""
     feedback: int = 0
     """The last entry of the name's feedback log that the training took in."""
-    learns_online: bool = False
     rows: int = 0
     """How many rows the served model was fitted on."""
     classes: list[Any] | None = None

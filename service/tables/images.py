@@ -1,6 +1,7 @@
 """Turns image files of any size and colour mode into rows of pixels."""
 
 import base64
+import heapq
 import io
 import math
 import struct
@@ -14,7 +15,7 @@ from PIL import ExifTags, Image
 
 from algorithms import memory
 from algorithms.arrays import Floats
-from algorithms.parallel import chunks, parallel_map
+from algorithms.parallel import chunks, parallel_map, thread_count
 from algorithms.stored import Stored
 from service.errors import InvalidError, TooLargeError
 
@@ -107,6 +108,20 @@ def check_pixels(cells: Sequence[bytes | str | None], limit: int) -> None:
             f"The images have {total:,} pixels in all, past the limit of {limit:,}: "
             "send fewer or smaller ones."
         )
+
+
+def decoding_bytes(cells: Sequence[bytes | str | None]) -> int:
+    """Estimate, from their headers, the most memory that decoding these images takes at once."""
+    sizes = []
+    for cell in filter(None, cells):
+        with suppress(*_BROKEN_IMAGE, *_HUGE_IMAGE):  # Decoding will name such an image.
+            image = _opened(cell)
+            image.draft(None, (LONGEST_SIDE, LONGEST_SIDE))
+            # Pillow holds a colour pixel in four bytes, and each conversion makes a copy.
+            per_pixel = 16 if image.has_transparency_data else 5 if image.mode == "L" else 8
+            sizes.append(per_pixel * image.width * image.height)
+    threads = min(thread_count(), len(chunks(len(cells), _IMAGES_PER_THREAD)))
+    return sum(heapq.nlargest(threads, sizes))
 
 
 def _opened(cell: bytes | str) -> Image.Image:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from service.tasks.identifiers import Id
-from service.tasks.model import Outputs
+from service.tasks.outputs import Outputs
 
 MAX_SAMPLED_VALUES = 1_000_000
 """The most values that one request for samples may ask for."""

@@ -16,10 +16,8 @@ from service.tables.rows.table import Table
 from service.tasks.answer_size import answer_bytes
 from service.tasks.fingerprints import Fingerprints, RowKeys, training_rows
 from service.tasks.metrics import Metrics
+from service.tasks.outputs import Declared, Output, Outputs
 from service.tasks.request import Body
-
-Outputs = dict[str, Any]
-"""`predictions` and its parallel outputs, each a list or a C-ordered numeric array."""
 
 
 class Options(Body):
@@ -50,8 +48,8 @@ class Model(Stored, tag="model"):
     """Everything a prediction needs. A loaded one is read-only and shared between threads."""
 
     task: ClassVar[str]
-    shared_outputs: ClassVar[frozenset[str]] = frozenset()
-    """The outputs that describe the whole answer; all others have one entry a row."""
+    outputs: ClassVar[Declared] = {"predictions": Output("prediction")}
+    """Every output that it may give, by its name in an answer."""
     options: ClassVar[frozenset[str]] = frozenset()
     """The `Options` that it understands."""
 
@@ -79,6 +77,11 @@ class Model(Stored, tag="model"):
     def learns_online(self) -> bool:
         """Whether `partial_fit_rows` works."""
         return False
+
+    @cached_property
+    def shared_outputs(self) -> frozenset[str]:
+        """The outputs that describe the whole answer. All others have one entry a row."""
+        return frozenset(name for name, output in self.outputs.items() if not output.column)
 
     def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
         """Answer each row. A row's answer never depends on its neighbours."""

@@ -1,41 +1,70 @@
-"""A model's outputs as flat, named columns, for tables and for tensors."""
+"""How a model declares its outputs, and how they become flat columns of tables and tensors."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 import polars as pl
 
-from service.tasks.model import Model, Outputs
+Outputs = dict[str, Any]
+"""`predictions` and its parallel outputs, each a list or a C-ordered numeric array."""
 
-_LABELS = ("classes", "actions", "states")
 _NESTED = frozenset({list, dict, np.ndarray})
 
 
-def as_frame(model: Model, outputs: Outputs) -> pl.DataFrame:
-    """One column an output, named in the singular; one for each class or key where it has them."""
+class Output(NamedTuple):
+    """One field of a model's answers."""
+
+    column: str | None
+    """Its name in a table of answers, or None if it does not have one entry a row."""
+    labels: str | None = None
+    """For a matrix, the output that names its columns. Otherwise they are numbered."""
+
+
+SHARED = Output(None)
+"""An output that describes the whole answer, such as the list of classes."""
+Declared = Mapping[str, Output]
+
+
+def as_frame(declared: Declared, outputs: Outputs) -> pl.DataFrame:
+    """Return a table with a column for each output, or for each of its classes or keys."""
     return pl.DataFrame(
         pl.Series(name, values, strict=False, nan_to_null=True)
-        for output, entries in outputs.items()
-        if output not in model.shared_outputs
-        for name, values in flat_columns(_singular(output), entries, outputs)
+        for output in outputs
+        if (column := declared[output].column)
+        for name, values in flat_columns(declared, outputs, output, column)
     )
 
 
-def flat_columns(name: str, entries: Any, outputs: Outputs) -> Iterator[tuple[str, Any]]:
-    """The columns of one output. What is nested more deeply than one level becomes JSON text."""
+def flat_columns(
+    declared: Declared, outputs: Outputs, output: str, prefix: str
+) -> Iterator[tuple[str, Any]]:
+    """Yield the columns of one output. What is nested more than one level becomes JSON text."""
+    entries = outputs[output]
     if isinstance(entries, np.ndarray) and entries.ndim == 2:
-        labels = next(filter(None, map(outputs.get, _LABELS)), range(entries.shape[1]))
+        labels = outputs.get(declared[output].labels or "", range(entries.shape[1]))
         for label, values in zip(labels, entries.T, strict=True):
-            yield f"{name}_{label}", values
+            yield f"{prefix}_{label}", values
     elif isinstance(entries, np.ndarray):
-        yield name, entries
+        yield prefix, entries
     elif all(_is_flat_row(entry) and entry.keys() == entries[0].keys() for entry in entries):
         for key in entries[0]:
-            yield f"{name}_{key}", _cells([entry[key] for entry in entries])
+            yield f"{prefix}_{key}", _cells([entry[key] for entry in entries])
     else:
-        yield name, _cells(entries)
+        yield prefix, _cells(entries)
+
+
+def concatenate(declared: Declared, parts: list[Outputs]) -> Outputs:
+    """Join the outputs of consecutive groups of rows."""
+    outputs = dict(parts[0])
+    for name, first in parts[0].items():
+        if len(parts) > 1 and declared[name].column:
+            entries = [part[name] for part in parts]
+            is_array = isinstance(first, np.ndarray)
+            outputs[name] = np.concatenate(entries) if is_array else list(chain(*entries))
+    return outputs
 
 
 def _is_flat_row(entry: Any) -> bool:
@@ -46,7 +75,3 @@ def _cells(values: list[Any]) -> list[Any]:
     if _NESTED.isdisjoint(map(type, values)):
         return values
     return [orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY).decode() for value in values]
-
-
-def _singular(name: str) -> str:
-    return name.removesuffix("ies") + "y" if name.endswith("ies") else name.removesuffix("s")

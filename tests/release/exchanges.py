@@ -37,6 +37,10 @@ def differences(found, recorded, place="answer"):
         if recorded and not found:
             yield f"{place} is empty, but was {recorded!r:.200}"
     elif isinstance(recorded, dict) and isinstance(found, dict):
+        if "learns_online" in recorded:
+            # The release said so of every model that could, and not only of those that asked to.
+            asked = recorded["request"].get("online", False) or recorded["task"] == "policy"
+            recorded = recorded | {"learns_online": recorded["learns_online"] and asked}
         for name, value in recorded.items():
             if name in found:
                 yield from differences(found[name], value, f"{place}.{name}")

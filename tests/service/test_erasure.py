@@ -8,11 +8,9 @@ import pytest
 from service.jobs.context import JobContext, RestartError
 from service.jobs.kinds import KINDS
 from service.jobs.publication import publish
-from service.settings import Settings
-from service.store.store import Store
 from tests.servers import PATIENCE, unique
 from tests.service.shop import ask, open_shop, ratings
-from tests.service.test_feedback import FOLK, likes, retrain, tell
+from tests.service.test_feedback import FOLK, likes, retrain, store_of, tell
 
 
 def erase(server, name, user, status=200):
@@ -82,7 +80,7 @@ def test_the_text_of_erased_rows_leaves_sqlites_files(server):
 def idle(start_server):
     """A server with no worker, and a way to take its jobs one step at a time."""
     server = start_server(workers=0)
-    store = Store(Settings(**{key: value for key, value in server.settings.items() if value}))
+    store = store_of(server)
 
     def work():
         lease = store.leases.claim()

@@ -1,13 +1,22 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, datetime
 
 import polars as pl
 import pytest
 
+from service.settings import Settings
+from service.store.feedback import FeedbackLog
+from service.store.store import Store
 from tests.servers import eventually, unique
 from tests.service.shop import ask, genres_of, items_of, open_shop, ratings
 
 FOLK = ["folk-2", "folk-5", "folk-8"]
+
+
+def store_of(server):
+    """The server's database and files, opened in the test's own process."""
+    return Store(Settings(**{key: value for key, value in server.settings.items() if value}))
 
 
 def likes(user, items):
@@ -238,3 +247,47 @@ def test_while_the_database_is_down_an_answer_says_what_it_lacks(start_server, p
         assert (answer["source"], answer["feedback"]) == ("popular", 0)
     refused = server.post("/feedback", json={"model": name, "rows": likes(2, FOLK)})
     assert refused.status_code == 503
+
+
+def test_items_that_are_sent_again_and_again_do_not_grow_the_log(server, shop):
+    name, items = shop["name"], [f"jazz-{number}" for number in range(0, 45, 3)]
+    change(server, name, {"item_id": "jazz-0", "available": False})
+    for year in range(2000, 2010):
+        last = change(server, name, *({"item_id": item, "year": year} for item in items))
+    assert len(logged(server, name)["items"]) == 1 + 2 * len(items)
+
+    def from_year(year):
+        return set(items_of(ask(server, name, n=99, where={"year": year})))
+
+    assert from_year(2009) == set(items[1:])
+    server.delete(f"/models/{name}/feedback", params={"first": last["first"]})
+    assert (from_year(2009), from_year(2008)) == (set(), set(items[1:]))
+
+
+@pytest.mark.slow
+def test_a_process_answers_its_first_recommendation_while_the_database_is_down(
+    start_server, postgres
+):
+    first = start_server(database_url=postgres.url)
+    name = open_shop(first)["name"]
+    first.delete(f"/models/{name}/users/1")
+    expected = ask(first, name, user=0)
+    # Its cache is too small for it to load the model, and read the log, before it is asked.
+    cold = start_server(workers=0, database_url=postgres.url, model_cache_mb=0.001)
+    warm = start_server(workers=0, database_url=postgres.url)
+    warm.checked(warm.get(f"/v2/models/{name}/ready"), 200)
+    postgres.crash()
+    assert ask(warm, name, user=0) == expected
+    for server in (warm, cold):
+        assert ask(server, name, user=1)["source"] == "popular"
+
+
+@pytest.mark.slow
+def test_on_postgres_feedback_waits_only_for_writes_to_its_own_name(start_server, postgres):
+    server = start_server(database_url=postgres.url, database_seconds=2)
+    busy, other = open_shop(server)["name"], open_shop(server)["name"]
+    with closing(store_of(server)) as store, store.database.exclusive() as connection:
+        FeedbackLog(store, busy).has_erasure_after(connection, 0)
+        assert tell(server, other, likes(0, FOLK))["feedback"] == 3
+        waiting = server.post("/feedback", json={"model": busy, "rows": likes(0, FOLK)})
+        assert waiting.status_code == 503

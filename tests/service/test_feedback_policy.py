@@ -5,12 +5,10 @@ from itertools import pairwise
 import polars as pl
 import pytest
 
-from service.settings import Settings
 from service.store.feedback import FeedbackLog
-from service.store.store import Store
 from tests.frames import normal, numbers
 from tests.servers import eventually
-from tests.service.test_feedback import logged, retrain, tell
+from tests.service.test_feedback import logged, retrain, store_of, tell
 
 ORIGIN = [{"x0": 0.0, "x1": 0.0}]
 
@@ -28,7 +26,7 @@ def one_sided(count=300):
 @pytest.fixture
 def store(server):
     """The server's own database and files."""
-    store = Store(Settings(**{key: value for key, value in server.settings.items() if value}))
+    store = store_of(server)
     yield store
     store.close()
 

@@ -20,8 +20,8 @@ from service.serving.cache import Served
 from service.serving.service import INLINE_BYTES
 from service.tables.cells import Cells, ColumnCells, RowCells
 from service.tables.schema import match_name
-from service.tasks.model import Model, Outputs
-from service.tasks.outputs import flat_columns
+from service.tasks.model import Model
+from service.tasks.outputs import Outputs, flat_columns
 
 _JSON_LENGTH = b"inference-header-content-length"
 _ABOUT_THE_ANSWER = frozenset({"model", "feedback", "warnings"})
@@ -101,9 +101,9 @@ def sort_outputs(
     for name, entries in outputs.items():
         if name in _ABOUT_THE_ANSWER:
             parameters[name] = " ".join(entries) if name == "warnings" else entries
-        elif name not in model.shared_outputs:
-            columns.update(flat_columns(name, entries, outputs) if is_frame else {name: entries})
-        elif isinstance(entries, list) and not is_frame:
+        elif is_frame and name not in model.shared_outputs:
+            columns.update(flat_columns(model.outputs, outputs, name, prefix=name))
+        elif name not in model.shared_outputs or (isinstance(entries, list) and not is_frame):
             columns[name] = entries
         else:
             is_nested = isinstance(entries, list | dict)

@@ -31,7 +31,8 @@ from service.tables.files.source import SetAside
 from service.tables.ingest import damage_explained
 from service.tables.inheritance import Inheritance
 from service.tables.schema import ReadOptions
-from service.tasks.model import PLAIN, Model, Options, Outputs
+from service.tasks.model import PLAIN, Model, Options
+from service.tasks.outputs import Outputs
 
 router = APIRouter(tags=["Protocols"], route_class=CheckedRoute)
 

@@ -14,7 +14,7 @@ from service.api.common.pagination import Page, PaginationOf
 from service.api.common.schemas import AllVersions, ModelName, ModelRef, Schema
 from service.api.http.checked_route import CheckedRoute
 from service.store.cards import CardMetrics, Comparison
-from service.store.models import ModelVersion
+from service.store.models import FeedbackPolicy, ModelVersion
 from service.tasks.request import Body
 
 router = APIRouter(tags=["Models"], route_class=CheckedRoute)
@@ -65,6 +65,11 @@ class Model(Schema):
     """Why it went live, or was held back."""
     comparison: Comparison | None
     """Its figures beside those of the version that was live, if the two were compared."""
+    feedback_policy: FeedbackPolicy
+    """What it does with feedback behind an alias: `keep` it for the next training, `learn_online`
+    from it, or `overlay` it on its answers at once."""
+    learns_online: bool
+    """Whether that policy is `learn_online`."""
     bytes: int
     """The size of its file."""
     created_at: datetime
@@ -72,9 +77,19 @@ class Model(Schema):
 
     @classmethod
     def of(cls, stored: ModelVersion) -> Self:
-        own = ("name", "version", "ref", "aliases", "task", "target", "created_at")
+        own = (
+            "name",
+            "version",
+            "ref",
+            "aliases",
+            "task",
+            "target",
+            "feedback_policy",
+            "created_at",
+        )
         example = {"model": stored.ref} | stored.card.example
         fields = {field: getattr(stored, field) for field in own}
+        fields["learns_online"] = stored.feedback_policy == "learn_online"
         card = stored.card.model_dump(exclude={"format", "rows", "classes", "positive", "leaks"})
         return cls.model_validate(card | fields | {"example": example, "bytes": stored.blob.size})
 

@@ -14,7 +14,7 @@ from service.api.http.checked_route import CheckedRoute
 from service.serving.capabilities import require
 from service.serving.pool import in_one_step
 from service.tasks.capabilities import MAX_SAMPLED_VALUES, FactStore, Sampler
-from service.tasks.model import Outputs
+from service.tasks.outputs import Outputs
 from service.tasks.request import Body
 
 router = APIRouter(tags=["Predictions"], route_class=CheckedRoute)

@@ -32,7 +32,7 @@ from service.serving.capabilities import require
 from service.serving.pool import Steps, in_one_step
 from service.tasks.capabilities import SimilaritySearch
 from service.tasks.identifiers import Id as UserId
-from service.tasks.model import Outputs
+from service.tasks.outputs import Outputs
 from service.tasks.recommendation.model import RecommendationModel
 from service.tasks.recommendation.view import RecommenderView, Scored, Source
 from service.tasks.request import Body

@@ -46,7 +46,7 @@ def _answers(
 ) -> tuple[int, bytes, list[str]]:
     """Return the shard's row count, its answers as Parquet, and the warnings."""
     outputs, warnings = model.predict_table(shard, options)
-    answers, content = as_frame(model, outputs), io.BytesIO()
+    answers, content = as_frame(model.outputs, outputs), io.BytesIO()
     taken = {name: f"{name}_output" for name in answers.columns if name in keep}
     frame = pl.DataFrame([*map(shard.frame.get_column, keep), *answers.rename(taken)])
     frame.write_parquet(content, compression="lz4")

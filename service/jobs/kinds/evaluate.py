@@ -5,7 +5,7 @@ import numpy as np
 from service.jobs.context import JobContext, Outcome
 from service.jobs.kinds.reading import read_table
 from service.jobs.kinds.results import plain_json
-from service.jobs.opening import open_model
+from service.jobs.opening import open_model, training_rows
 from service.jobs.payloads import EvaluatePayload
 from service.tasks.registry import task_class
 
@@ -17,7 +17,7 @@ def evaluate(job: JobContext, payload: EvaluatePayload) -> Outcome:
     table = read_table(job, payload.dataset, as_written=True)
     if not all(task_class(model.task).streams for model in models):
         table = table.whole()
-    seen = np.logical_or.reduce([model.trained_on(table) for model in models])
+    seen = np.logical_or.reduce([training_rows(job, version, table) for version in versions])
     rows = table if payload.all_rows else table.where(~seen)
 
     warnings = [warning for model in models for warning in model.label_warnings(table)]

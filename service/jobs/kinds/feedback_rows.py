@@ -12,7 +12,9 @@ from service.store.blobs import DamagedBlobError
 from service.store.feedback import FeedbackLog
 from service.store.references import feedback_dataset_name
 from service.tables.ingest import append_frame, store_frame
+from service.tables.rows.opening import open_table
 from service.tables.rows.table import Table
+from service.tables.schema import match_name
 from service.tables.stored import StoredTable
 from service.tasks.base import Task
 
@@ -48,40 +50,50 @@ def with_feedback(job: JobContext, task: Task[Any], table: Table, end: int) -> M
         return Merged(table, None, result)
 
     stored = job.store.datasets.open(source, job.scratch)
-    kept = stored.scan().collect()
+    logged_names = list({name for row in rows for name in row})
+    compared = [name for name in stored.names if match_name(name, logged_names)]
+    is_kept = pl.lit(True)
     if user and erased:
-        kept = kept.filter(~kept[user.name].cast(pl.String).is_in(erased).fill_null(False))
+        compared.append(user.name)
+        user_ids = pl.selectors.by_name(user.name).cast(pl.String)
+        is_kept = ~user_ids.is_in(erased).fill_null(False)
+    kept = open_table(stored, compared).whole().frame.filter(is_kept)
     logged, warnings = new_training_rows(rows, kept, source.info.columns, task)
-    result = {"feedback_rows": logged.height, "erased_rows": source.info.rows - kept.height}
+    erased_rows = source.info.rows - kept.height if erased else 0
+    result = {"feedback_rows": logged.height, "erased_rows": erased_rows}
     if warnings:
         result["warnings"] = warnings
-    if not logged.height and not result["erased_rows"]:
+    if not logged.height and not erased_rows:
         return Merged(table, None, result)
 
-    frame = pl.concat([kept, logged], how="diagonal_relaxed")
     name, path = feedback_dataset_name(log.name), job.scratch / "rows.parquet"
-    if result["erased_rows"]:  # An erased user's rows must not stay in a file that is shared.
-        stored = StoredTable.from_file(path, store_frame(frame, path, like=source.info.columns))
+    if erased_rows:  # An erased user's rows must not stay in a file that is shared.
+        parts = stored.scan().filter(is_kept), logged.lazy()
+        info = store_frame(pl.concat(parts, how="diagonal_relaxed"), path, source.info.columns)
+        stored = StoredTable.from_file(path, info)
     else:
-        stored = _longest_prefix(job, name, stored, frame)
-        stored = append_frame(stored, frame[stored.info.rows :], path)
+        stored = _longest_prefix(job, name, stored, logged)
+        stored = append_frame(stored, logged[stored.info.rows - source.info.rows :], path)
     marks = source.feedback | ({log.name: end} if request.feedback else {})
-    return Merged(Table(frame, stored.info.columns), NewDataset(name, stored, marks), result)
+    merged = open_table(stored, task.columns_read).whole()
+    return Merged(merged, NewDataset(name, stored, marks), result)
 
 
 def _longest_prefix(
-    job: JobContext, name: str, source: StoredTable, frame: pl.DataFrame
+    job: JobContext, name: str, source: StoredTable, logged: pl.DataFrame
 ) -> StoredTable:
-    """Return the last training's table if `frame` only adds rows to it, and otherwise `source`.
+    """Return the last training's table if it is `source` and the first `logged` rows.
 
-    Each training then stores only the feedback that has come since the one before.
+    Each training then stores only the feedback that has come since the one before. Otherwise
+    this returns `source`.
     """
     with suppress(NotFoundError, DamagedBlobError):
         last = job.store.datasets.open(job.store.datasets.get(name), job.scratch)
-        keys, start = [part.key for part in source.parts], source.info.rows
+        keys = [part.key for part in source.parts]
         extends = [part.key for part in last.parts[: len(keys)]] == keys
         if extends and not any(len(part.replaces) for part in last.parts[len(keys) :]):
-            added = last.read(start, last.info.rows)
-            if added.equals(frame[start : last.info.rows]):
+            added = last.read(source.info.rows, last.info.rows)
+            wanted = pl.concat([source.read(0, 0), logged], how="diagonal_relaxed")
+            if added.equals(wanted[: added.height]):
                 return last
     return source

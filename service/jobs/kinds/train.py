@@ -93,7 +93,6 @@ def _card(trained: loop.Trained, payload: TrainPayload, warnings: list[str]) -> 
         "request": stated | trained.candidate.as_request(),
         "submitted": payload.submitted or request.model_dump(mode="json", exclude_defaults=True),
         "feedback": model.feedback_end,
-        "learns_online": feedback_policy(model, request.online) == "learn_online",
         "rows": int(trained.served_rows.sum()),
         "classes": target.classes,
         "positive": target.positive_label,

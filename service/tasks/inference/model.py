@@ -16,7 +16,8 @@ from service.tasks.answer_size import answer_bytes
 from service.tasks.capabilities import MAX_SAMPLED_VALUES, Sampler
 from service.tasks.inference.variables import Variable
 from service.tasks.metrics import Metrics
-from service.tasks.model import PLAIN, Model, Options, Outputs, PredictionSteps, finish
+from service.tasks.model import PLAIN, Model, Options, PredictionSteps, finish
+from service.tasks.outputs import SHARED, Declared, Output, Outputs
 from service.wording import listed
 
 # Some tens of seconds of one core.
@@ -27,7 +28,13 @@ class InferenceModel(Model, Sampler, tag="inference_model"):
     """A row's null cells are its question, and the others its evidence."""
 
     task: ClassVar[str] = "inference"
-    shared_outputs: ClassVar[frozenset[str]] = frozenset({"values", "approximate"})
+    outputs: ClassVar[Declared] = {
+        **Model.outputs,
+        "marginals": Output("marginal"),
+        "log_probabilities": Output("log_probability"),
+        "values": SHARED,
+        "approximate": SHARED,
+    }
 
     variables: list[Variable]
     network: MarkovNetwork

@@ -18,7 +18,8 @@ from service.tasks.answer_size import answer_bytes
 from service.tasks.capabilities import FactStore, SimilaritySearch
 from service.tasks.identifiers import Id, Identifiers
 from service.tasks.metrics import Metrics
-from service.tasks.model import PLAIN, Model, Options, Outputs, PredictionSteps, finish
+from service.tasks.model import PLAIN, Model, Options, PredictionSteps, finish
+from service.tasks.outputs import Outputs
 from service.wording import listed
 
 ROLES = ("head", "relation", "tail")

@@ -9,7 +9,8 @@ from service.tables.cells import Cells, FrameCells, Input
 from service.tables.rows.table import Table
 from service.tables.vocabulary import Vocabulary
 from service.tasks.metrics import Metrics
-from service.tasks.model import PLAIN, Model, Options, Outputs
+from service.tasks.model import PLAIN, Model, Options
+from service.tasks.outputs import SHARED, Declared, Output, Outputs
 from service.tasks.policy.decisions import LogReader
 
 
@@ -17,7 +18,12 @@ class PolicyModel(Model, tag="policy_model"):
     """A row is a state, or a bandit's context."""
 
     task: ClassVar[str] = "policy"
-    shared_outputs: ClassVar[frozenset[str]] = frozenset({"actions"})
+    outputs: ClassVar[Declared] = {
+        **Model.outputs,
+        "values": Output("value", labels="actions"),
+        "actions": SHARED,
+        "propensities": Output("propensity"),
+    }
 
     reader: LogReader
     policy: Policy

@@ -19,7 +19,8 @@ from service.tables.cells import MICROSECONDS_PER_DAY, Cells, Input
 from service.tables.rows.table import Table
 from service.tasks.identifiers import Id, Identifiers
 from service.tasks.metrics import Metrics
-from service.tasks.model import PLAIN, Model, Options, Outputs
+from service.tasks.model import PLAIN, Model, Options
+from service.tasks.outputs import Outputs
 from service.tasks.recommendation.catalogue import ItemCatalogue
 from service.tasks.recommendation.view import RecommenderView, rows_by_user
 

@@ -11,7 +11,8 @@ from algorithms.recommend.events import History
 from service.errors import NotFoundError
 from service.tables.cells import Cells
 from service.tasks.identifiers import Id, Identifiers
-from service.tasks.model import PLAIN, Options, Outputs
+from service.tasks.model import PLAIN, Options
+from service.tasks.outputs import Outputs
 from service.tasks.recommendation.catalogue import ItemCatalogue
 
 Source = Literal["personal", "history", "popular"]

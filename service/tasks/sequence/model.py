@@ -17,7 +17,8 @@ from service.tables.rules import Rule, spelling
 from service.tasks.answer_size import ARRAY_NUMBER_BYTES, answer_bytes
 from service.tasks.capabilities import MAX_SAMPLED_VALUES, Sampler
 from service.tasks.metrics import Metrics
-from service.tasks.model import PLAIN, Model, Options, Outputs
+from service.tasks.model import PLAIN, Model, Options
+from service.tasks.outputs import SHARED, Declared, Output, Outputs
 from service.tasks.sequence.steps import StepReader, read_lists
 from service.wording import listed
 
@@ -30,7 +31,14 @@ class SequenceModel(Model, Sampler, tag="sequence_model"):
     """A row is `{"observations": [...]}`, and may give `states`: a path to be scored."""
 
     task: ClassVar[str] = "sequence"
-    shared_outputs: ClassVar[frozenset[str]] = frozenset({"states"})
+    outputs: ClassVar[Declared] = {
+        **Model.outputs,
+        "log_likelihoods": Output("log_likelihood"),
+        "path_log_probabilities": Output("path_log_probability"),
+        "posteriors": Output("posterior", labels="states"),
+        "states": SHARED,
+        "next_observations": Output("next_observation"),
+    }
     options: ClassVar[frozenset[str]] = frozenset({"posteriors", "next"})
 
     reader: StepReader

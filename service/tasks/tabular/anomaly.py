@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -20,7 +20,8 @@ from service.tasks.metrics import (
     Metric,
     Metrics,
 )
-from service.tasks.model import Options, Outputs
+from service.tasks.model import Options
+from service.tasks.outputs import SHARED, Declared, Output, Outputs
 from service.tasks.request import ThresholdGoal
 from service.tasks.tabular import thresholds
 from service.tasks.tabular.feature_model import FeatureModel
@@ -44,7 +45,11 @@ class _AnomalyAccumulator(Accumulator):
 
 class AnomalyModel(FeatureModel, tag="anomaly_model"):
     task = "anomaly"
-    shared_outputs = FeatureModel.shared_outputs | {"threshold"}
+    outputs: ClassVar[Declared] = {
+        **FeatureModel.outputs,
+        "scores": Output("score"),
+        "threshold": SHARED,
+    }
 
     target: AnomalyTarget
     threshold: float = 0.0

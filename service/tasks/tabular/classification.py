@@ -17,7 +17,8 @@ from service.tasks.data import PreparedData, UsableRows
 from service.tasks.metrics import (
     Metrics,
 )
-from service.tasks.model import Options, Outputs
+from service.tasks.model import Options
+from service.tasks.outputs import Outputs
 from service.tasks.request import SplitRule
 from service.tasks.splits import TRAIN, VALIDATION, Split
 from service.tasks.tabular.probabilistic import ProbabilityModel, ProbabilityTask

@@ -1,6 +1,7 @@
 """Grouping similar rows."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from algorithms.metrics.clustering import silhouette
 from service.tables.rows.table import Table
 from service.tasks.data import PreparedData
 from service.tasks.metrics import Metric, Metrics
-from service.tasks.model import Options, Outputs
+from service.tasks.model import Model, Options
+from service.tasks.outputs import Declared, Output, Outputs
 from service.tasks.tabular.feature_model import FeatureModel
 from service.tasks.tabular.feature_task import FeatureTask
 
@@ -18,6 +20,7 @@ _SILHOUETTE_ROWS = 2000
 
 class ClusteringModel(FeatureModel, tag="clustering_model"):
     task = "clustering"
+    outputs: ClassVar[Declared] = {**Model.outputs, "distances": Output("distance")}
     options = frozenset()
 
     def answer(self, X: Matrix, options: Options) -> Outputs:

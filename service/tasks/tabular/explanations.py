@@ -12,7 +12,7 @@ from algorithms.preprocessing.pipeline import Pipeline
 from algorithms.preprocessing.steps import attribution_to
 from service.tables.cells import RowCells
 from service.tables.matrix.encoder import Encoder
-from service.tasks.model import Outputs
+from service.tasks.outputs import Outputs
 
 # Explanations are dense in rows, features and outputs, so they are made a piece at a time.
 _PIECE_CELLS = 1_000_000

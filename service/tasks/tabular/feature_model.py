@@ -8,26 +8,36 @@ import numpy as np
 
 from algorithms.arrays import Array, Ints, Matrix
 from algorithms.ensembles.multilabel import MultiLabel
+from algorithms.features import Kind
 from algorithms.metrics.accumulators import Accumulator
+from algorithms.parallel import chunks
 from algorithms.preprocessing.pipeline import Pipeline
 from algorithms.rows import Block
 from service.errors import InvalidError
 from service.tables.cells import Cells, FrameCells, Input
+from service.tables.images import decoding_bytes
 from service.tables.matrix.encoder import Encoder
 from service.tables.rows.table import Table
 from service.tasks.metrics import Metrics
-from service.tasks.model import PLAIN, Model, Options, Outputs
+from service.tasks.model import PLAIN, Model, Options, PredictionSteps
+from service.tasks.outputs import SHARED, Declared, Output, Outputs, concatenate
 from service.tasks.tabular.explanations import Explainer
 from service.tasks.targets import Target
 
 # Thresholds and plots need every score at once, so of more outputs than this they take a sample.
 _SAMPLED_OUTPUTS = 2_000_000
+_PREPARED_CELLS_PER_STEP = 2_000_000
 
 
 class FeatureModel(Model, tag="feature_model"):
     """Cells pass through `encoder` and the pipeline's steps, then `answer` calls the estimator."""
 
-    shared_outputs: ClassVar[frozenset[str]] = frozenset({"explained"})
+    outputs: ClassVar[Declared] = {
+        **Model.outputs,
+        "contributions": Output("contribution"),
+        "base": Output("base"),
+        "explained": SHARED,
+    }
     options: ClassVar[frozenset[str]] = frozenset({"explain"})
 
     encoder: Encoder
@@ -68,9 +78,32 @@ class FeatureModel(Model, tag="feature_model"):
     def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
         raw = self.encoder.encode(cells)
         outputs = self.answer(self.pipeline.prepare(raw), options)
-        if options.explain:
-            outputs |= self._explain(raw, outputs)
-        return outputs
+        return outputs | self._explain(raw, outputs) if options.explain else outputs
+
+    def predict_in_steps(self, cells: Cells, options: Options, rows: int) -> PredictionSteps:
+        """All rows are encoded at once, so that a message can say which of them is wrong."""
+        raw, parts = self.encoder.encode(cells), []
+        if isinstance(raw, np.ndarray):
+            rows = min(rows, _PREPARED_CELLS_PER_STEP // len(self.pipeline.features) + 1)
+        for step in chunks(cells.count, rows):
+            yield 0
+            parts.append(self.answer(self.pipeline.prepare(raw[step]), options))
+            if options.explain:
+                parts[-1] |= self._explain(raw[step], parts[-1])
+        return concatenate(self.outputs, parts)
+
+    def memory(self, cells: Cells, options: Options) -> float:
+        """Beside the answer, this counts the encoded rows and the images that are being decoded."""
+        size = super().memory(cells, options) + 8 * cells.count * self.dense_width
+        for column in self.inputs:
+            if column.type == "image":
+                size += decoding_bytes(cells.values(column))
+        return size
+
+    @cached_property
+    def dense_width(self) -> int:
+        """How many of the encoded features are dense: all but the counts of tokens."""
+        return int(np.count_nonzero(self.encoder.features.kinds != Kind.COUNT))
 
     def reads_at_once(self, cells: Cells) -> bool:
         return self.encoder.reads_at_once(cells)

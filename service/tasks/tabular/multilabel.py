@@ -19,7 +19,8 @@ from service.tasks.data import PreparedData
 from service.tasks.metrics import (
     Metrics,
 )
-from service.tasks.model import Options, Outputs
+from service.tasks.model import Options
+from service.tasks.outputs import Outputs
 from service.tasks.tabular.probabilistic import ProbabilityModel, ProbabilityTask
 from service.tasks.targets import LabelsTarget, Target
 from service.tasks.yes_or_no import is_yes_or_no

@@ -8,6 +8,7 @@ from service.tables.rows.table import Table
 from service.tasks.base import TrainingContext
 from service.tasks.data import PreparedData
 from service.tasks.metrics import CLASS_METRICS, LOG_LOSS, ROC_AUC, Metric, Metrics
+from service.tasks.outputs import SHARED, Declared, Output
 from service.tasks.tabular import thresholds
 from service.tasks.tabular.feature_model import FeatureModel
 from service.tasks.tabular.supervised import SupervisedTask
@@ -16,7 +17,11 @@ from service.tasks.tabular.supervised import SupervisedTask
 class ProbabilityModel(FeatureModel, tag="probability_model"):
     """A model that gives a probability for each of its `classes`."""
 
-    shared_outputs: ClassVar[frozenset[str]] = FeatureModel.shared_outputs | {"classes"}
+    outputs: ClassVar[Declared] = {
+        **FeatureModel.outputs,
+        "probabilities": Output("probability", labels="classes"),
+        "classes": SHARED,
+    }
 
     threshold: float | None = None
     """The probability above which the positive class or a label is predicted, if not 0.5."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from service.tasks.metrics import (
     Metric,
     Metrics,
 )
-from service.tasks.model import Options, Outputs
+from service.tasks.model import Model, Options
+from service.tasks.outputs import Declared, Output, Outputs
 from service.tasks.tabular.feature_model import FeatureModel
 from service.tasks.tabular.feature_task import FeatureTask
 from service.tasks.targets import ClassTarget, Target, require_classes
@@ -34,6 +35,7 @@ class _ReconstructionAccumulator(Accumulator):
 
 class ProjectionModel(FeatureModel, tag="projection_model"):
     task = "projection"
+    outputs: ClassVar[Declared] = {**Model.outputs, "reconstructions": Output("reconstruction")}
     options = frozenset({"reconstruct"})
 
     def answer(self, X: Matrix, options: Options) -> Outputs:

@@ -17,7 +17,8 @@ from service.tasks.metrics import (
     Metric,
     Metrics,
 )
-from service.tasks.model import Options, Outputs
+from service.tasks.model import Options
+from service.tasks.outputs import Outputs
 from service.tasks.tabular.feature_model import FeatureModel
 from service.tasks.tabular.supervised import SupervisedTask
 from service.tasks.targets import NumberTarget, Target
