@@ -21,8 +21,9 @@ class Notation:
     def __init__(self, decimal: str, grouped: bool, unit: str, negative: str = "") -> None:
         self.decimal, self.negative = decimal, negative
         group = f"[{GROUP_MARKS}{',' if decimal == '.' else '.'}]"
-        # Groups of two are the Indian way: 12,34,567.
-        groups = f"[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+|[1-9][0-9]?(?:,[0-9]{{2}})+,[0-9]{{3}}"
+        groups = f"[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+"
+        if decimal == ".":
+            groups += "|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"  # The Indian way is 12,34,567.
         digits = f"(?:[0-9]+|{groups})" if grouped else "[0-9]+"
         self.number = re.compile(
             f"[+-]?(?:{digits}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+){_EXPONENT}"

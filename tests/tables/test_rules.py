@@ -86,6 +86,11 @@ def test_what_only_a_programming_language_takes_for_a_number_is_refused(cell):
         Rule(type="number").read(cell)
 
 
+def test_indian_grouping_does_not_go_with_a_decimal_comma():
+    with pytest.raises(ValueError, match="not a finite number"):
+        Rule(type="number", decimal=",", grouped=True).read("12,24,105")
+
+
 def test_a_date_of_two_readings_needs_the_order_seen_in_training():
     assert Rule(type="datetime", day_first=True).read("01/02/2024") == datetime(2024, 2, 1)
     with pytest.raises(ValueError, match="not a date"):

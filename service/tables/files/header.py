@@ -25,6 +25,10 @@ def cells_at(cells: list[str], positions: Iterable[int]) -> list[str]:
     return [cells[at] for at in positions if at < len(cells)]
 
 
+def _others(cells: list[str], typed: list[int]) -> list[int]:
+    return sorted(set(range(len(cells))).difference(typed))
+
+
 def without_prose(lines: list[Line]) -> list[Line]:
     """Leave out the sentences under a short table, which would outnumber its rows."""
     end = len(lines)
@@ -94,7 +98,7 @@ def is_header(lines: list[Line], typed: list[int]) -> bool:
     found = cells_at(first, typed)
     if not body or any(map(is_word, found)) or is_series(found, body, typed):
         return True
-    words = [at for at, cell in enumerate(first) if at not in typed and is_word(cell)]
+    words = [at for at in _others(first, typed) if is_word(first[at])]
     columns = [[cell for cells in body for cell in cells_at(cells, [at])] for at in words]
     recurring = sum(first[at] in column for at, column in zip(words, columns, strict=True))
     if any(map(is_value, found)):
@@ -133,7 +137,7 @@ def is_units(cells: list[str], typed: list[int], surely: bool = False) -> bool:
         return not any(is_value(cell) for cell in filled)
     if surely or len(cells) < 2 or not names_values(cells, typed):
         return False
-    others = [cell for at, cell in enumerate(cells) if at not in typed]
+    others = cells_at(cells, _others(cells, typed))
     words = [cell for cell in cells_at(cells, typed) if is_word(cell)]
     return not any(map(is_word, others)) or (len(words) > 1 and max(map(len, words)) < 7)
 
