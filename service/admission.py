@@ -25,29 +25,34 @@ class ClientDisconnectedError(Exception):
 class MemoryBudget:
     """The bytes that requests hold, and the requests that wait for more.
 
-    The request that holds most may grow to 60% of the capacity, whatever the others hold. It can
-    therefore always finish, and requests cannot deadlock by waiting for each other's bytes. The
-    others share 30%. The last 10% is for small requests, so that they do not wait for large ones.
+    Requests share 30% of the capacity, and small ones 10% more, so that they do not wait for large
+    ones. The other 60% is for one request at a time: the first that finds no room in the shared
+    part. That request can always finish, so requests cannot deadlock by holding some bytes and
+    waiting for more.
     """
 
     def __init__(self, capacity: float) -> None:
         self.max_per_request = 0.6 * capacity
         self._capacity = capacity
         self._held: dict[Ticket, int] = {}
+        self._total = 0
+        self._privileged: Ticket | None = None
+        """The request that is using the 60%, if one is."""
         self._released = asyncio.Event()
 
-    def held_by(self, ticket: "Ticket") -> int:
-        return self._held.get(ticket, 0)
+    def held_by(self, ticket: "Ticket | None") -> int:
+        return self._held.get(ticket, 0) if ticket else 0
 
     def try_hold(self, ticket: "Ticket", total: int) -> bool:
         """Raise the ticket's bytes to `total`, if there is room now."""
-        others = [size for other, size in self._held.items() if other is not ticket]
-        largest = max(others, default=0)
-        shared = sum(others) + total - max(largest, total)
-        limit = (0.4 if total <= _SMALL_REQUEST_BYTES else 0.3) * self._capacity
-        if shared > limit and self.held_by(ticket) < largest:
-            return False
+        added = total - self.held_by(ticket)
+        shared = self._total - self.held_by(self._privileged) + added
+        if shared > (0.4 if total <= _SMALL_REQUEST_BYTES else 0.3) * self._capacity:
+            if self._privileged not in (None, ticket):
+                return False
+            self._privileged = ticket
         self._held[ticket] = total
+        self._total += added
         return True
 
     async def hold(self, ticket: "Ticket", total: int) -> None:
@@ -56,7 +61,10 @@ class MemoryBudget:
             await self._released.wait()
 
     def release(self, ticket: "Ticket") -> None:
-        if self._held.pop(ticket, None) is not None:
+        if ticket in self._held:
+            self._total -= self._held.pop(ticket)
+            if ticket is self._privileged or self._total <= 0.3 * self._capacity:
+                self._privileged = None
             released, self._released = self._released, asyncio.Event()
             released.set()
 
@@ -100,12 +108,17 @@ class Ticket:
         try:
             await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            watching.cancel()
-            if abandoned := working.cancel():
+            gone = not watching.cancel()
+            if working.cancel() or gone:
                 await asyncio.gather(working, return_exceptions=True)
-        if abandoned:
-            raise ClientDisconnectedError
-        return working.result()
+        try:
+            if gone:
+                raise ClientDisconnectedError
+            return working.result()
+        finally:
+            # An error's traceback holds this frame. Were the frame to hold the failed task too,
+            # the cycle would keep the request's rows alive until a full garbage collection.
+            del work, working
 
     def release(self) -> None:
         self._budget.release(self)

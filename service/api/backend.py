@@ -1,4 +1,4 @@
-"""What the routes of one API process share, and the loop that keeps it up to date."""
+"""The state that the routes of one API process share, and the tasks that keep it up to date."""
 
 import asyncio
 import gc
@@ -30,12 +30,14 @@ from service.store.store import Store
 # How soon a change made on another machine shows here.
 _POLL_SECONDS = 0.5
 # At Python's usual 700, the collector would walk a request's rows while they are being parsed.
-_YOUNG_OBJECTS = 20_000
+_GC_THRESHOLD = 20_000
 # The event loop waits this long for the GIL, for each busy thread and at each system call.
 _GIL_SWITCH_SECONDS = 0.0005
 
 
 class Backend:
+    """Holds one API process's store, models, keys, memory budget and metrics."""
+
     def __init__(self, settings: Settings, metrics_folder: Path) -> None:
         self.settings = settings
         self.store = Store(settings)
@@ -51,24 +53,28 @@ class Backend:
         )
         self.draining = False
         """Whether the process has been told to stop."""
-        self.news = asyncio.Event()
-        """Set, and replaced, when a job on this machine may have ended."""
+        self.notified = asyncio.Event()
+        """Is set, and then replaced, when a process on this machine notifies us of a change."""
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        """Load the keys and models, follow changes to them, and close everything at the end."""
         loop = asyncio.get_running_loop()
         # Most of these threads wait for the database, so cores are no measure of how many.
         loop.set_default_executor(ThreadPoolExecutor(40))
-        self._notice_signals(loop)
+        self._drain_on_signals(loop)
         with self.store.changes.notifier.listening() as descriptor:
             self.store.changes.refresh()
             self.authenticator.start()
-            loop.add_reader(descriptor, self._hear, descriptor)
+            loop.add_reader(descriptor, self._on_notification, descriptor)
             # A full collection would otherwise walk every imported module, amid requests.
             gc.freeze()
-            gc.set_threshold(_YOUNG_OBJECTS)
+            gc.set_threshold(_GC_THRESHOLD)
             sys.setswitchinterval(_GIL_SWITCH_SECONDS)
-            tasks = [loop.create_task(self._follow_changes()), loop.create_task(self._share())]
+            tasks = [
+                loop.create_task(self._follow_changes()),
+                loop.create_task(self._share_metrics()),
+            ]
             try:
                 yield
             finally:
@@ -80,41 +86,41 @@ class Backend:
                 self.predictions.close()
                 self.store.close()
 
-    def _hear(self, descriptor: int) -> None:
+    def _on_notification(self, descriptor: int) -> None:
         drain(descriptor)
         self.authenticator.wake()
-        self._spread_news()
+        self._wake_waiters()
 
-    def _spread_news(self) -> None:
-        news, self.news = self.news, asyncio.Event()
-        news.set()
+    def _wake_waiters(self) -> None:
+        notified, self.notified = self.notified, asyncio.Event()
+        notified.set()
 
     async def _follow_changes(self) -> None:
         while True:
-            news = self.news
+            notified = self.notified
             try:
                 await asyncio.to_thread(self._catch_up)
             except Exception as error:
                 logs.failure("refresh failed", error)
-            await until(news, _POLL_SECONDS)
+            await wait_for_event(notified, _POLL_SECONDS)
 
     def _catch_up(self) -> None:
         with suppress(UnavailableError, StorageFullError):  # The next poll tries again.
             self.store.changes.refresh()
             self._learn_scheduler.submit_due(self.predictions.cache.registry)
 
-    async def _share(self) -> None:
+    async def _share_metrics(self) -> None:
         while True:
             await asyncio.sleep(0.5)
             self.request_metrics.share()
 
-    def _notice_signals(self, loop: asyncio.AbstractEventLoop) -> None:
-        """Uvicorn stops the process; this makes readiness fail, and long waits end, meanwhile."""
+    def _drain_on_signals(self, loop: asyncio.AbstractEventLoop) -> None:
+        """On a signal to stop, fail readiness and end long waits while Uvicorn shuts down."""
         handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
 
         def drain(number: int, frame: FrameType | None) -> None:
             self.draining = True
-            loop.call_soon_threadsafe(self._spread_news)
+            loop.call_soon_threadsafe(self._wake_waiters)
             if callable(handler := handlers[signal.Signals(number)]):
                 handler(number, frame)
 
@@ -122,8 +128,8 @@ class Backend:
             signal.signal(number, drain)
 
 
-async def until(event: asyncio.Event, seconds: float) -> None:
-    """Wait for the event, or for that long."""
+async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
+    """Wait until the event is set, but no longer than `seconds`."""
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()

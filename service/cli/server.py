@@ -64,6 +64,6 @@ def _prepare(workers: int | None, api_processes: int) -> tuple["Settings", int]:
 
 
 def _exit_on_signals() -> None:
-    """Unwind, so that running jobs go back in the queue."""
+    """Exit through an exception on a signal, so that running jobs go back in the queue."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(0))

@@ -12,7 +12,7 @@ use it only if it may use all of them too, or if it has been granted.
 
 from collections.abc import Collection, Iterable
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 from sqlalchemy import Connection, Row, Table, delete, select, update
 
@@ -40,10 +40,10 @@ def is_named_for(dataset: str, model: str) -> bool:
     return f"{dataset}-".startswith(f"{model}-")
 
 
-def datasets_among(reads: Iterable[str]) -> set[str]:
-    """Return the names of the datasets in a job's `reads`."""
+def names_among(reads: Iterable[str], kind: Literal["dataset", "model"]) -> set[str]:
+    """Return the names of the datasets, or of the models, in a job's `reads`."""
     entries = (entry.split() for entry in reads)
-    return {name_of(ref) for kind, ref in entries if kind == "dataset"}
+    return {name_of(ref) for found, ref in entries if found == kind}
 
 
 def training_datasets(dataset: str | None, request: dict[str, Any]) -> set[str]:
@@ -183,7 +183,7 @@ def _source_datasets(connection: Connection, reads: list[str]) -> set[str]:
 
     A job that reads only a model, such as `/recommend/batch`, lists what that was trained on.
     """
-    if names := datasets_among(reads):
+    if names := names_among(reads, "dataset"):
         return names
     for name, version, _ in (parse(entry.split()[1]) for entry in reads):
         query = select(schema.models.c.card).filter_by(name=name, version=version)

@@ -44,6 +44,19 @@ def test_requests_that_grow_in_steps_all_finish_within_the_capacity(seed):
     assert 400 * MEGABYTE < max(peaks) <= 1000 * MEGABYTE
 
 
+def test_a_long_upload_does_not_keep_requests_from_growing():
+    async def grow():
+        upload, *bodies = tickets(MemoryBudget(1000 * MEGABYTE), 11)
+        await upload.reserve(100 * MEGABYTE, "Reading the file")
+        for body in bodies:
+            await body.reserve(20 * MEGABYTE, "The body", wait=0.01)
+        for body in bodies:
+            await body.reserve(400 * MEGABYTE, "Decoding the body", wait=0.01)
+            body.release()
+
+    asyncio.run(grow())
+
+
 def test_a_full_budget_refuses_large_requests_and_admits_small_ones():
     async def fill():
         first, second, large, small = tickets(MemoryBudget(1000 * MEGABYTE), 4)

@@ -2,13 +2,19 @@
 
 import json
 import re
+import threading
 from collections import namedtuple
+from contextlib import closing
 
 import httpx
 import pytest
 
 from service.api.app import create_app
+from service.api.auth.authenticator import Authenticator
+from service.api.auth.permissions import Permission
 from service.api.http.checked_route import checked_routes
+from service.errors import UnauthorizedError
+from service.store.store import Store
 from tests.servers import eventually, fitserve
 from tests.service.keys import ADMIN_KEY, SHOP, bearer
 from tests.service.lines import line, train_line
@@ -102,6 +108,33 @@ def test_keys_made_and_revoked_by_command_hold_without_a_restart(start_server, i
     eventually(lambda: server.get("/models", headers=bearer(key)).status_code == 401)
     assert server.get("/models").status_code == 401
     assert fitserve("keys", "list", **installation).stdout.startswith("shop\trevoked\tpredict")
+
+
+def test_a_key_is_revoked_while_other_changes_are_stuck(store):
+    key = store.keys.create("shop", ["predict"], [], None)
+    authenticator, headers = Authenticator(store), {b"authorization": f"Bearer {key}".encode()}
+    stuck, released = threading.Event(), threading.Event()
+
+    def is_refused():
+        try:
+            authenticator.authenticate({}, headers, Permission("predict", "none"))
+        except UnauthorizedError:
+            return True
+        return False
+
+    authenticator.start()
+    store.changes.subscribe("slow", lambda: (stuck.set(), released.wait()))
+    (refreshing := threading.Thread(target=store.changes.refresh)).start()
+    try:
+        assert stuck.wait(60)
+        assert not is_refused()
+        with closing(Store(store.settings)) as elsewhere:
+            elsewhere.keys.revoke("shop")
+        eventually(is_refused, seconds=60)
+    finally:
+        released.set()
+        refreshing.join()
+        authenticator.stop()
 
 
 def test_a_keyless_service_stays_on_loopback(installation):

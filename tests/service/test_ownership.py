@@ -201,3 +201,24 @@ def test_commands_grant_and_withdraw_and_no_later_job_undoes_that(keyed, limited
     command("withdraw", name)
     keyed.train(name, name=churn, **FIT)
     assert listed(limited) == set()
+
+
+def test_an_evaluation_of_several_models_is_seen_only_by_who_may_use_them_all(
+    keyed, limited, churn
+):
+    keyed.train(keyed.upload(table("plain"), churn), **FIT)
+    other = keyed.train_on(table("plain"), **FIT)["name"]
+    job = keyed.job("/evaluate", models=[churn, other], dataset=churn)
+    assert limited.get(f"/jobs/{job['id']}").status_code == 403
+    assert run(limited, "/evaluate", models=[churn, other], dataset=churn).status_code == 403
+
+
+@pytest.mark.parametrize("word", ["plain", "1"], ids=["other categories", "another type"])
+def test_comparing_with_the_live_version_quotes_none_of_its_rows(keyed, limited, churn, word):
+    keyed.train(keyed.upload(table(rows=400)), name=churn, **FIT)
+    own = table(word, rows=300).replace("1-", "1.")
+    assert limited.post(f"/datasets?name={churn}", content=own).status_code == 201
+    assert limited.post(f"/models/{churn}/retrain").status_code == 403
+    job = run(limited, "/train", dataset=churn, **FIT)
+    assert job.json()["status"] == "succeeded"
+    assert SECRET not in job.text + limited.get(f"/models/{churn}/versions").text

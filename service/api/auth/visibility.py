@@ -18,15 +18,16 @@ _WITHHELD = (
 
 
 def visible_jobs(store: Store, caller: Caller, jobs: Sequence[Job]) -> list[Job]:
-    """Keep the jobs of the caller's models that read only datasets that it may use."""
+    """Keep the jobs that read only datasets and models that the caller may use."""
     if not caller.models:
         return list(jobs)
-    reads = [owners.datasets_among(job.reads) for job in jobs]
+    reads = [owners.names_among(job.reads, "dataset") for job in jobs]
     usable = store.owners.usable(caller.models, set().union(*reads))
     return [
         job
         for job, names in zip(jobs, reads, strict=True)
-        if job.model_name in caller.models and names <= usable
+        if names <= usable
+        and {job.model_name, *owners.names_among(job.reads, "model")} <= caller.models
     ]
 
 

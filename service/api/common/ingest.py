@@ -39,12 +39,12 @@ async def ingest_upload(
     name: str,
     source: Path,
     options: ReadOptions,
-    receipt: IdempotencyRecord | None,
+    record: IdempotencyRecord | None,
 ) -> Dataset:
     """Read the file when its turn comes, and store it. Uploads of one name go one at a time."""
     size = source.stat().st_size
     turns = next(turns for limit, turns in _TURNS_BY_SIZE.items() if size <= limit)
-    attempt = partial(_attempt, store, caller, name, source, options, receipt)
+    attempt = partial(_attempt, store, caller, name, source, options, record)
     async with _names_in_hand.setdefault(name, asyncio.Lock()), turns:
         # The whole file has arrived, so it waits for memory rather than be refused.
         memory = min(_MEMORY_PER_BYTE * size, _MAX_MEMORY, store.settings.request_memory() / 4)
@@ -75,13 +75,13 @@ def _attempt(
     name: str,
     source: Path,
     options: ReadOptions,
-    receipt: IdempotencyRecord | None,
+    record: IdempotencyRecord | None,
 ) -> Dataset | None:
     """Add the version, or return None if another process added one that this must build on."""
     from service.tables.ingest import ingest  # Its file readers would slow the server's start.
 
     with store.database.read() as connection:
-        done = idempotency.recall(connection, receipt)
+        done = idempotency.recall(connection, record)
         last = datasets.find(connection, Reference(name))
     if done:
         return store.datasets.get(done)
@@ -95,10 +95,10 @@ def _attempt(
     blob = store.blobs.put(new.path, "datasets")
     with store.database.exclusive() as connection:
         overtaken = options.append and datasets.find(connection, Reference(name)) != last
-        if not overtaken and not idempotency.recall(connection, receipt):
+        if not overtaken and not idempotency.recall(connection, record):
             owners.record_upload(connection, name, caller.models)
             made = datasets.add(connection, new, blob)
-            idempotency.keep(connection, receipt, made.ref)
+            idempotency.keep(connection, record, made.ref)
             return made
     store.blobs.discard([blob.key])
     return None

@@ -1,4 +1,4 @@
-"""A job as its caller sees it, and waiting for it to end."""
+"""The schema of a job, and the polling behind `?wait=` and job events."""
 
 import asyncio
 import time
@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from fastapi import Query
 
 from service.admission import Ticket
-from service.api.backend import Backend, until
+from service.api.backend import Backend, wait_for_event
 from service.api.common.schemas import Schema
 from service.errors import UnavailableError
 from service.store import jobs
@@ -20,7 +20,7 @@ Wait = Annotated[
     float,
     Query(ge=0, le=86_400, description="Answer when the job ends, or after this many seconds."),
 ]
-# Jobs on this machine notify it as they end; progress and other machines need a poll.
+# A job on this machine notifies us when it ends. Progress, and other machines, need polling.
 _POLL_SECONDS = 0.25
 
 
@@ -54,18 +54,18 @@ class Job(Schema):
 
 
 async def follow(backend: Backend, job: jobs.Job, seconds: float) -> AsyncIterator[jobs.Job]:
-    """The job now and after each look, until it ends, time is up or the server stops."""
+    """Yield the job now and after each poll, until it ends, time is up or the server stops."""
     deadline = time.monotonic() + seconds
-    news = None
+    notified = None
     while True:
-        if job.status == "succeeded":  # Whoever is told so may use its model at once.
+        if job.status == "succeeded":  # The caller may ask its new model at once, so refresh.
             await asyncio.to_thread(backend.store.changes.try_refresh)
         yield job
         if job.ended or backend.draining or (left := deadline - time.monotonic()) <= 0:
             return
-        if news:
-            await until(news, min(left, _POLL_SECONDS))
-        news = backend.news
+        if notified:
+            await wait_for_event(notified, min(left, _POLL_SECONDS))
+        notified = backend.notified
         with suppress(UnavailableError):
             job = await asyncio.to_thread(backend.store.jobs.get, job.id)
 

@@ -1,4 +1,4 @@
-"""What every route that starts a job shares: `wait`, `Idempotency-Key` and the answer."""
+"""Queues a job for a route, and handles its `wait`, its `Idempotency-Key` and its answer."""
 
 import asyncio
 import hashlib
@@ -29,39 +29,39 @@ IdempotencyKey = Annotated[
 
 
 def idempotency_record(request: Request, key: str, content: bytes) -> IdempotencyRecord:
-    """Keys belong to their caller. `wait` is no part of what a request asks for."""
+    """Fingerprint a request, without its `wait`. Each API key has its own idempotency keys."""
     query = sorted(pair for pair in request.query_params.multi_items() if pair[0] != "wait")
     asked = repr((request.url.path, query)).encode()
     owner = request.state.call.caller.name
     return IdempotencyRecord(f"{owner} {key}", hashlib.sha256(asked + content).hexdigest())
 
 
-async def _receipt(
+async def _idempotency(
     request: Request, idempotency_key: IdempotencyKey = None
 ) -> IdempotencyRecord | None:
-    return (
-        idempotency_record(request, idempotency_key, await request.body())
-        if idempotency_key
-        else None
-    )
+    if not idempotency_key:
+        return None
+    return idempotency_record(request, idempotency_key, await request.body())
 
 
-IdempotencyOf = Annotated[IdempotencyRecord | None, Depends(_receipt)]
+IdempotencyOf = Annotated[IdempotencyRecord | None, Depends(_idempotency)]
 
 
 @dataclass
 class Submitter:
+    """The dependency that a route calls to queue its job and get the response."""
+
     backend: BackendOf
     caller: CallerOf
     ticket: TicketOf
-    receipt: IdempotencyOf
+    idempotency: IdempotencyOf
     wait: Wait = 0
 
     async def __call__(self, submission: Submission, writes: str | None = None) -> Response:
         """Queue a job that the caller may run. `writes` names the dataset of its answers."""
         if self.caller.models:
             await asyncio.to_thread(self._authorize, submission, writes)
-        job = await asyncio.to_thread(self.backend.store.jobs.submit, submission, self.receipt)
+        job = await asyncio.to_thread(self.backend.store.jobs.submit, submission, self.idempotency)
         job = await wait_for_job(self.backend, self.ticket, job, self.wait)
         return Response(
             Job.model_validate(job).model_dump_json(),

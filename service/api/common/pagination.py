@@ -1,4 +1,4 @@
-"""Lists, a page at a time."""
+"""Cursor pagination for every route that lists things."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,12 +23,14 @@ class Page(Schema, Generic[Item]):
 
 @dataclass
 class Pagination:
+    """The `limit` and `cursor` that a request asks for."""
+
     limit: int
     cursor: str | None
 
     @property
     def number(self) -> int | None:
-        """The cursor of a list that is ordered by a number."""
+        """Return the cursor as a number, for a list that is ordered by one."""
         if self.cursor is None:
             return None
         if not (self.cursor.isdecimal() and len(self.cursor) <= 10 and int(self.cursor) < 2**31):
@@ -38,7 +40,7 @@ class Pagination:
     def cut(
         self, found: Sequence[Item], key: Callable[[Item], object]
     ) -> tuple[list[Item], str | None]:
-        """A page and its `next`, from entries that go on past the page unless it is the last."""
+        """Return a page and its `next`. `found` must hold an extra entry if there are more."""
         items = list(found[: self.limit])
         return items, str(key(items[-1])) if len(found) > self.limit else None
 
@@ -46,11 +48,11 @@ class Pagination:
         return self.cut([name for name in ordered if name > (self.cursor or "")], str)
 
 
-async def _paging(
+async def _pagination(
     limit: Annotated[int, Query(ge=1, le=10_000, description="The most entries to give.")] = 100,
     cursor: Annotated[str | None, Query(description="The `next` of the page before.")] = None,
 ) -> Pagination:
     return Pagination(limit, cursor or None)
 
 
-PaginationOf = Annotated[Pagination, Depends(_paging)]
+PaginationOf = Annotated[Pagination, Depends(_pagination)]

@@ -1,4 +1,4 @@
-"""What the requests and answers of many routes share."""
+"""The base class of responses, and the parameters that many routes share."""
 
 from typing import Annotated
 
@@ -17,6 +17,6 @@ VersionNumber = Annotated[str, Path(description="One of its version numbers.")]
 
 
 class Schema(BaseModel):
-    """Part of an answer. Docstrings describe the fields."""
+    """A response, or part of one. The docstrings of its fields go into the OpenAPI document."""
 
     model_config = ConfigDict(use_attribute_docstrings=True, from_attributes=True)

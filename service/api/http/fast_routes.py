@@ -20,7 +20,7 @@ from service.api.auth.caller import Caller
 from service.api.auth.permissions import Scope, requires
 from service.api.backend import Backend
 from service.api.common.schemas import ModelName, ModelRef, VersionNumber
-from service.api.http.bodies import SMALL_BODY_BYTES, decoded_size, parse_json
+from service.api.http.bodies import LARGE_BODY_BYTES, SMALL_BODY_BYTES, decoded_size, parse_json
 from service.serving.cache import Served
 
 JSON = ((b"content-type", b"application/json"),)
@@ -63,16 +63,17 @@ class FastRequest:
         return body
 
     async def reserve_decoded(self, body: bytes) -> None:
-        """Reserve the memory that parsing this body will take."""
+        """Reserve the memory that parsing this body will take, unless its caller has gone."""
         if len(body) >= SMALL_BODY_BYTES:
-            size = await asyncio.to_thread(decoded_size, body)
-            await self.ticket.reserve(size, "Decoding the body")
+            quick = len(body) < LARGE_BODY_BYTES
+            size = decoded_size(body) if quick else await asyncio.to_thread(decoded_size, body)
+            await self.ticket.while_connected(self.ticket.reserve(size, "Decoding the body"))
 
     def json(self) -> Any:
         return parse_json(self.body)
 
     async def model(self, ref: str) -> Served:
-        """The model, if the caller may use it. The request is counted under its name."""
+        """Return the model if the caller may use it, and count the request under its name."""
         if self.caller.models:
             self.caller.require_model(ref)
         served = await self.backend.predictions.get(ref)

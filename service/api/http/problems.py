@@ -1,4 +1,4 @@
-"""Any error as RFC 9457 problem details, whose `detail` is one sentence."""
+"""Describes errors as RFC 9457 problem details, whose `detail` is one sentence."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -56,16 +56,19 @@ class _HttpError(ServiceError):
 
 
 def explain(error: BaseException, body: type[BaseModel] | None = None) -> ServiceError | None:
-    """What to tell the caller, or None if the fault is ours. `body` is what was being read."""
+    """Return the error to show the caller, or None if the fault is ours.
+
+    `body` is the schema of the route's body, from which field names are suggested.
+    """
     match error:
         case ServiceError():
             return error
         case FitError():
             return InvalidError(str(error))
         case RequestValidationError():
-            return InvalidError(_sentence(error.errors(), body, located=True))
+            return InvalidError(_describe_validation(error.errors(), body, located=True))
         case ValidationError():
-            return InvalidError(_sentence(error.errors(), body, located=False))
+            return InvalidError(_describe_validation(error.errors(), body, located=False))
         case HTTPException():
             return _HttpError(error)
         case MemoryError():
@@ -74,12 +77,12 @@ def explain(error: BaseException, body: type[BaseModel] | None = None) -> Servic
 
 
 def render(error: ServiceError, path: str, request_id: str) -> tuple[bytes, int, Headers]:
-    """The body, status and headers of the answer."""
+    """Return the body, status and headers of the error's response."""
     detail = error.detail[:4000].encode(errors="replace").decode()
     headers = [(b"www-authenticate", b"Bearer")] if error.status == 401 else []
     if error.retry_after is not None:
         headers.append((b"retry-after", b"%d" % error.retry_after))
-    if form := foreign_form(path):
+    if form := protocol_error_fields(path):
         status = 400 if error.status == 422 else error.status
         code = _MLFLOW_CODES.get(status, "BAD_REQUEST" if status < 500 else "INTERNAL_ERROR")
         body = {field: code if field == "error_code" else detail for field in form}
@@ -95,15 +98,15 @@ def render(error: ServiceError, path: str, request_id: str) -> tuple[bytes, int,
     return problem.model_dump_json().encode(), error.status, headers
 
 
-def foreign_form(path: str) -> tuple[str, ...]:
-    """The fields of an error, on a path that speaks another server's protocol."""
+def protocol_error_fields(path: str) -> tuple[str, ...]:
+    """Return an error's fields on a path of KServe's or MLflow's protocol, and none elsewhere."""
     if path == "/v2" or path.startswith("/v2/"):
         return ("error",)
     return ("error_code", "message") if _MLFLOW_PATH.fullmatch(path) else ()
 
 
-def _sentence(faults: Sequence[Any], body: type[BaseModel] | None, located: bool) -> str:
-    """Describe the most telling fault: a misspelt field also shows up as a missing one."""
+def _describe_validation(faults: Sequence[Any], body: type[BaseModel] | None, located: bool) -> str:
+    """Describe one validation error. An unknown field comes first: it may be the missing one."""
     fault = max(faults, key=lambda fault: (fault["type"] == "extra_forbidden", len(fault["loc"])))
     place, *keys = fault["loc"] if located else ("body", *fault["loc"])
     named = fault["type"] in ("extra_forbidden", "missing")
@@ -135,7 +138,7 @@ def _sentence(faults: Sequence[Any], body: type[BaseModel] | None, located: bool
 
 
 def _fields_at(annotation: Any, keys: list[str | int]) -> list[str]:
-    """The fields of the object that these keys lead to."""
+    """Return the field names of the nested schema that these keys lead to."""
     for model in _models_in(annotation):
         names = [key for key in keys if isinstance(key, str)]
         if not names:

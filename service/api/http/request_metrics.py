@@ -16,9 +16,9 @@ from service.serving.cache import Served
 
 BOUNDS = (5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0, 30.0)
 Labels = tuple[str, str, int, str]
-"""Method, route, status and model."""
+"""The method, route, status and model of a request."""
 Counts = dict[Labels, list[float]]
-"""Rows, seconds, then the requests that fell under each bound, and over the last."""
+"""For each set of labels: the rows, the seconds, and the requests in each latency bucket."""
 
 
 def _no_counts() -> Counts:
@@ -43,6 +43,7 @@ class RequestMetrics:
         self._changed = True
 
     def share(self) -> None:
+        """Write this process's totals to its file, if they have changed."""
         if self._changed:
             with suppress(OSError):  # On a full disk the figures lag, and requests go on.
                 self._file.parent.mkdir(exist_ok=True)
@@ -52,7 +53,7 @@ class RequestMetrics:
                 self._changed = False
 
     def of_all_processes(self) -> Counts:
-        """The sum of what has been shared."""
+        """Add up the totals that all processes have written."""
         totals = _no_counts()
         for file in self._file.parent.glob("*.json"):
             for labels, counts in orjson.loads(file.read_bytes()):

@@ -33,7 +33,7 @@ _PROBLEM = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Probl
 
 
 def _error_content(path: str) -> dict[str, Any]:
-    if not (form := problems.foreign_form(path)):
+    if not (form := problems.protocol_error_fields(path)):
         return _PROBLEM
     properties = {field: {"type": "string", "description": "What went wrong."} for field in form}
     schema = {"type": "object", "required": list(form), "properties": properties}

@@ -1,4 +1,4 @@
-"""What makes the OpenAPI document something to try: examples, and each algorithm's parameters."""
+"""Adds runnable examples, and each algorithm's parameters, to the OpenAPI document."""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""Line charts as inline SVG. Their looks are in the stylesheet, and no user's text is in them."""
+"""Draws line charts as inline SVG. The stylesheet styles them, and they hold no user's text."""
 
 import sys
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class Series:
     def counted(
         cls, name: str, y: Sequence[float | None], look: Literal["first", "second"] = "first"
     ) -> "Series":
-        """Values at 1, 2, 3 and so on."""
+        """Make a series whose x values are 1, 2, 3 and so on."""
         return cls(name, range(1, len(y) + 1), y, look)
 
     @classmethod
@@ -37,7 +37,7 @@ class Series:
         counts: list[int],
         look: Literal["first", "second"] = "first",
     ) -> "Series":
-        """The outline of the bins, each as high as its percentage of the rows."""
+        """Make the outline of a histogram whose heights are percentages of the rows."""
         total = sum(counts)
         heights = [100 * count / total for count in counts for _ in range(2)]
         return cls(name, sorted(edges * 2), [0, *heights, 0], look, filled=True)
@@ -53,7 +53,7 @@ class Chart:
     y_title: str
     series: list[Series]
     x_labels: dict[int, str] | None = None
-    """The ticks, where x is no continuous scale."""
+    """The labels of the ticks, if x is not a continuous scale."""
     y_range: tuple[float, float] | None = None
 
     def svg(self) -> str:
@@ -88,7 +88,7 @@ class Chart:
         return str(chart.render())
 
     def _restyle(self, root: Element) -> Element:
-        # The page's policy would refuse the script and the styles in these. The title is "Pygal".
+        # The page's policy forbids Pygal's inline script and styles, and its title says "Pygal".
         for unwanted in ("defs", "title", "g[@style]"):
             for parent in root.findall(f".//{unwanted}/.."):
                 for child in parent.findall(unwanted):
@@ -101,7 +101,7 @@ class Chart:
 
 @cache
 def _pygal() -> ModuleType:
-    """Loaded at the first chart. Its hook for map plugins would make every failed import warn."""
+    """Import Pygal, and remove its import hook, which would make every failed import warn."""
     pygal = import_module("pygal")
     sys.meta_path[:] = [one for one in sys.meta_path if type(one) is not pygal.PluginImportFixer]
     return pygal

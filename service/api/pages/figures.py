@@ -24,7 +24,7 @@ class Bars:
     values: dict[str, float | None]
 
     def largest(self) -> list[tuple[str, float, float]]:
-        """Names and values, each with its size as a share of the largest."""
+        """Return the largest entries as name, value and share of the largest value."""
         known = [(name, value or 0.0) for name, value in self.values.items()]
         ranked = sorted(known, key=lambda pair: -abs(pair[1]))[:_MAX_BARS]
         return [(name, value, value and abs(value / ranked[0][1])) for name, value in ranked]
@@ -195,7 +195,7 @@ def _cost_curve(costs: list[float | None], summary: Summary) -> Iterator[Figure]
 
 
 def _whole_ticks(count: int) -> dict[int, str] | None:
-    """Left alone, a short axis would get ticks between the whole numbers."""
+    """Label a short axis with whole numbers, since Pygal would put ticks between them."""
     return {at: str(at) for at in range(1, count + 1)} if count <= _MAX_TICKS else None
 
 

@@ -1,4 +1,4 @@
-"""Fills a template, and sends it under a policy that lets only our own files run."""
+"""Renders templates, under a content security policy that lets only our own files run."""
 
 import json
 from datetime import UTC, datetime
@@ -40,7 +40,7 @@ def error_page(root: str, problem: ServiceError) -> FastResponse:
 
 
 def shown(value: Any) -> str:
-    """A measured value, rounded for reading."""
+    """Format a measured value, rounded for reading."""
     match value:
         case None:
             return "–"
@@ -54,7 +54,7 @@ def shown(value: Any) -> str:
 
 
 def spelled(value: Any) -> str:
-    """A cell or a label, exactly."""
+    """Format a cell or a label exactly as it is."""
     return value if isinstance(value, str) else "" if value is None else _json(value)
 
 

@@ -1,4 +1,4 @@
-"""The pages' addresses. They only read: the script makes every change through the API."""
+"""The routes of the web pages. They only read: the script makes every change through the API."""
 
 from pathlib import Path
 from typing import Any, Literal
@@ -51,7 +51,7 @@ def get_asset(file: Literal["pages.css", "pages.js", "icon.svg"]) -> FileRespons
 @requires("any", "listing")
 def get_overview(backend: BackendOf, caller: CallerOf) -> HTMLResponse:
     store, writes = backend.store, "write" in caller.scopes
-    # Jobs are read first, so that whatever an ended one made is in the lists.
+    # The jobs are read first, so that the lists include what any finished job has made.
     jobs = newest_jobs(store, caller, _RECENT_JOBS) if writes else []
     models = list(filter(caller.may_use_model, store.models.names()))
     datasets = list(filter(caller.may_use_dataset, store.datasets.names())) if writes else []
@@ -116,14 +116,14 @@ def get_report(ref: ModelRef, backend: BackendOf, caller: CallerOf) -> HTMLRespo
 
 
 def _likely_target(info: TableInfo) -> str | None:
-    """The last column, unless the table holds events or facts, which need no target."""
+    """Suggest the last column, unless the table holds events or facts, which need no target."""
     if any(plays_roles(task_class(name).roles, info.columns) for name in TASK_NAMES):
         return None
     return next((column.name for column in reversed(info.columns) if not column.identifier), None)
 
 
 def _compared_versions(store: Store, model: ModelVersion, live: ModelVersion) -> list[ModelVersion]:
-    """The newest versions, with the live one and this one however old they are."""
+    """Return the newest versions, plus the live one and this one however old they are."""
     newest = store.models.versions(model.name, None, _MAX_VERSIONS)
     by_number = {one.version: one for one in (*newest, live, model)}
     return [by_number[number] for number in sorted(by_number, reverse=True)]

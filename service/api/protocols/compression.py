@@ -1,4 +1,4 @@
-"""Bodies in gzip or deflate, held to the size limit once they are unpacked."""
+"""Compresses and decompresses bodies. The size limit also applies to the unpacked body."""
 
 import asyncio
 import gzip

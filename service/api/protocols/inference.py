@@ -1,4 +1,4 @@
-"""An inference request's tensors as cells, and a model's outputs as its response."""
+"""Converts an inference request's tensors to cells, and a model's outputs to its response."""
 
 from functools import partial
 from math import prod
@@ -59,13 +59,13 @@ def _parse(call: FastRequest) -> tuple[InferenceRequest, list[memoryview | None]
             )
         length = int(declared)
     request = InferenceRequest.model_validate(parse_json(body[:length]))
-    return request, tensors.cut(request.inputs, memoryview(body)[length:])
+    return request, tensors.split_binary(request.inputs, memoryview(body)[length:])
 
 
 def _cells(
     model: Model, inputs: list[Tensor], parts: list[memoryview | None], is_frame: bool
 ) -> Cells:
-    """A lone tensor stands for all of the model's inputs, unless it is one column of a table."""
+    """Convert tensors to cells. A single tensor holds all inputs, unless it is a named column."""
     columns: dict[str, Any] = {}
     for tensor, part in zip(inputs, parts, strict=True):
         if tensor.name in columns:
@@ -89,10 +89,10 @@ def _cells(
     )
 
 
-def sort_outputs(
+def split_outputs(
     model: Model, outputs: Outputs, is_frame: bool = False
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The outputs that become tensors, and those that become parameters.
+    """Split the outputs into those that become tensors and those that become parameters.
 
     A frame has only columns with one entry a row.
     """
@@ -114,7 +114,7 @@ def sort_outputs(
 def _response(served: Served, request: InferenceRequest, outputs: Outputs) -> FastResponse:
     asked = request.parameters or {}
     codec, all_binary = asked.get("content_type"), asked.get("binary_data_output") is True
-    columns, parameters = sort_outputs(served.model, outputs, codec == "pd")
+    columns, parameters = split_outputs(served.model, outputs, codec == "pd")
     if codec in ("pd", "np"):
         parameters["content_type"] = codec
     if request.outputs:

@@ -10,7 +10,7 @@ from service.api.backend import Backend, BackendOf
 from service.api.common.schemas import ModelName, ModelRef, VersionNumber
 from service.api.http.checked_route import CheckedRoute
 from service.api.http.fast_routes import FastRequest, FastResponse, fast_route
-from service.api.protocols.inference import respond, sort_outputs
+from service.api.protocols.inference import respond, split_outputs
 from service.api.protocols.messages import (
     InferenceRequest,
     InferenceResponse,
@@ -102,10 +102,12 @@ async def infer_with_version(call: FastRequest) -> FastResponse:
 
 
 def _metadata(backend: Backend, ref: str) -> ModelMetadata:
-    """A model does not declare its outputs, so they are read off its answer to an example."""
+    """Describe a model's tensors. The outputs' types and shapes come from an example answer."""
     served = backend.predictions.cache.load(ref)
     model, outputs = served.model, []
-    for name, entries in sort_outputs(model, model.predict(RowCells([model.example()])))[0].items():
+    for name, entries in split_outputs(model, model.predict(RowCells([model.example()])))[
+        0
+    ].items():
         datatype, shape, *_ = Output.of(entries)
         shape = shape if name in model.shared_outputs else (-1, *shape[1:])
         outputs.append({"name": name, "datatype": datatype, "shape": shape})

@@ -1,4 +1,4 @@
-"""Arrays from and to tensors, in JSON or as binary data.
+"""Converts between arrays and tensors, in JSON or as binary data.
 
 Binary data is little-endian and row-major, and each `BYTES` element follows its 4-byte length.
 """
@@ -27,8 +27,8 @@ _DATATYPES = {dtype: datatype for datatype, dtype in _DTYPES.items()}
 _TEXT, _JSON_TEXT = "str", "pd_json"
 
 
-def cut(tensors: list[Tensor], binary: memoryview) -> list[memoryview | None]:
-    """Each tensor's part of the binary data, or None for one that is in the JSON."""
+def split_binary(tensors: list[Tensor], binary: memoryview) -> list[memoryview | None]:
+    """Return each tensor's part of the binary data, or None for one that is in the JSON."""
     parts: list[memoryview | None] = []
     end = 0
     for tensor in tensors:
@@ -43,14 +43,14 @@ def cut(tensors: list[Tensor], binary: memoryview) -> list[memoryview | None]:
 
 
 def read(tensor: Tensor, binary: memoryview | None) -> Array:
-    """The tensor's elements. Those from JSON stay as they are, for the model's rules to read."""
+    """Return a tensor's elements. Those from JSON are left for the model's rules to read."""
     if not (count := prod(tensor.shape)):
-        raise _refusal(tensor, "is empty")
+        raise _tensor_error(tensor, "is empty")
     if binary is not None and tensor.datatype != "BYTES":
         return _numbers(tensor, binary, count).reshape(tensor.shape)
     elements = _flattened(tensor) if binary is None else _texts(tensor, binary, count)
     if len(elements) != count:
-        raise _refusal(tensor, f"needs {count:,} elements, not {len(elements):,}")
+        raise _tensor_error(tensor, f"needs {count:,} elements, not {len(elements):,}")
     content_type = tensor.parameters and tensor.parameters.content_type
     if tensor.datatype == "BYTES" and content_type == _JSON_TEXT:
         elements = [parse_json(text.encode()) if type(text) is str else text for text in elements]
@@ -61,7 +61,7 @@ def _numbers(tensor: Tensor, binary: memoryview, count: int) -> Array:
     is_brain_float = tensor.datatype == "BF16"
     dtype = _DTYPES["UINT16" if is_brain_float else tensor.datatype]
     if len(binary) != count * dtype.itemsize:
-        raise _refusal(tensor, f"needs {count * dtype.itemsize:,} bytes, not {len(binary):,}")
+        raise _tensor_error(tensor, f"needs {count * dtype.itemsize:,} bytes, not {len(binary):,}")
     numbers = np.frombuffer(binary, dtype)
     if is_brain_float:
         return (numbers.astype(np.uint32) << 16).view(np.float32)
@@ -70,7 +70,7 @@ def _numbers(tensor: Tensor, binary: memoryview, count: int) -> Array:
 
 
 def _texts(tensor: Tensor, binary: memoryview, count: int) -> list[Any]:
-    """What is not UTF-8 stays bytes, which only an image column takes."""
+    """Read `BYTES` elements as text. One that is not UTF-8 stays bytes, as an image needs."""
     content, elements, end = bytes(binary), list[Any](), 0
     while end < len(content) and len(elements) < count:
         start = end + 4
@@ -79,23 +79,23 @@ def _texts(tensor: Tensor, binary: memoryview, count: int) -> list[Any]:
         with suppress(UnicodeDecodeError):
             elements[-1] = elements[-1].decode()
     if end != len(content):
-        raise _refusal(tensor, "has lengths that do not add up to its `binary_data_size`")
+        raise _tensor_error(tensor, "has lengths that do not add up to its `binary_data_size`")
     return elements
 
 
 def _flattened(tensor: Tensor) -> list[Any]:
     if type(elements := tensor.data) is not list:
-        raise _refusal(tensor, "needs an array as its `data`")
+        raise _tensor_error(tensor, "needs an array as its `data`")
     for width in tensor.shape[1:]:
         if not elements or type(elements[0]) is not list:
             break
         if any(type(part) is not list or len(part) != width for part in elements):
-            raise _refusal(tensor, "has `data` that is nested in another way")
+            raise _tensor_error(tensor, "has `data` that is nested in another way")
         elements = list(chain.from_iterable(elements))
     return elements
 
 
-def _refusal(tensor: Tensor, fault: str) -> InvalidError:
+def _tensor_error(tensor: Tensor, fault: str) -> InvalidError:
     return InvalidError(f"The tensor {tensor.name[:200]!r}, of shape {tensor.shape}, {fault}.")
 
 
@@ -124,7 +124,7 @@ class Output(NamedTuple):
         return cls(_DATATYPES[entries.dtype], entries.shape, entries.ravel())
 
     def write(self, name: str, binary: list[bytes] | None) -> dict[str, Any]:
-        """The tensor's JSON. Given `binary`, its elements are appended to that instead."""
+        """Return the tensor's JSON. If `binary` is given, the elements are appended to that."""
         parameters: dict[str, Any] = {}
         tensor: dict[str, Any] = {"name": name, "datatype": self.datatype, "shape": self.shape}
         if self.content_type:

@@ -1,4 +1,4 @@
-"""What both protocols leave unsaid: the names of a matrix's columns, and the options."""
+"""Finds the column names and the options in a request of either protocol."""
 
 from typing import Any
 
@@ -10,14 +10,14 @@ _OPTIONS = frozenset(Options.model_fields)
 
 
 def options_among(parameters: dict[str, Any]) -> Options:
-    """Clients add parameters of their own, so those that are no option are ignored."""
+    """Pick out the options of `/predict`, and ignore the parameters that clients add."""
     if _OPTIONS.isdisjoint(parameters):
         return PLAIN
     return Options.model_validate({name: parameters[name] for name in _OPTIONS & parameters.keys()})
 
 
 def names_by_position(model: Model, width: int) -> list[str]:
-    """The names of the cells of rows that come without any."""
+    """Return the column names for rows that come without any: the model's inputs, in order."""
     names = [input.name for input in model.inputs]
     if width != len(names):
         raise InvalidError(

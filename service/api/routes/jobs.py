@@ -1,4 +1,4 @@
-"""Looking at jobs, waiting for them and cancelling them."""
+"""The routes that list, follow and cancel jobs."""
 
 import time
 from collections.abc import AsyncIterator
@@ -38,7 +38,7 @@ def list_jobs(
     paging: PaginationOf,
     status: Annotated[Status | None, Query(description="Only jobs in this state.")] = None,
 ) -> Page[Job]:
-    """Newest first."""
+    """List the jobs, newest first."""
     found = newest_jobs(backend.store, caller, paging.limit + 1, paging.number, status)
     backend.store.changes.try_refresh()
     items, after = paging.cut(found, lambda job: job.number)
