@@ -14,15 +14,15 @@ from service.store.leases import Lease
 from service.store.schema import jobs
 from service.store.store import Store
 
-# Finished work is worth holding while a database restarts.
-_PATIENCE_SECONDS = 120
+# A finished job waits this long for the database, which may only be restarting.
+_WAIT_SECONDS = 120
 # A file takes the job's whole work to make again, so it waits longer for the storage.
-_STORAGE_PATIENCE_SECONDS = 900
+_STORAGE_WAIT_SECONDS = 900
 
 
 def store_file(store: Store, path: Path, folder: str) -> Blob:
     """Store a job's file, waiting out an outage. After a long one the job fails with its cause."""
-    deadline = time.monotonic() + _STORAGE_PATIENCE_SECONDS
+    deadline = time.monotonic() + _STORAGE_WAIT_SECONDS
     while True:
         try:
             return store.blobs.put(path, folder)
@@ -33,11 +33,11 @@ def store_file(store: Store, path: Path, folder: str) -> Blob:
 
 
 def publish(store: Store, lease: Lease, outcome: Outcome) -> None:
-    """Publish nothing if the lease has been lost."""
+    """Store and commit a job's outcome, unless its lease has been lost."""
     parts = {"datasets": outcome.dataset, "models": outcome.model}
     blobs = {folder: store_file(store, new.path, folder) for folder, new in parts.items() if new}
     keys = [blob.key for blob in blobs.values()]
-    deadline, in_doubt = time.monotonic() + _PATIENCE_SECONDS, False
+    deadline, in_doubt = time.monotonic() + _WAIT_SECONDS, False
     while True:
         try:
             if not _commit(store, lease, outcome, blobs) and not in_doubt:
@@ -48,7 +48,7 @@ def publish(store: Store, lease: Lease, outcome: Outcome) -> None:
         except UnavailableError:
             if time.monotonic() > deadline:
                 raise
-            # A commit whose answer was lost may have happened: then the files are the sweep's.
+            # The commit may have happened unanswered, so only the sweep may remove the files.
             in_doubt = True
             time.sleep(0.5)
         except ServiceError:

@@ -29,7 +29,7 @@ class Ending(NamedTuple):
     """How an attempt ended."""
 
     state: Literal["done", "failed", "crashed", "released", "stopped"]
-    """A `crashed` job is retried, a `released` one is put back because the worker is stopping,
+    """A `crashed` job is retried, a `released` one is put back without spending a retry,
     and a `stopped` one has been cancelled or has passed to another worker."""
     reason: str = ""
 

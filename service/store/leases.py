@@ -71,7 +71,8 @@ class Leases:
 
     def is_cancelled(self, lease: Lease) -> bool:
         with self._database.read() as connection:
-            return connection.scalar(select(jobs.c.status).filter_by(id=lease.job)) == "cancelled"
+            query = select(jobs.c.id).filter_by(id=lease.job, status="cancelled")
+            return connection.execute(query).first() is not None
 
     def fail(self, lease: Lease, error: str) -> None:
         with self._database.write() as connection:

@@ -160,7 +160,7 @@ workers = Table(
     metadata,
     Column("host", Text, primary_key=True),
     Column("pid", Integer, primary_key=True),
-    _required("slots", Integer),
+    _required("slots", Integer),  # How many jobs the process can run at once.
     _required("alive_until", Double),
 )
 

@@ -3,11 +3,11 @@
 import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy import URL, Connection, create_engine, event, exc
 
 from service.errors import ConflictError
 from service.store.disk import Disk
@@ -16,6 +16,12 @@ from service.store.disk import Disk
 _MIN_VERSION = (3, 35)
 # On macOS, only `fullfsync` makes a commit survive a power cut. Other systems ignore it.
 _PRAGMAS = ("synchronous=FULL", "fullfsync=ON", "foreign_keys=ON", "secure_delete=ON")
+# SQLite reports these, and not a full disk, when it has no room to make its working files.
+_FILE_SETUP_ERRORS = (
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_IOERR_SHMOPEN,
+    sqlite3.SQLITE_IOERR_SHMSIZE,
+)
 
 
 class SQLite:
@@ -42,15 +48,16 @@ class SQLite:
             yield opened
             opened.commit()
             if full:
-                # The next transaction then reuses the log's space instead of adding to it.
-                opened.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
+                # The next transaction then reuses the log's space instead of adding to it. A
+                # failure must not be raised, or the caller would take the commit to have failed.
+                with suppress(exc.OperationalError):
+                    opened.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
 
     def is_full(self, error: Any) -> bool:
         """Whether the driver's error comes from a full disk."""
-        code = _primary_code(error)
-        # SQLite reports a failure to grow its shared memory file as an ordinary I/O error.
-        unclear = code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
-        return code == sqlite3.SQLITE_FULL or (unclear and self.disk.is_full())
+        if getattr(error, "sqlite_errorcode", None) in _FILE_SETUP_ERRORS:
+            return self.disk.is_full()
+        return _primary_code(error) == sqlite3.SQLITE_FULL
 
     def is_outage(self, error: Any) -> bool:
         """Whether the driver's error is a fault of the database, and not of the statement."""

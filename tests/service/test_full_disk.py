@@ -1,10 +1,12 @@
 """On a real file system with no block left, the service starts, predicts and can be cleared."""
 
 import random
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
+from service.store.database import Database
+from service.store.disk import Disk
 from tests import hosts
 from tests.servers import PATIENCE, Server, eventually
 from tests.service.lines import line, slope_of, train_line
@@ -91,3 +93,17 @@ def test_new_rows_cannot_use_up_the_room_that_deletes_need(start, disk, installa
     (disk / "filler").unlink()
     assert server.post("/feedback", json=feedback).is_success
     eventually(lambda: server.predict("m", [{"x": 1}]).get("feedback") == 1)
+
+
+def test_a_commit_is_reported_even_if_there_is_no_room_to_move_it_out_of_the_log(tmp_path):
+    with (
+        hosts.small_disk(tmp_path, "tmpfs", megabytes=12) as disk,
+        closing(Database(disk / "fitserve.db")) as database,
+    ):
+        Disk(disk).fill_reserve()
+        hosts.fill(disk / "filler")
+        # The reserve holds these 5 MB once, in the log, but not a second time in the database.
+        with database.write() as connection:
+            connection.exec_driver_sql("CREATE TABLE large AS SELECT randomblob(5e6) AS content")
+        with database.read() as connection:
+            assert connection.exec_driver_sql("SELECT length(content) FROM large").scalar() == 5e6
