@@ -21,8 +21,10 @@ from service.tables.stored import StoredTable
 MAX_CORRELATED = 1_000
 
 # A stalled download holds one piece. A wide table gets larger pieces, as each column has a cost.
-_DOWNLOAD_PIECE_BYTES = 2**20
+_DOWNLOAD_PIECE_BYTES = 2 * 2**20
 _DOWNLOAD_BYTES_PER_COLUMN = 2**10
+# Each piece goes over its whole row group, and one that 0.1.0 wrote may be very large.
+_MAX_PIECES_PER_GROUP = 128
 # Decoding a piece briefly takes much more memory than the piece, so downloads take turns.
 _decoders = Semaphore(2)
 _exporters = Semaphore(2)
@@ -46,7 +48,11 @@ def read_rows(table: StoredTable, start: int, count: int) -> list[dict[str, Any]
 def csv_chunks(table: StoredTable) -> Iterator[bytes]:
     """Yield the table as CSV. An apostrophe goes before text that a spreadsheet would run."""
     yield _csv(pl.DataFrame([[name] for name in table.names], orient="col"))
-    max_bytes = max(_DOWNLOAD_PIECE_BYTES, _DOWNLOAD_BYTES_PER_COLUMN * len(table.names))
+    max_bytes = max(
+        _DOWNLOAD_PIECE_BYTES,
+        _DOWNLOAD_BYTES_PER_COLUMN * len(table.names),
+        *(part.layout.group_bytes / _MAX_PIECES_PER_GROUP for part in table.parts),
+    )
     for span in table.spans(None, max_bytes):
         with _decoders:
             chunk = _csv(_formatted(table.scan_span(span).collect()))

@@ -33,6 +33,11 @@ class Layout(BaseModel):
     peak_bytes: dict[str, int] = {}
     """The average size of a cell in each such column, in the window where it is largest."""
 
+    @property
+    def group_bytes(self) -> int:
+        """The most text that a row group may hold."""
+        return min(self.rows, self.group_rows) * sum(self.peak_bytes.values())
+
     def add(self, batch: pl.DataFrame) -> None:
         """Count a batch, and lower `group_rows` to what the batch allows."""
         self.rows += batch.height
@@ -124,7 +129,10 @@ def read_layout(path: Path) -> Layout:
     starts = range(0, rows, max(_WINDOW_ROWS, rows // _SAMPLES))
     layout = _measured(table.slice(start, _WINDOW_ROWS).collect() for start in starts)
     text_bytes = {name: size * rows // layout.rows for name, size in layout.text_bytes.items()}
-    return layout.model_copy(update={"rows": rows, "text_bytes": text_bytes})
+    group_rows = _group_rows(len(table.collect_schema()))
+    return Layout(
+        rows=rows, group_rows=group_rows, text_bytes=text_bytes, peak_bytes=layout.peak_bytes
+    )
 
 
 def _write_run(

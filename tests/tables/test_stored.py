@@ -140,7 +140,7 @@ def test_long_texts_are_read_in_small_pieces_and_only_when_needed(tmp_path, has_
         frame.write_parquet(path, row_group_size=100_000)
     table = StoredTable.from_file(path, info)
     chunks = list(csv_chunks(table))
-    assert max(map(len, chunks)) < 1.1 * 2**20
+    assert max(map(len, chunks)) < 2.1 * 2**20
     assert b"".join(chunks).decode() == frame.write_csv()
     budget = memory.budget()
     memory.set_budget(4e6)
