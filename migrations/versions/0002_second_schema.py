@@ -56,9 +56,9 @@ def _feedback() -> None:
     connection = op.get_bind()
     policy = sa.Column("feedback_policy", sa.Text, nullable=False, server_default="keep")
     op.add_column("models", policy)
-    columns = map(sa.column, ("name", "version", "task", "feedback_policy"))
-    models = sa.table("models", *columns, sa.column("card", sa.JSON))
-    for name, version, task, _, card in connection.execute(sa.select(models)).all():
+    columns = [sa.column(name, sa.Text) for name in ("name", "task", "feedback_policy")]
+    models = sa.table("models", *columns, sa.column("version"), sa.column("card", sa.JSON))
+    for name, task, _, version, card in connection.execute(sa.select(models)).all():
         asked = card.get("request", {}).get("online") or task == "policy"
         if task == "recommendation" or (asked and card.get("learns_online")):
             chosen = "overlay" if task == "recommendation" else "learn_online"
@@ -66,8 +66,8 @@ def _feedback() -> None:
             connection.execute(update.values(feedback_policy=chosen))
 
     op.add_column("feedback", sa.Column("item_key", sa.Text))
-    columns = map(sa.column, ("model", "position", "kind", "item_key"))
-    log = sa.table("feedback", *columns, sa.column("payload", sa.JSON))
+    columns = [sa.column(name, sa.Text) for name in ("model", "kind", "item_key")]
+    log = sa.table("feedback", *columns, sa.column("position"), sa.column("payload", sa.JSON))
     query = sa.select(log.c.model, log.c.position, log.c.payload).where(log.c.kind == "item")
     if changes := [
         {

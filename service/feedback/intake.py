@@ -69,7 +69,7 @@ def _class_parser(version: ModelVersion, model: Model) -> dict[str, Callable[[An
     """Return, for a classifier's target, a parser that refuses a label which is not a class."""
     classes = version.card.classes
     targets = [column for column in model.training_inputs if column.name == version.target]
-    if not classes or not targets:
+    if not classes or len(classes) < 2 or not targets:  # Feedback may bring the second class.
         return {}
     known, vocabulary = set(classes), Vocabulary(classes)
 

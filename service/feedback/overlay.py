@@ -112,7 +112,7 @@ def _with_items(state: _State, changes: list[dict[str, Any]]) -> _State:
     view = state.view
     catalogue = view.catalogue.changed(changes)
     grew = len(catalogue.items) > len(view.catalogue.items)
-    if grew or (catalogue.codings and catalogue.attributes is not view.catalogue.attributes):
+    if grew or (catalogue.encoders and catalogue.attributes is not view.catalogue.attributes):
         recommender = view.recommender.with_items(len(catalogue.items), catalogue.features())
         view = view._replace(recommender=recommender)
     # A history may have skipped an item that is now known.

@@ -25,6 +25,8 @@ from service.tasks import model_file
 from service.tasks.model import Model
 from service.tasks.recommendation.model import RecommendationModel
 
+_RETRY_SECONDS = 2
+
 
 @dataclass(slots=True)
 class _Entry:
@@ -65,6 +67,7 @@ class ModelCache:
         """For each reference, the last checkpoint that was given to the preloader."""
         self._clock = count(1)
         self._lock = threading.Lock()
+        self._closed = threading.Event()
         self._loaders = ThreadPoolExecutor(2, thread_name_prefix="load")
         self._preloader = ThreadPoolExecutor(1, thread_name_prefix="preload")
         store.changes.subscribe(models.TOPIC, self._follow_models)
@@ -104,6 +107,7 @@ class ModelCache:
         return sum(file.size for file in list(self._entries))
 
     def close(self) -> None:
+        self._closed.set()
         for pool in (self._preloader, self._loaders):
             pool.shutdown(wait=False, cancel_futures=True)
 
@@ -125,6 +129,8 @@ class ModelCache:
                 self._by_ref[ref] = served, entry
                 if replaced and replaced[1] is not entry:
                     self._drop_unused()
+            else:
+                self._by_ref.pop(ref, None)
         return served
 
     def _start_loading(self, file: Blob, ref: str) -> Future[_Entry]:
@@ -229,5 +235,9 @@ class ModelCache:
                 self.load(ref)
         except ServiceError as error:
             logs.warning("model not loaded", model=ref, reason=error.detail)
-            with self._lock:  # Its next request loads it, or says why it cannot be loaded.
-                self._by_ref.pop(ref, None)
+            if not isinstance(error, UnavailableError):
+                with self._lock:  # Its next request loads it, or says why it cannot be loaded.
+                    self._by_ref.pop(ref, None)
+            # While the storage is down, the last checkpoint goes on answering.
+            elif ref in self._by_ref and not self._closed.wait(_RETRY_SECONDS):
+                self._preloader.submit(self._preload, ref)

@@ -63,7 +63,8 @@ class WorkPool:
                     await asyncio.gather(asyncio.wrap_future(turn), return_exceptions=True)
                 raise
             if isinstance(outcome, _Finished):
-                return outcome.result
+                result: Result = outcome.result
+                return result
             if outcome:
                 await ticket.reserve(outcome, "Answering it")
             lane = self._heavy

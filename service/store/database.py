@@ -11,7 +11,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from service import logs
 from service.errors import StorageFullError, UnavailableError
-from service.store.sqlite import SQLite
+from service.store.sqlite import SQLite, truncate_write_ahead_log
 
 if TYPE_CHECKING:
     from service.store.postgres import Postgres
@@ -82,10 +82,9 @@ class Database:
 
     def empty_write_ahead_log(self) -> None:
         """Empty SQLite's write-ahead file, which holds old copies of rows that were deleted."""
-        if self.is_sqlite:
+        if isinstance(self._backend, SQLite):
             with self.read() as connection:
-                # It waits, for as long as the timeout, for the readers of those copies.
-                if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                if not truncate_write_ahead_log(connection):
                     detail = "A long read still holds copies of the deleted rows: try again."
                     raise UnavailableError(detail, retry_after=10)
 

@@ -165,7 +165,7 @@ class FeedbackLog:
 
     def _overwritten(self, connection: Connection, item_keys: list[str]) -> list[int]:
         """Return the positions of these items' changes whose fields were all set twice since."""
-        query = select(feedback.c["position", "item_key", "payload"]).filter_by(model=self.name)
+        query = select(*feedback.c["position", "item_key", "payload"]).filter_by(model=self.name)
         found = connection.execute(query.where(feedback.c.item_key.in_(item_keys)))
         later_values: dict[tuple[str, object], int] = defaultdict(int)
         overwritten = []

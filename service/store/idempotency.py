@@ -2,12 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, select
 
 from service.errors import InvalidError
+from service.store.database import upsert
 from service.store.schema import Now
 from service.store.schema import idempotency_records as records
 
+_REUSED = "This Idempotency-Key was used for another request: send a new key."
 _KEPT_SECONDS = 7 * 24 * 3600
 
 
@@ -23,14 +25,19 @@ def recall(connection: Connection, record: IdempotencyRecord | None) -> Any:
         return None
     row = connection.execute(select(records).where(records.c.key == record.key)).first()
     if row and row.fingerprint != record.fingerprint:
-        raise InvalidError("This Idempotency-Key was used for another request: send a new key.")
+        raise InvalidError(_REUSED)
     return row.value if row else None
 
 
 def keep(connection: Connection, record: IdempotencyRecord | None, value: Any) -> None:
-    """Remember a JSON value, in the exclusive transaction in which `recall` found none."""
+    """Remember a JSON value, in the transaction in which `recall` found none.
+
+    The transaction holds a lock that a retry of the same request would need too.
+    """
     if record:
-        connection.execute(insert(records).values(**record._asdict(), value=value))
+        statement = upsert(connection, records).values(**record._asdict(), value=value)
+        if not connection.scalar(statement.on_conflict_do_nothing().returning(records.c.key)):
+            raise InvalidError(_REUSED)
 
 
 def expire(connection: Connection) -> None:

@@ -63,8 +63,8 @@ class ModelVersion(Version):
     def of(cls, connection: Connection, row: Row[Any]) -> Self:
         query = select(aliases.c.alias).filter_by(name=row.name, version=row.version)
         shared = row.name, row.version, Blob.of(row), row.created_at
-        own = row.task, row.target, row.needs, ModelCard.read(row.card), row.feedback_policy
-        return cls(*shared, *own, sorted(connection.scalars(query)))
+        own = row.task, row.target, row.needs, ModelCard.read(row.card)
+        return cls(*shared, *own, row.feedback_policy, sorted(connection.scalars(query)))
 
 
 class Promotion(NamedTuple):

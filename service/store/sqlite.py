@@ -86,3 +86,20 @@ class SQLite:
 
 def _primary_code(error: Any) -> int:
     return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+
+
+def truncate_write_ahead_log(connection: Connection) -> bool:
+    """Empty the write-ahead file, and say whether its readers left in time for that.
+
+    An attempt holds up every writer while it waits, so this makes many short ones.
+    """
+    usual = connection.exec_driver_sql("PRAGMA busy_timeout").scalar()
+    connection.exec_driver_sql("PRAGMA busy_timeout=100")
+    try:
+        for _ in range(50):
+            if not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                return True
+            time.sleep(0.1)
+        return False
+    finally:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout={usual}")

@@ -111,11 +111,11 @@ class Model(Stored, tag="model"):
         return False
 
     def reads_at_once(self, cells: Cells) -> bool:
-        """Whether `seconds` holds for these cells, however long their text is."""
+        """Say whether the estimate of `seconds` holds for these cells, however long their text."""
         return False
 
     def max_rows(self, options: Options) -> float:
-        """How many rows one request may hold, where a row is far more work than usual."""
+        """Return the most rows that one request may hold, if a row is unusually much work."""
         return math.inf
 
     def require_options(self, options: Options) -> None:
@@ -163,7 +163,7 @@ class Model(Stored, tag="model"):
         self.seconds(_WARM_ROWS)
 
     def seconds(self, count: int) -> float:
-        """About how long that many rows take: whether a request may hold up the event loop."""
+        """Estimate how long that many rows take, to decide whether they need a thread."""
         first, further = self._row_seconds
         return first + further * (count - 1)
 
@@ -178,7 +178,7 @@ class Model(Stored, tag="model"):
 
     @cached_property
     def _row_seconds(self) -> tuple[float, float]:
-        """For a request's first row, which bears the fixed costs, and for each further one."""
+        """The time of a request's first row, which bears the fixed costs, and of each other."""
         first = self._timed(1)
         if first >= _QUICK_SECONDS:
             return first, first

@@ -8,6 +8,7 @@ import pytest
 from service.store.feedback import FeedbackLog
 from tests.frames import normal, numbers
 from tests.servers import eventually
+from tests.service.test_erasure import download
 from tests.service.test_feedback import logged, retrain, store_of, tell
 
 ORIGIN = [{"x0": 0.0, "x1": 0.0}]
@@ -106,3 +107,27 @@ def test_a_failing_learn_job_is_tried_again_after_a_pause_and_not_at_every_chang
     assert len(jobs) >= 2
     for failed, following in pairwise(jobs):
         assert following.created_at - failed.finished_at >= 5
+
+
+def test_a_row_of_any_column_types_means_the_same_as_feedback_as_in_a_file(server):
+    def row(n):
+        return {
+            "price": f"{n}.234,5",
+            "share": f"{n}%",
+            "born": f"{13 + n % 15}/07/1980",
+            "opens": f"{n % 24:02}:15",
+            "member": ("yes", "no")[n % 2],
+            "colour": ("Red", "Blue", None)[n % 3],
+            "y": n % 7 + 0.5,
+        }
+
+    def upload(rows):
+        return server.upload(pl.DataFrame(rows).write_csv(separator=";"))
+
+    rows = [row(n) for n in range(1, 61)]
+    body = {"algorithm": "linear_regression", "target": "y", "online": True}
+    model = server.train(upload(rows[:50]), **body)
+    tell(server, model["name"], rows[50:])
+    eventually(lambda: server.predict(model["name"], rows[:1]).get("feedback") == 10, 60)
+    assert server.get(f"/models/{model['name']}/learning").json()["rows"] == 10
+    assert retrain(server, model)[2].equals(download(server, upload(rows)["ref"]))

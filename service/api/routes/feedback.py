@@ -49,7 +49,7 @@ class NewRows(Body):
     """The names of the cells, when rows are arrays."""
 
     def objects(self, backend: Backend) -> list[dict[str, Any]]:
-        """The rows by column, once their number and shape are checked."""
+        """Check the number and the shape of the rows, and return each as an object."""
         if len(self.rows) > (limit := backend.settings.max_request_rows):
             raise TooLargeError(f"Send at most {limit:,} rows at a time, not {len(self.rows):,}.")
         names = RowCells(self.rows, self.columns).names()

@@ -1,4 +1,4 @@
-"""Predictions: at once for the rows of a request, or as a job for a dataset."""
+"""The routes that predict: at once for the rows of a request, or as a job for a dataset."""
 
 from typing import Annotated, Any
 
@@ -48,7 +48,7 @@ _Cell = float | int | str | bool | None
 
 
 class _UsualRequest(msgspec.Struct, forbid_unknown_fields=True):
-    """Flat rows and no options. Reading them through Pydantic costs more than predicting does."""
+    """A request of flat rows and no options, which Pydantic would read too slowly."""
 
     model: str
     rows: Annotated[list[dict[str, _Cell] | list[_Cell]], msgspec.Meta(min_length=1)]

@@ -1,4 +1,4 @@
-"""Ranked items: for users, like an item, or for everyone as a job."""
+"""The routes that rank items: for users, by likeness to an item, or for everyone as a job."""
 
 import asyncio
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A column of the items dataset: which values each item has, for filters and for learning."""
+"""An attribute of items, which is one column of the items dataset, for filters and for learning."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -22,7 +22,10 @@ _NUMBER_SCALE = 0.5
 
 
 class ItemAttribute(Stored, tag="item_attribute"):
-    """`cells` marks each item's values among `levels`. A cell such as `Drama|Comedy` has two."""
+    """The values that items have for one attribute. A cell such as `Drama|Comedy` holds two.
+
+    `levels` lists the distinct values, and `cells` is a sparse 0/1 matrix of items by levels.
+    """
 
     input: Input
     levels: list[str]
@@ -35,7 +38,7 @@ class ItemAttribute(Stored, tag="item_attribute"):
         return cls(input=input, levels=[], cells=sparse.csr_array((0, 0), dtype=np.float32))
 
     def read(self, cell: Any) -> list[str]:
-        """The levels in a cell or a list of cells, or a `ValueError`."""
+        """Return the levels in a cell or in a list of cells, or raise a `ValueError`."""
         values = map(self.input.rule.read, cell if isinstance(cell, list) else [cell])
         words = [spelling(value) or "" for value in values]
         if self.input.type in WORDS:
@@ -43,24 +46,24 @@ class ItemAttribute(Stored, tag="item_attribute"):
         return [word for word in words if word]
 
     def changed(self, item_count: int, items: list[int], values: Iterable[list[str]]) -> Self:
-        """For `item_count` items, of which `items` have `values` in place of their old ones."""
-        places, rows, columns = dict(self._places), [], []
+        """Return a copy for `item_count` items, in which `items` have these new `values`."""
+        codes, rows, columns = dict(self._codes), [], []
         for item, levels in zip(items, values, strict=True):
             rows += [item] * len(levels)
-            columns += [places.setdefault(level, len(places)) for level in levels]
+            columns += [codes.setdefault(level, len(codes)) for level in levels]
         old_rows, old_columns = self.cells.tocoo().coords
         kept = ~np.isin(old_rows, items)
         coords = _joined(old_rows[kept], rows), _joined(old_columns[kept], columns)
         marks = np.ones(len(coords[0]), np.float32)
-        cells = sparse.csr_array((marks, coords), shape=(item_count, len(places)))
+        cells = sparse.csr_array((marks, coords), shape=(item_count, len(codes)))
         listed = bool(np.diff(cells.indptr).max(initial=0) > 1)
-        return replace(self, levels=list(places), cells=cells, listed=listed)
+        return replace(self, levels=list(codes), cells=cells, listed=listed)
 
     def having(self, levels: list[str]) -> Array:
-        """The mask of the items that have any of `levels`."""
+        """Return the mask of the items that have any of `levels`."""
         wanted = np.zeros(len(self.levels), np.float32)
-        levels = [one if one in self._places else self._vocabulary.respell(one) for one in levels]
-        wanted[[self._places[level] for level in levels if level in self._places]] = 1
+        levels = [one if one in self._codes else self._vocabulary.respell(one) for one in levels]
+        wanted[[self._codes[level] for level in levels if level in self._codes]] = 1
         mask: Array = self.cells @ wanted > 0
         return mask
 
@@ -68,15 +71,15 @@ class ItemAttribute(Stored, tag="item_attribute"):
         self.cells.check_format()
 
     @cached_property
-    def _places(self) -> dict[str, int]:
-        return {level: place for place, level in enumerate(self.levels)}
+    def _codes(self) -> dict[str, int]:
+        return {level: code for code, level in enumerate(self.levels)}
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
         return Vocabulary(self.levels, exact=self.input.identifier)
 
 
-class AttributeCoding(Stored, tag="attribute_coding"):
+class AttributeEncoder(Stored, tag="attribute_coding"):
     """Turns an attribute into features: one standard score, or TF-IDF weights of its terms."""
 
     name: str
@@ -87,8 +90,8 @@ class AttributeCoding(Stored, tag="attribute_coding"):
     deviation: float | None = None
 
     @classmethod
-    def fit(cls, attribute: ItemAttribute, most_terms: int) -> Self | None:
-        """None for an attribute that cannot tell items apart."""
+    def fit(cls, attribute: ItemAttribute, max_terms: int) -> Self | None:
+        """Fit an encoder, or return None if the attribute cannot tell items apart."""
         name, kind, cells = attribute.input.name, attribute.input.type, attribute.cells
         if kind in NUMERIC:
             numbers = _numbers(attribute.levels)[cells.indices]
@@ -101,31 +104,29 @@ class AttributeCoding(Stored, tag="attribute_coding"):
         sizes = np.bincount(cells.indices, minlength=len(attribute.levels)).tolist()
         for level, size in zip(attribute.levels, sizes, strict=True):
             counts.update(dict.fromkeys(_terms(level, by_word), size))
-        # A term of one item links it to no other.
-        shared = {
-            term: count for term, count in counts.most_common(most_terms) if 1 < count < items
-        }
+        # A term that only one item has, or that all have, says nothing of which are alike.
+        shared = {term: count for term, count in counts.most_common(max_terms) if 1 < count < items}
         if not shared or kind == "datetime":
             return None
         weights = np.log1p(items / np.array(list(shared.values())))
         return cls(name=name, terms=list(shared), weights=weights, by_word=by_word)
 
     def features(self, attribute: ItemAttribute) -> Matrix:
-        """A sparse row for each item; a missing value is 0."""
+        """Return a sparse row of features for each item. A missing value gives zeros."""
         cells = attribute.cells
         if self.deviation:
             scores = ((_numbers(attribute.levels) - self.mean) / self.deviation).clip(-3, 3)
             means = cells @ scores / np.maximum(cells.sum(axis=1), 1)
             return sparse.csr_array(_NUMBER_SCALE * means[:, None])
-        places = {term: place for place, term in enumerate(self.terms)}
+        codes = {term: code for code, term in enumerate(self.terms)}
         pairs = [
-            (level, places[term])
+            (level, codes[term])
             for level, text in enumerate(attribute.levels)
             for term in _terms(text, self.by_word)
-            if term in places
+            if term in codes
         ]
         levels, terms = np.array(pairs, np.int32).reshape(-1, 2).T
-        shape = len(attribute.levels), len(places)
+        shape = len(attribute.levels), len(codes)
         weighted = cells @ sparse.csr_array((self.weights[terms], (levels, terms)), shape=shape)
         lengths = np.sqrt(weighted.power(2).sum(axis=1))
         weighted.data /= np.repeat(lengths, np.diff(weighted.indptr))

@@ -21,31 +21,31 @@ from service.tables.rules import Rule, folded
 from service.tables.schema import match_name
 from service.tables.series import is_int64
 from service.tasks.identifiers import Id, Identifiers
-from service.tasks.recommendation.attributes import AttributeCoding, ItemAttribute
+from service.tasks.recommendation.attributes import AttributeEncoder, ItemAttribute
 
 AVAILABLE = Input(name="available", type="boolean", rule=Rule(type="boolean"))
 _NOT_AVAILABLE = ["false", "0", "no", "n"]
-_MAX_TERMS, _MIN_TERMS_EACH = 768, 32
+_MAX_TERMS, _MIN_TERMS_PER_ATTRIBUTE = 768, 32
 _MAX_ATTRIBUTES = 1000
-_MASK_BYTES_KEPT = 1 << 25
+_MAX_CACHED_MASK_BYTES = 1 << 25
 
 ItemChange = dict[str, Any]
-"""`{"item": id, "attributes": {name: [values]}}`, and `"available"` if that changes."""
+"""A change is `{"item": id, "attributes": {name: cell}}`, with `"available"` if that changes."""
 
 
 class ItemCatalogue(Stored, tag="item_catalogue"):
-    """Items in the algorithm's order, which puts the most chosen first."""
+    """The items and their attributes, numbered as the algorithm has them: most popular first."""
 
     items: Identifiers
     available: Array
     attributes: dict[str, ItemAttribute] = field(default_factory=dict)
     key: str | None = None
     """The id column of the items dataset, if there was one."""
-    codings: list[AttributeCoding] = field(default_factory=list)
+    encoders: list[AttributeEncoder] = field(default_factory=list, metadata={"key": "codings"})
 
     @classmethod
     def of(cls, items: Identifiers, table: Table | None, key: str | None) -> Self:
-        """`items`, and then those that only the items dataset `table` has."""
+        """List `items`, and after them those that only the items dataset `table` has."""
         if table is None or key is None:
             return cls(items=items, available=np.ones(len(items), bool))
         table = table.where(table.frame[key].is_not_null().to_numpy())
@@ -60,25 +60,27 @@ class ItemCatalogue(Stored, tag="item_catalogue"):
                 available[numbers] = ~words.is_in(_NOT_AVAILABLE).fill_null(False).to_numpy()
             elif column.name != key and column.type != "image":
                 blank = ItemAttribute.blank(Input.of(column))
-                values, places = cells.distinct(blank.input)
+                values, codes = cells.distinct(blank.input)
                 levels = list(map(blank.read, values))
-                each = (levels[place] for place in places)
+                each = (levels[code] for code in codes)
                 attributes[column.name] = blank.changed(len(items), numbers, each)
         return cls(items=items, available=available, attributes=attributes, key=key)
 
-    def described(self) -> Self:
-        """With the codings that `features` needs."""
-        most = max(_MAX_TERMS // max(len(self.attributes), 1), _MIN_TERMS_EACH)
-        codings = (AttributeCoding.fit(attribute, most) for attribute in self.attributes.values())
-        return replace(self, codings=[coding for coding in codings if coding])
+    def with_encoders(self) -> Self:
+        """Return a copy with the attributes' encoders fitted, which `features` needs."""
+        max_terms = max(_MAX_TERMS // max(len(self.attributes), 1), _MIN_TERMS_PER_ATTRIBUTE)
+        encoders = (
+            AttributeEncoder.fit(attribute, max_terms) for attribute in self.attributes.values()
+        )
+        return replace(self, encoders=[encoder for encoder in encoders if encoder])
 
     def features(self) -> Matrix | None:
-        """Items by the numbers that describe them."""
-        parts = [coding.features(self.attributes[coding.name]) for coding in self.codings]
+        """Return the matrix of items by features, or None if no attribute gives any."""
+        parts = [encoder.features(self.attributes[encoder.name]) for encoder in self.encoders]
         return sparse.hstack(parts, format="csr") if parts else None
 
     def matching(self, where: dict[str, Any]) -> Array:
-        """The mask of the available items that have, for each attribute, one of its values."""
+        """Return the mask of the available items that pass every filter in `where`."""
         if (mask := self._masks.get(question := repr(where))) is None:
             mask = self.available.copy()
             for name, wanted in where.items():
@@ -87,13 +89,13 @@ class ItemCatalogue(Stored, tag="item_catalogue"):
                     mask &= attribute.having(attribute.read(wanted))
                 except ValueError as error:
                     raise InvalidError(f"In `where`, for {name!r}, {error}.") from None
-            if len(self._masks) * (len(mask) + len(question) + 10_000) > _MASK_BYTES_KEPT:
+            if len(self._masks) * (len(mask) + len(question) + 10_000) > _MAX_CACHED_MASK_BYTES:
                 self._masks.clear()
             self._masks[question] = mask
         return mask
 
     def new_id(self, cell: Any) -> Id:
-        """The id of an item that may be new. It must keep the ids' type, which answers show."""
+        """Read the id of an item that may be new. It must be of the same type as the others."""
         id = self.items.read(cell)
         if id is None:
             raise ValueError("an item's id is needed")
@@ -102,7 +104,7 @@ class ItemCatalogue(Stored, tag="item_catalogue"):
         return id
 
     def read_change(self, row: dict[str, Any], number: int) -> ItemChange:
-        """A row of `PUT items`, checked."""
+        """Check row `number` of a request that changes items, and return it as it is logged."""
         names = list(row)
         keys = filter(None, (self.items.input.name, self.key, "item"))
         if not (key := next(filter(None, (match_name(key, names) for key in keys)), None)):
@@ -123,7 +125,7 @@ class ItemCatalogue(Stored, tag="item_catalogue"):
         return change
 
     def changed(self, changes: Iterable[ItemChange]) -> Self:
-        """After `changes`, in order. One that was meant for another version may be skipped."""
+        """Return a copy with `changes` applied in order, less any that this version cannot read."""
         cells: dict[str, dict[Id, Any]] = {}
         availability: dict[Id, bool | None] = {}
         for change in changes:
@@ -156,7 +158,7 @@ class ItemCatalogue(Stored, tag="item_catalogue"):
         raise InvalidError(f"{subject} names {name[:200]!r}, which the items do not have{hint}")
 
     def _changeable(self, name: str, number: int) -> ItemAttribute:
-        """Without an items dataset, any name that is not a typo makes a new attribute."""
+        """Find an attribute. Without an items dataset, any name but a typo makes a new one."""
         if get_close_matches(folded(name)[:200], [AVAILABLE.name], cutoff=0.7) and not match_name(
             name, list(self.attributes)
         ):

@@ -1,7 +1,7 @@
 """A fitted recommender, with the ids and the catalogue that turn its numbers into answers."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -25,12 +25,12 @@ from service.tasks.recommendation.catalogue import ItemCatalogue
 from service.tasks.recommendation.view import RecommenderView, rows_by_user
 
 _MAX_MEASURED_RATINGS = 500_000
-_LONGEST_USER_ID = 500
-_UNIX_SECONDS_FROM = 1e8
+_MAX_USER_ID_LENGTH = 500
+_MIN_UNIX_SECONDS = 1e8
 
 
 class EventColumns(Stored, tag="event_columns"):
-    """The column of each role."""
+    """The columns that hold an event's user and item, and perhaps its rating and time."""
 
     user: Input
     item: Input
@@ -39,18 +39,18 @@ class EventColumns(Stored, tag="event_columns"):
 
     @property
     def needed(self) -> list[Input]:
-        """The columns without which a row is no event."""
+        """The columns that must have a value for a row to count as an event."""
         return [self.user, self.item, *filter(None, [self.rating])]
 
     def complete(self, table: Table) -> Array:
-        """The mask of the rows that are events."""
+        """Return the mask of the rows that have a value in every needed column."""
         cells = table.cells()
         given = [cells.series(column).is_not_null().to_numpy() for column in self.needed]
         mask: Array = np.logical_and.reduce(given)
         return mask
 
     def times(self, table: Table) -> Array | None:
-        """Dates in days, or numbers as they are. An event with no time counts as the oldest."""
+        """Return the events' times, with dates in days. One with no time counts as the oldest."""
         cells = table.cells()
         if self.time is None or not cells.has(self.time.name):
             return None
@@ -62,7 +62,7 @@ class EventColumns(Stored, tag="event_columns"):
         return np.where(missing, np.nanmin(times), times)
 
     def events(self, table: Table, users: Identifiers, items: Identifiers) -> Events:
-        """The complete rows of `table`, in numbers that continue those of `users` and `items`."""
+        """Turn complete rows into events. Unknown ids are numbered after `users` and `items`."""
         cells = table.cells()
         return Events.of(
             users.numbers(cells.series(self.user)),
@@ -74,6 +74,8 @@ class EventColumns(Stored, tag="event_columns"):
 
 
 class RecommendationModel(Model, tag="recommendation_model"):
+    """A row to predict is a pair of a user and an item. Rankings come from `view`."""
+
     task: ClassVar[str] = "recommendation"
 
     recommender: Recommender
@@ -114,27 +116,26 @@ class RecommendationModel(Model, tag="recommendation_model"):
         ranking = quality.measure_ranking(self.recommender, events, histories=histories)
         return ranking | self.rating_errors(events, histories)
 
-    def rating_errors(self, events: Events, histories: dict[int, History] | None = None) -> Metrics:
+    def rating_errors(self, events: Events, histories: Mapping[int, History] = {}) -> Metrics:
         """Return the RMSE and the MAE, if the recommender predicts ratings."""
         if not self.recommender.predicts_ratings:
             return {}
         events = events.take(np.arange(0, len(events), len(events) // _MAX_MEASURED_RATINGS + 1))
         predicted = self.recommender.predict(events.users, events.items)
-        for user, rows in rows_by_user(events.users.tolist(), histories or {}).items():
-            assert histories
+        for user, rows in rows_by_user(events.users.tolist(), histories).items():
             predicted[rows] = self.recommender.predict_from(histories[user], events.items[rows])
         return quality.rating_errors(events.values, predicted)
 
     def events(self, table: Table) -> Events:
-        """The events among the rows of `table`."""
+        """Return the events among the rows of `table`."""
         table = table.where(self.columns.complete(table))
         return self.columns.events(table, self.users, self.catalogue.items)
 
     def remember(self, table: Table, natural_repeats: bool) -> None:
-        """It holds its events anyway."""
+        """Keep no fingerprints, since the recommender already holds the pairs that it saw."""
 
     def trained_on(self, table: Table) -> Array:
-        """A pair that the fit saw is never recommended again, whatever its rating or time."""
+        """A row counts as seen if its user has had its item, whatever its rating or time."""
         seen = self.columns.complete(table)
         events, histories = self.events(table), self._changed_histories(table)
         known = events.among(self.recommender.seen_)
@@ -169,8 +170,8 @@ class RecommendationModel(Model, tag="recommendation_model"):
         user = self.users.read(cell)
         if user is None:
             raise ValueError("a user's id is needed")
-        if len(key := str(user)) > _LONGEST_USER_ID or "\0" in key:
-            raise ValueError(f"a user's id has at most {_LONGEST_USER_ID} characters, and no NUL")
+        if len(key := str(user)) > _MAX_USER_ID_LENGTH or "\0" in key:
+            raise ValueError(f"a user's id has at most {_MAX_USER_ID_LENGTH} characters and no NUL")
         return user
 
     def warm(self) -> None:
@@ -203,9 +204,9 @@ class RecommendationModel(Model, tag="recommendation_model"):
         return rating
 
     def _now(self, column: Input) -> datetime | float | None:
-        """The time of an event that states none. Unless it is Unix time, a number has no clock."""
+        """Return the present time or, for numbers that are not Unix times, the latest one seen."""
         if column.type == "datetime":
             return datetime.now(UTC).replace(tzinfo=None)
-        if self.latest is not None and _UNIX_SECONDS_FROM < self.latest < time.time():
+        if self.latest is not None and _MIN_UNIX_SECONDS < self.latest < time.time():
             return int(time.time())
         return self.latest

@@ -161,8 +161,8 @@ class Recommendation(Task[RecommendationModel]):
         users, items = self._identifiers(train)
         catalogue = ItemCatalogue.of(items, self.context.items, self._key)
         if recommender.needs_attributes:
-            catalogue = catalogue.described()
-            if not catalogue.codings:
+            catalogue = catalogue.with_encoders()
+            if not catalogue.encoders:
                 raise InvalidError(
                     "No attribute in `items` is shared by some items but not by all."
                 )

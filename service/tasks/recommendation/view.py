@@ -21,7 +21,7 @@ _User = TypeVar("_User")
 
 
 class RecommenderView(NamedTuple):
-    """`histories` stands in for what training saw of the users whom feedback has touched."""
+    """A recommender with its ids. `histories` overrides what it saw of users who have feedback."""
 
     recommender: Recommender
     users: Identifiers
@@ -34,7 +34,7 @@ class RecommenderView(NamedTuple):
         candidates: Sequence[Any] | None = None,
         exclude: Sequence[Any] | None = None,
     ) -> Array:
-        """The mask of the items that an answer may hold. Unknown ids are ignored."""
+        """Return the mask of the items that an answer may hold. Unknown ids are ignored."""
         catalogue = self.catalogue
         mask = catalogue.matching(where) if where else catalogue.available
         if candidates is not None:
@@ -54,8 +54,8 @@ class RecommenderView(NamedTuple):
         events: Sequence[tuple[Any, float | None]] = (),
         include_seen: bool = False,
     ) -> tuple[Source, Scored]:
-        """A user's best items, given also some `events`: pairs of an item and maybe a rating."""
-        who = self._who(user)
+        """Rank items for a user. `events` are extra pairs of an item and a rating or None."""
+        who = self._number_or_history(user)
         history = self.recommender.history(who)
         source: Source = "personal" if len(history.items) else "popular"
         if events and (longer := self.extended(history, events)) is not history:
@@ -64,7 +64,7 @@ class RecommenderView(NamedTuple):
         return source, self._scored(best)
 
     def similar(self, item: Any, n: int, allowed: Array | None = None) -> Scored:
-        """The items most like `item`."""
+        """Return the `n` allowed items that are most like `item`."""
         items = self.catalogue.items
         if (number := items.number(items.read(item))) < 0:
             raise NotFoundError(f"The model knows no item {item!r:.200}.")
@@ -72,16 +72,16 @@ class RecommenderView(NamedTuple):
         return self._scored(self.recommender.similar(number, n, allowed))
 
     def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
-        """The rating or score of each row's pair."""
+        """Predict the rating, or the score, of each row's user and item."""
         ids = read_ids(self.users, cells)
         users = np.array(list(map(self.users.number, ids)), np.int64)
         items = self.catalogue.items
         numbers = np.array(list(map(items.number, read_ids(items, cells))), np.int64)
-        values, strangers = self.recommender.predict(users, numbers), users < 0
+        values, unknown_users = self.recommender.predict(users, numbers), users < 0
         for user, rows in rows_by_user(ids, self.histories).items():
             values[rows] = self.recommender.predict_from(self.histories[user], numbers[rows])
-            strangers[rows] = not len(self.histories[user].items)
-        for column, unknown in ((self.users.input, strangers), (items.input, numbers < 0)):
+            unknown_users[rows] = not len(self.histories[user].items)
+        for column, unknown in ((self.users.input, unknown_users), (items.input, numbers < 0)):
             if unknown.any():
                 cells.warn(
                     f"Column {column.name!r} holds ids that the model does not know, first in row "
@@ -90,7 +90,7 @@ class RecommenderView(NamedTuple):
         return {"predictions": values}
 
     def extended(self, history: History, events: Sequence[tuple[Any, float | None]]) -> History:
-        """`history` after those of `events` whose items are in the catalogue."""
+        """Return `history` with those of `events` added whose items are in the catalogue."""
         items = self.catalogue.items
         numbered = ((items.number(items.read(item)), rating) for item, rating in events)
         if known := [event for event in numbered if event[0] >= 0]:
@@ -99,14 +99,14 @@ class RecommenderView(NamedTuple):
 
     def history(self, user: Id | None) -> History:
         """Return what is known of a user."""
-        return self.recommender.history(self._who(user))
+        return self.recommender.history(self._number_or_history(user))
 
     def all_users(self) -> list[Id]:
         """Return the users of the training rows, and then those whom only feedback has brought."""
         new = [user for user in self.histories if user is not None and self.users.number(user) < 0]
         return [*self.users.ids(np.arange(len(self.users))), *new]
 
-    def _who(self, user: Id | None) -> int | History:
+    def _number_or_history(self, user: Id | None) -> int | History:
         return self.histories.get(user) or self.users.number(user)
 
     def _scored(self, best: Ranked) -> Scored:
@@ -114,7 +114,7 @@ class RecommenderView(NamedTuple):
 
 
 def read_ids(ids: Identifiers, cells: Cells) -> list[Id | None]:
-    """The ids in their column of `cells`, known or not."""
+    """Read the ids in their column of `cells`, whether or not they are known."""
     return cells.read(ids.input, ids.read)
 
 
