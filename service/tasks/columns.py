@@ -7,7 +7,7 @@ import numpy as np
 
 from service.errors import InvalidError
 from service.tables.rows.table import Table, find_column
-from service.tables.rules import Rule
+from service.tables.rules import Rule, folded
 from service.tables.schema import Column
 from service.tasks.base import Fitted, Task
 from service.tasks.data import UsableRows
@@ -58,6 +58,18 @@ def _informative(columns: list[Column]) -> tuple[list[Column], list[str]]:
         if names
     ]
     return [column for column in columns if column.distinct and not column.identifier], warnings
+
+
+def columns_to_read(columns: Sequence[Column], used: Collection[str]) -> list[str]:
+    """The names of all columns but unused texts and images, which are worth leaving in the file."""
+    wanted = set(map(folded, used))
+    return [
+        column.name
+        for column in columns
+        if column.type not in ("text", "image")
+        or column.identifier
+        or folded(column.name) in wanted
+    ]
 
 
 def as_categories(column: Column) -> Column:

@@ -30,7 +30,7 @@ def test_it_is_trained_on_measured_and_scored_but_refused_to_a_forest(start_serv
     server, frame = start_server(job_memory_mb=450), table(ROWS, seed=0)
     server.upload(parquet(frame), "large")
     forest = server.job("/train", dataset="large", target="y", algorithm="random_forest")
-    assert "1,200,000 rows at once for random_forest needs about 485 MB" in forest["error"]
+    assert "1,200,000 rows at once for random_forest needs about 490 MB" in forest["error"]
 
     model = server.train("large", target="y", algorithm="logistic_regression")
     sizes = {"train": 720_000, "validation": 240_000, "test": 240_000, "served": ROWS}

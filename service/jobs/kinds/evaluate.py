@@ -7,6 +7,7 @@ from service.jobs.kinds.reading import read_table
 from service.jobs.kinds.results import plain_json
 from service.jobs.opening import open_model, training_rows
 from service.jobs.payloads import EvaluatePayload
+from service.tasks.columns import columns_to_read
 from service.tasks.registry import task_class
 
 
@@ -14,7 +15,9 @@ def evaluate(job: JobContext, payload: EvaluatePayload) -> Outcome:
     """Measure every version on the same rows: by default, those that none was trained on."""
     versions = [open_model(job, pinned) for pinned in (payload.model, *payload.others)]
     models = [version.model for version in versions]
-    table = read_table(job, payload.dataset, as_written=True)
+    used = [input.name for model in models for input in model.training_inputs]
+    columns = columns_to_read(job.store.datasets.get(payload.dataset).info.columns, used)
+    table = read_table(job, payload.dataset, columns, as_written=True)
     if not all(task_class(model.task).streams for model in models):
         table = table.whole()
     seen = np.logical_or.reduce([training_rows(job, version, table) for version in versions])

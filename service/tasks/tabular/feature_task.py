@@ -17,7 +17,7 @@ from service.tables.rows.streamed_table import StreamedTable
 from service.tables.rows.table import Table, find_column
 from service.tables.schema import Column
 from service.tasks.base import Candidate, Task, TrainingContext
-from service.tasks.columns import input_columns, related_rows, repeats_are_natural
+from service.tasks.columns import columns_to_read, input_columns, related_rows, repeats_are_natural
 from service.tasks.data import PreparedData, UsableRows
 from service.tasks.event_time import date_uses
 from service.tasks.request import SplitRule
@@ -63,14 +63,9 @@ class FeatureTask(Task[Fitted]):
 
     @property
     def columns_read(self) -> list[str]:
-        """Only texts and images are large enough to be worth leaving in the file."""
-        used = {column.name for column in (*self.features, *self.targets)}
-        used |= {self.rule.group} if self.rule and self.rule.group else set()
-        return [
-            column.name
-            for column in self.context.columns
-            if column.name in used or column.identifier or column.type not in ("text", "image")
-        ]
+        grouping = [self.rule.group] if self.rule and self.rule.group else []
+        used = [column.name for column in (*self.features, *self.targets)]
+        return columns_to_read(self.context.columns, used + grouping)
 
     def learns_online(self, algorithm: Any) -> bool:
         return bool(algorithm.traits.online)
