@@ -21,7 +21,7 @@ _MEASURED_USERS = 2000
 
 
 def trained(run, table, **body):
-    """The server, a new model's reference, and the seconds of its job."""
+    """Train a model, and return the server, the model's reference and the job's seconds."""
     server = run.shared(servers.installed)
     body |= {"dataset": servers.upload(run, server, table)["ref"], "name": unique()}
     seconds, job = timed(servers.succeeded, server, "/train", **body)
@@ -35,7 +35,7 @@ def answers(server, model, table, output="predictions", **options):
 
 
 def rivals(run, peers, problem, score, method="predict", seeds=1):
-    """Each peer's name, figures and goal. They run one at a time, as some keep to a budget."""
+    """Measure the peers one at a time, since some have a time budget of their own."""
     for peer in peers:
         if run.wants(peer.name):
             turns = [
@@ -75,7 +75,7 @@ def supervised(algorithm, name, peers, run, fold=0, **body):
 
 
 def defaults(algorithm, name, peer, run):
-    """A small table has each of its quarters held out in turn."""
+    """Compare default models. On a small table, average over four held-out quarters."""
     folds = run.turns(tables.FOLDS if name in tables.SMALL else 1)
     lines = [supervised(algorithm, name, [peer], run, fold)[0] for fold in range(folds)]
     ours, theirs = merged([line.ours for line in lines], mean), [line.theirs for line in lines]
@@ -158,7 +158,7 @@ def ratings(name, run):
 
 
 def popular(train, users, half_life):
-    """Each user's ten most popular unseen items, where an event's weight halves in so many days."""
+    """Rank each user's unseen items by popularity, which halves every `half_life` days."""
     weight = pl.lit(1.0)
     if half_life:
         weight = 0.5 ** ((pl.col("timestamp").max() - pl.col("timestamp")) / 86_400 / half_life)

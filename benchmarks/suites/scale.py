@@ -37,7 +37,7 @@ def knowledge_graph(run):
 
 
 def tall_dataset(run, server, rows):
-    """Upload ten columns and a class, never holding them all."""
+    """Upload a table of ten columns and a class, without holding all of it in memory."""
     rng, path = np.random.default_rng(0), run.folder() / "rows.parquet"
 
     def group(count):

@@ -44,7 +44,7 @@ class Cluster:
 
     @contextmanager
     def sharing(self) -> Iterator[None]:
-        """Distribute the enclosed job. One that fails leaves nothing behind on the cluster."""
+        """Let the enclosed job use the cluster. If the job fails, the cluster is left clean."""
         mapper = self._map if self._address else None
         try:
             with parallel.using(threads=parallel.thread_count(), cluster=mapper):

@@ -1,4 +1,4 @@
-"""Claims jobs, keeps their leases, holds them to their limits and replaces dead processes."""
+"""Claims jobs, renews their leases, enforces their limits and replaces dead processes."""
 
 import shutil
 import threading
@@ -16,7 +16,7 @@ from service.store.notifier import drain
 from service.store.store import Store
 
 KINDS = "service.jobs.kinds:KINDS"
-# How often a running job is held against its limits.
+# How often a running job's time and memory are checked.
 _WATCH_SECONDS = 0.05
 # How soon a job, or a cancellation, from another machine is noticed.
 _POLL_SECONDS = 0.25

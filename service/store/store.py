@@ -41,7 +41,7 @@ def _open_blobs(settings: Settings, prefix: str, written: WrittenFiles) -> Blobs
 
 
 class Store:
-    """Safe to share between threads. Every method may block, so keep it off the event loop."""
+    """Everything that is stored. Threads may share it, but its methods block the event loop."""
 
     def __init__(self, settings: Settings, *, migrate: bool = False) -> None:
         self.settings = settings
@@ -66,13 +66,13 @@ class Store:
         self._scratch = settings.home / "scratch"
 
     def new_scratch(self) -> Path:
-        """An empty folder on the blobs' disk, which the caller removes."""
+        """Make an empty folder on the blobs' disk. The caller must remove it."""
         self._scratch.mkdir(exist_ok=True)
         return Path(tempfile.mkdtemp(dir=self._scratch))
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """`new_scratch`, for as long as the block runs. It is refused if the disk is full."""
+        """Yield a scratch folder, and remove it afterwards. A full disk is refused at once."""
         self.disk.require_room()
         folder = self.new_scratch()
         try:
