@@ -8,7 +8,7 @@ import pytest
 from service.store.database import Database
 from service.store.disk import Disk
 from tests import hosts
-from tests.servers import PATIENCE, Server, eventually
+from tests.servers import PATIENCE, Server, eventually, fitserve
 from tests.service.lines import line, slope_of, train_line
 
 TRAINING = {"dataset": "m", "algorithm": "linear_regression", "target": "y"}
@@ -107,3 +107,16 @@ def test_a_commit_is_reported_even_if_there_is_no_room_to_move_it_out_of_the_log
             connection.exec_driver_sql("CREATE TABLE large AS SELECT randomblob(5e6) AS content")
         with database.read() as connection:
             assert connection.exec_driver_sql("SELECT length(content) FROM large").scalar() == 5e6
+
+
+@pytest.mark.slow
+def test_a_full_disk_can_still_be_downloaded_from_and_backed_up(start, disk, tmp_path_factory):
+    server = start(workers=0)
+    server.upload("x,y\n1,2\n", "d")
+    server.upload("x,y\n3,4\n", "d", append=True)
+    hosts.fill(disk / "filler")
+    assert server.get("/datasets/d/download").text == "x,y\n1,2\n3,4\n"
+    assert server.get("/datasets/d:1/download?format=parquet").status_code == 200
+    assert server.get("/datasets/d:2/download?format=parquet").status_code == 507
+    saved = fitserve("backup", tmp_path_factory.mktemp("backup") / "backup.tar", **server.settings)
+    assert (saved.returncode, "2 files" in saved.stdout) == (0, True), saved.stderr
