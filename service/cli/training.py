@@ -43,7 +43,7 @@ def train(
     file: Annotated[
         Path | None,
         typer.Argument(
-            exists=True, dir_okay=False, help="CSV, xlsx, Parquet, JSON or a zip of images."
+            exists=True, dir_okay=False, help="CSV, a workbook, Parquet, JSON or a zip of images."
         ),
     ] = None,
     target: Annotated[

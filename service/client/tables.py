@@ -11,7 +11,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol, TypeAlias
 
-_TYPED_FORMATS = frozenset({".parquet", ".pq", ".xlsx", ".xlsm", ".json", ".jsonl", ".ndjson"})
+_TYPED_FORMATS = frozenset(
+    {".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".ods", ".json", ".jsonl", ".ndjson"}
+)
 
 
 class Frame(Protocol):

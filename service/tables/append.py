@@ -74,12 +74,12 @@ def append_rows(
             write(new.clear(), converted)
         old = StoredTable.from_file(converted, info)
     if key:
-        value = pl.selectors.by_name(key).as_expr()
+        value = _key_values(new, key, rules[key])
         new = new.filter(value.is_last_distinct() | value.is_null())
     write(new, target)
     part = Part(target, read_layout(target))
     if key:
-        part = replace(part, replaces=_replaced_positions(old, part, key))
+        part = replace(part, replaces=_replaced_positions(old, part, key, rules[key]))
     rows = old.info.rows + part.layout.rows - len(part.replaces)
     table = StoredTable(TableInfo(rows=rows, columns=retyped), [*old.parts, part])
 
@@ -106,12 +106,25 @@ def keep_identifiers(columns: list[Column], earlier: list[Column]) -> None:
         column.identifier |= column.name in identifiers
 
 
-def _replaced_positions(old: StoredTable, part: Part, key: str) -> Ints:
+def _replaced_positions(old: StoredTable, part: Part, key: str, rule: Rule) -> Ints:
     """Find the old rows whose `key` the new part has too."""
-    keys = old.scan([key]).select(key=pl.first()).with_row_index("row")
-    new_keys = part.scan.select(key=pl.selectors.by_name(key))
+    keys = old.scan(old.with_written([key]))
+    keys = keys.select(key=_key_values(keys, key, rule)).with_row_index("row")
+    new_keys = part.scan.select(key=_key_values(part.scan, key, rule))
     rows = keys.join(new_keys, on="key", how="semi").select("row").collect(engine="streaming")
     return old.positions(np.sort(rows["row"].to_numpy().astype(np.int64)))
+
+
+def _key_values(rows: pl.LazyFrame, key: str, rule: Rule) -> pl.Expr:
+    """Select the values of `key`. Local times are compared in UTC, since an hour can come twice."""
+    values = pl.selectors.by_name(key).as_expr()
+    if not (rule.local and rule.timed and written_name(key) in rows.collect_schema()):
+        return values
+    in_utc, text = replace(rule, local=False), pl.selectors.by_name(written_name(key)).as_expr()
+    instants = text.map_batches(lambda cells: read_series(in_utc, cells)[0], stored_dtype(rule))
+    # The text of an earlier part may have had its day and month in the other order.
+    has_offset = text.str.contains(r"(?i):\d\d(\.\d+)? ?([+-]\d|Z|[A-Z]{2,3}T|UTC)")
+    return pl.when(has_offset).then(instants).otherwise(values)
 
 
 def _large_parts(table: StoredTable) -> int:

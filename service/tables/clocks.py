@@ -10,7 +10,7 @@ TIME_OF_DAY = (
 """The pattern of 08:15, 8:15:30.5 and 8 p.m., alone or after a date."""
 
 _FLAGS = re.ASCII | re.IGNORECASE
-_TIME = re.compile(TIME_OF_DAY, _FLAGS)
+_TIME = re.compile(rf"{TIME_OF_DAY}(?: ?(?:Z|UTC|GMT)|(?<=:\d\d:\d\d)[+-]\d\d(?::\d\d)?)?", _FLAGS)
 _OTHER_SEPARATORS = re.compile(r"\d\d?\.\d\d\.\d\d|\d\d?h\d\d", re.ASCII)
 _AMOUNT = r"(\d{1,9}(?:[.,]\d{1,9})?)"
 _COLONS = re.compile(

@@ -27,7 +27,16 @@ _MONTHS = {
     for month, names in enumerate(_MONTH_NAMES, 1)
     for name in (names[:3], *names.split())
 }
-_ZONE_HOURS = {"CET": 1, "CEST": 2, "EST": -5, "EDT": -4, "PST": -8, "PDT": -7, "JST": 9}
+_ZONE_HOURS = {
+    "BST": 1,
+    "CET": 1,
+    "CEST": 2,
+    "EET": 2,
+    "EEST": 3,
+    "JST": 9,
+    "AEST": 10,
+    "AEDT": 11,
+} | {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
 
 _CLOCK = re.compile(
     rf"(?:T|,? +(?:at )?){TIME_OF_DAY} ?(?P<zone>Z|{'|'.join(_ZONE_HOURS)}"
@@ -51,6 +60,7 @@ _FORMS = [
         rf"(?P<year>\d{{4}})[-/ ]{_MONTH}(?:[-/ ]{_DAY})?",
         rf"{_MODERN_YEAR}(?:[-/年]|[- ]?m|(?=\d\d))(?P<month>\d\d?)月?",
         rf"(?P<month>\d\d?)[-/]{_MODERN_YEAR}",
+        r"(?P<month>\d\d)/(?P<year>\d\d)",
         rf"{_MONTH}(?:,? '?|[-/']|(?=\d{{4}})){_YEAR}",
         rf"{_MODERN_YEAR}[-/ ]?(?:q(?P<quarter>[1-4])|w(?P<week>\d\d))",
         rf"q(?P<quarter>[1-4])[-/ ]{_MODERN_YEAR}",

@@ -65,6 +65,11 @@ def named_as_date(name: str) -> bool:
     )
 
 
+def named_as_month(name: str) -> bool:
+    """Whether the name is that of a month, so that 03/19 under it is March 2019."""
+    return name_matches(r"month|monat|\b(mois|mes|period|exp|expiry|expires|mm yy)\b", name)
+
+
 def named_as_birth(name: str) -> bool:
     """Whether the name is that of a date of birth."""
     return name_matches(
@@ -73,9 +78,9 @@ def named_as_birth(name: str) -> bool:
 
 
 def named_as_calendar_part(name: str) -> bool:
-    """Whether the name is that of a month, day or hour, whose 01 is the number 1."""
+    """Whether the name is that of a month, day or hour, whose 01 or 0830 is a number."""
     return name_matches(
-        r"\b(month|mon|mm|day|dd|week|hour|hh|minute|quarter|monat|mois|mes)$", name
+        r"\b(month|mon|mm|day|dd|week|hour|hh|hhmm|time|minute|quarter|monat|mois|mes)$", name
     )
 
 

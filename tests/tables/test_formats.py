@@ -12,8 +12,13 @@ import pytest
 from PIL import Image
 
 from service.errors import InvalidError, TooLargeError
+from service.limits import Limits
 from service.tables.cells import RowCells
+from service.tables.files.formats import read_file
+from service.tables.files.source import SetAside
+from service.tables.inheritance import Inheritance
 from service.tables.matrix.encoder import Encoder
+from service.tables.schema import ReadOptions
 from tests.tables.workbooks import workbook
 
 
@@ -107,6 +112,16 @@ def test_json_records_may_differ_in_their_keys(upload, content):
         {"id": 2**62 + 1, "x": 1, "at.city": "Oslo", "late": None},
         {"id": 2, "x": 2.5, "at.city": None, "late": "007"},
     ]
+
+
+@pytest.mark.parametrize("form", ["write_csv", "write_ndjson", "write_parquet"])
+def test_long_texts_are_read_in_batches_bounded_by_bytes(tmp_path, form):
+    texts = [f"{at:04} " * 8000 for at in range(1000)]
+    getattr(pl.DataFrame({"n": range(1000), "text": texts}), form)(path := tmp_path / "texts")
+    source = read_file(path, tmp_path, Inheritance(ReadOptions()), Limits())
+    sizes = [batch["text"].str.len_bytes().sum() for batch in source.batches((), SetAside())]
+    assert sum(sizes) == 40_000_000
+    assert max(sizes) < 20 * 2**20
 
 
 def test_a_broken_json_line_is_named(upload):

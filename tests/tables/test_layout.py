@@ -38,6 +38,7 @@ FORMS = {
     "repeated header": (CLEAN.replace("Cy", HEADER + "Cy"), "header: line 4"),
     "empty rows": (CLEAN.replace("Cy", "\n,,\nCy"), "empty: lines 4 to 5"),
     "units": (HEADER + ",years,EUR\n" + BODY, "units: line 2"),
+    "no units": (HEADER + ",-,-\n" + BODY, "line 2"),
     "totals": (CLEAN + "Total,156,59.25\n", "totals: line 6"),
     "unlabelled totals": (CLEAN + ",156,59.25\n", "totals: line 6"),
     "footer": (CLEAN + "\nSource: the register\n", "line 7"),
@@ -243,6 +244,24 @@ def test_a_header_of_several_lines_gives_joined_names_and_only_data_rows(upload,
 def test_response_under_a_question_is_not_an_answer(upload):
     table = upload("Happy?,Again?\nResponse,Response\n" + "Yes,No\nNo,Yes\n" * 3)
     assert set(table["Happy?"]) == {"Yes", "No"}
+
+
+def test_a_survey_names_a_column_for_each_choice(upload):
+    table = upload(
+        "id,Smoke?,Fruit?,\n,Response,Apple,Pear\n7,Yes,Apple,\n9,No,,Pear\n4,No,Apple,\n"
+    )
+    assert table.rows[0] == {"id": 7, "Smoke?": "Yes", "Fruit? Apple": "Apple", "Fruit? Pear": None}
+
+
+def test_a_table_of_words_is_found_between_sentences(upload):
+    rows = "".join(f"{name},{town}\n" for name in "abcdefgh" for town in ("Oslo", "Rome"))
+    table = upload(f"Our staff, by town\nname,town\n{rows}\nThis list is of last spring, or so\n")
+    assert (list(table.types), table.info.rows) == (["name", "town"], 16)
+
+
+def test_a_subtotal_is_known_by_the_group_that_it_names(upload):
+    content = "region,share\nNorth,1.5\nNorth,2.5\nTotal North,2\nSouth,3.5\nSouth total,3.5\n"
+    assert upload(content)["region"] == ["North", "North", "South"]
 
 
 def test_rows_that_only_resemble_subtotals_are_kept(upload):

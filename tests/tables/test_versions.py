@@ -151,3 +151,9 @@ def test_percentages_are_not_appended_to_fractions(upload):
 def test_an_append_may_continue_an_index_that_was_left_out(upload):
     first = upload(",a,b\n0,x,1\n1,y,2\n")
     assert upload(",a,b\n2,x,3\n3,y,4\n", first, append=True)["b"] == [1, 2, 3, 4]
+
+
+def test_the_hour_that_comes_twice_in_autumn_is_two_keys(upload):
+    first = upload("at,x\n2024-11-03T01:30-07:00,1\n2024-11-03T00:30-07:00,2\n")
+    added = "at,x\n2024-11-03T01:30-08:00,3\n2024-11-03T07:30Z,4\n"
+    assert upload(added, first, append=True, key="at")["x"] == [1, 3, 4]

@@ -84,6 +84,7 @@ def test_a_cover_sheet_is_passed_over_but_a_small_first_table_is_not(upload, wri
     assert upload(write(Sheet1=cover, Sheet2=data)).info.rows == 12
     assert upload(write(Contents=data[:4], Sheet2=data)).info.rows == 12
     assert upload(write(Sheet1=data[:4], Sheet2=data)).info.rows == 3
+    assert upload(write(Sheet1=[row[:2] for row in data[:4]], Sheet2=data)).info.rows == 3
 
 
 def test_an_error_that_the_reader_does_not_know_is_a_missing_value(upload):

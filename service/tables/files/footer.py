@@ -60,6 +60,4 @@ def is_remark(cells: list[str], above: pl.DataFrame, typed: list[int], detached:
     if any(map(is_value, found)):
         return (detached and is_marked) or (bool(misplaced) and (is_wordy or is_marked))
     is_sentence = any(len(cell.split()) > 2 for cell in misplaced) and words > longest
-    return bool(typed) and (
-        is_sentence or sum((detached, is_marked, is_wordy, bool(misplaced))) > 1
-    )
+    return is_sentence or sum((detached, is_marked, is_wordy, bool(misplaced))) > 1

@@ -31,7 +31,8 @@ def continues_header(header: list[list[str]], rest: list[list[str]], typed: list
     """Whether the first of the lines in `rest` is unlike the rows below it, as a header is."""
     cells, *body = rest
     names = joined_names(header) + [""] * len(cells)
-    if is_units(cells, typed):
+    # Dashes under the numbers say that they have no unit.
+    if is_units(cells, typed) or (len(cells) > 2 and set(cells) == {"", "-"}):
         return True
     if any(map(is_value, found := cells_at(cells, typed))):
         has_gaps = not all(cells_at(names, typed))
@@ -42,7 +43,10 @@ def continues_header(header: list[list[str]], rest: list[list[str]], typed: list
     for at in words:
         column = Counter(row[at] for row in body if at < len(row) and row[at])
         if cells[at] in column:
-            return False
+            # In a survey, each choice of a question has a column, and names it.
+            if all(names[at : min(at + 2, len(cells))]) or len(column) > 1:
+                return False
+            continue
         is_category = column.total() >= max(10, 5 * len(column)) and 1 not in column.values()
         if not NO_VALUE.fullmatch(cells[at]) if at in numeric else is_category:
             foreign.append(at)

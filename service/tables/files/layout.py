@@ -28,7 +28,6 @@ from service.tables.inheritance import Inheritance
 
 HEAD_ROWS = 200
 _TAIL_ROWS = 100
-_BLOCK_LINES = 10
 
 _FILLER = " \t\u00a0,;|"
 
@@ -152,10 +151,12 @@ class Layout:
         for _ in range(min(_TAIL_ROWS, rows.height - 1)):
             cells = ["" if cell is None else str(cell).strip() for cell in rows.row(-1)]
             above = rows.head(-1)
-            detached = bool(breaks.is_between(above.height - _BLOCK_LINES, above.height).any())
+            block = max(
+                breaks.filter(breaks.is_between(above.height - _TAIL_ROWS, above.height)), default=0
+            )
             if is_total(cells, above, self.typed):
                 aside.add("Set aside as totals", [numbers[above.height]])
-            elif is_remark(cells, above, self.typed, detached):
+            elif is_remark(cells, rows.head(block) if block else above, self.typed, block > 0):
                 aside.add("Set aside as a footer", [numbers[above.height]])
             else:
                 break
@@ -168,18 +169,7 @@ def _find_header(
 ) -> slice:
     """Return the positions of the header's lines. With none, it is where the rows start."""
     start = first_of_table(lines, typed)
-    while start + 2 < len(lines) and names_values(lines[start + 1].cells, typed):
-        # A title may hold the separator, and so be as wide as the names below it.
-        cells, rest = lines[start].cells, [line.cells for line in lines[start + 1 :]]
-        has_values = any(map(is_value, cells)) and not is_series(
-            cells_at(cells, typed), rest[1:], typed
-        )
-        is_named = all(cells_at(rest[0], typed)) and not is_units(rest[0], typed, surely=True)
-        if not is_named or not (
-            lines[start].number in prose
-            or (has_values and continues_header([["", ""]], rest, typed))
-        ):
-            break
+    while start + 2 < len(lines) and _is_wide_title(lines[start:], typed, prose):
         start += 1
     numbered = {line.number: at for at, line in enumerate(lines)}
 
@@ -198,6 +188,19 @@ def _find_header(
     start = numbered[row]
     has_units = start + 2 < len(lines) and is_units(lines[start + 1].cells, typed)
     return slice(start, start + 1 + has_units)
+
+
+def _is_wide_title(lines: list[Line], typed: list[int], prose: Collection[int]) -> bool:
+    """Whether the first line is a title that holds the separator, and the second has the names."""
+    cells, rest = lines[0].cells, [lines[1].cells]
+    rest += [line.cells for line in lines[2:] if line.number not in prose] or [lines[2].cells]
+    if not all(cells_at(rest[0], typed)) or is_units(rest[0], typed, surely=True):
+        return False
+    is_prose, has_names = lines[0].number in prose, names_values(rest[0], typed)
+    if typed and (is_prose or not has_names):
+        return has_names
+    is_dated = any(map(is_value, cells)) and not is_series(cells_at(cells, typed), rest[1:], typed)
+    return (is_prose or (bool(typed) and is_dated)) and continues_header([["", ""]], rest, typed)
 
 
 def _has_row_labels(body: list[Line], inherited: Inheritance, quotes_labels: bool) -> bool | None:

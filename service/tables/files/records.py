@@ -17,6 +17,7 @@ from service.tables.rules import spelling
 from service.tables.series import is_int64
 
 _CELLS_PER_BATCH = 500_000
+_CHARACTERS_PER_BATCH = 8 * 2**20
 
 
 def read_records(path: Path, scratch: Path, limits: Limits) -> Source:
@@ -39,13 +40,16 @@ def read_records(path: Path, scratch: Path, limits: Limits) -> Source:
         frame.write_ipc(parts[-1], compression="lz4")
         rows.clear()
 
+    characters = 0
     for record in _records(path, limits, skipped):
         rows.append(row := _flattened(record, "", limits.json_depth - 1, limits))
         if not row.keys() <= keys.keys():
             keys |= dict.fromkeys(row)
             check_width(len(keys), limits)
-        if len(rows) * len(keys) >= _CELLS_PER_BATCH:
+        characters += sum(len(value) for value in row.values() if type(value) is str)
+        if len(rows) * len(keys) >= _CELLS_PER_BATCH or characters >= _CHARACTERS_PER_BATCH:
             spool()
+            characters = 0
     if rows and keys:
         spool()
     names, notes = column_names(list(keys), limits)

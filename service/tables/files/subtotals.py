@@ -30,7 +30,8 @@ def subtotal_rows(rows: pl.DataFrame, typed: list[int]) -> list[int]:
         return []
     sums = {at: _readings(rows.to_series(at)) for at in typed[:_SUMMED_COLUMNS] if at < rows.width}
     texts = sorted(set(range(rows.width)) - set(typed))
-    found, seen, start = {}, Counter[str](), 0
+    seen = Counter(rows[row, column].strip() for row, column in labels.items())
+    found, start = {}, 0
     for row, column in sorted(labels.items()):
         cells_of_row, above = _cells(rows, row), _cells(rows, max(row - 1, 0))
         label = cells_of_row[column]
@@ -43,11 +44,10 @@ def subtotal_rows(rows: pl.DataFrame, typed: list[int]) -> list[int]:
         group = re.sub(_LABEL, "", label).strip(" :-()").removeprefix("for ").casefold()
         signs = (
             any(checks),
-            column in typed,
+            column in typed or (seen[label] == 1 and group == above[column].casefold() != ""),
             bool(TOTAL.fullmatch(label)) or group in {cell.casefold() for cell in above if cell},
             bool(others) and not any(cells_of_row[at] for at in others),
         )
-        seen[label] += 1
         if sum(signs) >= 2 or (checks and all(checks) and row - start > 1):
             found[row], start = label, row + 1
     # A label that mostly marks ordinary rows is a category, and matched here by chance.

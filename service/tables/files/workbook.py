@@ -142,16 +142,19 @@ def _first_table(workbook: fastexcel.ExcelReader) -> str:
         sheet = workbook.load_sheet(name, header_row=None, dtypes="string")
         if sheet.visible != "visible" or sheet.height < 2:
             continue
-        filled = sheet.to_polars().select(pl.sum_horizontal(pl.all().is_not_null())).to_series()
+        grid = sheet.to_polars()
+        filled = grid.select(pl.sum_horizontal(pl.all().is_not_null())).to_series()
         rows, cells = int((filled > 1).sum()), int(filled.sum())
-        # A cover has a few lines of prose, or of labels beside their values.
-        is_slight = rows <= _MAX_COVER_ROWS and (filled > 2).sum() < 2
+        numbers = max(column.cast(pl.Float64, strict=False).count() for column in grid)
+        # A cover has a few lines of prose or of labels beside their values, and few numbers.
+        is_sparse = (filled > 2).sum() < 2 or (filled == 1).sum() > 1
+        is_slight = rows <= _MAX_COVER_ROWS and is_sparse and numbers < max(2, 0.6 * rows)
         is_named = _COVER_NAME.fullmatch(name.strip()) is not None
         tables.append((name, 0 if is_named else cells if rows > 1 else 1, is_slight or is_named))
         if not is_slight and not is_named:
             break
     largest = max((cells for _, cells, _ in tables), default=0)
-    chosen = (name for name, cells, is_cover in tables if not is_cover or 2 * cells >= largest)
+    chosen = (name for name, cells, is_cover in tables if not is_cover or cells == largest)
     return next(chosen, workbook.sheet_names[0])
 
 

@@ -199,12 +199,15 @@ def _why_codes(rule: Rule, readable: list[Any], hints: ColumnHints) -> str | Non
         ends = {int(found[1]) for found in map(_MONTH_AND_TWO_DIGITS.fullmatch, texts) if found}
         if not hints.earlier and ends and min(ends) <= 5 and 28 <= max(ends) <= 31:
             return f"{texts[0]!r} seems to be a day without a year"
+        is_short = bool(texts) and all(re.fullmatch(r"\d\d/\d\d", text) for text in texts)
+        if is_short and not hints.earlier and not names.named_as_month(hints.name):
+            return f"{texts[0]!r} could be a month, a day or a score"
     if rule.type not in NUMERIC or rule.duration:
         return None
     code = next(filter(_LEADING_ZERO.match, texts), None)
-    # Months, days and hours are often filled to two digits, and are numbers all the same.
-    is_counted = hints.earlier or names.named_as_calendar_part(hints.name)
-    if code and not (is_counted and max(map(len, texts)) == 2):
+    # Months, days and hours are often filled with zeros, and are numbers all the same.
+    digits = 4 if names.named_as_calendar_part(hints.name) else 2 if hints.earlier else 0
+    if code and max(map(len, texts)) > digits:
         return f"{code!r} has a leading zero"
     values = list(map(rule.read, readable))
     if not all(isinstance(value, int | None) for value in values):
