@@ -35,6 +35,7 @@ CATALOGUE = {
     "bagging": _supervised("ensembles.bagging", "Bagging"),
     "averaging": _supervised("ensembles.averaging", "Averaging"),
     "mlp": _supervised("neural.mlp", "MLP", multilabel="MLPLabeller"),
+    "tabular_network": _supervised("neural.tabular", "TabularNetwork"),
     "rbf_network": _supervised("neural.rbf", "RBFNetwork"),
     "cnn": _in("neural.cnn", classification="ConvolutionalNetwork"),
     "self_training": _in("semisupervised.self_training", classification="SelfTraining"),

@@ -14,7 +14,7 @@ from algorithms.parallel import single_threaded_blas
 from algorithms.rows import Block, Rows
 from algorithms.stored import learned
 
-Scale = Literal["standard", "range", "none"]
+Scale = Literal["standard", "range", "robust", "none"]
 
 
 @dataclass(frozen=True)

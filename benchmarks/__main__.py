@@ -13,6 +13,7 @@ from benchmarks.run import SIZES, Run
 from benchmarks.suites import (
     catalogue,
     cluster,
+    default_model,
     jobs,
     overload,
     quality,
@@ -31,6 +32,7 @@ SUITES = (
     storage,
     catalogue,
     quality,
+    default_model,
     scale,
     overload,
     cluster,
@@ -47,7 +49,6 @@ def main():
     add("--size", choices=SIZES, default="usual", help="1,000 rows, the usual, or ten times that")
     add("--ours", action="store_true", help="skip the peers, and keep no results")
     add("--without", action="append", default=[], metavar="PEER", help="likewise, for one peer")
-    add("--budget", type=float, default=60, help="seconds a table for `auto` and for FLAML")
     add("--smoke", action="store_true", help="only show that cases work: tiny, once, not kept")
     options = parser.parse_args()
 
@@ -61,9 +62,7 @@ def main():
     else:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwinding stops the servers.
         size = "small" if options.smoke else options.size
-        with closing(
-            Run(size, options.smoke, options.ours, options.without, options.budget)
-        ) as run:
+        with closing(Run(size, options.smoke, options.ours, options.without)) as run:
             usual = [name for name in CASES if not name.startswith("long.")]
             sys.exit(measure(run, names or usual))
 

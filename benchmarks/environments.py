@@ -14,7 +14,8 @@ OURS = "fitserve"
 # Peers share an environment only where their requirements agree.
 PACKAGES = {
     "models": "scikit-learn scikit-learn-intelex lightgbm xgboost-cpu faiss-cpu implicit hmmlearn "
-    "flaml pandas pyarrow",
+    "pandas pyarrow",
+    "automl": "torch==2.13.0 autogluon.tabular lightgbm catboost xgboost-cpu",
     "onnx": "scikit-learn skl2onnx onnxruntime implicit fastapi uvicorn uvloop httptools orjson",
     "torch": "torch==2.13.0 numpy",
     "surprise": "scikit-surprise pandas",

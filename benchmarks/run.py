@@ -15,7 +15,6 @@ class Run:
     smoke: bool
     ours_only: bool
     without: list[str]
-    budget: float
 
     def __post_init__(self):
         self._stack, self._shared = ExitStack(), {}

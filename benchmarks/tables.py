@@ -20,10 +20,24 @@ CLASSES = {
     "penguins": "species",
     "sms_spam": "label",
     "mnist_5k": "label",
+    "tables/telco_churn": "churn",
+    "tables/attrition": "Attrition",
+    "tables/taxi_tips": "tip",
+    "tables/caravan": "Purchase",
+    "tables/orange_juice": "Purchase",
+    "tables/bird_strikes": "effect",
+    "tables/aggression": "resp",
 }
 NUMBERS = {"california_housing": "median_house_value", "diamonds": "price", "concrete": "strength"}
+MORE_NUMBERS = {
+    "tables/salaries": "Salary",
+    "tables/saratoga_houses": "price",
+    "tables/chemistry_scores": "score",
+    "tables/incomes": "realrinc",
+    "tables/flight_delays": "arr_delay",
+}
 ANOMALIES = [f"anomaly_{name}" for name in ("thyroid", "annthyroid", "mammography", "shuttle")]
-TARGETS = CLASSES | NUMBERS | dict.fromkeys(ANOMALIES, "is_anomaly")
+TARGETS = CLASSES | NUMBERS | MORE_NUMBERS | dict.fromkeys(ANOMALIES, "is_anomaly")
 FOLDS = 4
 SMALL = {"titanic", "breast_cancer_wdbc", "penguins", "concrete"}
 """In a quarter of these, one row is worth about half a point."""

@@ -17,12 +17,15 @@ def _link_row(link: int, outputs: int, row: Floats) -> None:
         row[k] = 0.0 if math.isnan(row[k]) else min(max(row[k], -1e300), 1e300)
     if outputs < len(row):
         row[0], row[1] = sigmoid(-row[0]), sigmoid(row[0])
-        return
-    if link == SIGMOID:
-        # Normalising the sigmoids is a softmax of their logarithms, which cannot underflow.
-        for k in range(outputs):
-            row[k] = min(row[k], 0.0) - math.log1p(math.exp(-abs(row[k])))
-    softmax(row, row, math.inf)
+    else:
+        if link == SIGMOID:
+            # Normalising the sigmoids is a softmax of their logarithms, which cannot underflow.
+            for k in range(outputs):
+                row[k] = min(row[k], 0.0) - math.log1p(math.exp(-abs(row[k])))
+        softmax(row, row, math.inf)
+    for k in range(len(row) if len(row) > 1 else 0):
+        # Rounding must not turn a probability into a certainty, whose logarithm is infinite.
+        row[k] = min(max(row[k], 1e-300), 1 - 2.0**-53)
 
 
 @kernel(reorder=True)

@@ -50,7 +50,9 @@ def hidden_layers(
     return layers
 
 
-class _BaseMLP(NeuralEstimator, tag="perceptron"):
+class BaseMLP(NeuralEstimator, tag="perceptron"):
+    """The parameters and the layers that all multilayer perceptrons share."""
+
     hidden: Widths = param(
         (128, 128),
         "The number of units in each hidden layer.",
@@ -62,6 +64,9 @@ class _BaseMLP(NeuralEstimator, tag="perceptron"):
     batch_norm: bool = param(False, "Standardise each hidden layer over the batch.")
 
     def _stack(self, outputs: int) -> LayerStack:
+        return LayerStack(self._dense_layers(outputs), (self.n_features_in_,))
+
+    def _dense_layers(self, outputs: int) -> list[LayerSpec]:
         layers = hidden_layers(
             self.hidden,
             self.activation,
@@ -69,10 +74,10 @@ class _BaseMLP(NeuralEstimator, tag="perceptron"):
             batch_norm=self.batch_norm,
             dropout=self.dropout,
         )
-        return LayerStack([*layers, {"type": "dense", "units": outputs}], (self.n_features_in_,))
+        return [*layers, {"type": "dense", "units": outputs}]
 
 
-class MLPClassifier(_BaseMLP, Classifier, tag="mlp_classifier"):
+class MLPClassifier(BaseMLP, Classifier, tag="mlp_classifier"):
     """A neural network of dense layers, for curved boundaries among many rows.
 
     Its loss is the cross-entropy of a softmax over the classes.
@@ -90,7 +95,7 @@ class MLPClassifier(_BaseMLP, Classifier, tag="mlp_classifier"):
         return self._stack(len(self.classes_)), softmax_cross_entropy
 
 
-class MLPLabeller(_BaseMLP, Labeller, tag="mlp_labeller"):
+class MLPLabeller(BaseMLP, Labeller, tag="mlp_labeller"):
     """A neural network of dense layers that all the labels share.
 
     Its loss is the cross-entropy of one sigmoid a label.
@@ -104,7 +109,7 @@ class MLPLabeller(_BaseMLP, Labeller, tag="mlp_labeller"):
         return self._stack(len(self.classes_)), sigmoid_cross_entropy
 
 
-class MLPRegressor(_BaseMLP, Regressor, tag="mlp_regressor"):
+class MLPRegressor(BaseMLP, Regressor, tag="mlp_regressor"):
     """A neural network of dense layers, for smooth curved relations among many rows.
 
     Its loss is half the squared error of the standardised target.

@@ -9,6 +9,7 @@ import numpy as np
 from algorithms.arrays import Floats
 from algorithms.errors import ParameterError, suggestion
 from algorithms.neural.augmentation import Augmentation
+from algorithms.neural.embedding import Embedding
 from algorithms.neural.layers import (
     Dense,
     Dropout,
@@ -41,7 +42,7 @@ LAYERS: dict[str, type[Layer]] = {
     "batch_norm": BatchNorm,
     "local_response_norm": LocalResponseNorm,
 }
-"""The types that a user may list. `augmentation` has no derivative, so it is not among them."""
+"""The types that a user may list. `augmentation` and `embedding` are for internal use."""
 
 
 def build_layer(spec: LayerSpec, types: Mapping[str, type[Layer]] = LAYERS) -> Layer:
@@ -64,7 +65,9 @@ class LayerStack:
         self.specs, self.input_shape = list(specs), input_shape
         self.layers: list[Layer] = []
         for spec in specs:
-            layer = build_layer(spec, LAYERS | {"augmentation": Augmentation})
+            layer = build_layer(
+                spec, LAYERS | {"augmentation": Augmentation, "embedding": Embedding}
+            )
             try:
                 layer.connect(input_shape)
             except ParameterError as error:

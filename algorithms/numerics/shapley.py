@@ -6,15 +6,17 @@ reference's. Each order is also walked backwards, which is exact where inputs in
 (Mitchell, Cooper, Frank and Holmes, 2022).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy import sparse
 
-from algorithms.arrays import Floats, Ints, Matrix, as_matrix
+from algorithms.arrays import Array, Floats, Ints, Matrix, as_matrix
+from algorithms.parallel import chunks
 
 _MAX_PAIRS = 8
 _TARGET_PREDICTIONS = 256
+_STACKED_CELLS = 2**17
 
 
 def orders(inputs: int) -> Ints:
@@ -33,27 +35,37 @@ def sampled_shapley(
     """Estimate each row's base value, and its Shapley values as rows by inputs.
 
     Args:
-        output: The function to explain, which gives one number for each row.
+        output: The function to explain, which gives one number for each row. It may be given
+            several versions of all the rows, one after another.
         X: The rows to explain.
         reference: A matrix of one row, whose values stand in for the inputs not yet given.
         sources: For each feature of `X`, the input that it belongs to.
         inputs: The number of inputs.
     """
-    count, width = X.shape
-    sides = [reference[np.zeros(count, int)], X]
-    both = sparse.hstack(sides, "csr") if sparse.issparse(X) else np.hstack(sides)
-
-    def mixed(given: Floats) -> Floats:
-        columns = np.arange(width) + width * given[sources]
-        return output(as_matrix(both[:, columns], X.dtype, keep_sparse=True)).astype(float)
-
-    permutations, contributions = orders(inputs), np.zeros((count, inputs))
-    base = mixed(np.zeros(inputs, bool))
+    count, permutations = X.shape[0], orders(inputs)
+    references = reference[np.zeros(count, int)]
+    base = output(references).astype(float)
+    contributions = np.zeros((count, inputs))
     for order in permutations:
-        before, given = base, np.zeros(inputs, bool)
-        for input in order:
-            given[input] = True
-            after = mixed(given)
-            contributions[:, input] += after - before
-            before = after
+        steps = np.argsort(order)
+        # Row i of `given` marks the features that have the row's own values after step i.
+        given = steps[sources] <= np.arange(inputs)[:, None]
+        parts = [output(mixed) for mixed in mixtures(X, references, given)]
+        outputs = np.concatenate(parts).reshape(inputs, count)
+        contributions += np.diff(outputs, axis=0, prepend=base[None])[steps].T
     return base, contributions / len(permutations)
+
+
+def mixtures(X: Matrix, others: Matrix, masks: Array) -> Iterator[Matrix]:
+    """For each mask, take the features that it marks from `X`, and the rest from `others`.
+
+    The results are stacked, as many as fit in a small matrix, since one call of a model for many
+    rows costs less than many calls.
+    """
+    if sparse.issparse(X):
+        both, width = sparse.hstack([others, X], "csr"), X.shape[1]
+        for mask in masks:
+            yield as_matrix(both[:, np.arange(width) + width * mask], X.dtype, keep_sparse=True)
+    else:
+        for part in chunks(len(masks), max(1, _STACKED_CELLS // X.size)):
+            yield np.where(masks[part, None], X, others).reshape(-1, X.shape[1])

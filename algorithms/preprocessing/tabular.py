@@ -11,6 +11,7 @@ from algorithms.arrays import Floats, Ints, Matrix, as_matrix, dense
 from algorithms.errors import DamagedModelError, FitError
 from algorithms.estimator import Scale, Traits
 from algorithms.features import Features, Kind
+from algorithms.numerics.robust import robust_scales
 from algorithms.parallel import chunks, parallel_map
 from algorithms.preprocessing.steps import Step, attribution_to
 from algorithms.preprocessing.tabular_kernels import accumulate_columns, standardise_cells
@@ -23,6 +24,9 @@ DENSE_LEVELS = 100
 _TEXT_NORM = np.sqrt(10)
 # Scaled values are clipped to this. No real value reaches it, and its square fits a float32.
 _MAX_DEVIATIONS = 1e15
+# Robust scaling clips far sooner, so that a wild value counts only as a large one.
+_MAX_ROBUST_DEVIATIONS = 4.0
+_ROBUST_SAMPLE_ROWS = 20_000
 
 
 @dataclass
@@ -106,10 +110,15 @@ class TabularPreprocessor(Step, tag="tabular_preprocessor"):
 
         count, mean, deviation, extent = _column_statistics(rows, cells)
         scaled = (source.kinds[cells] == Kind.NUMBER) & (scale != "none")
+        max_deviations = _MAX_DEVIATIONS
+        if scale == "robust":
+            sample = _columns(rows.sample(_ROBUST_SAMPLE_ROWS, seed=0).X, cells[scaled])
+            mean[scaled], deviation[scaled] = robust_scales(sample)
+            max_deviations = _MAX_ROBUST_DEVIATIONS
         offset = np.where(scaled, mean, 0)
         unit = np.where(scaled & (extent > 0), extent if scale == "range" else deviation, 1)
         unit[unit == 0] = 1
-        limit = np.where(scaled, _MAX_DEVIATIONS, np.finfo(traits.dtype).max)
+        limit = np.where(scaled, max_deviations, np.finfo(traits.dtype).max)
 
         outputs = _Outputs(source)
         layout = np.full((len(cells), 3), -1)

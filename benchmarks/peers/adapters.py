@@ -192,12 +192,3 @@ class Hmmlearn(OurHmm):
     def _end_to_end(self, X):
         symbols, lengths = super()._end_to_end(X)
         return symbols[:, None], lengths
-
-
-class Flaml:
-    def __init__(self, task, seconds):
-        from flaml import AutoML
-
-        metric = {"classification": "accuracy", "regression": "r2"}[task]
-        model = AutoML(task=task, metric=metric, time_budget=seconds, verbose=0, log_file_name="")
-        self.fit, self.predict = model.fit, model.predict

@@ -83,20 +83,6 @@ def defaults(algorithm, name, peer, run):
     yield replace(lines[0], work=work, ours=ours, theirs=merged(theirs, mean))
 
 
-def auto(name, run):
-    budget, task = run.budget, "classification" if name in tables.CLASSES else "regression"
-    linear = LOGISTIC if task == "classification" else sklearn("linear_model.Ridge()")
-    peers = [
-        linear._replace(name="scikit-learn, linear"),
-        FOREST._replace(name="scikit-learn, forest"),
-        LIGHTGBM,
-        adapted("FLAML", "models", f"Flaml({task!r}, {budget})"),
-    ]
-    for line in supervised("auto", name, peers, run, search={"seconds": budget}):
-        line.work = f"a budget of {budget:g} s"
-        yield line
-
-
 def clustering(name, clusters, run):
     parts = tables.parted(run, name)
     problem, params = tables.encoded(name, parts), {"clusters": clusters}
@@ -250,5 +236,4 @@ CASES = {
     "quality.ratings.jester": partial(ratings, "jester_ratings"),
     "quality.ranking.movietweetings": partial(ranking, "movietweetings_ratings"),
     "quality.ranking.msweb": partial(ranking, "msweb_visits"),
-    **{f"long.auto.{name}": partial(auto, name) for name in EVERY if name != "mushroom"},
 }

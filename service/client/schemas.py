@@ -79,6 +79,7 @@ class Prediction(TypedDict, total=False):
     values: Any
     propensities: list[float]
     contributions: list[dict[str, float | None]]
+    words: list[list[dict[str, Any]]]
     base: list[float | None]
     explained: str
     feedback: int

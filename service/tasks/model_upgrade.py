@@ -96,6 +96,7 @@ _CHANGES: list[Change] = [
     # Tables.
     Change("encoder", _store_column_order),
     add("rule", local=False, utc_offset=0, last_year=2068, negative="", duration="", digits=0),
+    add("text_encoder", with_ngrams=False),
     # Tasks on one table of features.
     Change("date_encoder", lambda record: record.fields["parts"].insert(0, "days")),
     add("date_encoder", microseconds_per_unit=1),
@@ -113,6 +114,8 @@ _CHANGES: list[Change] = [
     rename("linear_model", evidence_="precision_"),
     rename("decision_tree", sketch_="summary_"),
     add("gradient_boosting_regressor", loss="squared", quantile=None, tweedie_power=None),
+    add("averaging", importances_=None),
+    add("averaging_classifier", temperature=1.0, smoothing=0.0),
     # Neural networks, graphical models, recommenders and the other algorithms.
     add("recommender", rating_type="auto"),
     rename("factorisation", user_vectors_="user_factors_", item_vectors_="item_factors_"),

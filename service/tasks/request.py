@@ -31,7 +31,8 @@ class Preprocess(Body):
     """Changes to the features. They are fitted with the model and stored in it."""
 
     scale: Scale | None = None
-    """`standard` divides by the deviation and `range` by max − min, both about the mean."""
+    """`standard` divides by the deviation and `range` by max − min, both about the mean. `robust`
+    goes by the median and the quartiles, and clips outliers."""
     polynomial: int = Field(1, ge=1, le=30)
     """Adds every product of the number columns up to this degree."""
     sqrt: bool = False
@@ -40,6 +41,9 @@ class Preprocess(Body):
     """Replaces the features by this many principal components, or by this share of variance."""
     select: Select | None = None
     """Feature selection. The served model asks only for the columns it kept."""
+    ngrams: bool | None = None
+    """Whether a text's word pairs and character n-grams count, beside its words. By default only
+    `auto` uses them, where every input is a text."""
     trend: bool | None = None
     """Whether how late a date is counts as a feature, beside its month, weekday and hour. By
     default it does under a split by time only if it helps on later rows, and never in a task that
@@ -114,7 +118,7 @@ class TrainRequest(Body):
     name: str | None = None
     """The model's name, which keeps its task and target. Default: the dataset's."""
     algorithm: str = "auto"
-    """One of `GET /algorithms`; `auto` tries several and keeps the best."""
+    """One of `GET /algorithms`; `auto` tries several and combines the best."""
     params: dict[str, Any] = {}
     """The algorithm's parameters."""
     task: TaskName | None = None

@@ -122,8 +122,6 @@ def _verdict(
         return "good_fit"
     metric = task.metric
     fitted, held_out, floor = current.train[metric.name], current.loss(metric), best.loss(metric)
-    assert current.out_of_fold
-    assert best.out_of_fold
     gains = task.row_losses(current.out_of_fold) - task.row_losses(best.out_of_fold)
     is_real = gains.mean() > 2 * gains.std() / math.sqrt(len(gains))
     if is_real and held_out - floor > max(0.1 * held_out, 0.02 * trivial):

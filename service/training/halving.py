@@ -2,12 +2,13 @@
 
 import math
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice, product
 from typing import Any
 
-from algorithms.base import Progress, silent
+from algorithms.base import Progress, silent, stage
 from algorithms.errors import FitError
-from algorithms.parallel import distribute
+from algorithms.parallel import distribute_lazily
 from service.tasks.base import Candidate, Task
 from service.tasks.metrics import Metric
 from service.tasks.model import Model
@@ -39,15 +40,44 @@ class SuccessiveHalving:
         shares = self._shares(len(candidates))
         best: list[Trial] = []
         for rung, share in enumerate(shares if candidates else ()):
-            trials = self._rung(candidates, share)
+            part = stage(progress, rung / len(shares), (rung + 1) / len(shares))
+            trials = self.try_each(candidates, share, part)
             best = sorted((t for t in trials if not t.error), key=self.loss) or best
             candidates = [trial.candidate for trial in best[: max(_FINALISTS, len(best) // 3)]]
-            progress((rung + 1) / len(shares))
         return best
 
     def rank(self, candidates: list[Candidate], progress: Progress) -> list[Trial]:
         """Like `run`, but raise the first error if no candidate can be fitted."""
         return self.run(candidates, progress) or [self.history[0].ok()]
+
+    def try_each(
+        self, candidates: list[Candidate], share: float, progress: Progress
+    ) -> list[Trial]:
+        """Fit every candidate on this share of each fold's training rows, all in parallel."""
+        task, data, deadline = self.task, self.folds.data, self.deadline
+        folds = self.folds.tables(share)
+        stop_early = self.folds.stop_early or len(folds) == 1
+        keeps_models = share == 1 and len(folds) == 1 and len(candidates) <= _KEPT_MODELS
+        # Until there is a result, the first candidate may run late.
+        exempt = None if any(not trial.error for trial in self.history) else candidates[:1]
+
+        def watch_clock(fraction: float, cost: float | None = None, /) -> None:
+            if time.time() > deadline:
+                raise OutOfTimeError("The time budget ran out.")
+
+        def attempt(job: tuple[Candidate, int]) -> Trial:
+            candidate, fold = job
+            watch = silent if [candidate] == exempt else watch_clock
+            trial = Trial.run(task, data, candidate, [folds[fold]], watch, stop_early=stop_early)
+            return trial if keeps_models else replace(trial, model=None)
+
+        parts = distribute_lazily(attempt, list(product(candidates, range(len(folds)))))
+        trials = []
+        for done in range(1, len(candidates) + 1):
+            trials.append(Trial.joined(list(islice(parts, len(folds)))))
+            progress(done / len(candidates))
+        self.history += trials
+        return trials
 
     def warnings(self) -> list[str]:
         """Say so if the clock, and not the rows, ended some trials."""
@@ -74,6 +104,7 @@ class SuccessiveHalving:
                 "score": trial.validation.get(self.metric.name),
                 "rows": trial.rows,
                 "seconds": round(trial.seconds, 3),
+                **({"weight": round(trial.weight, 4)} if trial.weight else {}),
                 **({"error": str(trial.error)} if trial.error else {}),
             }
             for trial in ranked
@@ -87,29 +118,3 @@ class SuccessiveHalving:
             shares.insert(0, shares[0] / 3)
             count //= 3
         return shares
-
-    def _rung(self, candidates: list[Candidate], share: float) -> list[Trial]:
-        task, data, deadline, folds = (
-            self.task,
-            self.folds.data,
-            self.deadline,
-            self.folds.tables(share),
-        )
-        # Until there is a result, the first candidate may run late.
-        exempt = None if any(not trial.error for trial in self.history) else candidates[:1]
-
-        def watch_clock(fraction: float, cost: float | None = None, /) -> None:
-            if time.time() > deadline:
-                raise OutOfTimeError("The time budget ran out.")
-
-        def attempt(candidate: Candidate) -> Trial:
-            trial = Trial.run(
-                task, data, candidate, folds, silent if [candidate] == exempt else watch_clock
-            )
-            if share < 1 or len(candidates) > _KEPT_MODELS:
-                trial.model = None
-            return trial
-
-        trials = distribute(attempt, candidates)
-        self.history += trials
-        return trials

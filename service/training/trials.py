@@ -2,12 +2,13 @@
 
 import math
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from algorithms.base import Progress, silent, stage
+from algorithms.ensembles.sizing import row_microseconds, stopping_params
 from algorithms.errors import FitError
 from service.errors import InvalidError
 from service.tables.rows.table import Table
@@ -35,6 +36,8 @@ class Folds:
 
     data: PreparedData
     splits: list[Split]
+    stop_early: bool = False
+    """Whether fits stop early on their fold's validation rows even if there are several folds."""
 
     @classmethod
     def of(cls, data: PreparedData, *, choosing: bool) -> Self:
@@ -68,8 +71,14 @@ class Trial:
     by_fold: list[Metrics] = field(default_factory=list)
     """The metrics on each fold's validation rows."""
     train: Metrics = field(default_factory=dict)
-    out_of_fold: Predictions | None = None
-    """In a supervised task, each validation row's outputs from the model that did not see it."""
+    predictions: list[Predictions] = field(default_factory=list)
+    """In a supervised task, the outputs for each fold's validation rows."""
+    stops: list[dict[str, int]] = field(default_factory=list)
+    """For each fold, the parameters that would make a fit stop where this one did."""
+    row_microseconds: float = 0.0
+    """The time of one prediction, estimated from the model's size."""
+    weight: float = 0.0
+    """Its share of the average that is served, if it is a member."""
     model: Model | None = None
     """The fitted model if there is one fold, since the winner then needs no second fit."""
     error: Exception | None = None
@@ -84,12 +93,14 @@ class Trial:
         progress: Progress = silent,
         *,
         on_train: bool = False,
+        stop_early: bool | None = None,
     ) -> Self:
         """Score a candidate, `on_train` rows too. One that cannot be fitted keeps its error."""
         trial, started = cls(candidate, len(folds[0].train), len(folds)), time.monotonic()
-        # Stopping early on a small fold would flatter the algorithms that do so.
-        guided = len(folds) == 1 or task.request.threshold is not None
-        fitted, predictions = [], []
+        if stop_early is None:
+            # Stopping early on a small fold would flatter the algorithms that do so.
+            stop_early = len(folds) == 1
+        guided, fitted = stop_early or task.request.threshold is not None, []
         try:
             for number, (train, validation) in enumerate(folds):
                 part = stage(progress, number / len(folds), (number + 1) / len(folds))
@@ -99,16 +110,34 @@ class Trial:
                 fitted += [task.measure(data, model, train)] if on_train else []
                 if isinstance(task, SupervisedTask):
                     kept = _KEPT_OUTPUTS // len(data.target.classes or [None])
-                    predictions.append(task.predictions(model, validation.sample(kept)))
+                    trial.predictions.append(task.predictions(model, validation.sample(kept)))
+                    trial.stops.append(stopping_params(model.pipeline.estimator))
+                    trial.row_microseconds = row_microseconds(model.pipeline)
             trial.train, trial.model = _mean(fitted), model if len(folds) == 1 else None
-            if predictions:
-                trial.out_of_fold = Predictions(
-                    *map(np.concatenate, zip(*predictions, strict=True))
-                )
         except (FitError, InvalidError) as error:
             trial.error, trial.by_fold = error.with_traceback(None), []
         trial.seconds = time.monotonic() - started
         return trial
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        """Join one candidate's trials on single folds. It failed if any of them did."""
+        error = next((part.error for part in parts if part.error), None)
+        return replace(
+            parts[0],
+            folds=len(parts),
+            seconds=sum(part.seconds for part in parts),
+            by_fold=[] if error else [part.by_fold[0] for part in parts],
+            predictions=[fold for part in parts for fold in part.predictions],
+            stops=[fold for part in parts for fold in part.stops],
+            row_microseconds=sum(part.row_microseconds for part in parts) / len(parts),
+            error=error,
+        )
+
+    @property
+    def out_of_fold(self) -> Predictions:
+        """In a supervised task, each validation row's outputs from a model that did not see it."""
+        return Predictions(*map(np.concatenate, zip(*self.predictions, strict=True)))
 
     @property
     def validation(self) -> Metrics:

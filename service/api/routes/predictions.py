@@ -103,6 +103,9 @@ class Prediction(BaseModel):
     """For policies: the probability with which the action was chosen."""
     contributions: list[dict[str, float | None]] | None = None
     """With `explain`: by input column, for the positive class of two or else the predicted one."""
+    words: list[list[dict[str, Any]]] | None = None
+    """With `explain` and a text input: each row's ten most telling words, each with its `column`
+    and its `effect`: how much lower the output (for a class, its log-odds) is without it."""
     base: list[float | None] | None = None
     """With `explain`: this plus the row's `contributions` is the output that `explained` names.
     For a model with no exact explanation, such as a network, it is the `example` row's output."""

@@ -1,8 +1,10 @@
 """How a column of each type becomes features, and how features become a value again."""
 
 from collections import Counter
+from collections.abc import Iterable
 from datetime import timedelta
 from functools import cached_property
+from itertools import islice
 from math import isfinite, nan
 from typing import Any, ClassVar, NamedTuple, Self
 from zlib import crc32
@@ -16,7 +18,7 @@ from algorithms.features import Kind
 from algorithms.stored import Stored
 from service.tables.cells import EPOCH, MICROSECONDS_PER_DAY, Cells, FrameCells, Input
 from service.tables.images import MAX_REQUEST_PIXELS, ImageEncoding, check_pixels
-from service.tables.tokens import tokens
+from service.tables.tokens import ngrams, terms_by_word, tokens
 from service.tables.vocabulary import Vocabulary
 from service.wording import listed
 
@@ -202,19 +204,26 @@ class TextEncoder(ColumnEncoder, tag="text_encoder"):
 
     kind = Kind.COUNT
     vocabulary: list[str] | None
+    with_ngrams: bool
+    """Whether word pairs and character n-grams are tokens too."""
 
     @classmethod
-    def fit(cls, input: Input, rows: pl.LazyFrame, hashed: bool) -> Self:
+    def fit(cls, input: Input, rows: pl.LazyFrame, hashed: bool, with_ngrams: bool) -> Self:
         texts = rows.select(pl.selectors.by_name(input.name).cast(pl.String)).drop_nulls()
         holders: Counter[str] = Counter()
         for batch in texts.collect_batches():
             for text in batch.to_series():
-                holders.update(set(tokens(text)))
+                holders.update(set(_terms(text, with_ngrams)))
                 if len(holders) > 40 * MAX_TOKENS:
                     holders = Counter({t: holders[t] for t in _commonest(holders, 10 * MAX_TOKENS)})
         vocabulary = _commonest(holders, MAX_TOKENS)
-        typical = " ".join(token for token in vocabulary[:5] if holders[token] > 1)
-        return cls(input=input, typical=typical, vocabulary=None if hashed else vocabulary or [""])
+        words = islice((token for token in vocabulary if not {" ", "["} & set(token)), 5)
+        return cls(
+            input=input,
+            typical=" ".join(word for word in words if holders[word] > 1),
+            vocabulary=None if hashed else vocabulary or [""],
+            with_ngrams=with_ngrams,
+        )
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -225,17 +234,25 @@ class TextEncoder(ColumnEncoder, tag="text_encoder"):
         return [f"{self.input.name}: {token}" for token in vocabulary]
 
     def encode(self, cells: Cells) -> Matrix:
+        texts = cells.values(self.input)
+        return self._count(_terms(text or "", self.with_ngrams) for text in texts)
+
+    def counts_by_word(self, text: str, max_words: int) -> tuple[list[str], Matrix]:
+        """Return a text's first distinct words, and for each the counts that are due to it."""
+        terms = dict(islice(terms_by_word(tokens(text), self.with_ngrams).items(), max_words))
+        return list(terms), self._count(terms.values())
+
+    def _count(self, texts: Iterable[list[str]]) -> Matrix:
         positions: list[int] = []
         ends, known = [0], self._positions
-        for text in cells.values(self.input):
-            found = tokens(text or "")
+        for found in texts:
             if self.vocabulary is None:
                 positions += [crc32(token.encode()) % HASHED_TOKENS for token in found]
             else:
                 positions += [known[token] for token in found if token in known]
             ends.append(len(positions))
         parts = np.ones(len(positions)), np.array(positions, np.int32), np.array(ends, np.int32)
-        counts = sparse.csr_array(parts, shape=(cells.count, len(known) or HASHED_TOKENS))
+        counts = sparse.csr_array(parts, shape=(len(ends) - 1, len(known) or HASHED_TOKENS))
         counts.sum_duplicates()
         return counts
 
@@ -267,6 +284,11 @@ class ImageEncoder(ColumnEncoder, tag="image_encoder"):
     def decode(self, features: Floats) -> list[Any]:
         """Return brightnesses from 0 to 1, by height, width and channel."""
         return list(features.clip(0, 1).reshape(-1, *self.images.shape).tolist())
+
+
+def _terms(text: str, with_ngrams: bool) -> list[str]:
+    words = tokens(text)
+    return words + ngrams(words) if with_ngrams else words
 
 
 def _commonest(counts: Counter[str], most: int) -> list[str]:

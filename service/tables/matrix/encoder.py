@@ -56,6 +56,7 @@ class Encoder(Stored, tag="encoder"):
         hashed: bool = False,
         image_size: tuple[int, int] | None = None,
         dates: Mapping[str, DateUse] = {},
+        ngrams: bool = False,
     ) -> Self:
         """Learn the categories, vocabularies and typical values of `columns` in these rows.
 
@@ -87,7 +88,7 @@ class Encoder(Stored, tag="encoder"):
                 case "category":
                     encoders.append(CategoryEncoder.fit(input, rows))
                 case "text":
-                    encoders.append(TextEncoder.fit(input, rows, hashed))
+                    encoders.append(TextEncoder.fit(input, rows, hashed, ngrams))
                 case "image":
                     encoders.append(ImageEncoder.fit(input, rows, image_size))
         order = sorted(range(len(encoders)), key=lambda at: _group(encoders[at]))
@@ -118,6 +119,11 @@ class Encoder(Stored, tag="encoder"):
             if isinstance(encoder, ImageEncoder) and len(self.encoders) == 1:
                 features.image_shape = encoder.images.shape
         return features
+
+    @cached_property
+    def texts(self) -> list[tuple[TextEncoder, slice]]:
+        """The encoder of each text column, and where its features are in the matrix."""
+        return [(one, span) for one, span in self._spans.items() if isinstance(one, TextEncoder)]
 
     def encode(self, cells: Cells) -> Matrix:
         """Return the matrix of rows by features: C-ordered, or CSR if there is a text column."""

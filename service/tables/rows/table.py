@@ -108,11 +108,12 @@ class Table:
         hashed: bool,
         image_size: tuple[int, int] | None,
         dates: Mapping[str, DateUse] = {},
+        ngrams: bool = False,
     ) -> Encoder:
         """Return an encoder fitted on these rows."""
-        key = (hashed, image_size, *dates.items(), *(column.name for column in features))
+        key = (hashed, ngrams, image_size, *dates.items(), *(column.name for column in features))
         if key not in self._cache:
-            self._cache[key] = Encoder.fit(self.scan(), features, hashed, image_size, dates)
+            self._cache[key] = Encoder.fit(self.scan(), features, hashed, image_size, dates, ngrams)
         encoder: Encoder = self._cache[key]
         return encoder
 

@@ -21,6 +21,7 @@ from service.tasks.model import Options
 from service.tasks.outputs import Outputs
 from service.tasks.request import SplitRule
 from service.tasks.splits import TRAIN, VALIDATION, Split
+from service.tasks.tabular import thresholds
 from service.tasks.tabular.probabilistic import ProbabilityModel, ProbabilityTask
 from service.tasks.targets import UNLABELLED, ClassTarget, Target, require_classes
 from service.wording import listed
@@ -45,9 +46,7 @@ class ClassificationModel(ProbabilityModel, tag="classification_model"):
 
     def decide(self, probabilities: Floats) -> Ints:
         """The code of each row's class."""
-        if self.threshold is None or (positive := self.target.positive) is None:
-            return np.asarray(probabilities.argmax(1))
-        return np.where(probabilities[:, positive] > self.threshold, positive, 1 - positive)
+        return _decide(probabilities, self.target.positive, self.threshold)
 
     def accumulate(self, X: Matrix, y: Array) -> ClassAccumulator:
         probabilities = self.pipeline.estimator.probabilities(X)
@@ -104,6 +103,15 @@ class Classification(ProbabilityTask[ClassificationModel]):
 
     def row_losses(self, predictions: Predictions) -> Floats:
         return class_log_losses(*predictions)
+
+    def measure_predictions(self, data: PreparedData, predictions: Predictions) -> Metrics:
+        assert isinstance(data.target, ClassTarget)
+        (y, probabilities), positive, threshold = predictions, data.target.positive, None
+        if self.request.threshold is not None:
+            scores = thresholds.KnownScores(y == positive, probabilities[:, positive])
+            threshold = thresholds.choose(self.request.threshold, scores, data.train, None)
+        predicted = _decide(probabilities, positive, threshold)
+        return ClassAccumulator.of(y, probabilities, predicted, positive).metrics()
 
     def trivial_metrics(self, data: PreparedData, train: Table, test: Table) -> Metrics:
         """The baseline gives every row the classes' shares, and predicts the commonest."""
@@ -165,3 +173,9 @@ class Classification(ProbabilityTask[ClassificationModel]):
             return False
         estimator = self.build(Candidate(self.request.algorithm, self.request.params))
         return bool(estimator.traits.unlabelled)
+
+
+def _decide(probabilities: Floats, positive: int | None, threshold: float | None) -> Ints:
+    if threshold is None or positive is None:
+        return np.asarray(probabilities.argmax(1))
+    return np.where(probabilities[:, positive] > threshold, positive, 1 - positive)

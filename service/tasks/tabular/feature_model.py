@@ -37,6 +37,7 @@ class FeatureModel(Model, tag="feature_model"):
         "contributions": Output("contribution"),
         "base": Output("base"),
         "explained": SHARED,
+        "words": Output("words"),
     }
     options: ClassVar[frozenset[str]] = frozenset({"explain"})
 
@@ -78,18 +79,22 @@ class FeatureModel(Model, tag="feature_model"):
     def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
         raw = self.encoder.encode(cells)
         outputs = self.answer(self.pipeline.prepare(raw), options)
-        return outputs | self._explain(raw, outputs) if options.explain else outputs
+        if options.explain:
+            outputs |= self._explain(raw, outputs) | self._words(self._texts(cells), raw, outputs)
+        return outputs
 
     def predict_in_steps(self, cells: Cells, options: Options, rows: int) -> PredictionSteps:
         """All rows are encoded at once, so that a message can say which of them is wrong."""
         raw, parts = self.encoder.encode(cells), []
         if isinstance(raw, np.ndarray):
             rows = min(rows, _PREPARED_CELLS_PER_STEP // len(self.pipeline.features) + 1)
+        texts = self._texts(cells) if options.explain else []
         for step in chunks(cells.count, rows):
             yield 0
             parts.append(self.answer(self.pipeline.prepare(raw[step]), options))
             if options.explain:
                 parts[-1] |= self._explain(raw[step], parts[-1])
+                parts[-1] |= self._words([column[step] for column in texts], raw[step], parts[-1])
         return concatenate(self.outputs, parts)
 
     def memory(self, cells: Cells, options: Options) -> float:
@@ -186,6 +191,16 @@ class FeatureModel(Model, tag="feature_model"):
 
     def _explain(self, raw: Matrix, outputs: Outputs) -> Outputs:
         return self._explainer.explain(raw, self._explained_outputs(outputs))
+
+    def _texts(self, cells: Cells) -> list[list[str | None]]:
+        return [list(cells.values(encoder.input)) for encoder, _ in self.encoder.texts]
+
+    def _words(self, texts: list[list[str | None]], raw: Matrix, outputs: Outputs) -> Outputs:
+        if not texts:
+            return {}
+        return {
+            "words": self._explainer.telling_words(texts, raw, self._explained_outputs(outputs))
+        }
 
     def _explained_outputs(self, outputs: Outputs) -> Ints:
         """For each row, which of the estimator's outputs to explain."""

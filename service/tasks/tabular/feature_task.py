@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -29,6 +29,14 @@ Fitted = TypeVar("Fitted", bound=FeatureModel)
 
 # A cell is held three times: in the raw matrix, in the prepared one and by the algorithm.
 _BYTES_PER_HELD_CELL = 24
+
+
+class _Inputs(NamedTuple):
+    """The input columns, and the choices of `Preprocess` that their encoder is fitted with."""
+
+    features: list[Column]
+    trend: bool
+    ngrams: bool
 
 
 class FeatureTask(Task[Fitted]):
@@ -88,20 +96,25 @@ class FeatureTask(Task[Fitted]):
     ) -> Fitted:
         wanted = candidate.preprocess
         select = Selection(**dict(wanted.select)) if wanted.select else None
-        preparation = Preparation(select=select, **wanted.model_dump(exclude={"select", "trend"}))
+        steps = wanted.model_dump(exclude={"select", "trend", "ngrams"})
+        preparation = Preparation(select=select, **steps)
         pipeline = Pipeline(estimator=self.build(candidate), preparation=preparation)
         # Without later rows to check it on, a trend is trusted only if the rows are not in time.
         usual = self.needs_target and not data.split.in_time_order
         trend = usual if wanted.trend is None else wanted.trend
-        model = self._fit(data.target, pipeline, self.features, trend, train, validation, progress)
+        inputs = _Inputs(self.features, trend, bool(wanted.ngrams))
+        model = self._fit(data.target, pipeline, inputs, train, validation, progress)
         self._choose_threshold(model, train, validation)
         return model
 
     def refit(self, data: PreparedData, model: Fitted, table: Table, progress: Progress) -> Fitted:
         kept = {column.name for column in model.inputs}
         features = [column for column in self.features if column.name in kept]
-        pipeline, trend = model.pipeline.clone_for_refit(), _has_trend(model.encoder, features)
-        refitted = self._fit(data.target, pipeline, features, trend, table, None, progress)
+        ngrams = any(text.with_ngrams for text, _ in model.encoder.texts)
+        inputs = _Inputs(features, _has_trend(model.encoder, features), ngrams)
+        refitted = self._fit(
+            data.target, model.pipeline.clone_for_refit(), inputs, table, None, progress
+        )
         self._carry_over_threshold(data, model, refitted, table)
         return refitted
 
@@ -143,8 +156,7 @@ class FeatureTask(Task[Fitted]):
         self,
         target: Target,
         pipeline: Pipeline,
-        features: list[Column],
-        trend: bool,
+        inputs: _Inputs,
         train: Table,
         validation: Table | None,
         progress: Progress,
@@ -152,8 +164,9 @@ class FeatureTask(Task[Fitted]):
         train, traits = self._learnable(target, train), pipeline.estimator.traits
         if not len(train):
             raise InvalidError("None of the training rows can be learned from: check the `target`.")
+        features, trend, ngrams = inputs
         dates = date_uses(features, trend)
-        encoder = train.encoder(features, self.request.online, traits.image_size, dates)
+        encoder = train.encoder(features, self.request.online, traits.image_size, dates, ngrams)
         block, held_out = partial(_block, encoder, target), None
         if validation is not None:
             validation = validation.excerpt()

@@ -81,6 +81,9 @@ class Regression(SupervisedTask[RegressionModel]):
         losses: Floats = (predictions.y - predictions.outputs) ** 2
         return losses
 
+    def measure_predictions(self, data: PreparedData, predictions: Predictions) -> Metrics:
+        return RegressionAccumulator.of(*predictions).metrics()
+
     def trivial_metrics(self, data: PreparedData, train: Table, test: Table) -> Metrics:
         """The baseline predicts the mean for every row."""
         recent = self._baseline_rows(data, train)

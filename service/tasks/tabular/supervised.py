@@ -5,7 +5,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from algorithms import catalogue
 from algorithms.arrays import Floats, dense
 from algorithms.selection.capacity import generalisation_bound
 from algorithms.selection.leaks import leaky_features
@@ -16,12 +15,9 @@ from service.tasks.base import Candidate, Predictions, Report
 from service.tasks.data import PreparedData
 from service.tasks.metrics import Metrics
 from service.tasks.splits import TRAIN
+from service.tasks.tabular import shortlists
 from service.tasks.tabular.feature_task import FeatureTask, Fitted
 
-_KERNEL_ROWS = 20_000
-_KERNEL_COLUMNS = 200
-_FOREST_ROWS = 300_000
-_NETWORK_ROWS = 500
 _LEAK_ROWS = 2000
 # A baseline under a split by time uses this share of the training rows, the latest.
 _RECENT_SHARE = 0.25
@@ -51,37 +47,15 @@ class SupervisedTask(FeatureTask[Fitted]):
     def baseline(self, data: PreparedData, model: Fitted, train: Table, test: Table) -> Metrics:
         return self.trivial_metrics(data, train, test)
 
-    def shortlist(self, data: PreparedData) -> list[Candidate]:
-        rows, width = data.split.count(TRAIN), len(self.features)
-        classes, linear = data.target.classes is not None, self.linear_algorithm
-        types = {column.type for column in self.features}
-        candidates = [Candidate(linear, {"l2": l2}) for l2 in (30.0, 1.0, 0.03)]
-        if classes:
-            candidates.append(Candidate("naive_bayes"))
-        if self.request.online:
-            return candidates
-        if "image" in types:
-            return [Candidate("cnn" if classes else "mlp")]
-        if "text" in types and width == 1:
-            return [*candidates, Candidate("svm", {"kernel": "linear"})] if classes else candidates
-        if width > rows:
-            return [*candidates, Candidate(linear, {"l1": 1.0}), Candidate("random_forest")]
-        if rows <= _KERNEL_ROWS and width <= _KERNEL_COLUMNS and "text" not in types:
-            kernels = [Candidate("svm", {"kernel": "gaussian", "c": c}) for c in (1.0, 10.0)]
-            candidates += kernels if classes else [Candidate("rbf_network")]
-        if rows <= _FOREST_ROWS:
-            candidates.append(Candidate("random_forest"))
-        candidates += [Candidate("gradient_boosting", depth) for depth in ({"max_depth": 4}, {})]
-        if rows >= _NETWORK_ROWS:
-            candidates.append(Candidate("mlp"))
-        return candidates
+    def measure_predictions(self, data: PreparedData, predictions: Predictions) -> Metrics:
+        """The metrics of outputs that come from no single model, such as an average's."""
+        raise NotImplementedError
 
-    def blend(self, candidates: list[Candidate]) -> Candidate | None:
-        """A candidate that averages these, where that is possible."""
-        if self.request.online or self.name not in catalogue.tasks_of("averaging"):
-            return None
-        members = [{"algorithm": one.algorithm, "params": one.params} for one in candidates]
-        return Candidate("averaging", {"members": members}, candidates[0].preprocess)
+    def shortlist(self, data: PreparedData) -> list[Candidate]:
+        rows, classes = data.split.count(TRAIN), len(data.target.classes or ())
+        if self.request.online:
+            return shortlists.online(self.linear_algorithm, classes)
+        return shortlists.portfolio(self.linear_algorithm, classes, rows, self.features)
 
     def references(self) -> list[Candidate]:
         """A simple and a flexible model, which show what the columns can tell."""

@@ -1,7 +1,7 @@
 """Chooses the threshold above which a score becomes a yes, and carries it over to a refit."""
 
 from dataclasses import replace
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -23,6 +23,16 @@ class Scorer(Protocol):
 
     def scored(self, table: Table) -> tuple[Array, Floats]:
         """Whether each labelled row is truly a yes, and its score."""
+
+
+class KnownScores(NamedTuple):
+    """A `Scorer` whose rows were scored already, such as out of fold."""
+
+    truth: Array
+    scores: Floats
+
+    def scored(self, table: Table) -> tuple[Array, Floats]:
+        return self.truth, self.scores
 
 
 def needs_labels(wanted: Wanted | None) -> bool:

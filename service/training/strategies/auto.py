@@ -1,7 +1,6 @@
-"""The default strategy: try the task's shortlist, and keep the simplest of the best."""
+"""`auto` where models are not averaged: try the shortlist, and keep the simplest of the best."""
 
 import math
-import time
 from dataclasses import replace
 
 from algorithms import memory
@@ -36,9 +35,13 @@ class Auto(Strategy):
     def choose(self, data: PreparedData, preprocess: Preprocess, progress: Progress) -> Choice:
         tried, refusals = [], {}
         for candidate in self.task.shortlist(data):
+            # The shortlist decides these two only where the request leaves them open.
+            own = candidate.preprocess.model_dump(include={"scale", "ngrams"})
+            own = {name: own[name] for name in own if getattr(preprocess, name) is None}
+            candidate = replace(candidate, preprocess=preprocess.model_copy(update=own))
             try:
                 self.task.require_room(candidate, data.table)
-                tried.append(replace(candidate, preprocess=preprocess))
+                tried += [] if candidate in tried else [candidate]
             except memory.NoRoomError as refusal:
                 refusals[candidate.algorithm] = refusal
         if not tried:
@@ -53,46 +56,30 @@ class Auto(Strategy):
 
     def _pick(
         self, halving: SuccessiveHalving, tried: list[Candidate], progress: Progress
-    ) -> tuple[Trial, Trial]:
+    ) -> tuple[Trial, str]:
         trials = halving.rank(tried, stage(progress, 0, 0.6))
-        trials = _merged(halving, trials, self._tuned(halving, trials[0], stage(progress, 0.6, 1)))
-        trials = _merged(halving, trials, halving.run(self._blends(trials), stage(progress, 1, 1)))
-        simplest_first = [*(candidate.algorithm for candidate in tried), "averaging"]
+        tuned = halving.run(self._variants(halving, trials[0]), stage(progress, 0.6, 1))
+        trials += [trial for trial in tuned if trial.rows == trials[0].rows]
+        trials.sort(key=halving.loss)
+        simplest_first = [candidate.algorithm for candidate in tried]
         close = [trial for trial in trials if self._ties(trial, trials[0])]
-        return min(close, key=lambda t: simplest_first.index(t.candidate.algorithm)), trials[0]
+        chosen = min(close, key=lambda trial: simplest_first.index(trial.candidate.algorithm))
+        simpler = "is simpler and within one standard error of it"
+        return chosen, self._reason(chosen, trials[0], simpler)
 
-    def _tuned(self, halving: SuccessiveHalving, leader: Trial, progress: Progress) -> list[Trial]:
-        """Try other settings of the leading algorithm."""
+    def _variants(self, halving: SuccessiveHalving, leader: Trial) -> list[Candidate]:
+        """Other settings of the leading algorithm, which have not been tried yet."""
         task, search = self.task, self.task.request.search
         count = (search.trials or _SEARCH_TRIALS) if search else task.tuning_trials
         space = candidates.usual_space(task, leader.candidate)
         known = [trial.candidate for trial in halving.history]
         variants = candidates.grid(leader.candidate, space, count, task.request.seed)
-        # Half of the time left stays for the average, which usually gains more than tuning does.
-        hurried = replace(halving, deadline=(halving.deadline + time.time()) / 2)
-        return hurried.run([one for one in variants if one not in known], progress)
-
-    def _blends(self, trials: list[Trial]) -> list[Candidate]:
-        """Averages of the best two and the best three algorithms."""
-        if not isinstance(self.task, SupervisedTask):
-            return []
-        best_of_each: dict[str, Candidate] = {}
-        for trial in trials:
-            best_of_each.setdefault(trial.candidate.algorithm, trial.candidate)
-        leaders = list(best_of_each.values())
-        blends = [self.task.blend(leaders[:size]) for size in (2, 3) if size <= len(leaders)]
-        return [blend for blend in blends if blend]
+        return [variant for variant in variants if variant not in known]
 
     def _ties(self, trial: Trial, best: Trial) -> bool:
         """Whether `trial` is within one standard error of the best, compared row by row."""
-        task, ours, theirs = self.task, trial.out_of_fold, best.out_of_fold
-        if not (isinstance(task, SupervisedTask) and ours and theirs) or self.metric != task.metric:
+        task = self.task
+        if not isinstance(task, SupervisedTask) or self.metric != task.metric:
             return trial.loss(self.metric) == best.loss(self.metric)
-        gaps = task.row_losses(ours) - task.row_losses(theirs)
+        gaps = task.row_losses(trial.out_of_fold) - task.row_losses(best.out_of_fold)
         return bool(gaps.mean() <= gaps.std() / math.sqrt(len(gaps)))
-
-
-def _merged(halving: SuccessiveHalving, trials: list[Trial], more: list[Trial]) -> list[Trial]:
-    """`trials`, and those of `more` that were fitted on as many rows, best first."""
-    comparable = [trial for trial in more if trial.rows == trials[0].rows]
-    return sorted([*trials, *comparable], key=halving.loss)

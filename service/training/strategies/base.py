@@ -69,32 +69,35 @@ class Strategy:
             # Rows are then held out only to choose, and the winner is fitted on all of them.
             choosing = self.task.resplit(data, SplitRule(test=0))
             return replace(self._compare(choosing, tried, progress), trial=None)
-        folds, search = Folds.of(data, choosing=True), self.task.request.search
+        folds, search = self._folds(data), self.task.request.search
         if not folds.splits:
             warning = "There are no validation rows to choose by, so the first candidate was taken."
             return Choice(tried[0], warnings=[warning])
         deadline = time.time() + ((search and search.seconds) or math.inf)
         halving = SuccessiveHalving(self.task, folds, self.metric, deadline)
-        chosen, best = self._pick(halving, tried, progress)
+        chosen, reason = self._pick(halving, tried, progress)
         summary = {
             "leaderboard": halving.leaderboard(),
             "metric": self.metric.name,
             "folds": len(folds.splits),
-            "reason": self._reason(chosen, best),
+            "reason": reason,
         }
         return Choice(chosen.candidate, chosen, summary, halving.warnings())
 
+    def _folds(self, data: PreparedData) -> Folds:
+        """The rows that candidates are compared on."""
+        return Folds.of(data, choosing=True)
+
     def _pick(
         self, halving: SuccessiveHalving, tried: list[Candidate], progress: Progress
-    ) -> tuple[Trial, Trial]:
-        """The trial to serve, and the one with the best score."""
+    ) -> tuple[Trial, str]:
+        """The trial to serve, and a sentence that says why."""
         best = halving.rank(tried, progress)[0]
-        return best, best
+        return best, self._reason(best, best)
 
-    def _reason(self, chosen: Trial, best: Trial) -> str:
+    def _reason(self, chosen: Trial, best: Trial, why_simpler: str = "") -> str:
         where = f"over {best.folds} folds" if best.folds > 1 else "on the validation rows"
         fact = f"{best.candidate.algorithm} had the best {self.metric.name} {where}"
         if chosen is best:
             return f"{fact}."
-        simpler = chosen.candidate.algorithm
-        return f"{fact}, but {simpler} is simpler and within one standard error of it."
+        return f"{fact}, but {chosen.candidate.algorithm} {why_simpler}."

@@ -1,0 +1,91 @@
+"""The candidates that `auto` tries on a table with a target, simplest first.
+
+The settings are fixed in advance, and differ so that the members' errors do. They were chosen on
+the tuning tables of `benchmarks/suites/default_model.py`.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from service.tables.schema import Column
+from service.tasks.base import Candidate
+from service.tasks.request import Preprocess
+
+_MIN_NETWORK_ROWS = 400
+_MAX_NETWORK_COLUMNS = 300
+# Over all its epochs, a network sees at most about this many rows.
+_NETWORK_PASSES = 3_000_000
+_MAX_FOREST_ROWS = 10_000
+# Boosting grows a tree for each class. From this many trees' rows a round, it takes larger steps.
+_MANY_ROWS = 50_000
+_MANY_CLASSES = 6
+
+
+def online(linear: str, classes: int) -> list[Candidate]:
+    """The candidates that can go on learning as they serve."""
+    candidates = [Candidate(linear, {"l2": l2}) for l2 in (30.0, 1.0, 0.03)]
+    return [*candidates, Candidate("naive_bayes")] if classes else candidates
+
+
+def portfolio(linear: str, classes: int, rows: int, columns: list[Column]) -> list[Candidate]:
+    """List the candidates for a table.
+
+    Args:
+        linear: The name of the task's linear algorithm.
+        classes: The number of classes, or 0 for a numeric target.
+        rows: The number of training rows.
+        columns: The input columns.
+    """
+    types, width = {column.type for column in columns}, len(columns)
+    if "image" in types:
+        return [Candidate("cnn" if classes else "mlp")]
+    if types == {"text"}:
+        with_ngrams = Preprocess(ngrams=True)
+        return [replace(one, preprocess=with_ngrams) for one in online(linear, classes)]
+    if "text" in types:
+        return [*online(linear, classes), Candidate("gradient_boosting")]
+    candidates = [
+        Candidate(linear, {"l2": 1.0}),
+        Candidate(linear, {"l2": 0.01}),
+        Candidate(linear, {"l2": 10.0}, Preprocess(scale="robust")),
+    ]
+    if width > rows:
+        sparse, heavy = Candidate(linear, {"l1": 1.0}), Candidate(linear, {"l2": 100.0})
+        return [*candidates, heavy, sparse, Candidate("random_forest")]
+    candidates += _boosters(rows, classes)
+    if rows <= _MAX_FOREST_ROWS:
+        forest = {"trees": 60, "min_leaf": 3, "column_share": 0.33}
+        candidates.append(Candidate("random_forest", forest))
+    if rows >= _MIN_NETWORK_ROWS:
+        return candidates + _networks(rows, width)
+    smooth = Candidate("svm", {"kernel": "gaussian"}) if classes else Candidate("rbf_network")
+    return [*candidates, smooth]
+
+
+def _boosters(rows: int, classes: int) -> list[Candidate]:
+    """Large trees for a target with detail, small ones for a noisy one, and some on all columns."""
+    rate = 0.05 if rows * max(1, classes - 1) < _MANY_ROWS else 0.1
+    large = {"leaves": 40, "column_share": 0.6, "min_leaf": 10, "l2": 1.0, "patience": 30}
+    small = {"leaves": 6, "column_share": 0.5, "min_leaf": 10, "l2": 3.0, "patience": 40}
+    settings: list[dict[str, Any]] = [large | {"learning_rate": rate}]
+    if classes < _MANY_CLASSES:
+        settings += [small | {"learning_rate": rate}, {}]
+    return [Candidate("gradient_boosting", params) for params in settings]
+
+
+def _networks(rows: int, width: int) -> list[Candidate]:
+    """A network that is held back from noise, and one that is free to follow fine detail."""
+    epochs = min(max(_NETWORK_PASSES // rows, 4), 60)
+    steady = {"iterations": epochs, "patience": 8, "dropout": 0.2, "l2": 5.0}
+    if width > _MAX_NETWORK_COLUMNS:
+        return [Candidate("mlp", steady)]
+    detailed = {
+        "iterations": min(epochs, 40),
+        "patience": 8,
+        "dropout": 0.1,
+        "l2": 2.0,
+        "learning_rate": 0.006,
+        "schedule": "one_cycle",
+        "grids": [4, 16, 64],
+    }
+    return [Candidate("tabular_network", params) for params in (steady, detailed)]
