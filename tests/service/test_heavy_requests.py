@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import io
+import socket
 import threading
 import tracemalloc
 import zipfile
@@ -22,6 +23,7 @@ from service.tables.cells import RowCells
 from service.tasks import model_file
 from service.tasks.model import Options, finish
 from tests.frames import normal, numbers
+from tests.servers import eventually
 from tests.service.every_task import TASKS, rows_for, train_for
 from tests.service.test_feedback import store_of
 
@@ -148,3 +150,23 @@ def test_heavy_work_holds_up_neither_light_work_nor_the_other_threads():
 
     with closing(WorkPool()) as pool:
         asyncio.run(asyncio.wait_for(crowd(pool), 60))
+
+
+def test_an_explanation_whose_caller_hangs_up_is_never_finished(server):
+    X = normal(2000, 10)
+    name = server.train_on(numbers(X, y=X.sum(axis=1)), algorithm="random_forest", target="y")[
+        "name"
+    ]
+    body = orjson.dumps({"model": name, "rows": numbers(X).to_dicts() * 5, "explain": True})
+    with socket.create_connection((server.base_url.host, server.base_url.port)) as connection:
+        head = f"POST /predict HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(body)}\r\n\r\n"
+        connection.sendall(head.encode() + body)
+        # Its last steps would come many seconds after this short request's.
+        for _ in range(5):
+            server.predict(name, numbers(X[:40]).to_dicts(), explain=True)
+
+    def metrics():
+        return [line for line in server.get("/metrics").text.splitlines() if name in line]
+
+    eventually(lambda: any('status="499"' in line for line in metrics()), 120)
+    assert f'fitserve_rows_total{{model="{name}"}} 200.0' in metrics()
