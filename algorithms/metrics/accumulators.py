@@ -171,6 +171,33 @@ class RegressionAccumulator(Accumulator):
         return replace(both, mean=self.mean + gap * share, scatter=scatter)
 
 
+@dataclass(frozen=True)
+class QuantileAccumulator(Accumulator):
+    """Accumulates the errors of predictions that aim at a quantile of the target."""
+
+    errors: RegressionAccumulator
+    pinball: float
+    covered: int
+    """The number of targets that are at or below their prediction."""
+
+    @classmethod
+    def of(cls, y: Floats, predicted: Floats | float, quantile: float) -> Self:
+        pinball = float(pinball_losses(y, predicted, quantile).sum())
+        covered = int(np.count_nonzero(y <= predicted))
+        return cls(len(y), RegressionAccumulator.of(y, predicted), pinball, covered)
+
+    def metrics(self) -> Metrics:
+        own = {"pinball_loss": self.pinball / self.rows, "coverage": self.covered / self.rows}
+        return self.errors.metrics() | own
+
+
+def pinball_losses(y: Floats, predicted: Floats | float, quantile: float) -> Floats:
+    """Compute each row's error, times `quantile` if too low and 1 − `quantile` if too high."""
+    residuals = y - predicted
+    losses: Floats = residuals * (quantile - (residuals < 0))
+    return losses
+
+
 def class_log_losses(codes: Ints, probabilities: Floats) -> Floats:
     """Compute −log p of each row's true class."""
     return _log_losses(np.where(codes >= 0, probabilities[np.arange(len(codes)), codes], 0))

@@ -5,7 +5,12 @@ from typing import Any
 import numpy as np
 
 from algorithms.arrays import Array, Floats, Matrix
-from algorithms.metrics.accumulators import RegressionAccumulator
+from algorithms.metrics.accumulators import (
+    Accumulator,
+    QuantileAccumulator,
+    RegressionAccumulator,
+    pinball_losses,
+)
 from service.errors import InvalidError
 from service.tables.cells import FrameCells
 from service.tables.rows.table import Table
@@ -25,6 +30,10 @@ from service.tasks.targets import NumberTarget, Target
 
 _RESIDUAL_BINS = 30
 _RESIDUAL_BANDS = 20
+_BASELINE_QUANTILE_ROWS = 1_000_000
+_PINBALL_LOSS = Metric("pinball_loss", lower_is_better=True)
+# A model that is not fitted to the mean is judged by the metric that it does aim at.
+_METRIC_OF_LOSS = {"absolute": MAE, "huber": MAE, "quantile": _PINBALL_LOSS}
 
 
 class RegressionModel(FeatureModel, tag="regression_model"):
@@ -42,8 +51,8 @@ class RegressionModel(FeatureModel, tag="regression_model"):
     def answer(self, X: Matrix, options: Options) -> Outputs:
         return {"predictions": self.values(X)}
 
-    def accumulate(self, X: Matrix, y: Array) -> RegressionAccumulator:
-        return RegressionAccumulator.of(y, self.values(X))
+    def accumulate(self, X: Matrix, y: Array) -> Accumulator:
+        return _accumulate(y, self.values(X), self.params.get("quantile"))
 
     def partial_fit_rows(self, cells: FrameCells) -> Metrics:
         self.target = self.target.admitting(self.target.encode(cells))
@@ -74,26 +83,49 @@ class Regression(SupervisedTask[RegressionModel]):
                 f"{target.type}: use a classifier, or upload it with types={target.name}:number."
             )
 
+    @property
+    def metric(self) -> Metric:
+        return _METRIC_OF_LOSS.get(str(self.request.params.get("loss")), RMSE)
+
+    @property
+    def _quantile(self) -> float | None:
+        """The quantile that the request asks for, if it asks for one."""
+        return float(self.request.params["quantile"]) if self.metric == _PINBALL_LOSS else None
+
+    def measure(self, data: PreparedData, model: RegressionModel, table: Table) -> Metrics:
+        """Measure every model, the live one included, at the quantile that is asked for now."""
+        total = model.total(table, lambda X, y: _accumulate(y, model.values(X), self._quantile))
+        metrics: Metrics = total.metrics()
+        return metrics
+
     def predictions(self, model: RegressionModel, table: Table) -> Predictions:
         return Predictions(*model.sampled(table, model.values))
 
     def row_losses(self, predictions: Predictions) -> Floats:
-        losses: Floats = (predictions.y - predictions.outputs) ** 2
+        y, predicted = predictions
+        if self._quantile:
+            return pinball_losses(y, predicted, self._quantile)
+        losses: Floats = np.abs(y - predicted) ** (2 if self.metric == RMSE else 1)
         return losses
 
     def measure_predictions(self, data: PreparedData, predictions: Predictions) -> Metrics:
-        return RegressionAccumulator.of(*predictions).metrics()
+        return _accumulate(predictions.y, predictions.outputs, self._quantile).metrics()
 
     def trivial_metrics(self, data: PreparedData, train: Table, test: Table) -> Metrics:
-        """The baseline predicts the mean for every row."""
-        recent = self._baseline_rows(data, train)
-        mean = data.target.total(recent, np.sum) / len(recent)
-        return data.target.total(test, lambda y: RegressionAccumulator.of(y, mean)).metrics()
+        """The baseline predicts one number for every row: the mean, the median or the quantile."""
+        recent, quantile = self._baseline_rows(data, train), self._quantile
+        if self.metric == RMSE:
+            constant = data.target.total(recent, np.sum) / len(recent)
+        else:
+            sample = recent.reading(data.target.inputs).sample(_BASELINE_QUANTILE_ROWS)
+            y = sample.gather(lambda part: data.target.encode(part.cells()))
+            constant = np.quantile(y, quantile or 0.5)
+        return data.target.total(test, lambda y: _accumulate(y, constant, quantile)).metrics()
 
     def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
         # By luck alone, a model of noise rarely removes more than 4/rows of the squared error.
-        needed = np.sqrt(1 - min(4 / rows, 0.25))
-        return bool(metrics["rmse"] <= baseline["rmse"] * needed)
+        needed, name = np.sqrt(1 - min(4 / rows, 0.25)), self.metric.name
+        return bool(metrics[name] <= baseline[name] * needed)
 
     def report(self, data: PreparedData, model: RegressionModel) -> Report:
         report = super().report(data, model)
@@ -107,6 +139,12 @@ class Regression(SupervisedTask[RegressionModel]):
 
     def _target(self, table: Table) -> Target:
         return NumberTarget.of(self.targets[0], len(table))
+
+
+def _accumulate(y: Floats, predicted: Floats | float, quantile: float | None) -> Accumulator:
+    if quantile:
+        return QuantileAccumulator.of(y, predicted, quantile)
+    return RegressionAccumulator.of(y, predicted)
 
 
 def _residual_summary(predicted: Floats, residuals: Floats) -> dict[str, Any]:
