@@ -1,5 +1,6 @@
 """Algorithms that learn from a matrix of features."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -8,7 +9,7 @@ import numpy as np
 from algorithms.arrays import Array, Floats, Matrix, as_matrix
 from algorithms.base import Algorithm, Progress, silent
 from algorithms.blockwise import all_finite
-from algorithms.errors import FitError
+from algorithms.errors import FitError, ParameterError
 from algorithms.features import Features
 from algorithms.parallel import single_threaded_blas
 from algorithms.rows import Block, Rows
@@ -122,6 +123,16 @@ class Estimator(Algorithm, tag="estimator"):
     def partial_fit_rows(self, block: Block) -> None:
         """Update a fitted model from new rows. Its arrays may be read-only, so replace them."""
         raise NotImplementedError
+
+    def with_monotone(self, directions: Mapping[str, int]) -> Self:
+        """Return an unfitted copy whose output only rises (1) or falls (-1) with these inputs."""
+        raise ParameterError(
+            "This algorithm cannot obey `monotone`: use gradient_boosting or auto."
+        )
+
+    def with_loss(self, loss: str) -> Self:
+        """Return a copy that fits one of boosting's losses in place of squared error, if it can."""
+        return self
 
     def explain(self, X: Matrix) -> Explanation | None:
         """Attribute each row's output to its features, or return None if this algorithm cannot."""

@@ -4,6 +4,7 @@ The cost is Σ weight · loss + λ/2 · Σ leaf², and splits are found from his
 This module chooses the loss and the number of rounds, and `boosting_rounds` grows the trees.
 """
 
+from collections.abc import Mapping
 from functools import cached_property
 from itertools import islice
 from typing import Any, ClassVar, Literal, Self
@@ -12,18 +13,21 @@ import numpy as np
 
 from algorithms.arrays import Floats, Matrix
 from algorithms.base import Progress, stage
-from algorithms.ensembles.boosting_rounds import BoostingRounds
+from algorithms.ensembles.boosting_columns import boosting_columns
+from algorithms.ensembles.boosting_rounds import BoostingRounds, RoundSettings
 from algorithms.ensembles.losses import BinaryLogLoss, Loss, SoftmaxLogLoss
 from algorithms.ensembles.regression_losses import (
     AbsoluteError,
     HuberLoss,
+    PercentageError,
     QuantileLoss,
     SquaredError,
+    SquaredLogError,
     TweedieLoss,
 )
-from algorithms.errors import FitError, ParameterError
+from algorithms.errors import FitError, ParameterError, suggestion
 from algorithms.estimator import Explanation
-from algorithms.features import Features
+from algorithms.features import Features, Kind
 from algorithms.optimize.objective import downsampled
 from algorithms.parameters import param
 from algorithms.refit import InheritsChoices
@@ -53,7 +57,10 @@ _VALIDATION_SHARE = 0.15
 _TOLERANCE = 1e-4
 _DEFAULT_TWEEDIE_POWER = 1.5
 
-_LossName = Literal["squared", "absolute", "huber", "quantile", "poisson", "gamma", "tweedie"]
+_LossName = Literal[
+    "squared", "absolute", "huber", "quantile", "poisson", "gamma", "tweedie", "percentage",
+    "squared_log",
+]  # fmt: skip
 
 
 class GradientBoosting(TreeModel, InheritsChoices, tag="gradient_boosting"):
@@ -77,8 +84,19 @@ class GradientBoosting(TreeModel, InheritsChoices, tag="gradient_boosting"):
     leaves: int = param(31, "The most leaves in a tree.", ge=2, le=4096, search=(4, 12, 31, 90))
     max_depth: int | None = max_depth_param()
     min_leaf: int = min_leaf_param(20, 60, 20, 5, note=" At most a tenth of the rows is asked for.")
+    row_share: float = param(1.0, "The share of the rows that each round learns from.", gt=0, le=1)
     column_share: float = param(
-        1.0, "The share of the columns that each round may use.", gt=0, le=1, search=(0.4, 0.7, 1.0)
+        1.0, "The share of the columns that each tree may use.", gt=0, le=1, search=(0.4, 0.7, 1.0)
+    )
+    random_splits: bool = param(
+        False,
+        "Whether each column is tried at one random cut instead of all, as in extra trees. That "
+        "needs more rounds, and often fits smooth or noisy targets better.",
+    )
+    monotone: dict[str, Literal[-1, 1]] | None = param(
+        None,
+        "Number columns with which the prediction, or the probability of the later of two sorted "
+        "classes, may only rise (1) or only fall (-1). The request's own `monotone` sets this.",
     )
     l2: float = param(0.1, "How strongly leaves are pulled towards zero.", ge=0, le=1e9)
     patience: int = param(20, "Rounds without a gain before stopping early.", ge=1, le=1000)
@@ -94,6 +112,9 @@ class GradientBoosting(TreeModel, InheritsChoices, tag="gradient_boosting"):
             # The refit is told its number of rounds, and goes on reporting why that was chosen.
             return refit._inheriting((self.cost_curve_, self.stopped_))
         return refit
+
+    def with_monotone(self, directions: Mapping[str, int]) -> Self:
+        return self.clone(monotone=dict(directions))
 
     def explain(self, X: Matrix) -> Explanation:
         return self._loss.explanation(*self.ensemble_.shapley_values(X))
@@ -111,19 +132,22 @@ class GradientBoosting(TreeModel, InheritsChoices, tag="gradient_boosting"):
         raise NotImplementedError
 
     @property
+    def _shares_trees(self) -> bool:
+        return False
+
+    @property
     def _output_count(self) -> int:
         return self._loss.outputs
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
         rows = self._weighted(rows)
         block, features, validation = self._training_block(rows), rows.features, rows.validation
-        self._loss.check_targets(block.y)
+        block = self._loss.prepared(block)
         early_stop = self._inherited_choice
         if self.iterations is not None:
             self._boost(block, features, None, self.iterations, progress)
         elif validation and np.count_nonzero(validation.weight) >= _MIN_VALIDATION_ROWS:
-            validation = drop_zero_weights(validation)
-            self._loss.check_targets(validation.y)
+            validation = self._loss.prepared(drop_zero_weights(validation))
             self._boost(block, features, validation, _MAX_ROUNDS, progress)
         elif len(block.y) * _VALIDATION_SHARE < _MIN_VALIDATION_ROWS:
             self._boost(block, features, None, _ROUNDS_WITHOUT_VALIDATION, progress)
@@ -139,6 +163,22 @@ class GradientBoosting(TreeModel, InheritsChoices, tag="gradient_boosting"):
         if early_stop:
             self.cost_curve_, self.stopped_ = early_stop
 
+    def _directions(self, features: Features) -> Floats:
+        """Return the entry of `monotone` for each feature, or 0."""
+        directions = np.zeros(len(features))
+        for name, direction in (self.monotone or {}).items():
+            if name not in features.inputs:
+                hint = suggestion(name, features.inputs)
+                raise FitError(f"`monotone` names {name!r}, which is not an input{hint}")
+            own = features.sources == features.inputs.index(name)
+            is_number = np.isin(features.kinds[own], (Kind.NUMBER, Kind.INDICATOR)).all()
+            if not is_number or own.sum() > 1 or (features.sources < 0).any():
+                raise FitError(f"`monotone` needs {name!r} to be one plain number.")
+            if self._loss.outputs > 1:
+                raise FitError("`monotone` needs a target that is a number or has two classes.")
+            directions[own] = direction
+        return directions
+
     def _boost(
         self,
         block: Block,
@@ -148,17 +188,23 @@ class GradientBoosting(TreeModel, InheritsChoices, tag="gradient_boosting"):
         progress: Progress,
     ) -> None:
         """Run `max_rounds` rounds or, given `validation` rows, keep those up to their best."""
-        training, encoder, _ = self._binned_rows(block, features)
+        training, encoder, usable = boosting_columns(
+            block, features, self._loss, self._class_count, self.seed
+        )
         held_out = None
         if validation:
             codes = bin_codes(training.bins, encoder.values(validation.X))
             y, weight = validation.y.astype(np.float64), validation.weight
             held_out = training._replace(codes=codes, y=y, weight=weight)
         min_leaf = min(self.min_leaf, max(1, len(block.y) // 10))
-        limits = LeafwiseLimits(self.leaves, self.max_depth or MAX_DEPTH, min_leaf, float(self.l2))
-        rate, rng = float(self.learning_rate), tree_rng(self.seed)
+        depth, rate = self.max_depth or MAX_DEPTH, float(self.learning_rate)
+        limits = LeafwiseLimits(self.leaves, depth, min_leaf, float(self.l2), self.random_splits)
+        settings = RoundSettings(
+            limits, rate, self.row_share, self.column_share, self._shares_trees
+        )
+        directions = self._directions(features)[encoder.features]
         rounds = BoostingRounds(
-            self._loss, training, held_out, limits, rate, self.column_share, rng
+            self._loss, training, held_out, usable, directions, settings, tree_rng(self.seed)
         )
 
         trees: list[PackedTree] = []
@@ -176,7 +222,7 @@ class GradientBoosting(TreeModel, InheritsChoices, tag="gradient_boosting"):
                 self.stopped_ = "the validation cost stopped falling"
                 break
         self.iterations_, self.cost_curve_ = best + 1, downsampled(costs)
-        kept = trees[: self.iterations_ * self._loss.outputs]
+        kept = trees[: self.iterations_ * len(trees) // len(costs)]
         self.ensemble_ = TreeEnsemble.of(encoder, kept, rounds.initial_scores)
 
 
@@ -186,8 +232,18 @@ class GradientBoostingClassifier(
     """Small decision trees added one after another, each correcting the mistakes of those before.
     Usually the most accurate model for a table of thousands of rows or more."""
 
+    shared_trees: bool = param(
+        False,
+        "With three or more classes, whether each round grows one tree for all classes instead of "
+        "one for each. That needs more rounds, but with many classes it predicts much faster.",
+    )
+
     def probabilities(self, X: Matrix) -> Floats:
         return self._loss.inverse_link(self.ensemble_.outputs(X))
+
+    @property
+    def _shares_trees(self) -> bool:
+        return self.shared_trees
 
     @cached_property
     def _loss(self) -> Loss:
@@ -202,7 +258,8 @@ class GradientBoostingRegressor(GradientBoosting, TreeRegressor, tag="gradient_b
         "squared",
         "What to minimise. squared predicts the mean, absolute the median and quantile any "
         "quantile; huber is squared error that resists outliers. poisson (for counts), gamma (for "
-        "positive amounts) and tweedie (for amounts that are often zero) predict a positive mean.",
+        "positive amounts) and tweedie (for amounts that are often zero) predict a positive mean. "
+        "percentage minimises the metric mape, and squared_log the metric rmsle.",
     )
     quantile: float | None = param(
         None,
@@ -225,6 +282,9 @@ class GradientBoostingRegressor(GradientBoosting, TreeRegressor, tag="gradient_b
             if getattr(self, name) is not None and self.loss != loss:
                 raise ParameterError(f"`{name}` applies only when `loss` is {loss!r}.")
 
+    def with_loss(self, loss: str) -> Self:
+        return self.clone(loss=loss) if self.loss == "squared" else self
+
     def values(self, X: Matrix) -> Floats:
         return self._loss.inverse_link(self.ensemble_.outputs(X))
 
@@ -235,6 +295,8 @@ class GradientBoostingRegressor(GradientBoosting, TreeRegressor, tag="gradient_b
             "absolute": AbsoluteError(),
             "huber": HuberLoss(),
             "quantile": QuantileLoss(self.quantile or 0.5),
+            "percentage": PercentageError(),
+            "squared_log": SquaredLogError(),
             "poisson": TweedieLoss(1.0),
             "gamma": TweedieLoss(2.0),
             "tweedie": TweedieLoss(self.tweedie_power or _DEFAULT_TWEEDIE_POWER),

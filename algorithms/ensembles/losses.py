@@ -15,6 +15,7 @@ from algorithms.arrays import Floats, Ints
 from algorithms.compiled import kernel
 from algorithms.estimator import Explanation
 from algorithms.numerics.softmax import sigmoid, softmax
+from algorithms.rows import Block
 
 # A class with no training rows starts with this probability.
 _MIN_CLASS_SHARE = 1e-15
@@ -39,8 +40,9 @@ class Loss:
     outputs: int = 1
     """The number of scores for each row, and so of trees in each round."""
 
-    def check_targets(self, y: Floats) -> None:
-        """Raise `FitError` if the loss is not defined for some of these targets."""
+    def prepared(self, block: Block) -> Block:
+        """Return the rows as the trees are to fit them, or raise `FitError` for a bad target."""
+        return block
 
     def initial_scores(self, y: Floats, weight: Floats) -> Floats:
         """Return the constant scores that boosting starts from."""

@@ -12,6 +12,7 @@ from algorithms.compiled import kernel
 from algorithms.ensembles.losses import Loss, ScoredRows
 from algorithms.errors import FitError
 from algorithms.estimator import Explanation
+from algorithms.rows import Block
 
 # Huber's usual threshold is 1.345 standard deviations, or this many median absolute residuals.
 _HUBER_MEDIANS = 2.0
@@ -40,6 +41,21 @@ def _squared_derivatives(
 ) -> None:
     for row in range(len(y)):
         gradients[row], hessians[row] = weight[row] * (scores[row] - y[row]), weight[row]
+
+
+class SquaredLogError(SquaredError):
+    """The squared error of log(1 + y), so that an error counts by its ratio to the target."""
+
+    def prepared(self, block: Block) -> Block:
+        _refuse_negative(block.y, "squared_log")
+        return block._replace(y=np.log1p(block.y))
+
+    def inverse_link(self, scores: Floats) -> Floats:
+        values: Floats = np.expm1(scores[:, 0])
+        return values
+
+    def explanation(self, base: Floats, contributions: Floats) -> Explanation:
+        return _exponentiated(base, contributions)._replace(base=np.expm1(base))
 
 
 class _LineSearchLoss(Loss):
@@ -109,6 +125,19 @@ class AbsoluteError(QuantileLoss):
         return np.sign(residuals)
 
 
+class PercentageError(AbsoluteError):
+    """The absolute residual as a share of the target: absolute error with weights of 1/|y|."""
+
+    def prepared(self, block: Block) -> Block:
+        if zeros := np.count_nonzero(block.y == 0):
+            raise FitError(
+                f"The percentage loss cannot take a target of zero, but the rows have {zeros:,}: "
+                "use the loss 'absolute' or 'squared_log'."
+            )
+        weight = block.weight / np.abs(block.y)
+        return block._replace(weight=weight / weight.mean())
+
+
 @dataclass
 class HuberLoss(_LineSearchLoss):
     """Half the squared residual up to `delta`, and a straight line beyond, so outliers pull less.
@@ -151,18 +180,14 @@ class TweedieLoss(Loss):
     power: float
     scale: float = 1.0
 
-    def check_targets(self, y: Floats) -> None:
-        name = {1.0: "poisson", 2.0: "gamma"}.get(self.power, "tweedie")
-        if negative := np.count_nonzero(y < 0):
-            raise FitError(
-                f"The {name} loss cannot take a negative target, but the rows have {negative:,}: "
-                "correct those rows, or use the loss 'squared'."
-            )
-        if self.power == 2 and (zeros := np.count_nonzero(y == 0)):
+    def prepared(self, block: Block) -> Block:
+        _refuse_negative(block.y, {1.0: "poisson", 2.0: "gamma"}.get(self.power, "tweedie"))
+        if self.power == 2 and (zeros := np.count_nonzero(block.y == 0)):
             raise FitError(
                 f"The gamma loss cannot take a target of zero, but the rows have {zeros:,}: "
                 "use the loss 'tweedie', which allows zeros."
             )
+        return block
 
     def initial_scores(self, y: Floats, weight: Floats) -> Floats:
         if not (mean := np.average(y, weights=weight)) > 0:
@@ -209,12 +234,24 @@ class TweedieLoss(Loss):
         return means
 
     def explanation(self, base: Floats, contributions: Floats) -> Explanation:
-        """Share out the prediction less exp(base) in proportion to the log-scale contributions.
+        return _exponentiated(base, contributions)
 
-        They then add up to the prediction in the target's own unit, and keep their signs.
-        """
-        growth = special.exprel(contributions.sum(axis=1, keepdims=True))
-        return Explanation(np.exp(base), np.exp(base) * growth * contributions, "prediction")
+
+def _exponentiated(base: Floats, contributions: Floats) -> Explanation:
+    """Share out exp(score) less exp(base) in proportion to the log-scale contributions.
+
+    They then add up to the prediction in the target's own unit, and keep their signs.
+    """
+    growth = special.exprel(contributions.sum(axis=1, keepdims=True))
+    return Explanation(np.exp(base), np.exp(base) * growth * contributions, "prediction")
+
+
+def _refuse_negative(y: Floats, loss: str) -> None:
+    if negative := np.count_nonzero(y < 0):
+        raise FitError(
+            f"The {loss} loss cannot take a negative target, but the rows have {negative:,}: "
+            "correct those rows, or use the loss 'squared'."
+        )
 
 
 def _weighted_quantile(values: Floats, weight: Floats, quantile: float) -> float:

@@ -9,7 +9,7 @@ exactly its parent's less its sibling's, so only the smaller sibling's is built.
 cumulative, except for the missing bin, so that all cuts of a column can be scored at once.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from algorithms.trees.packed_argmax import (
     unpack_score,
 )
 from algorithms.trees.partition import partition
+from algorithms.trees.sampling import uniform
 
 # The quantised hessians, and the gradients' sizes, add up to this: 32 bits with room for rounding.
 _QUANTISED_TOTAL = 2.0**30
@@ -41,6 +42,8 @@ class LeafwiseLimits(NamedTuple):
     max_depth: int
     min_leaf: int
     l2: float
+    random_splits: bool = False
+    """Whether each column is cut only beside one random row of the node, as in extra trees."""
 
 
 class BinnedColumns(NamedTuple):
@@ -49,12 +52,18 @@ class BinnedColumns(NamedTuple):
     bins: Bins
     codes: Array
     """The bin of every value, columns by rows."""
+    directions: Floats
+    """For each column, 1 if the score may only rise with it, -1 if it may only fall, or else 0."""
+    used: Array
+    """The positions of the columns that this tree may use."""
     starts: Array
-    """Where each column's bins start in a histogram, followed by the histogram's length."""
+    """Where each used column's bins start in a histogram, followed by the histogram's length."""
 
     @classmethod
-    def of(cls, bins: Bins, codes: Array) -> Self:
-        return cls(bins, codes, np.append(0, np.cumsum(bins.counts + 1)).astype(np.uint32))
+    def of(cls, bins: Bins, codes: Array, directions: Floats, used: Ints) -> Self:
+        starts = np.zeros(len(used) + 1, np.uint32)
+        starts[1:] = (bins.counts[used] + 1).cumsum()
+        return cls(bins, codes, directions, used.astype(np.uint32), starts)
 
 
 class _Scales(NamedTuple):
@@ -80,13 +89,19 @@ class _Workspace(NamedTuple):
     pairs: Ints
     ordered_pairs: Ints
     """The pairs in the order of `rows`, for the node whose histogram is built next."""
+    random_state: Array
 
 
 def grow_leafwise(
-    columns: BinnedColumns, gradients: Floats, hessians: Floats, limits: LeafwiseLimits
+    columns: BinnedColumns,
+    rows: Array,
+    gradients: Floats,
+    hessians: Floats,
+    limits: LeafwiseLimits,
+    random_state: Array,
 ) -> tuple[Array, Array]:
-    """Grow one tree on all rows. Return its nodes, and the rows sorted leaf by leaf."""
-    width, count = columns.codes.shape
+    """Grow one tree on `rows`. Return its nodes, and those rows sorted leaf by leaf."""
+    width, count = len(columns.used), len(rows)
     max_nodes = 2 * limits.leaves - 1
     work = _Workspace(
         nodes=np.empty(max_nodes, GROWING_NODE),
@@ -94,10 +109,11 @@ def grow_leafwise(
         left_totals=np.zeros(max_nodes, np.int64),
         histogram_of=np.zeros(max_nodes, np.int64),
         histograms=np.empty((limits.leaves, columns.starts[-1]), np.int64),
-        rows=np.arange(count, dtype=np.uint32),
+        rows=rows.copy(),
         spare_rows=np.empty(count, np.uint32),
-        pairs=np.empty(count, np.int64),
+        pairs=np.empty(len(gradients), np.int64),
         ordered_pairs=np.empty(count, np.int64),
+        random_state=random_state,
     )
     scales = _Scales(*_start_root(gradients, hessians, work))
 
@@ -118,20 +134,22 @@ def grow_leafwise(
 @kernel(reorder=True)
 def _start_root(gradients: Floats, hessians: Floats, work: _Workspace) -> tuple[float, float]:
     """Quantise the gradients and hessians into pairs, make the root, and return the two scales."""
-    pairs, ordered_pairs = work.pairs, work.ordered_pairs
+    rows, pairs, ordered_pairs = work.rows, work.pairs, work.ordered_pairs
     gradient_sum, hessian_sum = 1e-280, 1e-280
     for row in range(len(gradients)):
         gradient_sum += abs(gradients[row])
         hessian_sum += hessians[row]
     gradient_scale, hessian_scale = _QUANTISED_TOTAL / gradient_sum, _QUANTISED_TOTAL / hessian_sum
-    total = 0
     for row in range(len(gradients)):
         gradient = np.int64(np.int32(np.rint(gradients[row] * gradient_scale)))
         # A hessian is at least 1, so that a bin with a row in it never looks empty.
         hessian = np.int64(np.int32(max(np.rint(hessians[row] * hessian_scale), 1.0)))
-        pairs[row] = ordered_pairs[row] = (gradient << 32) + hessian
-        total += int((gradient << 32) + hessian)
-    init_leaf(work.nodes, 0, 0, len(gradients), 0)
+        pairs[row] = (gradient << 32) + hessian
+    total = 0
+    for position in range(len(rows)):
+        pair = ordered_pairs[position] = pairs[rows[position]]
+        total += pair
+    init_leaf(work.nodes, 0, 0, len(rows), 0)
     work.totals[0] = total
     return gradient_scale, hessian_scale
 
@@ -140,17 +158,19 @@ def _start_root(gradients: Floats, hessians: Floats, work: _Workspace) -> tuple[
 def _build_histogram(
     columns: BinnedColumns, work: _Workspace, at: int, first: int, stop: int
 ) -> None:
-    """Fill the histogram of node `at` for the columns from `first` up to `stop`.
+    """Fill the histogram of node `at` for the used columns from `first` up to `stop`.
 
     Four columns are done at a time, so that they share the loads of each row and its pair.
     """
-    codes, starts, rows, pairs = columns.codes, columns.starts, work.rows, work.ordered_pairs
+    _, codes, _, used, starts = columns
+    rows, pairs = work.rows, work.ordered_pairs
     histogram = work.histograms[work.histogram_of[at]]
     positions = range(np.uint64(work.nodes[at].start), np.uint64(work.nodes[at].stop))
     for cell in range(np.uint64(starts[first]), np.uint64(starts[stop])):
         histogram[cell] = 0
     for column in range(first, stop - 3, 4):
-        a, b, c, d = codes[column], codes[column + 1], codes[column + 2], codes[column + 3]
+        a, b = codes[used[column]], codes[used[column + 1]]
+        c, d = codes[used[column + 2]], codes[used[column + 3]]
         of_a, of_b = histogram[starts[column] :], histogram[starts[column + 1] :]
         of_c, of_d = histogram[starts[column + 2] :], histogram[starts[column + 3] :]
         for position in positions:
@@ -161,7 +181,7 @@ def _build_histogram(
             of_c[in_c] += pair
             of_d[in_d] += pair
     for column in range(stop - (stop - first) % 4, stop):
-        a, of_a = codes[column], histogram[starts[column] :]
+        a, of_a = codes[used[column]], histogram[starts[column] :]
         for position in positions:
             of_a[a[rows[position]]] += pairs[position]
     for column in range(first, stop):
@@ -186,7 +206,7 @@ def _grow(
     It pauses at a node with `threaded_rows` rows or more, so that the caller can build that node's
     histogram on several threads. It returns that node, or -1 at the end, and the tree's new size.
     """
-    bins, codes, _ = columns
+    bins, codes = columns.bins, columns.codes
     nodes, totals = work.nodes, work.totals
     histogram_of, histograms = work.histogram_of, work.histograms
     rows, pairs, ordered_pairs = work.rows, work.pairs, work.ordered_pairs
@@ -225,7 +245,7 @@ def _grow(
             ordered_pairs[position] = pairs[rows[position]]
         if nodes[at].stop - nodes[at].start >= threaded_rows:
             return at, size
-        _build_histogram(columns, work, at, zero, len(codes))
+        _build_histogram(columns, work, at, zero, len(columns.used))
 
     for done in range(size):
         node, gradient, hessian = nodes[done], totals[done] >> 32, totals[done] & _HESSIAN_BITS
@@ -249,17 +269,24 @@ def find_best_split(
     min_hessian, l2 = np.floor(floor) + 1, limits.l2 * scales.hessian
     unsplit = float(total >> 32) ** 2 / (hessian + l2)
     best = unsplit * (1 + 1e-6)  # A smaller gain could come from rounding alone.
-    for column in range(len(columns.codes)):
-        first, size = np.uint64(columns.starts[column]), np.uint64(columns.bins.counts[column])
-        missing = histograms[own, first + size]
+    for position in range(len(columns.used)):
+        column = columns.used[position]
+        first, size = np.uint64(columns.starts[position]), np.uint64(columns.bins.counts[column])
+        missing, direction = histograms[own, first + size], columns.directions[column]
+        lowest, stop = np.uint64(0), size
+        if limits.random_splits and size > 2:
+            drawn = uniform(work.random_state) * ((total - missing) & _HESSIAN_BITS)
+            middle = _bin_reaching(histograms, own, first, size, drawn)
+            lowest, stop = np.uint64(max(middle - 1, 0)), np.uint64(middle + 1)
         for missing_left in range(2 if missing else 1):
             extra, top = missing if missing_left else 0, NO_CANDIDATE
-            for code in range(size):
+            for code in range(lowest, stop):
                 left = extra + histograms[own, first + code]
                 left_gradient, below = _unpack_pair(left)
                 right_gradient, above = _unpack_pair(total - left)
                 allowed = (below >= min_hessian) & (above >= min_hessian)
                 below, above = below + l2, above + l2
+                allowed &= direction * (left_gradient * above - right_gradient * below) >= 0
                 score = (left_gradient**2 * above + right_gradient**2 * below) / (below * above)
                 top = max(top, pack_candidate(score, int(np.int64(code)), allowed))
             if unpack_score(top) > best:
@@ -273,20 +300,52 @@ def find_best_split(
 
 
 @kernel(inline=True)
+def _bin_reaching(histograms: Ints, own: Any, first: Any, size: Any, hessian: float) -> int:
+    """Find the first of a column's `size` bins at which the cumulative hessian passes `hessian`."""
+    low, high = 0, int(np.int64(size)) - 1
+    while low < high:
+        middle = (low + high) >> 1
+        is_passed = (histograms[own, first + np.uint64(middle)] & _HESSIAN_BITS) > hessian
+        low, high = (low, middle) if is_passed else (middle + 1, high)
+    return low
+
+
+@kernel(inline=True)
 def _unpack_pair(pair: int) -> tuple[float, float]:
     """Return the gradient and the hessian. Converting 32-bit integers lets the loop vectorise."""
     return float(np.int32(pair >> 32)), float(np.int32(pair))
 
 
 @kernel
-def add_leaf_values(nodes: Array, rows: Array, learning_rate: float, scores: Floats) -> None:
-    """Add each leaf's value, times the learning rate, to the scores of the rows that it holds."""
-    for at in range(len(nodes)):
-        node = nodes[at]
-        if node.child == 0:
-            step = learning_rate * node.value
-            for position in range(np.uint64(node.start), np.uint64(node.stop)):
-                scores[rows[position]] += step
+def add_leaf_values(nodes: Array, rows: Array, values: Floats, scores: Floats) -> None:
+    """Add `values`, leaves by outputs, to the `scores`, outputs by rows, of each leaf's rows."""
+    for output in range(len(scores)):
+        own, leaf = scores[output], 0
+        for at in range(len(nodes)):
+            node = nodes[at]
+            if node.child == 0:
+                step, leaf = values[leaf, output], leaf + 1
+                for position in range(np.uint64(node.start), np.uint64(node.stop)):
+                    own[rows[position]] += step
+
+
+@kernel(reorder=True)
+def newton_steps(
+    nodes: Array, rows: Array, gradients: Floats, hessians: Floats, l2: float
+) -> Floats:
+    """Return −G/(H + l2) as leaves by outputs, given derivatives as outputs by rows."""
+    steps = np.empty(((len(nodes) + 1) // 2, len(gradients)))
+    for output in range(len(gradients)):
+        own_gradients, own_hessians, leaf = gradients[output], hessians[output], 0
+        for at in range(len(nodes)):
+            node, gradient, hessian = nodes[at], 0.0, 0.0
+            if node.child == 0:
+                for position in range(np.uint64(node.start), np.uint64(node.stop)):
+                    gradient += own_gradients[rows[position]]
+                    hessian += own_hessians[rows[position]]
+                steps[leaf, output] = -gradient / max(hessian + l2, _MIN_LEAF_HESSIAN)
+                leaf += 1
+    return steps
 
 
 @kernel

@@ -35,7 +35,11 @@ def column_value(X: Floats, row: int, layout: Ints, tables: Floats, column: int)
     value: float = X[row, np.uint32(layout[column, 0])]
     start, levels = layout[column, 1], layout[column, 2]
     if start >= 0:
-        value = tables[start + (int(value) if 0 <= value < levels else levels)]
+        cell = start + (int(value) if 0 <= value < levels else levels)
+        if layout[column, 3] >= 0:
+            other, other_levels = X[row, np.uint32(layout[column, 3])], layout[column, 4]
+            cell += (levels + 1) * (int(other) if 0 <= other < other_levels else other_levels)
+        value = tables[cell]
     return math.copysign(MAX_FLOAT, value) if abs(value) > MAX_FLOAT else value
 
 

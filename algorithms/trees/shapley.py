@@ -80,6 +80,9 @@ def add_shapley_values(
 ) -> None:
     """Add one row's Shapley values to `contributions`, which is features by outputs.
 
+    The encoder's last columns may each read a pair of features. Each of those counts as one more
+    feature, at the end of `contributions`.
+
     Args:
         row: A matrix with a single row.
         max_depth: The depth of the deepest tree.
@@ -116,7 +119,9 @@ def add_shapley_values(
                     for point in range(count):
                         sums[depth, output, point] = value * products[depth, point]
             if not is_leaf and side < 2:
-                feature = layout[node.cell >> 1, 0]
+                column = np.int64(node.cell >> 1)
+                is_pair = layout[column, 3] >= 0
+                feature = len(passing) - len(layout) + column if is_pair else layout[column, 0]
                 was_known, was_unknown = passing[feature, 0], passing[feature, 1]
                 known = was_known * _row_share(nodes, covers, at, side, cells, blends_missing)
                 unknown = was_unknown * _training_share(covers, node.child, side)

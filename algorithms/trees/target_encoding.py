@@ -8,6 +8,7 @@ column, which tells levels apart without using the targets.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -29,25 +30,32 @@ class TargetEncoder(Stored, tag="target_encoder"):
 
     feature_count: int
     layout: Ints
-    """One row for each column: its feature, the start of its table or -1, and its number of levels.
+    """One row for each column: its feature, the start of its table or -1, its number of levels, a
+    second feature or -1, and that one's number of levels. Columns with a second feature come last.
     """
     tables: Floats
-    """All tables, end to end. Each has a value for every level, then one for a missing level."""
+    """All tables, end to end. Each has a value for every level, then one for a missing level.
+    The table of a pair has such a row of values for each level of its second feature."""
 
     @classmethod
     def of(cls, feature_count: int, columns: Sequence[tuple[int, Floats | None]]) -> Self:
         """Build an encoder from each column's feature and its table, which is None for a number."""
-        layout, tables, start = [], [np.empty(0)], 0
-        for feature, table in columns:
-            layout.append((feature, -1, 0) if table is None else (feature, start, len(table) - 1))
-            if table is not None:
-                tables.append(table)
-                start += len(table)
-        return cls(
-            feature_count=feature_count,
-            layout=np.array(layout, np.int32).reshape(-1, 3),
-            tables=np.concatenate(tables),
-        )
+        empty = cls(feature_count=feature_count, layout=np.empty((0, 5), int), tables=np.empty(0))
+        return empty.extended([((feature,), table) for feature, table in columns])
+
+    def extended(self, columns: Sequence[tuple[tuple[int, ...], Floats | None]]) -> Self:
+        """Add columns that each read one feature, or two through a table of two dimensions."""
+        layout, tables, start = self.layout.tolist(), [self.tables], len(self.tables)
+        for (feature, *second), table in columns:
+            if table is None:
+                layout.append((feature, -1, 0, -1, 0))
+                continue
+            pair = (*second, len(table) - 1) if second else (-1, 0)
+            layout.append((feature, start, table.shape[-1] - 1, *pair))
+            tables.append(table.ravel())
+            start += table.size
+        rows = np.array(layout, np.int32).reshape(-1, 5)
+        return replace(self, layout=rows, tables=np.concatenate(tables))
 
     @classmethod
     def identity(cls, feature_count: int) -> Self:
@@ -66,30 +74,44 @@ class TargetEncoder(Stored, tag="target_encoder"):
         """For each column, whether its values are looked up by a category's level."""
         return self.layout[:, 1] >= 0
 
+    @property
+    def pairs(self) -> Ints:
+        """The two features of each column that reads a pair."""
+        pairs: Ints = self.layout[self.layout[:, 3] >= 0][:, [0, 3]]
+        return pairs
+
     def table(self, column: int) -> Floats | None:
-        _, start, levels = self.layout[column]
-        return None if start < 0 else self.tables[start : start + levels + 1]
+        _, start, levels, _, other_levels = self.layout[column]
+        return None if start < 0 else self.tables[start : start + (levels + 1) * (other_levels + 1)]
 
     def values(self, X: Matrix) -> list[Floats]:
         """Return each column's values for the rows of `X`."""
         return [self.column_values(X, column) for column in range(len(self))]
 
     def column_values(self, X: Matrix, column: int) -> Floats:
-        values: Floats = X[:, self.features[column]]
-        table = self.table(column)
-        return values if table is None else table[level_codes(values, len(table) - 1)]
+        feature, start, levels, other, other_levels = self.layout[column]
+        values: Floats = X[:, feature]
+        if start < 0:
+            return values
+        cells = level_codes(values, levels)
+        if other >= 0:
+            cells += (levels + 1) * level_codes(X[:, other], other_levels)
+        return self.tables[start + cells]
 
     def feature_shares(self, amounts: Floats) -> Floats:
         """Given an amount for each column, return each feature's share of the total."""
-        sums = np.bincount(self.features, amounts, self.feature_count)
-        shares: Floats = sums / (sums.sum() or 1)
+        seconds = np.where(self.layout[:, 3] < 0, self.features, self.layout[:, 3])
+        sums = sum(np.bincount(at, amounts, self.feature_count) for at in (self.features, seconds))
+        shares: Floats = sums / (np.sum(sums) or 1)
         return shares
 
     def verify(self) -> None:
-        features, starts, levels = self.layout.astype(np.int64).T
-        known = (features >= 0) & (features < self.feature_count)
-        tabled = (starts < 0) | ((levels >= 0) & (starts + levels < len(self.tables)))
-        if not (len(self) and known.all() and tabled.all()):
+        features, starts, levels, others, other_levels = self.layout.astype(np.int64).T
+        known = (features >= 0) & (np.maximum(features, others) < self.feature_count)
+        ends = starts + (levels + 1) * (other_levels + 1)
+        tabled = (starts < 0) | ((levels >= 0) & (other_levels >= 0) & (ends <= len(self.tables)))
+        pairs_are_last = (others[len(self) - len(self.pairs) :] >= 0).all()
+        if not (len(self) and known.all() and tabled.all() and pairs_are_last):
             raise DamagedModelError("A column of its trees reads a value that does not exist.")
 
 
@@ -99,17 +121,19 @@ def level_codes(column: Floats, levels: int) -> Ints:
 
 
 def fit_target_encoder(
-    block: Block, features: Features, classes: int, seed: int
+    block: Block, features: Features, classes: int, seed: int, as_codes: Sequence[int] = ()
 ) -> tuple[TargetEncoder, list[Floats]]:
-    """Return the encoder and each column's training values. `classes` is 0 for a numeric target."""
+    """Return the encoder and each column's training values.
+
+    `classes` is 0 for a numeric target. The categories in `as_codes` keep only their codes.
+    """
     columns: list[tuple[int, Floats | None]] = []
     values = []
-    max_ranked_levels = np.clip(len(block.y) // 100, 8, 64)
     for feature in range(len(features)):
         column = block.X[:, feature]
-        if feature in features.levels:
-            levels = _LevelStatistics(block, column, len(features.levels[feature]), classes)
-            if np.count_nonzero(levels.weights[:-1]) <= max_ranked_levels:
+        if feature in features.levels and feature not in as_codes:
+            levels = LevelStatistics.of(block, features, feature, classes)
+            if levels.are_few:
                 ranks = levels.ranks()
                 columns.append((feature, ranks))
                 values.append(ranks[levels.codes])
@@ -123,13 +147,23 @@ def fit_target_encoder(
     return TargetEncoder.of(len(features), columns), values
 
 
-class _LevelStatistics:
+class LevelStatistics:
     """Measures how the target differs between one category's levels. The missing level is last."""
 
-    def __init__(self, block: Block, column: Floats, count: int, classes: int) -> None:
-        self.codes = level_codes(column, count)
+    def __init__(self, block: Block, codes: Ints, size: int, classes: int = 0) -> None:
+        self.codes = codes
         self.y, self.weight, self.classes = block.y, block.weight / block.weight.mean(), classes
-        self.weights = np.bincount(self.codes, self.weight, count + 1)
+        self.weights = np.bincount(self.codes, self.weight, size)
+
+    @classmethod
+    def of(cls, block: Block, features: Features, feature: int, classes: int = 0) -> Self:
+        count = len(features.levels[feature])
+        return cls(block, level_codes(block.X[:, feature], count), count + 1, classes)
+
+    @property
+    def are_few(self) -> bool:
+        """Whether the levels have so many rows that ranking them cannot memorise the targets."""
+        return bool(np.count_nonzero(self.weights[:-1]) <= np.clip(len(self.y) // 100, 8, 64))
 
     def centred_targets(self, max_axes: int) -> list[Floats]:
         """Return the target less its mean.

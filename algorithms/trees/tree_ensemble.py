@@ -123,9 +123,10 @@ class TreeEnsemble(Stored, tag="tree_ensemble"):
     def shapley_values(self, X: Matrix) -> tuple[Floats, Floats]:
         """Return the mean output, and each row's Shapley values as rows by features by outputs."""
         mean, depth = self._mean_and_depth
-        points, weights = np.polynomial.legendre.leggauss(min(depth, X.shape[1]) // 2 + 1)
+        pairs, width = self.encoder.pairs, X.shape[1]
+        points, weights = np.polynomial.legendre.leggauss(min(depth, width + len(pairs)) // 2 + 1)
         quadrature = (points + 1) / 2, weights / 2 / self.divisor
-        contributions = np.zeros((*X.shape, len(self.base)))
+        contributions = np.zeros((len(X), width + len(pairs), len(self.base)))
         parallel_map(
             lambda row: add_shapley_values(
                 X[row : row + 1],
@@ -137,7 +138,9 @@ class TreeEnsemble(Stored, tag="tree_ensemble"):
             ),
             range(len(X)),
         )
-        return mean, contributions
+        for at, pair in enumerate(pairs, width):
+            contributions[:, pair] += contributions[:, at, None] / 2
+        return mean, contributions[:, :width]
 
     def verify(self) -> None:
         if not (self._has_valid_shapes() and self._has_valid_links()):

@@ -8,6 +8,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from algorithms.arrays import Array
 from algorithms.stored import CLASSES, Record, decode, default_tag, flatten, read_only
 from service.tables.numerals import EXACT_FLOATS, notation
@@ -92,6 +94,12 @@ def _has_missing_numbers(rule: dict[str, Any]) -> bool:
     return any(number is not None and abs(number) < EXACT_FLOATS for number in numbers)
 
 
+def _add_second_features(encoder: Record) -> None:
+    """In format 1, no column of a tree read a pair of features."""
+    layout = encoder.fields["layout"]
+    encoder.fields["layout"] = np.insert(layout, [3, 3], [-1, 0], axis=1)
+
+
 _CHANGES: list[Change] = [
     # Tables.
     Change("encoder", _store_column_order),
@@ -109,6 +117,9 @@ _CHANGES: list[Change] = [
     # Trees, ensembles, linear models, support vector machines and clustering.
     rename("tree_model", grove_="ensemble_"),
     rename("tree_ensemble", columns="encoder", blends="blends_missing"),
+    Change("target_encoder", _add_second_features),
+    add("gradient_boosting", row_share=1.0, random_splits=False, monotone=None),
+    add("gradient_boosting_classifier", shared_trees=False),
     rename("tree_structure", fan="child_count"),
     rename("tree_summary", outline="structure"),
     rename("linear_model", evidence_="precision_"),
