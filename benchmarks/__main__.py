@@ -21,6 +21,7 @@ from benchmarks.suites import (
     scale,
     serving,
     storage,
+    tables,
     training,
 )
 
@@ -30,6 +31,7 @@ SUITES = (
     training,
     jobs,
     storage,
+    tables,
     catalogue,
     quality,
     default_model,

@@ -1,1 +1,1 @@
-"""From the bytes of a file to a typed table, and from its cells to a matrix."""
+"""Turns the bytes of a file into a typed table, and its cells into a matrix."""

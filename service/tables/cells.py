@@ -1,4 +1,4 @@
-"""The cells that a model is asked about. Wherever they come from, they are read as in training."""
+"""Reads the cells that a model is asked about as they were read in training, from any source."""
 
 import sys
 from abc import ABC, abstractmethod
@@ -88,18 +88,18 @@ class Cells(ABC):
 
     @abstractmethod
     def names(self) -> list[str]:
-        """The columns that are there, as the caller spelled them."""
+        """List the columns that are there, as the caller spelled them."""
 
     @abstractmethod
     def raw(self, name: str, *, exact: bool = False) -> list[Any]:
-        """A column's cells, untouched."""
+        """Return a column's cells as they were given."""
 
     def has(self, name: str) -> bool:
         """Whether the column is there."""
         return match_name(name, self.names()) is not None
 
     def values(self, input: Input) -> list[Any]:
-        """A column's typed values, with None for a missing one."""
+        """Return a column's typed values, with None for a missing one."""
         return self.read(input, input.rule.read)
 
     def read(self, input: Input, read: Callable[[Any], Any]) -> list[Any]:
@@ -113,7 +113,7 @@ class Cells(ABC):
         return values
 
     def numbers(self, input: Input) -> Floats:
-        """A column as floats, with NaN for a missing value.
+        """Return a column as floats, with NaN for a missing value.
 
         A date is in microseconds since 1970, and a time of day in seconds since midnight.
         """
@@ -126,13 +126,13 @@ class Cells(ABC):
         return np.array(values, np.float64)
 
     def distinct(self, input: Input) -> tuple[list[Any], Ints | list[int]]:
-        """A column's different values, and the position of each row's value among them."""
+        """Return a column's distinct values, and the position of each row's value among them."""
         seen: dict[Any, int] = {}
         positions = [seen.setdefault(value, len(seen)) for value in self.values(input)]
         return list(seen), positions
 
     def block(self, block: Block) -> Floats | None:
-        """The block's matrix in one step, or None if some cell needs its rule."""
+        """Make the block's matrix in one step, or return None if some cell needs its rule."""
         return None
 
     def warn(self, warning: str) -> None:
@@ -240,7 +240,7 @@ class ColumnCells(Cells):
 
     @classmethod
     def of_matrix(cls, matrix: Array, names: list[str]) -> Self:
-        """Rows by columns, in the order of `names`."""
+        """Wrap a matrix whose columns are in the order of `names`."""
         if matrix.ndim != 2 or matrix.shape[1] != len(names):
             raise InvalidError(f"The shape must be [rows, {len(names)}], not {list(matrix.shape)}.")
         cells = cls({})
@@ -306,7 +306,7 @@ class FrameCells(Cells):
         return self._column(name, exact).to_list()
 
     def series(self, input: Input) -> pl.Series:
-        """A column's typed values, by the model's rule rather than the table's own."""
+        """Read a column by the model's rule, which may differ from the table's own."""
         cells = self._column(input.name, input.exact_name)
         rule, stored = input.rule, self._stored.get(cells.name)
         if stored and stored.rule == rule and input.type in WORDS:
@@ -323,7 +323,7 @@ class FrameCells(Cells):
         return values
 
     def _for_rule(self, stored: Column, rule: Rule) -> pl.Series:
-        """The cells to give a rule other than the table's own: as uploaded, where that matters."""
+        """Choose the cells to give another rule: the uploaded text, where that matters."""
         name, own = stored.name, stored.rule
         values, has_text = self._frame[name], written_name(name) in self._frame
         numbers = own.type in NUMERIC and rule.type in NUMERIC

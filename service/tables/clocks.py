@@ -1,4 +1,4 @@
-"""Times of day and durations as people write them."""
+"""Reads times of day and durations as people write them."""
 
 import re
 from datetime import time
@@ -25,7 +25,7 @@ _SECONDS = (86_400, 3_600, 60, 1)
 
 
 def read_time(text: str) -> time | None:
-    """The time of day in `text`, or None if it holds none."""
+    """Return the time of day in `text`, or None if it holds none."""
     if _OTHER_SEPARATORS.fullmatch(text):
         text = re.sub("[.h]", ":", text)
     found = _TIME.fullmatch(text)
@@ -33,7 +33,7 @@ def read_time(text: str) -> time | None:
 
 
 def time_of(found: re.Match[str]) -> time | None:
-    """The time in a match of `TIME_OF_DAY`, or None if no clock can show it."""
+    """Return the time in a match of `TIME_OF_DAY`, or None if no clock can show it."""
     hour, minute, second = (int(found[part] or 0) for part in ("hour", "minute", "second"))
     if hour > (12 if found["half"] else 23) or minute > 59 or second > 59:
         return None
@@ -43,7 +43,7 @@ def time_of(found: re.Match[str]) -> time | None:
 
 
 def read_duration(text: str, minutes_first: bool) -> float | None:
-    """The seconds in `1:02:05`, `2 days, 3:00:00`, `1h 30m` or `PT90M`, or None.
+    """Return the seconds in `1:02:05`, `2 days, 3:00:00`, `1h 30m` or `PT90M`, or None.
 
     `minutes_first` says that 42:05 is minutes and seconds, and not hours and minutes.
     """

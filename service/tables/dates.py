@@ -1,4 +1,4 @@
-"""Dates as people write them. A month, a quarter or a week stands for its first day."""
+"""Reads dates as people write them. A month, a quarter or a week stands for its first day."""
 
 import re
 from datetime import datetime, timedelta, timezone
@@ -71,7 +71,7 @@ _FORMS = [
 def read_date(
     text: str, day_first: bool | None, last_year: int = POSIX_LAST_YEAR
 ) -> datetime | None:
-    """The moment in `text`, with its offset from UTC if it states one; or None.
+    """Return the moment in `text`, with its offset from UTC if it states one, or else None.
 
     With `day_first` unknown, a date is read only if it has a single reading. A year of two digits
     lies in the hundred years that end with `last_year`.

@@ -67,7 +67,7 @@ class ImageEncoding(Stored, tag="image_encoding"):
         return cls(shape=(*size, channels), brightness=float(pixels.mean() / 255))
 
     def encode(self, cells: Sequence[bytes | str | None]) -> Floats:
-        """One float32 row of pixels from 0 to 1 for each image file, or its base64."""
+        """Make one float32 row of pixels from 0 to 1 for each image file, or its base64."""
         height, width, channels = self.shape
         purpose = f"A matrix of {len(cells):,} images of {width} × {height} pixels"
         memory.require(4 * len(cells) * height * width * channels, purpose, "use fewer images")
@@ -88,7 +88,7 @@ class ImageEncoding(Stored, tag="image_encoding"):
         return pixels
 
     def example(self) -> str:
-        """A plain image of the right size, in base64."""
+        """Make a plain image of the right size, in base64."""
         file = io.BytesIO()
         Image.new("L", self.shape[1::-1], round(255 * self.brightness)).save(file, "PNG")
         return base64.b64encode(file.getvalue()).decode()
@@ -134,14 +134,14 @@ def _opened(cell: bytes | str) -> Image.Image:
 
 
 def _survey(cell: bytes | str, column: str) -> tuple[tuple[int, int], Floats]:
-    """An image's full width and height, and a small copy in colour."""
+    """Return an image's full width and height, and a small copy in colour."""
     image, shrinkage = decode(cell, f"An image in column {column!r}", LONGEST_SIDE)
     swatch = image.resize((16, 16), Image.Resampling.BOX).convert("RGB")
     return (round(image.width * shrinkage), round(image.height * shrinkage)), np.asarray(swatch)
 
 
 def decode(cell: bytes | str, subject: str, side: int) -> tuple[Image.Image, float]:
-    """The image upright and opaque, in grey or RGB, and the factor by which it was shrunk.
+    """Return the image upright and opaque, in grey or RGB, and the factor by which it shrank.
 
     A JPEG is decoded at up to an eighth of its size, but no smaller than `side`.
     """
@@ -163,7 +163,7 @@ def decode(cell: bytes | str, subject: str, side: int) -> tuple[Image.Image, flo
 
 
 def _opaque(image: Image.Image) -> Image.Image:
-    """The image as it looks on a white page, in 8 bits a channel."""
+    """Return the image as it looks on a white page, in 8 bits a channel."""
     if image.mode == "I;16":
         # Pillow's own conversion clips at 255 instead of scaling.
         return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

@@ -1,4 +1,4 @@
-"""What an upload takes over from the previous version of its dataset."""
+"""Decides what an upload takes over from the previous version of its dataset."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -25,7 +25,7 @@ class Inheritance:
         self._taken: dict[str, Any] = {}
 
     def offered(self) -> ReadOptions:
-        """The previous version's options that this upload neither gives nor clears."""
+        """Return the previous options that this upload neither gives nor clears."""
         return ReadOptions(**self._offered)
 
     def option(self, name: str, fits: Callable[[Any], Any] = lambda _: True) -> Any:
@@ -35,7 +35,7 @@ class Inheritance:
         return self._taken.get(name, getattr(self.given, name))
 
     def lines_above_header(self) -> int:
-        """How far into the file `header_row` may point."""
+        """Return how far into the file `header_row` may point."""
         return self.given.header_row or self._earlier.header_row or 0
 
     def has_names(self, names: list[str]) -> bool:
@@ -56,7 +56,7 @@ class Inheritance:
         }
 
     def options(self) -> ReadOptions:
-        """The options that the new version was read with, for the next one to inherit."""
+        """Return the options that the new version was read with, for the next one to inherit."""
         return self.given.model_copy(update=self._taken | {"append": False, "key": None})
 
     def notes(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Numbers as people write them: decimal commas, grouped digits, a currency or a unit."""
+"""Reads numbers as people write them, with decimal commas, grouped digits, a currency or a unit."""
 
 import re
 from functools import lru_cache
@@ -33,7 +33,7 @@ class Notation:
         self.unit = re.compile(f"^([+-]?){sign}{gap}|{gap}{sign}$") if unit else None
 
     def read(self, text: str) -> int | float | None:
-        """The number in `text`, exact if whole. Plain notation is understood beside this one."""
+        """Return the number in `text`, exact if it is whole. Plain notation is read too."""
         if len(text) > 400:
             return None
         if not text.isascii():

@@ -87,7 +87,7 @@ class Rule(Stored, tag="rule"):
         return isinstance(other, Rule) and self.key() == other.key()
 
     def key(self) -> tuple[Any, ...]:
-        """A hashable value that is equal for equal rules."""
+        """Return a hashable value that is equal for equal rules."""
         values = (getattr(self, name) for name in self.__dataclass_fields__ if name != "missing")
         return (*values, *self.missing)
 
@@ -163,7 +163,7 @@ class Rule(Stored, tag="rule"):
         return moment.replace(tzinfo=None)
 
     def stated_moment(self, cell: Any) -> datetime | None:
-        """The date in `cell` as it is stated, with its offset from UTC if it has one."""
+        """Return the date in `cell` as it is stated, with its offset from UTC if it has one."""
         return read_date(spelling(cell) or "", self.day_first, self.last_year)
 
 

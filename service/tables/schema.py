@@ -148,7 +148,7 @@ class TableInfo(BaseModel):
     options: ReadOptions = Field(ReadOptions(), description="The overrides that it was read with.")
 
     def column(self, name: str) -> Column:
-        """The column that a caller means by `name`."""
+        """Find the column that a caller means by `name`."""
         names = [column.name for column in self.columns]
         return self.columns[names.index(require_name(name, names))]
 

@@ -38,7 +38,7 @@ _DAYS = {
 
 
 def stored_dtype(rule: Rule) -> pl.DataType:
-    """The type that a column with this rule has in Parquet."""
+    """Return the type that a column with this rule has in Parquet."""
     if rule.type == "datetime":
         return pl.Datetime("us", "UTC" if rule.zoned else None) if rule.timed else pl.Date()
     dtypes = {"integer": pl.Int64, "number": pl.Float64, "boolean": pl.Boolean, "image": pl.Binary}

@@ -25,7 +25,7 @@ class Vocabulary:
         self._words = {key: word for word, key in keys.items() if counts[key] == 1}
 
     def respell(self, value: Any) -> Any:
-        """The known word that `value` means, or else `value`."""
+        """Return the known word that `value` means, or else `value`."""
         return self._words.get(_loose(value), value) if isinstance(value, str) else value
 
     def respell_all(self, values: pl.Series) -> pl.Series:

@@ -11,7 +11,7 @@ _SUFFIX = " (as written)"
 
 
 def written_name(name: str) -> str:
-    """The name of a column's extra text column. No uploaded name starts with a space."""
+    """Name a column's extra text column. No uploaded name starts with a space."""
     return f" {name}{_SUFFIX}"
 
 
@@ -21,7 +21,7 @@ def is_written(name: str) -> bool:
 
 
 def as_written(frame: pl.DataFrame, name: str) -> pl.Series:
-    """Every cell of a column as text: as uploaded where that was kept, or else its value's."""
+    """Return a column as text: as uploaded where that was kept, or else spelled from its value."""
     spelled = frame.get_column(name).cast(pl.String)
     kept = frame.get_column(written_name(name), default=None)
     return spelled if kept is None else kept.zip_with(kept.is_not_null(), spelled).alias(name)

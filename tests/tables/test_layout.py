@@ -269,6 +269,11 @@ def test_rows_that_only_resemble_subtotals_are_kept(upload):
     assert upload(content).info.rows == 4
 
 
+def test_total_as_a_category_is_kept_even_where_it_happens_to_be_a_sum(upload):
+    groups = (f"Total,{2 * at + 3}\nMen,{at + 1}\nWomen,{at + 2}\n" for at in range(100))
+    assert upload("sex,n\nMen,1\nWomen,2\n" + "".join(groups)).info.rows == 302
+
+
 def test_aligned_columns_keep_spaces_in_cells_and_the_place_of_an_empty_one(upload):
     content = (
         "city       age   fee\nNew York    31   9.5\nOslo             7.5\nRio         28   1.5\n"

@@ -1,1 +1,1 @@
-"""From the bytes of a file, in any format, to named columns of cells as they were written."""
+"""Turns a file of any format into named columns of cells as they were written."""

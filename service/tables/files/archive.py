@@ -73,7 +73,7 @@ def read_archive(source: Path, limits: Limits) -> tuple[pl.DataFrame, list[str]]
 
 
 def _check_size(entries: list[zipfile.ZipInfo], limits: Limits) -> None:
-    """Judge by the directory alone: zipfile never yields more than an entry declares."""
+    """Refuse a large zip by its directory, since zipfile yields no more than an entry declares."""
     if len(entries) > MAX_FILES:
         raise TooLargeError(f"The zip archive holds over {MAX_FILES:,} files: send fewer.")
     if (size := sum(entry.file_size for entry in entries)) > limits.document_bytes:

@@ -52,7 +52,7 @@ def read_delimited(path: Path, scratch: Path, inherited: Inheritance, limits: Li
     guessed = inherited.given.delimiter or stated or _separator(texts)
 
     def fits(delimiter: str) -> bool:
-        """An earlier version's delimiter must be needed here, or give that version's names."""
+        """Whether an inherited delimiter is needed here, or gives the earlier names."""
         named = (inherited.has_names(list(map(str.strip, t.split(delimiter)))) for t in texts[:20])
         cuts = 2 * sum(delimiter in text for text in texts) > len(texts)
         return guessed in (delimiter, _ONE_COLUMN) or (cuts and any(named))

@@ -54,7 +54,7 @@ class Layout:
         prose: Collection[int] = (),
         quotes_labels: bool = False,
     ) -> "Layout":
-        """Judge by the first lines of the grid.
+        """Work out the layout from the first lines of the grid.
 
         `prose` holds the numbers of the lines that are punctuated like sentences, unlike the rows.
         `quotes_labels` says that the rows start with a number in quotes, as R writes them.

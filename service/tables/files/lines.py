@@ -17,7 +17,7 @@ TOTAL_WORDS = (
     r"(?:grand |sub[- ]?|sous-)?totals?|totale|totaal|sum|(?:zwischen|gesamt)?summe|gesamt|somme"
     r"|合计|总计|合計|小计|小計|итого"
 )
-TOTAL = re.compile(rf"(?i)\W*({TOTAL_WORDS})\W*(\(.*\))?")
+TOTAL = re.compile(rf"(?i)\W{{0,20}}({TOTAL_WORDS})\W{{0,20}}(\(.*\))?")
 
 
 class Line(NamedTuple):

@@ -1,4 +1,4 @@
-"""The text that a spreadsheet shows for a number, where that text means more than the number.
+"""Spells a number as a spreadsheet shows it, where that text means more than the number.
 
 A cell that shows 12% holds 0.12, one that shows 18:00 holds 0.75, and the postcode 00537 holds 537.
 """

@@ -148,7 +148,7 @@ def _too_deep(limits: Limits) -> TooLargeError:
 
 
 def _series(values: list[Any], kinds: set[type]) -> pl.Series:
-    """Values of one kind keep their type. A mixture becomes text, to be read like CSV."""
+    """Make a column. Values of one kind keep their type, and a mixture becomes text as in CSV."""
     integers = [value for value in values if type(value) is int]
     if kinds == {bool}:
         return pl.Series(values, dtype=pl.Boolean)

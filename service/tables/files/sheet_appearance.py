@@ -1,4 +1,4 @@
-"""What a sheet shows beyond its values: formatted numbers and merged cells.
+"""Reads what a sheet shows beyond its values: formatted numbers and merged cells.
 
 The workbook reader gives values only, so this comes from each format's own records. Rows and
 columns count from 0.

@@ -10,6 +10,7 @@ from service.tables.files.lines import TOTAL, TOTAL_WORDS
 
 _LABEL_COLUMNS = 3
 _SUMMED_COLUMNS = 10
+_MAX_MISSES = 20
 _WORD = f"(?:{TOTAL_WORDS}|ergebnis)"
 _LABEL = rf"(?i)^\W*{_WORD}\b|\b{_WORD}\W*$"
 
@@ -22,19 +23,22 @@ def subtotal_rows(rows: pl.DataFrame, typed: list[int]) -> list[int]:
     """
     if not typed:
         return []
-    labels: dict[int, int] = {}
+    labels: dict[int, tuple[int, str]] = {}
     for at in reversed(range(min(_LABEL_COLUMNS, rows.width))):
         if (cells := rows.to_series(at)).dtype == pl.String:
-            labels |= dict.fromkeys(cells.str.contains(_LABEL).arg_true().to_list(), at)
+            places = cells.str.contains(_LABEL).arg_true()
+            found_labels = zip(places, cells.gather(places), strict=True)
+            labels |= {row: (at, cell.strip()) for row, cell in found_labels if len(cell) < 200}
     if not labels:
         return []
     sums = {at: _readings(rows.to_series(at)) for at in typed[:_SUMMED_COLUMNS] if at < rows.width}
     texts = sorted(set(range(rows.width)) - set(typed))
-    seen = Counter(rows[row, column].strip() for row, column in labels.items())
+    seen, misses = Counter(label for _, label in labels.values()), Counter[str]()
     found, start = {}, 0
-    for row, column in sorted(labels.items()):
+    for row, (column, label) in sorted(labels.items()):
+        if misses[label] > _MAX_MISSES:
+            continue  # It is a category, which a large table may have in millions of rows.
         cells_of_row, above = _cells(rows, row), _cells(rows, max(row - 1, 0))
-        label = cells_of_row[column]
         checks = [
             any(_adds_up(numbers, start, row) for numbers in readings)
             for at, readings in sums.items()
@@ -50,6 +54,7 @@ def subtotal_rows(rows: pl.DataFrame, typed: list[int]) -> list[int]:
         )
         if sum(signs) >= 2 or (checks and all(checks) and row - start > 1):
             found[row], start = label, row + 1
+        misses[label] += -1 if row in found else 1
     # A label that mostly marks ordinary rows is a category, and matched here by chance.
     matched = Counter(found.values())
     return [row for row, label in found.items() if 2 * matched[label] > seen[label]]

@@ -1,1 +1,1 @@
-"""From cells to the matrix that algorithms read."""
+"""Turns cells into the matrix that algorithms read."""

@@ -1,4 +1,4 @@
-"""How a column of each type becomes features, and how features become a value again."""
+"""Turns a column of each type into features, and features into a value again."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -43,7 +43,7 @@ class ColumnEncoder(Stored, tag="column_encoder"):
         return cells.numbers(self.input)
 
     def decode(self, features: Floats) -> list[Any]:
-        """For each row of features, the nearest value in the user's terms."""
+        """Return the nearest value, in the user's terms, for each row of features."""
         raise NotImplementedError
 
 

@@ -147,7 +147,7 @@ class Encoder(Stored, tag="encoder"):
         return not others and not texts and cells.block(block) is not None
 
     def decode(self, matrix: Matrix) -> list[dict[str, Any]]:
-        """The rows that come nearest to these features, in the user's names and units."""
+        """Return the rows that come nearest to these features, in the user's names and units."""
         names = [input.name for input in self.inputs]
         columns = [
             encoder.decode(dense(matrix[:, self._spans[encoder]])) for encoder in self.encoders
@@ -155,11 +155,11 @@ class Encoder(Stored, tag="encoder"):
         return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def example(self) -> dict[str, Any]:
-        """A row of each column's typical value."""
+        """Make a row of each column's typical value."""
         return {encoder.input.name: encoder.typical for encoder in self.encoders}
 
     def narrowed(self, input_names: Collection[str]) -> tuple[Self, Ints]:
-        """The encoder of just these inputs, and where its features are among this one's."""
+        """Return the encoder of just these inputs, and the positions of its features here."""
         kept = [at for at, input in enumerate(self.inputs) if input.name in input_names]
         positions = np.flatnonzero(np.isin(self.features.sources, kept))
         renumbered = {old: new for new, old in enumerate(kept)}
