@@ -17,6 +17,7 @@ PACKAGES = {
     "pandas pyarrow",
     "automl": "torch==2.13.0 autogluon.tabular lightgbm catboost xgboost-cpu",
     "onnx": "scikit-learn skl2onnx onnxruntime implicit fastapi uvicorn uvloop httptools orjson",
+    "lightgbm": "lightgbm fastapi uvicorn uvloop httptools orjson",
     "torch": "torch==2.13.0 numpy",
     "surprise": "scikit-surprise pandas",
     "mlserver": "mlserver mlserver-sklearn",

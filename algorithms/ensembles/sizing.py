@@ -7,10 +7,11 @@ from algorithms.features import Kind
 from algorithms.preprocessing.pipeline import Pipeline
 
 # Rough times in microseconds. They are fixed, so that no choice depends on the machine or its load.
-_CALL = 2.0
-_CALLS_PER_SPARSE_STEP = 40
+_CALL = 1.2
+_CALLS_PER_SPARSE_STEP = 80
 _TREE_STEP = 0.002
-_PARAMETER = 0.0001
+_LEAF_VALUE = 0.0005
+_PARAMETER = 0.00006
 
 
 def row_microseconds(pipeline: Pipeline) -> float:
@@ -19,7 +20,8 @@ def row_microseconds(pipeline: Pipeline) -> float:
     calls = 1 + len(pipeline.steps_) * (_CALLS_PER_SPARSE_STEP if has_text else 1)
     if trees := getattr(estimator, "ensemble_", None):
         depth = 1 + math.log2(trees.leaf_count / len(trees.roots))
-        return _CALL * calls + _TREE_STEP * len(trees.roots) * depth
+        per_tree = _TREE_STEP * depth + _LEAF_VALUE * trees.values.shape[1]
+        return float(_CALL * calls + len(trees.roots) * per_tree)
     if network := getattr(estimator, "network_", None):
         calls += len(network.inference_layers)
         return float(_CALL * calls + _PARAMETER * network.stack.multiplications)

@@ -62,6 +62,22 @@ def tuned():
     return app
 
 
+def lightgbm():
+    """A hand-written route for objects, with a dictionary of codes for each category."""
+    app, (booster, codes) = FastAPI(), pickle.loads(Path(os.environ["PEER_MODEL"]).read_bytes())
+
+    @app.post("/predict")
+    async def predict(request: Request):
+        rows = [
+            [levels.get(row[name]) if levels else row[name] for name, levels in codes.items()]
+            for row in orjson.loads(await request.body())["rows"]
+        ]
+        positive = booster.predict(np.array(rows, float), num_threads=1)
+        return _json({"predictions": positive > 0.5, "probabilities": positive})
+
+    return app
+
+
 def implicit():
     app, fitted = FastAPI(), pickle.loads(Path(os.environ["PEER_MODEL"]).read_bytes())
 

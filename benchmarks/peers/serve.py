@@ -17,6 +17,13 @@ HOST = "127.0.0.1"
 
 def fitted(model, folder):
     X, y = np.load(folder / "X.npy"), np.load(folder / "y.npy")
+    if model == "lightgbm":
+        import lightgbm
+
+        codes = json.loads((folder / "codes.json").read_text())
+        categories = [at for at, levels in enumerate(codes.values()) if levels]
+        rows = lightgbm.Dataset(X, y, categorical_feature=categories)
+        return lightgbm.train({"objective": "binary", "verbose": -1}, rows), codes
     if model == "als":
         from implicit.als import AlternatingLeastSquares
 

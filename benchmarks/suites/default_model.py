@@ -1,6 +1,6 @@
 """`auto` beside LightGBM, CatBoost and AutoGluon: loss on test rows, CPU time and one row's time.
 
-The peers take hours, so their figures are saved under `benchmarks/.peers/saved` and used again for
+The peers take long, so their figures are saved under `benchmarks/.peers/saved` and used again for
 as long as the rows are the same. Delete that folder to measure the peers afresh.
 """
 
@@ -11,10 +11,12 @@ from functools import partial
 from statistics import geometric_mean, median
 
 import numpy as np
+import orjson
+import polars as pl
 import psutil
 
 from benchmarks import data, environments, scores, servers, tables
-from benchmarks.comparison import Comparison, against
+from benchmarks.comparison import Comparison, against, within
 from benchmarks.run import timed
 from benchmarks.suites.quality import answers, trained
 
@@ -119,7 +121,44 @@ def group(names, run):
                 yield Comparison("geometric mean", "CPU s", ours, peer, theirs, 2)
 
 
+def one_row(run):
+    """Requests a second on `adult`, which has categories and gaps, against plain LightGBM."""
+    train, test = tables.parted(run, "adult")
+    rows = test.drop("y")[:500].to_dicts()
+    bodies = [orjson.dumps({"model": "auto", "rows": [row]}) for row in rows]
+
+    def ours():
+        server = run.shared(servers.on_one_core)
+        dataset = servers.upload(run, server, train)["ref"]
+        servers.succeeded(server, "/train", dataset=dataset, name="auto", target="y")
+        return servers.Load(server, "/predict", bodies), {}
+
+    def theirs():
+        folder, inputs = run.folder(), train.drop("y")
+        codes = {
+            column.name: {level: at for at, level in enumerate(column.drop_nulls().unique().sort())}
+            for column in inputs.select(pl.col(pl.String))
+        }
+        coded = inputs.with_columns(pl.col(name).replace_strict(codes[name]) for name in codes)
+        np.save(folder / "X", coded.cast(float).to_numpy())
+        np.save(folder / "y", (train["y"] == train["y"].max()).to_numpy())
+        (folder / "codes.json").write_text(json.dumps(dict.fromkeys(inputs.columns) | codes))
+        client = run.shared(servers.peer_server, "lightgbm", "lightgbm", "lightgbm", folder)
+        return servers.Load(client, "/predict", bodies), {}
+
+    mine, *others = servers.race(run, [ours, theirs] if run.wants("LightGBM") else [ours])
+    return against("1 row of adult", "req/s", mine, [("LightGBM", other, 1.5) for other in others])
+
+
+def million_rows(run):
+    X, y, _, _ = data.classes(run.rows(1_000_000), 20)
+    seconds = trained(run, data.frame(X, y), target="y")[2]
+    yield within(f"/train {len(y):,} × 20", "s", seconds, 600)
+
+
 CASES = {
+    "auto.one_row": one_row,
+    "long.auto.million_rows": million_rows,
     "auto.small": partial(group, GROUPS["held_out"][:3]),
     **{f"long.auto.{title}": partial(group, names) for title, names in GROUPS.items()},
 }

@@ -35,7 +35,7 @@ def answers(server, model, table, output="predictions", **options):
 
 
 def rivals(run, peers, problem, score, method="predict", seeds=1):
-    """Measure the peers one at a time, since some have a time budget of their own."""
+    """Measure the peers one at a time, and yield each one's name, figures and goal."""
     for peer in peers:
         if run.wants(peer.name):
             turns = [

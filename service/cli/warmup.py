@@ -56,7 +56,10 @@ def warm_up() -> Iterator[tuple[str, str | None]]:
 
 def usual_request(algorithm: str, task: str) -> dict[str, Any]:
     """Return a `/train` body without its `dataset`, which must have the columns of `_rows`."""
-    return {"algorithm": algorithm, "task": task} | _REQUESTS[task] | _SPECIAL.get(algorithm, {})
+    body = {"algorithm": algorithm, "task": task} | _REQUESTS[task] | _SPECIAL.get(algorithm, {})
+    if (algorithm, task) == ("averaging", "classification"):
+        body["params"] = {"smoothing": 0.001}  # Calibration, which `auto` uses, has a kernel.
+    return body
 
 
 def _train_all(client: httpx.Client) -> Iterator[tuple[str, str | None]]:

@@ -22,11 +22,11 @@ NOT_FOR_ANY = {
 _WEIGHTS_ARE_NOT_COPIES = (
     "A weight is not a copy of a row where rows are drawn at random, counted or made neighbours.",
     {"svm", "lda", "random_forest", "gradient_boosting", "bagging", "averaging", "mlp"}
-    | {"rbf_network", "label_spreading", "kmeans", "ica", "autoencoder"},
+    | {"tabular_network", "rbf_network", "label_spreading", "kmeans", "ica", "autoencoder"},
 )
 _SINGLE_PRECISION = (
     "It allows no float32 rounding; the contract suite checks the same within that.",
-    {"mlp", "autoencoder", "rbf_network", "svm"},
+    {"mlp", "tabular_network", "autoencoder", "rbf_network", "svm"},
 )
 NOT_FOR_SOME = {
     "check_methods_sample_order_invariance": _SINGLE_PRECISION,

@@ -16,7 +16,7 @@ _MAX_NETWORK_COLUMNS = 300
 # Over all its epochs, a network sees at most about this many rows.
 _NETWORK_PASSES = 3_000_000
 _MAX_FOREST_ROWS = 10_000
-# Boosting grows a tree for each class. From this many trees' rows a round, it takes larger steps.
+# From this many rows or classes, boosting takes larger steps, so that it ends within its rounds.
 _MANY_ROWS = 50_000
 _MANY_CLASSES = 6
 
@@ -63,14 +63,18 @@ def portfolio(linear: str, classes: int, rows: int, columns: list[Column]) -> li
 
 
 def _boosters(rows: int, classes: int) -> list[Candidate]:
-    """Large trees for a target with detail, small ones for a noisy one, and some on all columns."""
-    rate = 0.05 if rows * max(1, classes - 1) < _MANY_ROWS else 0.1
-    large = {"leaves": 40, "column_share": 0.6, "min_leaf": 10, "l2": 1.0, "patience": 30}
-    small = {"leaves": 6, "column_share": 0.5, "min_leaf": 10, "l2": 3.0, "patience": 40}
-    settings: list[dict[str, Any]] = [large | {"learning_rate": rate}]
-    if classes < _MANY_CLASSES:
-        settings += [small | {"learning_rate": rate}, {}]
-    return [Candidate("gradient_boosting", params) for params in settings]
+    """Random cuts in small trees and in large ones on all columns, and the best cuts of samples."""
+    common: dict[str, Any] = {"min_leaf": 10, "l2": 1.0, "patience": 30, "learning_rate": 0.07}
+    if rows >= _MANY_ROWS or classes >= _MANY_CLASSES:
+        common["learning_rate"] = 0.1
+    if classes >= _MANY_CLASSES:
+        common["shared_trees"] = True
+    settings: list[dict[str, Any]] = [
+        {"leaves": 6, "random_splits": True, "column_share": 0.6, "l2": 3.0},
+        {"leaves": 40, "random_splits": True},
+        {"leaves": 40, "row_share": 0.8, "column_share": 0.6},
+    ]
+    return [Candidate("gradient_boosting", common | params) for params in settings]
 
 
 def _networks(rows: int, width: int) -> list[Candidate]:

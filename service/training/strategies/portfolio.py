@@ -39,7 +39,7 @@ _SEARCH_EFFORT = 5
 # The served model learns from more rows than a fold's, and so can go on a little longer.
 _LONGER = 1.1
 # The members' estimated microseconds for one row may add up to this, and more for each class.
-_ROW_BUDGET, _ROW_BUDGET_PER_CLASS = 60, 4
+_ROW_BUDGET, _ROW_BUDGET_PER_CLASS = 45, 3
 # One model is served in place of the average if its loss is higher by less than this share.
 _NEGLIGIBLE = 0.002
 # Smoothing spreads this many rows' worth of probability over the classes.
@@ -92,6 +92,7 @@ class Portfolio(Auto):
         plain = {reference.algorithm for reference in self.task.references()}
         alone = [trial for trial in settled if trial.candidate.algorithm in plain]
         chosen = next((one for one in _by_algorithm(alone, halving) if self._ties(one, best)), best)
+        best = min(chosen, best, key=halving.loss)
         if chosen is average:
             for trial, weight in zip(trials, weights.tolist(), strict=True):
                 trial.weight = weight
