@@ -151,7 +151,7 @@ class TrainRequest(Body):
     search: Search | None = None
     """Parameters to try."""
     online: bool = False
-    """Use only what can learn from `/feedback` as it serves."""
+    """Learn from `/feedback` while serving. Only algorithms that can are used."""
     feedback: bool = True
     """Also train on the rows that were sent to `/feedback` under this name."""
     seed: int = Field(0, ge=0, lt=2**32)

@@ -1,10 +1,16 @@
 """What becomes of the feedback policies, checkpoints and queued jobs of release 0.1.0."""
 
+import json
 import shutil
+from contextlib import closing
 
 import pytest
+from alembic import command
+from alembic.config import Config
 
+import migrations
 from service.jobs import payloads
+from service.store.database import Database
 from tests.release import tables
 from tests.servers import Server, eventually
 
@@ -61,3 +67,29 @@ def test_the_payloads_that_the_release_queued_keep_their_meaning():
         payload = payloads.RecommendPayload.read(ranking | {"feedback_end": end})
         assert payload.model == payloads.PinnedModel(ref="m:1", aliased=aliased)
     assert payloads.LearnPayload.read({"name": "m"}).name == "m"
+
+
+@pytest.mark.slow
+def test_the_migration_fills_in_policies_and_item_keys_on_postgres(postgres):
+    card = json.dumps({"learns_online": True, "request": {"online": True}, "dataset": None})
+    with closing(Database(postgres.url)) as database:
+        with database.write() as connection:
+            config = Config(
+                attributes={"connection": connection, "version_table": "alembic_version"}
+            )
+            config.set_main_option("script_location", migrations.__path__[0])
+            command.upgrade(config, "0001")
+            connection.exec_driver_sql(
+                "INSERT INTO models (name, version, task, target, needs, card, blob, checksum, size,"
+                " created_at) VALUES ('m', 1, 'regression', 'null', '[]', %s, 'b', 'c', 1, 0)",
+                (card,),
+            )
+            connection.exec_driver_sql(
+                "INSERT INTO feedback (model, position, kind, payload, created_at)"
+                " VALUES ('m', 1, 'item', %s, 0)",
+                ('{"item": 7, "attributes": {}}',),
+            )
+        database.migrate()
+        with database.read() as connection:
+            query = "SELECT feedback_policy, length(item_key) FROM models, feedback"
+            assert connection.exec_driver_sql(query).all() == [("learn_online", 32)]

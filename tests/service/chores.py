@@ -11,7 +11,7 @@ import numpy as np
 
 from algorithms import memory, parallel
 from algorithms.errors import FitError
-from service.jobs.context import NewModel, Outcome
+from service.jobs.context import NewModel, Outcome, RestartError
 from service.settings import Settings
 from service.store.cards import ModelCard
 from service.store.models import Promotion
@@ -34,6 +34,9 @@ def chore(job):
     if gate := request.get("gate"):
         job.progress(0.5, 7.0)
         wait_at(gate)
+    if (marker := request.get("restart_once")) and not Path(marker).exists():
+        Path(marker).touch()
+        raise RestartError("What it read has changed.")
     if request.get("crash"):
         os.kill(os.getpid(), signal.SIGKILL)
     if megabytes := request.get("megabytes"):

@@ -85,6 +85,12 @@ def test_one_warm_process_runs_jobs_in_order_whether_they_succeed_or_fail(store,
     eventually(lambda: not list((worker.home / "scratch").iterdir()))
 
 
+def test_a_job_that_asks_to_restart_runs_again_and_publishes_once(store, start_worker, tmp_path):
+    start_worker()
+    job = ended(store, submit(store, restart_once=str(tmp_path / "marker")))
+    assert (job.status, job.attempt, job.model) == ("succeeded", 2, "made:1")
+
+
 def test_a_killed_job_runs_again_and_a_cancelled_one_is_stopped(store, start_worker, gate):
     start_worker()
     cancelled = submit(store, gate)
