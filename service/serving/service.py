@@ -99,18 +99,21 @@ class PredictionService:
         if served.overlay:
             view, feedback = await self.view(served, await asyncio.to_thread(_users, served, cells))
             model = require(served, RecommendationModel).with_view(view)
-        rows_per_step = served.model.rows_within(_STEP_SECONDS)
-        if options.explain:  # The time of a plain row is no guide to that of an explanation.
-            rows_per_step = 1
+        plain_rows = served.model.rows_within(_STEP_SECONDS)
+        heavy = count > (1 if options.explain else plain_rows)
 
         def work() -> Steps[Outputs]:
             self.require_rows(count, model.max_rows(options))
             yield served.model.memory(cells, options)
-            rows = max(rows_per_step, _MIN_ROWS_PER_STEP)
-            return (yield from model.predict_in_steps(cells, options, rows))
+            rows = plain_rows
+            if options.explain and count > _MIN_ROWS_PER_STEP:
+                rows = int(_STEP_SECONDS / model.explanation_seconds)
+            return (
+                yield from model.predict_in_steps(cells, options, max(rows, _MIN_ROWS_PER_STEP))
+            )
 
         return await self.answer_in_pool(
-            served, count, work(), ticket, render, feedback, cells, heavy=count > rows_per_step
+            served, count, work(), ticket, render, feedback, cells, heavy=heavy
         )
 
     def cached_view(

@@ -198,15 +198,6 @@ class Models:
             rows = ModelVersion.history(connection, name, before, limit)
             return [ModelVersion.of(connection, row) for row in rows]
 
-    def catalogue(self) -> tuple[dict[tuple[str, int], Blob], dict[tuple[str, str], int]]:
-        """The file of every name and version, and the version of every name and alias."""
-        columns = schema.models.c["name", "version", "blob", "checksum", "size"]
-        with self._database.snapshot() as connection:
-            rows = connection.execute(select(*columns).order_by(schema.models.c.created_at)).all()
-            pointers = connection.execute(select(aliases)).all()
-        files = {(row.name, row.version): Blob.of(row) for row in rows}
-        return files, {(row.name, row.alias): row.version for row in pointers}
-
     def set_alias(self, name: str, alias: str, version: int) -> ModelVersion:
         reference = Reference(references.check_name(name), version)
         with self._changes.announcing(TOPIC) as connection:

@@ -42,6 +42,7 @@ PredictionSteps = Generator[int, None, Outputs]
 """A prediction that yields 0 between its steps, where it may be paused or abandoned."""
 _QUICK_SECONDS = 0.002
 _WARM_ROWS = 64
+_EXPLAINED_ROWS = 16
 
 
 class Model(Stored, tag="model"):
@@ -170,6 +171,15 @@ class Model(Stored, tag="model"):
     def rows_within(self, seconds: float) -> int:
         """Estimate how many rows can be answered in that time."""
         return int(seconds / self._row_seconds[1])
+
+    @cached_property
+    def explanation_seconds(self) -> float:
+        """About how long explaining one of several rows takes. The first use measures it."""
+        options = Options(explain=True)
+        self.predict(RowCells([self.example()]), options)
+        started = time.perf_counter()
+        self.predict(RowCells([self.example()] * _EXPLAINED_ROWS), options)
+        return (time.perf_counter() - started) / _EXPLAINED_ROWS
 
     @cached_property
     def _row_bytes(self) -> dict[tuple[object, ...], int]:

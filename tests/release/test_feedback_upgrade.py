@@ -80,8 +80,9 @@ def test_the_migration_fills_in_policies_and_item_keys_on_postgres(postgres):
             config.set_main_option("script_location", migrations.__path__[0])
             command.upgrade(config, "0001")
             connection.exec_driver_sql(
-                "INSERT INTO models (name, version, task, target, needs, card, blob, checksum, size,"
-                " created_at) VALUES ('m', 1, 'regression', 'null', '[]', %s, 'b', 'c', 1, 0)",
+                "INSERT INTO models"
+                " (name, version, task, target, needs, card, blob, checksum, size, created_at)"
+                " VALUES ('m', 1, 'regression', 'null', '[]', %s, 'b', 'c', 1, 0)",
                 (card,),
             )
             connection.exec_driver_sql(

@@ -24,6 +24,7 @@ from service.errors import (
 )
 from service.jobs.context import Outcome
 from service.jobs.publication import publish
+from service.serving.resolution import Registry
 from service.settings import Settings
 from service.store import keys, models, schema
 from service.store.blobs import DamagedBlobError
@@ -106,7 +107,7 @@ def test_only_the_latest_attempt_can_write(store):
 
     for _ in range(2):
         publish(store, current, Outcome(model=new_model(store)))
-    assert list(store.models.catalogue()[0]) == [("m", 1)]
+    assert list(Registry.read(store).versions) == [("m", 1)]
 
 
 def test_the_files_of_a_commit_whose_answer_was_lost_outlast_a_later_refusal(store, monkeypatch):

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from algorithms.parallel import CORES
+from service.serving.resolution import Registry
 from service.store.jobs import Submission
 from tests.servers import Process, eventually
 
@@ -64,7 +65,7 @@ def gone(pid):
 
 
 def versions(store):
-    return list(store.models.catalogue()[0])
+    return list(Registry.read(store).versions)
 
 
 def test_one_warm_process_runs_jobs_in_order_whether_they_succeed_or_fail(store, start_worker):
