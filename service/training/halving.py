@@ -8,17 +8,22 @@ from typing import Any
 
 from algorithms.base import Progress, silent, stage
 from algorithms.errors import FitError
+from algorithms.memory import NoRoomError
 from algorithms.parallel import distribute_lazily
+from service.tables.rows.table import Table
 from service.tasks.base import Candidate, Task
 from service.tasks.metrics import Metric
 from service.tasks.model import Model
-from service.training.trials import Folds, Trial
+from service.training.trials import Fold, Folds, Trial
 
 # On fewer rows than this, a ranking says little about the ranking on all of them.
 _MIN_RUNG_ROWS = 3000
 _FINALISTS = 3
 # With more candidates than this, no model is kept, to bound memory. The winner is fitted again.
 _KEPT_MODELS = 12
+# A fit on a sample of the training rows is scored on at most this many rows.
+_SCORED_ROWS = 30_000
+_HELD_ROWS = 500_000
 
 
 class OutOfTimeError(FitError):
@@ -56,6 +61,8 @@ class SuccessiveHalving:
         """Fit every candidate on this share of each fold's training rows, all in parallel."""
         task, data, deadline = self.task, self.folds.data, self.deadline
         folds = self.folds.tables(share)
+        if share < 1:
+            folds = [Fold(_held(train), _held(rest.sample(_SCORED_ROWS))) for train, rest in folds]
         stop_early = self.folds.stop_early or len(folds) == 1
         keeps_models = share == 1 and len(folds) == 1 and len(candidates) <= _KEPT_MODELS
         # Until there is a result, the first candidate may run late.
@@ -118,3 +125,11 @@ class SuccessiveHalving:
             shares.insert(0, shares[0] / 3)
             count //= 3
         return shares
+
+
+def _held(table: Table) -> Table:
+    """Load a small sample of a streamed table, which each pass would otherwise read in full."""
+    try:
+        return table.whole() if len(table) <= _HELD_ROWS else table
+    except NoRoomError:
+        return table
