@@ -6,6 +6,7 @@ event loop, so nothing needs a lock.
 """
 
 import asyncio
+import ctypes
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from service.settings import MEGABYTE
 Result = TypeVar("Result")
 
 WAIT_SECONDS = 10.0
+_TRIM_SECONDS = 0.25
 _SMALL_REQUEST_BYTES = 8 * MEGABYTE
 
 
@@ -39,6 +41,20 @@ class MemoryBudget:
         self._privileged: Ticket | None = None
         """The request that is using the 60%, if one is."""
         self._released = asyncio.Event()
+        self._was_busy = False
+
+    async def return_freed_memory(self) -> None:
+        """Hand freed memory back to the system while large requests come and go.
+
+        glibc keeps what a thread frees for that thread's later use, beyond the budget's count.
+        """
+        if not (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+            return
+        while True:
+            await asyncio.sleep(_TRIM_SECONDS)
+            if self._was_busy:
+                self._was_busy = False
+                await asyncio.to_thread(trim, 0)
 
     def held_by(self, ticket: "Ticket | None") -> int:
         return self._held.get(ticket, 0) if ticket else 0
@@ -62,6 +78,7 @@ class MemoryBudget:
 
     def release(self, ticket: "Ticket") -> None:
         if ticket in self._held:
+            self._was_busy |= self._total > 0.2 * self._capacity
             self._total -= self._held.pop(ticket)
             if ticket is self._privileged or self._total <= 0.3 * self._capacity:
                 self._privileged = None

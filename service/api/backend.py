@@ -75,6 +75,7 @@ class Backend:
                 loop.create_task(self._follow_changes()),
                 loop.create_task(self._share_metrics()),
             ]
+            tasks.append(loop.create_task(self.budget.return_freed_memory()))
             try:
                 yield
             finally:
