@@ -16,6 +16,8 @@ from service.settings import MEGABYTE
 Result = TypeVar("Result")
 
 WAIT_SECONDS = 10.0
+# The parts of the capacity that `MemoryBudget` describes.
+_PRIVILEGED_SHARE, _LARGE_SHARE, _SMALL_SHARE = 2 / 3, 1 / 4, 1 / 12
 _TRIM_SECONDS = 0.25
 _SMALL_REQUEST_BYTES = 8 * MEGABYTE
 
@@ -27,19 +29,19 @@ class ClientDisconnectedError(Exception):
 class MemoryBudget:
     """The bytes that requests hold, and the requests that wait for more.
 
-    Requests share 30% of the capacity, and small ones 10% more, so that they do not wait for large
-    ones. The other 60% is for one request at a time: the first that finds no room in the shared
-    part. That request can always finish, so requests cannot deadlock by holding some bytes and
-    waiting for more.
+    Requests share a quarter of the capacity, and small ones a twelfth more, so that they do not
+    wait for large ones. The other two thirds are for one privileged request at a time: the first
+    that finds no room in the shared part. That request can always finish, so requests cannot
+    deadlock by holding some bytes and waiting for more.
     """
 
     def __init__(self, capacity: float) -> None:
-        self.max_per_request = 0.6 * capacity
-        self._capacity = capacity
+        self.max_per_request = _PRIVILEGED_SHARE * capacity
+        self._shared_by_large = _LARGE_SHARE * capacity
+        self._shared_by_all = (_LARGE_SHARE + _SMALL_SHARE) * capacity
         self._held: dict[Ticket, int] = {}
         self._total = 0
         self._privileged: Ticket | None = None
-        """The request that is using the 60%, if one is."""
         self._released = asyncio.Event()
         self._was_busy = False
 
@@ -63,7 +65,9 @@ class MemoryBudget:
         """Raise the ticket's bytes to `total`, if there is room now."""
         added = total - self.held_by(ticket)
         shared = self._total - self.held_by(self._privileged) + added
-        if shared > (0.4 if total <= _SMALL_REQUEST_BYTES else 0.3) * self._capacity:
+        if shared > (
+            self._shared_by_all if total <= _SMALL_REQUEST_BYTES else self._shared_by_large
+        ):
             if self._privileged not in (None, ticket):
                 return False
             self._privileged = ticket
@@ -78,9 +82,9 @@ class MemoryBudget:
 
     def release(self, ticket: "Ticket") -> None:
         if ticket in self._held:
-            self._was_busy |= self._total > 0.2 * self._capacity
+            self._was_busy |= self._total > self._shared_by_large / 2
             self._total -= self._held.pop(ticket)
-            if ticket is self._privileged or self._total <= 0.3 * self._capacity:
+            if ticket is self._privileged or self._total <= self._shared_by_large:
                 self._privileged = None
             released, self._released = self._released, asyncio.Event()
             released.set()
@@ -110,6 +114,8 @@ class Ticket:
                 f"past the limit of {budget.max_per_request / MEGABYTE:,.0f} MB: send less at a "
                 "time, use a batch job, or raise FITSERVE_REQUEST_MEMORY_MB."
             )
+        if budget.try_hold(self, total):
+            return
         try:
             async with asyncio.timeout(wait):
                 await budget.hold(self, total)

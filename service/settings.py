@@ -101,13 +101,13 @@ class Settings(BaseSettings):
     def request_memory(self) -> float:
         """Return the bytes that all requests in hand may take in one API process.
 
-        The default is 640 MB, or 20 times the largest body, but at most a quarter of the memory
+        The default is 576 MB, or 18 times the largest body, but at most a quarter of the memory
         that the API and one worker leave when they are idle.
         """
         if self.request_memory_mb:
             return self.request_memory_mb * MEGABYTE
         spare = max(available_memory() - 2 * PROCESS_BYTES, PROCESS_BYTES)
-        return min(max(640, 20 * self.max_request_mb) * MEGABYTE, spare / 4)
+        return min(max(576, 18 * self.max_request_mb) * MEGABYTE, spare / 4)
 
     def model_cache(self) -> float:
         """Return the bytes of model files that one API process keeps loaded."""

@@ -21,7 +21,6 @@ from PIL import Image
 
 from benchmarks import data, servers
 from benchmarks.comparison import within
-from benchmarks.run import timed
 from service.settings import Settings
 from service.store.store import Store
 from tests.servers import FITSERVE, PATIENCE, Process, eventually, unique
@@ -209,7 +208,7 @@ def latencies(url, body, seconds):
 
 
 def seconds_to_revoke(server, pause):
-    """Make a key, wait until it works, revoke it, and time how long it goes on working."""
+    """Make a key, wait until it works, revoke it, and time the last answer that it gets."""
 
     def answers(status):
         headers = {"authorization": f"Bearer {key}"}
@@ -220,7 +219,10 @@ def seconds_to_revoke(server, pause):
         key = store.keys.create(name := unique(), ["predict"], [], None)
         eventually(partial(answers, 200))
         store.keys.revoke(name)
-        return timed(eventually, partial(answers, 401))[0]
+        revoked = last_answered = time.perf_counter()
+        while answers(200):
+            last_answered = time.perf_counter()
+        return max(last_answered - revoked, 0.001)  # The report divides by this.
 
 
 CASES = {"long.overload": under_every_load}

@@ -46,7 +46,7 @@ def test_requests_that_grow_in_steps_all_finish_within_the_capacity(seed):
 
 def test_a_long_upload_does_not_keep_requests_from_growing():
     async def grow():
-        upload, *bodies = tickets(MemoryBudget(1000 * MEGABYTE), 11)
+        upload, *bodies = tickets(MemoryBudget(1200 * MEGABYTE), 11)
         await upload.reserve(100 * MEGABYTE, "Reading the file")
         for body in bodies:
             await body.reserve(20 * MEGABYTE, "The body", wait=0.01)
@@ -59,11 +59,11 @@ def test_a_long_upload_does_not_keep_requests_from_growing():
 
 def test_a_full_budget_refuses_large_requests_and_admits_small_ones():
     async def fill():
-        first, second, large, small = tickets(MemoryBudget(1000 * MEGABYTE), 4)
+        first, second, large, small = tickets(MemoryBudget(900 * MEGABYTE), 4)
         with pytest.raises(TooLargeError, match=r"The answer .* 601 MB .* limit of 600 MB"):
             await first.reserve(601 * MEGABYTE, "The answer")
         await first.reserve(600 * MEGABYTE, "The answer")
-        await second.reserve(300 * MEGABYTE, "The answer")
+        await second.reserve(225 * MEGABYTE, "The answer")
         with pytest.raises(TooManyRequestsError):
             await large.reserve(20 * MEGABYTE, "The answer", wait=0.01)
         await small.reserve(MEGABYTE, "The body", wait=0.01)
@@ -94,7 +94,7 @@ def tight(tmp_path_factory):
     """A server whose requests may take 24 MB each, with the model `line`."""
     with fresh_database() as url:
         place = {"home": tmp_path_factory.mktemp("tight") / "home", "database_url": url}
-        server = Server(place | {"request_memory_mb": 40})
+        server = Server(place | {"request_memory_mb": 36})
         train_line(server, 2, "line")
         yield server
         server.stop()

@@ -28,7 +28,7 @@ _TURNS_BY_SIZE = {
     math.inf: asyncio.Semaphore(2),
 }
 # A large file is read in pieces, so past a point its memory stops growing with its size.
-_MEMORY_PER_BYTE, _MAX_MEMORY = 40, 160 * MEGABYTE
+_MEMORY_PER_BYTE, _MAX_MEMORY = 40, 128 * MEGABYTE
 _names_in_hand: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 

@@ -1,11 +1,11 @@
 """Request bodies, within the limits on size, nesting and memory."""
 
+import random
 import re
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 from pydantic_core import from_json
 from starlette.types import Message, Receive
 
@@ -17,6 +17,9 @@ SMALL_BODY_BYTES = 64 * 1024
 """A body under this size is parsed on the event loop, and is not charged to the memory budget."""
 LARGE_BODY_BYTES = 4 * MEGABYTE
 """From this size, parsing a body in one call would hold the GIL for tens of milliseconds."""
+_SAMPLES, _SAMPLE_BYTES = 128, 256
+# The samples fall elsewhere in each process, so that no layout of a body escapes them for sure.
+_SAMPLE_OFFSET = random.random()
 _PIECE_BYTES = 128 * 1024
 _START_OF_ROWS = re.compile(rb'"(\w+)"\s*:\s*\[(?=\s*[\[{])')
 _END_OF_ROW = re.compile(rb"[\]}]\s*,(?=\s*[\[{])")
@@ -54,13 +57,14 @@ class BodyLimit:
 def decoded_size(body: bytes) -> int:
     """Estimate the bytes that a JSON or CSV body takes as Python objects, without parsing it.
 
-    The length alone says little: `{},` is three bytes of JSON and about a hundred in memory.
+    The length alone says little: `{},` is three bytes of JSON and about a hundred in memory. So
+    this counts the punctuation, in samples from all over the body.
     """
-    data = np.frombuffer(body, np.uint8)
-    # Unlike `bytes.count`, NumPy lets the event loop run meanwhile.
-    pieces = np.array_split(data, len(data) // MEGABYTE + 1)
+    stride = max(len(body) // _SAMPLES, _SAMPLE_BYTES)
+    starts = range(int(_SAMPLE_OFFSET * (stride - _SAMPLE_BYTES)), len(body), stride)
+    sample = b"".join(body[start : start + _SAMPLE_BYTES] for start in starts)
     objects, arrays, values, keys, quotes = (
-        sum(int(np.count_nonzero(piece == mark)) for piece in pieces) for mark in b'{[,:"'
+        sample.count(mark) * len(body) // len(sample) for mark in b'{[,:"'
     )
     texts = max(quotes // 2 - keys, 0)
     # Python shares its small integers. Any other number is two characters longer than "0,".

@@ -3,7 +3,6 @@
 FastAPI's routing, dependencies and validation take several times as long as a prediction.
 """
 
-import asyncio
 import io
 import re
 from collections.abc import Awaitable, Callable, Sequence
@@ -20,7 +19,7 @@ from service.api.auth.caller import Caller
 from service.api.auth.permissions import Scope, requires
 from service.api.backend import Backend
 from service.api.common.schemas import ModelName, ModelRef, VersionNumber
-from service.api.http.bodies import LARGE_BODY_BYTES, SMALL_BODY_BYTES, decoded_size, parse_json
+from service.api.http.bodies import SMALL_BODY_BYTES, decoded_size, parse_json
 from service.serving.cache import Served
 
 JSON = ((b"content-type", b"application/json"),)
@@ -65,9 +64,8 @@ class FastRequest:
     async def reserve_decoded(self, body: bytes) -> None:
         """Reserve the memory that parsing this body will take, unless its caller has gone."""
         if len(body) >= SMALL_BODY_BYTES:
-            quick = len(body) < LARGE_BODY_BYTES
-            size = decoded_size(body) if quick else await asyncio.to_thread(decoded_size, body)
-            await self.ticket.while_connected(self.ticket.reserve(size, "Decoding the body"))
+            reserving = self.ticket.reserve(decoded_size(body), "Decoding the body")
+            await self.ticket.while_connected(reserving)
 
     def json(self) -> Any:
         return parse_json(self.body)
