@@ -70,7 +70,7 @@ def main():
 
 
 def matching(wanted):
-    """A case's whole name means that case alone."""
+    """List the cases that match a prefix or a glob. A full name matches that case alone."""
     return [wanted] if wanted in CASES else fnmatch.filter(CASES, f"{wanted}*")
 
 

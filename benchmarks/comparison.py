@@ -25,7 +25,7 @@ class Comparison:
     peer: str = ""
     theirs: dict = field(default_factory=dict)
     goal: float | None = None
-    """The least `advantage` that will do."""
+    """The lowest `advantage` that meets the goal."""
     guards: tuple[str, ...] = ()
     """Other units in which ours must be no worse."""
 
@@ -36,7 +36,7 @@ class Comparison:
         return f"peer failed: {self.theirs['error']}" if "error" in self.theirs else None
 
     def advantage(self, unit=None):
-        """How many times better ours is or, for a score, by how much."""
+        """Return how many times better ours is or, for a score, by how much it is better."""
         unit = unit or self.unit
         if unit not in self.ours or unit not in self.theirs:
             return None
@@ -67,16 +67,16 @@ class Comparison:
 
 
 def against(work, unit, ours, peers, guards=()):
-    """A comparison with each peer, given as (name, figures, goal); with no peers, ours alone."""
+    """Compare with each peer, given as (name, figures, goal). With none, show ours alone."""
     lines = [Comparison(work, unit, ours, *peer, guards) for peer in peers]
     return lines or [Comparison(work, unit, ours)]
 
 
 def within(work, unit, ours, limit):
-    """A comparison with a stated figure in place of a peer."""
+    """Compare with a stated limit in place of a peer."""
     return Comparison(work, unit, ours, "the stated goal", {unit: limit}, int(unit in AMOUNTS))
 
 
 def failure(error):
-    """The figures of a side that raised."""
+    """Turn an exception into the figures of the side that raised it."""
     return {"error": " ".join(f"{type(error).__name__}: {error}".split())[:200]}

@@ -34,7 +34,7 @@ _NO_TELEMETRY = {
 
 
 def variables():
-    """The environment variables of a peer's process."""
+    """Return the environment variables of a peer's process."""
     return os.environ | _NO_TELEMETRY | {"PYTHONPATH": str(FOLDER.parents[1])}
 
 
@@ -48,14 +48,14 @@ def end(process):
 
 
 def interpreter(name):
-    """The Python of an environment, installed first if its list of packages is new."""
+    """Return an environment's Python, installing its packages first if they have changed."""
     if name == OURS:
         return Path(sys.executable)
-    python, receipt = FOLDER / name / "bin" / "python", FOLDER / name / "installed"
-    if not receipt.exists() or receipt.read_text() != PACKAGES[name]:
+    python, marker = FOLDER / name / "bin" / "python", FOLDER / name / "installed"
+    if not marker.exists() or marker.read_text() != PACKAGES[name]:
         print(f"Installing {PACKAGES[name]}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", FOLDER / name], check=True)
         install = [python, "-m", "pip", "install", "--quiet"]
         subprocess.run([*install, *PACKAGES[name].split()], check=True)
-        receipt.write_text(PACKAGES[name])
+        marker.write_text(PACKAGES[name])
     return python

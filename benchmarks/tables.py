@@ -1,4 +1,4 @@
-"""Public tables, parted into rows to learn from and rows that no served model sees."""
+"""Public tables, split into training rows and test rows that no served model sees."""
 
 from typing import NamedTuple
 
@@ -40,7 +40,7 @@ ANOMALIES = [f"anomaly_{name}" for name in ("thyroid", "annthyroid", "mammograph
 TARGETS = CLASSES | NUMBERS | MORE_NUMBERS | dict.fromkeys(ANOMALIES, "is_anomaly")
 FOLDS = 4
 SMALL = {"titanic", "breast_cancer_wdbc", "penguins", "concrete"}
-"""In a quarter of these, one row is worth about half a point."""
+"""Tables so small that one test row moves a score by about half a point."""
 
 
 class Parts(NamedTuple):
@@ -53,8 +53,8 @@ def read(run, name):
     return table.sample(min(len(table), 1000 if run.smoke else len(table)), shuffle=True, seed=0)
 
 
-def parted(run, name, fold=0):
-    """By the table's own split, or else with a random quarter held out. The target is `y`."""
+def train_test_split(run, name, fold=0):
+    """Split a table as it says, or hold out a random quarter. The target is renamed `y`."""
     table = read(run, name).drop("PassengerId", strict=False)
     table = table.rename({"y": "y_mm"}, strict=False).rename({TARGETS.get(name, "rating"): "y"})
     if "split" in table.columns:

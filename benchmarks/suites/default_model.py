@@ -56,7 +56,7 @@ def loss(name, parts, outputs):
 
 def peer_figures(run, peer, name):
     """A peer's saved figures for these rows, which are measured first if there are none."""
-    parts, function = tables.parted(run, name), PEERS[peer][0]
+    parts, function = tables.train_test_split(run, name), PEERS[peer][0]
     digest = hashlib.sha256("".join(part.write_csv() for part in parts).encode()).hexdigest()[:12]
     if not (path := SAVED / f"{name.rpartition('/')[2]}.{function}.{digest}.json").exists():
         folder, task = run.folder(), "classification" if name in tables.CLASSES else "regression"
@@ -85,7 +85,7 @@ def cpu_seconds(server):
 
 def our_figures(run, name):
     """Our time is the upload and the whole job, and our row is a whole request over HTTP."""
-    parts, server = tables.parted(run, name), run.shared(servers.installed)
+    parts, server = tables.train_test_split(run, name), run.shared(servers.installed)
     before = cpu_seconds(server)
     task = "classification" if name in tables.CLASSES else "regression"
     _, model, _ = trained(run, parts.train, target="y", task=task)
@@ -123,7 +123,7 @@ def group(names, run):
 
 def one_row(run):
     """Requests a second on `adult`, which has categories and gaps, against plain LightGBM."""
-    train, test = tables.parted(run, "adult")
+    train, test = tables.train_test_split(run, "adult")
     rows = test.drop("y")[:500].to_dicts()
     bodies = [orjson.dumps({"model": "auto", "rows": [row]}) for row in rows]
 

@@ -58,7 +58,7 @@ def compared(work, quality, seconds, peers):
 
 
 def supervised(algorithm, name, peers, run, fold=0, **body):
-    parts, is_classes = tables.parted(run, name, fold), name in tables.CLASSES
+    parts, is_classes = tables.train_test_split(run, name, fold), name in tables.CLASSES
     problem, score = tables.encoded(name, parts), scores.accuracy if is_classes else scores.r2
     server, model, seconds = trained(run, parts.train, algorithm=algorithm, target="y", **body)
     predicted = answers(server, model, parts.test.drop("y"))
@@ -84,7 +84,7 @@ def defaults(algorithm, name, peer, run):
 
 
 def clustering(name, clusters, run):
-    parts = tables.parted(run, name)
+    parts = tables.train_test_split(run, name)
     problem, params = tables.encoded(name, parts), {"clusters": clusters}
     server, model, seconds = trained(run, parts.train.drop("y"), algorithm="kmeans", params=params)
     quality = scores.clustered(problem, answers(server, model, parts.test.drop("y")))
@@ -94,7 +94,7 @@ def clustering(name, clusters, run):
 
 
 def detection(algorithm, name, peer, run, seeds=1, labelled=False):
-    parts, seeds = tables.parted(run, name), run.turns(seeds)
+    parts, seeds = tables.train_test_split(run, name), run.turns(seeds)
     problem, turns = tables.encoded(name, parts), []
     table, body = (parts.train, {"target": "y"}) if labelled else (parts.train.drop("y"), {})
     for seed in range(seeds):
@@ -113,7 +113,7 @@ def detection(algorithm, name, peer, run, seeds=1, labelled=False):
 
 
 def reconstruction(run):
-    train, test = (part.drop("y") for part in tables.parted(run, "mnist_5k"))
+    train, test = (part.drop("y") for part in tables.train_test_split(run, "mnist_5k"))
     X, unseen = train.to_numpy().astype(float), test.to_numpy().astype(float)
     problem, params = data.Problem(X, np.zeros(len(X)), unseen, unseen), {"components": 32}
     server, model, seconds = trained(run, train, algorithm="autoencoder", params=params)
@@ -130,7 +130,7 @@ def pairs(table):
 
 
 def ratings(name, run):
-    train, test = (part.rename({"y": "rating"}) for part in tables.parted(run, name))
+    train, test = (part.rename({"y": "rating"}) for part in tables.train_test_split(run, name))
     rated, truth = (part["rating"].cast(float).to_numpy() for part in (train, test))
     problem = data.Problem(pairs(train), rated, pairs(test), truth)
     server, model, seconds = trained(run, train, algorithm="collaborative_filtering")

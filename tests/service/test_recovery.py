@@ -100,7 +100,7 @@ def test_a_damaged_or_newer_model_is_refused_and_the_others_answer(start_server,
     with store.blobs.path(store.models.get("m:2").blob).open("r+b") as file:
         file.seek(-1, os.SEEK_END)
         file.write(b"?")
-    save_file({}, tmp_path / "newer.bin", metadata={"fitserve": '{"format": 2}'})
+    save_file({}, tmp_path / "newer.bin", metadata={"fitserve": '{"format": 999}'})
     store.jobs.submit(Submission("train", {}))
     newer = bare_model("newer", tmp_path / "newer.bin")
     publish(store, store.leases.claim(), Outcome(model=newer))

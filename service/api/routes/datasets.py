@@ -127,11 +127,11 @@ async def upload_dataset(
                 "as in `curl -F file=@churn.csv`, with the @."
             )
         await require_writable(backend, caller, name)
-        receipt = None
+        record = None
         if idempotency_key:
             content = name + await asyncio.to_thread(blobs.checksum, source)
-            receipt = idempotency_record(request, idempotency_key, content.encode())
-        made = await ingest_upload(backend.store, caller, ticket, name, source, options, receipt)
+            record = idempotency_record(request, idempotency_key, content.encode())
+        made = await ingest_upload(backend.store, caller, ticket, name, source, options, record)
     response.headers["location"] = f"/datasets/{quote(made.ref, safe=':')}"
     return Dataset.of(made)
 
