@@ -17,6 +17,8 @@ def upgrade() -> None:
     _share_dataset_parts()
     _record_written_files()
     _order_alias_changes()
+    _releases()
+    _schedules_and_outbox()
     _feedback()
     _store_dataset_owners()
 
@@ -49,6 +51,47 @@ def _job_totals_and_indexes() -> None:
 def _order_alias_changes() -> None:
     column = sa.Column("job_number", sa.BigInteger(), nullable=False, server_default="0")
     op.add_column("aliases", column)
+
+
+def _releases() -> None:
+    """Give each alias a canary, a shadow and a history."""
+    op.add_column("aliases", sa.Column("canary", sa.Integer))
+    op.add_column("aliases", sa.Column("canary_share", sa.Double))
+    op.add_column("aliases", sa.Column("shadow", sa.Integer))
+    op.create_table(
+        "alias_changes",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("number", sa.BigInteger, primary_key=True),
+        sa.Column("alias", sa.Text, nullable=False),
+        sa.Column("before", sa.JSON),
+        sa.Column("after", sa.JSON),
+        sa.Column("key", sa.Text),
+        sa.Column("job", sa.Text),
+        sa.Column("reason", sa.Text),
+        sa.Column("created_at", sa.Double, nullable=False),
+    )
+
+
+def _schedules_and_outbox() -> None:
+    op.create_table(
+        "schedules",
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("cron", sa.Text, nullable=False),
+        sa.Column("timezone", sa.Text, nullable=False),
+        sa.Column("key", sa.Text),
+        sa.Column("key_models", sa.JSON, nullable=False),
+        sa.Column("next_run_at", sa.Double, nullable=False),
+        sa.Column("last_run", sa.JSON),
+    )
+    op.create_table(
+        "outbox",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("type", sa.Text, nullable=False),
+        sa.Column("data", sa.JSON, nullable=False),
+        sa.Column("attempts", sa.Integer, nullable=False),
+        sa.Column("due_at", sa.Double, nullable=False, index=True),
+        sa.Column("created_at", sa.Double, nullable=False),
+    )
 
 
 def _feedback() -> None:

@@ -112,7 +112,47 @@ aliases = Table(
     _required("version", Integer),
     # The job that moved the alias or, if a caller did, the last job submitted before that.
     _required("job_number", BigInteger, server_default="0"),
+    Column("canary", Integer),
+    Column("canary_share", Double),
+    Column("shadow", Integer),
     ForeignKeyConstraint(["name", "version"], ["models.name", "models.version"]),
+)
+
+alias_changes = Table(
+    "alias_changes",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    _required("alias", Text),
+    Column("before", JSON),
+    Column("after", JSON),
+    Column("key", Text),
+    Column("job", Text),
+    Column("reason", Text),
+    _created_at(),
+)
+
+schedules = Table(
+    "schedules",
+    metadata,
+    Column("name", Text, primary_key=True),
+    _required("cron", Text),
+    _required("timezone", Text),
+    Column("key", Text),
+    _required("key_models", JSON),  # The models that the key which set it was limited to.
+    _required("next_run_at", Double),
+    Column("last_run", JSON),
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("type", Text),
+    _required("data", JSON),
+    _required("attempts", Integer, default=0),
+    _required("due_at", Double, index=True),
+    _created_at(),
 )
 
 jobs = Table(

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from service.settings import MEGABYTE, Settings
-from service.store import counters, idempotency
+from service.store import counters, idempotency, outbox
 from service.store.blobs import Blobs
 from service.store.bucket import BucketBlobs
 from service.store.changes import Changes
@@ -62,6 +62,7 @@ class Store:
         self.jobs = Jobs(database, self.changes, settings.max_queued_jobs)
         self.leases = Leases(database, settings.lease_seconds)
         self.owners = Owners(database)
+        self.outbox = outbox.Outbox(database)
         self.keys = Keys(database, self.changes)
         self._scratch = settings.home / "scratch"
 
@@ -84,6 +85,7 @@ class Store:
         """Remove what crashes left behind, once it is too old to belong to work in progress."""
         with self.database.exclusive() as connection:
             idempotency.expire(connection)
+            outbox.expire(connection)
         self.leases.forget_gone_workers()
         limit = time.time() - max(self.settings.orphan_seconds, self.settings.job_seconds)
         for folder in self._scratch.glob("*"):

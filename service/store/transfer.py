@@ -26,8 +26,8 @@ _BATCH_ROWS = 1000
 _MAX_SNAPSHOTS = 20
 # The counter of this kind holds the prefix of an installation's keys.
 _IS_PREFIX = schema.counters.c.kind == "installation"
-# These tables describe one installation's processes and storage, and mean nothing in a copy.
-_LOCAL_TABLES = (schema.workers, schema.written_files)
+# These tables describe one installation's processes, storage and unsent events. A copy has its own.
+_LOCAL_TABLES = (schema.workers, schema.written_files, schema.outbox)
 
 
 @dataclass(frozen=True)
