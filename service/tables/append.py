@@ -16,7 +16,7 @@ from service.tables.schema import Column, TableInfo, match_names, require_name
 from service.tables.series import read_series, stored_dtype
 from service.tables.statistics import describe
 from service.tables.stored import PIECE_BYTES, Part, StoredTable
-from service.tables.written import as_written, written_name
+from service.tables.written import as_written, has_offsets, in_utc, written_name
 from service.wording import listed
 
 # Each file costs every reader some time, so past this many the small ones are merged.
@@ -118,13 +118,9 @@ def _replaced_positions(old: StoredTable, part: Part, key: str, rule: Rule) -> I
 def _key_values(rows: pl.LazyFrame, key: str, rule: Rule) -> pl.Expr:
     """Select the values of `key`. Local times are compared in UTC, since an hour can come twice."""
     values = pl.selectors.by_name(key).as_expr()
-    if not (rule.local and rule.timed and written_name(key) in rows.collect_schema()):
-        return values
-    in_utc, text = replace(rule, local=False), pl.selectors.by_name(written_name(key)).as_expr()
-    instants = text.map_batches(lambda cells: read_series(in_utc, cells)[0], stored_dtype(rule))
-    # The text of an earlier part may have had its day and month in the other order.
-    has_offset = text.str.contains(r"(?i):\d\d(\.\d+)? ?([+-]\d|Z|[A-Z]{2,3}T|UTC)")
-    return pl.when(has_offset).then(instants).otherwise(values)
+    if has_offsets(key, rule, rows.collect_schema()):
+        return in_utc(key, rule).fill_null(values)
+    return values
 
 
 def _large_parts(table: StoredTable) -> int:

@@ -16,7 +16,9 @@ from algorithms.arrays import Floats
 from service.errors import InvalidError
 from service.tables.parquet import write_batches
 from service.tables.rules import NUMERIC
+from service.tables.schema import Column
 from service.tables.stored import StoredTable
+from service.tables.written import has_offsets, in_utc, written_name
 
 MAX_CORRELATED = 1_000
 
@@ -42,7 +44,7 @@ def as_json(frame: pl.DataFrame) -> list[dict[str, Any]]:
 
 def read_rows(table: StoredTable, start: int, count: int) -> list[dict[str, Any]]:
     """Return up to `count` row objects, from row `start`."""
-    return as_json(table.read(start, count))
+    return as_json(_with_offsets(table.read(start, count, _names_to_read(table)), table))
 
 
 def csv_chunks(table: StoredTable) -> Iterator[bytes]:
@@ -53,9 +55,10 @@ def csv_chunks(table: StoredTable) -> Iterator[bytes]:
         _DOWNLOAD_BYTES_PER_COLUMN * len(table.names),
         *(part.layout.group_bytes / _MAX_PIECES_PER_GROUP for part in table.parts),
     )
-    for span in table.spans(None, max_bytes):
+    names = _names_to_read(table)
+    for span in table.spans(names, max_bytes):
         with _decoders:
-            chunk = _csv(_formatted(table.scan_span(span).collect()))
+            chunk = _csv(_formatted(_with_offsets(table.scan_span(span, names).collect(), table)))
         yield chunk
 
 
@@ -104,6 +107,26 @@ def correlation(table: StoredTable) -> dict[str, Any]:
 
 def _lists(matrix: Floats) -> list[list[float | None]]:
     return [[value if isfinite(value) else None for value in row] for row in matrix.tolist()]
+
+
+def _local_times(table: StoredTable) -> list[Column]:
+    return [one for one in table.info.columns if has_offsets(one.name, one.rule, table.schema)]
+
+
+def _names_to_read(table: StoredTable) -> list[str]:
+    return table.names + [written_name(column.name) for column in _local_times(table)]
+
+
+def _with_offsets(frame: pl.DataFrame, table: StoredTable) -> pl.DataFrame:
+    """Spell each local time with the offset that it came with, so that its instant is not lost."""
+    for column in _local_times(table):
+        local = selectors.by_name(column.name).as_expr()
+        minutes = (local - in_utc(column.name, column.rule)).dt.total_minutes()
+        clock = (minutes.abs() * 60_000_000_000).cast(pl.Time, strict=False).dt.to_string("%H:%M")
+        offset = pl.when(minutes < 0).then(pl.lit("-")).otherwise(pl.lit("+")) + clock
+        text = local.dt.to_string("%Y-%m-%dT%H:%M:%S%.f") + offset.fill_null("")
+        frame = frame.with_columns(text).drop(selectors.by_name(written_name(column.name)))
+    return frame
 
 
 def _formatted(frame: pl.DataFrame) -> pl.DataFrame:

@@ -110,17 +110,17 @@ class StoredTable:
         """Read the rows in order, in frames of about `max_bytes` at most."""
         return (self.scan_span(span, names).collect() for span in self.spans(names, max_bytes))
 
-    def read(self, start: int, count: int) -> pl.DataFrame:
+    def read(self, start: int, count: int, names: Sequence[str] | None = None) -> pl.DataFrame:
         """Read up to `count` rows from row number `start`."""
         numbers = np.array([min(start, self.info.rows), min(start + count, self.info.rows)])
         first, end = self.positions(numbers).tolist()
         spans = [
             slice(max(span.start, first), min(span.stop, end))
-            for span in self.spans(None, PIECE_BYTES)
+            for span in self.spans(names, PIECE_BYTES)
             if span.start < end and first < span.stop
         ]
         return pl.concat(
-            compacted(self.scan_span(span).collect()) for span in spans or [slice(0, 0)]
+            compacted(self.scan_span(span, names).collect()) for span in spans or [slice(0, 0)]
         )
 
     def every(self, step: int) -> pl.DataFrame:

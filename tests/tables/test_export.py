@@ -51,3 +51,9 @@ def test_covariances_agree_with_pandas_when_values_are_missing(upload):
         np.testing.assert_allclose(
             np.array(found[name], float), expected(numeric_only=True), atol=1e-8
         )
+
+
+def test_a_local_time_is_downloaded_with_the_offset_that_it_came_with(upload):
+    table = upload("at,x\n2024-01-05T10:00-03:30,1\n2024-01-05T11:00,2\n,3\n")
+    lines = b"".join(csv_chunks(table.table)).decode().splitlines()
+    assert lines == ["at,x", "2024-01-05T10:00:00-03:30,1", "2024-01-05T11:00:00,2", ",3"]

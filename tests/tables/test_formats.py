@@ -89,9 +89,14 @@ def test_parquet_keeps_its_values(upload):
         }
     )
     table = upload(parquet(frame))
-    first = [2**62 + 1, "1", 0.1, 1.25, "2024-01-05T17:00:00", "a", "Oslo", "[1,2]", None]
+    first = [2**62 + 1, "1", 0.1, 1.25, "2024-01-05T17:00:00+09:00", "a", "Oslo", "[1,2]", None]
     assert [list(row.values()) for row in table.rows] == [first, [2, "2", *[None] * 7]]
-    assert upload(parquet(table.table.scan().collect())).rows == table.rows
+    assert (
+        upload(parquet(stored := table.table.scan().collect()))
+        .table.scan()
+        .collect()
+        .equals(stored)
+    )
 
 
 RECORDS = [{"id": 2**62 + 1, "x": 1, "at": {"city": "Oslo"}}, {"x": 2.5, "id": 2, "late": "007"}]
