@@ -167,7 +167,7 @@ def _store_dataset_owners() -> None:
         *(sa.Column(name, sa.Text(), primary_key=True) for name in ("dataset", "kind", "source")),
     )
 
-    def rows(query: str, *json_columns: str) -> Sequence[sa.Row[Any]]:
+    def rows(query: str, *json_columns: str) -> Sequence[Any]:
         typed = sa.text(query).columns(**dict.fromkeys(json_columns, sa.JSON))
         return connection.execute(typed).all()
 

@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterable
 from itertools import islice
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, Table, delete, select, update
+from sqlalchemy import Connection, Table, delete, select, update
 
 from service.errors import ForbiddenError
 from service.store import counters, schema
@@ -211,8 +211,8 @@ def _add_owner(connection: Connection, name: str, model: str) -> None:
     connection.execute(statement.on_conflict_do_nothing())
 
 
-def _rows_for(connection: Connection, table: Table, names: Iterable[str]) -> list[Row[Any]]:
-    rows: list[Row[Any]] = []
+def _rows_for(connection: Connection, table: Table, names: Iterable[str]) -> list[Any]:
+    rows: list[Any] = []
     remaining = iter(names)
     while batch := list(islice(remaining, _NAMES_PER_QUERY)):
         rows += connection.execute(select(table).where(table.c.dataset.in_(batch)))

@@ -1,5 +1,7 @@
 """Turns any exception into a response: problem details, another protocol's error, or a page."""
 
+from typing import Any
+
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
@@ -32,7 +34,7 @@ def error_response(error: Exception, call: FastRequest, path: str) -> FastRespon
     if isinstance(error, ClientDisconnectedError | ClientDisconnect):
         return FastResponse(b"", CLIENT_LEFT)
     route, request_id = call.route, call.id.decode()
-    body_type = route.body_field.field_info.annotation if route and route.body_field else None
+    body_type: Any = route.body_field.field_info.annotation if route and route.body_field else None
     if not (problem := problems.explain(error, body_type)):
         logs.failure("request failed", error, request_id=request_id)
         problem = ServiceError(f"fitserve met a fault: its log has it under {request_id}.")

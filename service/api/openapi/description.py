@@ -53,7 +53,7 @@ def complete(app: FastAPI, document: dict[str, Any]) -> dict[str, Any]:
     for route in checked_routes(app):
         if not route.include_in_schema:
             continue
-        [method], scope = route.methods or (), route.permission.scope
+        method, scope = min(route.methods or ["GET"]), route.permission.scope
         operation = document["paths"][route.path_format][method.lower()]
         content = _error_content(route.path)
         responses = operation["responses"]
