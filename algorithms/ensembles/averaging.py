@@ -1,6 +1,7 @@
 """The weighted mean of the predictions of different algorithms."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Self, get_args
 
@@ -69,6 +70,13 @@ class _Averaging(Estimator, tag="averaging"):
     def explain(self, X: Matrix) -> Explanation | None:
         return mean_explanation(self.members_, self.shares_, X)
 
+    def with_monotone(self, directions: Mapping[str, int]) -> Self:
+        """An average is monotone if all its members are."""
+        return self._with_members(lambda member: member.with_monotone(directions))
+
+    def with_loss(self, loss: str) -> Self:
+        return self._with_members(lambda member: member.with_loss(loss))
+
     def clone_for_refit(self) -> Self:
         return self.clone(members=tuple(pipeline.clone_for_refit() for pipeline in self.members_))
 
@@ -90,6 +98,10 @@ class _Averaging(Estimator, tag="averaging"):
 
     def parameter_count(self) -> int | None:
         return total_parameters([pipeline.estimator for pipeline in self.members_])
+
+    def _with_members(self, change: Callable[[Estimator], Estimator]) -> Self:
+        members = (replace(one, estimator=change(one.estimator)) for one in self._pipelines())
+        return self.clone(members=tuple(members))
 
     def _pipelines(self) -> list[Pipeline]:
         """Build the unfitted members. One that is given as a `Pipeline` keeps its preprocessing."""

@@ -48,13 +48,16 @@ class _Bagging(Estimator, InheritsChoices, tag="bagging"):
         unfitted = self._inherited_choice or [self._unfitted_base()] * self.bags
         usable = np.flatnonzero(block.weight)
         size = max(1, round(self.sample_share * len(usable)))
+        # Rows are drawn by their weight, since a member that fits every row would ignore it.
+        weight = block.weight[usable]
+        shares = weight / weight.sum() if np.ptp(weight) else None
 
         def fit(number: int) -> Any:
             rng = np.random.default_rng([self.seed, number])
             # A row that is drawn twice becomes one row with twice the weight.
-            draws = np.bincount(rng.choice(usable, size))
+            draws = np.bincount(rng.choice(usable, size, p=shares))
             bag = block.take(np.flatnonzero(draws))
-            bag = bag._replace(weight=bag.weight * draws[draws > 0])
+            bag = bag._replace(weight=weight.mean() * draws[draws > 0])
             member = unfitted[number].clone(seed=int(rng.integers(2**32)))
             classes = getattr(self, "classes_", None)
             return member.fit_rows(Rows(bag, rows.features, rows.validation), classes)

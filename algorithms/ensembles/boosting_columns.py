@@ -28,6 +28,7 @@ from algorithms.trees.target_encoding import LevelStatistics, TargetEncoder, fit
 _PILOT = RoundSettings(LeafwiseLimits(leaves=8, max_depth=8, min_leaf=20, l2=1.0), 0.35)
 _PILOT_ROUNDS = 12
 _MIN_ROWS = 300
+_MAX_EASY_LEVELS = 4
 # The statistics of single categories may hold this many values, over all rows and outputs.
 _MAX_VALUES = 20_000_000
 _MAX_PAIRS = 4
@@ -84,7 +85,9 @@ def boosting_columns(
 
 def _is_hard(levels: LevelStatistics, outputs: int) -> bool:
     """Whether one ranking of the levels cannot serve: they are many, or classes rank them apart."""
-    return not levels.are_few or (outputs > 1 and np.count_nonzero(levels.weights) > 4)
+    return not levels.are_few or (
+        outputs > 1 and int(np.count_nonzero(levels.weights)) > _MAX_EASY_LEVELS
+    )
 
 
 def _candidate_pairs(categories: dict[int, LevelStatistics]) -> list[tuple[int, int]]:

@@ -12,6 +12,7 @@ from algorithms.compiled import kernel
 from algorithms.ensembles.losses import Loss, ScoredRows
 from algorithms.errors import FitError
 from algorithms.estimator import Explanation
+from algorithms.metrics.regression import weighted_quantile
 from algorithms.rows import Block
 
 # Huber's usual threshold is 1.345 standard deviations, or this many median absolute residuals.
@@ -112,7 +113,7 @@ class QuantileLoss(_LineSearchLoss):
         return np.where(residuals == 0, 0.0, self.quantile - (residuals < 0))
 
     def _best_constant(self, residuals: Floats, weight: Floats) -> float:
-        return _weighted_quantile(residuals, weight, self.quantile)
+        return weighted_quantile(residuals, weight, self.quantile)
 
 
 @dataclass
@@ -156,7 +157,7 @@ class HuberLoss(_LineSearchLoss):
         # Exact predictions are left out, since a delta of zero would end all learning.
         if not (inexact := sizes > 0).any():
             return self
-        median = _weighted_quantile(sizes[inexact], rows.weight[inexact], 0.5)
+        median = weighted_quantile(sizes[inexact], rows.weight[inexact], 0.5)
         return replace(self, delta=_HUBER_MEDIANS * median)
 
     def _negative_gradients(self, residuals: Floats) -> Floats:
@@ -164,7 +165,7 @@ class HuberLoss(_LineSearchLoss):
 
     def _best_constant(self, residuals: Floats, weight: Floats) -> float:
         """Approximate the minimum by one step from the median."""
-        median = _weighted_quantile(residuals, weight, 0.5)
+        median = weighted_quantile(residuals, weight, 0.5)
         return median + float(weight @ self._negative_gradients(residuals - median) / weight.sum())
 
 
@@ -252,13 +253,3 @@ def _refuse_negative(y: Floats, loss: str) -> None:
             f"The {loss} loss cannot take a negative target, but the rows have {negative:,}: "
             "correct those rows, or use the loss 'squared'."
         )
-
-
-def _weighted_quantile(values: Floats, weight: Floats, quantile: float) -> float:
-    """Return the smallest value that has this share of the weight at or below it."""
-    if weight.min() == weight.max():
-        rank = int(np.ceil(quantile * len(values))) - 1
-        return float(np.partition(values, rank)[rank])
-    order = np.argsort(values)
-    cumulative = weight[order].cumsum()
-    return float(values[order[np.searchsorted(cumulative, quantile * cumulative[-1])]])

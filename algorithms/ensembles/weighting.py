@@ -13,8 +13,10 @@ from scipy.optimize import minimize_scalar
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.compiled import kernel
 from algorithms.metrics.accumulators import class_log_losses
+from algorithms.metrics.regression import RegressionLoss
 
 _ROUNDS = 20
+_SQUARED_ERROR = RegressionLoss()
 # A member is worth keeping if the loss would be higher by this share without it.
 _MIN_GAIN = 0.0005
 _MIN_PROBABILITY = 1e-6
@@ -22,22 +24,34 @@ _MIN_PROBABILITY = 1e-6
 _TEMPERATURE_PRIOR = 0.1
 
 
-def select_weights(y: Array, outputs: Floats, costs: Floats, budget: float) -> Floats:
+def select_weights(
+    y: Array,
+    outputs: Floats,
+    costs: Floats,
+    budget: float,
+    weight: Floats | None = None,
+    numeric_loss: RegressionLoss = _SQUARED_ERROR,
+) -> Floats:
     """Return a weight for each member. The weights add up to 1, and most may be 0.
 
     Args:
         y: The rows' numbers or class codes.
-        outputs: Members by rows, for squared error. For log loss, members by rows by classes.
+        outputs: Members by rows, for numbers. For log loss, members by rows by classes.
         costs: What each member costs to predict with.
         budget: The most that the chosen members may cost together, unless only one is left.
+        weight: How much each row counts.
+        numeric_loss: What to minimise if `y` holds numbers.
     """
     is_numeric = outputs.ndim == 2
     # Either loss depends on one number a row, which is linear in the weights.
-    parts = outputs - y if is_numeric else outputs[:, np.arange(len(y)), y]
+    parts = outputs if is_numeric else outputs[:, np.arange(len(y)), y]
 
     def loss(mixed: Floats) -> Floats:
-        losses = mixed**2 if is_numeric else -np.log(np.maximum(mixed, _MIN_PROBABILITY))
-        return np.asarray(losses.mean(axis=-1))
+        if is_numeric:
+            losses = numeric_loss.row_losses(y, mixed)
+        else:
+            losses = -np.log(np.maximum(mixed, _MIN_PROBABILITY))
+        return np.asarray(np.average(losses, axis=-1, weights=weight))
 
     kept = np.arange(len(parts))
     while True:
@@ -69,13 +83,15 @@ def _greedy_shares(parts: Floats, loss: Callable[[Floats], Floats]) -> Floats:
     return np.bincount(votes[:count], minlength=len(parts)) / count
 
 
-def fit_temperature(y: Ints, probabilities: Floats, smoothing: float) -> float:
+def fit_temperature(
+    y: Ints, probabilities: Floats, smoothing: float, weight: Floats | float = 1
+) -> float:
     """Return the likeliest temperature for `calibrate`, given the rows' true classes."""
 
     def cost(log_temperature: float) -> float:
         calibrate(calibrated := probabilities.copy(), np.exp(log_temperature), smoothing)
         prior = (log_temperature / _TEMPERATURE_PRIOR) ** 2 / 2
-        return float(class_log_losses(y, calibrated).sum() + prior)
+        return float((weight * class_log_losses(y, calibrated)).sum() + prior)
 
     return float(np.exp(minimize_scalar(cost, bounds=(-1.5, 1.5), options={"xatol": 1e-3}).x))
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.metrics.curve_sketch import CurveSketch
+from algorithms.metrics.regression import RegressionLoss
 from algorithms.metrics.threshold_curve import ThresholdCurve
 from algorithms.parallel import parallel_map
 from algorithms.rows import merge
@@ -27,7 +28,8 @@ _MAX_CONFUSION_CLASSES = 100
 class Accumulator:
     """The sums over some rows from which their metrics follow."""
 
-    rows: int
+    rows: float
+    """The number of rows. If they have weights, this and every other count is a total weight."""
 
     def metrics(self) -> Metrics:
         raise NotImplementedError
@@ -41,14 +43,22 @@ class Accumulator:
 class BinaryAccumulator(Accumulator):
     """Accumulates yes-or-no decisions, and the scores that rank the rows."""
 
-    counts: Ints
+    counts: Floats
     """The numbers of true positives, of positive rows and of flagged rows."""
     sketch: CurveSketch
 
     @classmethod
-    def of(cls, truth: Array, scores: Floats, flagged: Array, shared_by: int = 1) -> Self:
+    def of(
+        cls,
+        truth: Array,
+        scores: Floats,
+        flagged: Array,
+        shared_by: int = 1,
+        weight: Floats | None = None,
+    ) -> Self:
         """Accumulate one block. `shared_by` accumulators divide the memory for curves."""
-        return cls(len(truth), _counts(truth, flagged), CurveSketch.of(truth, scores, shared_by))
+        sketch, weight = CurveSketch.of(truth, scores, shared_by, weight), _or_ones(weight, truth)
+        return cls(weight.sum(), _counts(truth, flagged, weight), sketch)
 
     def metrics(self) -> Metrics:
         curve = self.sketch.curve() if self.counts[1] else None
@@ -63,22 +73,33 @@ class BinaryAccumulator(Accumulator):
 class ClassAccumulator(Accumulator):
     """Accumulates a classifier's metrics: those of the positive class, or their macro average."""
 
-    correct: int
+    correct: Floats
+    """For each true class, the rows that were predicted right. An unknown class comes first."""
+    support: Floats
+    """For each true class, all its rows."""
     log_loss_sum: float
     confusion: Ints
-    """True classes by predicted classes. It is empty if there are too many classes."""
+    """Unweighted rows by true and predicted class. It is empty if there are too many classes."""
     classes: tuple[BinaryAccumulator, ...]
     """One against the rest for each class, or for the positive class alone."""
     averaged: bool
 
     @classmethod
-    def of(cls, codes: Ints, probabilities: Floats, predicted: Ints, positive: int | None) -> Self:
+    def of(
+        cls,
+        codes: Ints,
+        probabilities: Floats,
+        predicted: Ints,
+        positive: int | None,
+        weight: Floats | None = None,
+    ) -> Self:
+        weight = _or_ones(weight, codes)
         count, known = probabilities.shape[1], codes >= 0
         scored_classes = range(count) if positive is None else [positive]
 
         def against_rest(at: int) -> BinaryAccumulator:
             return BinaryAccumulator.of(
-                codes == at, probabilities[:, at], predicted == at, len(scored_classes)
+                codes == at, probabilities[:, at], predicted == at, len(scored_classes), weight
             )
 
         confusion: Ints = np.zeros(0, int)
@@ -86,9 +107,10 @@ class ClassAccumulator(Accumulator):
             cells = np.bincount(codes[known] * count + predicted[known], minlength=count**2)
             confusion = cells.reshape(count, count)
         return cls(
-            rows=len(codes),
-            correct=int(np.count_nonzero(codes == predicted)),
-            log_loss_sum=class_log_losses(codes, probabilities).sum(),
+            rows=weight.sum(),
+            correct=np.bincount(codes + 1, weight * (codes == predicted), count + 1),
+            support=np.bincount(codes + 1, weight, count + 1),
+            log_loss_sum=_total(class_log_losses(codes, probabilities), weight),
             confusion=confusion,
             classes=tuple(parallel_map(against_rest, scored_classes)),
             averaged=positive is None,
@@ -100,8 +122,12 @@ class ClassAccumulator(Accumulator):
             metrics = _macro(parallel_map(BinaryAccumulator.metrics, present))
         else:
             metrics = self.classes[0].metrics()
-        accuracy, log_loss = _ratio(self.correct, self.rows), _ratio(self.log_loss_sum, self.rows)
-        return {"accuracy": accuracy, **metrics, "log_loss": log_loss}
+        return {
+            "accuracy": _ratio(self.correct.sum(), self.rows),
+            **metrics,
+            "log_loss": _ratio(self.log_loss_sum, self.rows),
+            "balanced_accuracy": _mean(map(_ratio, self.correct, self.support)),
+        }
 
     def curves(self) -> dict[str, Any]:
         """Return the confusion matrix, and the ROC and precision-recall curves of two classes."""
@@ -113,21 +139,25 @@ class ClassAccumulator(Accumulator):
 class MultiLabelAccumulator(Accumulator):
     """Accumulates micro-averaged metrics. `accuracy` needs every label of a row to be right."""
 
-    correct: int
+    correct: float
     log_loss_sum: float
     cells: BinaryAccumulator
-    labels: Ints
+    labels: Floats
     """Each label's true positives, positive rows and flagged rows, in a column of its own."""
 
     @classmethod
-    def of(cls, y: Array, probabilities: Floats, predicted: Array) -> Self:
+    def of(
+        cls, y: Array, probabilities: Floats, predicted: Array, weight: Floats | None = None
+    ) -> Self:
         truth, flagged = np.asarray(y, bool), np.asarray(predicted, bool)
+        weight = _or_ones(weight, truth)
+        cells = truth.ravel(), probabilities.ravel(), flagged.ravel()
         return cls(
-            rows=len(truth),
-            correct=int(np.count_nonzero((truth == flagged).all(axis=1))),
-            log_loss_sum=label_log_losses(truth, probabilities).sum(),
-            cells=BinaryAccumulator.of(truth.ravel(), probabilities.ravel(), flagged.ravel()),
-            labels=_counts(truth, flagged, axis=0),
+            rows=weight.sum(),
+            correct=_total((truth == flagged).all(axis=1), weight),
+            log_loss_sum=_total(label_log_losses(truth, probabilities).sum(axis=1), weight),
+            cells=BinaryAccumulator.of(*cells, weight=weight.repeat(truth.shape[1])),
+            labels=_counts(truth, flagged, weight),
         )
 
     def metrics(self) -> Metrics:
@@ -152,10 +182,13 @@ class RegressionAccumulator(Accumulator):
     """The sum of the target's squared deviations from its `mean`."""
 
     @classmethod
-    def of(cls, y: Floats, predicted: Floats | float) -> Self:
+    def of(cls, y: Floats, predicted: Floats | float, weight: Floats | None = None) -> Self:
         errors, shifted = np.abs(np.subtract(y, predicted, dtype=float)), y - y[0]
-        sums = errors.sum(), np.square(errors).sum(), y[0] + shifted.mean(), shifted.var() * len(y)
-        return cls(len(y), *map(float, sums))
+        weight = _or_ones(weight, y)
+        rows = float(weight.sum())
+        mean = _total(shifted, weight) / rows
+        absolute, squared = _total(errors, weight), _total(errors**2, weight)
+        return cls(rows, absolute, squared, y[0] + mean, _total((shifted - mean) ** 2, weight))
 
     def metrics(self) -> Metrics:
         return {
@@ -172,30 +205,29 @@ class RegressionAccumulator(Accumulator):
 
 
 @dataclass(frozen=True)
-class QuantileAccumulator(Accumulator):
-    """Accumulates the errors of predictions that aim at a quantile of the target."""
+class LossAccumulator(Accumulator):
+    """Accumulates one `RegressionLoss` beside the usual errors."""
 
     errors: RegressionAccumulator
-    pinball: float
-    covered: int
+    loss: RegressionLoss
+    loss_sum: float
+    covered: float
     """The number of targets that are at or below their prediction."""
 
     @classmethod
-    def of(cls, y: Floats, predicted: Floats | float, quantile: float) -> Self:
-        pinball = float(pinball_losses(y, predicted, quantile).sum())
-        covered = int(np.count_nonzero(y <= predicted))
-        return cls(len(y), RegressionAccumulator.of(y, predicted), pinball, covered)
+    def of(cls, loss: RegressionLoss, y: Floats, predicted: Floats | float, weight: Floats) -> Self:
+        errors = RegressionAccumulator.of(y, predicted, weight)
+        total = _total(np.where(loss.refuses(y), np.inf, loss.row_losses(y, predicted)), weight)
+        return cls(errors.rows, errors, loss, total, _total(y <= predicted, weight))
 
     def metrics(self) -> Metrics:
-        own = {"pinball_loss": self.pinball / self.rows, "coverage": self.covered / self.rows}
+        own = {self.loss.name: self.loss.metric(self.loss_sum / self.rows)}
+        if self.loss.name == "pinball_loss":
+            own["coverage"] = self.covered / self.rows
         return self.errors.metrics() | own
 
-
-def pinball_losses(y: Floats, predicted: Floats | float, quantile: float) -> Floats:
-    """Compute each row's error, times `quantile` if too low and 1 − `quantile` if too high."""
-    residuals = y - predicted
-    losses: Floats = residuals * (quantile - (residuals < 0))
-    return losses
+    def __add__(self, other: Self) -> Self:
+        return replace(super().__add__(other), loss=self.loss)
 
 
 def class_log_losses(codes: Ints, probabilities: Floats) -> Floats:
@@ -227,11 +259,19 @@ def curves(curve: ThresholdCurve | None) -> dict[str, Any]:
     }
 
 
-def _counts(truth: Array, flagged: Array, axis: int | None = None) -> Ints:
-    return np.array([np.count_nonzero(rows, axis) for rows in (truth & flagged, truth, flagged)])
+def _or_ones(weight: Floats | None, rows: Array) -> Floats:
+    return np.ones(len(rows)) if weight is None else weight
 
 
-def _rates(counts: Ints) -> Metrics:
+def _total(values: Array, weight: Floats) -> float:
+    return float((values * weight).sum())
+
+
+def _counts(truth: Array, flagged: Array, weight: Floats) -> Floats:
+    return np.array([(rows.T * weight).sum(-1) for rows in (truth & flagged, truth, flagged)])
+
+
+def _rates(counts: Floats) -> Metrics:
     true_positives, positives, flagged = counts
     return {
         "precision": _ratio(true_positives, flagged),

@@ -23,9 +23,11 @@ class CurveSketch:
     capacity: int
 
     @classmethod
-    def of(cls, truth: Array, scores: Floats, shared_by: int = 1) -> Self:
+    def of(
+        cls, truth: Array, scores: Floats, shared_by: int = 1, weight: Floats | None = None
+    ) -> Self:
         """Sketch one block. `shared_by` says how many sketches divide the memory between them."""
-        parts = (ThresholdCurve.of(truth, scores),) if len(scores) else ()
+        parts = (ThresholdCurve.of(truth, scores, weight),) if len(scores) else ()
         return cls(parts, max(_EXACT_SCORES // shared_by, _MIN_SCORES))
 
     def __add__(self, other: Self) -> Self:

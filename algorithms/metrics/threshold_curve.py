@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from algorithms.arrays import Array, Floats, Ints
+from algorithms.arrays import Array, Floats
 
 
 class ThresholdCurve(NamedTuple):
@@ -12,14 +12,18 @@ class ThresholdCurve(NamedTuple):
 
     scores: Floats
     """The distinct scores, highest first."""
-    flagged: Ints
-    """For each score, how many rows have at least that score."""
-    true_positives: Ints
+    flagged: Array
+    """For each score, how many rows have at least that score, or their total weight."""
+    true_positives: Array
     """How many of those rows are positive."""
 
     @classmethod
-    def of(cls, truth: Array, scores: Floats) -> Self:
+    def of(cls, truth: Array, scores: Floats, weight: Floats | None = None) -> Self:
         """Count at least one row. It sorts values, which is several times faster than `argsort`."""
+        if weight is not None and (weight != 1).any():
+            distinct, places = np.unique(scores, return_inverse=True)
+            sums = (np.bincount(places, part)[::-1].cumsum() for part in (weight, weight * truth))
+            return cls(distinct[::-1], *sums)
         ordered = np.sort(scores)
         starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
         distinct = ordered[starts]
@@ -28,16 +32,16 @@ class ThresholdCurve(NamedTuple):
         return cls(distinct[::-1], len(scores) - starts[::-1], true_positives)
 
     @property
-    def positives(self) -> int:
-        return int(self.true_positives[-1])
+    def positives(self) -> float:
+        return float(self.true_positives[-1])
 
     @property
-    def negatives(self) -> int:
-        return int(self.flagged[-1] - self.true_positives[-1])
+    def negatives(self) -> float:
+        return float(self.flagged[-1] - self.true_positives[-1])
 
     @property
     def precision(self) -> Floats:
-        return self.true_positives / self.flagged
+        return np.asarray(self.true_positives / self.flagged)
 
     @property
     def recall(self) -> Floats:

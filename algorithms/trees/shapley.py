@@ -119,7 +119,7 @@ def add_shapley_values(
                     for point in range(count):
                         sums[depth, output, point] = value * products[depth, point]
             if not is_leaf and side < 2:
-                column = np.int64(node.cell >> 1)
+                column = int(np.int64(node.cell >> 1))
                 is_pair = layout[column, 3] >= 0
                 feature = len(passing) - len(layout) + column if is_pair else layout[column, 0]
                 was_known, was_unknown = passing[feature, 0], passing[feature, 1]

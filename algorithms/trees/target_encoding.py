@@ -96,13 +96,13 @@ class TargetEncoder(Stored, tag="target_encoder"):
         cells = level_codes(values, levels)
         if other >= 0:
             cells += (levels + 1) * level_codes(X[:, other], other_levels)
-        return self.tables[start + cells]
+        return self.tables.take(start + cells)
 
     def feature_shares(self, amounts: Floats) -> Floats:
         """Given an amount for each column, return each feature's share of the total."""
         seconds = np.where(self.layout[:, 3] < 0, self.features, self.layout[:, 3])
-        sums = sum(np.bincount(at, amounts, self.feature_count) for at in (self.features, seconds))
-        shares: Floats = sums / (np.sum(sums) or 1)
+        sums = np.bincount(np.append(self.features, seconds), [*amounts] * 2, self.feature_count)
+        shares: Floats = sums / (sums.sum() or 1)
         return shares
 
     def verify(self) -> None:

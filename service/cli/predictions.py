@@ -36,6 +36,14 @@ def predict(
     explain: Annotated[
         bool, typer.Option("--explain", help="Add each input's contribution.")
     ] = False,
+    interval: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="Add bounds that hold this share of true values."),
+    ] = None,
+    top: Annotated[
+        int | None,
+        typer.Option(metavar="COUNT", help="Give only this many of the likeliest classes."),
+    ] = None,
     output: Annotated[
         Path | None,
         typer.Option(dir_okay=False, help="Write to this .csv, .parquet or .json file."),
@@ -59,6 +67,8 @@ def predict(
             reading=pairs(read, "--read"),
             watch=watch,
             explain=explain,
+            interval=interval,
+            top=top,
         )
     if text := shown.getvalue().decode():
         print_lines(*text.removesuffix("\n").split("\n"))

@@ -69,6 +69,16 @@ def train(
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="A parameter, such as trees=300."),
     ] = None,
+    weight: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="How much each row counts.")
+    ] = None,
+    monotone: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN=1", help="Predictions only rise with it, or with -1 fall."),
+    ] = None,
+    metric: Annotated[
+        str | None, typer.Option(help="What to fit for and judge by, such as mape.")
+    ] = None,
     promote: Promote = None,
     request: OtherFields = "{}",
     read: Reading = None,
@@ -86,6 +96,9 @@ def train(
         "name": name,
         "ignore": ignore,
         "params": json_pairs(param, "--param"),
+        "weight": weight,
+        "monotone": json_pairs(monotone, "--monotone"),
+        "metric": metric,
     }
     body = json_object(request, "--request") | {key: one for key, one in fields.items() if one}
     body |= _promote_field(promote)

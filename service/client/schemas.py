@@ -63,6 +63,9 @@ class Prediction(TypedDict, total=False):
     predictions: Required[list[Any]]
     classes: list[Any]
     probabilities: list[list[float | None]]
+    top: list[list[dict[str, Any]]]
+    lower: list[float | None]
+    upper: list[float | None]
     distances: list[float | None]
     scores: list[float | None]
     threshold: float

@@ -13,6 +13,7 @@ from service.tables.cells import Input, RowCells
 from service.tables.vocabulary import Vocabulary
 from service.tasks.model import Model
 from service.tasks.recommendation.model import RecommendationModel
+from service.tasks.tabular.feature_model import FeatureModel
 from service.wording import listed
 
 
@@ -35,7 +36,9 @@ def add_rows(
         model.fill_times(columns, len(rows))
         users = list(map(str, columns[model.columns.user.name]))
     else:
-        columns = RowReader(model.training_inputs, others, _class_parser(version, model)).read(rows)
+        parsers = _class_parser(version, model) | _weight_parser(model)
+        optional = [*model.optional_inputs, *others]
+        columns = RowReader(model.training_inputs, optional, parsers).read(rows)
         model.check_feedback(RowCells(rows))
     return FeedbackLog(store, version.name).add_rows(as_rows(columns), users, idempotency)
 
@@ -83,6 +86,12 @@ def _class_parser(version: ModelVersion, model: Model) -> dict[str, Callable[[An
         return label
 
     return {targets[0].name: read}
+
+
+def _weight_parser(model: Model) -> dict[str, Callable[[Any], Any]]:
+    """Return, for a model that was trained with weights, a parser that refuses a negative one."""
+    weights = model.target.weights if isinstance(model, FeatureModel) else None
+    return {weights.input.name: weights.read_cell} if weights else {}
 
 
 def _dataset_columns(store: Store, version: ModelVersion) -> list[Input]:

@@ -32,7 +32,7 @@ class OnlineLearner:
             self._add_to_means(self.model.partial_fit_rows(cells), cells.count)
 
     def _batches(self, entries: Iterator[Entry]) -> Iterator[FrameCells]:
-        reader = RowReader(self.model.training_inputs)
+        reader = RowReader(self.model.training_inputs, self.model.optional_inputs)
         while rows := [entry.payload for entry in islice(entries, _BATCH_ROWS)]:
             if (frame := pl.DataFrame(reader.read_fitting(rows), strict=False)).height:
                 yield FrameCells(frame)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 from algorithms import catalogue
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.base import Algorithm, Progress
+from algorithms.errors import suggestion
 from service.errors import InvalidError
 from service.tables.rows.table import Table
 from service.tables.schema import Column
@@ -52,10 +53,11 @@ class TrainingContext:
 
 
 class Predictions(NamedTuple):
-    """A model's numeric outputs for some rows, beside their true targets."""
+    """A model's numeric outputs for some rows, beside their true targets and their weights."""
 
     y: Array
     outputs: Floats
+    weight: Floats
 
 
 @dataclass
@@ -79,6 +81,8 @@ class Task(Generic[Fitted]):
     name: ClassVar[str]
     metrics: ClassVar[tuple[Metric, ...]]
     """The metrics that a search may rank by. The first is the default."""
+    other_metrics: ClassVar[tuple[str, ...]] = ()
+    """The metrics that are measured only if the request's `metric` names them."""
     roles: ClassVar[dict[str, Role]] = {}
     accepts: ClassVar[frozenset[str]] = frozenset()
     """Which of the request's `TASK_FIELDS` it uses. Any other that is set is refused."""
@@ -122,8 +126,21 @@ class Task(Generic[Fitted]):
 
     @property
     def metric(self) -> Metric:
-        """What candidates are ranked by unless a search says otherwise."""
+        """The main metric. In a supervised task it is the loss that models are fitted for."""
         return self.metrics[0]
+
+    @property
+    def goal(self) -> Metric:
+        """What models are chosen and judged by: the request's `metric`, or else the main one."""
+        return self.find_metric(self.request.metric or self.metric.name, "metric")
+
+    def find_metric(self, name: str, source: str) -> Metric:
+        """Return the metric that the request's field `source` names."""
+        known = {metric.name: metric for metric in (*self.metrics, self.metric)}
+        if name not in known:
+            hint = suggestion(name, [*known, *(self.other_metrics if source == "metric" else ())])
+            raise InvalidError(f"`{source}` {name!r} is not a metric of {self.name}{hint}")
+        return known[name]
 
     @property
     def natural_repeats(self) -> bool:
@@ -205,6 +222,9 @@ class Task(Generic[Fitted]):
         """Fit again on `table`, keeping everything that `model` chose."""
         raise NotImplementedError
 
+    def calibrate(self, data: PreparedData, measured: Fitted, served: Fitted) -> None:
+        """Give the served model what only held-out rows can tell, such as its intervals."""
+
     def measure(self, data: PreparedData, model: Fitted, table: Table) -> Metrics:
         """The metrics on some of the data's rows. It should be quick however many they are."""
         return model.measure(table)
@@ -215,7 +235,7 @@ class Task(Generic[Fitted]):
 
     def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
         """False if this many held-out rows show the model to be no better than its baseline."""
-        ours, trivial = self.metric.loss(metrics), self.metric.loss(baseline)
+        ours, trivial = self.goal.loss(metrics), self.goal.loss(baseline)
         return ours is None or trivial is None or ours < trivial
 
     def report(self, data: PreparedData, model: Fitted) -> Report:
@@ -226,7 +246,7 @@ class Task(Generic[Fitted]):
 
     def comparison_metrics(self, model: Fitted) -> Sequence[Metric]:
         """The metrics by which a new version must not be worse than the live one."""
-        return [self.metric]
+        return [self.goal]
 
     def contradicts(self, metrics: Metrics, reference: Metrics) -> bool:
         """Whether a model is so wrong on some rows that damage is likelier than drift.

@@ -32,7 +32,7 @@ def input_columns(
         named = [find_column(columns, name, "features") for name in request.features]
         for name in {column.name for column in named}.intersection(taken):
             raise InvalidError(
-                f"{name!r} is the target or has a role, so it cannot be among the `features`."
+                f"{name!r} is the target, the weight or has a role: remove it from `features`."
             )
         kept = list({c.name: c for c in named if c.name not in left_out}.values())
     else:

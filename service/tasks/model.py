@@ -25,6 +25,10 @@ class Options(Body):
 
     explain: bool = False
     """Add `contributions`: how much each input column moved each answer from `base`."""
+    interval: float | None = Field(None, gt=0, lt=1)
+    """For regression, add `lower` and `upper`, between which this share of true values falls."""
+    top: int | None = Field(None, ge=1, le=1000)
+    """For classes, give `top`, this many likeliest ones, in place of all the `probabilities`."""
     reconstruct: bool = False
     """For projections, add `reconstructions`: the rows that the vectors stand for."""
     posteriors: bool = False
@@ -70,6 +74,11 @@ class Model(Stored, tag="model"):
         raise NotImplementedError
 
     @property
+    def optional_inputs(self) -> list[Input]:
+        """The columns that such a row may also have, such as its weight."""
+        return []
+
+    @property
     def params(self) -> dict[str, Any]:
         """The algorithm's parameters, defaults included."""
         raise NotImplementedError
@@ -96,7 +105,9 @@ class Model(Stored, tag="model"):
     def memory(self, cells: Cells, options: Options) -> float:
         """Estimate the bytes that computing and sending the answer for these cells take."""
         flags = {name: getattr(options, name) for name in sorted(self.options)}
-        if (key := tuple(flags.values())) not in self._row_bytes:
+        # An interval's level does not change its size, and must not make the cache grow.
+        key = tuple(isinstance(value, float) or value for value in flags.values())
+        if key not in self._row_bytes:
             outputs = self.predict(RowCells([self.example()]), Options(**flags))
             per_row = outputs.keys() - self.shared_outputs
             self._row_bytes[key] = sum(answer_bytes(outputs[name][0]) for name in per_row)

@@ -110,6 +110,9 @@ _CHANGES: list[Change] = [
     add("date_encoder", microseconds_per_unit=1),
     add("number_target", lowest=-math.inf, highest=math.inf),
     add("model", row_keys=None),
+    add("target", weights=None),
+    add("classification_model", priors=None),
+    add("regression_model", metric="rmse", quantile=0.5, intervals=None),
     # Recommendation and other tasks.
     # Preprocessing, anomaly detection, Bayes and decomposition.
     add("selection", columns=None, tokens=None),

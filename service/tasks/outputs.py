@@ -21,6 +21,8 @@ class Output(NamedTuple):
     """Its name in a table of answers, or None if it does not have one entry a row."""
     labels: str | None = None
     """For a matrix, the output that names its columns. Otherwise they are numbered."""
+    ranked: bool = False
+    """Whether each entry is a list of one length, whose places get numbered columns from 1."""
 
 
 SHARED = Output(None)
@@ -47,6 +49,10 @@ def flat_columns(
         labels = outputs.get(declared[output].labels or "", range(entries.shape[1]))
         for label, values in zip(labels, entries.T, strict=True):
             yield f"{prefix}_{label}", values
+    elif declared[output].ranked:
+        for rank, places in enumerate(zip(*entries, strict=True), 1):
+            for key in places[0]:
+                yield f"{prefix}_{rank}_{key}", [place[key] for place in places]
     elif isinstance(entries, np.ndarray):
         yield prefix, entries
     elif all(_is_flat_row(entry) and entry.keys() == entries[0].keys() for entry in entries):

@@ -103,7 +103,7 @@ class Search(Body):
     params: dict[str, Annotated[list[Any], Field(min_length=1, max_length=1000)]] | None = None
     """Values to try for parameters, or for fields of `preprocess`. Default: the usual ones."""
     metric: str | None = None
-    """What to rank by. Default: the task's main metric."""
+    """What to rank by. Default: the request's `metric`, or else the task's main one."""
     seconds: float | None = Field(None, gt=0, le=86_400)
     """No trial starts after this long."""
     trials: int | None = Field(None, ge=1, le=1000)
@@ -140,6 +140,14 @@ class TrainRequest(Body):
     """For multi-label: each label's classifier also sees the labels before it."""
     preprocess: Preprocess = Preprocess()
     """Scaling, extra features and feature selection."""
+    weight: str | None = None
+    """A column that says how much each row counts, in fitting and in metrics. It is no input."""
+    monotone: dict[str, Literal[-1, 1]] = {}
+    """Inputs with which the prediction, or the positive class's probability, may only rise (1) or
+    only fall (-1), such as `{"distance": 1}`."""
+    metric: str | None = None
+    """What to choose and to judge models by and, where a loss matches it, to fit: one of the task's
+    metrics, or for regression also `mape`, `rmsle` or `poisson_deviance`."""
     split: SplitRule | Literal["auto"] | None = "auto"
     """How rows are held out. By default they are the latest if the table has an event time, and
     otherwise random ones. `null` fits once on all rows, with no held-out figures."""
@@ -163,5 +171,6 @@ class TrainRequest(Body):
 
 TASK_FIELDS = frozenset(
     {"target", "positive", "features", "ignore", "items", "chain", "preprocess", "threshold"}
+    | {"weight", "monotone"}
 )
 """The fields of `TrainRequest` that only some tasks use."""

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import polars as pl
 
-from algorithms.arrays import Array
+from algorithms.arrays import Array, Floats
 from algorithms.errors import suggestion
 from algorithms.stored import Stored
 from service.errors import InvalidError
@@ -16,6 +16,7 @@ from service.tables.cells import Cells, FrameCells, Input, RowCells
 from service.tables.rows.table import Table
 from service.tables.schema import Column
 from service.tables.vocabulary import Vocabulary
+from service.tasks.weights import RowWeights
 from service.tasks.yes_or_no import YES, answers
 from service.wording import listed
 
@@ -32,6 +33,12 @@ class Target(Stored, tag="target"):
 
     inputs: list[Input]
     classes: list[Any] | None = None
+    weights: RowWeights | None = None
+
+    @property
+    def columns(self) -> list[Input]:
+        """The target's own columns, and that of the weights if there is one."""
+        return [*self.inputs, self.weights.input] if self.weights else self.inputs
 
     @property
     def positive_label(self) -> Any:
@@ -41,6 +48,17 @@ class Target(Stored, tag="target"):
     def encode(self, cells: FrameCells) -> Array:
         return np.zeros(cells.count)
 
+    def weigh(self, cells: Cells) -> Floats:
+        """How much each row counts."""
+        return self.weights.read(cells) if self.weights else np.ones(cells.count)
+
+    def effective_rows(self, table: Table) -> int:
+        """How many rows of equal weight would give as much evidence as these (Kish, 1965)."""
+        if not (self.weights and len(table)):
+            return len(table)
+        total, squares = self.weighted_total(table, lambda _, w: (w.sum(), w @ w))
+        return int(total**2 / squares + 0.5)
+
     def check(self, cells: Cells) -> None:
         """Refuse feedback that no training could take."""
 
@@ -49,15 +67,15 @@ class Target(Stored, tag="target"):
         return []
 
     def known(self, table: Table) -> Array:
-        """For each row, whether it has a value to learn from or be measured by."""
+        """For each row, whether it has a value to learn from or be measured by, and any weight."""
 
         def filled(part: Table) -> Array:
             present = [part.cells().series(one).is_not_null().to_numpy() for one in self.inputs]
-            return np.asarray(np.all(present, axis=0))
+            return np.asarray(np.all([*present, self.weigh(part.cells()) > 0], axis=0))
 
         if not self.inputs:
             return np.ones(len(table), bool)
-        return table.reading(self.inputs).gather(filled)
+        return table.reading(self.columns).gather(filled)
 
     def codes(self, table: Table) -> Array:
         """Each row's class code, as a 16-bit number to save memory."""
@@ -67,6 +85,12 @@ class Target(Stored, tag="target"):
     def total(self, table: Table, statistic: Callable[[Array], Sum]) -> Sum:
         """The sum of `statistic` over the `y` of the table's parts."""
         return table.reading(self.inputs).total(lambda part: statistic(self.encode(part.cells())))
+
+    def weighted_total(self, table: Table, statistic: Callable[[Array, Floats], Sum]) -> Sum:
+        """The sum of `statistic` over the `y` and the weights of the table's parts."""
+        return table.reading(self.columns).total(
+            lambda part: statistic(self.encode(cells := part.cells()), self.weigh(cells))
+        )
 
 
 class NumberTarget(Target, tag="number_target"):
@@ -153,6 +177,11 @@ class ClassTarget(Target, tag="class_target"):
         """How many rows each class has."""
         size = len(self.classes)
         return self.total(table, lambda y: np.bincount(y[y != UNLABELLED], minlength=size))
+
+    def totals(self, table: Table) -> Floats:
+        """The total weight of each class."""
+        size = len(self.classes) + 1
+        return self.weighted_total(table, lambda y, weight: np.bincount(y + 1, weight, size))[1:]
 
 
 class AnomalyTarget(Target, tag="anomaly_target"):

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -28,6 +28,7 @@ from service.tasks.fingerprints import Fingerprints
 from service.tasks.metrics import Metric, Metrics
 from service.tasks.model import Model
 from service.tasks.splits import TRAIN
+from service.tasks.tabular.supervised import SupervisedTask
 from service.training.loop import Trained
 
 Measure = Callable[[Model, Table], Metrics]
@@ -76,9 +77,21 @@ def compare(trained: Trained, live: LiveVersion) -> Comparison:
             compared["new_rows"] = judge(partial(task.measure, data), rows, None)
     with suppress(InvalidError, FitError):
         if old_rows and len(old_rows) >= _MIN_ROWS:
-            measure = partial(old_task.measure, old_data)
-            compared["live_held_out_rows"] = judge(measure, old_rows, card.metrics.held_out)
+            measure, recorded = partial(old_task.measure, old_data), card.metrics.held_out or {}
+            if isinstance(task, SupervisedTask) and not _records(old_task, task, recorded):
+                # The live version's choices are fitted again, to be measured by the new metric.
+                measure = partial(task.measure, old_data)
+                earlier = old_task.refit(old_data, live.model, old_data.train, silent)
+                recorded = measure(earlier, old_rows)
+            compared["live_held_out_rows"] = judge(measure, old_rows, recorded)
     return Comparison(live=live.version.ref, **compared)
+
+
+def _records(old: Task[Model], new: SupervisedTask[Any], recorded: Metrics) -> bool:
+    """Whether the figures that the `old` task recorded hold the `new` one's goal."""
+    if new.goal.name == "pinball_loss":
+        return isinstance(old, SupervisedTask) and old.numeric_loss == new.numeric_loss
+    return new.goal.name in recorded
 
 
 def _new_rows(trained: Trained, live: Model) -> Array:

@@ -62,6 +62,7 @@ def train(task: Task[Model], table: Table, progress: Progress) -> Trained:
     model = task.refit(data, measured, served, stage(progress, middle, 1)) if refits else measured
     answer = model.predict(RowCells([model.example()]))
     _require_finite({name: answer.get(name) for name in ("predictions", "probabilities", "scores")})
+    task.calibrate(data, measured, model)
     model.remember(served, task.natural_repeats)
 
     report = task.report(data, measured)
@@ -71,7 +72,8 @@ def train(task: Task[Model], table: Table, progress: Progress) -> Trained:
     said = [*task.warnings, *data.warnings, *said_of_trend, *choice.warnings]
     report.warnings = [*said, *report.warnings]
     figures, baseline = metrics.held_out, metrics.baseline
-    beats = not (figures and baseline) or task.beats(figures, baseline, len(data.held_out))
+    evidence = data.target.effective_rows(data.held_out)
+    beats = not (figures and baseline) or task.beats(figures, baseline, evidence)
     if not beats:
         report.warnings.append(
             "On the held-out rows the model is no better than its trivial baseline: "

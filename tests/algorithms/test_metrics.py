@@ -59,6 +59,7 @@ def test_two_class_metrics_match_scikit_learn(positive):
     assert classification_metrics(codes, probabilities, predicted, positive) == pytest.approx(
         {
             "accuracy": oracle.accuracy_score(codes, predicted),
+            "balanced_accuracy": oracle.balanced_accuracy_score(codes, predicted),
             "precision": oracle.precision_score(truth, flagged),
             "recall": oracle.recall_score(truth, flagged),
             "f1": oracle.f1_score(truth, flagged),
@@ -85,7 +86,8 @@ def test_many_classes_are_averaged_even_if_one_is_never_predicted():
 def test_what_the_rows_leave_undefined_is_none():
     codes, probabilities = np.zeros(3, int), np.tile([0.9, 0.1], (3, 1))
     found = classification_metrics(codes, probabilities, codes, 1)
-    assert [name for name, value in found.items() if value is not None] == ["accuracy", "log_loss"]
+    defined = [name for name, value in found.items() if value is not None]
+    assert defined == ["accuracy", "log_loss", "balanced_accuracy"]
     assert classification_metrics(codes, probabilities, codes, 0)["roc_auc"] is None
     assert classification_curves(codes, probabilities, codes, 0)["roc_curve"] is None
     nothing = classification_metrics(codes[:0], probabilities[:0], codes[:0], None)

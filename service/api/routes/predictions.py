@@ -58,6 +58,11 @@ class _UsualRequest(msgspec.Struct, forbid_unknown_fields=True):
 _read_usual = msgspec.json.Decoder(_UsualRequest).decode
 
 
+class LikelyClass(BaseModel):
+    label: Any
+    probability: float
+
+
 class Prediction(BaseModel):
     """Every array but `classes`, `states` and `actions` has one entry a row."""
 
@@ -71,6 +76,12 @@ class Prediction(BaseModel):
     """The sorted classes or labels, in the order of `probabilities`."""
     probabilities: list[list[float | None]] | None = None
     """For classification and multi-label."""
+    top: list[list[LikelyClass]] | None = None
+    """With `top`, in place of those two: each row's likeliest classes, in order."""
+    lower: list[float | None] | None = None
+    """With `interval`: where each row's interval starts."""
+    upper: list[float | None] | None = None
+    """With `interval`: where it ends."""
     distances: list[float | None] | None = None
     """For clustering: how far the row is from its centre, in the scaled features."""
     scores: list[float | None] | None = None

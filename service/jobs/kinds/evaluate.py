@@ -16,6 +16,7 @@ def evaluate(job: JobContext, payload: EvaluatePayload) -> Outcome:
     versions = [open_model(job, pinned) for pinned in (payload.model, *payload.others)]
     models = [version.model for version in versions]
     used = [input.name for model in models for input in model.training_inputs]
+    used += [input.name for model in models for input in model.optional_inputs]
     columns = columns_to_read(job.store.datasets.get(payload.dataset).info.columns, used)
     table = read_table(job, payload.dataset, columns, as_written=True)
     if not all(task_class(model.task).streams for model in models):

@@ -146,7 +146,7 @@ class Recommendation(Task[RecommendationModel]):
 
     def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
         """It may win by its ranking, or else by its ratings."""
-        losses = [(metric.loss(metrics), metric.loss(baseline)) for metric in (self.metric, RMSE)]
+        losses = [(metric.loss(metrics), metric.loss(baseline)) for metric in (self.goal, RMSE)]
         wins = [ours < theirs for ours, theirs in losses if ours is not None and theirs is not None]
         return rows < _MIN_TO_JUDGE or not wins or any(wins)
 

@@ -62,7 +62,7 @@ class AnomalyModel(FeatureModel, tag="anomaly_model"):
             "threshold": self.threshold,
         }
 
-    def accumulate(self, X: Matrix, y: Array) -> Accumulator:
+    def accumulate(self, X: Matrix, y: Array, weight: Floats) -> Accumulator:
         return self.accumulate_scores(y, self._scores(X))
 
     def accumulate_scores(self, y: Array, scores: Floats) -> Accumulator:
@@ -70,10 +70,10 @@ class AnomalyModel(FeatureModel, tag="anomaly_model"):
         labelled = (BinaryAccumulator.of(y == 1, scores, flagged),) if self.target.inputs else ()
         return _AnomalyAccumulator(len(y), int(np.count_nonzero(flagged)), labelled)
 
-    def scored(self, table: Table) -> tuple[Array, Floats]:
+    def scored(self, table: Table) -> thresholds.Scores:
         """Whether each row is labelled as an anomaly, and its score."""
-        y, scores = self.sampled(table, self._scores)
-        return y == 1, scores
+        y, scores, weight = self.sampled(table, self._scores)
+        return thresholds.Scores(y == 1, scores, weight)
 
     def learnable(self, block: Block) -> Block:
         return block.take(np.flatnonzero(block.y == 0))
@@ -128,7 +128,7 @@ class AnomalyDetection(FeatureTask[AnomalyModel]):
         if self.targets and not _is_labelled(data.target):
             report.warnings.append("No label marks an anomaly; if one does, name it in `positive`.")
         if data.held_out:
-            truth, values = model.scored(data.held_out)
+            truth, values, _ = model.scored(data.held_out)
             histogram = _histogram(truth, values, model.threshold)
             report.summary = {
                 "score_histogram": histogram,

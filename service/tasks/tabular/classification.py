@@ -14,9 +14,7 @@ from service.tables.rows.table import Table
 from service.tables.series import is_int64
 from service.tasks.base import Candidate, Predictions, Report, TrainingContext
 from service.tasks.data import PreparedData, UsableRows
-from service.tasks.metrics import (
-    Metrics,
-)
+from service.tasks.metrics import CLASS_METRICS, Metric, Metrics
 from service.tasks.model import Options
 from service.tasks.outputs import Outputs
 from service.tasks.request import SplitRule
@@ -28,12 +26,16 @@ from service.wording import listed
 
 # With fewer rows than this, a class has no more than a row or two on the test side.
 _MEASURABLE_CLASS = 10
+_BALANCED_ACCURACY = Metric("balanced_accuracy")
 
 
 class ClassificationModel(ProbabilityModel, tag="classification_model"):
     task = "classification"
 
     target: ClassTarget
+    priors: Floats | None = None
+    """For balanced accuracy over three or more classes, their shares of the training rows. The
+    class whose probability is the largest multiple of its share is predicted."""
 
     def answer(self, X: Matrix, options: Options) -> Outputs:
         probabilities = self.pipeline.estimator.probabilities(X)
@@ -46,16 +48,17 @@ class ClassificationModel(ProbabilityModel, tag="classification_model"):
 
     def decide(self, probabilities: Floats) -> Ints:
         """The code of each row's class."""
-        return _decide(probabilities, self.target.positive, self.threshold)
+        return _decide(probabilities, self.target.positive, self.threshold, self.priors)
 
-    def accumulate(self, X: Matrix, y: Array) -> ClassAccumulator:
+    def accumulate(self, X: Matrix, y: Array, weight: Floats) -> ClassAccumulator:
         probabilities = self.pipeline.estimator.probabilities(X)
         predicted = self.decide(probabilities)
-        return ClassAccumulator.of(y, probabilities, predicted, self.target.positive)
+        return ClassAccumulator.of(y, probabilities, predicted, self.target.positive, weight)
 
-    def scored(self, table: Table) -> tuple[Array, Floats]:
-        y, probabilities = self.sampled(table, self.pipeline.estimator.probabilities)
-        return y == self.target.positive, probabilities[:, self.target.positive]
+    def scored(self, table: Table) -> thresholds.Scores:
+        y, probabilities, weight = self.sampled(table, self.pipeline.estimator.probabilities)
+        positive = self.target.positive
+        return thresholds.Scores(y == positive, probabilities[:, positive], weight)
 
     def learnable(self, block: Block) -> Block:
         return block.take(np.flatnonzero(block.y != UNLABELLED))
@@ -85,7 +88,8 @@ class ClassificationModel(ProbabilityModel, tag="classification_model"):
 class Classification(ProbabilityTask[ClassificationModel]):
     name = "classification"
     model = ClassificationModel
-    accepts = ProbabilityTask.accepts | {"positive", "threshold"}
+    accepts = ProbabilityTask.accepts | {"positive", "threshold", "monotone"}
+    metrics = (*CLASS_METRICS, _BALANCED_ACCURACY)
 
     def __init__(self, context: TrainingContext) -> None:
         super().__init__(context)
@@ -95,40 +99,46 @@ class Classification(ProbabilityTask[ClassificationModel]):
             raise InvalidError(
                 f"`threshold` needs two classes, but {target.name!r} has {target.distinct}."
             )
+        if self.monotone and target.distinct != 2:
+            raise InvalidError(
+                f"`monotone` needs two classes, but {target.name!r} has {target.distinct}."
+            )
         if target.distinct == len(target.commonest_values):
             ClassTarget.find_positive(target, self.request.positive, target.commonest_values)
 
     def scorable(self, data: PreparedData) -> Array | bool:
         return not self._uses_unlabelled() or data.target.known(data.table)
 
-    def row_losses(self, predictions: Predictions) -> Floats:
-        return class_log_losses(*predictions)
+    def _row_losses(self, y: Array, outputs: Floats) -> Floats:
+        return class_log_losses(y, outputs)
 
     def measure_predictions(self, data: PreparedData, predictions: Predictions) -> Metrics:
         assert isinstance(data.target, ClassTarget)
-        (y, probabilities), positive, threshold = predictions, data.target.positive, None
+        (y, probabilities, weight), positive = predictions, data.target.positive
+        threshold, priors = self._balancing(data.target, data.train)
         if self.request.threshold is not None:
-            scores = thresholds.KnownScores(y == positive, probabilities[:, positive])
+            scores = thresholds.Scores(y == positive, probabilities[:, positive], weight)
             threshold = thresholds.choose(self.request.threshold, scores, data.train, None)
-        predicted = _decide(probabilities, positive, threshold)
-        return ClassAccumulator.of(y, probabilities, predicted, positive).metrics()
+        predicted = _decide(probabilities, positive, threshold, priors)
+        return ClassAccumulator.of(y, probabilities, predicted, positive, weight).metrics()
 
     def trivial_metrics(self, data: PreparedData, train: Table, test: Table) -> Metrics:
         """The baseline gives every row the classes' shares, and predicts the commonest."""
         target = data.target
         assert isinstance(target, ClassTarget)
-        counts, recent = target.counts(train), target.counts(self._baseline_rows(data, train))
+        counts, recent = target.totals(train), target.totals(self._baseline_rows(data, train))
         # One more row, shared among the classes, keeps a class that is absent lately possible.
         shares = (recent + counts / counts.sum()) / (recent.sum() + 1)
 
-        def accumulate(codes: Ints) -> ClassAccumulator:
-            y = codes[codes != UNLABELLED]
+        def accumulate(codes: Ints, weight: Floats) -> ClassAccumulator:
+            y, weight = codes[codes != UNLABELLED], weight[codes != UNLABELLED]
             prior = np.broadcast_to(shares, (len(y), len(shares)))
-            return ClassAccumulator.of(y, prior, np.full(len(y), shares.argmax()), target.positive)
+            commonest = np.full(len(y), shares.argmax())
+            return ClassAccumulator.of(y, prior, commonest, target.positive, weight)
 
-        return target.total(test, accumulate).metrics()
+        return target.weighted_total(test, accumulate).metrics()
 
-    def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
+    def _ranks_well(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
         """Whether the ranking is two standard errors better than chance."""
         if metrics["roc_auc"] is None:
             return bool(metrics["accuracy"] >= baseline["accuracy"])
@@ -150,13 +160,39 @@ class Classification(ProbabilityTask[ClassificationModel]):
             )
         return report
 
+    def _choose_threshold(
+        self, model: ClassificationModel, train: Table, validation: Table | None
+    ) -> None:
+        if not model.params.get("class_weight"):
+            model.threshold, model.priors = self._balancing(model.target, train)
+        super()._choose_threshold(model, train, validation)
+
+    def _balancing(self, target: ClassTarget, train: Table) -> tuple[float | None, Floats | None]:
+        """The threshold or the priors that give the best balanced accuracy, if that is the goal."""
+        if self.goal != _BALANCED_ACCURACY:
+            return None, None
+        totals = target.totals(train) + 0.5
+        if len(totals) == 2:
+            return float(totals[target.positive] / totals.sum()), None
+        return None, totals / totals.sum()
+
+    def _directions(self, target: Target) -> dict[str, int]:
+        """An estimator's directions are those of the second class, which may not be `positive`."""
+        assert isinstance(target, ClassTarget)
+        sign = -1 if target.positive == 0 else 1
+        return {name: sign * direction for name, direction in self.monotone.items()}
+
     def _target(self, table: Table) -> Target:
         wanted, previous = self.request.positive, self.context.previous_positive
         return ClassTarget.of(table, self.targets[0], wanted, previous)
 
     def _usable(self, table: Table) -> UsableRows:
         usable = super()._usable(table)
-        return UsableRows(table, [], usable.target) if self._uses_unlabelled() else usable
+        if not self._uses_unlabelled():
+            return usable
+        weighed = table.reading(usable.target.columns)
+        counts = weighed.gather(lambda part: usable.target.weigh(part.cells()) > 0)
+        return UsableRows(table.where(counts), [], usable.target)
 
     def _strata(self, data: PreparedData) -> Ints:
         return data.target.codes(data.table)
@@ -175,7 +211,11 @@ class Classification(ProbabilityTask[ClassificationModel]):
         return bool(estimator.traits.unlabelled)
 
 
-def _decide(probabilities: Floats, positive: int | None, threshold: float | None) -> Ints:
+def _decide(
+    probabilities: Floats, positive: int | None, threshold: float | None, priors: Floats | None
+) -> Ints:
+    if priors is not None:
+        probabilities = probabilities / priors
     if threshold is None or positive is None:
         return np.asarray(probabilities.argmax(1))
     return np.where(probabilities[:, positive] > threshold, positive, 1 - positive)

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from algorithms.arrays import Array, Matrix
+from algorithms.arrays import Array, Floats, Matrix
 from algorithms.metrics.clustering import silhouette
 from service.tables.rows.table import Table
 from service.tasks.data import PreparedData
@@ -27,15 +27,15 @@ class ClusteringModel(FeatureModel, tag="clustering_model"):
         clusters, distances = self.pipeline.estimator.assign(X)
         return {"predictions": clusters, "distances": distances}
 
-    def judge(self, X: Matrix, y: Array) -> Metrics:
+    def judge(self, X: Matrix, y: Array, weight: Floats) -> Metrics:
         clusters = self.pipeline.estimator.assign(X)[0]
-        return {"inertia": self._inertia(X, y), "silhouette": silhouette(X, clusters, seed=0)}
+        return {"inertia": self._inertia(X), "silhouette": silhouette(X, clusters, seed=0)}
 
     def measure(self, table: Table) -> Metrics:
         sample = self.labelled(table.sample(_SILHOUETTE_ROWS))
         return self.judge(*sample) | {"inertia": self.total(table, self._inertia)}
 
-    def _inertia(self, X: Matrix, y: Array) -> float:
+    def _inertia(self, X: Matrix, *_: Array) -> float:
         return float(np.square(self.pipeline.estimator.assign(X)[1], dtype=float).sum())
 
 

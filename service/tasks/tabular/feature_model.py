@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from algorithms.arrays import Array, Ints, Matrix
+from algorithms.arrays import Array, Floats, Ints, Matrix
 from algorithms.ensembles.multilabel import MultiLabel
 from algorithms.features import Kind
 from algorithms.metrics.accumulators import Accumulator
@@ -18,6 +18,8 @@ from service.tables.cells import Cells, FrameCells, Input
 from service.tables.images import decoding_bytes
 from service.tables.matrix.encoder import Encoder
 from service.tables.rows.table import Table
+from service.tables.schema import match_name
+from service.tasks.base import Predictions
 from service.tasks.metrics import Metrics
 from service.tasks.model import PLAIN, Model, Options, PredictionSteps
 from service.tasks.outputs import SHARED, Declared, Output, Outputs, concatenate
@@ -49,13 +51,13 @@ class FeatureModel(Model, tag="feature_model"):
         """The outputs for prepared rows."""
         raise NotImplementedError
 
-    def accumulate(self, X: Matrix, y: Array) -> Accumulator:
+    def accumulate(self, X: Matrix, y: Array, weight: Floats) -> Accumulator:
         """What the metrics need of these prepared rows."""
         raise NotImplementedError
 
-    def judge(self, X: Matrix, y: Array) -> Metrics:
+    def judge(self, X: Matrix, y: Array, weight: Floats) -> Metrics:
         """The metrics on prepared rows."""
-        return self.accumulate(X, y).metrics()
+        return self.accumulate(X, y, weight).metrics()
 
     @property
     def inputs(self) -> list[Input]:
@@ -64,6 +66,10 @@ class FeatureModel(Model, tag="feature_model"):
     @property
     def training_inputs(self) -> list[Input]:
         return [*self.encoder.inputs, *self.target.inputs]
+
+    @property
+    def optional_inputs(self) -> list[Input]:
+        return [self.target.weights.input] if self.target.weights else []
 
     @property
     def params(self) -> dict[str, Any]:
@@ -81,7 +87,7 @@ class FeatureModel(Model, tag="feature_model"):
         outputs = self.answer(self.pipeline.prepare(raw), options)
         if options.explain:
             outputs |= self._explain(raw, outputs) | self._words(self._texts(cells), raw, outputs)
-        return outputs
+        return outputs if options is PLAIN else self._with_options(raw, outputs, options)
 
     def predict_in_steps(self, cells: Cells, options: Options, rows: int) -> PredictionSteps:
         """All rows are encoded at once, so that a message can say which of them is wrong."""
@@ -95,6 +101,7 @@ class FeatureModel(Model, tag="feature_model"):
             if options.explain:
                 parts[-1] |= self._explain(raw[step], parts[-1])
                 parts[-1] |= self._words([column[step] for column in texts], raw[step], parts[-1])
+            parts[-1] = self._with_options(raw[step], parts[-1], options)
         return concatenate(self.outputs, parts)
 
     def memory(self, cells: Cells, options: Options) -> float:
@@ -120,31 +127,31 @@ class FeatureModel(Model, tag="feature_model"):
         metrics: Metrics = self.total(table, self.accumulate).metrics()
         return metrics
 
-    def total(self, table: Table, statistic: Callable[[Matrix, Array], Any]) -> Any:
-        """The sum of `statistic` over the prepared rows that have a target, and that target."""
+    def total(self, table: Table, statistic: Callable[[Matrix, Array, Floats], Any]) -> Any:
+        """The sum of `statistic` over the prepared labelled rows, their `y` and their weights."""
         return self._with_target(table).total(lambda part: statistic(*self._prepared(part)))
 
-    def sampled(self, table: Table, output: Callable[[Matrix], Array]) -> tuple[Array, Array]:
-        """The target of the rows that have one, or of a sample of many, and `output` for them."""
+    def sampled(self, table: Table, output: Callable[[Matrix], Array]) -> Predictions:
+        """`output` for the rows that have a target, or for a sample of many."""
         size = _SAMPLED_OUTPUTS // max(2, len(self.target.classes or ()))
 
-        def outputs(part: Table) -> tuple[Array, Array]:
-            X, y = self._prepared(part)
-            return y, output(X)
+        def outputs(part: Table) -> Predictions:
+            X, y, weight = self._prepared(part)
+            return Predictions(y, output(X), weight)
 
-        targets, values = zip(*self._with_target(table).sample(size).map(outputs), strict=True)
-        return np.concatenate(targets), np.concatenate(values)
+        parts = self._with_target(table).sample(size).map(outputs)
+        return Predictions(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def labelled(self, table: Table) -> tuple[Matrix, Array]:
-        """The prepared rows that have a target, and that target, all at once."""
+    def labelled(self, table: Table) -> Block:
+        """The prepared rows that have a target, all at once."""
         return self._prepared(self._with_target(table).whole())
 
     def scatter(self, train: Table, test: Table) -> float:
         """The summed squared distance of the prepared `test` rows from the mean of `train`."""
-        sums, count = self.total(train, lambda X, y: (X.sum(axis=0, dtype=float), len(y)))
+        sums, count = self.total(train, lambda X, y, _: (X.sum(axis=0, dtype=float), len(y)))
         center = sums / count
 
-        def squares(X: Matrix, y: Array) -> float:
+        def squares(X: Matrix, y: Array, weight: Floats) -> float:
             if isinstance(X, np.ndarray):
                 return float(np.square(X - center).sum())
             # Subtracting the centre would make a sparse matrix dense.
@@ -154,7 +161,12 @@ class FeatureModel(Model, tag="feature_model"):
         return float(self.total(test, squares))
 
     def label_warnings(self, table: Table) -> list[str]:
-        return self.target.warnings(table)
+        names = [column.name for column in table.columns]
+        return self.target.warnings(table) + [
+            f"The rows lack the weight {column.name!r}, so each of them counts the same."
+            for column in self.optional_inputs
+            if not match_name(column.name, names)
+        ]
 
     def check_feedback(self, cells: Cells) -> None:
         self.target.check(cells)
@@ -162,10 +174,11 @@ class FeatureModel(Model, tag="feature_model"):
     def partial_fit_rows(self, cells: FrameCells) -> Metrics:
         X, y = self.pipeline.prepare(self.encoder.encode(cells)), self.target.encode(cells)
         unlabelled = np.isnan(y).reshape(len(y), -1).any(axis=1)
-        block = Block(X, y, np.ones(len(y))).take(np.flatnonzero(~unlabelled))
+        weight = self.target.weigh(cells)
+        block = Block(X, y, weight).take(np.flatnonzero(~unlabelled & (weight > 0)))
         if not len((learnable := self.learnable(block)).y):
             return {}
-        metrics = self.judge(block.X, block.y)
+        metrics = self.judge(*block)
         self.pipeline.estimator.partial_fit_rows(learnable)
         return metrics
 
@@ -181,13 +194,19 @@ class FeatureModel(Model, tag="feature_model"):
         return self.encoder.example()
 
     def _with_target(self, table: Table) -> Table:
-        table = table.reading(self.training_inputs).where(self.target.known(table))
+        table = table.reading([*self.inputs, *self.target.columns]).where(self.target.known(table))
         if not len(table):
-            raise InvalidError("None of the rows has a value in the target column.")
+            weighted = " and a weight above 0" if self.target.weights else ""
+            raise InvalidError(f"None of the rows has a value in the target column{weighted}.")
         return table
 
-    def _prepared(self, part: Table) -> tuple[Matrix, Array]:
-        return self.pipeline.prepare(part.encoded(self.encoder)), self.target.encode(part.cells())
+    def _prepared(self, part: Table) -> Block:
+        X, cells = self.pipeline.prepare(part.encoded(self.encoder)), part.cells()
+        return Block(X, self.target.encode(cells), self.target.weigh(cells))
+
+    def _with_options(self, raw: Matrix, outputs: Outputs, options: Options) -> Outputs:
+        """Apply the options that need the raw rows, or that take outputs away."""
+        return outputs
 
     def _explain(self, raw: Matrix, outputs: Outputs) -> Outputs:
         return self._explainer.explain(raw, self._explained_outputs(outputs))

@@ -23,7 +23,9 @@ from service.tasks.event_time import date_uses
 from service.tasks.request import SplitRule
 from service.tasks.splits import SPLIT_BYTES_PER_ROW, Split, split_table
 from service.tasks.tabular.feature_model import FeatureModel
+from service.tasks.tabular.monotone import monotone_directions
 from service.tasks.targets import Target
+from service.tasks.weights import RowWeights, weight_column
 
 Fitted = TypeVar("Fitted", bound=FeatureModel)
 
@@ -51,9 +53,19 @@ class FeatureTask(Task[Fitted]):
     def __init__(self, context: TrainingContext) -> None:
         super().__init__(context)
         self.targets = self._find_targets()
-        self.features, self.warnings = input_columns(self, [one.name for one in self.targets])
+        name = self.request.weight
+        self.weight = [] if name is None else [weight_column(context.columns, name, self.targets)]
+        """The column of the rows' weights, if there is one."""
+        taken = [column.name for column in (*self.targets, *self.weight)]
+        self.features, self.warnings = input_columns(self, taken)
         if not self.features:
             raise InvalidError("No column is left to learn from: name the inputs in `features`.")
+        self.monotone = monotone_directions(context, self.features)
+        self.warnings += [
+            f"Rows with an empty {column.name!r} count as an average row does: {column.missing:,}."
+            for column in self.weight
+            if column.missing
+        ]
         self.warnings += [
             f"In {column.name!r}, {column.sentinel} seems to stand for no value but is used as a "
             f"number: if so, upload the file again with missing={column.sentinel}."
@@ -72,8 +84,12 @@ class FeatureTask(Task[Fitted]):
     @property
     def columns_read(self) -> list[str]:
         grouping = [self.rule.group] if self.rule and self.rule.group else []
-        used = [column.name for column in (*self.features, *self.targets)]
+        used = [column.name for column in (*self.features, *self.targets, *self.weight)]
         return columns_to_read(self.context.columns, used + grouping)
+
+    def build(self, candidate: Candidate) -> Any:
+        estimator = super().build(candidate)
+        return estimator.with_monotone(self.monotone) if self.monotone else estimator
 
     def learns_online(self, algorithm: Any) -> bool:
         return bool(algorithm.traits.online)
@@ -124,10 +140,14 @@ class FeatureTask(Task[Fitted]):
 
     def _usable(self, table: Table) -> UsableRows:
         target = self._target(table)
+        for column in self.weight:
+            target.weights = RowWeights.of(column, table)
         known = target.known(table)
         if not known.any():
-            raise InvalidError(f"No row has a value in the target {self.target!r}.")
-        warning = f"Rows with an empty target were left out: {(~known).sum():,}."
+            weighted = " and a weight above 0" if self.weight else ""
+            raise InvalidError(f"No row has a value in the target {self.target!r}{weighted}.")
+        unweighted = " or a weight of 0" if self.weight else ""
+        warning = f"Rows with an empty target{unweighted} were left out: {(~known).sum():,}."
         return UsableRows(table.where(known), [] if known.all() else [warning], target)
 
     def _split(self, data: PreparedData, rule: SplitRule | None) -> Split:
@@ -143,6 +163,13 @@ class FeatureTask(Task[Fitted]):
     def _learnable(self, target: Target, table: Table) -> Table:
         """The rows that the estimator is fitted on."""
         return table
+
+    def _directions(self, target: Target) -> dict[str, int]:
+        """The request's `monotone`, as the estimator is to be told it."""
+        return self.monotone
+
+    def _model(self, encoder: Encoder, pipeline: Pipeline, target: Target) -> Fitted:
+        return self.model(encoder=encoder, pipeline=pipeline, target=target)
 
     def _choose_threshold(self, model: Fitted, train: Table, validation: Table | None) -> None:
         """Set the threshold of a model that has just been fitted, if it has one."""
@@ -173,15 +200,20 @@ class FeatureTask(Task[Fitted]):
             validation = self._learnable(target, validation.where(target.known(validation)))
             held_out = block(validation) if validation else None
         classes = None if target.classes is None else np.array(target.classes, object)
-        rows = train.reading([*features, *self.targets]).rows(block, encoder.features, held_out)
+        rows = train.reading([*features, *target.columns]).rows(block, encoder.features, held_out)
         if not traits.streams:
             rows = Rows(rows.whole(), rows.features, held_out)
+        if self.monotone:
+            # An input that selection has dropped cannot move the prediction at all.
+            wanted, kept = self._directions(target), encoder.features.inputs
+            directions = {name: wanted[name] for name in kept if name in wanted}
+            pipeline = replace(pipeline, estimator=pipeline.estimator.with_monotone(directions))
         pipeline.fit_rows(rows, classes, progress)
         if keep := pipeline.selection():
             names = [encoder.features.inputs[at] for at in np.unique(keep.features.sources)]
             encoder, positions = encoder.narrowed(names)
             keep.positions, keep.width = np.searchsorted(positions, keep.positions), len(positions)
-        return self.model(encoder=encoder, pipeline=pipeline, target=target)
+        return self._model(encoder, pipeline, target)
 
     def _find_targets(self) -> list[Column]:
         target = self.request.target
@@ -192,7 +224,8 @@ class FeatureTask(Task[Fitted]):
 
 
 def _block(encoder: Encoder, target: Target, table: Table) -> Block:
-    return Block(table.encoded(encoder), target.encode(table.cells()), np.ones(len(table)))
+    cells = table.cells()
+    return Block(table.encoded(encoder), target.encode(cells), target.weigh(cells))
 
 
 def _has_trend(encoder: Encoder, features: list[Column]) -> bool:

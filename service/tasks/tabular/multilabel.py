@@ -14,7 +14,7 @@ from service.errors import InvalidError
 from service.tables.cells import Input
 from service.tables.rows.table import Table
 from service.tables.schema import Column
-from service.tasks.base import Candidate, Predictions, TrainingContext
+from service.tasks.base import Candidate, TrainingContext
 from service.tasks.data import PreparedData
 from service.tasks.metrics import (
     Metrics,
@@ -22,6 +22,7 @@ from service.tasks.metrics import (
 from service.tasks.model import Options
 from service.tasks.outputs import Outputs
 from service.tasks.tabular.probabilistic import ProbabilityModel, ProbabilityTask
+from service.tasks.tabular.thresholds import Scores
 from service.tasks.targets import LabelsTarget, Target
 from service.tasks.yes_or_no import is_yes_or_no
 
@@ -42,13 +43,13 @@ class MultiLabelModel(ProbabilityModel, tag="multi_label_model"):
             "probabilities": probabilities,
         }
 
-    def accumulate(self, X: Matrix, y: Array) -> MultiLabelAccumulator:
+    def accumulate(self, X: Matrix, y: Array, weight: Floats) -> MultiLabelAccumulator:
         probabilities = self.pipeline.estimator.probabilities(X)
-        return MultiLabelAccumulator.of(y, probabilities, probabilities > self.threshold)
+        return MultiLabelAccumulator.of(y, probabilities, probabilities > self.threshold, weight)
 
-    def scored(self, table: Table) -> tuple[Array, Floats]:
-        y, probabilities = self.sampled(table, self.pipeline.estimator.probabilities)
-        return y.ravel() == 1, probabilities.ravel()
+    def scored(self, table: Table) -> Scores:
+        y, probabilities, weight = self.sampled(table, self.pipeline.estimator.probabilities)
+        return Scores(y.ravel() == 1, probabilities.ravel(), weight.repeat(y.shape[1]))
 
     def summary(self) -> dict[str, Any]:
         return super().summary() | {"classes": self.target.classes, "threshold": self.threshold}
@@ -86,22 +87,23 @@ class MultiLabelling(ProbabilityTask[MultiLabelModel]):
             return base
         return MultiLabel(base=base, chain=self.request.chain, seed=base.seed)
 
-    def row_losses(self, predictions: Predictions) -> Floats:
-        losses: Floats = label_log_losses(*predictions).mean(axis=1)
+    def _row_losses(self, y: Array, outputs: Floats) -> Floats:
+        losses: Floats = label_log_losses(y, outputs).mean(axis=1)
         return losses
 
     def trivial_metrics(self, data: PreparedData, train: Table, test: Table) -> Metrics:
         """The baseline gives every row each label's share."""
         recent = self._baseline_rows(data, train)
-        shares = (data.target.total(recent, lambda y: y.sum(axis=0)) + 0.5) / (len(recent) + 1)
+        yeses, total = data.target.weighted_total(recent, lambda y, w: (w @ y, w.sum()))
+        shares = (yeses + 0.5) / (total + 1)
 
-        def accumulate(y: Array) -> MultiLabelAccumulator:
+        def accumulate(y: Array, weight: Floats) -> MultiLabelAccumulator:
             prior = np.broadcast_to(shares, y.shape)
-            return MultiLabelAccumulator.of(y, prior, prior > 0.5)
+            return MultiLabelAccumulator.of(y, prior, prior > 0.5, weight)
 
-        return data.target.total(test, accumulate).metrics()
+        return data.target.weighted_total(test, accumulate).metrics()
 
-    def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
+    def _ranks_well(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
         """It is judged by its ranking, since a useful model may still be overconfident."""
         return metrics["roc_auc"] is None or bool(metrics["roc_auc"] > baseline["roc_auc"])
 

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from typing import ClassVar, TypeVar
 
-from algorithms.arrays import Array, Floats
+import numpy as np
+
+from algorithms.arrays import Matrix
 from service.tables.rows.table import Table
 from service.tasks.base import TrainingContext
 from service.tasks.data import PreparedData
 from service.tasks.metrics import CLASS_METRICS, LOG_LOSS, ROC_AUC, Metric, Metrics
-from service.tasks.outputs import SHARED, Declared, Output
+from service.tasks.model import Options
+from service.tasks.outputs import SHARED, Declared, Output, Outputs
 from service.tasks.tabular import thresholds
 from service.tasks.tabular.feature_model import FeatureModel
 from service.tasks.tabular.supervised import SupervisedTask
@@ -21,14 +24,27 @@ class ProbabilityModel(FeatureModel, tag="probability_model"):
         **FeatureModel.outputs,
         "probabilities": Output("probability", labels="classes"),
         "classes": SHARED,
+        "top": Output("top", ranked=True),
     }
+    options: ClassVar[frozenset[str]] = FeatureModel.options | {"top"}
 
     threshold: float | None = None
     """The probability above which the positive class or a label is predicted, if not 0.5."""
 
-    def scored(self, table: Table) -> tuple[Array, Floats]:
+    def scored(self, table: Table) -> thresholds.Scores:
         """Whether each answer that the threshold decides is truly a yes, and its probability."""
         raise NotImplementedError
+
+    def _with_options(self, raw: Matrix, outputs: Outputs, options: Options) -> Outputs:
+        if options.top:
+            labels, probabilities = outputs.pop("classes"), outputs.pop("probabilities")
+            codes = np.argsort(-probabilities, axis=1, kind="stable")[:, : options.top]
+            likeliest = np.take_along_axis(probabilities, codes, axis=1)
+            outputs["top"] = [
+                [{"label": labels[code], "probability": p} for code, p in zip(*row, strict=True)]
+                for row in zip(codes.tolist(), likeliest.tolist(), strict=True)
+            ]
+        return outputs
 
 
 Fitted = TypeVar("Fitted", bound=ProbabilityModel)
@@ -43,8 +59,18 @@ class ProbabilityTask(SupervisedTask[Fitted]):
         super().__init__(context)
         thresholds.require_probability(self.request.threshold)
 
+    def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
+        """It must rank better than chance, and win by the request's `metric` if there is one."""
+        wins = not self.request.metric or super().beats(metrics, baseline, rows)
+        return wins and self._ranks_well(metrics, baseline, rows)
+
+    def _ranks_well(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
+        raise NotImplementedError
+
     def comparison_metrics(self, model: Fitted) -> Sequence[Metric]:
-        """Neither depends on the threshold. Class weights shift probabilities on purpose."""
+        """By default, two that ignore the threshold. Class weights shift log loss on purpose."""
+        if self.request.metric:
+            return [self.goal]
         return [ROC_AUC] if model.params.get("class_weight") else [ROC_AUC, LOG_LOSS]
 
     def contradicts(self, metrics: Metrics, reference: Metrics) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from algorithms.arrays import Array, Matrix, dense
+from algorithms.arrays import Array, Floats, Matrix, dense
 from algorithms.metrics.accumulators import Accumulator
 from service.errors import InvalidError
 from service.tables.rows.table import Table
@@ -45,7 +45,7 @@ class ProjectionModel(FeatureModel, tag="projection_model"):
         raw = self.pipeline.invert(self.pipeline.estimator.reconstruct(codes))
         return {"predictions": codes, "reconstructions": self.encoder.decode(raw)}
 
-    def accumulate(self, X: Matrix, y: Array) -> Accumulator:
+    def accumulate(self, X: Matrix, y: Array, weight: Floats) -> Accumulator:
         """The error of the reconstruction, in the scaled features."""
         estimator = self.pipeline.estimator
         errors = dense(X) - estimator.reconstruct(estimator.project(X))

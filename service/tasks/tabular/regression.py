@@ -1,45 +1,65 @@
 """Predicting a number."""
 
-from typing import Any
+import math
+from typing import Any, ClassVar
 
 import numpy as np
 
 from algorithms.arrays import Array, Floats, Matrix
-from algorithms.metrics.accumulators import (
-    Accumulator,
-    QuantileAccumulator,
-    RegressionAccumulator,
-    pinball_losses,
-)
+from algorithms.base import silent
+from algorithms.ensembles.conformal import ConformalIntervals
+from algorithms.metrics.accumulators import Accumulator, LossAccumulator
+from algorithms.metrics.regression import RegressionLoss
+from algorithms.preprocessing.pipeline import Pipeline
 from service.errors import InvalidError
-from service.tables.cells import FrameCells
+from service.tables.cells import Cells, FrameCells, RowCells
+from service.tables.matrix.encoder import Encoder
 from service.tables.rows.table import Table
-from service.tasks.base import Predictions, Report, TrainingContext
-from service.tasks.data import PreparedData
-from service.tasks.metrics import (
-    MAE,
-    RMSE,
-    Metric,
-    Metrics,
-)
+from service.tasks.base import Candidate, Predictions, Report, TrainingContext
+from service.tasks.data import PreparedData, UsableRows
+from service.tasks.metrics import MAE, RMSE, Metric, Metrics
 from service.tasks.model import Options
-from service.tasks.outputs import Outputs
+from service.tasks.outputs import Declared, Output, Outputs
 from service.tasks.tabular.feature_model import FeatureModel
+from service.tasks.tabular.intervals import fit_intervals
 from service.tasks.tabular.supervised import SupervisedTask
 from service.tasks.targets import NumberTarget, Target
 
 _RESIDUAL_BINS = 30
 _RESIDUAL_BANDS = 20
-_BASELINE_QUANTILE_ROWS = 1_000_000
-_PINBALL_LOSS = Metric("pinball_loss", lower_is_better=True)
+_BASELINE_ROWS = 1_000_000
+# The loss of boosting that minimises each metric.
+_LOSS_OF_METRIC = {
+    "rmse": "squared",
+    "mae": "absolute",
+    "mape": "percentage",
+    "rmsle": "squared_log",
+    "poisson_deviance": "poisson",
+}
 # A model that is not fitted to the mean is judged by the metric that it does aim at.
-_METRIC_OF_LOSS = {"absolute": MAE, "huber": MAE, "quantile": _PINBALL_LOSS}
+_METRIC_OF_LOSS = {
+    "absolute": "mae",
+    "huber": "mae",
+    "quantile": "pinball_loss",
+    "percentage": "mape",
+    "squared_log": "rmsle",
+}
 
 
 class RegressionModel(FeatureModel, tag="regression_model"):
     task = "regression"
+    outputs: ClassVar[Declared] = {
+        **FeatureModel.outputs,
+        "lower": Output("lower"),
+        "upper": Output("upper"),
+    }
+    options: ClassVar[frozenset[str]] = FeatureModel.options | {"interval"}
 
     target: NumberTarget
+    metric: str = "rmse"
+    """The loss that it is judged by. Its metrics have this one beside the usual ones."""
+    quantile: float = 0.5
+    intervals: ConformalIntervals | None = None
 
     def values(self, X: Matrix) -> Floats:
         """The estimator's predictions for prepared rows, kept to the target's sign."""
@@ -48,15 +68,56 @@ class RegressionModel(FeatureModel, tag="regression_model"):
             values = np.maximum(values, 0.0)
         return np.minimum(values, 0.0) if self.target.highest == 0 else values
 
+    def table_values(self, table: Table) -> Floats:
+        return self.values(self.pipeline.prepare(table.encoded(self.encoder)))
+
     def answer(self, X: Matrix, options: Options) -> Outputs:
         return {"predictions": self.values(X)}
 
-    def accumulate(self, X: Matrix, y: Array) -> Accumulator:
-        return _accumulate(y, self.values(X), self.params.get("quantile"))
+    def accumulate(self, X: Matrix, y: Array, weight: Floats) -> Accumulator:
+        return LossAccumulator.of(self._loss, y, self.values(X), weight)
+
+    def require_options(self, options: Options) -> None:
+        super().require_options(options)
+        if options.interval:
+            self._intervals_for(options.interval)
+
+    def warm(self) -> None:
+        super().warm()
+        if self.intervals:
+            self.predict(RowCells([self.example()]), Options(interval=self.intervals.max_level))
+
+    def check_feedback(self, cells: Cells) -> None:
+        _require_defined(self._loss, cells.numbers(self.target.inputs[0]))
 
     def partial_fit_rows(self, cells: FrameCells) -> Metrics:
         self.target = self.target.admitting(self.target.encode(cells))
         return super().partial_fit_rows(cells)
+
+    @property
+    def _loss(self) -> RegressionLoss:
+        return RegressionLoss(self.metric, self.quantile)
+
+    def _with_options(self, raw: Matrix, outputs: Outputs, options: Options) -> Outputs:
+        if level := options.interval:
+            predictions, target = outputs["predictions"], self.target
+            reach = self._intervals_for(level).half_widths(raw, predictions, level)
+            outputs["lower"] = np.maximum(predictions - reach, target.lowest)
+            outputs["upper"] = np.minimum(predictions + reach, target.highest)
+        return outputs
+
+    def _intervals_for(self, level: float) -> ConformalIntervals:
+        if not self.intervals:
+            raise InvalidError(
+                "This version cannot give an `interval`, since release 0.1.0 trained it or no rows "
+                "were held out: retrain it, with a `split` that is not null."
+            )
+        if level > (most := self.intervals.max_level):
+            raise InvalidError(
+                f"This version's held-out rows support an `interval` of at most "
+                f"{math.floor(most * 1e4) / 1e4}: ask for less."
+            )
+        return self.intervals
 
     def _explain(self, raw: Matrix, outputs: Outputs) -> Outputs:
         """Shrink the contributions of a prediction held at zero, so that they add up to it."""
@@ -73,6 +134,8 @@ class Regression(SupervisedTask[RegressionModel]):
     name = "regression"
     model = RegressionModel
     metrics = (RMSE, MAE, Metric("r2"))
+    other_metrics = ("mape", "rmsle", "poisson_deviance")
+    accepts = SupervisedTask.accepts | {"monotone"}
     linear_algorithm = "linear_regression"
 
     def __init__(self, context: TrainingContext) -> None:
@@ -82,45 +145,48 @@ class Regression(SupervisedTask[RegressionModel]):
                 f"Regression needs numbers, but the target {target.name!r} is of type "
                 f"{target.type}: use a classifier, or upload it with types={target.name}:number."
             )
+        if target.type != "boolean" and target.min is not None:
+            _require_defined(
+                RegressionLoss(self.metric.name), np.array([target.min, target.max], float)
+            )
 
     @property
     def metric(self) -> Metric:
-        return _METRIC_OF_LOSS.get(str(self.request.params.get("loss")), RMSE)
+        asked, loss = self.request.metric or "", str(self.request.params.get("loss"))
+        name = asked if asked in _LOSS_OF_METRIC else _METRIC_OF_LOSS.get(loss, "rmse")
+        return Metric(name, lower_is_better=True)
 
     @property
-    def _quantile(self) -> float | None:
-        """The quantile that the request asks for, if it asks for one."""
-        return float(self.request.params["quantile"]) if self.metric == _PINBALL_LOSS else None
+    def numeric_loss(self) -> RegressionLoss:
+        return RegressionLoss(self.metric.name, float(self.request.params.get("quantile") or 0.5))
 
-    def measure(self, data: PreparedData, model: RegressionModel, table: Table) -> Metrics:
-        """Measure every model, the live one included, at the quantile that is asked for now."""
-        total = model.total(table, lambda X, y: _accumulate(y, model.values(X), self._quantile))
-        metrics: Metrics = total.metrics()
-        return metrics
+    def build(self, candidate: Candidate) -> Any:
+        """Fit for the request's `metric`, unless the candidate states a loss of its own."""
+        estimator, loss = super().build(candidate), _LOSS_OF_METRIC.get(self.request.metric or "")
+        return estimator.with_loss(loss) if loss and "loss" not in candidate.params else estimator
+
+    def calibrate(
+        self, data: PreparedData, measured: RegressionModel, served: RegressionModel
+    ) -> None:
+        def refit(table: Table) -> RegressionModel:
+            return self.refit(data, measured, table, silent)
+
+        served.intervals = fit_intervals(data, measured, served, refit, self.request.seed)
 
     def predictions(self, model: RegressionModel, table: Table) -> Predictions:
-        return Predictions(*model.sampled(table, model.values))
-
-    def row_losses(self, predictions: Predictions) -> Floats:
-        y, predicted = predictions
-        if self._quantile:
-            return pinball_losses(y, predicted, self._quantile)
-        losses: Floats = np.abs(y - predicted) ** (2 if self.metric == RMSE else 1)
-        return losses
+        return model.sampled(table, model.values)
 
     def measure_predictions(self, data: PreparedData, predictions: Predictions) -> Metrics:
-        return _accumulate(predictions.y, predictions.outputs, self._quantile).metrics()
+        return LossAccumulator.of(self.numeric_loss, *predictions).metrics()
 
     def trivial_metrics(self, data: PreparedData, train: Table, test: Table) -> Metrics:
-        """The baseline predicts one number for every row: the mean, the median or the quantile."""
-        recent, quantile = self._baseline_rows(data, train), self._quantile
-        if self.metric == RMSE:
-            constant = data.target.total(recent, np.sum) / len(recent)
-        else:
-            sample = recent.reading(data.target.inputs).sample(_BASELINE_QUANTILE_ROWS)
-            y = sample.gather(lambda part: data.target.encode(part.cells()))
-            constant = np.quantile(y, quantile or 0.5)
-        return data.target.total(test, lambda y: _accumulate(y, constant, quantile)).metrics()
+        """The baseline predicts for every row the one number that suits the metric best."""
+        target, loss = data.target, self.numeric_loss
+        recent = self._baseline_rows(data, train).reading(target.columns)
+        cells = recent.sample(_BASELINE_ROWS).whole().cells()
+        constant = loss.best_constant(target.encode(cells), target.weigh(cells))
+        total = target.weighted_total(test, lambda y, w: LossAccumulator.of(loss, y, constant, w))
+        return total.metrics()
 
     def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
         # By luck alone, a model of noise rarely removes more than 4/rows of the squared error.
@@ -130,7 +196,7 @@ class Regression(SupervisedTask[RegressionModel]):
     def report(self, data: PreparedData, model: RegressionModel) -> Report:
         report = super().report(data, model)
         if data.held_out:
-            y, predicted = self.predictions(model, data.held_out)
+            y, predicted, _ = self.predictions(model, data.held_out)
             report.summary["residuals"] = _residual_summary(predicted, y - predicted)
         return report
 
@@ -140,11 +206,34 @@ class Regression(SupervisedTask[RegressionModel]):
     def _target(self, table: Table) -> Target:
         return NumberTarget.of(self.targets[0], len(table))
 
+    def _usable(self, table: Table) -> UsableRows:
+        usable = super()._usable(table)
+        if self.metric.name in self.other_metrics:
+            for part in usable.table.reading(self.targets).map(Table.cells):
+                _require_defined(self.numeric_loss, usable.target.encode(part))
+        return usable
 
-def _accumulate(y: Floats, predicted: Floats | float, quantile: float | None) -> Accumulator:
-    if quantile:
-        return QuantileAccumulator.of(y, predicted, quantile)
-    return RegressionAccumulator.of(y, predicted)
+    def _row_losses(self, y: Array, outputs: Floats) -> Floats:
+        return self.numeric_loss.row_losses(y, outputs)
+
+    def _model(self, encoder: Encoder, pipeline: Pipeline, target: Target) -> RegressionModel:
+        return self._with_loss(super()._model(encoder, pipeline, target))
+
+    def _comparable(self, data: PreparedData, model: RegressionModel) -> RegressionModel:
+        return self._with_loss(super()._comparable(data, model))
+
+    def _with_loss(self, model: RegressionModel) -> RegressionModel:
+        model.metric, model.quantile = self.numeric_loss
+        return model
+
+
+def _require_defined(loss: RegressionLoss, y: Floats) -> None:
+    for value in y[loss.refuses(y)][:1]:
+        instead = "mae" if value < 0 else "mae or rmsle"
+        raise InvalidError(
+            f"The metric {loss.name} cannot take a target of {value:g}: correct such rows, or "
+            f"train with the `metric` {instead}."
+        )
 
 
 def _residual_summary(predicted: Floats, residuals: Floats) -> dict[str, Any]:

@@ -1,11 +1,16 @@
 """What the tasks with a target have in common: which algorithms to try, and what to warn of."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 
-from algorithms.arrays import Floats, dense
+from algorithms.arrays import Array, Floats, dense
+from algorithms.errors import ParameterError
+from algorithms.metrics.regression import RegressionLoss
 from algorithms.selection.capacity import generalisation_bound
 from algorithms.selection.leaks import leaky_features
 from service.tables.matrix.encoder import Encoder
@@ -26,19 +31,29 @@ _RECENT_SHARE = 0.25
 class SupervisedTask(FeatureTask[Fitted]):
     """A task whose every labelled row has a loss, so that models can be compared row by row."""
 
-    accepts: ClassVar[frozenset[str]] = FeatureTask.accepts | {"target"}
+    accepts: ClassVar[frozenset[str]] = FeatureTask.accepts | {"target", "weight"}
     needs_target = True
     # The shortlist already varies what matters most, and averaging gains more than tuning.
     tuning_trials = 0
     linear_algorithm: ClassVar[str] = "logistic_regression"
 
+    @property
+    def numeric_loss(self) -> RegressionLoss:
+        """The loss of a predicted number, if the target is one."""
+        return RegressionLoss()
+
+    def measure(self, data: PreparedData, model: Fitted, table: Table) -> Metrics:
+        return self._comparable(data, model).measure(table)
+
     def predictions(self, model: Fitted, table: Table) -> Predictions:
         """The model's probabilities or numbers for the labelled rows, or for a sample of many."""
-        return Predictions(*model.sampled(table, model.pipeline.estimator.probabilities))
+        return model.sampled(table, model.pipeline.estimator.probabilities)
 
     def row_losses(self, predictions: Predictions) -> Floats:
-        """Each row's part in the default metric, which tells a real difference from noise."""
-        raise NotImplementedError
+        """Each row's part in the main metric, which tells a real difference from noise."""
+        y, outputs, weight = predictions
+        losses: Floats = self._row_losses(y, outputs) * weight / weight.mean()
+        return losses
 
     def trivial_metrics(self, data: PreparedData, train: Table, test: Table) -> Metrics:
         """The metrics on `test` of a model of `train` that ignores the inputs."""
@@ -55,11 +70,13 @@ class SupervisedTask(FeatureTask[Fitted]):
         rows, classes = data.split.count(TRAIN), len(data.target.classes or ())
         if self.request.online:
             return shortlists.online(self.linear_algorithm, classes)
-        return shortlists.portfolio(self.linear_algorithm, classes, rows, self.features)
+        return self._obeying(
+            shortlists.portfolio(self.linear_algorithm, classes, rows, self.features)
+        )
 
     def references(self) -> list[Candidate]:
         """A simple and a flexible model, which show what the columns can tell."""
-        return [Candidate(self.linear_algorithm), Candidate("gradient_boosting")]
+        return self._obeying([Candidate(self.linear_algorithm), Candidate("gradient_boosting")])
 
     def report(self, data: PreparedData, model: Fitted) -> Report:
         estimator = model.pipeline.estimator
@@ -91,6 +108,26 @@ class SupervisedTask(FeatureTask[Fitted]):
         X, y = dense(encoder.encode(sample.cells())), target.encode(sample.cells())
         found = encoder.features.sources[leaky_features(X, y, classes=target.classes is not None)]
         return [plain[at].name for at in np.unique(found)]
+
+    def _row_losses(self, y: Array, outputs: Floats) -> Floats:
+        raise NotImplementedError
+
+    def _comparable(self, data: PreparedData, model: Fitted) -> Fitted:
+        """A copy of `model`, which may be another training's, that measures as this one does."""
+        model = copy(model)
+        model.target = replace(model.target, weights=data.target.weights)
+        return model
+
+    def _obeying(self, candidates: list[Candidate]) -> list[Candidate]:
+        """Those of the `candidates` that can obey `monotone`, or else plain boosting."""
+        if not self.monotone:
+            return candidates
+        obeying = []
+        for candidate in candidates:
+            with suppress(ParameterError):
+                self.build(candidate)
+                obeying.append(candidate)
+        return obeying or [Candidate("gradient_boosting")]
 
     def _baseline_rows(self, data: PreparedData, train: Table) -> Table:
         """The rows that a person would take a rate or a mean from: in time order, the latest."""

@@ -18,21 +18,22 @@ Wanted = float | Literal["f1"] | ThresholdGoal
 _RECENT_ROWS = 20_000
 
 
-class Scorer(Protocol):
-    """A model that compares a score with a threshold."""
-
-    def scored(self, table: Table) -> tuple[Array, Floats]:
-        """Whether each labelled row is truly a yes, and its score."""
-
-
-class KnownScores(NamedTuple):
-    """A `Scorer` whose rows were scored already, such as out of fold."""
+class Scores(NamedTuple):
+    """Whether each labelled row is truly a yes, with its score and its weight."""
 
     truth: Array
     scores: Floats
+    weight: Floats
 
-    def scored(self, table: Table) -> tuple[Array, Floats]:
-        return self.truth, self.scores
+    def scored(self, table: Table) -> "Scores":
+        """Rows that were scored already, such as out of fold, can stand in for a `Scorer`."""
+        return self
+
+
+class Scorer(Protocol):
+    """A model that compares a score with a threshold."""
+
+    def scored(self, table: Table) -> Scores: ...
 
 
 def needs_labels(wanted: Wanted | None) -> bool:
@@ -49,19 +50,19 @@ def choose(wanted: Wanted, model: Scorer, train: Table, validation: Table | None
     if isinstance(wanted, float | int):
         return float(wanted)
     if isinstance(wanted, ThresholdGoal) and wanted.share:
-        return thresholds.for_share(model.scored(train)[1], wanted.share)
-    truth, scores = model.scored(validation or train)
+        return thresholds.for_share(model.scored(train).scores, wanted.share)
+    truth, scores, weight = model.scored(validation or train)
     if validation and not truth.any():
-        truth, scores = model.scored(train)
+        truth, scores, weight = model.scored(train)
     if not truth.any():
         raise InvalidError("No row that chooses the `threshold` is positive: give it as a number.")
     match wanted:
         case ThresholdGoal(precision=float(precision)):
-            found = thresholds.for_precision(truth, scores, precision)
+            found = thresholds.for_precision(truth, scores, precision, weight)
         case ThresholdGoal(recall=float(recall)):
-            found = thresholds.for_recall(truth, scores, recall)
+            found = thresholds.for_recall(truth, scores, recall, weight)
         case _:
-            found = thresholds.best_f1(truth, scores)
+            found = thresholds.best_f1(truth, scores, weight)
     if found is None:
         raise InvalidError(
             "No `threshold` reaches that precision on the validation rows: lower it."
@@ -71,8 +72,8 @@ def choose(wanted: Wanted, model: Scorer, train: Table, validation: Table | None
 
 def flagging_alike(threshold: float, measured: Scorer, refitted: Scorer, rows: Table) -> float:
     """The threshold at which `refitted` flags as many of `rows` as `measured` does."""
-    share = float(np.mean(measured.scored(rows)[1] > threshold))
-    return thresholds.for_share(refitted.scored(rows)[1], share)
+    share = float(np.mean(measured.scored(rows).scores > threshold))
+    return thresholds.for_share(refitted.scored(rows).scores, share)
 
 
 def carry_over_probability(

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from algorithms.base import Progress
-from algorithms.errors import suggestion
-from service.errors import InvalidError
 from service.tables.rows.table import Table
 from service.tasks.base import Candidate, Task
 from service.tasks.data import PreparedData
@@ -33,12 +31,8 @@ class Strategy:
 
     def __init__(self, task: Task[Model]) -> None:
         self.task, search = task, task.request.search
-        known = {metric.name: metric for metric in (*task.metrics, task.metric)}
-        name = (search and search.metric) or task.metric.name
-        if name not in known:
-            hint = suggestion(name, known)
-            raise InvalidError(f"`search.metric` {name!r} is not a metric of {task.name}{hint}")
-        self.metric = known[name]
+        goal, name = task.goal, search and search.metric
+        self.metric = task.find_metric(name, "search.metric") if name else goal
         """What the candidates are ranked by."""
 
     def require_room(self, table: Table) -> None:

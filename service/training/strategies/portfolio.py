@@ -108,26 +108,27 @@ class Portfolio(Auto):
         return self._effort * max(_WORK // (len(self.task.features) + _ROW_OVERHEAD), 5000)
 
     def _weights(self, data: PreparedData, trials: list[Trial]) -> Floats:
-        y, outputs = _stacked([trial.out_of_fold for trial in trials])
+        y, outputs, weight = _stacked([trial.out_of_fold for trial in trials])
         costs = np.array([trial.row_microseconds for trial in trials])
         budget = _ROW_BUDGET + _ROW_BUDGET_PER_CLASS * len(data.target.classes or ())
         # What is slow however it is done, such as reading a text, still leaves room for a second.
-        return select_weights(y, outputs, costs, max(budget, 2.5 * costs.min()))
+        budget = max(budget, 2.5 * costs.min())
+        return select_weights(y, outputs, costs, budget, weight, self.task.numeric_loss)
 
     def _average(self, data: PreparedData, members: list[Trial], weights: Floats) -> Trial | None:
         """Score the members' calibrated average, or return None if it cannot be served."""
         by_fold = []
         for predictions in zip(*(member.predictions for member in members), strict=True):
-            y, outputs = _stacked(list(predictions))
-            by_fold.append(Predictions(y, np.tensordot(weights, outputs, 1)))
+            stacked = _stacked(list(predictions))
+            by_fold.append(stacked._replace(outputs=np.tensordot(weights, stacked.outputs, 1)))
         params: dict[str, Any] = {
             "members": [_as_member(member.candidate) for member in members],
             "weights": weights.round(4).tolist(),
         }
         if data.target.classes is not None:
-            y, outputs = map(np.concatenate, zip(*by_fold, strict=True))
+            y, outputs, weight = map(np.concatenate, zip(*by_fold, strict=True))
             smoothing = float(f"{_SMOOTHING_ROWS / len(data.table):.1g}")
-            temperature = round(fit_temperature(y, outputs, smoothing), 3)
+            temperature = round(fit_temperature(y, outputs, smoothing, weight), 3)
             params |= {"temperature": temperature, "smoothing": smoothing}
             for fold in by_fold:
                 calibrate(fold.outputs, temperature, smoothing)
@@ -161,7 +162,7 @@ class Portfolio(Auto):
 
 def _stacked(predictions: list[Predictions]) -> Predictions:
     """Join several members' predictions of the same rows, as members by rows."""
-    return Predictions(predictions[0].y, np.stack([one.outputs for one in predictions]))
+    return predictions[0]._replace(outputs=np.stack([one.outputs for one in predictions]))
 
 
 def _by_algorithm(trials: list[Trial], halving: SuccessiveHalving) -> list[Trial]:
