@@ -6,6 +6,7 @@ import io
 import json
 import random
 import socket
+import threading
 import tracemalloc
 from contextlib import ExitStack
 
@@ -13,11 +14,14 @@ import polars as pl
 import pytest
 
 from service.admission import MemoryBudget, Ticket
+from service.api.auth.caller import Caller
+from service.api.common import ingest
 from service.api.http.bodies import decoded_size, parse_json
 from service.errors import TooLargeError, TooManyRequestsError
 from service.settings import MEGABYTE
+from service.tables.schema import ReadOptions
 from tests.postgres import fresh_database
-from tests.servers import Server, eventually
+from tests.servers import PATIENCE, Server, eventually
 from tests.service.lines import line, train_line
 
 
@@ -175,3 +179,34 @@ def test_a_page_of_very_large_rows_is_cut_short_and_goes_on(tight):
     rest = tight.get(f"/datasets/{name}/rows?limit=1000&cursor={first['next']}").json()
     numbers = [int(row["text"].split()[0]) for row in first["items"] + rest["items"]]
     assert (numbers, rest["next"]) == (list(range(300)), None)
+
+
+def test_large_files_that_are_slow_to_read_keep_no_small_one_waiting(store, tmp_path, monkeypatch):
+    budget, released = MemoryBudget(store.settings.request_memory()), threading.Event()
+    read = ingest._attempt
+
+    def read_large_files_slowly(store, caller, name, *arguments):
+        return released.wait(PATIENCE) if name != "small" else read(store, caller, name, *arguments)
+
+    async def upload(name, text):
+        (source := tmp_path / name).write_text(text)
+        caller, [ticket] = Caller("", ["admin"], [], None), tickets(budget, 1)
+        try:
+            return await ingest.ingest_upload(
+                store, caller, ticket, name, source, ReadOptions(), None
+            )
+        finally:
+            ticket.release()
+
+    async def race():
+        slow = asyncio.gather(*(upload(f"large{n}", " " * 5 * MEGABYTE) for n in range(6)))
+        await asyncio.sleep(0)
+        try:
+            assert (await asyncio.wait_for(upload("small", line(1)), 60)).info.rows == 40
+            assert not slow.done()
+        finally:
+            released.set()
+            await slow
+
+    monkeypatch.setattr(ingest, "_attempt", read_large_files_slowly)
+    asyncio.run(race())
