@@ -1,1 +1,1 @@
-"""HTTP only: the guard, and a router with its schemas for each resource."""
+"""The HTTP layer. `app.py` builds it, and `auth/authenticator.py` is where a key is checked."""

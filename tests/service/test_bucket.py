@@ -154,6 +154,22 @@ def test_a_missing_bucket_is_refused_at_start_up(installation, storage_url):
     assert "Traceback" not in refused.stderr
 
 
+def test_while_the_bucket_hangs_readiness_fails_and_models_predict(
+    proxy, start_server, storage_url
+):
+    server = start_server(storage_url=storage_url)
+    train_line(server, 2, "m")
+    assert slope_of(server, "m") == 2
+    proxy.hangs = True
+    with ThreadPoolExecutor(50) as pool:
+        probes = pool.map(server.get, ["/health/ready", "/v2/health/ready"] * 25)
+        assert slope_of(server, "m") == 2
+        assert server.put("/models/m/aliases/staging", json={"version": 1}).status_code == 200
+        assert {probe.status_code for probe in probes} == {503}
+    proxy.hangs = False
+    eventually(lambda: server.get("/health/ready").is_success)
+
+
 def test_a_job_waits_for_the_bucket_and_does_not_train_again(proxy, start_server, storage_url):
     server = start_server(storage_url=storage_url)
     train_line(server, 2, "m")
