@@ -50,6 +50,9 @@ class Model(TypedDict):
     promoted: bool | None
     promotion: str | None
     comparison: dict[str, Any] | None
+    feedback_policy: Literal["keep", "learn_online", "overlay"]
+    learns_online: bool
+    bytes: int
     created_at: str
 
 
