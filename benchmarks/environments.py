@@ -16,6 +16,7 @@ PACKAGES = {
     "models": "scikit-learn scikit-learn-intelex lightgbm xgboost-cpu faiss-cpu implicit hmmlearn "
     "pandas pyarrow",
     "automl": "torch==2.13.0 autogluon.tabular lightgbm catboost xgboost-cpu",
+    "conformal": "mapie lightgbm pandas pyarrow",
     "onnx": "scikit-learn skl2onnx onnxruntime implicit fastapi uvicorn uvloop httptools orjson",
     "lightgbm": "lightgbm fastapi uvicorn uvloop httptools orjson",
     "torch": "torch==2.13.0 numpy",

@@ -95,8 +95,9 @@ class GradientBoosting(TreeModel, InheritsChoices, tag="gradient_boosting"):
     )
     monotone: dict[str, Literal[-1, 1]] | None = param(
         None,
-        "Number columns with which the prediction, or the probability of the later of two sorted "
-        "classes, may only rise (1) or only fall (-1). The request's own `monotone` sets this.",
+        "Number columns with which the prediction, or the probability of the second of two sorted "
+        "classes, may only rise (1) or only fall (-1). In the service, give the request's own "
+        "`monotone` instead, which speaks of the positive class.",
     )
     l2: float = param(0.1, "How strongly leaves are pulled towards zero.", ge=0, le=1e9)
     patience: int = param(20, "Rounds without a gain before stopping early.", ge=1, le=1000)

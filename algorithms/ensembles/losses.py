@@ -19,6 +19,8 @@ from algorithms.rows import Block
 
 # A class with no training rows starts with this probability.
 _MIN_CLASS_SHARE = 1e-15
+# Beyond about 36, a predicted probability would round to exactly 1.
+_MAX_LOG_ODDS = 35.0
 
 
 @dataclass
@@ -177,11 +179,11 @@ def _softmax_derivatives(
 @kernel
 def _binary_probabilities(scores: Floats, probabilities: Floats) -> None:
     for row in range(len(scores)):
-        score = scores[row, 0]
+        score = min(max(scores[row, 0], -_MAX_LOG_ODDS), _MAX_LOG_ODDS)
         probabilities[row, 0], probabilities[row, 1] = sigmoid(-score), sigmoid(score)
 
 
 @kernel
 def _softmax_probabilities(scores: Floats, probabilities: Floats) -> None:
     for row in range(len(scores)):
-        softmax(scores[row], probabilities[row], math.inf)
+        softmax(scores[row], probabilities[row], _MAX_LOG_ODDS)

@@ -96,7 +96,8 @@ class TargetEncoder(Stored, tag="target_encoder"):
         cells = level_codes(values, levels)
         if other >= 0:
             cells += (levels + 1) * level_codes(X[:, other], other_levels)
-        return self.tables.take(start + cells)
+        looked_up: Floats = self.tables[start + cells]
+        return looked_up
 
     def feature_shares(self, amounts: Floats) -> Floats:
         """Given an amount for each column, return each feature's share of the total."""

@@ -32,9 +32,9 @@ _USE_CASES = {
     "regression": _UseCase(
         "what a house will sell for",
         "houses",
-        {"algorithm": "gradient_boosting", "target": "price"},
+        {"algorithm": "gradient_boosting", "target": "price", "monotone": {"area": 1}},
         [{"area": 85, "rooms": 3, "age": 20, "district": "harbour"}],
-        {"explain": True},
+        {"explain": True, "interval": 0.9},
     ),
     "multilabel": _UseCase(
         "the tags of a support ticket",

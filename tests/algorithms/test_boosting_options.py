@@ -1,5 +1,6 @@
 """Boosting's sampling, shared trees, statistics of categories and monotone columns."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -157,3 +158,12 @@ def test_the_percentage_and_log_losses_reach_their_best_constants():
     assert logarithmic.predict(X[:1]) == pytest.approx(np.expm1(np.log1p(y).mean()))
     base, contributions, _ = logarithmic.fit(y[:, None], y).explain(y[:9, None])
     assert np.allclose(base + contributions[:, 0, 0], logarithmic.predict(y[:9, None]))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_no_probability_is_exactly_0_or_1(classes):
+    y = np.arange(300) % classes
+    model = GradientBoostingClassifier(iterations=300, learning_rate=1).fit(y[:, None], y)
+    model.ensemble_ = replace(model.ensemble_, values=model.ensemble_.values * 1000)
+    probabilities = model.predict_proba(y[:, None])
+    assert 0 < probabilities.min() < probabilities.max() < 1

@@ -6,6 +6,7 @@ from contextlib import closing
 import orjson
 import pytest
 
+from service.errors import InvalidError
 from service.tables.cells import RowCells
 from service.tasks import model_file
 from service.tasks.model import Options
@@ -80,3 +81,10 @@ def test_the_comparison_allows_new_fields_and_notices_any_other_change(found):
     recorded = {"scores": [0.5], "label": 1, "warnings": ["a"]}
     assert not list(differences(recorded | {"new": 1, "warnings": ["b"]}, recorded))
     assert len(list(differences(found, recorded))) == 1
+
+
+def test_a_released_regressor_refuses_an_interval_and_advises_retraining(files):
+    models = (model_file.load(path) for path in files.values())
+    regressor = next(model for model in models if model.task == "regression")
+    with pytest.raises(InvalidError, match="retrain it"):
+        regressor.require_options(Options(interval=0.9))

@@ -125,6 +125,17 @@ def test_auto_is_fitted_for_the_metric(server, dataset, regressor):
     assert regressor["summary"]["metric"] == "mape"
 
 
+def test_a_diagnosis_keeps_the_metric_and_suggests_only_what_can_obey(server, regressor):
+    result = server.job("/diagnose", model=regressor["ref"])["result"]
+    assert result["metric"] == "mape"
+    requests = [remedy["request"] for remedy in result["remedies"] if remedy["request"]]
+    assert requests
+    for request in requests:
+        assert (request["weight"], request["monotone"]) == ("w", {"KM": 1, "bonus": -1})
+        assert request["algorithm"] in ("gradient_boosting", "averaging")
+        assert "polynomial" not in request.get("preprocess", {})
+
+
 def test_a_new_metric_judges_the_live_version_too(server, dataset):
     body = {"target": "minutes", "algorithm": "gradient_boosting", "name": unique()}
     server.train(dataset, **body)
@@ -224,6 +235,9 @@ def test_top_gives_the_likeliest_classes_in_order(server, tmp_path):
         ranked = sorted(zip(probabilities, full["classes"], strict=True), reverse=True)
         assert every == [{"label": label, "probability": p} for p, label in ranked]
         assert top == every[:2]
+    body = {"dataframe_records": rows, "params": {"top": 2}}
+    answer = server.checked(server.post(f"/models/{file.stem}/invocations", json=body), 200)
+    assert answer["top"] == two["top"]
     printed = succeeding(server, "predict", file.stem, file, "--top", "2")
     first = next(csv.DictReader(printed.splitlines()))
     assert first["top_2_label"] == two["top"][0][1]["label"]

@@ -47,6 +47,7 @@ def test_intervals_are_nested_and_wider_where_the_noise_is():
     assert covered(trained, fresh, 0.5).mean() == pytest.approx(0.5, abs=0.04)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "body"),
     [(200, {}), (1000, {}), (1000, {"refit": False}), (1200, {"split": {"test": 0, "folds": 3}})],

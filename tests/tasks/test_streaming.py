@@ -77,6 +77,8 @@ SPEND = {"target": "spend", "algorithm": "linear_regression"}
         CHURN | {"threshold": "f1"},
         CHURN | {"split": {"time": "joined"}, "refit": False},
         SPEND | {"split": {"folds": 3}, "preprocess": {"polynomial": 2}, "ignore": ["joined"]},
+        CHURN | {"weight": "fee", "metric": "balanced_accuracy"},
+        SPEND | {"weight": "months", "metric": "rmsle"},
         {"target": "plan", "algorithm": "naive_bayes"},
         {"target": ["loyal", "odd"], "algorithm": "logistic_regression", "features": ["fee"]},
         {"target": "odd", "algorithm": "gaussian_anomaly"},
