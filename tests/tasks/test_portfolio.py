@@ -10,10 +10,12 @@ from service.tables.ingest import store_frame
 from service.tables.rows.opening import open_table
 from service.tables.stored import StoredTable
 from service.tasks import registry
-from service.tasks.base import TrainingContext
+from service.tasks.base import Candidate, TrainingContext
+from service.tasks.metrics import RMSE
 from service.tasks.request import TrainRequest
 from service.training import loop
 from service.training.strategies import portfolio
+from service.training.trials import Trial
 from tests.frames import normal, numbers
 
 
@@ -57,3 +59,16 @@ def test_a_table_past_the_budget_is_tried_on_a_sample_and_served_from_all_rows(t
     assert summary["folds"] == 1
     assert all(entry["rows"] == pytest.approx(200, abs=2) for entry in summary["leaderboard"])
     assert summary["rows"]["served"] == 600
+
+
+@pytest.mark.parametrize(
+    ("simple", "is_tie"),
+    [([1.02, 1.02, 1.03], False), ([0.99, 1.0, 1.08], True), ([1.1, 1.2, 3.0], False)],
+    ids=["small and steady", "small and in one period", "large and growing"],
+)
+def test_in_time_order_only_a_small_unsteady_gain_is_passed_over(simple, is_tie):
+    ours, theirs = (
+        Trial(Candidate("any"), 100, 3, by_fold=[{"rmse": loss} for loss in losses])
+        for losses in (simple, [1.0] * 3)
+    )
+    assert portfolio._ties_over_periods(ours, theirs, RMSE) == is_tie

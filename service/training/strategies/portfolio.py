@@ -19,6 +19,7 @@ from algorithms.ensembles.weighting import calibrate, fit_temperature, select_we
 from service.errors import InvalidError
 from service.tasks.base import Candidate, Predictions
 from service.tasks.data import PreparedData
+from service.tasks.metrics import Metric
 from service.tasks.splits import VALIDATION, given_sides
 from service.tasks.tabular.supervised import SupervisedTask
 from service.training.halving import SuccessiveHalving
@@ -42,6 +43,10 @@ _LONGER = 1.1
 _ROW_BUDGET, _ROW_BUDGET_PER_CLASS = 45, 3
 # One model is served in place of the average if its loss is higher by less than this share.
 _NEGLIGIBLE = 0.002
+# In time order, a gain under this share of the loss counts only if it is steady over the folds.
+_LASTING_GAIN = 0.05
+# A steady gain is at least this many of its standard errors.
+_PERIOD_ERRORS = 2
 # Smoothing spreads this many rows' worth of probability over the classes.
 _SMOOTHING_ROWS = 0.1
 
@@ -60,11 +65,9 @@ class Portfolio(Auto):
         if not (splits := split.folds(_FOLDS)):
             return Folds(data, splits)
         rows, validation_rows = Folds(data, splits[-1:]).train_size, splits[-1].count(VALIDATION)
-        count = min(
-            math.ceil(self._effort * _ENOUGH_VALIDATION_ROWS / validation_rows),
-            max(1, self._affordable_rows // rows),
-            _FOLDS_IN_TIME if split.in_time_order else _FOLDS,
-        )
+        enough = math.ceil(self._effort * _ENOUGH_VALIDATION_ROWS / validation_rows)
+        wanted = _FOLDS_IN_TIME if split.in_time_order else enough
+        count = min(wanted, max(1, self._affordable_rows // rows))
         return Folds(data, splits[-count:], stop_early=True)
 
     def _pick(
@@ -91,12 +94,18 @@ class Portfolio(Auto):
             best = average
         plain = {reference.algorithm for reference in self.task.references()}
         alone = [trial for trial in settled if trial.candidate.algorithm in plain]
-        chosen = next((one for one in _by_algorithm(alone, halving) if self._ties(one, best)), best)
+        in_time = folds.data.split.in_time_order
+        close = (
+            one
+            for one in _by_algorithm(alone, halving)
+            if self._ties(one, best) or (in_time and _ties_over_periods(one, best, self.metric))
+        )
+        chosen = next(close, best)
         best = min(chosen, best, key=halving.loss)
         if chosen is average:
             for trial, weight in zip(trials, weights.tolist(), strict=True):
                 trial.weight = weight
-        simpler = "is simpler and as good, within what that many rows can show"
+        simpler = "is simpler and as good, within what these rows can show"
         return replace(chosen, model=None), self._reason(chosen, best, simpler)
 
     @property
@@ -128,7 +137,10 @@ class Portfolio(Auto):
         if data.target.classes is not None:
             y, outputs, weight = map(np.concatenate, zip(*by_fold, strict=True))
             smoothing = float(f"{_SMOOTHING_ROWS / len(data.table):.1g}")
-            temperature = round(fit_temperature(y, outputs, smoothing, weight), 3)
+            temperature = 1.0
+            # In time order, a temperature would only learn how common the classes were lately.
+            if not data.split.in_time_order:
+                temperature = round(fit_temperature(y, outputs, smoothing, weight), 3)
             params |= {"temperature": temperature, "smoothing": smoothing}
             for fold in by_fold:
                 calibrate(fold.outputs, temperature, smoothing)
@@ -158,6 +170,18 @@ class Portfolio(Auto):
         fitted = len(params.get("weights", ())) + ("temperature" in params)
         chance = fitted / len(ours) * (1 if "temperature" in params else 2 * theirs.mean())
         return bool(ours.mean() - theirs.mean() <= max(_NEGLIGIBLE * theirs.mean(), chance))
+
+
+def _ties_over_periods(trial: Trial, best: Trial, metric: Metric) -> bool:
+    """Whether the gain of `best` is small, and varies so much over time that it may not last.
+
+    The rows of one period share its luck, so each fold counts as a single piece of evidence.
+    """
+    losses = [[metric.loss(fold) for fold in one.by_fold] for one in (trial, best)]
+    gaps = np.subtract(*np.array(losses, float))
+    if len(gaps) < 2 or gaps.mean() > _LASTING_GAIN * abs(best.loss(metric)):
+        return False
+    return bool(gaps.mean() <= _PERIOD_ERRORS * gaps.std(ddof=1) / math.sqrt(len(gaps)))
 
 
 def _stacked(predictions: list[Predictions]) -> Predictions:
