@@ -59,8 +59,14 @@ _read_usual = msgspec.json.Decoder(_UsualRequest).decode
 
 
 class LikelyClass(BaseModel):
+    """One of a row's likeliest classes."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     label: Any
+    """The class, spelled as in the training rows."""
     probability: float
+    """How likely the row is to have it."""
 
 
 class Prediction(BaseModel):
