@@ -2,7 +2,7 @@ FROM python:3.11-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY algorithms algorithms
-COPY migrations migrations
+COPY client client
 COPY service service
 RUN python -m venv /opt/fitserve \
     && /opt/fitserve/bin/pip install --no-cache-dir --constraint constraints.txt .

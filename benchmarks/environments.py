@@ -36,7 +36,8 @@ _NO_TELEMETRY = {
 
 def variables():
     """Return the environment variables of a peer's process."""
-    return os.environ | _NO_TELEMETRY | {"PYTHONPATH": str(FOLDER.parents[1])}
+    root = FOLDER.parents[1]
+    return os.environ | _NO_TELEMETRY | {"PYTHONPATH": f"{root}{os.pathsep}{root / 'client'}"}
 
 
 def end(process):

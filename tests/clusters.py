@@ -21,7 +21,7 @@ from unittest import mock
 import psutil
 from platformdirs import user_cache_path
 
-from tests.servers import ROOT, unavailable
+from tests.servers import SOURCES, unavailable
 
 _NEW_NETWORK = 0x40000000
 _SET_INTERFACE_FLAGS = 0x8914
@@ -80,7 +80,7 @@ class Cluster:
         # Ray asks no metadata service when it finds this file in the home folder.
         (folder / "ray_bootstrap_config.yaml").write_text("{}")
         hide = ["unshare", "--mount", "sh", "-c", _MOUNTS]
-        places = {"HOME": folder, "XDG_CACHE_HOME": user_cache_path(), "PYTHONPATH": ROOT}
+        places = {"HOME": folder, "XDG_CACHE_HOME": user_cache_path(), "PYTHONPATH": SOURCES}
         self._launcher = subprocess.Popen(
             [*hide, self.hidden, sys.executable, "-c", _LAUNCHER],
             env=os.environ | places,

@@ -16,6 +16,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # Generous, because a first run compiles kernels and machines are shared. No passing test waits it.
 PATIENCE = 300
+SOURCES = os.pathsep.join([str(ROOT), str(ROOT / "client")])
 FITSERVE = [sys.executable, "-m", "service.cli"]
 
 
@@ -52,7 +53,7 @@ def environment(settings):
         for key, value in settings.items()
         if value is not None
     }
-    return inherited | chosen | {"PYTHONPATH": str(ROOT)}
+    return inherited | chosen | {"PYTHONPATH": SOURCES}
 
 
 def fitserve(*arguments, **settings):

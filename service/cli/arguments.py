@@ -8,7 +8,7 @@ import typer
 from service.errors import InvalidError
 
 if TYPE_CHECKING:
-    from service.client import Client
+    from fitserve import Client
 
 ModelRef = Annotated[
     str, typer.Argument(metavar="MODEL", help="A name (its live version), name:3 or name@alias.")
@@ -25,7 +25,7 @@ Reading = Annotated[
 
 
 def connect() -> "Client":
-    from service.client import Client
+    from fitserve import Client
 
     return Client()
 

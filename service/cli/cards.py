@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from service.cli.terminal import command, print_lines, show_table
 
 if TYPE_CHECKING:
-    from service.client.schemas import Dataset, Model
+    from fitserve.schemas import Dataset, Model
 
 _METRIC_SETS = ("test", "baseline", "validation", "train")
 _COLUMN_FACTS = ("name", "type", "missing", "distinct", "min", "max")

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from service.client.client import Watcher
-    from service.client.schemas import Job
+    from fitserve.async_client import Watcher
+    from fitserve.schemas import Job
 
 _UNLIMITED_WIDTH = 100_000
 

@@ -19,7 +19,7 @@ from service.cli.terminal import (
 from service.errors import InvalidError
 
 if TYPE_CHECKING:
-    from service.client.schemas import Model
+    from fitserve.schemas import Model
 
 commands = typer.Typer()
 
@@ -146,7 +146,7 @@ def _promote_field(promote: str | None) -> dict[str, Any]:
 
 def _report(model: "Model", url: str, file: Path | None, as_json: bool) -> None:
     """Show a new version, and exit with `HELD_BACK_STATUS` if the service held it back."""
-    from service.client.schemas import was_held_back
+    from fitserve.schemas import was_held_back
 
     if as_json:
         show_json(model)

@@ -5,13 +5,14 @@ import io
 import os
 import random
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from typing import Any
 
 import httpx
 from PIL import Image
+
+from fitserve import launcher
 
 _OPTIONS = ("explain", "reconstruct", "posteriors", "next")
 _COLUMNS = {"features": ["a", "b", "kind"]}
@@ -40,7 +41,7 @@ _SPECIAL: dict[str, dict[str, Any]] = {
 
 def warm_up() -> Iterator[tuple[str, str | None]]:
     """Yield the name of each algorithm and task once it has run, with its error if it had one."""
-    command = [sys.executable, "-P", "-m", "service.cli", "serve", "--port=0", "--workers=1"]
+    command = [*launcher.command("service.cli"), "serve", "--port=0", "--workers=1"]
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("FITSERVE_")}
     with tempfile.TemporaryDirectory() as home:
         settings = inherited | {"FITSERVE_HOME": home, "FITSERVE_LOG_LEVEL": "error"}

@@ -6,7 +6,6 @@ perhaps `publishing`, and last an `Ending`.
 
 import os
 import subprocess
-import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from typing import Any, Literal, NamedTuple
 
 import psutil
 
+from fitserve import launcher
 from service.settings import Settings
 from service.store.leases import Lease
 
@@ -57,7 +57,7 @@ class WorkerProcess:
         self.pipe, child_end = Pipe()
         with child_end:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "service.jobs.child", str(child_end.fileno())],
+                [*launcher.command("service.jobs.child"), str(child_end.fileno())],
                 stdin=subprocess.PIPE,
                 pass_fds=[child_end.fileno()],
                 env=os.environ | _ONE_BLAS_THREAD,

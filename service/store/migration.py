@@ -6,8 +6,8 @@ from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import Connection, func, inspect, select, text
 
-import migrations
 from service.errors import ConflictError, ForbiddenError
+from service.store import migrations
 from service.store.schema import counters, metadata
 from service.wording import listed
 

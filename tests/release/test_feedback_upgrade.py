@@ -8,8 +8,8 @@ import pytest
 from alembic import command
 from alembic.config import Config
 
-import migrations
 from service.jobs import payloads
+from service.store import migrations
 from service.store.database import Database
 from tests.release import tables
 from tests.servers import Server, eventually

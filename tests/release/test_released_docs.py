@@ -1,4 +1,4 @@
-"""The commands and programs in the docs of release 0.1.0 still run, unchanged."""
+"""The commands and programs in the docs of release 0.1.0 still run, after one upgrade step."""
 
 import tarfile
 
@@ -9,9 +9,14 @@ from tests.release.build import ARCHIVE
 
 pytestmark = pytest.mark.slow
 
+_UPGRADE_STEP = "from service.client import", "from fitserve import"
+
 with tarfile.open(ARCHIVE) as archive:
     _PAGES = [
-        Page(entry.name.removeprefix("manual/"), archive.extractfile(entry).read().decode())
+        Page(
+            entry.name.removeprefix("manual/"),
+            archive.extractfile(entry).read().decode().replace(*_UPGRADE_STEP),
+        )
         for entry in archive
         if entry.name.endswith(".md")
     ]

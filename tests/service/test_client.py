@@ -14,7 +14,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from service.client import Client, JobError, UnreachableError, schemas
+from fitserve import Client, JobError, UnreachableError, schemas
 from service.errors import InvalidError, NotFoundError, UnavailableError
 from tests.servers import ROOT, unique
 
@@ -82,14 +82,14 @@ def scored(client, model, table, **options):
 
 def test_the_client_and_the_commands_help_import_nothing_heavy():
     program = (
-        "import atexit, sys, service.client, service.cli\n"
+        "import atexit, sys, fitserve.blocking, service.cli\n"
         "atexit.register(lambda: print(*sys.modules, file=sys.stderr))\n"
         "service.cli.main()"
     )
     done = subprocess.run([sys.executable, "-c", program, "--help"], capture_output=True, text=True)
     assert "predict" in done.stdout
     loaded = set(done.stderr.split())
-    assert "service.client.client" in loaded
+    assert "fitserve.async_client" in loaded
     assert not loaded & {"numpy", "numba", "polars", "pandas", "pydantic", "sqlalchemy", "fastapi"}
 
 

@@ -15,7 +15,7 @@ from service.settings import MEGABYTE, PROCESS_BYTES, Settings
 from service.store.jobs import Submission
 from service.store.notifier import Notifier, drain
 from tests import hosts
-from tests.servers import FITSERVE, ROOT, Process, eventually, unavailable
+from tests.servers import FITSERVE, SOURCES, Process, eventually, unavailable
 from tests.service.lines import slope_of, train_line
 
 MACOS_TMPDIR = "/var/folders/zz/zyxvpxvq6csfxvn_n0000000000000/T"
@@ -41,7 +41,7 @@ def test_without_a_place_for_its_socket_a_listener_is_left_to_poll(tmp_path, mon
 def test_it_trains_and_predicts_with_only_what_macos_has(start_server):
     padding = "x" * (len(MACOS_TMPDIR) + len("501") - len("/tmp/12345678") - len(str(os.getuid())))
     with tempfile.TemporaryDirectory(prefix=padding, dir="/tmp") as temporary:
-        path = f"{Path(__file__).parent / 'macos'}:{ROOT}"
+        path = f"{Path(__file__).parent / 'macos'}:{SOURCES}"
         launcher = hosts.with_variables(PYTHONPATH=path, TMPDIR=temporary)
         probe = [*launcher[: -len(FITSERVE)], sys.executable, "-c", "open('/proc/self/status')"]
         assert b"macOS has no such folder" in subprocess.run(probe, capture_output=True).stderr

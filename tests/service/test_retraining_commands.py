@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from service.client import Client, HeldBackWarning
+from fitserve import Client, HeldBackWarning
 from tests.servers import fitserve, unique
 from tests.service.lines import line, slope_of, train_line
 

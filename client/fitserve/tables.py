@@ -4,7 +4,7 @@ import base64
 import io
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from datetime import date
 from decimal import Decimal
 from os import PathLike
@@ -62,12 +62,14 @@ def as_json(body: Any) -> bytes:
     return json.dumps(body, default=_to_json_value, separators=(",", ":")).encode()
 
 
-def json_array(rows: Iterable[Any]) -> Iterator[bytes]:
-    """Yield a JSON array in pieces, with one row on each line."""
-    yield b"["
-    for at, row in enumerate(rows):
-        yield (b",\n" if at else b"\n") + as_json(row)
-    yield b"\n]\n"
+async def write_json(rows: AsyncIterator[Any], to: Callable[[], BinaryIO]) -> None:
+    """Write a JSON array with one row on each line, into the file that `to` opens."""
+    first = await anext(rows, None)  # A refusal must come before the file is overwritten.
+    file = to()
+    file.write(b"[" if first is None else b"[\n" + as_json(first))
+    async for row in rows:
+        file.write(b",\n" + as_json(row))
+    file.write(b"\n]\n")
 
 
 def _to_json_value(value: Any) -> Any:

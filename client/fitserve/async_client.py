@@ -1,20 +1,20 @@
-"""The client, with one method for each step from a table to its predictions."""
+"""Every call of the service, written once. `blocking.py` offers the same calls without `await`."""
 
+import asyncio
 import os
 import re
 import uuid
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, ExitStack, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, Self, TypeAlias, cast, get_args
 from urllib.parse import quote
 
-import httpx
-
-from service.client import tables
-from service.client.connection import Connection
-from service.client.schemas import (
+from fitserve import tables
+from fitserve.connection import AsyncConnection, Connection
+from fitserve.errors import ForbiddenError, HeldBackWarning, InvalidError, JobError, ServiceError
+from fitserve.schemas import (
     Accepted,
     Dataset,
     Job,
@@ -23,10 +23,8 @@ from service.client.schemas import (
     Recommendations,
     was_held_back,
 )
-from service.client.tables import Rows, Table
-from service.errors import ForbiddenError, InvalidError, ServiceError
+from fitserve.tables import Rows, Table
 
-DEFAULT_URL = "http://127.0.0.1:8000"
 Watcher: TypeAlias = Callable[[Job], object]
 """A function that is called with a job several times a second while the job runs."""
 Destination: TypeAlias = str | os.PathLike[str] | BinaryIO
@@ -39,27 +37,19 @@ _TRUNCATED_LIST = re.compile(r" and [\d,]+ more")
 _WATCHED_SECONDS, _UNWATCHED_SECONDS = 0.25, 20
 
 
-class JobError(ServiceError):
-    """A job failed, or was cancelled."""
-
-    def __init__(self, job: Job) -> None:
-        super().__init__(job["error"] or f"The job {job['id']} was {job['status']}.")
-        self.job = job
-
-
-class HeldBackWarning(UserWarning):
-    """A new version was trained and stored, but the service kept it from going live."""
-
-
-class Client:
-    """A client of a running service.
+class AsyncClient:
+    """A client of a running service, for asyncio.
 
     `url` defaults to FITSERVE_URL and `api_key` to FITSERVE_API_KEY. `timeout` is how many seconds
     to wait for an answer, and `retries` is how often to repeat a request after a passing failure.
 
     Keyword arguments are the fields of each route's body. A refusal raises the subclass of
-    `service.errors.ServiceError` that has its status.
+    `ServiceError` that has its status.
     """
+
+    _connection_class: Callable[..., Connection] = AsyncConnection
+    # How many frames lie between a call and the user's code, at which a warning should point.
+    _wrapper_frames = 0
 
     def __init__(
         self,
@@ -69,32 +59,30 @@ class Client:
         timeout: float = 600,
         retries: int = 5,
     ) -> None:
-        url = url or os.environ.get("FITSERVE_URL") or DEFAULT_URL
-        api_key = api_key or os.environ.get("FITSERVE_API_KEY")
-        self._connection = Connection(url, api_key, timeout, retries)
+        self._connection = self._connection_class(url, api_key, timeout, retries)
         self.url = self._connection.url
 
-    def __enter__(self) -> Self:
+    async def __aenter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
-    def close(self) -> None:
-        self._connection.close()
+    async def close(self) -> None:
+        await self._connection.close()
 
-    def request(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
+    async def request(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
         """Call any route, and return its JSON answer. Keyword arguments form the query."""
         content = None if body is None else tables.as_json(body)
         headers = {"content-type": "application/json"} if content else {}
-        response = self._connection.send(
+        response = await self._connection.send(
             method, path, content=content, headers=headers, params=_without_none(query)
         )
         return response.json() if response.content else None
 
-    def upload(self, table: Table, name: str | None = None, **options: Any) -> Dataset:
+    async def upload(self, table: Table, name: str | None = None, **options: Any) -> Dataset:
         """Store a file or a frame as the next version of `name`, by default the file's stem."""
-        filename, content = tables.open_table(table)
+        filename, content = await self._connection.compute(lambda: tables.open_table(table))
         if not (name or filename):
             raise InvalidError("A frame needs a name, as in `upload(frame, 'churn')`.")
         with content:
@@ -102,48 +90,39 @@ class Client:
                 {"file": (filename or name, content)},
                 _without_none(options | {"name": name}),
             )
-            response = self._connection.send("POST", "/datasets", files=files, params=query)
+            response = await self._connection.send("POST", "/datasets", files=files, params=query)
         return cast(Dataset, response.json())
 
-    def load_samples(self) -> list[Dataset]:
+    async def load_samples(self) -> list[Dataset]:
         """Add the generated `sample-…` datasets, one or two for each task."""
-        return list(self.request("POST", "/samples")["items"])
+        return list((await self.request("POST", "/samples"))["items"])
 
-    def dataset(self, ref: str) -> Dataset:
-        return cast(Dataset, self.request("GET", _path("datasets", ref)))
+    async def dataset(self, ref: str) -> Dataset:
+        return cast(Dataset, await self.request("GET", _path("datasets", ref)))
 
-    def datasets(self) -> Iterator[Dataset]:
+    def datasets(self) -> AsyncIterator[Dataset]:
         return self._paginate("/datasets")
 
-    def rows(self, ref: str) -> Iterator[dict[str, Any]]:
+    def rows(self, ref: str) -> AsyncIterator[dict[str, Any]]:
         """Iterate over a dataset's rows, with their cells as the service parsed them."""
         return self._paginate(_path("datasets", ref, "rows"), limit=_PAGE_ROWS)
 
-    def download(self, ref: str, to: Destination, format: Format | None = None) -> None:
+    async def download(self, ref: str, to: Destination, format: Format | None = None) -> None:
         """Write a dataset to a path or a binary file. `format` defaults to the suffix, or CSV."""
         ending = str(to).lower().rpartition(".")[2]
         format = format or next((one for one in get_args(Format) if one == ending), "csv")
         with ExitStack() as stack:
             if format == "json":
-                pieces = tables.json_array(self.rows(ref))
+                await tables.write_json(self.rows(ref), lambda: _opened(to, stack))
             else:
                 path = _path("datasets", ref, "download")
-                response = self._connection.send(
-                    "GET", path, stream=True, params={"format": format}
-                )
-                pieces = stack.enter_context(closing(response)).iter_bytes()
-            if isinstance(to, str | os.PathLike):
-                to = stack.enter_context(Path(to).open("wb"))
-            try:
-                to.writelines(pieces)
-            except httpx.TransportError as error:
-                raise self._connection.unreachable(error) from error
+                await self._connection.download(path, lambda: _opened(to, stack), format=format)
 
-    def delete_dataset(self, ref: str, *, all: bool = False) -> None:
+    async def delete_dataset(self, ref: str, *, all: bool = False) -> None:
         """Delete an exact version or, with `all`, a whole name."""
-        self.request("DELETE", _path("datasets", ref), all=all)
+        await self.request("DELETE", _path("datasets", ref), all=all)
 
-    def train(
+    async def train(
         self, dataset: Dataset | str | None = None, *, watch: Watcher | None = None, **fields: Any
     ) -> Model:
         """Train a new version, and return it once it is ready.
@@ -151,16 +130,18 @@ class Client:
         Its `promoted` says whether it went live, and `promotion` says why. If the service held it
         back, a `HeldBackWarning` is issued too.
         """
-        return self._trained(self.run("/train", {"dataset": _ref(dataset), **fields}, watch))
+        return await self._trained(
+            await self.run("/train", {"dataset": _ref(dataset), **fields}, watch)
+        )
 
-    def retrain(self, name: str, *, watch: Watcher | None = None, **fields: Any) -> Model:
+    async def retrain(self, name: str, *, watch: Watcher | None = None, **fields: Any) -> Model:
         """Repeat the live version's training on the newest data, and return it as `train` does.
 
         Keyword arguments replace fields of the original request.
         """
-        return self._trained(self.run(_path("models", name, "retrain"), fields, watch))
+        return await self._trained(await self.run(_path("models", name, "retrain"), fields, watch))
 
-    def evaluate(
+    async def evaluate(
         self,
         model: Model | str | Sequence[Model | str],
         dataset: Dataset | str,
@@ -177,26 +158,26 @@ class Client:
         else:
             body = {"models": [_ref(one) for one in model]}
         body |= {"dataset": _ref(dataset), **fields}
-        return self.run("/evaluate", body, watch)["result"] or {}
+        return (await self.run("/evaluate", body, watch))["result"] or {}
 
-    def diagnose(self, model: Model | str, *, watch: Watcher | None = None) -> dict[str, Any]:
+    async def diagnose(self, model: Model | str, *, watch: Watcher | None = None) -> dict[str, Any]:
         """Return a verdict on bias and variance, with learning curves and measured remedies."""
-        return self.run("/diagnose", {"model": _ref(model)}, watch)["result"] or {}
+        return (await self.run("/diagnose", {"model": _ref(model)}, watch))["result"] or {}
 
-    def run(self, path: str, body: dict[str, Any], watch: Watcher | None = None) -> Job:
-        """Start a job and wait for it to succeed. An interrupt, as by Ctrl-C, cancels it."""
-        job = self.request("POST", path, body)
+    async def run(self, path: str, body: dict[str, Any], watch: Watcher | None = None) -> Job:
+        """Start a job and wait for it to succeed. Ctrl-C or a cancelled task cancels it."""
+        job = await self.request("POST", path, body)
         try:
-            return self.wait(job["id"], watch)
-        except KeyboardInterrupt:
+            return await self.wait(job["id"], watch)
+        except (KeyboardInterrupt, asyncio.CancelledError):
             with suppress(ServiceError):  # It has just ended.
-                self.cancel(job["id"])
+                await self.cancel(job["id"])
             raise
 
-    def wait(self, id: str, watch: Watcher | None = None) -> Job:
+    async def wait(self, id: str, watch: Watcher | None = None) -> Job:
         """Wait for a job and return it, or raise `JobError` if it does not succeed."""
         while True:
-            job = self.job(id, wait=_WATCHED_SECONDS if watch else _UNWATCHED_SECONDS)
+            job = await self.job(id, wait=_WATCHED_SECONDS if watch else _UNWATCHED_SECONDS)
             if watch:
                 watch(job)
             if job["status"] == "succeeded":
@@ -204,42 +185,42 @@ class Client:
             if job["status"] not in ("queued", "running"):
                 raise JobError(job)
 
-    def job(self, id: str, wait: float = 0) -> Job:
-        return cast(Job, self.request("GET", _path("jobs", id), wait=wait))
+    async def job(self, id: str, wait: float = 0) -> Job:
+        return cast(Job, await self.request("GET", _path("jobs", id), wait=wait))
 
-    def jobs(self, status: str | None = None) -> Iterator[Job]:
+    def jobs(self, status: str | None = None) -> AsyncIterator[Job]:
         """Iterate over the jobs, newest first."""
         return self._paginate("/jobs", status=status)
 
-    def cancel(self, id: str) -> Job:
-        return cast(Job, self.request("POST", _path("jobs", id, "cancel")))
+    async def cancel(self, id: str) -> Job:
+        return cast(Job, await self.request("POST", _path("jobs", id, "cancel")))
 
-    def model(self, ref: str) -> Model:
-        return cast(Model, self.request("GET", _path("models", ref)))
+    async def model(self, ref: str) -> Model:
+        return cast(Model, await self.request("GET", _path("models", ref)))
 
-    def models(self) -> Iterator[Model]:
+    def models(self) -> AsyncIterator[Model]:
         """Iterate over the live version of each name, or its newest if none is live."""
         return self._paginate("/models")
 
-    def versions(self, name: str) -> Iterator[Model]:
+    def versions(self, name: str) -> AsyncIterator[Model]:
         """Iterate over a name's versions, newest first."""
         return self._paginate(_path("models", name, "versions"))
 
-    def promote(self, name: str, version: int, alias: str = "live") -> Model:
+    async def promote(self, name: str, version: int, alias: str = "live") -> Model:
         """Point an alias at a version. Choosing an older version rolls back."""
         path = _path("models", name, "aliases", alias)
-        return cast(Model, self.request("PUT", path, {"version": version}))
+        return cast(Model, await self.request("PUT", path, {"version": version}))
 
-    def delete_model(self, ref: str, *, all: bool = False) -> None:
+    async def delete_model(self, ref: str, *, all: bool = False) -> None:
         """Delete an exact version or, with `all`, a whole name."""
-        self.request("DELETE", _path("models", ref), all=all)
+        await self.request("DELETE", _path("models", ref), all=all)
 
-    def predict(self, model: Model | str, rows: Rows, **options: Any) -> Prediction:
+    async def predict(self, model: Model | str, rows: Rows, **options: Any) -> Prediction:
         """Answer one row, a list of rows or a frame, in one request."""
         body = {"model": _ref(model), "rows": tables.records(rows), **options}
-        return cast(Prediction, self.request("POST", "/predict", body))
+        return cast(Prediction, await self.request("POST", "/predict", body))
 
-    def predict_table(
+    async def predict_table(
         self,
         model: Model | str,
         table: Table,
@@ -256,46 +237,48 @@ class Client:
         `keep` names columns to copy beside them, and `reading` holds the options of `upload`.
         Returns the exact `model`, the number of `rows` and any `warnings`.
         """
-        found = self.model(model) if isinstance(model, str) else model
-        with ExitStack() as stack:
-            uploaded = self._upload_for_scoring(found, table, keep, reading or {})
-            stack.callback(self._discard, uploaded["ref"])
+        found = await self.model(model) if isinstance(model, str) else model
+        async with AsyncExitStack() as stack:
+            uploaded = await self._upload_for_scoring(found, table, keep, reading or {})
+            stack.push_async_callback(self._discard, uploaded["ref"])
             body = {"model": _ref(model), "dataset": uploaded["ref"], "keep": list(keep), **options}
-            result = self.run("/predict/batch", body, watch)["result"] or {}
-            stack.callback(self._discard, answers := result.pop("dataset"))
-            self.download(answers, to, format)
+            result = (await self.run("/predict/batch", body, watch))["result"] or {}
+            stack.push_async_callback(self._discard, answers := result.pop("dataset"))
+            await self.download(answers, to, format)
         return result | {"warnings": _relevant_notes(uploaded, found) + result["warnings"]}
 
-    def recommend(
+    async def recommend(
         self, model: Model | str, user: int | str | None = None, **fields: Any
     ) -> Recommendations:
         body = {"model": _ref(model), "user": user, **fields}
-        return cast(Recommendations, self.request("POST", "/recommend", body))
+        return cast(Recommendations, await self.request("POST", "/recommend", body))
 
-    def similar(self, model: Model | str, item: int | str, **fields: Any) -> Recommendations:
+    async def similar(self, model: Model | str, item: int | str, **fields: Any) -> Recommendations:
         body = {"model": _ref(model), "item": item, **fields}
-        return cast(Recommendations, self.request("POST", "/similar", body))
+        return cast(Recommendations, await self.request("POST", "/similar", body))
 
-    def feedback(self, model: Model | str, rows: Rows) -> Accepted:
+    async def feedback(self, model: Model | str, rows: Rows) -> Accepted:
         """Add rows to a model's feedback log. They have its training columns and its target."""
         body = {"model": _ref(model), "rows": tables.records(rows)}
-        return cast(Accepted, self.request("POST", "/feedback", body))
+        return cast(Accepted, await self.request("POST", "/feedback", body))
 
-    def _trained(self, job: Job) -> Model:
-        model = self.model(str(job["model"]))
+    async def _trained(self, job: Job) -> Model:
+        model = await self.model(str(job["model"]))
         if was_held_back(model):
             message = f"{model['ref']} is not live. {model['promotion']}"
-            warnings.warn(message, HeldBackWarning, stacklevel=3)
+            warnings.warn(message, HeldBackWarning, stacklevel=3 + self._wrapper_frames)
         return model
 
-    def _paginate(self, path: str, **query: Any) -> Iterator[Any]:
-        page = self.request("GET", path, **query)
-        yield from page["items"]
-        while page["next"]:
-            page = self.request("GET", path, cursor=page["next"], **query)
-            yield from page["items"]
+    async def _paginate(self, path: str, **query: Any) -> AsyncIterator[Any]:
+        cursor = None
+        while True:
+            page = await self.request("GET", path, cursor=cursor, **query)
+            for item in page["items"]:
+                yield item
+            if not (cursor := page["next"]):
+                return
 
-    def _upload_for_scoring(
+    async def _upload_for_scoring(
         self, model: Model, table: Table, keep: Sequence[str], reading: dict[str, Any]
     ) -> Dataset:
         """Upload a table to be scored, with the model's inputs left as text.
@@ -309,7 +292,7 @@ class Client:
         types = filter(None, [*(f"{name}:category" for name in verbatim), reading.get("types")])
         name = f"{model['name'][:90]}-scoring-{uuid.uuid4().hex[:12]}"
         try:
-            return self.upload(table, name, **reading | {"types": ",".join(types) or None})
+            return await self.upload(table, name, **reading | {"types": ",".join(types) or None})
         except InvalidError as error:
             for column in model["inputs"]:
                 if f"no column {column['name']!r}" in error.detail:
@@ -317,9 +300,9 @@ class Client:
                     raise InvalidError(f"{missing}: add or rename a column.") from error
             raise
 
-    def _discard(self, ref: str) -> None:
+    async def _discard(self, ref: str) -> None:
         try:
-            self.delete_dataset(ref)
+            await self.delete_dataset(ref)
         except ForbiddenError:
             warnings.warn(
                 f"The dataset {ref} stays: only an admin key may delete it.", stacklevel=2
@@ -338,6 +321,10 @@ def _relevant_notes(uploaded: Dataset, model: Model) -> list[str]:
         return not (named and all(named)) or _TRUNCATED_LIST.search(note) is not None
 
     return list(filter(matters, uploaded["notes"]))
+
+
+def _opened(to: Destination, stack: ExitStack) -> BinaryIO:
+    return stack.enter_context(Path(to).open("wb")) if isinstance(to, str | os.PathLike) else to
 
 
 def _ref(version: Dataset | Model | str | None) -> str | None:
