@@ -6,7 +6,6 @@ event loop, so nothing needs a lock.
 """
 
 import asyncio
-import ctypes
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -18,7 +17,6 @@ Result = TypeVar("Result")
 WAIT_SECONDS = 10.0
 # The parts of the capacity that `MemoryBudget` describes.
 _PRIVILEGED_SHARE, _LARGE_SHARE, _SMALL_SHARE = 2 / 3, 1 / 4, 1 / 12
-_TRIM_SECONDS = 0.25
 _SMALL_REQUEST_BYTES = 8 * MEGABYTE
 
 
@@ -43,20 +41,8 @@ class MemoryBudget:
         self._total = 0
         self._privileged: Ticket | None = None
         self._released = asyncio.Event()
-        self._was_busy = False
-
-    async def return_freed_memory(self) -> None:
-        """Hand freed memory back to the system while large requests come and go.
-
-        glibc keeps what a thread frees for that thread's later use, beyond the budget's count.
-        """
-        if not (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-            return
-        while True:
-            await asyncio.sleep(_TRIM_SECONDS)
-            if self._was_busy:
-                self._was_busy = False
-                await asyncio.to_thread(trim, 0)
+        self.was_busy = False
+        """Is set when a request ends while much memory is held. Its reader clears it."""
 
     def held_by(self, ticket: "Ticket | None") -> int:
         return self._held.get(ticket, 0) if ticket else 0
@@ -82,7 +68,7 @@ class MemoryBudget:
 
     def release(self, ticket: "Ticket") -> None:
         if ticket in self._held:
-            self._was_busy |= self._total > self._shared_by_large / 2
+            self.was_busy |= self._total > self._shared_by_large / 2
             self._total -= self._held.pop(ticket)
             if ticket is self._privileged or self._total <= self._shared_by_large:
                 self._privileged = None

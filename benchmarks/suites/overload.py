@@ -194,17 +194,20 @@ def hang_up(server, request_line, body, unsent, seconds):
 
 def latencies(url, body, seconds):
     """Ask at a steady rate. Time counts from when a request was due, so no stall is hidden."""
-    found = []
-    with httpx.Client(headers=_AUTHORIZATION, timeout=PATIENCE, trust_env=False) as client:
+
+    def ask(due):
+        time.sleep(max(due - time.perf_counter(), 0))
+        # A request that is still unsent at the end counts as late by that much.
+        if time.perf_counter() < start + seconds + 1:
+            client.post(f"{url}/predict", json=body).raise_for_status()
+        return time.perf_counter() - due
+
+    with (
+        httpx.Client(headers=_AUTHORIZATION, timeout=PATIENCE, trust_env=False) as client,
+        ThreadPoolExecutor(16) as callers,
+    ):
         start = time.perf_counter()
-        for number in range(round(seconds * _PROBES_PER_SECOND)):
-            due = start + number / _PROBES_PER_SECOND
-            time.sleep(max(due - time.perf_counter(), 0))
-            # A request that is still unsent at the end counts as late by that much.
-            if time.perf_counter() < start + seconds + 1:
-                client.post(f"{url}/predict", json=body).raise_for_status()
-            found.append(time.perf_counter() - due)
-    return found
+        return list(callers.map(ask, start + np.arange(0, seconds, 1 / _PROBES_PER_SECOND)))
 
 
 def seconds_to_revoke(server, pause):

@@ -15,6 +15,7 @@ from fastapi import Depends, Request
 
 from service import logs
 from service.admission import MemoryBudget, Ticket
+from service.api.allocator import return_freed_memory
 from service.api.auth.authenticator import Authenticator
 from service.api.auth.caller import Caller
 from service.api.http.bodies import BodyLimit
@@ -75,7 +76,7 @@ class Backend:
                 loop.create_task(self._follow_changes()),
                 loop.create_task(self._share_metrics()),
             ]
-            tasks.append(loop.create_task(self.budget.return_freed_memory()))
+            tasks.append(loop.create_task(return_freed_memory(self.budget)))
             try:
                 yield
             finally:
