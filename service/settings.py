@@ -1,10 +1,19 @@
 """Every setting, read from `FITSERVE_*` environment variables."""
 
+import base64
 from pathlib import Path
 from typing import Annotated, Literal
 
 from platformdirs import user_data_path
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    HttpUrl,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from algorithms.resources import available_memory
@@ -17,6 +26,16 @@ PROCESS_BYTES = 160 * MEGABYTE
 
 def _split(value: object) -> object:
     return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _signing_keys(secrets: SecretStr | None) -> list[bytes]:
+    """Decode webhook secrets, or return no keys if any is not in the standard form."""
+    texts = secrets.get_secret_value().replace(",", " ").split() if secrets else []
+    try:
+        keys = [base64.b64decode(text.removeprefix("whsec_"), validate=True) for text in texts]
+    except ValueError:
+        return []
+    return keys if all(24 <= len(key) <= 64 for key in keys) else []
 
 
 class Settings(BaseSettings):
@@ -46,6 +65,11 @@ class Settings(BaseSettings):
     """Web origins whose pages may call the API, separated by commas."""
     rate_limit: float | None = Field(None, gt=0)
     """Requests a second for each key that has no rate of its own, in each API process."""
+    webhook_url: HttpUrl | None = Field(None, repr=False)
+    """The address to which events are posted. No request can set or change it."""
+    webhook_secret: SecretStr | None = Field(None, validate_default=True)
+    """What events are signed with: `whsec_` and 24 to 64 random bytes in base64. While you change
+    it, give the new and the old one, separated by a comma."""
 
     max_upload_mb: float = Field(10_240, gt=0)
     """The largest uploaded file."""
@@ -87,6 +111,17 @@ class Settings(BaseSettings):
     """How long a caller may pause in sending a request or in reading an answer."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """`debug` adds every prediction request, and errors' messages, which may quote data."""
+
+    @field_validator("webhook_secret")
+    @classmethod
+    def _check_secret(cls, secret: SecretStr | None, info: ValidationInfo) -> SecretStr | None:
+        if (secret or info.data.get("webhook_url")) and not _signing_keys(secret):
+            raise ValueError("a webhook needs a secret, such as whsec_$(openssl rand -base64 32)")
+        return secret
+
+    def webhook_keys(self) -> list[bytes]:
+        """Return the keys that events are signed with."""
+        return _signing_keys(self.webhook_secret)
 
     def job_memory(self, workers: int) -> float:
         """Return the bytes that each of this machine's `workers` may use for a job.

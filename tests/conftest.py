@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 
 from tests.postgres import Postgres, fresh_database
+from tests.receiver import Receiver
 from tests.s3 import s3_server
 from tests.servers import FITSERVE, Server, unique
 
@@ -74,3 +75,11 @@ def store(installation):
 
     with closing(Store(Settings(**installation), migrate=True)) as opened:
         yield opened
+
+
+@pytest.fixture
+def receiver(monkeypatch):
+    """A webhook receiver. Give its `settings` to a server."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with closing(Receiver()) as started:
+        yield started

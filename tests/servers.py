@@ -12,6 +12,7 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).parents[1]
 # Generous, because a first run compiles kernels and machines are shared. No passing test waits it.
@@ -139,6 +140,14 @@ class Server(Process, httpx.Client):
         log = self.log[-3000:] if response.status_code == 500 else ""
         assert response.status_code in statuses, f"{response.status_code} {response.text}\n{log}"
         return response.json()
+
+    def metric(self, name, **labels):
+        """The sum of the samples in /metrics that have this name and these labels."""
+        families = text_string_to_metric_families(self.get("/metrics").text)
+        samples = (sample for family in families for sample in family.samples)
+        return sum(
+            s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
+        )
 
     def upload(self, table, name=None, **query):
         """Upload text, bytes, a file, a dict of columns, or a Polars or pandas frame."""

@@ -22,6 +22,7 @@ from service.api.http.bodies import BodyLimit
 from service.api.http.request_metrics import RequestMetrics
 from service.errors import StorageFullError, UnavailableError
 from service.jobs.learn_scheduler import LearnScheduler
+from service.jobs.retrain_scheduler import RetrainScheduler
 from service.serving.service import PredictionService
 from service.settings import Settings
 from service.store.health import HealthCheck
@@ -45,8 +46,11 @@ class Backend:
         self.health = HealthCheck(self.store)
         self.authenticator = Authenticator(self.store)
         self.request_metrics = RequestMetrics(metrics_folder)
-        self.predictions = PredictionService(self.store, [self.request_metrics.count_rows])
+        self.predictions = PredictionService(
+            self.store, [self.request_metrics.count_rows], self.request_metrics.count_shadow
+        )
         self._learn_scheduler = LearnScheduler(self.store)
+        self._retrain_scheduler = RetrainScheduler(self.store)
         self.budget = MemoryBudget(settings.request_memory())
         self.body_limit = BodyLimit(
             settings.max_request_mb,
@@ -110,6 +114,7 @@ class Backend:
         with suppress(UnavailableError, StorageFullError):  # The next poll tries again.
             self.store.changes.refresh()
             self._learn_scheduler.submit_due(self.predictions.cache.registry)
+            self._retrain_scheduler.submit_due()
 
     async def _share_metrics(self) -> None:
         while True:

@@ -27,12 +27,13 @@ def serve(
     from service.cli import listener
     from service.cli.installation import opened_store
     from service.jobs.supervisor import supervising
+    from service.webhooks import sending_webhooks
 
     _exit_on_signals()
     with opened_store(settings) as store, listener.bind(store, host, port) as socket:
         logs.configure(store.settings.log_level)
         store.blobs.check_settings()
-        with supervising(store, workers):
+        with supervising(store, workers), sending_webhooks(store):
             listener.serve(store, socket, processes)
 
 
@@ -44,9 +45,10 @@ def worker(workers: Annotated[int | None, typer.Option(min=1, help=_WORKERS)] = 
     from service import logs
     from service.cli.installation import opened_store
     from service.jobs.supervisor import supervising
+    from service.webhooks import sending_webhooks
 
     _exit_on_signals()
-    with opened_store(settings) as store, supervising(store, workers):
+    with opened_store(settings) as store, supervising(store, workers), sending_webhooks(store):
         logs.configure(store.settings.log_level)
         store.blobs.check_settings()
         logs.info("working", workers=workers, home=store.settings.home)

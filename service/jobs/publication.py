@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from sqlalchemy import select, update
+from sqlalchemy import update
 
 from service.errors import ServiceError, UnavailableError
 from service.jobs.context import Outcome
@@ -70,8 +70,7 @@ def _commit(store: Store, lease: Lease, outcome: Outcome, blobs: dict[str, Blob]
             named = {"dataset": result["dataset"]}
             model = model and replace(model, card=model.card.model_copy(update=named))
         if model and promotion:
-            number = connection.execute(select(jobs.c.number).filter_by(id=lease.job)).scalar_one()
-            added = models.add(connection, model, blobs["models"], promotion, live, number)
+            added = models.add(connection, model, blobs["models"], promotion, live, lease.job)
             ref = added.ref
             result |= added.card.model_dump(include={"promoted", "promotion", "comparison"})
         if outcome.write:

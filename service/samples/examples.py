@@ -188,4 +188,11 @@ EXAMPLES = [
         {"rows": [{"item_id": "rock-7", "available": False}]},
         {"name": "sample-shop"},
     ),
+    Example(
+        "PUT /models/{name}/schedule",
+        "nightly",
+        "Retrain every night, if anything is new",
+        {"cron": "0 3 * * *", "timezone": "Europe/Paris"},
+        {"name": "sample-churn"},
+    ),
 ]

@@ -10,16 +10,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
+from typing import NamedTuple
 
 from algorithms.errors import DamagedModelError
 from service import logs
 from service.errors import NotFoundError, ServiceError, UnavailableError
 from service.feedback.overlay import Overlay
-from service.serving.resolution import Registry, Resolution
+from service.serving.resolution import Ref, Registry, Resolution
 from service.store import checkpoints, feedback, models
 from service.store.blobs import Blob, DamagedBlobError
 from service.store.feedback import FeedbackLog
-from service.store.references import LIVE, name_of
+from service.store.references import LIVE, Reference, name_of
 from service.store.store import Store
 from service.tasks import model_file
 from service.tasks.model import Model
@@ -38,6 +39,14 @@ class _Entry:
     last_used: int
 
 
+class Shadow(NamedTuple):
+    """The version that a request is to be repeated to."""
+
+    version: Reference
+    size: int
+    """The bytes of the request, which stays in memory until then."""
+
+
 @dataclass(frozen=True, slots=True)
 class Served:
     """A resolved reference, with its model loaded."""
@@ -51,6 +60,8 @@ class Served:
     overlay: Overlay | None
     """For a recommender behind an alias, the feedback that is laid over it."""
     reads_images: bool
+    shadow: Shadow | None = None
+    """Is set only in the copy that `PredictionService.route` makes for one request."""
 
 
 class ModelCache:
@@ -62,8 +73,8 @@ class ModelCache:
         self._budget = store.settings.model_cache()
         self._entries: dict[Blob, _Entry] = {}
         self._loading: dict[Blob, Future[_Entry]] = {}
-        self._by_ref: dict[str, tuple[Served, _Entry]] = {}
-        self._requested: dict[str, Blob] = {}
+        self._by_ref: dict[Ref, tuple[Served, _Entry]] = {}
+        self._requested: dict[Ref, Blob] = {}
         """For each reference, the last checkpoint that was given to the preloader."""
         self._clock = count(1)
         self._lock = threading.Lock()
@@ -74,24 +85,24 @@ class ModelCache:
         store.changes.subscribe(checkpoints.TOPIC, self._follow_checkpoints)
         store.changes.subscribe(feedback.TOPIC, self._follow_feedback)
 
-    async def get(self, ref: str, routing_key: object = None) -> Served:
+    async def get(self, ref: Ref) -> Served:
         """Return what a reference serves. Only its first use leaves the event loop."""
         if known := self._by_ref.get(ref):
             known[1].last_used = next(self._clock)
             return known[0]
         # Callers wait for a load without a thread each, so a slow one holds up nothing else.
         with suppress(NotFoundError, DamagedBlobError, DamagedModelError):
-            file = self.registry.resolve(ref, routing_key).served_file
+            file = self.registry.resolve(ref).served_file
             await asyncio.shield(asyncio.wrap_future(self._start_loading(file, ref)))
-        return await asyncio.to_thread(self.load, ref, routing_key)
+        return await asyncio.to_thread(self.load, ref)
 
-    def load(self, ref: str, routing_key: object = None) -> Served:
+    def load(self, ref: Ref) -> Served:
         """Do what `get` does, on a thread that may block."""
         with suppress(NotFoundError, DamagedBlobError, DamagedModelError):
-            return self._serve(ref, self.registry.resolve(ref, routing_key))
+            return self._serve(ref, self.registry.resolve(ref))
         # Another process may have added, deleted or replaced it since the last poll.
         self._store.changes.try_refresh()
-        resolution = self.registry.resolve(ref, routing_key)
+        resolution = self.registry.resolve(ref)
         if resolution.checkpoint:
             try:
                 return self._serve(ref, resolution)
@@ -106,12 +117,19 @@ class ModelCache:
         """Return the size of the files that are loaded."""
         return sum(file.size for file in list(self._entries))
 
+    def has_room_for(self, ref: Ref) -> bool:
+        """Say whether what a reference serves is in use already, or would evict nothing."""
+        if ref in self._by_ref:
+            return True
+        file = self.registry.resolve(ref).served_file
+        return file in self._entries or self.loaded_bytes() + file.size <= self._budget
+
     def close(self) -> None:
         self._closed.set()
         for pool in (self._preloader, self._loaders):
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _serve(self, ref: str, resolution: Resolution) -> Served:
+    def _serve(self, ref: Ref, resolution: Resolution) -> Served:
         entry = self._start_loading(resolution.served_file, ref).result()
         entry.last_used = next(self._clock)
         overlay = entry.overlay if resolution.has_overlay else None
@@ -133,7 +151,7 @@ class ModelCache:
                 self._by_ref.pop(ref, None)
         return served
 
-    def _start_loading(self, file: Blob, ref: str) -> Future[_Entry]:
+    def _start_loading(self, file: Blob, ref: Ref) -> Future[_Entry]:
         """Start one load, however many callers want the file meanwhile."""
         with self._lock:
             if entry := self._entries.get(file):
@@ -141,7 +159,8 @@ class ModelCache:
                 done.set_result(entry)
                 return done
             if file not in self._loading:
-                self._loading[file] = self._loaders.submit(self._open, file, name_of(ref))
+                name = name_of(ref) if isinstance(ref, str) else ref.name
+                self._loading[file] = self._loaders.submit(self._open, file, name)
             return self._loading[file]
 
     def _open(self, file: Blob, name: str) -> _Entry:
@@ -170,7 +189,7 @@ class ModelCache:
             self._entries[entry.file] = entry
         return entry
 
-    def _is_current(self, ref: str, served: Served, entry: _Entry) -> bool:
+    def _is_current(self, ref: Ref, served: Served, entry: _Entry) -> bool:
         """Say whether `served` may go on answering for `ref`. The caller holds the lock.
 
         A checkpoint that has been superseded answers until the next one is loaded in the
@@ -180,7 +199,11 @@ class ModelCache:
             latest = self.registry.resolve(ref)
         except NotFoundError:
             return False
-        if latest.version != served.resolution.version or entry.file not in self._entries:
+        moved = (latest.version, latest.trial) != (
+            served.resolution.version,
+            served.resolution.trial,
+        )
+        if moved or entry.file not in self._entries:
             return False
         if latest.checkpoint and latest.checkpoint.blob != entry.file:
             if self._requested.get(ref) != latest.checkpoint.blob:
@@ -194,8 +217,12 @@ class ModelCache:
         self._switch_to(registry)
         moved = registry.aliases.items() - before.aliases.items()
         ages = {key: age for age, key in enumerate(reversed(registry.versions))}
-        for (name, alias), _ in sorted(moved, key=lambda pair: ages[pair[0][0], pair[1]]):
+        for (name, alias), target in sorted(
+            moved, key=lambda pair: ages[pair[0][0], pair[1].version]
+        ):
             self._preloader.submit(self._preload, name if alias == LIVE else f"{name}@{alias}")
+            for version in target.versions[1:]:
+                self._preloader.submit(self._preload, Reference(name, version))
 
     def _follow_checkpoints(self) -> None:
         self._switch_to(self.registry.with_new_checkpoints(self._store))
@@ -227,11 +254,10 @@ class ModelCache:
         used.update(entry.file for _, entry in self._by_ref.values())
         self._entries = {file: entry for file, entry in self._entries.items() if file in used}
 
-    def _preload(self, ref: str) -> None:
+    def _preload(self, ref: Ref) -> None:
         """Load what an alias serves before anyone asks, if it is in use or evicts nothing."""
         try:
-            size = self.registry.resolve(ref).served_file.size
-            if ref in self._by_ref or self.loaded_bytes() + size <= self._budget:
+            if self.has_room_for(ref):
                 self.load(ref)
         except ServiceError as error:
             logs.warning("model not loaded", model=ref, reason=error.detail)

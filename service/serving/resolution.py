@@ -1,16 +1,37 @@
 """Decides what a reference serves. Routes and jobs both ask here, so they give one answer."""
 
+import hashlib
+import random
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 from sqlalchemy import select
 
-from service.store import checkpoints, feedback, references, schema
+from service.store import aliases, checkpoints, feedback, references, schema
+from service.store.aliases import AliasTarget, Canary
 from service.store.blobs import Blob
 from service.store.checkpoints import Checkpoint, VersionKey
 from service.store.models import FeedbackPolicy, ModelVersion
 from service.store.references import LIVE, Reference
 from service.store.store import Store
+
+Ref = str | Reference
+"""A reference as a caller wrote it, or the exact version of a canary or a shadow. Those answer with
+their feedback, as any version behind an alias does."""
+
+
+def goes_to_canary(name: str, canary: Canary, routing_key: object) -> bool:
+    """Say whether the canary answers a request with this first id or user, or with none.
+
+    A key has a fixed place between 0 and 1 for each canary version. So every process agrees on it,
+    raising the share moves no key back, and the next canary is tried on other keys.
+    """
+    if routing_key is None:
+        return random.random() < canary.share
+    if isinstance(routing_key, float) and routing_key.is_integer():
+        routing_key = int(routing_key)
+    text = f"{name}:{canary.version}:{routing_key}".encode(errors="replace")
+    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest()) < canary.share * 2**64
 
 
 class Resolution(NamedTuple):
@@ -25,6 +46,8 @@ class Resolution(NamedTuple):
     """What the version has learned online. It is served in place of `file`."""
     feedback: int | None = None
     """The last entry of the log that answers reflect, or None if they reflect none of it."""
+    trial: AliasTarget | None = None
+    """The target of the alias that was asked for, if it has a canary or a shadow."""
 
     @property
     def ref(self) -> str:
@@ -52,7 +75,7 @@ class Registry:
 
     versions: dict[VersionKey, Resolution]
     """Each version as it was trained, oldest first."""
-    aliases: dict[tuple[str, str], int]
+    aliases: dict[tuple[str, str], AliasTarget]
     checkpoints: dict[VersionKey, Checkpoint]
     log_ends: dict[str, int]
 
@@ -70,10 +93,9 @@ class Registry:
                 )
                 for row in connection.execute(query)
             }
-            pointers = connection.execute(select(schema.aliases).filter_by(**only))
-            aliases = {(row.name, row.alias): row.version for row in pointers}
+            targets = aliases.targets(connection, name)
             learned = checkpoints.latest(connection, name)
-            return cls(versions, aliases, learned, feedback.ends(connection))
+            return cls(versions, targets, learned, feedback.ends(connection))
 
     def with_new_feedback(self, store: Store) -> Self:
         """Read again only the ends of the logs, which change far more often than the rest."""
@@ -90,23 +112,28 @@ class Registry:
         return sorted(version for other, version in self.versions if other == name)
 
     def online_learners(self) -> list[Resolution]:
-        """Return the versions that an alias points to and that learn online, as they serve."""
-        aliased = {(name, version) for (name, _), version in self.aliases.items()}
+        """Return the versions that are behind an alias and that learn online, as they serve."""
+        aliased = {
+            (name, one) for (name, _), target in self.aliases.items() for one in target.versions
+        }
         learners = (key for key in sorted(aliased) if self.versions[key].policy == "learn_online")
         return [self.resolve_version(Reference(*key), aliased=True) for key in learners]
 
-    def resolve(self, ref: str, routing_key: object = None) -> Resolution:
+    def resolve(self, ref: Ref) -> Resolution:
         """Say what answers for a reference: `churn:3` alone, or an alias with its feedback.
 
-        `routing_key` is a request's user or first row id. Equal keys always get the same version;
-        as an alias points to one version, so does every other key.
+        An alias gives its main version. If that has a `trial`, `goes_to_canary` decides which
+        requests go elsewhere.
         """
+        if not isinstance(ref, str):
+            return self.resolve_version(ref, aliased=True)
         name, version, alias = reference = references.parse(ref)
         if version is not None:
             return self.resolve_version(reference, aliased=False)
         if (target := self.aliases.get((name, alias or LIVE))) is None:
             raise ModelVersion.not_among(self.versions, reference)
-        return self.resolve_version(Reference(name, target), aliased=True)
+        main = self.resolve_version(Reference(name, target.version), aliased=True)
+        return main._replace(trial=target) if target.canary or target.shadow else main
 
     def resolve_version(self, exact: Reference, aliased: bool) -> Resolution:
         """Say what answers for one version, either alone or as it does behind an alias."""

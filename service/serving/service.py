@@ -1,15 +1,21 @@
 """The prediction service, through which every route gets its answers from a model."""
 
 import asyncio
+import copy
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Protocol, TypeVar
 
 from service.admission import Ticket
 from service.errors import TooLargeError, UnavailableError
-from service.serving.cache import ModelCache, Served
+from service.serving.cache import ModelCache, Served, Shadow
 from service.serving.capabilities import require
 from service.serving.pool import Steps, WorkPool
+from service.serving.resolution import goes_to_canary
+from service.serving.shadows import STEP_SECONDS, Outcome, Shadows
+from service.store.references import Reference
 from service.store.store import Store
 from service.tables.cells import Cells
 from service.tasks.identifiers import Id
@@ -44,16 +50,60 @@ class PredictionService:
     to `answer_in_pool`.
     """
 
-    def __init__(self, store: Store, observers: Sequence[Observer]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        observers: Sequence[Observer],
+        count_shadow: Callable[[str, Outcome], None],
+    ) -> None:
         self.cache = ModelCache(store)
         self.get = self.cache.get
         self.pool = WorkPool()
+        self._shadows = Shadows(self.cache, count_shadow)
         self._observers = observers
         self._max_rows = store.settings.max_request_rows
 
     def close(self) -> None:
         self.cache.close()
         self.pool.close()
+        self._shadows.close()
+
+    async def route(self, main: Served, routing_key: object, size: int) -> Served:
+        """Choose what answers one request of `size` bytes to an alias with a canary or a shadow."""
+        served, name = main, main.name
+        if trial := main.resolution.trial:
+            if trial.canary and goes_to_canary(name, trial.canary, routing_key):
+                served = await self.get(Reference(name, trial.canary.version))
+            if trial.shadow:
+                return replace(served, shadow=Shadow(Reference(name, trial.shadow), size))
+        return served
+
+    def shadow_ranking(
+        self,
+        served: Served,
+        asked: Sequence[object],
+        rank: Callable[[RecommenderView, list[Id | None]], Steps[Outputs]],
+    ) -> None:
+        """Have the shadow of a recommender `rank` for the users `asked` for, in the background."""
+
+        def question(shadow: Served) -> Steps[Callable[[], object]]:
+            users = list(map(require(shadow, RecommendationModel).users.read, asked))
+            view, feedback = self._fetch_view(shadow, users)
+            outputs = (yield from rank(view, users)) | {"shadow": True}
+            return partial(self.answer, shadow, len(users) or 1, outputs, feedback)
+
+        self._shadows.submit(served, question)
+
+    def _shadow_prediction(self, asked: Cells, shadow: Served) -> Steps[Callable[[], object]]:
+        cells, model, feedback = copy.copy(asked), shadow.model, shadow.resolution.feedback
+        cells.warnings = []
+        yield model.memory(cells, PLAIN)
+        if shadow.overlay:
+            view, feedback = self._fetch_view(shadow, _users(shadow, cells))
+            model = require(shadow, RecommendationModel).with_view(view)
+        rows = max(shadow.model.rows_within(STEP_SECONDS), _MIN_ROWS_PER_STEP)
+        outputs = (yield from model.predict_in_steps(cells, PLAIN, rows)) | {"shadow": True}
+        return partial(self.answer, shadow, cells.count, outputs, feedback, cells)
 
     def require_rows(self, count: int, limit: float = math.inf) -> None:
         """Refuse more rows than one request may have."""
@@ -131,19 +181,22 @@ class PredictionService:
         self, served: Served, users: Sequence[Id | None]
     ) -> tuple[RecommenderView, int | None]:
         """Return a recommender's view for these users, and the last entry that it reflects."""
+        if not served.overlay:
+            return self._fetch_view(served, users)
+        return await asyncio.to_thread(self._fetch_view, served, users)
+
+    def _fetch_view(
+        self, served: Served, users: Sequence[Id | None]
+    ) -> tuple[RecommenderView, int | None]:
         if not (overlay := served.overlay):
             return require(served, RecommendationModel).view, None
         end = self.cache.registry.log_ends.get(served.name, 0)
-
-        def fetch() -> tuple[RecommenderView, int]:
-            try:
-                overlay.follow(end)
-                position = overlay.position
-                return overlay.cached_view(users) or overlay.fetch_view(users), position
-            except UnavailableError:
-                return overlay.offline_view(users, end), served.model.feedback_end
-
-        return await asyncio.to_thread(fetch)
+        try:
+            overlay.follow(end)
+            position = overlay.position
+            return overlay.cached_view(users) or overlay.fetch_view(users), position
+        except UnavailableError:
+            return overlay.offline_view(users, end), served.model.feedback_end
 
     def answer(
         self,
@@ -157,6 +210,8 @@ class PredictionService:
         answer = _completed(served, outputs, feedback, cells)
         for observer in self._observers:
             observer(served, rows, cells, answer)
+        if served.shadow and cells:
+            self._shadows.submit(served, partial(self._shadow_prediction, cells))
         return answer
 
     async def answer_in_pool(
@@ -181,6 +236,8 @@ class PredictionService:
         answer, rendered = await self.pool.run(all_steps(), ticket, heavy=heavy)
         for observer in self._observers:
             observer(served, rows, cells, answer)
+        if served.shadow and cells:
+            self._shadows.submit(served, partial(self._shadow_prediction, cells))
         return rendered
 
 

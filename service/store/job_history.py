@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Row, delete, func, select, update
 
+from service.store import outbox
 from service.store.database import upsert
 from service.store.schema import Now, job_totals, jobs
 from service.store.versions import UNFINISHED
@@ -34,11 +35,13 @@ def finish(connection: Connection, which: ColumnElement[bool], status: str, **va
         update(jobs)
         .where(which, UNFINISHED)
         .values(status=status, finished_at=Now(), **values)
-        .returning(*jobs.c["kind", "series", "created_at", "started_at", "finished_at"])
+        .returning(*jobs.c["id", "kind", "model_name", "series"])
+        .returning(*jobs.c["created_at", "started_at", "finished_at"])
     )
     ended = connection.execute(statement).all()
     for job in sorted(ended, key=lambda job: job.kind):  # A fixed order prevents deadlocks.
         _add_to_totals(connection, job, status)
+        _record_event(connection, job, status)
         if job.series:
             _prune(connection, job.series)
     return len(ended)
@@ -67,6 +70,16 @@ def _add_to_totals(connection: Connection, job: Row[Any], status: str) -> None:
     connection.execute(
         statement.on_conflict_do_update(index_elements=["kind", "status"], set_=sums)
     )
+
+
+def _record_event(connection: Connection, job: Row[Any], status: str) -> None:
+    """Tell the webhook of any failure, and of the success of a job that is not internal."""
+    # A job's error and result may quote cells, so the receiver fetches them with a key of its own.
+    data = {"job": job.id, "kind": job.kind, "name": job.model_name}
+    if status == "failed":
+        outbox.record(connection, "job.failed", data)
+    elif status == "succeeded" and not job.series:
+        outbox.record(connection, "job.succeeded", data)
 
 
 def _prune(connection: Connection, series: str) -> None:

@@ -8,13 +8,14 @@ from typing import Any, Literal, NamedTuple, Self
 from sqlalchemy import Connection, Row, delete, insert, select
 
 from service.errors import ConflictError, InvalidError
-from service.store import counters, leases, references, schema
+from service.store import aliases, counters, leases, outbox, references, schema
+from service.store.aliases import AliasTarget, Cause
 from service.store.blobs import Blob, Blobs
 from service.store.cards import Comparison, ModelCard
 from service.store.changes import Changes, announce
-from service.store.database import Database, upsert
+from service.store.database import Database
 from service.store.references import LIVE, Reference
-from service.store.schema import aliases, checkpoints, feedback, jobs
+from service.store.schema import checkpoints, feedback, jobs
 from service.store.versions import Version
 
 TOPIC = "models"
@@ -61,7 +62,7 @@ class ModelVersion(Version):
 
     @classmethod
     def of(cls, connection: Connection, row: Row[Any]) -> Self:
-        query = select(aliases.c.alias).filter_by(name=row.name, version=row.version)
+        query = select(schema.aliases.c.alias).filter_by(name=row.name, version=row.version)
         shared = row.name, row.version, Blob.of(row), row.created_at
         own = row.task, row.target, row.needs, ModelCard.read(row.card)
         return cls(*shared, *own, row.feedback_policy, sorted(connection.scalars(query)))
@@ -99,15 +100,30 @@ def find(connection: Connection, reference: Reference) -> ModelVersion | None:
     """The version that a reference picks; for a bare name, the live one."""
     query = select(schema.models).where(*ModelVersion.matching(reference))
     if reference.version is None:
-        query = query.join(aliases).where(aliases.c.alias == (reference.alias or LIVE))
+        query = query.join(schema.aliases).where(
+            schema.aliases.c.alias == (reference.alias or LIVE)
+        )
     row = connection.execute(query).first()
     return ModelVersion.of(connection, row) if row else None
+
+
+def get(connection: Connection, reference: Reference) -> ModelVersion:
+    """Return what `find` does, or raise an error that says what is missing."""
+    if model := find(connection, reference):
+        return model
+    raise ModelVersion.not_found(connection, reference)
 
 
 def exists(connection: Connection, name: str) -> bool:
     """Say whether a name has any version."""
     query = select(schema.models.c.version).filter_by(name=name).limit(1)
     return connection.scalar(query) is not None
+
+
+def require_name(connection: Connection, name: str) -> None:
+    """Refuse a name that has no version."""
+    if not exists(connection, references.check_name(name)):
+        raise ModelVersion.not_found(connection, Reference(name))
 
 
 def newest(connection: Connection, name: str) -> ModelVersion | None:
@@ -129,15 +145,16 @@ def add(
     blob: Blob,
     promotion: Promotion,
     judged_against: ModelVersion | None,
-    job_number: int,
+    job_id: str,
 ) -> ModelVersion:
     """Add a name's next version, in an exclusive transaction.
 
-    Jobs are numbered in the order of their requests. The job `job_number` never undoes what a
-    later job, or a later call to set the alias, has done to `live`.
+    Jobs are numbered in the order of their requests. This one never undoes what a later job, or a
+    later call to set the alias, has done to `live`. It leaves a canary and a shadow in place.
     """
+    job_number = connection.execute(select(jobs.c.number).filter_by(id=job_id)).scalar_one()
     check_purpose(connection, new.name, Purpose(new.task, new.target))
-    live = connection.execute(select(aliases).filter_by(name=new.name, alias=LIVE)).first()
+    live = connection.execute(select(schema.aliases).filter_by(name=new.name, alias=LIVE)).first()
     if promotion.promoted and live and live.job_number >= job_number:
         reason = f"{new.name}:{live.version} stays live: a later request put it there."
         promotion = promotion._replace(promoted=False, reason=reason)
@@ -153,17 +170,23 @@ def add(
         insert(schema.models).values(version=version, card=card, **values, **blob.columns())
     )
     if promoted:
-        _point(connection, new.name, LIVE, version, job_number)
+        target = AliasTarget.of(live)._replace(version=version) if live else AliasTarget(version)
+        cause = Cause(job=job_id, reason=reason)
+        aliases.point(connection, new.name, LIVE, target, job_number, cause)
+    elif new.card.request.get("promote") is not False:
+        held = {"name": new.name, "version": version, "job": job_id, "reason": reason}
+        outbox.record(connection, "promotion.held", held)
     announce(connection, TOPIC)
-    return _get(connection, Reference(new.name, version))
+    return get(connection, Reference(new.name, version))
 
 
-def _point(connection: Connection, name: str, alias: str, version: int, job_number: int) -> None:
-    values = {"version": version, "job_number": job_number}
-    statement = upsert(connection, aliases).values(name=name, alias=alias, **values)
-    connection.execute(
-        statement.on_conflict_do_update(index_elements=["name", "alias"], set_=values)
-    )
+def remove(connection: Connection, reference: Reference) -> list[str]:
+    """Delete the matching versions and their checkpoints, and return their files' keys."""
+    learned = delete(checkpoints).filter_by(model=reference.name)
+    if reference.version is not None:
+        learned = learned.filter_by(version=reference.version)
+    keys = ModelVersion.remove(connection, reference)
+    return [*keys, *connection.scalars(learned.returning(checkpoints.c.blob))]
 
 
 class Models:
@@ -178,7 +201,7 @@ class Models:
 
     def get(self, ref: str) -> ModelVersion:
         with self._database.read() as connection:
-            return _get(connection, references.parse(ref))
+            return get(connection, references.parse(ref))
 
     def names(self) -> list[str]:
         with self._database.read() as connection:
@@ -198,49 +221,56 @@ class Models:
             rows = ModelVersion.history(connection, name, before, limit)
             return [ModelVersion.of(connection, row) for row in rows]
 
-    def set_alias(self, name: str, alias: str, version: int) -> ModelVersion:
-        reference = Reference(references.check_name(name), version)
-        with self._changes.announcing(TOPIC) as connection:
-            _get(connection, reference)
-            last_job = counters.current(connection, "job").get("", 0)
-            _point(connection, name, references.check_name(alias), version, last_job)
-            return _get(connection, reference)
+    def aliases(self, name: str) -> dict[str, AliasTarget]:
+        """Return the target of each of a name's aliases."""
+        with self._database.read() as connection:
+            require_name(connection, name)
+            return {alias: found for (_, alias), found in aliases.targets(connection, name).items()}
 
-    def delete_alias(self, name: str, alias: str) -> None:
+    def alias_history(self, name: str, before: int | None, limit: int) -> list[Row[Any]]:
+        """Return the changes to a name's aliases, newest first."""
+        with self._database.read() as connection:
+            require_name(connection, name)
+            return aliases.history(connection, name, before, limit)
+
+    def set_alias(self, name: str, alias: str, target: AliasTarget, cause: Cause) -> ModelVersion:
+        """Make or move an alias, and return its main version."""
+        reference = Reference(references.check_name(name), target.version)
+        target.require_distinct()
+        with self._changes.announcing(TOPIC) as connection:
+            for version in target.versions:
+                get(connection, Reference(name, version))
+            last_job = counters.current(connection, "job").get("", 0)
+            aliases.point(connection, name, references.check_name(alias), target, last_job, cause)
+            return get(connection, reference)
+
+    def delete_alias(self, name: str, alias: str, cause: Cause) -> None:
         if alias == LIVE:
             raise InvalidError("The alias `live` cannot be removed: point it at another version.")
         with self._changes.announcing(TOPIC) as connection:
-            _get(connection, references.parse(f"{name}@{alias}"))
-            connection.execute(delete(aliases).filter_by(name=name, alias=alias))
+            get(connection, references.parse(f"{name}@{alias}"))
+            aliases.remove(connection, name, alias, cause)
 
-    def delete(self, ref: str, everything: bool) -> None:
+    def delete(self, ref: str, everything: bool, key: str | None = None) -> None:
         """Delete a version that no alias points to, or a name with all that belongs to it.
 
         That includes the name's unfinished trainings, which would otherwise bring it back.
+        `key` names the API key that asks.
         """
         name, version, _ = reference = references.parse_for_delete(ref, everything)
-        learned = delete(checkpoints).filter_by(model=name)
         with self._changes.announcing(TOPIC) as connection:
             if everything:
                 leases.cancel(connection, jobs.c.model_name == name, jobs.c.kind == "train")
-                connection.execute(delete(aliases).filter_by(name=name))
+                aliases.remove_all(connection, name, Cause(key, reason="The model was deleted."))
+                connection.execute(delete(schema.schedules).filter_by(name=name))
                 counters.lock(connection, "feedback", name)
                 # An erasure outlives the model, or a new training would bring the user back.
                 entries = delete(feedback).filter_by(model=name)
                 connection.execute(entries.where(feedback.c.kind != "erasure"))
-            elif pointing := _get(connection, reference).aliases:
+            elif alias := aliases.in_use(connection, name).get((name, version or 0)):
                 raise ConflictError(
-                    f"The alias {pointing[0]!r} points to {ref}: move it to another version "
+                    f"The alias {alias!r} points to {ref}: move it to another version "
                     f"first, or delete every version with '{name}?all=true'."
                 )
-            else:
-                learned = learned.filter_by(version=version)
-            keys = ModelVersion.remove(connection, reference)
-            keys += connection.scalars(learned.returning(checkpoints.c.blob))
+            keys = remove(connection, reference)
         self._blobs.discard(keys)
-
-
-def _get(connection: Connection, reference: Reference) -> ModelVersion:
-    if model := find(connection, reference):
-        return model
-    raise ModelVersion.not_found(connection, reference)

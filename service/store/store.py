@@ -20,6 +20,7 @@ from service.store.keys import Keys
 from service.store.leases import Leases
 from service.store.models import Models
 from service.store.owners import Owners
+from service.store.schedules import Schedules
 from service.store.written_files import WrittenFiles
 
 DATABASE_FILE = "fitserve.db"
@@ -63,6 +64,7 @@ class Store:
         self.leases = Leases(database, settings.lease_seconds)
         self.owners = Owners(database)
         self.outbox = outbox.Outbox(database)
+        self.schedules = Schedules(database)
         self.keys = Keys(database, self.changes)
         self._scratch = settings.home / "scratch"
 

@@ -14,6 +14,12 @@ from service.store.schema import jobs
 UNFINISHED = jobs.c.status.in_(["queued", "running"])
 
 
+def held_by_jobs(connection: Connection) -> dict[str, str]:
+    """Return the id of a job for each entry in the `reads` of the unfinished ones."""
+    unfinished = connection.execute(select(jobs.c.id, jobs.c.reads).where(UNFINISHED))
+    return {read: job.id for job in unfinished for read in job.reads}
+
+
 @dataclass(frozen=True)
 class Version:
     """One numbered version of a name, which never changes."""
@@ -90,9 +96,7 @@ class Version:
         if not rows:
             raise cls.not_found(connection, reference)
         deleted = {f"{cls.kind} {reference.name}:{row.version}" for row in rows}
-        for job in connection.execute(select(jobs.c.id, jobs.c.reads).where(UNFINISHED)).all():
-            if held := deleted.intersection(job.reads):
-                raise ConflictError(
-                    f"Job {job.id} is using the {min(held)}: wait for it, or cancel it."
-                )
+        for read, job in held_by_jobs(connection).items():
+            if read in deleted:
+                raise ConflictError(f"Job {job} is using the {read}: wait for it, or cancel it.")
         return [row.blob for row in rows]

@@ -169,4 +169,4 @@ def test_an_explanation_whose_caller_hangs_up_is_never_finished(server):
         return [line for line in server.get("/metrics").text.splitlines() if name in line]
 
     eventually(lambda: any('status="499"' in line for line in metrics()), 120)
-    assert f'fitserve_rows_total{{model="{name}"}} 200.0' in metrics()
+    assert f'fitserve_rows_total{{model="{name}",version="1"}} 200.0' in metrics()

@@ -8,7 +8,6 @@ from functools import partial
 
 import httpx
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from tests.servers import eventually, fitserve, unique
 from tests.service.lines import endless_training, line, slope_of, train_line
@@ -16,12 +15,6 @@ from tests.service.lines import endless_training, line, slope_of, train_line
 
 def point(server, name, alias, version):
     return server.put(f"/models/{name}/aliases/{alias}", json={"version": version})
-
-
-def total(server, name, **labels):
-    families = text_string_to_metric_families(server.get("/metrics").text)
-    samples = [sample for family in families for sample in family.samples if sample.name == name]
-    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
 
 def test_a_job_can_be_retried_followed_and_waited_for(server):
@@ -105,10 +98,10 @@ def test_across_processes_an_alias_flips_under_load_and_the_counters_add_up(star
         for future in asking:
             future.result()
     assert set(answers) == {("m:1", 2), ("m:2", 3)}
-    eventually(lambda: total(server, "fitserve_requests_total", model="m") == len(answers), 30)
-    assert total(server, "fitserve_rows_total", model="m") == 2 * len(answers)
-    assert total(server, "fitserve_request_seconds_count", route="/predict") == len(answers)
-    assert total(server, "fitserve_job_seconds_count", kind="train", status="succeeded") == 2
+    eventually(lambda: server.metric("fitserve_requests_total", model="m") == len(answers), 30)
+    assert server.metric("fitserve_rows_total", model="m") == 2 * len(answers)
+    assert server.metric("fitserve_request_seconds_count", route="/predict") == len(answers)
+    assert server.metric("fitserve_job_seconds_count", kind="train", status="succeeded") == 2
 
 
 def test_without_workers_jobs_wait_in_a_bounded_queue(start_server):
@@ -117,7 +110,7 @@ def test_without_workers_jobs_wait_in_a_bounded_queue(start_server):
     body = {"dataset": server.upload(line(2))["name"], "algorithm": "random_forest", "target": "y"}
     waiting = server.post("/train?wait=0.05", json=body)
     assert (waiting.status_code, waiting.json()["status"]) == (202, "queued")
-    assert total(server, "fitserve_jobs_queued") == 1
+    assert server.metric("fitserve_jobs_queued") == 1
     refused = server.post("/train", json=body)
     assert (refused.status_code, "retry-after" in refused.headers) == (429, True)
     assert server.delete(f"/datasets/{body['dataset']}:1").status_code == 409

@@ -27,6 +27,7 @@ from service.jobs.publication import publish
 from service.serving.resolution import Registry
 from service.settings import Settings
 from service.store import keys, models, schema
+from service.store.aliases import AliasTarget, Cause
 from service.store.blobs import DamagedBlobError
 from service.store.database import Database
 from service.store.idempotency import IdempotencyRecord
@@ -190,7 +191,7 @@ def test_a_rollback_stands_against_a_training_that_was_under_way(store):
     for _ in range(2):
         run(store, Outcome(model=new_model(store)))
     store.jobs.submit(CHORE)
-    store.models.set_alias("m", "live", 1)
+    store.models.set_alias("m", "live", AliasTarget(1), Cause())
     publish(store, store.leases.claim(), Outcome(model=new_model(store)))
     assert store.models.get("m").version == 1
     assert run(store, Outcome(model=new_model(store))).result["promoted"]

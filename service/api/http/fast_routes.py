@@ -34,7 +34,7 @@ class FastRequest:
     params: dict[str, str]
     """The parameters in the path."""
     route: APIRoute | None = None
-    model_name = ""
+    model_ref = ""
     issued_ticket: Ticket | None = None
 
     def __init__(self, backend: Backend, headers: dict[bytes, bytes], receive: Receive, id: bytes):
@@ -70,12 +70,18 @@ class FastRequest:
     def json(self) -> Any:
         return parse_json(self.body)
 
-    async def model(self, ref: str) -> Served:
-        """Return the model if the caller may use it, and count the request under its name."""
+    async def model(self, ref: str, ids: Sequence[object] | None = None) -> Served:
+        """Return the version that answers, if the caller may use it, and count the request there.
+
+        The first of `ids`, which are the rows' ids or the users, decides if a canary answers.
+        """
         if self.caller.models:
             self.caller.require_model(ref)
         served = await self.backend.predictions.get(ref)
-        self.model_name = served.name
+        if served.resolution.trial:
+            routing_key = ids[0] if ids else None
+            served = await self.backend.predictions.route(served, routing_key, len(self.body))
+        self.model_ref = served.ref
         return served
 
 

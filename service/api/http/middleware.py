@@ -17,6 +17,7 @@ from service.api.http.bodies import SMALL_BODY_BYTES
 from service.api.http.checked_route import CheckedRoute
 from service.api.http.error_handling import CLIENT_LEFT, error_response
 from service.api.http.fast_routes import FastRequest, Handler
+from service.store.references import name_of
 
 _is_request_id = re.compile(rb"[\w.:-]{1,128}").fullmatch
 _PIECE_BYTES = 256 * 1024
@@ -95,7 +96,7 @@ class Middleware:
         seconds = perf_counter() - started
         # Requests that match no route share one label, so that callers cannot add series.
         method, label = (scope["method"], call.route.path_format) if call.route else ("", "")
-        backend.request_metrics.count((method, label, status, call.model_name), seconds)
+        backend.request_metrics.count((method, label, status, call.model_ref), seconds)
         # A log line takes as long as a prediction does.
         if status >= 400 or self._logs_all or not (fast or _is_open(call)):
             logs.info(
@@ -105,7 +106,7 @@ class Middleware:
                 route=label,  # The path itself may name one of the caller's users.
                 status=status,
                 seconds=round(seconds, 6),
-                model=call.model_name or None,
+                model=name_of(call.model_ref) or None,
                 key_name=call.caller.name if hasattr(call, "caller") else None,
             )
         return None

@@ -13,10 +13,13 @@ from pathlib import Path
 import orjson
 
 from service.serving.cache import Served
+from service.tasks.outputs import Outputs
 
 BOUNDS = (5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0, 30.0)
+SHADOW = "shadow"
+"""Stands for the method where shadows' requests are counted. Their outcome stands for the route."""
 Labels = tuple[str, str, int, str]
-"""The method, route, status and model of a request."""
+"""The method, route, status and exact model reference of a request."""
 Counts = dict[Labels, list[float]]
 """For each set of labels: the rows, the seconds, and the requests in each latency bucket."""
 
@@ -37,9 +40,15 @@ class RequestMetrics:
         counts[2 + bisect_left(BOUNDS, seconds)] += 1
         self._changed = True
 
-    def count_rows(self, served: Served, rows: int, cells: object, answer: object) -> None:
-        """Observe the prediction service. Rows are counted under the model's name alone."""
-        self._counts["", "", 0, served.name][0] += rows
+    def count_rows(self, served: Served, rows: int, cells: object, answer: Outputs) -> None:
+        """Observe the prediction service. Rows are counted under the model's version alone."""
+        if "shadow" not in answer:
+            self._counts["", "", 0, served.ref][0] += rows
+            self._changed = True
+
+    def count_shadow(self, ref: str, outcome: str) -> None:
+        """Count what became of a request that was to be repeated to a shadow."""
+        self._counts[SHADOW, outcome, 0, ref][0] += 1
         self._changed = True
 
     def share(self) -> None:

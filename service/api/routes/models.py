@@ -1,11 +1,11 @@
-"""Models: their versions, and the aliases that promote and roll back."""
+"""The routes that list, show and delete the versions of models."""
 
 from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated, Any, Self
 
-from fastapi import APIRouter, Depends, Path
-from pydantic import ConfigDict, Field
+from fastapi import APIRouter, Depends
+from pydantic import ConfigDict
 
 from service.api.auth.permissions import requires
 from service.api.auth.visibility import as_seen_by
@@ -15,11 +15,8 @@ from service.api.common.schemas import AllVersions, ModelName, ModelRef, Schema
 from service.api.http.checked_route import CheckedRoute
 from service.store.cards import CardMetrics, Comparison
 from service.store.models import FeedbackPolicy, ModelVersion
-from service.tasks.request import Body
 
 router = APIRouter(tags=["Models"], route_class=CheckedRoute)
-
-Alias = Annotated[str, Path(description="`live`, or any other name such as `staging`.")]
 
 
 class Model(Schema):
@@ -34,7 +31,7 @@ class Model(Schema):
     ref: str
     """`name:version`, which always means this model."""
     aliases: list[str]
-    """The aliases that point to it."""
+    """The aliases whose main version it is."""
     task: str
     """What kind of answer it gives."""
     target: str | list[str] | None
@@ -101,13 +98,6 @@ def _describer(backend: BackendOf, caller: CallerOf) -> Callable[[ModelVersion],
 Describe = Annotated[Callable[[ModelVersion], Model], Depends(_describer)]
 
 
-class AliasTarget(Body):
-    """Where an alias is to point."""
-
-    version: int = Field(ge=1, lt=2**31, strict=True)
-    """One of the name's versions."""
-
-
 @router.get("/models")
 @requires("any", "listing")
 def list_models(
@@ -136,27 +126,13 @@ def list_model_versions(
     return Page(items=list(map(describe, items)), next=after)
 
 
-@router.put("/models/{name}/aliases/{alias}")
-@requires("write", "model")
-def set_alias(
-    name: ModelName, alias: Alias, body: AliasTarget, backend: BackendOf, describe: Describe
-) -> Model:
-    """Promote or roll back. Every process follows within a second, with no restart."""
-    return describe(backend.store.models.set_alias(name, alias, body.version))
-
-
-@router.delete("/models/{name}/aliases/{alias}", status_code=204)
-@requires("write", "model")
-def delete_alias(name: ModelName, alias: Alias, backend: BackendOf) -> None:
-    """Remove any alias but `live`."""
-    backend.store.models.delete_alias(name, alias)
-
-
 @router.delete("/models/{ref}", status_code=204)
 @requires("admin", "model")
-def delete_model(ref: ModelRef, backend: BackendOf, everything: AllVersions = False) -> None:
+def delete_model(
+    ref: ModelRef, backend: BackendOf, caller: CallerOf, everything: AllVersions = False
+) -> None:
     """Delete an exact version, or a whole name with its aliases and feedback.
 
     409 for a version that an alias points to, or that a job is using.
     """
-    backend.store.models.delete(ref, everything)
+    backend.store.models.delete(ref, everything, caller.name or None)

@@ -21,7 +21,7 @@ from service.api.auth.permissions import requires
 from service.api.backend import Backend, BackendOf
 from service.api.common.schemas import Schema
 from service.api.http.checked_route import CheckedRoute
-from service.api.http.request_metrics import BOUNDS
+from service.api.http.request_metrics import BOUNDS, SHADOW
 from service.errors import UnavailableError
 
 router = APIRouter(tags=["Operations"], route_class=CheckedRoute)
@@ -87,26 +87,29 @@ class _Figures(Collector):
         yield GaugeMetricFamily("fitserve_database_up", "Whether the database answers.", reachable)
 
     def _requests(self) -> Iterator[Metric]:
-        labels = ["method", "route", "status", "model"]
+        labels = ["method", "route", "status", "model", "version"]
         requests = CounterMetricFamily("fitserve_requests", "Requests answered.", labels=labels)
         latency = HistogramMetricFamily(
             "fitserve_request_seconds", "Time to answer.", labels=labels
         )
-        rows = CounterMetricFamily("fitserve_rows", "Rows answered.", labels=["model"])
-        for key, (
-            row_count,
-            seconds,
-            *counts,
-        ) in self._backend.request_metrics.of_all_processes().items():
-            if row_count:
-                rows.add_metric([key[-1]], row_count)
+        rows = CounterMetricFamily("fitserve_rows", "Rows answered.", labels=labels[3:])
+        shadowed = CounterMetricFamily(
+            "fitserve_shadow_requests", "Requests for shadows.", labels=[*labels[3:], "outcome"]
+        )
+        totals = self._backend.request_metrics.of_all_processes()
+        for (method, route, status, ref), (total, seconds, *counts) in totals.items():
+            model, _, version = ref.partition(":")
+            if method == SHADOW:
+                shadowed.add_metric([model, version, route], total)
+            elif total:
+                rows.add_metric([model, version], total)
             if not any(counts):
                 continue
-            values = list(map(str, key))
+            values = [method, route, str(status), model, version]
             buckets = zip([*map(str, BOUNDS), "+Inf"], accumulate(counts), strict=True)
             requests.add_metric(values, sum(counts))
             latency.add_metric(values, list(buckets), seconds)
-        yield from (requests, latency, rows)
+        yield from (requests, latency, rows, shadowed)
 
     def _jobs(self) -> Iterator[Metric]:
         store, labels = self._backend.store, ["kind", "status"]
@@ -123,3 +126,6 @@ class _Figures(Collector):
             yield GaugeMetricFamily(f"fitserve_jobs_{status}", f"Jobs that are {status}.", count)
         yield GaugeMetricFamily("fitserve_workers", "How many jobs can run at once.", workers)
         yield from (waited, ran)
+        if store.settings.webhook_url:
+            unsent = store.outbox.count()
+            yield GaugeMetricFamily("fitserve_webhooks_waiting", "Events not delivered.", unsent)

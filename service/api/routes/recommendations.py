@@ -140,8 +140,8 @@ class Recommendations(Schema):
 async def recommend(call: FastRequest) -> FastResponse:
     """Rank items for a user, a visitor's history, or several users."""
     body = RecommendRequest.model_validate(call.json())
-    served, predictions = await call.model(body.model), call.backend.predictions
     asked: Sequence[Any] = body.users if body.users else (body.user,)
+    served, predictions = await call.model(body.model, asked), call.backend.predictions
     if len(asked) > (limit := call.backend.settings.max_request_rows):
         raise TooLargeError(f"Ask for at most {limit:,} users, or use /recommend/batch.")
     users = list(map(require(served, RecommendationModel).users.read, asked))
@@ -149,15 +149,19 @@ async def recommend(call: FastRequest) -> FastResponse:
     if _is_quick(view, len(users), body.n, len(call.body)):
         allowed = view.allowed(body.where, body.candidates, body.exclude)
         outputs = _outputs(body, users, _rankings(view, body, users, allowed))
-        return FastResponse(to_json(predictions.answer(served, len(users), outputs, position)))
-    steps, heavy = _rank_in_steps(view, body, users), len(users) > _LOOP_USERS
-    return await predictions.answer_in_pool(
-        served, len(users), steps, call.ticket, json_response, position, heavy=heavy
-    )
+        response = FastResponse(to_json(predictions.answer(served, len(users), outputs, position)))
+    else:
+        steps, heavy = _rank_in_steps(body, view, users), len(users) > _LOOP_USERS
+        response = await predictions.answer_in_pool(
+            served, len(users), steps, call.ticket, json_response, position, heavy=heavy
+        )
+    if served.shadow:
+        predictions.shadow_ranking(served, asked, partial(_rank_in_steps, body))
+    return response
 
 
 def _rank_in_steps(
-    view: RecommenderView, body: RecommendRequest, users: list[UserId | None]
+    body: RecommendRequest, view: RecommenderView, users: list[UserId | None]
 ) -> Steps[Outputs]:
     yield len(users) * (1 + min(body.n, view.recommender.item_count)) * _RECOMMENDATION_BYTES
     allowed, rankings = view.allowed(body.where, body.candidates, body.exclude), []
@@ -190,7 +194,7 @@ def _outputs(
 async def similar(call: FastRequest) -> FastResponse:
     """Rank the items most like one item."""
     body = SimilarRequest.model_validate(call.json())
-    served, predictions = await call.model(body.model), call.backend.predictions
+    served, predictions = await call.model(body.model, [body.item]), call.backend.predictions
     if served.resolution.policy == "overlay":
         view, position = predictions.cached_view(served, ()) or await predictions.view(served, ())
         find = partial(_similar_items, view, body)

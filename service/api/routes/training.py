@@ -14,9 +14,8 @@ from service.api.common.lookups import dataset_for, model_for
 from service.api.common.schemas import ModelName
 from service.api.http.checked_route import CheckedRoute
 from service.errors import InvalidError
-from service.jobs.payloads import DiagnosePayload, EvaluatePayload, PinnedModel, TrainPayload
-from service.store.feedback import FeedbackLog
-from service.store.models import Purpose
+from service.jobs.payloads import DiagnosePayload, EvaluatePayload, PinnedModel
+from service.jobs.training_submission import training_submission
 from service.store.references import check_name
 from service.tasks.request import Body, TrainRequest
 from service.tasks.tabular.supervised import SupervisedTask
@@ -83,15 +82,7 @@ async def _submit_training(
     for ref in filter(None, (request.dataset, request.items)):
         caller.require_dataset(ref)
     caller.require_model(request.name or request.dataset or "")
-    plan = await asyncio.to_thread(plan_training, backend.store, request)
-    payload = TrainPayload(
-        train=plan.task.request,
-        feedback_end=await asyncio.to_thread(FeedbackLog(backend.store, plan.name).end),
-        submitted=request.model_dump(mode="json", exclude_unset=True),
-        warnings=plan.warnings,
-    )
-    purpose = Purpose(plan.task.name, plan.task.target)
-    return await submit(payload.submission(plan.name, plan.datasets, trains=purpose))
+    return await submit(await asyncio.to_thread(training_submission, backend.store, request))
 
 
 @router.post("/evaluate", **STARTS_JOB)

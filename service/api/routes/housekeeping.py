@@ -1,0 +1,110 @@
+"""The routes that keep a model fresh and its storage small: schedules and pruning."""
+
+from datetime import datetime
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query
+from pydantic import Field
+
+from service.api.auth.permissions import requires
+from service.api.backend import BackendOf, CallerOf
+from service.api.common.schemas import ModelName, Schema
+from service.api.http.checked_route import CheckedRoute
+from service.store.pruning import prune_datasets, prune_models
+from service.store.references import check_name
+from service.tasks.request import Body, TrainRequest
+from service.training.planning import retraining_request
+
+router = APIRouter(route_class=CheckedRoute)
+
+DatasetName = Annotated[str, Path(description="The dataset's name, with no version.")]
+Keep = Annotated[int, Query(ge=1, description="How many of the newest versions to keep.")]
+
+
+class ScheduleRequest(Body):
+    """When to retrain."""
+
+    cron: str = Field(max_length=200, examples=["0 3 * * *"])
+    """The minute, hour, day of the month, month and day of the week, as in a crontab."""
+    timezone: str = Field("UTC", max_length=100)
+    """The time zone of those times, such as `Europe/Paris`."""
+
+
+class ScheduledRun(Schema):
+    """What a schedule did when its time came."""
+
+    at: datetime
+    """When it ran."""
+    job: str | None
+    """The id of the training that it started, if it started one."""
+    reason: str | None
+    """Why it started none."""
+
+
+class Schedule(Schema):
+    """The times at which a model is retrained."""
+
+    name: str
+    """The model's name."""
+    cron: str
+    """The times, as in a crontab."""
+    timezone: str
+    """The time zone of those times."""
+    key: str | None
+    """The name of the API key that set it."""
+    next_run_at: datetime
+    """When it runs next."""
+    last_run: ScheduledRun | None
+    """Its latest run, if it has had one."""
+
+
+class Pruned(Schema):
+    """What became of the versions that were old enough to go, oldest first."""
+
+    deleted: list[str]
+    """The references of those that were deleted."""
+    needed: list[str]
+    """The references of those that stay, because an alias or a job needs them."""
+
+
+@router.put("/models/{name}/schedule", tags=["Training"])
+@requires("write", "model")
+def set_schedule(
+    name: ModelName, body: ScheduleRequest, backend: BackendOf, caller: CallerOf
+) -> Schedule:
+    """Call `/retrain` at these times, whenever there is new data or feedback."""
+    store = backend.store
+    for live in store.models.current([check_name(name)]):
+        request = retraining_request(live, TrainRequest())
+        for ref in filter(None, (request.dataset, request.items)):
+            caller.require_dataset(ref)
+    key, limits = caller.name or None, sorted(caller.models)
+    return Schedule.model_validate(store.schedules.put(name, body.cron, body.timezone, key, limits))
+
+
+@router.get("/models/{name}/schedule", tags=["Training"])
+@requires("any", "model")
+def get_schedule(name: ModelName, backend: BackendOf) -> Schedule:
+    """The schedule, with its next run and what its last one did."""
+    return Schedule.model_validate(backend.store.schedules.get(check_name(name)))
+
+
+@router.delete("/models/{name}/schedule", status_code=204, tags=["Training"])
+@requires("write", "model")
+def delete_schedule(name: ModelName, backend: BackendOf) -> None:
+    """Stop retraining. A training that has been queued goes on."""
+    backend.store.schedules.delete(check_name(name))
+
+
+@router.delete("/models/{name}/versions", tags=["Models"])
+@requires("admin", "model")
+def prune_model(name: ModelName, keep: Keep, backend: BackendOf) -> Pruned:
+    """Delete old versions, except those that an alias or a job needs."""
+    return Pruned.model_validate(prune_models(backend.store, check_name(name), keep))
+
+
+@router.delete("/datasets/{name}/versions", tags=["Datasets"])
+@requires("admin", "dataset")
+def prune_dataset(name: DatasetName, keep: Keep, backend: BackendOf) -> Pruned:
+    """Delete old versions, except those that a job reads or an aliased model was trained on."""
+    return Pruned.model_validate(prune_datasets(backend.store, check_name(name), keep))
