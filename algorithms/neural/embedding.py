@@ -188,6 +188,6 @@ def _embedding_gradient(
             for term in range(
                 _find_terms(value, position, levels[column], grids, entries, factors)
             ):
-                entry, factor = np.uint64(starts[column] + entries[term]), factors[term]
+                target, factor = np.uint64(starts[column] + entries[term]), factors[term]
                 for at in range(size):
-                    dtable[entry, at] += factor * dy[row, np.uint64(column * size + at)]
+                    dtable[target, at] += factor * dy[row, np.uint64(column * size + at)]

@@ -68,4 +68,5 @@ def mixtures(X: Matrix, others: Matrix, masks: Array) -> Iterator[Matrix]:
             yield as_matrix(both[:, np.arange(width) + width * mask], X.dtype, keep_sparse=True)
     else:
         for part in chunks(len(masks), max(1, _STACKED_CELLS // X.size)):
-            yield np.where(masks[part, None], X, others).reshape(-1, X.shape[1])
+            mixed = np.where(masks[part, None], np.asarray(X), np.asarray(others))
+            yield mixed.reshape(-1, X.shape[1])

@@ -146,7 +146,9 @@ def one_row(run):
         client = run.shared(servers.peer_server, "lightgbm", "lightgbm", "lightgbm", folder)
         return servers.Load(client, "/predict", bodies), {}
 
-    mine, *others = servers.race(run, [ours, theirs] if run.wants("LightGBM") else [ours])
+    mine, *others = servers.measure_in_turns(
+        run, [ours, theirs] if run.wants("LightGBM") else [ours]
+    )
     return against("1 row of adult", "req/s", mine, [("LightGBM", other, 1.5) for other in others])
 
 

@@ -17,6 +17,7 @@ from service.tasks.data import PreparedData
 from service.tasks.metrics import Metric, Metrics
 from service.tasks.model import Model
 from service.tasks.splits import TEST, TRAIN, VALIDATION, Split
+from service.tasks.tabular.feature_model import FeatureModel
 from service.tasks.tabular.supervised import SupervisedTask
 
 # Below this many rows, one validation set is too small to choose by.
@@ -108,7 +109,7 @@ class Trial:
                 model = task.fit(data, candidate, train, validation if guided else None, part)
                 trial.by_fold.append(task.measure(data, model, validation))
                 fitted += [task.measure(data, model, train)] if on_train else []
-                if isinstance(task, SupervisedTask):
+                if isinstance(task, SupervisedTask) and isinstance(model, FeatureModel):
                     kept = _KEPT_OUTPUTS // len(data.target.classes or [None])
                     trial.predictions.append(task.predictions(model, validation.sample(kept)))
                     trial.stops.append(stopping_params(model.pipeline.estimator))

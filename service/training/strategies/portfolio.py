@@ -35,6 +35,9 @@ _ENOUGH_VALIDATION_ROWS = 6000
 _WORK = 4_000_000
 # A row costs as much as this many more columns, whatever its width.
 _ROW_OVERHEAD = 20
+# Each this many classes cost as much as one more fit.
+_CLASSES_PER_FIT = 10
+_MIN_AFFORDABLE_ROWS = 10_000
 # A request with a `search` may use this many times the rows and the work.
 _SEARCH_EFFORT = 5
 # The served model learns from more rows than a fold's, and so can go on a little longer.
@@ -105,7 +108,7 @@ class Portfolio(Auto):
         if chosen is average:
             for trial, weight in zip(trials, weights.tolist(), strict=True):
                 trial.weight = weight
-        simpler = "is simpler and as good, within what these rows can show"
+        simpler = "is simpler and as good, as far as these rows can show"
         return replace(chosen, model=None), self._reason(chosen, best, simpler)
 
     @property
@@ -114,7 +117,11 @@ class Portfolio(Auto):
 
     @property
     def _affordable_rows(self) -> int:
-        return self._effort * max(_WORK // (len(self.task.features) + _ROW_OVERHEAD), 5000)
+        """How many training rows a candidate may be fitted on, over all its folds."""
+        task = self.task
+        classes = task.targets[0].distinct if task.name == "classification" else 0
+        cells = (len(task.features) + _ROW_OVERHEAD) * (1 + classes // _CLASSES_PER_FIT)
+        return self._effort * max(_WORK // cells, _MIN_AFFORDABLE_ROWS)
 
     def _weights(self, data: PreparedData, trials: list[Trial]) -> Floats:
         y, outputs, weight = _stacked([trial.out_of_fold for trial in trials])
