@@ -71,7 +71,7 @@ class AsyncClient:
     async def close(self) -> None:
         await self._connection.close()
 
-    async def request(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
+    async def request(self, /, method: str, path: str, body: Any = None, **query: Any) -> Any:
         """Call any route, and return its JSON answer. Keyword arguments form the query."""
         content = None if body is None else tables.as_json(body)
         headers = {"content-type": "application/json"} if content else {}
@@ -80,7 +80,7 @@ class AsyncClient:
         )
         return response.json() if response.content else None
 
-    async def upload(self, table: Table, name: str | None = None, **options: Any) -> Dataset:
+    async def upload(self, /, table: Table, name: str | None = None, **options: Any) -> Dataset:
         """Store a file or a frame as the next version of `name`, by default the file's stem."""
         filename, content = await self._connection.compute(lambda: tables.open_table(table))
         if not (name or filename):
@@ -123,7 +123,12 @@ class AsyncClient:
         await self.request("DELETE", _path("datasets", ref), all=all)
 
     async def train(
-        self, dataset: Dataset | str | None = None, *, watch: Watcher | None = None, **fields: Any
+        self,
+        /,
+        dataset: Dataset | str | None = None,
+        *,
+        watch: Watcher | None = None,
+        **fields: Any,
     ) -> Model:
         """Train a new version, and return it once it is ready.
 
@@ -134,7 +139,7 @@ class AsyncClient:
             await self.run("/train", {"dataset": _ref(dataset), **fields}, watch)
         )
 
-    async def retrain(self, name: str, *, watch: Watcher | None = None, **fields: Any) -> Model:
+    async def retrain(self, /, name: str, *, watch: Watcher | None = None, **fields: Any) -> Model:
         """Repeat the live version's training on the newest data, and return it as `train` does.
 
         Keyword arguments replace fields of the original request.
@@ -143,6 +148,7 @@ class AsyncClient:
 
     async def evaluate(
         self,
+        /,
         model: Model | str | Sequence[Model | str],
         dataset: Dataset | str,
         *,
@@ -215,13 +221,14 @@ class AsyncClient:
         """Delete an exact version or, with `all`, a whole name."""
         await self.request("DELETE", _path("models", ref), all=all)
 
-    async def predict(self, model: Model | str, rows: Rows, **options: Any) -> Prediction:
+    async def predict(self, /, model: Model | str, rows: Rows, **options: Any) -> Prediction:
         """Answer one row, a list of rows or a frame, in one request."""
         body = {"model": _ref(model), "rows": tables.records(rows), **options}
         return cast(Prediction, await self.request("POST", "/predict", body))
 
     async def predict_table(
         self,
+        /,
         model: Model | str,
         table: Table,
         to: Destination,
@@ -248,12 +255,14 @@ class AsyncClient:
         return result | {"warnings": _relevant_notes(uploaded, found) + result["warnings"]}
 
     async def recommend(
-        self, model: Model | str, user: int | str | None = None, **fields: Any
+        self, /, model: Model | str, user: int | str | None = None, **fields: Any
     ) -> Recommendations:
         body = {"model": _ref(model), "user": user, **fields}
         return cast(Recommendations, await self.request("POST", "/recommend", body))
 
-    async def similar(self, model: Model | str, item: int | str, **fields: Any) -> Recommendations:
+    async def similar(
+        self, /, model: Model | str, item: int | str, **fields: Any
+    ) -> Recommendations:
         body = {"model": _ref(model), "item": item, **fields}
         return cast(Recommendations, await self.request("POST", "/similar", body))
 
