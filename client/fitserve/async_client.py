@@ -16,11 +16,15 @@ from fitserve.connection import AsyncConnection, Connection
 from fitserve.errors import ForbiddenError, HeldBackWarning, InvalidError, JobError, ServiceError
 from fitserve.schemas import (
     Accepted,
+    Alias,
+    AliasChange,
     Dataset,
     Job,
     Model,
     Prediction,
+    Pruned,
     Recommendations,
+    Schedule,
     was_held_back,
 )
 from fitserve.tables import Rows, Table
@@ -212,10 +216,43 @@ class AsyncClient:
         """Iterate over a name's versions, newest first."""
         return self._paginate(_path("models", name, "versions"))
 
-    async def promote(self, name: str, version: int, alias: str = "live") -> Model:
-        """Point an alias at a version. Choosing an older version rolls back."""
+    async def promote(self, name: str, version: int, alias: str = "live", **fields: Any) -> Model:
+        """Point an alias at a version. Choosing an older version rolls back.
+
+        It ends the alias's `canary` and `shadow`, unless they are given as keyword arguments.
+        """
         path = _path("models", name, "aliases", alias)
-        return cast(Model, await self.request("PUT", path, {"version": version}))
+        return cast(Model, await self.request("PUT", path, {"version": version, **fields}))
+
+    def aliases(self, name: str) -> AsyncIterator[Alias]:
+        """Iterate over a model's aliases, with their canaries and shadows."""
+        return self._paginate(_path("models", name, "aliases"))
+
+    def history(self, name: str) -> AsyncIterator[AliasChange]:
+        """Iterate over the changes to a model's aliases, newest first."""
+        return self._paginate(_path("models", name, "history"))
+
+    async def set_schedule(self, name: str, cron: str, timezone: str = "UTC") -> Schedule:
+        """Retrain a model at the times of a crontab, whenever there is new data or feedback."""
+        body = {"cron": cron, "timezone": timezone}
+        return cast(Schedule, await self.request("PUT", _path("models", name, "schedule"), body))
+
+    async def schedule(self, name: str) -> Schedule:
+        """Return a model's schedule, with its next run and its last."""
+        return cast(Schedule, await self.request("GET", _path("models", name, "schedule")))
+
+    async def delete_schedule(self, name: str) -> None:
+        await self.request("DELETE", _path("models", name, "schedule"))
+
+    async def prune_model(self, name: str, keep: int) -> Pruned:
+        """Keep the newest `keep` versions and any that an alias or a job needs; delete the rest."""
+        path = _path("models", name, "versions")
+        return cast(Pruned, await self.request("DELETE", path, keep=keep))
+
+    async def prune_dataset(self, name: str, keep: int) -> Pruned:
+        """Do for a dataset what `prune_model` does for a model."""
+        path = _path("datasets", name, "versions")
+        return cast(Pruned, await self.request("DELETE", path, keep=keep))
 
     async def delete_model(self, ref: str, *, all: bool = False) -> None:
         """Delete an exact version or, with `all`, a whole name."""

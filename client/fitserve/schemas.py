@@ -61,6 +61,38 @@ def was_held_back(model: Model) -> bool:
     return model["promoted"] is False and model["request"].get("promote") is not False
 
 
+class Alias(TypedDict):
+    alias: str
+    version: int
+    canary: dict[str, Any] | None
+    shadow: int | None
+
+
+class AliasChange(TypedDict):
+    number: int
+    alias: str
+    before: dict[str, Any] | None
+    after: dict[str, Any] | None
+    key: str | None
+    job: str | None
+    reason: str | None
+    created_at: str
+
+
+class Schedule(TypedDict):
+    name: str
+    cron: str
+    timezone: str
+    key: str | None
+    next_run_at: str
+    last_run: dict[str, Any] | None
+
+
+class Pruned(TypedDict):
+    deleted: list[str]
+    needed: list[str]
+
+
 class Prediction(TypedDict, total=False):
     model: Required[str]
     predictions: Required[list[Any]]

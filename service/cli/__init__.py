@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from service.cli import keys, listings, maintenance, predictions, server, training
+from service.cli import keys, listings, maintenance, predictions, releases, server, training
 from service.cli.terminal import print_note, printable
 from service.errors import ServiceError
 
@@ -20,6 +20,7 @@ app.add_typer(server.commands)
 app.add_typer(training.commands)
 app.add_typer(predictions.commands)
 app.add_typer(listings.commands)
+app.add_typer(releases.commands)
 app.add_typer(keys.commands, name="keys")
 app.add_typer(maintenance.commands)
 

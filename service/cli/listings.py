@@ -1,7 +1,6 @@
-"""The commands that show what a service holds, and move a model's aliases."""
+"""The commands that show what a service holds."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
 from itertools import islice
 from typing import Annotated, Any
 
@@ -9,7 +8,7 @@ import typer
 
 from service.cli import cards
 from service.cli.arguments import AsJson, connect
-from service.cli.terminal import print_lines, show_json, show_table
+from service.cli.terminal import local_time, print_lines, show_json, show_table
 from service.errors import InvalidError
 
 commands = typer.Typer()
@@ -51,20 +50,6 @@ def models(
 
 
 @commands.command()
-def promote(
-    ref: Annotated[str, typer.Argument(help="An exact version, such as churn:2.")],
-    alias: Annotated[str, typer.Option(help="The alias to move.")] = "live",
-) -> None:
-    """Serve another version of a model, or roll back."""
-    name, _, version = ref.partition(":")
-    if not version.isdecimal():
-        raise InvalidError(f"Give an exact version, such as {name}:2.")
-    with connect() as client:
-        model = client.promote(name, int(version), alias)
-    print_lines(f"{name}@{alias} is now {model['ref']}.")
-
-
-@commands.command()
 def jobs(
     id: Annotated[str | None, typer.Argument(help="Show only this one.")] = None,
     cancel: Annotated[bool, typer.Option("--cancel", help="Stop that job.")] = False,
@@ -93,11 +78,7 @@ def _show_list(
     if as_json:
         show_json(entries)
     elif entries:
-        rows = ([*map(entry.get, fields), _local(entry["created_at"])] for entry in entries)
+        rows = ([*map(entry.get, fields), local_time(entry["created_at"])] for entry in entries)
         show_table([*fields, "created"], rows)
     else:
         print_lines(f"There are no {kind}: {_FIRST_STEP}.")
-
-
-def _local(moment: str) -> str:
-    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M}"

@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -36,6 +37,11 @@ def command(*words: Any) -> str:
     """Format an indented line to paste into a shell. A dictionary is written as JSON."""
     spelled = (json.dumps(w, ensure_ascii=False) if isinstance(w, dict) else str(w) for w in words)
     return f"  {shlex.join(spelled)}"
+
+
+def local_time(moment: str) -> str:
+    """Write one of the service's times in this machine's time zone."""
+    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M}"
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

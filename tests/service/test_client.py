@@ -94,7 +94,19 @@ def test_the_client_and_the_commands_help_import_nothing_heavy():
 
 
 @pytest.mark.parametrize(
-    "name", ["Dataset", "Job", "Model", "Prediction", "Recommendations", "Accepted"]
+    "name",
+    [
+        "Dataset",
+        "Job",
+        "Model",
+        "Prediction",
+        "Recommendations",
+        "Accepted",
+        "Alias",
+        "AliasChange",
+        "Schedule",
+        "Pruned",
+    ],
 )
 def test_the_clients_types_have_the_fields_that_the_service_declares(server, name):
     declared = server.get("/openapi.json").json()["components"]["schemas"][name]["properties"]
