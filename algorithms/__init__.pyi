@@ -1,6 +1,7 @@
 # `make generated` writes this file from the catalogue.
 # ruff: noqa
 # fmt: off
+from algorithms.anomaly.ensemble import AnomalyEnsemble as AnomalyEnsemble
 from algorithms.anomaly.gaussian import GaussianDetector as GaussianDetector
 from algorithms.anomaly.isolation_forest import IsolationForest as IsolationForest
 from algorithms.bayes.discriminant import LDAClassifier as LDAClassifier

@@ -46,6 +46,7 @@ CATALOGUE = {
     "autoencoder": _in(
         "neural.autoencoder", projection="Autoencoder", anomaly="AutoencoderDetector"
     ),
+    "anomaly_ensemble": _in("anomaly.ensemble", anomaly="AnomalyEnsemble"),
     "gaussian_anomaly": _in("anomaly.gaussian", anomaly="GaussianDetector"),
     "isolation_forest": _in("anomaly.isolation_forest", anomaly="IsolationForest"),
     "collaborative_filtering": _in(

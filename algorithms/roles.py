@@ -152,6 +152,14 @@ class Detector(Estimator, tag="detector"):
         """Return a finite anomaly score for each row. Higher is more anomalous."""
         raise NotImplementedError
 
+    def threshold_for(self, share: float) -> float | None:
+        """Return the score that this share of new rows exceeds, if the fit has found that out."""
+        return None
+
+    def expected(self, X: Matrix) -> Floats | None:
+        """Return the value that was expected of each feature of each row, if the model can tell."""
+        return None
+
     def score_samples(self, X: Any) -> Floats:
         """Return the negated `scores`, since in scikit-learn lower is more anomalous."""
         return -self.scores(self._checked(X))

@@ -46,7 +46,7 @@ def read_numbers(X: Floats, positions: Ints, knees: Floats, out: Floats) -> None
 
 
 @kernel(reorder=True)
-def _impute(z: Floats, precision: Floats, missing: Ints, covariance: Floats) -> int:
+def impute(z: Floats, precision: Floats, missing: Ints, covariance: Floats) -> int:
     """Replace each NaN in `z` by its conditional mean −P_mm⁻¹ P_mo z_o, and return their count.
 
     P is the `precision`, and m and o are the missing and observed positions. The missing positions
@@ -85,7 +85,7 @@ def impute_rows(Z: Floats, weight: Floats, precision: Floats, scatter: Floats) -
     """Impute the standardised rows `Z`, adding the imputed values' covariance to `scatter`."""
     missing, covariance = np.empty(Z.shape[1], np.int64), np.empty((Z.shape[1], Z.shape[1] + 1))
     for row in range(len(Z)):
-        count = _impute(Z[row], precision, missing, covariance)
+        count = impute(Z[row], precision, missing, covariance)
         for i in range(count):
             for j in range(count):
                 scatter[missing[i], missing[j]] += weight[row] * covariance[i, j]
@@ -112,7 +112,7 @@ def score_rows(X: Floats, density: Density, contributions: Floats, scores: Float
             terms[at] = (z[at] * z[at] - 1) / 2 if value == value else 0.0
             missing_count += value != value
         if joint:
-            count = _impute(z, precision, missing, covariance) if missing_count else 0
+            count = impute(z, precision, missing, covariance) if missing_count else 0
             for at in range(width):
                 product = 0.0
                 for other in range(width):

@@ -155,7 +155,7 @@ class TrainRequest(Body):
     """After measuring, fit the served model on all rows but a split column's test rows."""
     threshold: float | Literal["f1"] | ThresholdGoal | None = None
     """Where a probability or anomaly score becomes a yes. Default: the live version's; else, and
-    for `null`, 0.5, or for anomalies `f1` with labels and otherwise 1% of the training rows."""
+    for `null`, 0.5, or for anomalies `f1` with labels and otherwise 1% of the rows."""
     search: Search | None = None
     """Parameters to try."""
     online: bool = False

@@ -22,7 +22,8 @@ NOT_FOR_ANY = {
 _WEIGHTS_ARE_NOT_COPIES = (
     "A weight is not a copy of a row where rows are drawn at random, counted or made neighbours.",
     {"svm", "lda", "random_forest", "gradient_boosting", "bagging", "averaging", "mlp"}
-    | {"tabular_network", "rbf_network", "label_spreading", "kmeans", "ica", "autoencoder"},
+    | {"tabular_network", "rbf_network", "label_spreading", "kmeans", "ica", "autoencoder"}
+    | {"anomaly_ensemble"},
 )
 _SINGLE_PRECISION = (
     "It allows no float32 rounding; the contract suite checks the same within that.",

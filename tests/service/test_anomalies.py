@@ -2,9 +2,10 @@ import numpy as np
 import polars as pl
 import pytest
 
+from tests.fleets import KINDS, fleet
 from tests.frames import normal
 
-DETECTORS = ["gaussian_anomaly", "isolation_forest", "pca", "autoencoder"]
+DETECTORS = ["anomaly_ensemble", "gaussian_anomaly", "isolation_forest", "pca", "autoencoder"]
 USUAL = {"cpu": 50, "heat": 60, "disk": 20, "region": "eu", "version": 3}
 
 
@@ -67,3 +68,67 @@ def test_one_labelled_anomaly_is_said_to_be_too_few_to_measure_by(server):
     model = train(server, machines(200, strange=1), algorithm="gaussian_anomaly", target="fault")
     assert model["metrics"]["test"]["roc_auc"] is None
     assert "Too few" in " ".join(model["warnings"])
+
+
+def asked(server, model, table, **options):
+    rows = table.with_columns(pl.col("at").cast(pl.String)).to_dicts()
+    return server.predict(model["ref"], rows, **options)
+
+
+@pytest.fixture(scope="module")
+def watcher(server):
+    return train(server, fleet(6000, seed=2))
+
+
+def test_the_default_flags_its_share_months_later_and_in_every_group(server, watcher):
+    later = fleet(8000, first_day=200, seed=2)
+    flagged = later.with_columns(flag=pl.Series(asked(server, watcher, later)["predictions"]))
+    assert watcher["algorithm"] == "anomaly_ensemble"
+    assert flagged["flag"].mean() == pytest.approx(0.01, abs=0.005)
+    assert flagged.group_by("role").agg(pl.mean("flag"))["flag"].max() < 0.04
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_default_catches_each_kind_of_anomaly(server, watcher, kind):
+    assert np.mean(asked(server, watcher, fleet(200, 200, kind, seed=2))["predictions"]) > 0.9
+
+
+def test_a_reason_names_the_column_and_what_was_expected(server):
+    model = train(server, machines())
+    rows = [
+        USUAL | {"disk": 30},
+        USUAL | {"cpu": 55, "heat": 55},
+        USUAL | {"version": 4},
+        USUAL | {"region": "mars"},
+    ]
+    answer = server.predict(model["ref"], rows, explain=True)
+    disk, pair, version, region = answer["reasons"]
+    assert all(answer["predictions"])
+    assert disk == {"column": "disk", "expected": pytest.approx(20, abs=0.3)}
+    # These are the regressions of each on the other, by the way that `machines` makes them.
+    expected = {"heat": 64, "cpu": 50 - 5 * 20 / 17}[pair["column"]]
+    assert pair["expected"] == pytest.approx(expected, abs=1)
+    assert version == {"column": "version", "expected": 3}
+    assert region["column"] == "region"
+    assert region["expected"] in ("eu", "us")
+
+
+def test_a_reason_for_a_time_names_its_parts(server):
+    table = fleet(1500).filter(pl.col("at").dt.hour().is_between(8, 9)).select("at", "disk")
+    night = table[:1].with_columns(at=pl.datetime(2025, 9, 2, 3))
+    [reason] = asked(server, train(server, table), night, explain=True)["reasons"]
+    assert reason["column"] == "at"
+    assert reason["expected"] in ("weekday 2, hour 8", "weekday 2, hour 9")
+
+
+@pytest.mark.parametrize("preprocess", [{"pca": 3}, {"polynomial": 2}])
+def test_an_expected_value_is_in_the_users_units_behind_preprocessing(server, preprocess):
+    model = train(server, machines().select("cpu", "heat", "disk"), preprocess=preprocess)
+    [reason] = server.predict(model["ref"], [USUAL | {"disk": 60}], explain=True)["reasons"]
+    assert reason["column"] == "disk"
+    assert reason["expected"] == pytest.approx(20, abs=3)
+
+
+@pytest.mark.parametrize("table", [machines(30), machines().select("region")], ids=["few", "words"])
+def test_a_table_with_little_to_summarise_gets_an_isolation_forest(server, table):
+    assert train(server, table)["algorithm"] == "isolation_forest"

@@ -88,7 +88,7 @@ def test_the_baseline_under_a_split_by_time_is_the_recent_mean(server):
     assert baseline["rmse"] == pytest.approx(1, abs=0.15)
 
 
-@pytest.mark.parametrize("algorithm", ["isolation_forest", "gaussian_anomaly"])
+@pytest.mark.parametrize("algorithm", ["anomaly_ensemble", "isolation_forest", "gaussian_anomaly"])
 @pytest.mark.parametrize("written", ["dates", "Unix seconds"])
 def test_an_anomaly_model_flags_as_few_rows_years_later(server, algorithm, written):
     def as_written(table):

@@ -123,6 +123,9 @@ class Prediction(BaseModel):
     words: list[list[dict[str, Any]]] | None = None
     """With `explain` and a text input: each row's ten most telling words, each with its `column`
     and its `effect`: how much lower the output (for a class, its log-odds) is without it."""
+    reasons: list[dict[str, Any]] | None = None
+    """With `explain` and `anomaly_ensemble`: the `column` that is most to blame in each row, and
+    the value that was `expected` of it."""
     base: list[float | None] | None = None
     """With `explain`: this plus the row's `contributions` is the output that `explained` names.
     For a model with no exact explanation, such as a network, it is the `example` row's output."""

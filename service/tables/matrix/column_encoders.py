@@ -46,6 +46,10 @@ class ColumnEncoder(Stored, tag="column_encoder"):
         """Return the nearest value, in the user's terms, for each row of features."""
         raise NotImplementedError
 
+    def describe(self, features: Floats) -> Any:
+        """Put one row's features in a few words or one value. An image has no such form."""
+        return None if self.kind == Kind.PIXEL else self.decode(features[None])[0]
+
 
 class NumberEncoder(ColumnEncoder, tag="number_encoder"):
     kind = Kind.NUMBER
@@ -187,6 +191,12 @@ class DateEncoder(ColumnEncoder, tag="date_encoder"):
         if "days" not in self.parts:
             return [None] * len(features)
         return list(map(self._written, features[:, 0].tolist()))
+
+    def describe(self, features: Floats) -> Any:
+        """Without the trend there is no date, so name the parts, as in `weekday 2, hour 13`."""
+        parts = zip(self.parts, features.tolist(), strict=True)
+        named = ", ".join(f"{part} {value:.0f}" for part, value in parts if isfinite(value))
+        return super().describe(features) or named or None
 
     def _written(self, days: float) -> str | int | None:
         try:

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from algorithms.arrays import Ints, Matrix, as_matrix, dense
+from algorithms.arrays import Floats, Ints, Matrix, as_matrix, dense
 from algorithms.errors import DamagedModelError
 from algorithms.features import Features, Kind
 from algorithms.stored import Stored, stored_as
@@ -153,6 +153,11 @@ class Encoder(Stored, tag="encoder"):
             encoder.decode(dense(matrix[:, self._spans[encoder]])) for encoder in self.encoders
         ]
         return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def describe(self, name: str, row: Floats) -> Any:
+        """Put one input's features, from a whole `row` of them, in a few words or one value."""
+        encoder = self.encoders[self.features.inputs.index(name)]
+        return encoder.describe(row[self._spans[encoder]])
 
     def example(self) -> dict[str, Any]:
         """Make a row of each column's typical value."""

@@ -9,12 +9,16 @@ import numpy as np
 from algorithms.arrays import Array, Floats, Ints, Matrix
 from algorithms.metrics.accumulators import Accumulator, BinaryAccumulator, curves
 from algorithms.metrics.threshold_curve import ThresholdCurve
+from algorithms.parallel import chunks
 from algorithms.rows import Block
 from service.errors import InvalidError
 from service.tables.cells import Input
+from service.tables.names import name_matches
 from service.tables.rows.table import Table
+from service.tables.schema import Column
 from service.tasks.base import Candidate, Report, TrainingContext
 from service.tasks.data import PreparedData
+from service.tasks.event_time import date_uses
 from service.tasks.metrics import (
     ROC_AUC,
     Metric,
@@ -30,6 +34,13 @@ from service.tasks.targets import AnomalyTarget, ClassTarget, Target
 
 _USUAL_SHARE = ThresholdGoal(share=0.01)
 _SCORE_BINS = 40
+# Expected rows are dense, so they are made this many cells at a time.
+_EXPECTED_CELLS = 1_000_000
+_DEFAULT = "anomaly_ensemble"
+# With fewer rows or with no numbers, the ensemble has little to summarise.
+_MIN_ENSEMBLE_ROWS = 50
+_NUMBERS = ("integer", "number")
+_HOURS = 24
 
 
 @dataclass(frozen=True)
@@ -49,6 +60,7 @@ class AnomalyModel(FeatureModel, tag="anomaly_model"):
         **FeatureModel.outputs,
         "scores": Output("score"),
         "threshold": SHARED,
+        "reasons": Output("reason"),
     }
 
     target: AnomalyTarget
@@ -82,6 +94,19 @@ class AnomalyModel(FeatureModel, tag="anomaly_model"):
         positive = {"positive": self.target.anomalous} if self.target.inputs else {}
         return super().summary() | positive | {"threshold": self.threshold}
 
+    def _explain(self, raw: Matrix, outputs: Outputs) -> Outputs:
+        """Add the column that is most to blame and its expected value, if the detector knows it."""
+        explanation = super()._explain(raw, outputs)
+        blamed = [max(parts, key=parts.get) for parts in explanation["contributions"]]
+        values = []
+        for piece in chunks(len(blamed), _EXPECTED_CELLS // raw.shape[1] + 1):
+            expected = self.pipeline.estimator.expected(self.pipeline.prepare(raw[piece]))
+            if expected is None:
+                return explanation
+            values += map(self.encoder.describe, blamed[piece], self.pipeline.invert(expected))
+        pairs = zip(blamed, values, strict=True)
+        return explanation | {"reasons": [{"column": name, "expected": v} for name, v in pairs]}
+
     def _scores(self, X: Matrix) -> Floats:
         return np.asarray(self.pipeline.estimator.scores(X), float)
 
@@ -106,12 +131,27 @@ class AnomalyDetection(FeatureTask[AnomalyModel]):
         if self.request.preprocess.trend:
             raise InvalidError("With `preprocess.trend`, every later row would be an anomaly.")
 
+    def build(self, candidate: Candidate) -> Any:
+        """Tell the ensemble which columns say when a row happened, since it sees only numbers."""
+        detector = super().build(candidate)
+        if candidate.algorithm != _DEFAULT:
+            return detector
+        dates = date_uses(self.features, trend=False)
+        times = [
+            column.name for column in self.features if column.name in dates or _is_time(column)
+        ]
+        return detector.clone(context=tuple(dict.fromkeys([*detector.context, *times])))
+
     def shortlist(self, data: PreparedData) -> list[Candidate]:
         gaussians = [Candidate("gaussian_anomaly", {"covariance": c}) for c in ("diagonal", "full")]
+        if self.request.online:
+            return gaussians if _is_labelled(data.target) else gaussians[1:]
+        has_numbers = any(column.type in _NUMBERS for column in self.features)
+        suits = has_numbers and len(data.train) >= _MIN_ENSEMBLE_ROWS
+        names = [_DEFAULT] * suits + ["isolation_forest"]
         if not _is_labelled(data.target):
-            return gaussians[1:] if self.request.online else [Candidate("isolation_forest")]
-        others = map(Candidate, ("pca", "isolation_forest", "autoencoder"))
-        return gaussians if self.request.online else [*gaussians, *others]
+            return [Candidate(names[0])]
+        return [*gaussians, *map(Candidate, ("pca", *names, "autoencoder"))]
 
     def baseline(
         self, data: PreparedData, model: AnomalyModel, train: Table, test: Table
@@ -167,7 +207,12 @@ class AnomalyDetection(FeatureTask[AnomalyModel]):
         has_anomalies = any(model.target.codes(part).any() for part in (validation, train) if part)
         usual: thresholds.Wanted = "f1" if has_anomalies else _USUAL_SHARE
         wanted = usual if self.request.threshold is None else self.request.threshold
-        model.threshold = thresholds.choose(wanted, model, train, validation)
+        # A detector scores the rows that it learned from too low, so its own figure comes first.
+        share = wanted.share if isinstance(wanted, ThresholdGoal) else None
+        known = model.pipeline.estimator.threshold_for(share) if share else None
+        if known is None:
+            known = thresholds.choose(wanted, model, train, validation)
+        model.threshold = known
 
     def _carry_over_threshold(
         self, data: PreparedData, measured: AnomalyModel, refitted: AnomalyModel, table: Table
@@ -179,6 +224,12 @@ class AnomalyDetection(FeatureTask[AnomalyModel]):
             refitted.threshold = thresholds.flagging_alike(old, measured, refitted, table)
         else:
             self._choose_threshold(refitted, table, None)
+
+
+def _is_time(column: Column) -> bool:
+    """Whether the column holds dates or times of day, or by its name hours or weekdays."""
+    is_named = name_matches(r"\b(hour( of( the)? day)?|weekday|day of( the)? week)$", column.name)
+    return column.type in ("datetime", "time") or (is_named and column.distinct <= _HOURS)
 
 
 def _is_labelled(target: Target) -> bool:
