@@ -11,6 +11,7 @@ from benchmarks import report
 from benchmarks.comparison import Comparison, failure
 from benchmarks.run import SIZES, Run
 from benchmarks.suites import (
+    anomalies,
     catalogue,
     cluster,
     default_model,
@@ -37,6 +38,7 @@ SUITES = (
     quality,
     default_model,
     intervals,
+    anomalies,
     scale,
     overload,
     cluster,

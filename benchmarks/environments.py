@@ -21,6 +21,7 @@ PACKAGES = {
     "lightgbm": "lightgbm fastapi uvicorn uvloop httptools orjson",
     "torch": "torch==2.13.0 numpy",
     "surprise": "scikit-surprise pandas",
+    "pyod": "pyod",
     "mlserver": "mlserver mlserver-sklearn",
     "bentoml": "bentoml scikit-learn",
     "mlflow": "mlflow uvloop httptools",

@@ -68,7 +68,8 @@ class Context(Stored, tag="anomaly_context"):
     def fit(cls, X: Floats, features: Features, is_context: Ints) -> Self:
         measured, positions = np.flatnonzero(~is_context), np.flatnonzero(is_context)
         measured = measured[np.argsort(features.kinds[measured] != Kind.NUMBER, kind="stable")]
-        bins = np.array([_bins(X[:, at], features, at) for at in positions], float).reshape(-1, 3)
+        cuts = [_bins(X[:, at], features, at) for at in positions.tolist()]
+        bins = np.array(cuts, np.float64).reshape(-1, 3)
         fit_singly = partial(_Tables, X, positions, bins)
         tables = fit_singly(values := X[:, measured])
         knees = _find_knees(values, tables, fit_singly)
@@ -193,7 +194,7 @@ class _Tables:
         # Where many rows are in rare cells, another one is no surprise.
         ceiling = rows / 10 / (counts[counts < few].sum() + 0.1)
         ratios = np.where(counts < few, np.minimum(expected * 2 / few, ceiling), 1)
-        return np.log(ratios.clip(1)).ravel()
+        return np.ravel(np.log(ratios.clip(1)))
 
     def usual(self, term: _Term) -> Floats:
         if not term:
@@ -299,7 +300,7 @@ def _mean_size(residuals: Floats, known: Ints) -> Floats:
     sizes, counts = np.abs(residuals), known.sum(axis=0).clip(1)
     top = np.sort(sizes, axis=0)[len(sizes) - 1 - counts // 100, np.arange(len(counts))]
     usual = np.sqrt(np.pi / 2) * np.minimum(sizes, top).sum(axis=0) / counts
-    return np.where(usual > 0, usual, np.hypot.reduce(sizes) / np.sqrt(counts))
+    return np.asarray(np.where(usual > 0, usual, np.hypot.reduce(sizes) / np.sqrt(counts)))
 
 
 def _f_test(sums: Floats, counts: Floats, total: Floats) -> tuple[Floats, Floats]:

@@ -191,7 +191,7 @@ class AnomalyEnsemble(Detector, tag="anomaly_ensemble"):
         sources = np.flatnonzero([name in self.context for name in features.inputs])
         self.context_inputs_ = [features.inputs[at] for at in sources if at in features.sources]
         is_named = np.isin(features.sources, sources) & (features.kinds == Kind.NUMBER)
-        return is_named | np.isin(features.kinds, (Kind.CATEGORY, Kind.INDICATOR))
+        return np.asarray(is_named | np.isin(features.kinds, (Kind.CATEGORY, Kind.INDICATOR)))
 
     def _fit_leniencies(self, verdicts: Floats, cells: Ints) -> None:
         """Find the groups that get clearly more than their share of high verdicts, and even it."""
@@ -210,7 +210,7 @@ class AnomalyEnsemble(Detector, tag="anomaly_ensemble"):
         return kernels.calibrate(verdicts, self.knots_, self.levels_)
 
     def _verdicts(self, raw: Floats, cells: Ints) -> Floats:
-        verdicts = raw @ self.weights_ + self.offsets_
+        verdicts: Floats = raw @ self.weights_ + self.offsets_
         verdicts[:, :_RARE] /= self.leniencies_[cells].max(axis=1, keepdims=True)
         return verdicts
 

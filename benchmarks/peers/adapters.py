@@ -36,6 +36,19 @@ class NormalOnly:
         self.detector.fit(X[y == 0])
 
 
+class PyOD:
+    """A detector of PyOD, whose scores have the opposite sign to scikit-learn's."""
+
+    def __init__(self, detector):
+        self.detector = detector
+
+    def fit(self, X, y):
+        self.detector.fit(X)
+
+    def score_samples(self, X):
+        return -self.detector.decision_function(X)
+
+
 class Faiss:
     def __init__(self, clusters, iterations):
         import faiss

@@ -4,6 +4,7 @@ import pytest
 
 from tests.fleets import KINDS, fleet
 from tests.frames import normal
+from tests.service.test_erasure import download
 
 DETECTORS = ["anomaly_ensemble", "gaussian_anomaly", "isolation_forest", "pca", "autoencoder"]
 USUAL = {"cpu": 50, "heat": 60, "disk": 20, "region": "eu", "version": 3}
@@ -132,3 +133,16 @@ def test_an_expected_value_is_in_the_users_units_behind_preprocessing(server, pr
 @pytest.mark.parametrize("table", [machines(30), machines().select("region")], ids=["few", "words"])
 def test_a_table_with_little_to_summarise_gets_an_isolation_forest(server, table):
     assert train(server, table)["algorithm"] == "isolation_forest"
+
+
+@pytest.mark.parametrize("region", ["eu", "mars"])
+def test_a_batch_job_gives_the_same_reasons_as_columns(server, region):
+    model = train(server, machines(400))
+    rows = [USUAL | {"disk": 30}, USUAL | {"version": 4, "region": region}]
+    reasons = server.predict(model, rows, explain=True)["reasons"]
+    dataset = server.upload(pl.DataFrame(rows))["ref"]
+    job = server.job("/predict/batch", model=model["ref"], dataset=dataset, explain=True)
+    table = download(server, job["result"]["dataset"])
+    assert table["reason_column"].to_list() == [reason["column"] for reason in reasons]
+    for cell, reason in zip(table["reason_expected"], reasons, strict=True):
+        assert type(reason["expected"])(cell) == reason["expected"]

@@ -98,7 +98,7 @@ class AnomalyModel(FeatureModel, tag="anomaly_model"):
         """Add the column that is most to blame and its expected value, if the detector knows it."""
         explanation = super()._explain(raw, outputs)
         blamed = [max(parts, key=parts.get) for parts in explanation["contributions"]]
-        values = []
+        values: list[Any] = []
         for piece in chunks(len(blamed), _EXPECTED_CELLS // raw.shape[1] + 1):
             expected = self.pipeline.estimator.expected(self.pipeline.prepare(raw[piece]))
             if expected is None:
