@@ -21,19 +21,25 @@ _POLL_SECONDS = 0.5
 _TIMEOUT_SECONDS = 15
 # An event whose sender was killed is taken by another after this long.
 _CLAIM_SECONDS = 4 * _TIMEOUT_SECONDS
+# How long a stopping process waits for an attempt that is under way.
+_STOP_SECONDS = 2
 _FIRST_RETRY_SECONDS, _MAX_RETRY_SECONDS = 2, 3600
 
 
 @contextmanager
 def sending_webhooks(store: Store) -> Iterator[None]:
     """Deliver events in the background until the block ends, if an address has been set."""
+    if not store.settings.webhook_url:
+        yield
+        return
     stopping = threading.Event()
-    if store.settings.webhook_url:
-        threading.Thread(target=_send_until, args=[store, stopping], daemon=True).start()
+    sender = threading.Thread(target=_send_until, args=[store, stopping], daemon=True)
+    sender.start()
     try:
         yield
     finally:
         stopping.set()
+        sender.join(_STOP_SECONDS)
 
 
 def retry_delay(attempts: int, retry_after: str = "") -> float:

@@ -195,6 +195,8 @@ class ModelCache:
         A checkpoint that has been superseded answers until the next one is loaded in the
         background, so that feedback never makes a request wait.
         """
+        if isinstance(ref, Reference) and (ref.name, ref.version) not in self.registry.aliased():
+            return False
         try:
             latest = self.registry.resolve(ref)
         except NotFoundError:

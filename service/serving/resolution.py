@@ -111,12 +111,17 @@ class Registry:
         """Return the numbers of a name's versions, in order."""
         return sorted(version for other, version in self.versions if other == name)
 
-    def online_learners(self) -> list[Resolution]:
-        """Return the versions that are behind an alias and that learn online, as they serve."""
-        aliased = {
+    def aliased(self) -> set[VersionKey]:
+        """Return the versions that are behind an alias, in any role."""
+        return {
             (name, one) for (name, _), target in self.aliases.items() for one in target.versions
         }
-        learners = (key for key in sorted(aliased) if self.versions[key].policy == "learn_online")
+
+    def online_learners(self) -> list[Resolution]:
+        """Return the versions that are behind an alias and that learn online, as they serve."""
+        learners = (
+            key for key in sorted(self.aliased()) if self.versions[key].policy == "learn_online"
+        )
         return [self.resolve_version(Reference(*key), aliased=True) for key in learners]
 
     def resolve(self, ref: Ref) -> Resolution:
