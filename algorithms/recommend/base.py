@@ -1,6 +1,7 @@
 """The base class of recommenders, which keeps users' histories and blends in popularity."""
 
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import fields, replace
 from functools import cached_property
 from itertools import product
@@ -45,6 +46,9 @@ class Recommender(Algorithm, tag="recommender"):
 
     needs_ratings: ClassVar[bool] = False
     needs_attributes: ClassVar[bool] = False
+    uses_attributes: ClassVar[bool] = False
+    """Whether it learns from the items' attributes if there are any."""
+    uses_order: ClassVar[bool] = False
     default_blend: ClassVar[tuple[float, float]] = (4.0, 0.0)
     """The `personal_weight` and `popularity_power` to use without enough validation users."""
 
@@ -84,6 +88,8 @@ class Recommender(Algorithm, tag="recommender"):
     scale_: RatingScale = learned()
     seen_: Matrix = learned()
     """A sparse matrix of users by items, with the rating or the amount of each pair."""
+    order_: Ints | None = learned()
+    """The entries of `seen_` in each user's time order, if the recommender `uses_order`."""
     blend_: Blend = learned()
 
     def check_params(self) -> None:
@@ -120,9 +126,11 @@ class Recommender(Algorithm, tag="recommender"):
             events = replace(events, shape=(events.shape[0], attributes.shape[0]))
         self.scale_ = RatingScale.of(events, self.rating_type, self.liked_from)
         self.seen_ = events.matrix(summed=self.scale_.is_implicit)
+        self.order_ = events.order() if self.uses_order else None
+        positives = self._positives(events)
         with single_threaded_blas:
-            self._fit(validation, attributes, stage(progress, 0, 0.9))
-            self.blend_ = self._choose_blend(self._positives(events), validation)
+            self._fit_with_blend(positives, validation, attributes, stage(progress, 0, 0.9))
+            self._prepare_for_new_likes(positives)
         progress(1.0)
         return self
 
@@ -187,7 +195,7 @@ class Recommender(Algorithm, tag="recommender"):
 
     def history(self, user: int | History) -> History:
         """Return a fitted user's events. A `History` is returned as it is."""
-        return user if isinstance(user, History) else History.of(self.seen_, user)
+        return user if isinstance(user, History) else History.of(self.seen_, user, self.order_)
 
     def with_items(self, item_count: int, attributes: Matrix | None = None) -> Self:
         """Return a copy that can also rank new items, which are numbered after the fitted ones."""
@@ -195,6 +203,18 @@ class Recommender(Algorithm, tag="recommender"):
         vars(grown).update({item.name: getattr(self, item.name) for item in fields(self)})
         grown.blend_ = self.blend_.with_items(item_count)
         return grown
+
+    def with_likes(self, likes: Floats) -> Self:
+        """Return a copy whose rankings also count `likes`, each item's new likes since the fit."""
+        updated = copy(self)
+        updated.blend_ = blend = self.blend_.with_likes(likes)
+        vars(updated).pop("_ranking_index", None)
+        updated._popularity = popularity = blend.terms().prior
+        gain, prior = blend.terms(self._unrated)
+        unexplained = popularity * likes / (blend.counts + np.float32(1))
+        prior += np.float32(blend.personal_per_popularity) * unexplained
+        updated._terms = ScoreTerms(gain, prior)
+        return updated
 
     def summary(self) -> dict[str, Any]:
         """Describe what was learned, as JSON values."""
@@ -207,6 +227,21 @@ class Recommender(Algorithm, tag="recommender"):
         _check_sparse(self.seen_, self.item_count)
         if self.blend_.recent_counts.shape != self.blend_.counts.shape:
             raise DamagedModelError("Its popularity counts disagree in size.")
+        if self.order_ is not None and not np.array_equal(
+            np.sort(self.order_), np.arange(self.seen_.nnz)
+        ):
+            raise DamagedModelError("The order of its events does not match them.")
+
+    def _fit_with_blend(
+        self,
+        positives: Positives,
+        validation: Events | None,
+        attributes: Matrix | None,
+        progress: Progress,
+    ) -> None:
+        """Learn the affinities, and then choose how to blend them with popularity."""
+        self._fit(validation, attributes, progress)
+        self.blend_ = self._choose_blend(positives, validation)
 
     def _fit(
         self, validation: Events | None, attributes: Matrix | None, progress: Progress
@@ -243,16 +278,17 @@ class Recommender(Algorithm, tag="recommender"):
             "liked_from": self.scale_.liked_from,
         }
 
-    def _unrated(self, item_count: int) -> Array | None:
+    @cached_property
+    def _unrated(self) -> Array | None:
         """Return a mask of the items with no events, if attributes give those an affinity."""
         if not self.needs_attributes:
             return None
-        unrated: Array = np.bincount(self.seen_.indices, minlength=item_count) == 0
+        unrated: Array = np.bincount(self.seen_.indices, minlength=self.item_count) == 0
         return unrated
 
     @cached_property
     def _terms(self) -> ScoreTerms:
-        return self.blend_.terms(self._unrated(self.item_count))
+        return self.blend_.terms(self._unrated)
 
     @cached_property
     def _popularity(self) -> Floats:
@@ -268,30 +304,50 @@ class Recommender(Algorithm, tag="recommender"):
     def _choose_blend(self, positives: Positives, validation: Events | None) -> Blend:
         """Choose the half-life by popularity alone, and then the weight and the power."""
         truth = self._ground_truth(validation)
+        popular, weights, powers = self._blend_options(positives, can_choose=bool(truth))
+        popular = [replace(one, affinity_scale=self._affinity_scale) for one in popular]
+        self.blend_ = replace(popular[0], weight=weights[0], power=powers[0])
+        if not truth:
+            return self.blend_
+        users, count = truth.users, positives.item_count
+        search = BlendSearch(self.seen_[users], truth.relevant, self._unrated)
+        best = search.best(popular, lambda rows: np.zeros((len(users[rows]), count), "f4"))
+        blends = [replace(best, weight=w, power=p) for w, p in product(weights, powers)]
+        return search.best(blends, lambda rows: self._affinities(users[rows]))
+
+    def _blend_options(
+        self, positives: Positives, *, can_choose: bool
+    ) -> tuple[list[Blend], list[float], list[float]]:
+        """Return a blend for each half-life to try, the weights and the powers, defaults first."""
 
         def options(given: float | None, default: float, others: Iterable[float]) -> list[float]:
             if given is not None:
                 return [given]
-            return list(dict.fromkeys([default, *others])) if truth else [default]
+            return list(dict.fromkeys([default, *others])) if can_choose else [default]
 
         span, counts = positives.span, positives.counts()
         shares = (share * span for share in blend.HALF_LIVES)
         half_lives = options(self.half_life, blend.DEFAULT_HALF_LIFE * span, shares) if span else []
-        weights = options(self.personal_weight, self.default_blend[0], blend.WEIGHTS)
-        powers = options(self.popularity_power, self.default_blend[1], blend.POWERS)
-        all_time = Blend(affinity_scale=self._affinity_scale(), counts=counts, recent_counts=counts)
+        all_time = Blend(affinity_scale=1.0, counts=counts, recent_counts=counts)
         decayed = [
             replace(all_time, half_life=half_life, recent_counts=positives.counts(half_life))
             for half_life in half_lives
         ]
-        popular = decayed or [all_time]
-        if not truth:
-            return replace(popular[0], weight=weights[0], power=powers[0])
-        users = truth.users
-        search = BlendSearch(self.seen_[users], truth.relevant, self._unrated(len(counts)))
-        best = search.best(popular, lambda rows: np.zeros((len(users[rows]), len(counts)), "f4"))
-        blends = [replace(best, weight=w, power=p) for w, p in product(weights, powers)]
-        return search.best(blends, lambda rows: self._affinities(users[rows]))
+        return (
+            decayed or [all_time],
+            options(self.personal_weight, self.default_blend[0], blend.WEIGHTS),
+            options(self.popularity_power, self.default_blend[1], blend.POWERS),
+        )
+
+    def _prepare_for_new_likes(self, positives: Positives) -> None:
+        """Complete the blend with the two figures that `with_likes` needs."""
+        weights, (gain, prior) = positives.weights(self.blend_.half_life), self.blend_.terms()
+        means = np.mean([part.mean(axis=0) for part in self._sampled_affinities()], axis=0)
+        self.blend_ = replace(
+            self.blend_,
+            new_like_weight=1.0 if weights is None else float(weights.max()),
+            personal_per_popularity=max(float((means * gain) @ prior / (prior @ prior)), 0.0),
+        )
 
     def _ground_truth(self, validation: Events | None) -> GroundTruth | None:
         """Return the validation users who have a history, unless they are too few to choose by."""
@@ -300,11 +356,16 @@ class Recommender(Algorithm, tag="recommender"):
         truth = GroundTruth.of(validation, self.seen_, self.scale_).with_history(self.seen_)
         return truth if len(truth.users) >= _MIN_VALIDATION_USERS else None
 
-    def _affinity_scale(self) -> float:
-        """Estimate the size of a typical user's strongest affinity, from a sample of users."""
+    def _sampled_affinities(self) -> Iterable[Floats]:
+        """Yield the affinities of a sample of the users, for a few users at a time."""
         active = np.flatnonzero(np.diff(self.seen_.indptr))
         sample = active[:: -(-len(active) // _SCALE_SAMPLE_USERS)]
-        parts = (self._affinities(sample[rows]) for rows in chunks(len(sample), 8))
+        return (self._affinities(sample[rows]) for rows in chunks(len(sample), 8))
+
+    @cached_property
+    def _affinity_scale(self) -> float:
+        """The size of a typical user's strongest affinity."""
+        parts = self._sampled_affinities()
         affinity_scale = float(np.concatenate([np.abs(part).max(axis=1) for part in parts]).mean())
         if not np.isfinite(affinity_scale):
             raise FitError("The fit is not finite: raise l2.")

@@ -6,6 +6,9 @@ Popularity counts the users who liked an item, and each of them counts half as m
 half-life. An affinity is learned from events of all ages alike, so it is brought up to date by the
 trend, which is recent popularity divided by all-time popularity. The power helps affinities that
 say whether a user would like an item, but not whether they would try it.
+
+Likes that arrive after the fit add to popularity. The affinities know nothing of them, so to the
+extent that an item's likes are new, it gets the personal score of an average item as popular.
 """
 
 from collections.abc import Callable, Sequence
@@ -59,11 +62,16 @@ class Positives(NamedTuple):
 
     def counts(self, half_life: float | None = None) -> Floats:
         """Count each item's positive events. A half-life reweights them, but keeps their total."""
-        weights = None
-        if self.ages is not None and half_life:
-            weights = np.exp2(-np.minimum(self.ages / half_life, 100))
-            weights /= weights.mean()
+        weights = self.weights(half_life)
         return np.bincount(self.items, weights, self.item_count).astype(np.float32)
+
+    def weights(self, half_life: float | None) -> Floats | None:
+        """Return each event's weight, with a mean of 1, or None if all count alike."""
+        if self.ages is None or not half_life:
+            return None
+        weights: Floats = np.exp2(-np.minimum(self.ages / half_life, 100))
+        weights /= weights.mean()
+        return weights
 
 
 class Blend(Stored, tag="blend"):
@@ -76,6 +84,10 @@ class Blend(Stored, tag="blend"):
     """The size of a typical user's strongest affinity, by which affinities are divided."""
     counts: Floats
     recent_counts: Floats
+    new_like_weight: float = 0.0
+    """What a like after the fit adds to `recent_counts`. At 0, such likes are not counted."""
+    personal_per_popularity: float = 0.0
+    """The personal score that an average user gives an item, for each unit of its popularity."""
 
     def terms(self, unrated: Array | None = None) -> ScoreTerms:
         """Compute the score's terms. Items under the mask `unrated` get the median popularity."""
@@ -87,6 +99,11 @@ class Blend(Stored, tag="blend"):
             gain * np.float32(self.weight / self.affinity_scale),
             recent_counts / recent_counts.max(),
         )
+
+    def with_likes(self, likes: Floats) -> Self:
+        """Return a copy that also counts these new likes of each item."""
+        recent_counts = self.recent_counts + likes * np.float32(self.new_like_weight)
+        return replace(self, counts=self.counts + likes, recent_counts=recent_counts)
 
     def with_items(self, item_count: int) -> Self:
         """Return a copy with more items, which nobody has liked yet."""

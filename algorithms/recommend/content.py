@@ -33,7 +33,7 @@ class ContentBased(WeightedFactorisation, tag="content_based"):
     It needs a dataset of `items`.
     """
 
-    needs_attributes = True
+    needs_attributes = uses_attributes = True
     default_blend = (2.0, 1.0)
     flexibility = "l2"
 

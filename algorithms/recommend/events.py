@@ -22,18 +22,22 @@ RatingType = Literal["auto", "explicit", "implicit"]
 
 
 class History(NamedTuple):
-    """One user's distinct items, as int32 numbers, each with its rating or its summed amount."""
+    """One user's distinct items, as int32 numbers, each with its rating or its summed amount.
+
+    A recommender that uses their order takes the last item for the latest.
+    """
 
     items: Ints
     values: Floats
 
     @classmethod
-    def of(cls, matrix: Matrix, user: int) -> "History":
-        """Return a user's row of `Events.matrix` without copying it, or an empty history."""
+    def of(cls, matrix: Matrix, user: int, order: Ints | None = None) -> "History":
+        """Return a user's row of `Events.matrix`, sorted by `Events.order` if that is given."""
         if not 0 <= user < len(matrix.indptr) - 1:
             return NO_HISTORY
         start, stop = matrix.indptr[user : user + 2].tolist()
-        return cls(matrix.indices[start:stop], matrix.data[start:stop])
+        entries = slice(start, stop) if order is None else order[start:stop]
+        return cls(matrix.indices[entries], matrix.data[entries])
 
     def within(self, item_count: int) -> "History":
         """Return a copy without the items that are numbered `item_count` or more."""
@@ -123,6 +127,16 @@ class Events:
         firsts = np.unique(pairs[latest_first], return_index=True)[1]
         return self.take(latest_first[firsts]).matrix()
 
+    def order(self) -> Ints:
+        """Return the positions of `matrix`'s entries, by user and then from oldest to latest.
+
+        A repeated pair takes the place of its latest event. Equal times keep the order of the rows.
+        """
+        rows = np.arange(len(self), dtype=np.float64)
+        events = self if self.times is None else self.take(self.times.argsort(kind="stable"))
+        places = replace(events, ratings=rows, times=None).matrix(summed=False).tocoo()
+        return np.lexsort((places.data, places.row)).astype(np.int32)
+
 
 class RatingScale(Stored, tag="rating_scale"):
     """Says what a rating means: the range of the ratings, and which of them are likes.
@@ -181,7 +195,8 @@ class RatingScale(Stored, tag="rating_scale"):
         merged = dict(zip(history.items.tolist(), history.values.tolist(), strict=True))
         for item, value in zip(items, values, strict=True):
             value = self.default_value if value is None else value
-            merged[item] = merged.get(item, 0.0) + value if self.is_implicit else value
+            earlier = merged.pop(item, 0.0)  # A repeated item becomes the latest.
+            merged[item] = earlier + value if self.is_implicit else value
         return History(np.fromiter(merged, np.int32), np.fromiter(merged.values(), np.float64))
 
     @property

@@ -106,7 +106,11 @@ class Factorisation(Recommender, tag="factorisation"):
 
     @cached_property
     def _ranking_index(self) -> TopKIndex:
-        return TopKIndex.of(self.item_factors_, self._terms)
+        return TopKIndex.of(self.item_factors_, self._terms, self._item_norms)
+
+    @cached_property
+    def _item_norms(self) -> Floats:
+        return row_norms(self.item_factors_)
 
     @cached_property
     def _similarity_index(self) -> TopKIndex:

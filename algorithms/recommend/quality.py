@@ -65,8 +65,9 @@ def _measure(
         earlier = earlier.take(earlier.items < recommender.item_count)
         earlier = earlier.take(~earlier.among(recommender.seen_) & ~earlier.among(events.matrix()))
         added = earlier.matrix(summed=recommender.scale_.is_implicit)
+        order = earlier.order()
         for position, user in enumerate(truth.users.tolist()):
-            if len((new_events := History.of(added, user)).items):
+            if len((new_events := History.of(added, user, order)).items):
                 users[position] = recommender.scale_.extended(
                     recommender.history(user), *new_events
                 )

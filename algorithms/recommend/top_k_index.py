@@ -34,12 +34,21 @@ class TopKIndex(NamedTuple):
     """The largest prior in each block."""
 
     @classmethod
-    def of(cls, item_factors: Floats, terms: ScoreTerms) -> "TopKIndex":
+    def of(cls, item_factors: Floats, terms: ScoreTerms, norms: Floats | None = None) -> "TopKIndex":
+        """Index the items. `norms` saves computing the norm of each item's factors again."""
+        norms = row_norms(item_factors) if norms is None else norms
         gain, prior = terms
         blocks = np.arange(0, len(gain), _BLOCK)
-        norms = np.pad(row_norms(item_factors), (0, len(gain) - len(item_factors))) * gain
+        norms = np.pad(norms, (0, len(gain) - len(item_factors))) * gain
         bounds = np.maximum.reduceat(norms, blocks), np.maximum.reduceat(prior, blocks)
         return cls(read_only(item_factors), gain, prior, *bounds)
+
+    def plus(self, affinities: Floats) -> "TopKIndex":
+        """Return an index whose scores include these further affinities for the first items."""
+        prior = self.prior.copy()
+        prior[: len(affinities)] += affinities * self.gain[: len(affinities)]
+        max_priors = np.maximum.reduceat(prior, np.arange(0, len(prior), _BLOCK))
+        return TopKIndex(self.item_factors, self.gain, prior, self.max_norms, max_priors)
 
     def search(self, user_factors: Floats, n: int, allowed: Array) -> tuple[Ints, Floats]:
         """Return the best `n` items under the mask `allowed`, best first, and their scores."""
