@@ -34,6 +34,9 @@ from algorithms.neural.rbf import RBFNetworkClassifier as RBFNetworkClassifier
 from algorithms.neural.rbf import RBFNetworkRegressor as RBFNetworkRegressor
 from algorithms.recommend.collaborative import CollaborativeFiltering as CollaborativeFiltering
 from algorithms.recommend.content import ContentBased as ContentBased
+from algorithms.recommend.ease import EASE as EASE
+from algorithms.recommend.hybrid import Hybrid as Hybrid
+from algorithms.recommend.sequential import Sequential as Sequential
 from algorithms.recommend.implicit_als import ImplicitALS as ImplicitALS
 from algorithms.recommend.neighbors import ItemNeighbors as ItemNeighbors
 from algorithms.reinforcement.bandit import ContextualBandit as ContextualBandit

@@ -52,6 +52,9 @@ CATALOGUE = {
     "collaborative_filtering": _in(
         "recommend.collaborative", recommendation="CollaborativeFiltering"
     ),
+    "hybrid": _in("recommend.hybrid", recommendation="Hybrid"),
+    "ease": _in("recommend.ease", recommendation="EASE"),
+    "sequential": _in("recommend.sequential", recommendation="Sequential"),
     "implicit_als": _in("recommend.implicit_als", recommendation="ImplicitALS"),
     "item_neighbors": _in("recommend.neighbors", recommendation="ItemNeighbors"),
     "content_based": _in("recommend.content", recommendation="ContentBased"),

@@ -1,7 +1,6 @@
 """The base class of recommenders, which keeps users' histories and blends in popularity."""
 
 from collections.abc import Iterable
-from copy import copy
 from dataclasses import fields, replace
 from functools import cached_property
 from itertools import product
@@ -61,9 +60,9 @@ class Recommender(Algorithm, tag="recommender"):
     )
     popularity_power: float | None = param(
         None,
-        "At 1, the personal score only reorders popular items; at 0 it can lift any item. "
-        "Default: chosen on validation events.",
-        ge=0,
+        "At 1, the personal score only reorders popular items; at 0 it can lift any item; "
+        "below 0 it favours rare ones. Default: chosen on validation events.",
+        ge=-1,
         le=2,
     )
     half_life: float | None = param(
@@ -206,7 +205,8 @@ class Recommender(Algorithm, tag="recommender"):
 
     def with_likes(self, likes: Floats) -> Self:
         """Return a copy whose rankings also count `likes`, each item's new likes since the fit."""
-        updated = copy(self)
+        updated = object.__new__(type(self))
+        vars(updated).update(vars(self))  # What is cached from the items alone is shared.
         updated.blend_ = blend = self.blend_.with_likes(likes)
         vars(updated).pop("_ranking_index", None)
         updated._popularity = popularity = blend.terms().prior

@@ -41,9 +41,11 @@ class _Member(NamedTuple):
 
 
 _MEMBERS = {
-    "ease": _Member(EASE, 1.0, [{}, {"l2": 60.0}, {"l2": 1500.0}]),
+    "ease": _Member(
+        EASE, 1.0, [{}, {"l2": 15.0, "pairs": 800}, {"l2": 100.0, "pairs": 800}, {"l2": 1500.0}]
+    ),
     "implicit_als": _Member(
-        ImplicitALS, 1.0, [{}, {"confidence": 3.0, "factors": 32}, {"factors": 8}]
+        ImplicitALS, 1.0, [{}, {"confidence": 2.0, "l2": 30.0, "factors": 32}, {"factors": 8}]
     ),
     "sequential": _Member(Sequential, 0.5, [{}, {"decay": 0.9, "window": 20}]),
     "content_based": _Member(ContentBased, 0.25, [{}]),

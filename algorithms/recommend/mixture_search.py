@@ -43,7 +43,7 @@ Step = Callable[[Mixture], list[Mixture]]
 
 
 class MixtureSearch(NamedTuple):
-    """The validation users' shortlists. Each array has a row for a user and a column for an item."""
+    """The validation users' shortlists. Each array has a row for each user's items."""
 
     items: Ints
     affinities: dict[tuple[str, int], Floats]

@@ -34,7 +34,11 @@ class Sequential(ItemToItem, tag="sequential"):
     flexibility = "shrinkage"
 
     window: int = param(
-        10, "How many steps later an item still counts as following.", ge=1, le=100, search=(20, 10, 3)
+        10,
+        "How many steps later an item still counts as following.",
+        ge=1,
+        le=100,
+        search=(20, 10, 3),
     )
     decay: float = param(
         0.7,

@@ -34,7 +34,9 @@ class TopKIndex(NamedTuple):
     """The largest prior in each block."""
 
     @classmethod
-    def of(cls, item_factors: Floats, terms: ScoreTerms, norms: Floats | None = None) -> "TopKIndex":
+    def of(
+        cls, item_factors: Floats, terms: ScoreTerms, norms: Floats | None = None
+    ) -> "TopKIndex":
         """Index the items. `norms` saves computing the norm of each item's factors again."""
         norms = row_norms(item_factors) if norms is None else norms
         gain, prior = terms

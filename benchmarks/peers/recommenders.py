@@ -43,7 +43,7 @@ def popularity(items, days, shape):
 
 
 def sequential_counts(sequences, sessions, item_count):
-    """Counts of what follows within five steps, by 1/distance. A session's last items count most."""
+    """Counts of what follows within five steps, by 1/distance. The last items count most."""
     follows = np.zeros((item_count, item_count), np.float32)
     for items in sequences:
         for distance in range(1, 6):

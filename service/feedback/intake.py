@@ -29,15 +29,13 @@ def add_rows(
     """Check rows against the columns that the version `ref` was trained on, and log all or none."""
     version = store.models.get(ref)
     # A later training may need a column that this one left out, such as a date to split by.
-    others, users = _dataset_columns(store, version), None
+    optional, users = [*model.optional_inputs, *_dataset_columns(store, version)], None
     if isinstance(model, RecommendationModel):
-        time = [model.columns.time] if model.columns.time else []
-        columns = RowReader(model.training_inputs, [*time, *others], model.parsers()).read(rows)
+        columns = RowReader(model.training_inputs, optional, model.parsers()).read(rows)
         model.fill_times(columns, len(rows))
         users = list(map(str, columns[model.columns.user.name]))
     else:
         parsers = _class_parser(version, model) | _weight_parser(model)
-        optional = [*model.optional_inputs, *others]
         columns = RowReader(model.training_inputs, optional, parsers).read(rows)
         model.check_feedback(RowCells(rows))
     return FeedbackLog(store, version.name).add_rows(as_rows(columns), users, idempotency)

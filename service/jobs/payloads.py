@@ -15,6 +15,7 @@ from service.store.datasets import Dataset
 from service.store.jobs import Submission
 from service.store.models import ModelVersion
 from service.tasks.model import Options
+from service.tasks.recommendation.boosts import Boost
 from service.tasks.request import TrainRequest
 
 VERSION = 2
@@ -135,6 +136,7 @@ class RecommendPayload(Payload):
     candidates: list[Any] | None
     where: dict[str, Any] | None
     include_seen: bool
+    boost: list[Boost] | None = None
 
     @classmethod
     def upgraded(cls, fields: dict[str, Any], version: int) -> dict[str, Any]:

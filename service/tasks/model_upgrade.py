@@ -114,6 +114,9 @@ _CHANGES: list[Change] = [
     add("classification_model", priors=None),
     add("regression_model", metric="rmse", quantile=0.5, intervals=None),
     # Recommendation and other tasks.
+    add("recommender", order_=None),
+    add("blend", new_like_weight=0.0, personal_per_popularity=0.0),
+    add("event_columns", event=None),
     # Preprocessing, anomaly detection, Bayes and decomposition.
     add("selection", columns=None, tokens=None),
     add("gaussian_detector", log_transformed_=None),

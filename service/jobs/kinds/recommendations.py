@@ -10,6 +10,7 @@ from service.jobs.payloads import RecommendPayload
 from service.tables.ingest import store_frame
 from service.tables.series import is_int64
 from service.tables.stored import StoredTable
+from service.tasks.recommendation.boosts import Multipliers
 from service.tasks.recommendation.model import RecommendationModel
 
 _ROWS_PER_SHARD = 200_000
@@ -22,6 +23,7 @@ def recommend_to_all(job: JobContext, payload: RecommendPayload) -> Outcome:
     assert isinstance(model, RecommendationModel)
     view, users = model.view, model.view.all_users()
     allowed = view.allowed(payload.where, payload.candidates, payload.exclude)
+    boosts = Multipliers.of(payload.boost, view.catalogue)
     # Feedback may have brought users with words for ids to a model of numbered ones.
     user_type = int if all(map(is_int64, users)) else str
     types = user_type, int, int if model.columns.item.type == "integer" else str, float
@@ -32,7 +34,9 @@ def recommend_to_all(job: JobContext, payload: RecommendPayload) -> Outcome:
     for shard in chunks(len(users), max(_ROWS_PER_SHARD // payload.n, 1)):
         rows = []
         for user in users[shard]:
-            source, best = view.recommend(user, payload.n, allowed, (), payload.include_seen)
+            source, best = view.recommend(
+                user, payload.n, allowed, (), payload.include_seen, boosts
+            )
             if source == "personal":
                 ranked_users += 1
                 rows += [(user_type(user), rank, *pair) for rank, pair in enumerate(best, 1)]

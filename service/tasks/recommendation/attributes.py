@@ -1,5 +1,6 @@
 """An attribute of items, which is one column of the items dataset, for filters and for learning."""
 
+import operator
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -19,6 +20,7 @@ from service.tables.vocabulary import Vocabulary
 _LIST_SEPARATOR = "|"
 # Standard scores are scaled so that a number counts about as much as a category does.
 _NUMBER_SCALE = 0.5
+_COMPARISONS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 
 
 class ItemAttribute(Stored, tag="item_attribute"):
@@ -59,7 +61,40 @@ class ItemAttribute(Stored, tag="item_attribute"):
         listed = bool(np.diff(cells.indptr).max(initial=0) > 1)
         return replace(self, levels=list(codes), cells=cells, listed=listed)
 
-    def having(self, levels: list[str]) -> Array:
+    def passing(self, test: Any) -> Array:
+        """Return the mask of the items that pass one test of a `where`, or raise a `ValueError`."""
+        if not isinstance(test, dict):
+            return self._having(self.read(test))
+        if not test or test.keys() - {*_COMPARISONS, "not"}:
+            raise ValueError(
+                "give a single value, a list, or an object with some of gt, gte, lt, lte and not"
+            )
+        mask = np.ones(self.cells.shape[0], bool)
+        if bounds := {name: test[name] for name in test if name != "not"}:
+            mask = self._within(bounds)
+        return mask & ~self._having(self.read(test["not"])) if "not" in test else mask
+
+    def _within(self, bounds: dict[str, Any]) -> Array:
+        """Return the mask of the items that have a value within all of the bounds."""
+        inside = np.ones(len(self.levels), np.float32)
+        for name, cell in bounds.items():
+            if len(bound := self.read(cell)) != 1:
+                raise ValueError(f"`{name}` needs one number or date")
+            inside *= _COMPARISONS[name](self._comparable_levels, self._comparable(bound))
+        mask: Array = self.cells @ inside > 0
+        return mask
+
+    def _comparable(self, levels: list[str]) -> Array:
+        try:
+            return np.array(levels, "datetime64[us]" if self.input.type == "datetime" else float)
+        except ValueError:
+            raise ValueError("a range needs an attribute and bounds of numbers or dates") from None
+
+    @cached_property
+    def _comparable_levels(self) -> Array:
+        return self._comparable(self.levels)
+
+    def _having(self, levels: list[str]) -> Array:
         """Return the mask of the items that have any of `levels`."""
         wanted = np.zeros(len(self.levels), np.float32)
         levels = [one if one in self._codes else self._vocabulary.respell(one) for one in levels]

@@ -86,7 +86,7 @@ class ItemCatalogue(Stored, tag="item_catalogue"):
             for name, wanted in where.items():
                 attribute = self._attribute(name, "`where`")
                 try:
-                    mask &= attribute.having(attribute.read(wanted))
+                    mask &= attribute.passing(wanted)
                 except ValueError as error:
                     raise InvalidError(f"In `where`, for {name!r}, {error}.") from None
             if len(self._masks) * (len(mask) + len(question) + 10_000) > _MAX_CACHED_MASK_BYTES:

@@ -14,63 +14,19 @@ from algorithms.errors import DamagedModelError
 from algorithms.recommend import quality
 from algorithms.recommend.base import Recommender
 from algorithms.recommend.events import LARGEST_RATING, Events, History
-from algorithms.stored import Stored
-from service.tables.cells import MICROSECONDS_PER_DAY, Cells, Input
+from service.tables.cells import Cells, Input
 from service.tables.rows.table import Table
 from service.tasks.identifiers import Id, Identifiers
 from service.tasks.metrics import Metrics
 from service.tasks.model import PLAIN, Model, Options
 from service.tasks.outputs import Outputs
 from service.tasks.recommendation.catalogue import ItemCatalogue
+from service.tasks.recommendation.event_columns import EventColumns
 from service.tasks.recommendation.view import RecommenderView, rows_by_user
 
 _MAX_MEASURED_RATINGS = 500_000
 _MAX_USER_ID_LENGTH = 500
 _MIN_UNIX_SECONDS = 1e8
-
-
-class EventColumns(Stored, tag="event_columns"):
-    """The columns that hold an event's user and item, and perhaps its rating and time."""
-
-    user: Input
-    item: Input
-    rating: Input | None = None
-    time: Input | None = None
-
-    @property
-    def needed(self) -> list[Input]:
-        """The columns that must have a value for a row to count as an event."""
-        return [self.user, self.item, *filter(None, [self.rating])]
-
-    def complete(self, table: Table) -> Array:
-        """Return the mask of the rows that have a value in every needed column."""
-        cells = table.cells()
-        given = [cells.series(column).is_not_null().to_numpy() for column in self.needed]
-        mask: Array = np.logical_and.reduce(given)
-        return mask
-
-    def times(self, table: Table) -> Array | None:
-        """Return the events' times, with dates in days. One with no time counts as the oldest."""
-        cells = table.cells()
-        if self.time is None or not cells.has(self.time.name):
-            return None
-        times = cells.numbers(self.time) / (
-            MICROSECONDS_PER_DAY if self.time.type == "datetime" else 1
-        )
-        if (missing := np.isnan(times)).all():
-            return None
-        return np.where(missing, np.nanmin(times), times)
-
-    def events(self, table: Table, users: Identifiers, items: Identifiers) -> Events:
-        """Turn complete rows into events. Unknown ids are numbered after `users` and `items`."""
-        cells = table.cells()
-        return Events.of(
-            users.numbers(cells.series(self.user)),
-            items.numbers(cells.series(self.item)),
-            self.rating and cells.numbers(self.rating),
-            self.times(table),
-            (len(users), len(items)),
-        )
 
 
 class RecommendationModel(Model, tag="recommendation_model"):
@@ -105,8 +61,15 @@ class RecommendationModel(Model, tag="recommendation_model"):
         return self.columns.needed
 
     @property
+    def optional_inputs(self) -> list[Input]:
+        time, kinds = self.columns.time, self.columns.event
+        return ([time] if time else []) + ([kinds.input] if kinds else [])
+
+    @property
     def params(self) -> dict[str, Any]:
-        return self.recommender.get_params()
+        kinds = self.columns.event
+        given = {"event_weights": kinds.weights} if kinds and kinds.is_complete else {}
+        return self.recommender.get_params() | given
 
     def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
         return self.view.predict(cells)
@@ -146,7 +109,10 @@ class RecommendationModel(Model, tag="recommendation_model"):
 
     def summary(self) -> dict[str, Any]:
         sizes = {"users": len(self.users), "items": len(self.catalogue.items)}
-        return self.recommender.summary() | sizes | {"attributes": list(self.catalogue.attributes)}
+        summary = self.recommender.summary() | sizes
+        if kinds := self.columns.event:
+            summary["event_weights"] = kinds.weights
+        return summary | {"attributes": list(self.catalogue.attributes)}
 
     def example(self) -> dict[str, Any]:
         commonest = np.zeros(1, int)
@@ -156,8 +122,15 @@ class RecommendationModel(Model, tag="recommendation_model"):
     def parsers(self) -> dict[str, Callable[[Any], Any]]:
         """Return, by column name, the functions that read and check the cells of a new event."""
         columns = self.columns
-        ids = {columns.user.name: self.read_user, columns.item.name: self.catalogue.new_id}
-        return {**ids, columns.rating.name: self._rating} if columns.rating else {**ids}
+        parsers: dict[str, Callable[[Any], Any]] = {
+            columns.user.name: self.read_user,
+            columns.item.name: self.catalogue.new_id,
+        }
+        if columns.rating:
+            parsers[columns.rating.name] = self._rating
+        if columns.event:
+            parsers[columns.event.input.name] = columns.event.read
+        return parsers
 
     def fill_times(self, events: dict[str, list[Any]], count: int) -> None:
         """Give the present time to those of `count` new events, held by column, that state none."""

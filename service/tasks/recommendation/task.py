@@ -26,18 +26,23 @@ from service.tasks.metrics import (
     scores,
 )
 from service.tasks.recommendation.catalogue import ItemCatalogue
-from service.tasks.recommendation.model import EventColumns, RecommendationModel
+from service.tasks.recommendation.event_columns import EventColumns
+from service.tasks.recommendation.event_kinds import EventKinds
+from service.tasks.recommendation.model import RecommendationModel
 from service.tasks.recommendation.split import MIN_EVENTS, split_events
 from service.tasks.request import SplitRule
 from service.tasks.roles import Role, assign_roles
 from service.tasks.splits import TEST, Split, given_sides
+from service.wording import listed
 
 _ITEM = Role(("product", "movie", "sku", "article", "book", "song", "track", "video"))
+_EVENT = Role(("eventtype", "eventname", "action", "interaction", "behavior"), required=False)
 _ID_TYPES = ("integer", *WORDS)
 _TYPES = {
     "user": (_ID_TYPES, "whole numbers or words", "category"),
     "item": (_ID_TYPES, "whole numbers or words", "category"),
     "rating": ((*NUMERIC, "boolean"), "numbers", "number"),
+    "event": (_ID_TYPES, "words or whole numbers", "category"),
     "time": ((*NUMERIC, "datetime"), "dates or numbers", "datetime"),
 }
 # Fewer held-out events than this cannot show that a model is no better than popularity.
@@ -52,7 +57,9 @@ class Recommendation(Task[RecommendationModel]):
         "item": _ITEM,
         "rating": Role(("stars", "score"), required=False, is_target=True),
         "time": Role(("timestamp", "date", "datetime", "createdat", "ts"), required=False),
+        "event": _EVENT,
     }
+    task_params = frozenset({"event_weights"})
     accepts = frozenset({"items", "target", "ignore"})
     held_out_share = 0.1
 
@@ -63,6 +70,9 @@ class Recommendation(Task[RecommendationModel]):
         if self.rule and self.rule.time:
             column = next(one for one in context.columns if one.name == self.rule.time)
             self.assigned.setdefault("time", column)
+        weights = self.request.params.get("event_weights")
+        if "event" not in self.request.columns:
+            self._find_event_column(is_wanted=weights is not None)
         for role, column in self.assigned.items():
             types, wanted, cure = _TYPES[role]
             if column.type not in types:
@@ -71,16 +81,26 @@ class Recommendation(Task[RecommendationModel]):
                     f"upload it with types={column.name}:{cure}, or choose another in `columns`."
                 )
         inputs = {role: Input.of(column) for role, column in self.assigned.items()}
-        self.columns = EventColumns(**inputs)
+        kinds = EventKinds.of(inputs.pop("event"), weights) if "event" in inputs else None
+        self.columns = EventColumns(**inputs, event=kinds)
         self._key = self._item_key() if self.request.items else None
 
     def build(self, candidate: Candidate) -> Recommender:
-        recommender: Recommender = super().build(candidate)
+        params = dict(candidate.params)
+        weights = self.request.params.get("event_weights")
+        if params.pop("event_weights", weights) != weights:
+            raise InvalidError("`event_weights` cannot be searched: they define what is measured.")
+        self._refuse_unused(params)
+        if self.columns.event:
+            params["rating_type"] = "implicit"
+        recommender: Recommender = super().build(replace(candidate, params=params))
         if recommender.needs_ratings and not self.columns.rating:
             raise InvalidError(
                 f'{candidate.algorithm} needs ratings: name them with "columns": {{"rating": "…"}},'
                 " or for clicks and purchases leave `algorithm` out."
             )
+        if recommender.needs_ratings and self.columns.event:
+            raise InvalidError(f"{candidate.algorithm} predicts ratings, so it takes no `event`.")
         if recommender.needs_attributes and not self.request.items:
             raise InvalidError(f"{candidate.algorithm} needs `items`, a dataset of attributes.")
         return recommender
@@ -90,18 +110,13 @@ class Recommendation(Task[RecommendationModel]):
 
     def shortlist(self, data: PreparedData) -> list[Candidate]:
         """The first is also what is taken when there is nothing to choose by."""
-        candidates = [
-            Candidate("implicit_als"),
-            Candidate("item_neighbors"),
-            Candidate("implicit_als", {"confidence": 3.0, "factors": 32}),
-            Candidate("implicit_als", {"confidence": 30.0, "l2": 200.0}),
-            Candidate("implicit_als", {"factors": 8}),
-        ]
-        candidates += [Candidate("collaborative_filtering")] if self.columns.rating else []
+        candidates = [Candidate("hybrid"), Candidate("item_neighbors")]
+        if self.columns.rating and not self.columns.event:
+            candidates.append(Candidate("collaborative_filtering"))
         return candidates + ([Candidate("content_based")] if self.request.items else [])
 
     def _usable(self, table: Table) -> UsableRows:
-        needed = [column for role, column in self.assigned.items() if role != "time"]
+        needed = [column for role, column in self.assigned.items() if role not in ("time", "event")]
         return filled_rows(table, needed)
 
     def _split(self, data: PreparedData, rule: SplitRule | None) -> Split:
@@ -151,18 +166,54 @@ class Recommendation(Task[RecommendationModel]):
         return rows < _MIN_TO_JUDGE or not wins or any(wins)
 
     def report(self, data: PreparedData, model: RecommendationModel) -> Report:
+        warnings = []
         if data.rule and self._regulars(data).is_empty():
-            return Report(warnings=[f"No user has {MIN_EVENTS} items, so no ranking was measured."])
-        return Report()
+            warnings.append(f"No user has {MIN_EVENTS} items, so no ranking was measured.")
+        if kinds := self.columns.event:
+            found, _ = data.table.cells().distinct(kinds.input)
+            if unknown := sorted(kind for kind in found if not kinds.knows(kind)):
+                warnings.append(
+                    f"In {kinds.input.name!r}, {listed(unknown)} each count as much as a view: "
+                    "weigh them in `params.event_weights`."
+                )
+        return Report(warnings=warnings)
+
+    def _find_event_column(self, *, is_wanted: bool) -> None:
+        """Find the role `event` by name among columns of words, since `event_id` is no kind.
+
+        Weights would turn ratings into amounts, so beside ratings the role must be asked for.
+        """
+        self.assigned.pop("event", None)
+        free = [one for one in self.context.columns if one not in self.assigned.values()]
+        words = [one for one in free if one.type in WORDS and not one.identifier]
+        if is_wanted or "rating" not in self.assigned:
+            plain = self.request.model_copy(update={"columns": {}})
+            self.assigned |= assign_roles({"event": _EVENT}, plain, words)
+        if is_wanted and "event" not in self.assigned:
+            raise InvalidError(
+                '`params.event_weights` needs the kind of each event: give "columns": {"event": "…"}.'
+            )
+
+    def _refuse_unused(self, params: dict[str, Any]) -> None:
+        """Refuse a parameter that could have no effect on these columns."""
+        if params.get("half_life") is not None and not self.columns.time:
+            raise InvalidError('`half_life` needs times: give "columns": {"time": "…"}.')
+        is_explicit = (
+            params.get("liked_from") is not None or params.get("rating_type") == "explicit"
+        )
+        if is_explicit and (self.columns.event or not self.columns.rating):
+            raise InvalidError(
+                "`liked_from` and an explicit `rating_type` need the role `rating`, without `event`."
+            )
 
     def _fit(
         self, recommender: Recommender, train: Table, validation: Table | None, progress: Progress
     ) -> RecommendationModel:
         users, items = self._identifiers(train)
         catalogue = ItemCatalogue.of(items, self.context.items, self._key)
-        if recommender.needs_attributes:
+        if recommender.uses_attributes:
             catalogue = catalogue.with_encoders()
-            if not catalogue.encoders:
+            if recommender.needs_attributes and not catalogue.encoders:
                 raise InvalidError(
                     "No attribute in `items` is shared by some items but not by all."
                 )

@@ -1,6 +1,7 @@
 """Answers questions in the caller's ids, from a recommender and whatever has happened since."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from service.tables.cells import Cells
 from service.tasks.identifiers import Id, Identifiers
 from service.tasks.model import PLAIN, Options
 from service.tasks.outputs import Outputs
+from service.tasks.recommendation.boosts import Multipliers
 from service.tasks.recommendation.catalogue import ItemCatalogue
 
 Source = Literal["personal", "history", "popular"]
@@ -53,6 +55,7 @@ class RecommenderView(NamedTuple):
         allowed: Array,
         events: Sequence[tuple[Any, float | None]] = (),
         include_seen: bool = False,
+        boosts: Multipliers | None = None,
     ) -> tuple[Source, Scored]:
         """Rank items for a user. `events` are extra pairs of an item and a rating or None."""
         who = self._number_or_history(user)
@@ -60,16 +63,19 @@ class RecommenderView(NamedTuple):
         source: Source = "personal" if len(history.items) else "popular"
         if events and (longer := self.extended(history, events)) is not history:
             who, source = longer, "history" if source == "popular" else source
-        best = self.recommender.recommend(who, n, allowed, include_seen=include_seen)
-        return source, self._scored(best)
+        rank = partial(self.recommender.recommend, who, n, include_seen=include_seen)
+        return source, self._scored(boosts.rank(rank, n, allowed) if boosts else rank(allowed))
 
-    def similar(self, item: Any, n: int, allowed: Array | None = None) -> Scored:
+    def similar(
+        self, item: Any, n: int, allowed: Array | None = None, boosts: Multipliers | None = None
+    ) -> Scored:
         """Return the `n` allowed items that are most like `item`."""
         items = self.catalogue.items
         if (number := items.number(items.read(item))) < 0:
             raise NotFoundError(f"The model knows no item {item!r:.200}.")
         allowed = self.catalogue.available if allowed is None else allowed
-        return self._scored(self.recommender.similar(number, n, allowed))
+        rank = partial(self.recommender.similar, number, n)
+        return self._scored(boosts.rank(rank, n, allowed) if boosts else rank(allowed))
 
     def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
         """Predict the rating, or the score, of each row's user and item."""

@@ -25,7 +25,7 @@ class Auto(Strategy):
     def __init__(self, task: Task[Model]) -> None:
         super().__init__(task)
         request = task.request
-        if request.params or (request.search and request.search.params):
+        if request.params.keys() - task.task_params or (request.search and request.search.params):
             raise InvalidError("Parameters belong to an `algorithm`: name one, or leave them out.")
 
     def probes(self) -> list[Candidate]:
