@@ -87,17 +87,3 @@ def encoded(name, parts):
     )
     X, test = map(np.ascontiguousarray, (encoder.fit_transform(train), encoder.transform(test)))
     return data.Problem(X, y, test, truth)
-
-
-def by_user(run, name):
-    """A fifth of the events of each user with five or more is held out: the latest, if timed."""
-    table = pl.read_csv(data.public(name))
-    if run.smoke:
-        table = table.filter(pl.col("user_id").rank("dense") <= 300)
-    table = table.sample(fraction=1, shuffle=True, seed=0)
-    if "timestamp" in table.columns:
-        table = table.sort("timestamp", maintain_order=True)
-    total, place = pl.len().over("user_id"), pl.int_range(pl.len()).over("user_id")
-    tested = (total >= 5) & (place >= total - total // 5)
-    table = table.with_columns(pl.col("user_id", "item_id").rank("dense").cast(pl.Int64) - 1)
-    return Parts(table.filter(~tested), table.filter(tested))

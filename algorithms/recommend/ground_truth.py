@@ -27,7 +27,10 @@ class GroundTruth(NamedTuple):
         events = replace(events, shape=tuple(np.maximum(events.shape, seen.shape).tolist()))
         is_new = ~events.among(seen)
         is_training = not is_new.any()
-        relevant = events.take(scale.liked(events.values) & (is_new | is_training)).matrix()
+        # A pair is judged by all its events, so that a purchase which was returned is no like.
+        relevant = events.take(is_new | is_training).matrix(summed=scale.is_implicit)
+        relevant.data = scale.liked(relevant.data).astype(np.float64)
+        relevant.eliminate_zeros()
         users = np.flatnonzero(np.diff(relevant.indptr))
         max_users = min(max(_MAX_SCORES // seen.shape[1], _MIN_USERS), _MAX_USERS)
         if len(users) > max_users:

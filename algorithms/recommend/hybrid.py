@@ -45,7 +45,7 @@ _MEMBERS = {
         EASE, 1.0, [{}, {"l2": 15.0, "pairs": 800}, {"l2": 100.0, "pairs": 800}, {"l2": 1500.0}]
     ),
     "implicit_als": _Member(
-        ImplicitALS, 1.0, [{}, {"confidence": 2.0, "l2": 30.0, "factors": 32}, {"factors": 8}]
+        ImplicitALS, 0.5, [{}, {"confidence": 2.0, "l2": 30.0, "factors": 32}, {"factors": 8}]
     ),
     "sequential": _Member(Sequential, 0.5, [{}, {"decay": 0.9, "window": 20}]),
     "content_based": _Member(ContentBased, 0.25, [{}]),
@@ -68,6 +68,7 @@ class Hybrid(Recommender, tag="hybrid"):
     """
 
     uses_attributes = uses_order = True
+    default_blend = (8.0, 0.0)
 
     weights: dict[MemberName, Annotated[float, Field(ge=0, le=1e3)]] | None = param(
         None,

@@ -19,7 +19,7 @@ from algorithms.recommend.ground_truth import GroundTruth
 
 _SHORTLIST = 100
 # NDCG over a longer list than is served is less noisy, and so chooses better.
-_LIST_LENGTH = 20
+_LIST_LENGTH = 50
 _DISCOUNTS = 1 / np.log2(np.arange(_LIST_LENGTH) + 2)
 _CELLS_PER_CHUNK = 1 << 19
 _MAX_ROUNDS = 3

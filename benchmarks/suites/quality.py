@@ -8,16 +8,12 @@ from functools import partial
 from statistics import mean
 
 import numpy as np
-import polars as pl
 
 from benchmarks import data, scores, servers, tables
 from benchmarks.comparison import HALF_A_POINT, against
 from benchmarks.run import timed
 from benchmarks.sides import Side, adapted, merged, sklearn, take_turns
-from benchmarks.suites.recommending import asking, rankings
 from tests.servers import unique
-
-_MEASURED_USERS = 2000
 
 
 def trained(run, table, **body):
@@ -143,38 +139,6 @@ def ratings(name, run):
     return compared("defaults", scores.rmse(problem, predicted), seconds, peers)
 
 
-def popular(train, users, half_life):
-    """Rank each user's unseen items by popularity, which halves every `half_life` days."""
-    weight = pl.lit(1.0)
-    if half_life:
-        weight = 0.5 ** ((pl.col("timestamp").max() - pl.col("timestamp")) / 86_400 / half_life)
-    totals = train.with_columns(weight=weight).group_by("item_id").agg(pl.sum("weight"))
-    best = totals.sort("weight", "item_id", descending=True)["item_id"][:500].to_list()
-    seen = {user: set(items) for user, items in train.group_by("user_id").agg("item_id").rows()}
-    return [[item for item in best if item not in seen[user]][:10] for user in users.tolist()]
-
-
-def ranking(name, run):
-    """The peers are tuned on the test events, which favours them."""
-    train, test = tables.by_user(run, name)
-    wanted = test.group_by("user_id").agg("item_id").sort("user_id")
-    wanted = wanted.sample(min(len(wanted), _MEASURED_USERS), seed=0)
-    users, truth = wanted["user_id"].to_numpy(), list(map(set, wanted["item_id"].to_list()))
-    problem = data.Problem(pairs(train), np.ones(len(train)), users[:, None], truth)
-    server, model, seconds = trained(run, train, task="recommendation")
-    quality = scores.ndcg(problem, rankings(asking(server, model, users)))
-
-    half_lives = (None, 3, 10, 30) if "timestamp" in train.columns else (None,)
-    by_age = [scores.ndcg(problem, popular(train, users, days)) for days in half_lives]
-    peers = [("popularity, recent if timed", merged(by_age, max), 0)]
-    als = "Implicit(implicit.als.AlternatingLeastSquares({}, {}, alpha={}, random_state=0))"
-    grid = [(factors, l2, alpha) for factors in (8, 64) for l2, alpha in ((10, 1), (100, 10))]
-    tried = [adapted("implicit, tuned", "models", als.format(*point), 0) for point in grid]
-    if tried := list(rivals(run, tried[: run.turns(len(grid))], problem, scores.ndcg)):
-        peers.append(max(tried, key=lambda rival: rival[1].get("NDCG@10", np.inf)))
-    return compared("the default recommender", quality, seconds, peers)
-
-
 LOGISTIC = sklearn("linear_model.LogisticRegression(max_iter=1000)")
 FOREST = sklearn("ensemble.RandomForestKIND(n_jobs=-1, random_state=0)")
 LIGHTGBM = Side("LightGBM", "models", "lightgbm.LGBMKIND(verbose=-1)")
@@ -234,6 +198,4 @@ CASES = {
     ),
     "quality.ratings.movietweetings": partial(ratings, "movietweetings_ratings"),
     "quality.ratings.jester": partial(ratings, "jester_ratings"),
-    "quality.ranking.movietweetings": partial(ranking, "movietweetings_ratings"),
-    "quality.ranking.msweb": partial(ranking, "msweb_visits"),
 }

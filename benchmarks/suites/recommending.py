@@ -32,7 +32,7 @@ def rankings(load):
     return [[entry["item"] for entry in answer] for answer in answers]
 
 
-def throughput(run):
+def throughput(run, goal, **request):
     items = run.rows(10_000)
     problem = data.clicks(run.rows(1_000_000), items)
 
@@ -43,7 +43,7 @@ def throughput(run):
     def ours():
         server = run.shared(servers.on_one_core)
         dataset = servers.upload(run, server, events_frame(problem.X))
-        model = server.train(dataset, algorithm="implicit_als", split=None)
+        model = server.train(dataset, task="recommendation", **request)
         return entered(server, model["name"])
 
     def theirs():
@@ -51,7 +51,7 @@ def throughput(run):
         return entered(run.shared(servers.peer_server, *details), "")
 
     mine, *others = measure_in_turns(run, [ours, theirs] if run.wants(PEER) else [ours])
-    rivals = [(PEER, figures, 2) for figures in others]
+    rivals = [(PEER, figures, goal) for figures in others]
     return against(f"10 of {items:,} items", "req/s", mine, rivals, ("NDCG@10",))
 
 
@@ -73,4 +73,8 @@ def large_catalogue(run):
     yield Comparison(f"10 of {items:,} items", "ms", mine, "a matrix-vector product", bare, 1 / 1.5)
 
 
-CASES = {"serve.recommend.throughput": throughput, "serve.recommend.catalogue": large_catalogue}
+CASES = {
+    "serve.recommend.throughput": partial(throughput, goal=2, algorithm="implicit_als", split=None),
+    "serve.recommend.default": partial(throughput, goal=3),
+    "serve.recommend.catalogue": large_catalogue,
+}

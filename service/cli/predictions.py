@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from service.cli.arguments import AsJson, ModelRef, Reading, connect, json_pairs, pairs
+from service.cli.arguments import AsJson, ModelRef, Reading, connect, json_object, json_pairs, pairs
 from service.cli.terminal import print_lines, print_note, progress_bar, show_json, show_table
 from service.errors import InvalidError
 
@@ -91,18 +91,33 @@ def recommend(
     n: Annotated[int, typer.Option("-n", "--n", help="The most items to give.")] = 10,
     history: Annotated[
         list[str] | None,
-        typer.Option(metavar="ITEM", help="An item that they have just liked. May be repeated."),
+        typer.Option(
+            metavar="ITEM", help="An item that they have just liked. Repeat it, oldest first."
+        ),
     ] = None,
     where: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=VALUE", help="Only items with this attribute. May be repeated."),
+        typer.Option(
+            metavar="NAME=VALUE",
+            help="""Only items with this attribute, such as genre=jazz or 'year={"gte": 2010}'. """
+            "May be repeated.",
+        ),
+    ] = None,
+    boost: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="JSON",
+            help="""Multiply some scores: '{"where": {"genre": "jazz"}, "by": 1.5}'. """
+            "May be repeated.",
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Rank items for a user."""
     with connect() as client:
         wanted = json_pairs(where, "--where") or None
-        answer = client.recommend(model, user, n=n, history=history, where=wanted)
+        boosts = [json_object(text, "--boost") for text in boost or ()] or None
+        answer = client.recommend(model, user, n=n, history=history, where=wanted, boost=boosts)
     if as_json:
         return show_json(answer)
     print_lines(f"{_SOURCES[answer['source']]}, by {answer['model']}:", "")

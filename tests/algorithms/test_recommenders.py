@@ -16,13 +16,15 @@ from algorithms.recommend.biased_factors import RatingObjective
 from algorithms.recommend.blend import ScoreTerms
 from algorithms.recommend.collaborative import CollaborativeFiltering
 from algorithms.recommend.content import ContentBased
+from algorithms.recommend.ease import EASE
 from algorithms.recommend.events import Events, History, RatingScale
+from algorithms.recommend.hybrid import Hybrid
 from algorithms.recommend.implicit_als import ImplicitALS
 from algorithms.recommend.neighbors import ItemNeighbors
 from tests.algorithms.saving import reloaded
 
 every_recommender = pytest.mark.parametrize(
-    "kind", [ImplicitALS, ItemNeighbors, CollaborativeFiltering, ContentBased]
+    "kind", [Hybrid, EASE, ImplicitALS, ItemNeighbors, CollaborativeFiltering, ContentBased]
 )
 ITEMS = 60
 GENRES = np.eye(3)[np.arange(ITEMS) % 3]

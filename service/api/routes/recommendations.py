@@ -1,7 +1,7 @@
 """The routes that rank items: for users, by likeness to an item, or for everyone as a job."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Annotated, Any, Literal, Self
 
@@ -16,7 +16,6 @@ from pydantic import (
     model_validator,
 )
 
-from algorithms.arrays import Array
 from algorithms.parallel import chunks
 from service.api.answering import check_output_name, json_response, to_json
 from service.api.auth.permissions import requires
@@ -33,6 +32,7 @@ from service.serving.pool import Steps, in_one_step
 from service.tasks.capabilities import SimilaritySearch
 from service.tasks.identifiers import Id as UserId
 from service.tasks.outputs import Outputs
+from service.tasks.recommendation.boosts import MAX_BOOSTS, Boost, Multipliers
 from service.tasks.recommendation.model import RecommendationModel
 from service.tasks.recommendation.view import RecommenderView, Scored, Source
 from service.tasks.request import Body
@@ -54,7 +54,9 @@ class Event(Body):
     item: Id
     """The item's id."""
     rating: float | None = None
-    """Default: a clear liking."""
+    """For a model that was trained with ratings. Default: a clear liking."""
+    event: StrictStr | StrictInt | None = None
+    """For a model with the role `event`, what the user did, such as `purchase`."""
 
 
 def _as_event(event: Any) -> Any:
@@ -71,7 +73,10 @@ class Ranking(Body):
     candidates: list[Id] | None = None
     """Rank only these items. An empty list means none."""
     where: dict[str, Any] | None = None
-    """Only items with these attributes, such as `{"genre": "jazz"}`; a list means any of them."""
+    """Only items with these attributes, such as `{"genre": "jazz"}`; a list means any of them.
+    `{"year": {"gte": 2010, "lt": 2020}}` is a range, and `{"genre": {"not": "jazz"}}` negates."""
+    boost: list[Boost] | None = Field(None, max_length=MAX_BOOSTS)
+    """Multiplies some items' scores, such as `[{"where": {"genre": "jazz"}, "by": 1.5}]`."""
 
 
 class RecommendRequest(Ranking):
@@ -82,7 +87,7 @@ class RecommendRequest(Ranking):
     users: list[Id] | None = Field(None, min_length=1)
     """Several users at once; the answer then has `results`."""
     history: list[Annotated[Event, BeforeValidator(_as_event)]] | None = None
-    """Events to take into account for this answer only, such as a visitor's basket."""
+    """Events to take into account for this answer only, oldest first, such as a basket."""
     include_seen: StrictBool = False
     """Also rank the items that the user has already had."""
 
@@ -146,9 +151,8 @@ async def recommend(call: FastRequest) -> FastResponse:
         raise TooLargeError(f"Ask for at most {limit:,} users, or use /recommend/batch.")
     users = list(map(require(served, RecommendationModel).users.read, asked))
     view, position = predictions.cached_view(served, users) or await predictions.view(served, users)
-    if _is_quick(view, len(users), body.n, len(call.body)):
-        allowed = view.allowed(body.where, body.candidates, body.exclude)
-        outputs = _outputs(body, users, _rankings(view, body, users, allowed))
+    if _is_quick(view, len(users), body, len(call.body)):
+        outputs = _outputs(body, users, list(map(_ranker(view, body), users)))
         response = FastResponse(to_json(predictions.answer(served, len(users), outputs, position)))
     else:
         steps, heavy = _rank_in_steps(body, view, users), len(users) > _LOOP_USERS
@@ -164,22 +168,25 @@ def _rank_in_steps(
     body: RecommendRequest, view: RecommenderView, users: list[UserId | None]
 ) -> Steps[Outputs]:
     yield len(users) * (1 + min(body.n, view.recommender.item_count)) * _RECOMMENDATION_BYTES
-    allowed, rankings = view.allowed(body.where, body.candidates, body.exclude), []
+    rank = _ranker(view, body)
+    rankings: list[Outputs] = []
     for step in chunks(len(users), _LOOP_USERS):
-        rankings += _rankings(view, body, users[step], allowed)
+        rankings += map(rank, users[step])
         yield 0
     return _outputs(body, users, rankings)
 
 
-def _rankings(
-    view: RecommenderView, body: RecommendRequest, users: list[UserId | None], allowed: Array
-) -> list[Outputs]:
-    events = [(event.item, event.rating) for event in body.history or ()]
-    rankings = []
-    for user in users:
-        source, best = view.recommend(user, body.n, allowed, events, body.include_seen)
-        rankings.append({"source": source, "recommendations": _listed(best)})
-    return rankings
+def _ranker(view: RecommenderView, body: RecommendRequest) -> Callable[[UserId | None], Outputs]:
+    """Read what the request asks of every ranking, and return the function that makes one."""
+    allowed = view.allowed(body.where, body.candidates, body.exclude)
+    boosts, value = Multipliers.of(body.boost, view.catalogue), view.columns.asked_value
+    events = [(event.item, value(event.rating, event.event)) for event in body.history or ()]
+
+    def rank(user: UserId | None) -> Outputs:
+        source, best = view.recommend(user, body.n, allowed, events, body.include_seen, boosts)
+        return {"source": source, "recommendations": _listed(best)}
+
+    return rank
 
 
 def _outputs(
@@ -198,7 +205,7 @@ async def similar(call: FastRequest) -> FastResponse:
     if served.resolution.policy == "overlay":
         view, position = predictions.cached_view(served, ()) or await predictions.view(served, ())
         find = partial(_similar_items, view, body)
-        if _is_quick(view, 1, body.n, len(call.body)):
+        if _is_quick(view, 1, body, len(call.body)):
             return FastResponse(to_json(predictions.answer(served, 1, find(), position)))
     else:
         find, position = partial(_similar_entities, require(served, SimilaritySearch), body), None
@@ -210,13 +217,15 @@ async def similar(call: FastRequest) -> FastResponse:
 
 def _similar_items(view: RecommenderView, body: SimilarRequest) -> Outputs:
     allowed = view.allowed(body.where, body.candidates, body.exclude)
-    best = view.similar(body.item, body.n, allowed)
+    best = view.similar(body.item, body.n, allowed, Multipliers.of(body.boost, view.catalogue))
     return {"source": "similar", "recommendations": _listed(best)}
 
 
 def _similar_entities(model: SimilaritySearch, body: SimilarRequest) -> Outputs:
-    if body.where or body.exclude or body.candidates is not None:
-        raise InvalidError("`where`, `exclude` and `candidates` apply only to recommenders.")
+    if body.where or body.boost or body.exclude or body.candidates is not None:
+        raise InvalidError(
+            "`where`, `boost`, `exclude` and `candidates` are only for recommenders."
+        )
     return {"source": "similar", "recommendations": _listed(model.similar(body.item, body.n))}
 
 
@@ -230,6 +239,7 @@ async def recommend_batch(
     served = await backend.predictions.get(body.model)
     view, _ = await backend.predictions.view(served, ())
     await asyncio.to_thread(view.allowed, body.where)
+    await asyncio.to_thread(Multipliers.of, body.boost, view.catalogue)
     model = await model_for(backend, caller, served.ref)
     name = check_output_name(body.name or f"{model.name[:112]}-recommendations", model)
     fields = body.model_dump() | {"model": PinnedModel.of(body.model, model), "name": name}
@@ -238,15 +248,17 @@ async def recommend_batch(
     )
 
 
-def _is_quick(view: RecommenderView, users: int, n: int, size: int) -> bool:
+def _is_quick(view: RecommenderView, users: int, body: Ranking, size: int) -> bool:
     """Say whether to answer on the event loop, and refuse an answer that is too large."""
     items = view.recommender.item_count
-    if (listed := users * min(n, items)) > _MAX_RECOMMENDATIONS:
+    if (listed := users * min(body.n, items)) > _MAX_RECOMMENDATIONS:
         raise TooLargeError(
             f"The answer would hold {listed:,} recommendations, past the limit of "
             f"{_MAX_RECOMMENDATIONS:,}: lower `n`, or use /recommend/batch."
         )
-    little = users <= _LOOP_USERS and users * items <= _LOOP_SCORES
+    # Each boost may double the number of groups of items that are ranked apart.
+    rankings = users << len(body.boost or ())
+    little = rankings <= _LOOP_USERS and rankings * items <= _LOOP_SCORES
     return little and listed <= _LOOP_RECOMMENDATIONS and size <= _LOOP_BYTES
 
 

@@ -63,7 +63,7 @@ class EventColumns(Stored, tag="event_columns"):
             (len(users), len(items)),
         )
 
-    def asked_value(self, rating: float | None, kind: str | None) -> float | None:
+    def asked_value(self, rating: float | None, kind: str | int | None) -> float | None:
         """Return the value of an event in a request's `history`, or None for a plain like."""
         if rating is not None and not self.rating:
             raise InvalidError("This model was trained without ratings: leave `rating` out.")
@@ -80,9 +80,8 @@ class EventColumns(Stored, tag="event_columns"):
         """Return the item and the value of a row of feedback. None stands for a plain like."""
         value = row.get(self.rating.name) if self.rating else None
         if self.event:
-            weight = (
-                0.0  # Another version may have accepted a kind that this one has no weight for.
-            )
+            # Another version may have accepted a kind that this one has no weight for.
+            weight = 0.0
             with suppress(ValueError):
                 weight = self.event.weight(row.get(self.event.input.name))
             value = weight * (1 if value is None else abs(value))

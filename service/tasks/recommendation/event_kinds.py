@@ -31,7 +31,7 @@ class EventKinds(Stored, tag="event_kinds"):
     input: Input
     weights: dict[str, float]
     is_complete: bool
-    """Whether the request gave the weights. Another kind is then a mistake; otherwise it counts 1."""
+    """Whether the request gave the weights. If so another kind is refused, else it counts 1."""
 
     @classmethod
     def of(cls, input: Input, given: Any) -> Self:

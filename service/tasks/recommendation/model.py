@@ -44,7 +44,7 @@ class RecommendationModel(Model, tag="recommendation_model"):
     @cached_property
     def view(self) -> RecommenderView:
         """What answers for this model. It reflects no feedback unless `with_view` made it."""
-        return RecommenderView(self.recommender, self.users, self.catalogue, {})
+        return RecommenderView(self.recommender, self.columns, self.users, self.catalogue, {})
 
     def with_view(self, view: RecommenderView) -> Self:
         """Return a copy that predicts and is measured through `view`."""

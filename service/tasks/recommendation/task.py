@@ -191,7 +191,7 @@ class Recommendation(Task[RecommendationModel]):
             self.assigned |= assign_roles({"event": _EVENT}, plain, words)
         if is_wanted and "event" not in self.assigned:
             raise InvalidError(
-                '`params.event_weights` needs the kind of each event: give "columns": {"event": "…"}.'
+                '`params.event_weights` needs a column of kinds: give "columns": {"event": "…"}.'
             )
 
     def _refuse_unused(self, params: dict[str, Any]) -> None:
@@ -203,7 +203,7 @@ class Recommendation(Task[RecommendationModel]):
         )
         if is_explicit and (self.columns.event or not self.columns.rating):
             raise InvalidError(
-                "`liked_from` and an explicit `rating_type` need the role `rating`, without `event`."
+                "`liked_from` and an explicit `rating_type` need a `rating` and no `event`."
             )
 
     def _fit(

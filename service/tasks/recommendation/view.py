@@ -16,6 +16,7 @@ from service.tasks.model import PLAIN, Options
 from service.tasks.outputs import Outputs
 from service.tasks.recommendation.boosts import Multipliers
 from service.tasks.recommendation.catalogue import ItemCatalogue
+from service.tasks.recommendation.event_columns import EventColumns
 
 Source = Literal["personal", "history", "popular"]
 Scored = list[tuple[Id, float]]
@@ -26,6 +27,7 @@ class RecommenderView(NamedTuple):
     """A recommender with its ids. `histories` overrides what it saw of users who have feedback."""
 
     recommender: Recommender
+    columns: EventColumns
     users: Identifiers
     catalogue: ItemCatalogue
     histories: Mapping[Id | None, History]
