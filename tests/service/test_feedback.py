@@ -68,8 +68,8 @@ def test_feedback_changes_the_aliases_next_answer_but_never_the_versions(server,
 
 
 def test_a_range_can_be_listed_and_taken_back(server, shop):
-    name, before = shop["name"], ask(server, shop["name"], user=0)["recommendations"]
-    tell(server, name, likes("kept", FOLK))
+    tell(server, name := shop["name"], likes("kept", FOLK))
+    before = ask(server, name, user=0)["recommendations"]
     told = tell(server, name, [[0, item, 5] for item in FOLK], columns=list(ratings()))
     assert ask(server, name, user=0)["recommendations"] != before
     page = logged(server, name, limit=4)

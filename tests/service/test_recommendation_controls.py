@@ -130,11 +130,6 @@ def test_a_kind_of_event_that_the_given_weights_lack_is_refused(server):
     rows = [{"user_id": 1, "item_id": "jazz-0", "event_type": "purchse"}]
     answer = server.checked(server.post("/feedback", json={"model": name, "rows": rows}), 422)
     assert "'purchse'" in answer["detail"]
-    history = [{"item": "jazz-0", "rating": 1}]
-    answer = server.checked(
-        server.post("/recommend", json={"model": name, "history": history}), 422
-    )
-    assert "without ratings" in answer["detail"]
 
 
 def test_a_new_item_rises_with_its_likes_and_falls_when_they_are_erased_or_taken_back(server):

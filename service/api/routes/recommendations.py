@@ -54,7 +54,7 @@ class Event(Body):
     item: Id
     """The item's id."""
     rating: float | None = None
-    """For a model that was trained with ratings. Default: a clear liking."""
+    """For a model without ratings it is an amount. Default: a clear liking."""
     event: StrictStr | StrictInt | None = None
     """For a model with the role `event`, what the user did, such as `purchase`."""
 

@@ -65,8 +65,6 @@ class EventColumns(Stored, tag="event_columns"):
 
     def asked_value(self, rating: float | None, kind: str | int | None) -> float | None:
         """Return the value of an event in a request's `history`, or None for a plain like."""
-        if rating is not None and not self.rating:
-            raise InvalidError("This model was trained without ratings: leave `rating` out.")
         if kind is None:
             return rating
         if not self.event:
