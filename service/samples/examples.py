@@ -167,6 +167,17 @@ EXAMPLES = [
         "For a visitor's basket, in one genre",
         _SHOP | {"history": ["rock-1", "rock-2"], "where": {"genre": "rock"}, "n": 5},
     ),
+    Example(
+        "POST /recommend",
+        "boosted",
+        "Without rock, and with recent albums boosted",
+        _SHOP
+        | {
+            "user": 1,
+            "where": {"genre": {"not": ["rock"]}},
+            "boost": [{"where": {"year": {"gte": 2010}}, "by": 1.5}],
+        },
+    ),
     Example("POST /similar", "album", "Albums like one", _SHOP | {"item": "jazz-3", "n": 5}),
     Example("POST /recommend/batch", "everyone", "Five albums for each user", _SHOP | {"n": 5}),
     Example(
