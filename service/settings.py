@@ -1,6 +1,7 @@
 """Every setting, read from `FITSERVE_*` environment variables."""
 
 import base64
+import json
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -38,6 +39,10 @@ def _signing_keys(secrets: SecretStr | None) -> list[bytes]:
     return keys if all(24 <= len(key) <= 64 for key in keys) else []
 
 
+def _parsed(value: object) -> object:
+    return json.loads(value) if isinstance(value, str) else value
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="FITSERVE_",
@@ -57,6 +62,8 @@ class Settings(BaseSettings):
     """How long to wait for a database connection, lock or statement."""
     storage_url: str | None = Field(None, pattern=r"^s3://.+")
     """An `s3://bucket/prefix` URL. Default: a folder in the home folder."""
+    sources: Annotated[dict[str, SecretStr], NoDecode, BeforeValidator(_parsed)] = {}
+    """A JSON object with the name and URL of each database or bucket to import datasets from."""
     ray_address: str | None = None
     """The `host:port` of the head of a Ray cluster, which then shares in each job's work."""
     api_key: SecretStr | None = None

@@ -156,7 +156,7 @@ class Server(Process, httpx.Client):
         )
         return self.checked(response, 201)
 
-    def job(self, path, **body):
+    def job(self, path, /, **body):
         """Start a job and give it once it has ended, whichever way."""
         return self.checked(self.post(path, params={"wait": PATIENCE}, json=body), 200)
 

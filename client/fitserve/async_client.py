@@ -25,6 +25,7 @@ from fitserve.schemas import (
     Pruned,
     Recommendations,
     Schedule,
+    Source,
     was_held_back,
 )
 from fitserve.tables import Rows, Table
@@ -96,6 +97,17 @@ class AsyncClient:
             )
             response = await self._connection.send("POST", "/datasets", files=files, params=query)
         return cast(Dataset, response.json())
+
+    async def import_dataset(
+        self, /, name: str, source: str, *, watch: Watcher | None = None, **fields: Any
+    ) -> Dataset:
+        """Store the rows of a `query`, or the file at a `path`, from a source of the service."""
+        job = await self.run("/datasets/import", {"name": name, "source": source, **fields}, watch)
+        return await self.dataset((job["result"] or {})["dataset"])
+
+    def sources(self) -> AsyncIterator[Source]:
+        """Iterate over the databases and buckets that this key may import from."""
+        return self._paginate("/sources")
 
     async def load_samples(self) -> list[Dataset]:
         """Add the generated `sample-…` datasets, one or two for each task."""
@@ -216,7 +228,9 @@ class AsyncClient:
         """Iterate over a name's versions, newest first."""
         return self._paginate(_path("models", name, "versions"))
 
-    async def promote(self, name: str, version: int, alias: str = "live", **fields: Any) -> Model:
+    async def promote(
+        self, /, name: str, version: int, alias: str = "live", **fields: Any
+    ) -> Model:
         """Point an alias at a version. Choosing an older version rolls back.
 
         It ends the alias's `canary` and `shadow`, unless they are given as keyword arguments.
@@ -232,9 +246,14 @@ class AsyncClient:
         """Iterate over the changes to a model's aliases, newest first."""
         return self._paginate(_path("models", name, "history"))
 
-    async def set_schedule(self, name: str, cron: str, timezone: str = "UTC") -> Schedule:
-        """Retrain a model at the times of a crontab, whenever there is new data or feedback."""
-        body = {"cron": cron, "timezone": timezone}
+    async def set_schedule(
+        self, name: str, cron: str, timezone: str = "UTC", *, imports: dict[str, Any] | None = None
+    ) -> Schedule:
+        """Retrain a model at the times of a crontab, whenever there is new data or feedback.
+
+        `imports` holds the arguments of an `import_dataset` with which each run starts.
+        """
+        body = {"cron": cron, "timezone": timezone, "import": imports}
         return cast(Schedule, await self.request("PUT", _path("models", name, "schedule"), body))
 
     async def schedule(self, name: str) -> Schedule:

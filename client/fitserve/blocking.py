@@ -73,6 +73,8 @@ class Client:
     close = _blocking(AsyncClient.close)
     request = _blocking(AsyncClient.request)
     upload = _blocking(AsyncClient.upload)
+    import_dataset = _blocking(AsyncClient.import_dataset)
+    sources = _iterating(AsyncClient.sources)
     load_samples = _blocking(AsyncClient.load_samples)
     dataset = _blocking(AsyncClient.dataset)
     datasets = _iterating(AsyncClient.datasets)

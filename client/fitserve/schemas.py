@@ -15,6 +15,11 @@ class Dataset(TypedDict):
     created_at: str
 
 
+class Source(TypedDict):
+    name: str
+    kind: Literal["sql", "storage"]
+
+
 class Job(TypedDict):
     id: str
     kind: str
@@ -79,13 +84,19 @@ class AliasChange(TypedDict):
     created_at: str
 
 
-class Schedule(TypedDict):
-    name: str
-    cron: str
-    timezone: str
-    key: str | None
-    next_run_at: str
-    last_run: dict[str, Any] | None
+# One field's name is a keyword, which a class cannot declare.
+Schedule = TypedDict(
+    "Schedule",
+    {
+        "name": str,
+        "cron": str,
+        "timezone": str,
+        "key": str | None,
+        "next_run_at": str,
+        "last_run": dict[str, Any] | None,
+        "import": dict[str, Any] | None,
+    },
+)
 
 
 class Pruned(TypedDict):

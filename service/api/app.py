@@ -34,6 +34,7 @@ from service.api.routes import (
     recommendations,
     releases,
     samples,
+    sources,
     training,
 )
 from service.errors import InvalidError
@@ -42,6 +43,7 @@ from service.settings import Settings
 ROUTERS = [
     samples.router,
     datasets.router,
+    sources.router,
     grants.router,
     training.router,
     algorithms.router,

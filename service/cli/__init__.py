@@ -5,7 +5,16 @@ import warnings
 
 import typer
 
-from service.cli import keys, listings, maintenance, predictions, releases, server, training
+from service.cli import (
+    keys,
+    listings,
+    maintenance,
+    predictions,
+    releases,
+    server,
+    sources,
+    training,
+)
 from service.cli.terminal import print_note, printable
 from service.errors import ServiceError
 
@@ -20,6 +29,7 @@ app.add_typer(server.commands)
 app.add_typer(training.commands)
 app.add_typer(predictions.commands)
 app.add_typer(listings.commands)
+app.add_typer(sources.commands)
 app.add_typer(releases.commands)
 app.add_typer(keys.commands, name="keys")
 app.add_typer(maintenance.commands)

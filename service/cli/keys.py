@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 commands = typer.Typer(
-    help="Make, list and revoke API keys, and grant datasets to them.", no_args_is_help=True
+    help="Make, list and revoke API keys, and grant datasets and sources to them.",
+    no_args_is_help=True,
 )
 Name = Annotated[str, typer.Argument(help="Who or what uses the key.")]
 Datasets = Annotated[list[str], typer.Argument(help="The names of the datasets.")]
@@ -23,12 +24,16 @@ def create(
         list[str] | None, typer.Option(help="Limit it to this model. May be repeated.")
     ] = None,
     rate: Annotated[float | None, typer.Option(min=0.001, help="Requests a second.")] = None,
+    source: Annotated[
+        list[str] | None, typer.Option(help="Let it import from this source. May be repeated.")
+    ] = None,
 ) -> None:
     """Print a new key, which is not stored and cannot be shown again."""
     from service.cli.installation import opened_store
 
     with opened_store() as store:
-        print(store.keys.create(name, _split(scope) or ["predict"], _split(model), rate))
+        scopes = _split(scope) or ["predict"]
+        print(store.keys.create(name, scopes, _split(model), rate, _split(source)))
 
 
 @commands.command("list")
@@ -41,7 +46,8 @@ def list_keys() -> None:
             rate = f"{key.rate:g} a second" if key.rate else "usual rate"
             state = "revoked" if key.revoked_at else "active"
             models = ",".join(key.models) or "all models"
-            print(key.name, state, ",".join(key.scopes), models, rate, sep="\t")
+            granted = [f"imports from {','.join(key.sources)}"] if key.sources else []
+            print(key.name, state, ",".join(key.scopes), models, rate, *granted, sep="\t")
 
 
 @commands.command()
@@ -52,6 +58,19 @@ def revoke(name: Name) -> None:
     with opened_store() as store:
         store.keys.revoke(name)
     print(f"The key {name!r} is revoked.")
+
+
+@commands.command("sources")
+def set_sources(
+    name: Name,
+    sources: Annotated[list[str], typer.Argument(help="All of its sources, or '' for none.")],
+) -> None:
+    """Say which sources a key may import from, in place of those that it had."""
+    from service.cli.installation import opened_store
+
+    with opened_store() as store:
+        store.keys.set_sources(name, granted := list(filter(None, _split(sources))))
+    print(f"The key {name!r} may import from {', '.join(granted) or 'no source'}.")
 
 
 @commands.command()

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from service.cli.arguments import AsJson, connect
+from service.cli.arguments import AsJson, connect, json_object
 from service.cli.terminal import local_time, print_lines, show_json, show_table
 from service.errors import InvalidError
 
@@ -82,19 +82,23 @@ def schedule(
     name: Name,
     cron: Annotated[str | None, typer.Argument(help="Times, such as '0 3 * * *'.")] = None,
     timezone: Annotated[str | None, typer.Option(help="Their time zone. Default: UTC.")] = None,
+    imports: Annotated[
+        str | None, typer.Option("--import", help="A JSON body for /datasets/import, to run first.")
+    ] = None,
     delete: Annotated[bool, typer.Option("--delete", help="Remove the schedule.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Set, show or remove the times at which a model is retrained."""
-    if (cron and delete) or (timezone and not cron):
-        raise InvalidError("Give times with an optional --timezone, or --delete, or neither.")
+    if (cron and delete) or ((timezone or imports) and not cron):
+        raise InvalidError("Give times with an optional --timezone and --import, or just --delete.")
     with connect() as client:
         if delete:
             client.delete_schedule(name)
             return
-        found = (
-            client.set_schedule(name, cron, timezone or "UTC") if cron else client.schedule(name)
-        )
+        if cron:
+            body = json_object(imports, "--import") if imports else None
+            client.set_schedule(name, cron, timezone or "UTC", imports=body)
+        found = client.schedule(name)
     if as_json:
         show_json(found)
         return

@@ -37,6 +37,8 @@ class Outcome:
     """`result` gains `promoted`, `promotion` and `comparison`."""
     dataset: NewDataset | None = None
     """Its reference becomes `dataset` in `result`, and in the card of `model`."""
+    uploaded_by: list[str] | None = None
+    """For a dataset from outside, which is owned as an upload is: the models of its key."""
     write: Callable[[Connection], None] | None = None
     """Any other writes."""
 

@@ -65,7 +65,10 @@ def _commit(store: Store, lease: Lease, outcome: Outcome, blobs: dict[str, Blob]
         if not leases.end(connection, lease, "succeeded", progress=1.0):
             return False
         if new := outcome.dataset:
-            owners.record_output(connection, new.name, lease.job)
+            if outcome.uploaded_by is None:
+                owners.record_output(connection, new.name, lease.job)
+            else:
+                owners.record_upload(connection, new.name, outcome.uploaded_by)
             result["dataset"] = datasets.add(connection, new, blobs["datasets"]).ref
             named = {"dataset": result["dataset"]}
             model = model and replace(model, card=model.card.model_copy(update=named))

@@ -1,4 +1,4 @@
-"""Starts the trainings that schedules ask for."""
+"""Starts the imports and trainings that schedules ask for."""
 
 import time
 
@@ -10,8 +10,10 @@ from service.errors import (
     TooManyRequestsError,
     UnavailableError,
 )
+from service.jobs.import_submission import DatasetImportPayload, import_submission
 from service.jobs.payloads import TrainPayload
 from service.jobs.training_submission import training_submission
+from service.sources.request import ImportRequest
 from service.store import outbox, schedules
 from service.store.jobs import Submission
 from service.store.models import ModelVersion
@@ -55,12 +57,26 @@ class RetrainScheduler:
                 self._fail(schedule, "The training could not be planned: see the service's log.")
 
     def _run(self, schedule: Schedule) -> None:
-        submission = self._plan(schedule)
+        imported = self._store.jobs.get(schedule.import_job) if schedule.import_job else None
+        if imported and imported.status != "succeeded":
+            submission, reason = None, f"The import {imported.id} ended as {imported.status}."
+        elif schedule.import_request and not imported:
+            submission = self._plan_import(schedule, ImportRequest(**schedule.import_request))
+            reason = None
+        else:
+            submission = self._plan(schedule)
+            reason = None if submission else _NOTHING_NEW
         with self._store.database.exclusive() as connection:
             if schedules.claim_run(connection, schedule):
                 job = self._store.jobs.enqueue(connection, submission) if submission else None
-                schedules.record_run(connection, schedule.name, job, None if job else _NOTHING_NEW)
+                schedules.record_run(connection, schedule.name, job, reason)
+                if job and submission and submission.kind == DatasetImportPayload.kind:
+                    schedules.await_import(connection, schedule.name, job)
         self._store.jobs.notifier.notify()
+
+    def _plan_import(self, schedule: Schedule, request: ImportRequest) -> Submission:
+        self._store.keys.require_source(schedule.key, request.source)
+        return import_submission(request, schedule.key_models, schedule.name, only_if_changed=True)
 
     def _fail(self, schedule: Schedule, reason: str) -> None:
         """Spend a run whose training was refused, and tell the webhook as if its job had failed."""

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import obstore
 from obstore.exceptions import BaseError
@@ -49,9 +50,9 @@ class BucketBlobs(Blobs):
         self, url: str, cache: Path, capacity: float, prefix: str, written: WrittenFiles
     ) -> None:
         super().__init__(cache, prefix, written)
-        self._reader = _client(url, READ_SECONDS, RETRY_SECONDS)
-        self._writer = _client(url, WRITE_SECONDS, RETRY_SECONDS)
-        self._prober = _client(url, PROBE_SECONDS, 0)
+        self._reader = client(url, READ_SECONDS, RETRY_SECONDS)
+        self._writer = client(url, WRITE_SECONDS, RETRY_SECONDS)
+        self._prober = client(url, PROBE_SECONDS, 0)
         self._capacity = capacity
         self._added_bytes = capacity
 
@@ -136,9 +137,11 @@ class BucketBlobs(Blobs):
                 excess -= size
 
 
-def _client(url: str, silence_seconds: float, retry_seconds: float) -> S3Store:
+def client(url: str, silence_seconds: float, retry_seconds: float, config: Any = None) -> S3Store:
+    """Make a client of the bucket. `config` overrides the `AWS_*` variables."""
     return S3Store.from_url(
         url,
+        config=config,
         client_options={
             "timeout": "24h",  # This covers a whole transfer, which may be large and slow.
             "read_timeout": timedelta(seconds=silence_seconds),
@@ -157,17 +160,20 @@ def _client(url: str, silence_seconds: float, retry_seconds: float) -> S3Store:
     )
 
 
+def answer_in(message: str) -> str:
+    """Find the status and S3's error code, which obstore gives only in an error's message."""
+    status = re.search(r"status code: (\d{3})", message)
+    code = re.search(r"<Code>(\w+)</Code>", message)
+    return " ".join(match[1] for match in (status, code) if match)
+
+
 @contextmanager
 def _failures_explained() -> Iterator[None]:
     """Name the cause of a failed request. A missing key stays a `FileNotFoundError`."""
     try:
         yield
     except (BaseError, FileNotFoundError) as error:
-        # obstore gives the status and S3's error code only in its message.
-        message = str(error)
-        status = re.search(r"status code: (\d{3})", message)
-        code = re.search(r"<Code>(\w+)</Code>", message)
-        answer = " ".join(match[1] for match in (status, code) if match)
+        answer = answer_in(message := str(error))
         if isinstance(error, FileNotFoundError) and "NoSuchBucket" not in answer:
             raise
         logs.warning("file storage failed", reason=message.partition("\n")[0])

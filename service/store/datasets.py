@@ -1,17 +1,20 @@
 """Versions of datasets: what is known about their columns, and the files that hold their rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from sqlalchemy import Connection, Row, insert, select
 
+from service.limits import Limits
 from service.store import counters, dataset_parts, references, schema
 from service.store.blobs import Blob, Blobs
 from service.store.database import Database
 from service.store.references import Reference
 from service.store.versions import Version
-from service.tables.schema import TableInfo
+from service.tables.rules import ColumnType
+from service.tables.schema import ReadOptions, TableInfo
 
 if TYPE_CHECKING:
     from service.tables.stored import StoredTable
@@ -98,6 +101,27 @@ class Datasets:
                 raise Dataset.not_found(connection, Reference(dataset.name, dataset.version))
         paths = self._blobs.all_verified([Blob.of(row) for row in rows], scratch)
         return StoredTable(dataset.info, list(map(dataset_parts.as_part, rows, paths)))
+
+    def read_next(
+        self,
+        name: str,
+        last: Dataset | None,
+        file: Path,
+        options: ReadOptions,
+        limits: Limits,
+        declared: Mapping[str, ColumnType] = {},
+    ) -> NewDataset:
+        """Read a file in a scratch folder as the version that follows `last`. Nothing is added."""
+        from service.tables.ingest import ingest  # Its file readers would slow the server's start.
+        from service.tables.stored import StoredTable
+
+        previous = StoredTable(last.info, []) if last else None
+        if last and options.append:  # Only an append reads the old rows, which may need fetching.
+            previous = self.open(last, file.parent)
+        # Without these marks, the next training would add the logged rows that it holds once more.
+        marks = last.feedback if last and options.append else {}
+        table = ingest(file, file.with_name("table.parquet"), options, limits, previous, declared)
+        return NewDataset(name, table, marks)
 
     def names(self) -> list[str]:
         with self._database.read() as connection:

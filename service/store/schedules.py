@@ -26,6 +26,10 @@ class Schedule(NamedTuple):
     """The models that the key was limited to, which limit the datasets that a run may read."""
     next_run_at: float
     last_run: dict[str, Any] | None
+    import_request: dict[str, Any] | None
+    """The body for `/datasets/import` with which each run starts, if any."""
+    import_job: str | None
+    """The import of a run whose training has yet to be planned."""
 
 
 def next_run(cron: str, timezone: str, after: float) -> float:
@@ -44,8 +48,12 @@ def next_run(cron: str, timezone: str, after: float) -> float:
 def claim_run(connection: Connection, schedule: Schedule) -> bool:
     """Take a run that is due, and return False if another process has, or the schedule changed.
 
-    The next run is counted from now, so all the runs that downtime missed become this one.
+    The next run is counted from now, so all the runs that downtime missed become this one. A run
+    that imports is taken a second time when its import has ended.
     """
+    if schedule.import_job:
+        waiting = update(schedules).filter_by(name=schedule.name, import_job=schedule.import_job)
+        return connection.execute(waiting.values(import_job=None)).rowcount == 1
     following = next_run(schedule.cron, schedule.timezone, _now(connection))
     unchanged = update(schedules).filter_by(name=schedule.name, next_run_at=schedule.next_run_at)
     return connection.execute(unchanged.values(next_run_at=following)).rowcount == 1
@@ -57,6 +65,11 @@ def record_run(connection: Connection, name: str, job: str | None, reason: str |
     connection.execute(update(schedules).filter_by(name=name).values(last_run=last_run))
 
 
+def await_import(connection: Connection, name: str, job: str) -> None:
+    """Make a schedule due again when this import has ended."""
+    connection.execute(update(schedules).filter_by(name=name).values(import_job=job))
+
+
 class Schedules:
     """Sets, reads and removes schedules."""
 
@@ -64,7 +77,13 @@ class Schedules:
         self._database = database
 
     def put(
-        self, name: str, cron: str, timezone: str, key: str | None, key_models: list[str]
+        self,
+        name: str,
+        cron: str,
+        timezone: str,
+        key: str | None,
+        key_models: list[str],
+        import_request: dict[str, Any] | None = None,
     ) -> Schedule:
         """Set or replace the schedule of a model that exists."""
         if len(cron.split()) != 5:
@@ -81,7 +100,13 @@ class Schedules:
             same = select(schedules.c.next_run_at).filter_by(
                 name=name, cron=cron, timezone=timezone
             )
-            values = {"cron": cron, "timezone": timezone, "key": key, "key_models": key_models}
+            values = {
+                "cron": cron,
+                "timezone": timezone,
+                "key": key,
+                "key_models": key_models,
+                "import_request": import_request,
+            }
             statement = upsert(connection, schedules).values(
                 name=name, next_run_at=connection.scalar(same) or due_at, **values
             )
@@ -101,10 +126,12 @@ class Schedules:
             connection.execute(delete(schedules).filter_by(name=name))
 
     def due(self) -> list[Schedule]:
-        """Return those whose time has come. A run waits while its model is being trained."""
+        """Return those whose time has come. A run waits for its import, and for any training."""
         training = UNFINISHED, jobs.c.model_name == schedules.c.name, jobs.c.kind == "train"
         query = select(schedules).where(
-            schedules.c.next_run_at <= Now(), ~exists().where(*training)
+            (schedules.c.next_run_at <= Now()) | schedules.c.import_job.is_not(None),
+            ~exists().where(*training),
+            ~exists().where(UNFINISHED, jobs.c.id == schedules.c.import_job),
         )
         with self._database.read() as connection:
             return [Schedule(**row) for row in connection.execute(query).mappings()]

@@ -142,6 +142,8 @@ schedules = Table(
     _required("key_models", JSON),  # The models that the key which set it was limited to.
     _required("next_run_at", Double),
     Column("last_run", JSON),
+    Column("import_request", JSON),
+    Column("import_job", Text),  # The import after which the current run is to train.
 )
 
 outbox = Table(
@@ -223,6 +225,7 @@ api_keys = Table(
     Column("rate", Double),
     _created_at(),
     Column("revoked_at", Double),
+    _required("sources", JSON, server_default="[]"),
 )
 
 dataset_owners = Table(

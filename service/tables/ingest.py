@@ -3,7 +3,7 @@
 import gzip
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -38,8 +38,12 @@ def ingest(
     options: ReadOptions,
     limits: Limits,
     previous: StoredTable | None = None,
+    declared: Mapping[str, ColumnType] = {},
 ) -> StoredTable:
-    """Read the file at `source` and write its table to `target` as Parquet."""
+    """Read the file at `source` and write its table to `target` as Parquet.
+
+    `declared` has the types that a database gave its columns. They take the place of guesses.
+    """
     if options.key and not options.append:
         raise InvalidError("key says which old rows new ones replace, so it needs append=true.")
     inherited = Inheritance(options, previous.info if previous else None)
@@ -47,6 +51,11 @@ def ingest(
         scratch = Path(folder)
         table = read_file(source, scratch, inherited, limits)
         hints, index = _file_hints(table, inherited), _index_column(table)
+        guessed = {one.name for one in hints.columns if not (one.forced or one.earlier)}
+        hints.columns[:] = [
+            replace(one, forced=declared.get(one.name)) if one.name in guessed else one
+            for one in hints.columns
+        ]
         written = scratch / "table.parquet"
         schema = write_typed(table, hints, index, written, limits)
         rules = {name: guess.rule for name, guess in schema.guesses.items()}
@@ -60,7 +69,6 @@ def ingest(
             notes.append(note)
         else:
             written.replace(target)
-            guessed = {one.name for one in hints.columns if not (one.forced or one.earlier)}
             rows, columns = describe(pl.scan_parquet(target, glob=False), rules, guessed)
             for column in columns:
                 column.identifier |= column.name == index and _is_like_index(column, rows)
@@ -103,9 +111,7 @@ def _with_rules(
     """Return the frame in the types in which it is stored, and each column's rule."""
     table = flat(frame.lazy())
     known = {column.name: column.rule for column in like}
-    rules = {
-        name: _rule_for(kind, known.get(name)) for name, kind in table.collect_schema().items()
-    }
+    rules = {name: rule_for(kind, known.get(name)) for name, kind in table.collect_schema().items()}
     columns = []
     for at, rule in enumerate(rules.values()):
         cells = pl.nth(at).cast(stored_dtype(rule))
@@ -169,7 +175,8 @@ def _reading_notes(table: Source, schema: InferredSchema, inherited: Inheritance
     return notes + reading_notes(schema.guesses, schema.counts, inherited.options())
 
 
-def _rule_for(dtype: pl.DataType, known: Rule | None) -> Rule:
+def rule_for(dtype: pl.DataType, known: Rule | None) -> Rule:
+    """Return the rule for a column of typed values, which keeps what it can of a `known` one."""
     kind: ColumnType
     if dtype == pl.Time:
         return Rule(type="time")

@@ -149,7 +149,9 @@ class Authenticator:
             self._settings.rate_limit,
         )
         callers = {
-            row.digest: Caller(row.name, row.scopes, row.models, row.rate or default_rate)
+            row.digest: Caller(
+                row.name, row.scopes, row.models, row.rate or default_rate, row.sources
+            )
             for row in rows
             if row.revoked_at is None
         }

@@ -18,13 +18,19 @@ class Caller:
     """The scopes, models and rate of one key."""
 
     def __init__(
-        self, name: str, scopes: Iterable[str], models: Iterable[str], rate: float | None
+        self,
+        name: str,
+        scopes: Iterable[str],
+        models: Iterable[str],
+        rate: float | None,
+        sources: Iterable[str] = (),
     ) -> None:
         self.name = name
         self.scopes = frozenset(keys.SCOPES if "admin" in scopes else scopes) | {"any"}
         self.models = frozenset(models)
         """The model names that it is limited to; empty if it is not."""
         self.rate = rate
+        self._sources = frozenset(sources)
         self._booked_until = 0.0
         self._datasets: Mapping[str, bool] = {}
         """For a limited key, whether it may use each dataset that exists. See `with_datasets`."""
@@ -41,6 +47,13 @@ class Caller:
 
     def may_use_dataset(self, ref: str) -> bool:
         return not self.models or self._datasets.get(name_of(ref), False)
+
+    def may_use_source(self, name: str) -> bool:
+        return keys.may_use_source(self.scopes, self.models, self._sources, name)
+
+    def model_for_dataset(self, name: str) -> str | None:
+        """Choose the model under which a limited key's job that makes this dataset is listed."""
+        return max(sorted(self.models), key=lambda own: is_named_for(name, own), default=None)
 
     def require_model(self, ref: str) -> None:
         if not self.may_use_model(ref):

@@ -13,12 +13,11 @@ from service.admission import Ticket
 from service.api.auth.caller import Caller
 from service.settings import MEGABYTE
 from service.store import datasets, idempotency, owners
-from service.store.datasets import Dataset, NewDataset
+from service.store.datasets import Dataset
 from service.store.idempotency import IdempotencyRecord
 from service.store.references import Reference
 from service.store.store import Store
 from service.tables.schema import ReadOptions
-from service.tables.stored import StoredTable
 
 # Reading a file takes every core and much memory, so files take turns. Each class of sizes has
 # turns of its own, so that no file waits for much larger ones.
@@ -78,20 +77,12 @@ def _attempt(
     record: IdempotencyRecord | None,
 ) -> Dataset | None:
     """Add the version, or return None if another process added one that this must build on."""
-    from service.tables.ingest import ingest  # Its file readers would slow the server's start.
-
     with store.database.read() as connection:
         done = idempotency.recall(connection, record)
         last = datasets.find(connection, Reference(name))
     if done:
         return store.datasets.get(done)
-    previous = StoredTable(last.info, []) if last else None
-    if last and options.append:  # Only an append reads the old rows, which may have to be fetched.
-        previous = store.datasets.open(last, source.parent)
-    target = source.with_name("table.parquet")
-    # Without these marks, the next training would add the logged rows that it holds once more.
-    marks = last.feedback if last and options.append else {}
-    new = NewDataset(name, ingest(source, target, options, store.settings.limits, previous), marks)
+    new = store.datasets.read_next(name, last, source, options, store.settings.limits)
     blob = store.blobs.put(new.path, "datasets")
     with store.database.exclusive() as connection:
         overtaken = options.append and datasets.find(connection, Reference(name)) != last

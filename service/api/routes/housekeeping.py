@@ -1,15 +1,19 @@
 """The routes that keep a model fresh and its storage small: schedules and pruning."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any, Self
 
 from fastapi import APIRouter, Path, Query
 from pydantic import Field
 
+from service.api.auth.caller import Caller
 from service.api.auth.permissions import requires
 from service.api.backend import BackendOf, CallerOf
+from service.api.common.lookups import require_importable
 from service.api.common.schemas import ModelName, Schema
 from service.api.http.checked_route import CheckedRoute
+from service.sources.request import ImportRequest
+from service.store import schedules
 from service.store.pruning import prune_datasets, prune_models
 from service.store.references import check_name
 from service.tasks.request import Body, TrainRequest
@@ -28,6 +32,8 @@ class ScheduleRequest(Body):
     """The minute, hour, day of the month, month and day of the week, as in a crontab."""
     timezone: str = Field("UTC", max_length=100)
     """The time zone of those times, such as `Europe/Paris`."""
+    import_request: ImportRequest | None = Field(None, alias="import")
+    """A body for `/datasets/import`. Each run then imports first, and trains if that succeeds."""
 
 
 class ScheduledRun(Schema):
@@ -36,7 +42,7 @@ class ScheduledRun(Schema):
     at: datetime
     """When it ran."""
     job: str | None
-    """The id of the training that it started, if it started one."""
+    """The id of the import or training that it started last, if any."""
     reason: str | None
     """Why it started none."""
 
@@ -56,6 +62,14 @@ class Schedule(Schema):
     """When it runs next."""
     last_run: ScheduledRun | None
     """Its latest run, if it has had one."""
+    import_request: dict[str, Any] | None = Field(serialization_alias="import")
+    """What each run imports first. A key that may not use the source sees only its name."""
+
+    @classmethod
+    def of(cls, stored: schedules.Schedule, caller: Caller) -> Self:
+        if (body := stored.import_request) and not caller.may_use_source(body["source"]):
+            stored = stored._replace(import_request={"source": body["source"]})
+        return cls.model_validate(stored)
 
 
 class Pruned(Schema):
@@ -78,15 +92,19 @@ def set_schedule(
         request = retraining_request(live, TrainRequest())
         for ref in filter(None, (request.dataset, request.items)):
             caller.require_dataset(ref)
+    if request_to_import := body.import_request:
+        require_importable(backend, caller, request_to_import)
+    imports = request_to_import.model_dump(exclude_unset=True) if request_to_import else None
     key, limits = caller.name or None, sorted(caller.models)
-    return Schedule.model_validate(store.schedules.put(name, body.cron, body.timezone, key, limits))
+    stored = store.schedules.put(name, body.cron, body.timezone, key, limits, imports)
+    return Schedule.of(stored, caller)
 
 
 @router.get("/models/{name}/schedule", tags=["Training"])
 @requires("any", "model")
-def get_schedule(name: ModelName, backend: BackendOf) -> Schedule:
+def get_schedule(name: ModelName, backend: BackendOf, caller: CallerOf) -> Schedule:
     """The schedule, with its next run and what its last one did."""
-    return Schedule.model_validate(backend.store.schedules.get(check_name(name)))
+    return Schedule.of(backend.store.schedules.get(check_name(name)), caller)
 
 
 @router.delete("/models/{name}/schedule", status_code=204, tags=["Training"])

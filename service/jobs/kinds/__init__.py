@@ -5,9 +5,11 @@ from typing import TypeVar
 
 from service.jobs import payloads
 from service.jobs.context import JobContext, Kind, Outcome
+from service.jobs.import_submission import DatasetImportPayload
 from service.jobs.kinds.batch import predict_batch
 from service.jobs.kinds.diagnose import diagnose
 from service.jobs.kinds.evaluate import evaluate
+from service.jobs.kinds.import_dataset import import_dataset
 from service.jobs.kinds.learn import learn
 from service.jobs.kinds.recommendations import recommend_to_all
 from service.jobs.kinds.train import train
@@ -31,6 +33,7 @@ KINDS: dict[str, Kind] = {
     **_kind(payloads.BatchPayload, predict_batch),
     **_kind(payloads.EvaluatePayload, evaluate),
     **_kind(payloads.DiagnosePayload, diagnose),
+    **_kind(DatasetImportPayload, import_dataset),
     **_kind(payloads.LearnPayload, learn),
     **_kind(payloads.RecommendPayload, recommend_to_all),
 }

@@ -19,6 +19,7 @@ def upgrade() -> None:
     _order_alias_changes()
     _releases()
     _schedules_and_outbox()
+    _sources()
     _feedback()
     _store_dataset_owners()
 
@@ -46,6 +47,13 @@ def _job_totals_and_indexes() -> None:
     op.create_index("ix_jobs_model", "jobs", ["model_name", "number"])
     op.create_index("ix_jobs_model_status", "jobs", ["model_name", "status", "number"])
     op.create_index("ix_jobs_series", "jobs", ["series", "number"])
+
+
+def _sources() -> None:
+    """Let keys be granted sources, and schedules import from them."""
+    op.add_column("api_keys", sa.Column("sources", sa.JSON, nullable=False, server_default="[]"))
+    op.add_column("schedules", sa.Column("import_request", sa.JSON))
+    op.add_column("schedules", sa.Column("import_job", sa.Text))
 
 
 def _order_alias_changes() -> None:
