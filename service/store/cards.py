@@ -53,6 +53,9 @@ class Comparison(_Record):
     """On held-out rows of the new dataset that the live version was not trained on."""
     live_held_out_rows: RowsCompared | None = None
     """On the rows that the live version was measured on, if its dataset still exists."""
+    history_kept: float | None = None
+    """Under a split by time, the share of those rows that the new dataset still holds unchanged,
+    among those of the period that it covers."""
 
 
 class ModelCard(_Record):

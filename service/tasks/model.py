@@ -6,6 +6,7 @@ from collections.abc import Generator
 from functools import cached_property
 from typing import Any, ClassVar
 
+import numpy as np
 from pydantic import Field
 
 from algorithms.arrays import Array
@@ -139,6 +140,10 @@ class Model(Stored, tag="model"):
     def measure(self, table: Table) -> Metrics:
         """The task's metrics on rows that hold `training_inputs`."""
         raise NotImplementedError
+
+    def labelled_rows(self, table: Table) -> Array:
+        """The mask of the rows that have what `measure` needs."""
+        return np.ones(len(table), bool)
 
     def label_warnings(self, table: Table) -> list[str]:
         """Name the labels in these rows that the model does not know, or refuse the rows."""

@@ -21,7 +21,8 @@ from algorithms.errors import FitError
 from service.errors import InvalidError
 from service.store.cards import Comparison, RowsCompared
 from service.store.models import ModelVersion
-from service.tables.rows.table import Table
+from service.tables.cells import Input
+from service.tables.rows.table import Table, find_column
 from service.tasks.base import Task
 from service.tasks.data import PreparedData
 from service.tasks.fingerprints import Fingerprints
@@ -34,6 +35,7 @@ from service.training.loop import Trained
 Measure = Callable[[Model, Table], Metrics]
 
 _MIN_ROWS = 5
+_MIN_HISTORY_ROWS = 30
 _MAX_ROWS = 100_000
 # Noise is estimated from how the gap varies over this many blocks of rows. Under a split by time a
 # block is a period, so that one bad day counts as one piece of evidence and not as many.
@@ -84,7 +86,24 @@ def compare(trained: Trained, live: LiveVersion) -> Comparison:
                 earlier = old_task.refit(old_data, live.model, old_data.train, silent)
                 recorded = measure(earlier, old_rows)
             compared["live_held_out_rows"] = judge(measure, old_rows, recorded)
-    return Comparison(live=live.version.ref, **compared)
+    kept = _history_kept(trained, old_rows) if old_rows else None
+    return Comparison(live=live.version.ref, history_kept=kept, **compared)
+
+
+def _history_kept(trained: Trained, old_rows: Table) -> float | None:
+    """The share of the old rows within the new dataset's period that are among its rows."""
+    model, table, rule = trained.model, trained.data.table, trained.data.rule
+    if not (rule and rule.time and model.fingerprints and trained.served_rows.all()):
+        return None
+    time = Input.of(find_column(table.columns, rule.time, "split.time"))
+    times = table.reading([time]).gather(lambda part: part.cells().numbers(time))
+    try:
+        covered = old_rows.where(old_rows.cells().numbers(time) >= np.nanmin(times))
+        if len(covered) < _MIN_HISTORY_ROWS:
+            return None
+        return float(model.fingerprints.equal_rows(covered, model.training_inputs).mean())
+    except InvalidError:
+        return None
 
 
 def _records(old: Task[Model], new: SupervisedTask[Any], recorded: Metrics) -> bool:

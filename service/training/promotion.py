@@ -4,12 +4,15 @@ from collections.abc import Callable
 
 from service.store.cards import Comparison, ModelCard, RowsCompared
 from service.store.models import ModelVersion, Promotion
+from service.tasks.tabular.probabilistic import ProbabilityTask
 from service.training.comparison import LiveVersion, compare
 from service.training.loop import Trained
 from service.wording import listed
 
 # A version with less than this share of the live one's rows must prove to be better.
 _MIN_ROW_SHARE = 0.25
+# Drift brings new rows. An export that keeps less than this share of the past has rewritten it.
+_MIN_HISTORY_KEPT = 0.9
 
 
 def judge(
@@ -33,9 +36,16 @@ def judge(
     objection = _surprise(trained, card, live) or _weakness(trained, card, live, comparison)
     if objection:
         return Promotion(False, f"{live.ref} stays live: {objection}.", comparison)
-    was_compared = comparison and (comparison.new_rows or comparison.live_held_out_rows)
-    how = "than which it is no worse" if was_compared else "with which it could not be compared"
-    return Promotion(True, f"It is live, in place of {live.ref}, {how}.", comparison)
+    return Promotion(True, f"It is live, in place of {live.ref}{_grounds(comparison)}.", comparison)
+
+
+def _grounds(comparison: Comparison | None) -> str:
+    """The end of the sentence that announces a safe promotion."""
+    if not comparison or not (comparison.new_rows or comparison.live_held_out_rows):
+        return ", with which it could not be compared"
+    if comparison.live_held_out_rows and comparison.live_held_out_rows.worse:
+        return ": it is worse on the old rows but better on the new ones, which was taken for drift"
+    return ", and is not clearly worse on any rows that were compared"
 
 
 def _surprise(trained: Trained, card: ModelCard, live: ModelVersion) -> str | None:
@@ -73,11 +83,12 @@ def _weakness(
         return _worse(new, new.worse[0], "new rows that neither version trained on")
     if old and (lost := [name for name in old.worse if name not in gained]):
         return _worse(old, lost[0], "rows that the live version was measured on")
-    if _contradict(trained, live.card, new, old):
-        return (
-            "the new rows contradict the old ones, as swapped labels or another unit would. If "
-            "the world has changed, promote the new version yourself"
-        )
+    kept = comparison.history_kept if comparison else None
+    if old and old.worse and kept is not None and kept < _MIN_HISTORY_KEPT:
+        worse = _worse(old, old.worse[0], "rows that the live version was measured on")
+        return f"{worse}, and the new dataset has changed or lost {1 - kept:.0%} of those rows"
+    if doubt := _suspected_damage(trained, live.card, new, old):
+        return f"{doubt}. If the world has changed, promote the new version yourself"
     if card.rows < _MIN_ROW_SHARE * live.card.rows and not gained:
         return (
             f"the new version was trained on only {card.rows:,} rows, against {live.card.rows:,}, "
@@ -91,6 +102,16 @@ def _worse(rows: RowsCompared, metric: str, which: str) -> str:
         f"on {rows.rows:,} {which}, the new version's {metric} is {rows.new[metric]:.4g}, "
         f"against {rows.live[metric]:.4g}"
     )
+
+
+def _suspected_damage(
+    trained: Trained, live: ModelCard, new: RowsCompared | None, old: RowsCompared | None
+) -> str | None:
+    if _contradict(trained, live, new, old):
+        return "the new rows contradict the old ones, as swapped labels or another unit would"
+    if new and live.metrics.baseline and isinstance(trained.task, ProbabilityTask):
+        return trained.task.doubts_drift(new, old, live.metrics.baseline)
+    return None
 
 
 def _contradict(

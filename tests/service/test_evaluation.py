@@ -81,3 +81,14 @@ def test_labels_that_the_model_does_not_know_are_named(server):
     assert "'yes'" in job["error"]
     partly = fresh.with_columns(fresh["churned"].scatter([0], "maybe"))
     assert "'maybe'" in evaluate(server, partly, model=model["ref"])["warnings"][0]
+
+
+def test_rows_without_a_label_are_not_counted_as_measured(server):
+    model, fresh = server.train_on(churn(), **LOGISTIC), churn(100, seed=1)
+    blanked = fresh.with_columns(fresh["churned"].scatter(range(40), None))
+    result = evaluate(server, blanked, model=model["ref"])
+    assert (result["rows"], result["warnings"]) == (
+        60,
+        ["Rows with an empty target were left out: 40."],
+    )
+    assert result["metrics"]["log_loss"] == pytest.approx(log_loss(server, model, fresh[40:]))

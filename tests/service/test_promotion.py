@@ -68,6 +68,21 @@ DAMAGE = {
         False,
         "classes 'Y'",
     ),
+    "outcomes that are not yet filled in": (
+        classes(600, 1).with_columns(y=pl.lit("no")),
+        True,
+        "the same class|contradict",
+    ),
+    "most rows of one class lost": (
+        classes(6000, 1).filter((pl.col("y") == "no") | (pl.int_range(pl.len()) % 15 == 0)),
+        False,
+        "more than drift",
+    ),
+    "columns mixed up": (
+        classes(3000, 1).with_columns(x0=-pl.col("x0"), x9=pl.col("x1"), x1=pl.col("x9")),
+        False,
+        "more than drift|contradict",
+    ),
     "shuffled labels": (classes(3000, 1).with_columns(pl.col("y").shuffle(0)), False, "baseline"),
 }
 
@@ -87,6 +102,29 @@ def test_a_hundred_appended_rows_in_another_unit_do_not_go_live(server, columns)
     live = server.train_on(amounts(3000, 0), **LINEAR)
     damaged = amounts(100, 1).with_columns(pl.col(columns) * 100)
     assert not retrain(server, live, damaged, append=True)["promoted"]
+
+
+def dated(table):
+    return table.with_columns(at=pl.datetime(2024, 1, 1) + pl.duration(hours=pl.row_index()))
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda table: table.with_columns(x0="x5", x5="x0"),
+        lambda table: table.filter((pl.col("y") == "no") | (pl.row_index() % 4 == 0)),
+        lambda table: table.with_columns(
+            y=pl.when(pl.row_index() < 2800).then("y").otherwise(pl.lit("no"))
+        ),
+    ],
+    ids=["two columns swapped", "rows of one class lost", "the latest outcomes not filled in"],
+)
+def test_an_export_that_rewrites_the_past_is_not_taken_for_drift(server, spoil):
+    table = dated(classes(4000, 0))
+    live = server.train_on(table[:2800], **LOGISTIC)
+    assert not retrain(server, live, spoil(table))["promoted"]
+    healthy = retrain(server, live, table[500:])
+    assert (healthy["promoted"], healthy["comparison"]["history_kept"]) == (True, 1)
 
 
 def test_a_worse_algorithm_does_not_replace_a_better_one_but_the_reverse_does(server):
@@ -126,6 +164,7 @@ def test_a_regression_follows_a_level_that_drifts(server):
     live = server.train_on(amounts(1500, 0), **LINEAR)
     result = retrain(server, live, amounts(1500, 1, level=107))
     assert result["promoted"]
+    assert "taken for drift" in result["promotion"]
     assert result["comparison"]["new_rows"]["better"] == ["rmse"]
     assert result["comparison"]["live_held_out_rows"]["worse"] == ["rmse"]
 

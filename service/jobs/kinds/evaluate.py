@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from service.errors import InvalidError
 from service.jobs.context import JobContext, Outcome
 from service.jobs.kinds.reading import read_table
 from service.jobs.kinds.results import plain_json
@@ -22,9 +23,14 @@ def evaluate(job: JobContext, payload: EvaluatePayload) -> Outcome:
     if not all(task_class(model.task).streams for model in models):
         table = table.whole()
     seen = np.logical_or.reduce([training_rows(job, version, table) for version in versions])
-    rows = table if payload.all_rows else table.where(~seen)
+    labelled = np.logical_and.reduce([model.labelled_rows(table) for model in models])
+    if not labelled.any():
+        raise InvalidError("None of the rows has a value in the target column.")
+    rows = table.where(labelled & (payload.all_rows | ~seen))
 
     warnings = [warning for model in models for warning in model.label_warnings(table)]
+    if not labelled.all():
+        warnings.append(f"Rows with an empty target were left out: {(~labelled).sum():,}.")
     if not rows:
         warnings.append(
             'These are all training rows: give new ones, or measure them with "rows": "all".'

@@ -160,6 +160,9 @@ class FeatureModel(Model, tag="feature_model"):
 
         return float(self.total(test, squares))
 
+    def labelled_rows(self, table: Table) -> Array:
+        return self.target.known(table)
+
     def label_warnings(self, table: Table) -> list[str]:
         names = [column.name for column in table.columns]
         return self.target.warnings(table) + [

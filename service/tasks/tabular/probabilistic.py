@@ -6,6 +6,7 @@ from typing import ClassVar, TypeVar
 import numpy as np
 
 from algorithms.arrays import Matrix
+from service.store.cards import RowsCompared
 from service.tables.rows.table import Table
 from service.tasks.base import TrainingContext
 from service.tasks.data import PreparedData
@@ -15,6 +16,11 @@ from service.tasks.outputs import SHARED, Declared, Output, Outputs
 from service.tasks.tabular import thresholds
 from service.tasks.tabular.feature_model import FeatureModel
 from service.tasks.tabular.supervised import SupervisedTask
+
+# If this many rows of other classes were to be expected, it is no chance that there are none.
+_MIN_EXPECTED_ROWS = 10
+# After a drift, a version keeps this share of the live one's lead over the baseline on old rows.
+_MIN_KEPT_SKILL = 0.4
 
 
 class ProbabilityModel(FeatureModel, tag="probability_model"):
@@ -79,6 +85,25 @@ class ProbabilityTask(SupervisedTask[Fitted]):
         loss, poor = metrics["log_loss"], reference["log_loss"]
         is_reversed = (metrics["roc_auc"] is not None and metrics["roc_auc"] < 0.4) and loss > poor
         return bool(is_reversed or loss > 1.25 * poor + 0.35)
+
+    def doubts_drift(
+        self, new: RowsCompared, old: RowsCompared | None, baseline: Metrics
+    ) -> str | None:
+        """Why the change from the old rows to the new ones looks like damage, if it does.
+
+        Labels that are lost or not yet filled in look like a rate that drifts, only far faster.
+        """
+        expected_others = new.rows * (1 - baseline["accuracy"])
+        if new.new["roc_auc"] is None and expected_others >= _MIN_EXPECTED_ROWS:
+            return f"all {new.rows:,} new rows that were held out have the same class"
+        if old and LOG_LOSS.name in old.worse:
+            trivial, before, after = (one["log_loss"] for one in (baseline, old.live, old.new))
+            if trivial - after < _MIN_KEPT_SKILL * (trivial - before):
+                return (
+                    f"on the old rows the new version's log_loss is {after:.4g}, against "
+                    f"{before:.4g}, which is more than drift explains"
+                )
+        return None
 
     def _choose_threshold(self, model: Fitted, train: Table, validation: Table | None) -> None:
         if (wanted := self.request.threshold) is not None:
