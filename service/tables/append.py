@@ -11,7 +11,7 @@ from algorithms.arrays import Ints
 from service.errors import InvalidError
 from service.tables.append_statistics import can_update, updated_columns
 from service.tables.parquet import read_layout, row_count, write, write_batches
-from service.tables.rules import WORDS, Rule
+from service.tables.rules import NUMERIC, WORDS, Rule
 from service.tables.schema import Column, TableInfo, match_names, require_name
 from service.tables.series import read_series, stored_dtype
 from service.tables.statistics import describe
@@ -165,7 +165,13 @@ def _joint_rule(column: Column, rule: Rule) -> Rule:
         )
     alike = (earlier.type in WORDS) == (rule.type in WORDS)
     missing = list(dict.fromkeys(earlier.missing * alike + rule.missing))
-    return replace(rule, unit=rule.unit or earlier.unit, missing=missing)
+    joint = replace(rule, unit=rule.unit or earlier.unit, missing=missing)
+    # The new file's way to write dates and numbers counts only where the dataset showed none.
+    if rule.type == earlier.type and earlier.day_first is not None:
+        joint.day_first = earlier.day_first
+    if rule.type in NUMERIC and earlier.shows_decimal:
+        joint.decimal, joint.grouped = earlier.decimal, earlier.grouped or rule.grouped
+    return joint
 
 
 def _changes(earlier: Rule, rule: Rule) -> bool:

@@ -57,7 +57,11 @@ class Inheritance:
 
     def options(self) -> ReadOptions:
         """Return the options that the new version was read with, for the next one to inherit."""
-        return self.given.model_copy(update=self._taken | {"append": False, "key": None})
+        kept = self._taken | {"append": False, "key": None}
+        if self.given.append:
+            # How an appended file writes its dates and numbers holds for that file alone.
+            kept |= self._earlier.model_dump(include={"day_first", "decimal"})
+        return self.given.model_copy(update=kept)
 
     def notes(self) -> list[str]:
         notes = []

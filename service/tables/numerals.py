@@ -7,8 +7,11 @@ GROUP_MARKS = " \u00a0\u202f\u2009'’"
 EXACT_FLOATS = 2**53
 """A float holds every whole number below this one exactly."""
 
-LEDGER_SIDE = re.compile(r"(?i) ?(?<![a-z])(CR|DR)\.?$")
-"""The mark of a credit or a debit after an amount."""
+CURRENCY = r"(?:US|[ACR])?\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?|kr\.?|zł|元|円"
+ACCOUNTING_ZERO = re.compile(rf"(?:{CURRENCY})\s*[-–—]|[-–—]\s*(?:{CURRENCY})")
+"""The dash beside a currency with which accounting formats show zero."""
+LEDGER_SIDE = re.compile(r"(?i) ?(?<![a-z])(CR|DR|OD)\.?$")
+"""The mark of a credit, a debit or an overdraft after an amount."""
 
 _EXPONENT = "(?:[eE][+-]?[0-9]+)?"
 _TO_ASCII = str.maketrans("０１２３４５６７８９．，＋－−–", "0123456789.,+---")
@@ -38,6 +41,8 @@ class Notation:
             return None
         if not text.isascii():
             text = text.translate(_TO_ASCII)
+        if ACCOUNTING_ZERO.fullmatch(text):
+            return 0
         text = self._sign_first(text)
         if self.unit:
             # The sign may stand on either side of the unit: ($30) or $(30).
@@ -51,7 +56,7 @@ class Notation:
         return float(text) if "," not in text else None
 
     def _sign_first(self, text: str) -> str:
-        """Rewrite (30), 30- and 30 DR as -30."""
+        """Rewrite (30), 30-, 30 DR and 30 OD as -30."""
         if text[-1:].isdigit():
             return text
         if text.startswith("(") and text.endswith(")"):
@@ -62,8 +67,8 @@ class Notation:
             return "-" + text[:-1].rstrip()
         if text.endswith("+") and self.decimal in text:
             return text[:-1].rstrip()  # Without decimals, 3+ means three or more.
-        if self.negative and (side := LEDGER_SIDE.search(text)):
-            return "-" * (side[1].upper() == self.negative) + text[: side.start()]
+        if (side := LEDGER_SIDE.search(text)) and (self.negative or side[1].upper() == "OD"):
+            return "-" * (side[1].upper() in (self.negative, "OD")) + text[: side.start()]
         return text
 
 

@@ -91,6 +91,11 @@ class Rule(Stored, tag="rule"):
         values = (getattr(self, name) for name in self.__dataclass_fields__ if name != "missing")
         return (*values, *self.missing)
 
+    @property
+    def shows_decimal(self) -> bool:
+        """Whether `decimal` comes from the cells. Plain integers do not show one."""
+        return self.type == "number" or self.grouped
+
     @cached_property
     def notation(self) -> Notation:
         return notation(self.decimal, self.grouped, self.unit, self.negative)

@@ -29,6 +29,7 @@ _COLUMNS_PER_QUERY = 250
 _LONG_TEXT = 300
 
 _UNSPACED = re.compile(f"[{UNSPACED}]")
+_FRACTION = re.compile(r"-?[0-9]+[.,][0-9]+")
 _SENTINEL = re.compile(r"-1|-9+|-[1-9]00+|-32768|99+")
 
 
@@ -208,6 +209,8 @@ def _is_unique_word(column: Column, sample: list[str], count: int) -> bool:
     """Whether cells are single words that hardly repeat, or repeat little and look like A-10293."""
     distinct = column.distinct
     if distinct < 10 or sum(" " in word for word in sample) > len(sample) / 10:
+        return False
+    if sum(bool(_FRACTION.fullmatch(word)) for word in sample) > len(sample) / 2:
         return False
     if named_as_postcode(column.name):
         return distinct >= 0.9 * count

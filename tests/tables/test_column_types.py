@@ -249,3 +249,26 @@ def test_each_column_of_a_wide_table_is_typed_by_its_own_cells(upload, rows):
     assert odd == {"v7": "number", "v8": "category"}
     assert table["v9"][-3] is None
     assert table["v59"] == [int(cells[59]) for cells in grid]
+
+
+def test_measurements_with_a_few_flagged_cells_stay_numbers(upload):
+    values = [at + 0.5 for at in range(40)]
+    table = upload(column(*values, "12.5 p", "13.1 e", "<0.1"))
+    assert table["x"] == [*values, None, None, None]
+    assert "among the numbers" in table.notes
+    table = upload(column(*values, *(f"<{at}" for at in range(30))))
+    assert "types=x:number" in table.notes
+    assert not table.info.columns[1].identifier
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["900.50", "50.00 OD"], [900.5, -50]),
+        (["£900.50 CR", "£50.00OD", "£1.00"], [900.5, -50, 1]),
+        (["$5.00", "($6.00)", " $ -   "], [5, -6, 0]),
+        (["- €", "5,50 €", "-"], [0, 5.5, None]),
+    ],
+)
+def test_an_overdraft_is_negative_and_an_accounting_dash_is_zero(upload, cells, values):
+    assert upload(column(*cells))["x"] == values

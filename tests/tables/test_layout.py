@@ -303,3 +303,13 @@ def test_a_flood_of_empty_lines_is_counted_without_parsing_each(upload, monkeypa
     table = upload(empty * 300_000 + HEADER + empty * 300_000 + BODY + empty * 300_000)
     assert table.rows == ROWS
     assert "and 290,000 more" in table.notes
+
+
+def test_a_last_row_named_total_is_kept_unless_its_numbers_bear_that_out(upload):
+    firms = "company,n\nShell,5\nBP,7\nEni,3\n"
+    table = upload(firms + "Total,9\n")
+    assert table["n"] == [5, 7, 3, 9]
+    assert "named like totals: line 5" in table.notes
+    for last in ("Total,15", "Total,5", "Total,3", "Grand total,9", "\nTotal,9"):
+        assert upload(firms + last)["n"] == [5, 7, 3]
+    assert upload('k,n\na,"$1,500.00"\nb,($600.00)\nTotal,$900.00\n')["n"] == [1500, -600]

@@ -157,3 +157,25 @@ def test_the_hour_that_comes_twice_in_autumn_is_two_keys(upload):
     first = upload("at,x\n2024-11-03T01:30-07:00,1\n2024-11-03T00:30-07:00,2\n")
     added = "at,x\n2024-11-03T01:30-08:00,3\n2024-11-03T07:30Z,4\n"
     assert upload(added, first, append=True, key="at")["x"] == [1, 3, 4]
+
+
+@pytest.mark.parametrize("cells", [["12%", "0.12"], ["0.12", "0.05"]])
+def test_an_append_to_percentages_reads_cells_as_a_request_does(upload, cells):
+    first = upload(column("12.5%", "3.5%"))
+    table = upload(column(*cells), first, append=True)
+    assert table["x"][2:] == list(map(first.info.columns[1].rule.read, cells))
+    assert "0.12 is 0.12%" in table.notes
+
+
+def test_an_append_never_changes_the_order_of_day_and_month(upload):
+    first, other = upload(column("13/01/2024")), column("02/13/2024", "02/03/2024")
+    with pytest.raises(InvalidError, match="set day_first=false for this file"):
+        upload(other, first, append=True)
+    second = upload(other, first, append=True, day_first=False)
+    third = upload(column("04/05/2024"), second, append=True)
+    assert third["x"] == ["2024-01-13", "2024-02-13", "2024-02-03", "2024-05-04"]
+
+
+def test_an_append_never_changes_the_decimal_mark(upload):
+    second = upload(column("2,5"), upload(column("1.5")), append=True)
+    assert upload(column("1,234"), second, append=True)["x"] == [1.5, 2.5, 1234]

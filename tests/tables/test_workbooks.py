@@ -49,7 +49,7 @@ def test_what_a_cell_shows_is_read_like_the_same_text_in_csv(upload, write):
         ("0%", 0.1234, "12.34%"),
         ('0"%"', 12.0, "12%"),
         ("[$-F400]h:mm:ss\\ AM/PM", 0.5, "12:00:00"),
-        ("[mm]:ss", 0.05, "72:00"),
+        ("[mm]:ss", 0.05, "72:00.0"),
         ("00000\\-0000", 5371234.0, "00537-1234"),
         ('"K-"000', 7.0, "K-007"),
         ("[<=99999]00000;00000-0000", 941101234.0, "94110-1234"),
@@ -75,6 +75,16 @@ def test_merged_cells_fill_their_rows_and_join_the_header(upload, write):
     assert list(table.types) == ["region", "2023 Q1", "2023 Q2", "2024 Q1", "2024 Q2"]
     assert table["region"] == ["North", "North", "North", "South"]
     assert "merged" in table.notes
+
+
+@every_format
+def test_minutes_and_seconds_are_a_duration_in_the_sheet_and_ever_after(upload, write):
+    waits = {0: "00:00", 225: "03:45", 725: "12:05"}
+    rows = [["a", (seconds / 86_400, "mm:ss", shown)] for seconds, shown in waits.items()]
+    table = upload(write(data=[["k", "wait"], *rows]))
+    assert table["wait"] == [0, 225, 725]
+    assert list(map(table.info.columns[1].rule.read, ["03:45", "00:03:45"])) == [225, 225]
+    assert upload("k,wait\nb,03:45\n", table, append=True)["wait"][-1] == 225
 
 
 @every_format

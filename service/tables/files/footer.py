@@ -1,12 +1,11 @@
 """Tells totals and remarks from rows in the last lines of a grid."""
 
 import re
-from math import isclose
+from math import isclose, nan
 
 import polars as pl
 
-from service.tables.files.lines import TOTAL, is_value, is_word
-from service.tables.numerals import PLAIN
+from service.tables.files.lines import TOTAL, is_value, is_word, rough_numbers
 from service.tables.rules import NO_VALUE, is_mark
 
 _STATISTIC = re.compile(r"(?i)(average|avg|mean|median|count|min|max|overall|all|total .*)\W*")
@@ -16,27 +15,42 @@ _REMARK = re.compile(
 )
 
 
-def is_total(cells: list[str], above: pl.DataFrame, typed: list[int]) -> bool:
-    """Whether a line sums up the rows `above` it, by its label or by its numbers."""
+def is_total(cells: list[str], above: pl.DataFrame, typed: list[int], trust_label: bool) -> bool:
+    """Whether a line sums up the rows `above` it, by its label or by its numbers.
+
+    Total is also a firm's name, so a line that is filled like a row needs numbers that bear its
+    label out, unless `trust_label` is set.
+    """
     filled = [at for at, cell in enumerate(cells) if cell and not is_mark(cell)]
     words = [at for at in filled if is_word(cells[at])]
     if len(cells) < 2 or not filled:
         return False
     if not words:
-        return not cells[0] and above.height > 2 and all(_is_sum(cells, above, at) for at in filled)
+        sums = (_sums_up(cells[at], above.to_series(at), labelled=False) for at in filled)
+        return not cells[0] and above.height > 2 and all(sums)
     label = cells[words[0]]
     if words != filled[:1] or (above.to_series(words[0]).cast(pl.String) == label).any():
         return False
     out_of_place = words[0] in typed or len(cells) - len(typed) > 1
-    return bool(TOTAL.fullmatch(label) or (out_of_place and _STATISTIC.fullmatch(label)))
+    if not TOTAL.fullmatch(label):
+        return out_of_place and bool(_STATISTIC.fullmatch(label))
+    if trust_label or words[0] in typed or len(filled) < len(cells) or not label.isalpha():
+        return True
+    return any(_sums_up(cells[at], above.to_series(at), labelled=True) for at in filled[1:])
 
 
-def _is_sum(cells: list[str], above: pl.DataFrame, at: int) -> bool:
-    column = above.to_series(at).cast(pl.String).str.replace(",", ".", literal=True)
-    total = PLAIN.read(cells[at].replace(",", "."))
-    return bool(total) and isclose(
-        total or 0, column.cast(pl.Float64, strict=False).sum(), rel_tol=1e-6
-    )
+def _sums_up(cell: str, column: pl.Series, labelled: bool) -> bool:
+    """Whether a cell is the column's sum. Beside a label, a rounded sum, mean or count will do."""
+    if labelled and ":" in cell:
+        return True  # Durations cannot be added up before their rule is known.
+    for (total,), numbers in zip(*map(rough_numbers, (pl.Series([cell]), column)), strict=True):
+        if total is None or not numbers.count():
+            continue
+        whole = numbers.sum()
+        figures = (whole, whole / numbers.count(), len(numbers)) if labelled else (whole or nan,)
+        if any(isclose(total, one, rel_tol=0.01 if labelled else 1e-6) for one in figures):
+            return True
+    return False
 
 
 def is_remark(cells: list[str], above: pl.DataFrame, typed: list[int], detached: bool) -> bool:

@@ -21,7 +21,7 @@ from service.tables.files.header import (
     without_prose,
 )
 from service.tables.files.header_rows import continues_header, header_span, joined_names
-from service.tables.files.lines import Line, Lines, is_value
+from service.tables.files.lines import TOTAL, Line, Lines, is_value, row_text
 from service.tables.files.source import SetAside, Source, column_names
 from service.tables.files.subtotals import subtotal_rows
 from service.tables.inheritance import Inheritance
@@ -108,9 +108,10 @@ class Layout:
         """Make the table of the lines that `read` gives, from `first_line` on."""
 
         def batches(floats: Collection[str], aside: SetAside) -> Iterator[pl.DataFrame]:
-            held = None
+            held, is_whole = None, True
             for lines in read(floats, aside):
                 lines = self._without_filler(lines, aside)
+                is_whole &= not (held and lines.rows.height)
                 if held and 0 < lines.rows.height <= _TAIL_ROWS < held.rows.height:
                     # What may be a footer has to be judged beside some rows.
                     rows = pl.concat(
@@ -122,7 +123,7 @@ class Layout:
                     yield held.rows
                 held = lines if lines.rows.height else held
             if held:
-                yield self._without_footer(held, aside)
+                yield self._without_footer(held, aside, is_whole)
 
         return Source(self.names, batches, self.notes, self.unnamed)
 
@@ -143,22 +144,27 @@ class Layout:
             lines = lines.without(mask, "Set aside as totals", aside)
         return lines
 
-    def _without_footer(self, lines: Lines, aside: SetAside) -> pl.DataFrame:
+    def _without_footer(self, lines: Lines, aside: SetAside, is_whole: bool) -> pl.DataFrame:
+        """Cut off totals and remarks. Sums can be checked only if `lines` are the whole table."""
         rows, numbers = lines
         gaps = (numbers.diff() > 1).arg_true().cast(pl.Int64)
         # Empty lines mean nothing in a file that has them between most rows.
         breaks = gaps.tail(_TAIL_ROWS if 2 * len(gaps) < len(numbers) else 0)
         for _ in range(min(_TAIL_ROWS, rows.height - 1)):
-            cells = ["" if cell is None else str(cell).strip() for cell in rows.row(-1)]
+            cells = row_text(rows, -1)
             above = rows.head(-1)
             block = max(
                 breaks.filter(breaks.is_between(above.height - _TAIL_ROWS, above.height)), default=0
             )
-            if is_total(cells, above, self.typed):
+            if is_total(
+                cells, above, self.typed, trust_label=block == above.height or not is_whole
+            ):
                 aside.add("Set aside as totals", [numbers[above.height]])
             elif is_remark(cells, rows.head(block) if block else above, self.typed, block > 0):
                 aside.add("Set aside as a footer", [numbers[above.height]])
             else:
+                if TOTAL.fullmatch(cells[0]):
+                    aside.add("Kept as a row, though named like totals", [numbers[above.height]])
                 break
             rows = above
         return rows

@@ -7,6 +7,7 @@ import polars as pl
 
 from service.tables.dates import read_date
 from service.tables.files.source import NAMED_LINES, SetAside
+from service.tables.numerals import ACCOUNTING_ZERO
 from service.tables.rules import is_mark
 
 _DIGIT = re.compile("[0-9]")
@@ -40,10 +41,28 @@ class Lines(NamedTuple):
 
 def is_value(cell: str) -> bool:
     """Whether a cell is a number, a date or a boolean, in any notation."""
-    if _NUMBER.fullmatch(cell[:100]) or cell.lower() in ("true", "false"):
+    start = cell[:100]
+    if _NUMBER.fullmatch(start) or ACCOUNTING_ZERO.fullmatch(start):
+        return True
+    if start.lower() in ("true", "false"):
         return True
     return bool(_DIGIT.search(cell[:64])) and bool(read_date(cell, True) or read_date(cell, False))
 
 
 def is_word(cell: str) -> bool:
     return bool(cell) and not is_mark(cell) and not is_value(cell)
+
+
+def row_text(rows: pl.DataFrame, row: int) -> list[str]:
+    return ["" if cell is None else str(cell).strip() for cell in rows.row(row)]
+
+
+def rough_numbers(cells: pl.Series) -> list[pl.Series]:
+    """Read a column roughly, once with each of the decimal marks."""
+    text = cells.cast(pl.String).str.replace(r"^\D*\(", "-")
+    return [
+        text.str.replace_all(rf"([0-9][eE][-+]?[0-9])|[^-0-9{mark}]", "${1}")
+        .str.replace(",", ".", literal=True)
+        .cast(pl.Float64, strict=False)
+        for mark in ".,"
+    ]

@@ -57,7 +57,8 @@ def _clock(marks: str, days: float) -> str | None:
         text = f"{minutes // 60 if elapsed else minutes // 60 % 24:02}:{minutes % 60:02}"
         text += f":{seconds:02}" * ("s" in marks)
     else:
-        text = f"{minutes:02}:{seconds:02}"
+        # A decimal keeps 03:45 from being taken for hours and minutes.
+        text = f"{minutes:02}:{seconds:02}" + ".0" * (not decimals)
     return "-" * (days < 0) + text + f".{fraction:0{decimals}}" * bool(decimals)
 
 

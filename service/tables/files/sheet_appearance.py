@@ -14,6 +14,7 @@ from xml.etree import ElementTree
 
 import xlrd
 
+from service.tables.clocks import read_duration
 from service.tables.files.number_formats import BUILT_IN, formatter
 
 _FILLED_CELL = re.compile(rb'\sr=["\']([A-Za-z]{1,5})([0-9]{1,10})["\'][^>]{0,200}(?<!/)>')
@@ -114,6 +115,10 @@ def ods_appearance(path: Path, sheet: str) -> Appearance:
         kind = cell.get(f"{_OFFICE}value-type")
         text = "".join("".join(line.itertext()) for line in cell.iterfind("{*}p")).strip()
         is_code = kind == "float" and re.fullmatch(r"0\d[-\d ]*|\d+(-\d+)+", text)
+        if kind == "time" and re.fullmatch(r"-?\d+:\d\d", text):
+            seconds = read_duration(cell.get(f"{_OFFICE}time-value", ""), False)
+            if seconds and abs(seconds - (read_duration(text, True) or 0)) < 1:
+                text += ".0"  # It shows minutes and seconds, which a decimal makes plain.
         for column in columns:
             if kind == "percentage":
                 for row in rows:

@@ -6,7 +6,7 @@ from math import isclose
 
 import polars as pl
 
-from service.tables.files.lines import TOTAL, TOTAL_WORDS
+from service.tables.files.lines import TOTAL, TOTAL_WORDS, rough_numbers, row_text
 
 _LABEL_COLUMNS = 3
 _SUMMED_COLUMNS = 10
@@ -31,14 +31,18 @@ def subtotal_rows(rows: pl.DataFrame, typed: list[int]) -> list[int]:
             labels |= {row: (at, cell.strip()) for row, cell in found_labels if len(cell) < 200}
     if not labels:
         return []
-    sums = {at: _readings(rows.to_series(at)) for at in typed[:_SUMMED_COLUMNS] if at < rows.width}
+    sums = {
+        at: [numbers.fill_null(0).cum_sum() for numbers in rough_numbers(rows.to_series(at))]
+        for at in typed[:_SUMMED_COLUMNS]
+        if at < rows.width
+    }
     texts = sorted(set(range(rows.width)) - set(typed))
     seen, misses = Counter(label for _, label in labels.values()), Counter[str]()
     found, start = {}, 0
     for row, (column, label) in sorted(labels.items()):
         if misses[label] > _MAX_MISSES:
             continue  # It is a category, which a large table may have in millions of rows.
-        cells_of_row, above = _cells(rows, row), _cells(rows, max(row - 1, 0))
+        cells_of_row, above = row_text(rows, row), row_text(rows, max(row - 1, 0))
         checks = [
             any(_adds_up(numbers, start, row) for numbers in readings)
             for at, readings in sums.items()
@@ -58,20 +62,6 @@ def subtotal_rows(rows: pl.DataFrame, typed: list[int]) -> list[int]:
     # A label that mostly marks ordinary rows is a category, and matched here by chance.
     matched = Counter(found.values())
     return [row for row, label in found.items() if 2 * matched[label] > seen[label]]
-
-
-def _cells(rows: pl.DataFrame, row: int) -> list[str]:
-    return ["" if cell is None else str(cell).strip() for cell in rows.row(row)]
-
-
-def _readings(cells: pl.Series) -> list[pl.Series]:
-    """Read a column roughly, with each of the decimal marks. No rule is known yet."""
-    text = cells.cast(pl.String)
-    texts = (
-        text.str.replace_all(f"[^-0-9{mark}]", "").str.replace(",", ".", literal=True)
-        for mark in ".,"
-    )
-    return [one.cast(pl.Float64, strict=False).fill_null(0).cum_sum() for one in texts]
 
 
 def _adds_up(running: pl.Series, start: int, row: int) -> bool:

@@ -5,19 +5,18 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from service.tables.numerals import LEDGER_SIDE
+from service.tables.numerals import CURRENCY, LEDGER_SIDE
 from service.tables.rules import ColumnType, Rule
 from service.tables.schema import ReadOptions
 
 CellCounts: TypeAlias = dict[Any, float]
 """Some of a column's cells, and about how many rows each stands for."""
 
-_CURRENCY = r"(?:US|[ACR])?\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\.?|kr\.?|zł|元|円"
 _MEASURE = r"[%‰]|°[CF]?|[kmµ]?g|[kcm]?m[²³23]?|m?l|lbs?|oz|ft|ms|s|h|min|km/h|mph|[kMG]B|kWh?|k?Hz"
 _DIGITS = r"[0-9.,]([0-9.,'’\s]*[0-9])?"
 _UNIT = re.compile(
-    rf"\(?[-+−]?(?:(?P<before>{_CURRENCY})\s*[-(]?{_DIGITS}"
-    rf"|{_DIGITS}[-)]?(?:\s?(?P<after>{_CURRENCY}|{_MEASURE})|\s(?P<word>[^\W\d_]{{1,12}})))[-+)]?"
+    rf"\(?[-+−]?(?:(?P<before>{CURRENCY})\s*[-(]?{_DIGITS}"
+    rf"|{_DIGITS}[-)]?(?:\s?(?P<after>{CURRENCY}|{_MEASURE})|\s(?P<word>[^\W\d_]{{1,12}})))[-+)]?"
 )
 _SURELY_DURATION = re.compile(r"\d:\d\d|^PT\d|\d ?[dhm][a-z]*,? ?\d+ ?[hms]")
 
@@ -88,7 +87,8 @@ def _candidates(
         form = (earlier and earlier.duration) or _duration_form(texts)
         return [Rule(type="number", missing=missing, duration=form)]
     negative = _negative_side(texts, earlier)
-    unit = _unit({LEDGER_SIDE.sub("", cell[:60]): weight for cell, weight in texts.items()})
+    amounts = {LEDGER_SIDE.sub("", cell[:60]): weight for cell, weight in texts.items()}
+    unit = _unit(amounts) or (earlier.unit if earlier and options.append else "")
     decimals = [options.decimal] if options.decimal else [".", ","]
     plain = set("".join(texts)) <= set("0123456789+-")
     return [
@@ -118,7 +118,9 @@ def _negative_side(texts: CellCounts, earlier: Rule | None) -> str:
         return earlier.negative
     amounts = (text for text in texts if re.search("[1-9]", text))
     sides = {side[1].upper() if (side := LEDGER_SIDE.search(text)) else "" for text in amounts}
-    return "DR" if "DR" in sides or sides == {"CR"} else "CR" if "CR" in sides else ""
+    if "CR" not in sides:
+        return "DR" if "DR" in sides else ""
+    return "CR" if sides == {"CR", ""} else "DR"
 
 
 def _unit(texts: CellCounts) -> str:
@@ -131,7 +133,7 @@ def _unit(texts: CellCounts) -> str:
     if len(units) != 1:
         return ""
     unit, weight = units.popitem()
-    return unit if weight >= 0.8 * numbers or re.fullmatch(_CURRENCY, unit) else ""
+    return unit if weight >= 0.8 * numbers or re.fullmatch(CURRENCY, unit) else ""
 
 
 def _mixes_notations(rule: Rule, cells: CellCounts) -> bool:

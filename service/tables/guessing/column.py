@@ -81,9 +81,10 @@ def guess_column(hints: ColumnHints, counts: CellCounts, options: ReadOptions) -
             return guess
         words.could_be_numbers = len(unparsed) < MAX_UNPARSED / 2
         if share < 0.5:
+            kind = "number" if rules[0].type in NUMERIC else rules[0].type
             words.notes.append(
-                f"Column {name!r} is read as categories, because among its {rules[0].type}s are"
-                f" {listed(unparsed, 3)}; missing or types={name}:{rules[0].type} changes that."
+                f"Column {name!r} is read as categories, because among its {kind}s are"
+                f" {listed(unparsed, 3)}; missing or types={name}:{kind} changes that."
             )
         return words
 
@@ -101,9 +102,16 @@ def guess_column(hints: ColumnHints, counts: CellCounts, options: ReadOptions) -
         guess.rule.day_first = earlier.day_first if earlier else None
     if unparsed:
         guess.notes.append(
-            f"In column {name!r}, read as missing among the {rules[0].type}s:"
+            f"In column {name!r}, read as missing among the {guess.rule.type}s:"
             f" {listed(unparsed)}; types={name}:category keeps them."
         )
+    if guess.rule.unit == "%":
+        bare = [cell for cell in readable if "%" not in str(cell) and guess.rule.read(cell)]
+        if bare:
+            guess.notes.append(
+                f"Column {name!r} is in %, so {listed(bare, 3)} without the sign count as"
+                f" percentages too: {bare[0]} is {bare[0]}%."
+            )
     return guess
 
 
@@ -113,6 +121,8 @@ def _plain_numbers(hints: ColumnHints, cells: CellCounts, options: ReadOptions) 
     if hints.forced or hints.quoted or hints.missing or options.decimal == ",":
         return None
     if earlier and (earlier.type not in NUMERIC or earlier.duration or earlier.negative):
+        return None
+    if earlier and earlier.unit and options.append:
         return None
     if not all(map(_PLAIN_NUMBER.fullmatch, texts)):
         return None
@@ -174,6 +184,9 @@ def _may_be_missing(
         # Among a few values that repeat, a word that repeats too is one more: 1, 2, 3+.
         return share <= 0.05 and max(unparsed.values()) < max(3, rows / 200)
     few = len(unparsed) <= 3 and len(readable) >= 3 and not with_digits
+    # Many different fractions are measurements, which would be of no use as categories.
+    fractions = sum(isinstance(rule.read(cell), float) for cell in readable)
+    few |= fractions > max(12, len(readable) / 2)
     return share <= (1 / 3 if few else 0.05) or (len(unparsed) == 1 and share <= 0.1)
 
 

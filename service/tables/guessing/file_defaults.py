@@ -50,6 +50,8 @@ def guess_rules(hints: FileHints, counts: dict[str, CellCounts]) -> dict[str, Gu
         guess = guesses[column.name]
         if guess.rival:
             _settle(guess, column.earlier, hints, changed, proved)
+        if column.earlier and hints.options.append and hints.options.day_first is None:
+            _refuse_other_order(column.name, guess.rule.day_first, column.earlier.day_first)
         if guess.rule.type in WORDS:
             _mark_missing(
                 guess, column.name, counts[column.name], set() if column.earlier else marks
@@ -70,6 +72,16 @@ def ambiguity_error(name: str, guess: Guess) -> InvalidError:
         f"In column {name!r}, {guess.ambiguous_cell!r} could be {first} or {second}: set {remedy}"
         " to say which."
     )
+
+
+def _refuse_other_order(name: str, day_first: bool | None, earlier: bool | None) -> None:
+    """Refuse to append dates whose day and month are in the other order than the dataset's."""
+    if {day_first, earlier} == {True, False}:
+        here, there = ("day", "month") if day_first else ("month", "day")
+        raise InvalidError(
+            f"In column {name!r}, this file has the {here} first, but the dataset has the {there}"
+            f" first: correct the dates, or set day_first={str(day_first).lower()} for this file."
+        )
 
 
 def _stripped(counts: CellCounts) -> CellCounts:
@@ -102,8 +114,7 @@ def _settle(
         before, option = earlier and earlier.day_first, hints.inherited.day_first
         custom: Any = True if re.match(r"\d+\.", cell) else None
     else:
-        telling = earlier and (earlier.type == "number" or earlier.grouped)
-        before = earlier.decimal if earlier and telling else None
+        before = earlier.decimal if earlier and earlier.shows_decimal else None
         option = hints.inherited.decimal
         in_english = guess.rule.unit in ("$", "£", "USD", "GBP") or separator in ("", ",")
         custom = "." if in_english or (separator != ";" and "." in cell) else None

@@ -59,10 +59,12 @@ def _readings(rule: Rule, counts: CellCounts) -> Iterator[str]:
             yield "Read decimal commas"
         if rule.grouped:
             yield f"Read {'1,234' if rule.decimal == '.' else '1.234'} and the like as thousands"
-        if rule.unit:
+        if rule.unit and any(rule.unit in text for text in texts):
             yield f"Took {rule.unit!r} off the numbers"
         if rule.negative:
             yield f"Read amounts marked {rule.negative} as negative"
+        if any(text.upper().endswith("OD") and rule.notation.read(text) for text in texts):
+            yield "Read amounts marked OD as negative"
         if rule.duration:
             short = any(text.count(":") == 1 for text in texts)
             yield "Read durations as seconds" + f", taking 1:30 for {rule.duration}," * short
