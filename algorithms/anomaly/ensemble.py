@@ -3,7 +3,7 @@
 Each measurement is first standardised for its row's context (`context.py`), so that a small group
 is judged by its own habits. Then four verdicts are reached, and the highest counts:
 
-- the row is far from its neighbours, or somewhat off in several measurements (`profile.py`);
+- the row is far from its neighbours (`profile.py`);
 - one measurement is extreme;
 - one measurement is far from what the others predict;
 - the context itself is rare.
@@ -18,8 +18,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import bdtrc
 
-from algorithms.anomaly import ensemble_kernels as kernels
 from algorithms.anomaly.context import MIN_GROUP_ROWS, Context
+from algorithms.anomaly.ensemble_kernels import CONDITIONAL, DISTANT, PREDICTED, RARE, calibrate
 from algorithms.anomaly.profile import Profile
 from algorithms.arrays import Floats, Ints, Matrix
 from algorithms.base import Progress
@@ -33,8 +33,6 @@ from algorithms.roles import Detector
 from algorithms.rows import Rows
 from algorithms.stored import learned
 
-_DISTANT, _EXTREME, _CONDITIONAL, _RARE = range(4)
-
 _MAX_ROWS = 50_000
 _MIN_ROWS_IF_WIDE = 2000
 _MAX_CELLS = 2_000_000
@@ -44,7 +42,7 @@ _CALIBRATION_ROWS = 10_000
 _KNOTS = 48
 # Verdicts are 0 for the median row and 1 at the 99th percentile. Those on one measurement rank
 # rows less well than the first does, so they start this much lower and count only when clear.
-_HANDICAP = 0.4
+_HANDICAP = 0.7
 # A group is judged more leniently if, beyond chance, over this share of it is in the same top share
 # of all rows. A smaller group is not, since it may well be a group of anomalies.
 _HIGH_SHARE = 0.05
@@ -195,7 +193,7 @@ class AnomalyEnsemble(Detector, tag="anomaly_ensemble"):
 
     def _fit_leniencies(self, verdicts: Floats, cells: Ints) -> None:
         """Find the groups that get clearly more than their share of high verdicts, and even it."""
-        highest = verdicts[:, :_RARE].max(axis=1)
+        highest = verdicts[:, :RARE].max(axis=1)
         high = np.quantile(highest, 1 - _HIGH_SHARE)
         counts = np.bincount(cells.ravel())
         highs = np.bincount(cells[highest > high].ravel(), minlength=len(counts))
@@ -207,11 +205,11 @@ class AnomalyEnsemble(Detector, tag="anomaly_ensemble"):
     def _scores(self, X: Matrix) -> Floats:
         cells = self.context_.cells(X)
         verdicts = self._verdicts(_detect(self.context_, self.profile_, X, cells), cells)
-        return kernels.calibrate(verdicts, self.knots_, self.levels_)
+        return calibrate(verdicts, self.knots_, self.levels_)
 
     def _verdicts(self, raw: Floats, cells: Ints) -> Floats:
         verdicts: Floats = raw @ self.weights_ + self.offsets_
-        verdicts[:, :_RARE] /= self.leniencies_[cells].max(axis=1, keepdims=True)
+        verdicts[:, :RARE] /= self.leniencies_[cells].max(axis=1, keepdims=True)
         return verdicts
 
     def _evidence(self, X: Matrix) -> tuple[Floats, Floats]:
@@ -222,16 +220,15 @@ class AnomalyEnsemble(Detector, tag="anomaly_ensemble"):
         deviations, centres, scales = context.standardise(X, cells)
         layers = np.nan_to_num(self.profile_.explain(deviations, cells))
         blame, expected = np.zeros(X.shape), X.copy()
-        # The layers of an explanation are in the order of the verdicts that they explain.
-        blame[:, context.measured] = layers[rows, verdicts[:, :_RARE].argmax(axis=1)] ** 2
-        predicted = layers[:, kernels.PREDICTED]
+        blame[:, context.measured] = layers[rows, verdicts[:, :RARE].argmax(axis=1)] ** 2
+        predicted = layers[:, PREDICTED]
         is_plausible = np.abs(predicted) * self.profile_.limits.min(axis=0) < _MAX_REACHES
-        predicted *= is_plausible & (layers[:, kernels.ERROR] > _CLEAR_ERROR)
+        predicted *= is_plausible & (layers[:, CONDITIONAL] > _CLEAR_ERROR)
         expected[:, context.measured] = context.restore(centres + scales * predicted)
 
         # In a context that is hardly known, the measurements are off for that reason.
         rarities = context.rarities[cells]
-        is_rare = (verdicts[:, _RARE] >= verdicts.max(axis=1).clip(max=1)) & rarities.any(axis=1)
+        is_rare = (verdicts[:, RARE] >= verdicts.max(axis=1).clip(max=1)) & rarities.any(axis=1)
         rare, terms = rows[is_rare], rarities[is_rare].argmax(axis=1)
         culprits = context.positions[context.terms[terms, 0]]
         blame[rare] = 0
@@ -242,28 +239,18 @@ class AnomalyEnsemble(Detector, tag="anomaly_ensemble"):
 def _detect(context: Context, profile: Profile, X: Floats, cells: Ints) -> Floats:
     """Return the raw scores, as rows by detectors."""
     raw = profile.detect(context.standardise(X, cells)[0], cells)
-    raw[:, kernels.RARE] = context.rarities[cells].max(axis=1)
+    raw[:, RARE] = context.rarities[cells].max(axis=1)
     return raw
 
 
 def _common_scale(raw: Floats) -> tuple[Floats, Floats]:
     """Find the weights and offsets that turn raw scores into comparable verdicts."""
-    weights = np.zeros((kernels.DETECTORS, 4))
-    broad = [kernels.SEVERAL, kernels.NEAR, kernels.FAR]
-    weights[broad, _DISTANT] = 1 / _spread(raw[:, broad], 0.9)
-    weights[kernels.EXTREME, _EXTREME] = weights[kernels.CONDITIONAL, _CONDITIONAL] = 1
-    weights /= _spread(raw @ weights, 0.99)
+    middle, high = np.quantile(raw, [0.5, 0.99], axis=0)
+    weights = np.diag(1 / np.where(high > middle + 1e-6, high - middle, 1))
+    weights[RARE, RARE] = (1 + _HANDICAP) / _NOTABLE_RARITY
     # A little of the first verdict orders the rows whose contexts are equally rare.
-    weights[:, _RARE] = weights[:, _DISTANT] / 10
-    offsets = -np.median(raw @ weights, axis=0) - [0, _HANDICAP, _HANDICAP, _HANDICAP]
-    weights[kernels.RARE, _RARE] = (1 + _HANDICAP) / _NOTABLE_RARITY
-    return weights, offsets
-
-
-def _spread(scores: Floats, quantile: float) -> Floats:
-    """Measure from each column's median up to its `quantile`, or give 1 if they are the same."""
-    middle, high = np.quantile(scores, [0.5, quantile], axis=0)
-    return np.where(high > middle + 1e-6, high - middle, 1)
+    weights[DISTANT, RARE] = weights[DISTANT, DISTANT] / 10
+    return weights, -middle @ weights - _HANDICAP * (np.arange(len(middle)) != DISTANT)
 
 
 def _tail(verdicts: Floats) -> tuple[Floats, Floats]:

@@ -9,11 +9,10 @@ from algorithms.anomaly.density_kernels import impute
 from algorithms.arrays import Floats, Ints
 from algorithms.compiled import kernel
 
-# The columns of a matrix of raw scores, one for each detector.
-SEVERAL, NEAR, FAR, EXTREME, CONDITIONAL, RARE = range(6)
-DETECTORS = 6
-# The layers of an explanation, each of which has a value for every measurement.
-DISTANCE, EXCESS, ERROR, PREDICTED = range(4)
+# The detectors, which are the columns of a matrix of raw scores.
+DISTANT, EXTREME, CONDITIONAL, RARE = range(4)
+# An explanation has a layer for each of the first three, and then one of predicted deviations.
+PREDICTED = 3
 
 # Deviations are clipped to this. No real value reaches it, and its square is finite.
 _MAX_DEVIATIONS = 1e15
@@ -80,24 +79,22 @@ def compress(deviations: Floats) -> Floats:
 
 
 @kernel(reorder=True)
-def _neighbours(values: Floats, profile: ProfileArrays) -> tuple[float, float, int]:
-    """Return two power means of the distances to the prototypes, and the nearest prototype.
+def _distance(values: Floats, profile: ProfileArrays) -> tuple[float, int]:
+    """Return a power mean of the distances to the prototypes, and which of them is nearest.
 
-    The first is ruled by the nearest few. The second also feels the far ones, so that a small,
-    remote group of rows cannot vouch for its own members.
+    The nearest few rule that mean, so it stands in for the distance to a row's nearest neighbours.
     """
     prototypes = profile.prototypes
-    near, far, nearest, least = 0.0, 0.0, 0, np.inf
+    total, nearest, least = 0.0, 0, np.inf
     for prototype in range(len(prototypes)):
         squared = profile.radius**2
         for at in range(len(values)):
             gap = values[at] - prototypes[prototype, at]
             squared += gap * gap if gap == gap else 0.0
-        near += profile.shares[prototype] / squared**4
-        far += profile.shares[prototype] / squared
+        total += profile.shares[prototype] / squared**4
         if squared < least:
             nearest, least = prototype, squared
-    return near**-0.125, far**-0.5, nearest
+    return total ** (-1 / 8), nearest
 
 
 @kernel(reorder=True)
@@ -149,22 +146,22 @@ def detect(deviations: Floats, cells: Ints, profile: ProfileArrays, explanation:
 
     `explanation` is filled too, as rows by layers by measurements, unless it is empty.
     """
-    scores, compressed = np.zeros((len(deviations), DETECTORS)), compress(deviations)
+    scores, compressed = np.zeros((len(deviations), 4)), compress(deviations)
     unused = np.zeros((4, deviations.shape[1]))
     for row in range(len(deviations)):
         layers, values = explanation[row] if len(explanation) else unused, compressed[row]
-        scores[row, NEAR], scores[row, FAR], nearest = _neighbours(values, profile)
+        scores[row, DISTANT], nearest = _distance(values, profile)
         cell = cells[row, profile.term]
         group = profile.groups[cell] if cell < len(profile.groups) else 0
-        _predict_each(values, profile.log_weights[group], profile, layers[ERROR], layers[PREDICTED])
+        _predict_each(
+            values, profile.log_weights[group], profile, layers[CONDITIONAL], layers[PREDICTED]
+        )
         for at, deviation in enumerate(deviations[row]):
             if deviation == deviation:
-                term = math.log1p(deviation * deviation)
-                layers[DISTANCE, at] = term + (values[at] - profile.prototypes[nearest, at]) ** 2
-                layers[EXCESS, at] = abs(deviation) * profile.limits[int(deviation > 0), at]
-                scores[row, SEVERAL] += term
-                scores[row, EXTREME] = max(scores[row, EXTREME], layers[EXCESS, at])
-                scores[row, CONDITIONAL] = max(scores[row, CONDITIONAL], layers[ERROR, at])
+                layers[DISTANT, at] = abs(values[at] - profile.prototypes[nearest, at])
+                layers[EXTREME, at] = abs(deviation) * profile.limits[int(deviation > 0), at]
+                for detector in (EXTREME, CONDITIONAL):
+                    scores[row, detector] = max(scores[row, detector], layers[detector, at])
     return scores
 
 

@@ -5,11 +5,12 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from algorithms.anomaly.context import MIN_GROUP_ROWS
 from algorithms.anomaly.density_kernels import impute_rows
-from algorithms.anomaly.ensemble_kernels import ERROR, ProfileArrays, compress, detect
+from algorithms.anomaly.ensemble_kernels import CONDITIONAL, ProfileArrays, compress, detect
 from algorithms.arrays import Floats, Ints
 from algorithms.cluster.kmeans import KMeans
 from algorithms.errors import DamagedModelError
@@ -18,6 +19,7 @@ from algorithms.stored import Stored, read_only
 _MAX_PREDICTED = 64
 _SAMPLE_ROWS = 8192
 _TOLERANCE_ROWS = 2048
+_REMOTE_SHARE = 0.1
 _EM_ROUNDS = 8
 _MIN_COMPONENT_SHARE = 0.015
 _MAX_GROUPS = 12
@@ -76,7 +78,7 @@ class Profile(Stored, tag="anomaly_profile"):
         values, width = compress(deviations[:_SAMPLE_ROWS]), min(numbers, _MAX_PREDICTED)
         values[:, :width], uncertainty = _imputed(values[:, :width])
         values = np.nan_to_num(values)
-        centres, shares, radius = _prototypes(values, prototypes, seed)
+        centres, shares, radius = _prototypes(_core(values, prototypes, seed), prototypes, seed)
         values, floor = values[:, :width], uncertainty + _RIDGE * np.eye(width)
         term, groups = _find_groups(values, cells[:_SAMPLE_ROWS], floor)
         row_groups = groups[cells[:_SAMPLE_ROWS, term]]
@@ -94,7 +96,7 @@ class Profile(Stored, tag="anomaly_profile"):
             tolerances=np.ones(width),
         )
         sample = slice(_TOLERANCE_ROWS)
-        errors = profile.explain(deviations[sample], cells[sample])[:, ERROR, :width]
+        errors = profile.explain(deviations[sample], cells[sample])[:, CONDITIONAL, :width]
         return replace(profile, tolerances=_reach(errors) / _NORMAL_LIMIT)
 
     def detect(self, deviations: Floats, cells: Ints) -> Floats:
@@ -157,11 +159,20 @@ def _prototypes(values: Floats, most: int, seed: int) -> tuple[Floats, Floats, f
     """Return the means of the clusters that are large enough, their shares and their radius."""
     clusters = _clusters(values, min(most, len(values) // (2 * MIN_GROUP_ROWS)), seed)
     sizes = np.bincount(clusters)
-    centres = np.zeros((len(sizes), values.shape[1]))
-    np.add.at(centres, clusters, values / sizes[clusters, None])
+    centres = np.eye(len(sizes))[:, clusters] @ values / sizes.clip(1)[:, None]
     squared = np.median(np.square(values - centres[clusters]).sum(axis=1))
     kept = sizes >= MIN_GROUP_ROWS
     return centres[kept], sizes[kept] / sizes[kept].sum(), float(np.sqrt(squared + _RIDGE))
+
+
+def _core(values: Floats, prototypes: int, seed: int) -> Floats:
+    """Leave out the most remote rows, so that a cluster of anomalies cannot vouch for itself.
+
+    Remoteness is the harmonic mean of squared distances, which feels far prototypes too.
+    """
+    centres, shares, radius = _prototypes(values, prototypes, seed)
+    closeness = 1 / (cdist(values, centres, "sqeuclidean") + radius**2) @ shares
+    return values[np.sort(np.argsort(closeness, kind="stable")[int(_REMOTE_SHARE * len(values)) :])]
 
 
 def _min_component_rows(values: Floats) -> float:

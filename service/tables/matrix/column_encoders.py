@@ -47,8 +47,8 @@ class ColumnEncoder(Stored, tag="column_encoder"):
         raise NotImplementedError
 
     def describe(self, features: Floats) -> Any:
-        """Put one row's features in a few words or one value. An image has no such form."""
-        return None if self.kind == Kind.PIXEL else self.decode(features[None])[0]
+        """Give one row's features as one short value. Images and texts have none."""
+        return None if self.kind in (Kind.PIXEL, Kind.COUNT) else self.decode(features[None])[0]
 
 
 class NumberEncoder(ColumnEncoder, tag="number_encoder"):

@@ -37,7 +37,7 @@ _SCORE_BINS = 40
 # Expected rows are dense, so they are made this many cells at a time.
 _EXPECTED_CELLS = 1_000_000
 _DEFAULT = "anomaly_ensemble"
-# With fewer rows or with no numbers, the ensemble has little to summarise.
+# With fewer rows or with no numbers, the ensemble has little to summarise. Images make it slow.
 _MIN_ENSEMBLE_ROWS = 50
 _NUMBERS = ("integer", "number")
 _HOURS = 24
@@ -146,8 +146,9 @@ class AnomalyDetection(FeatureTask[AnomalyModel]):
         gaussians = [Candidate("gaussian_anomaly", {"covariance": c}) for c in ("diagonal", "full")]
         if self.request.online:
             return gaussians if _is_labelled(data.target) else gaussians[1:]
-        has_numbers = any(column.type in _NUMBERS for column in self.features)
-        suits = has_numbers and len(data.train) >= _MIN_ENSEMBLE_ROWS
+        types = {column.type for column in self.features}
+        suits = "image" not in types and not types.isdisjoint(_NUMBERS)
+        suits &= len(data.train) >= _MIN_ENSEMBLE_ROWS
         names = [_DEFAULT] * suits + ["isolation_forest"]
         if not _is_labelled(data.target):
             return [Candidate(names[0])]
