@@ -3,7 +3,7 @@
 Each measurement is first standardised for its row's context (`context.py`), so that a small group
 is judged by its own habits. Then four verdicts are reached, and the highest counts:
 
-- the row is far from its neighbours (`profile.py`);
+- the row is far from its neighbours, or somewhat off in several measurements (`profile.py`);
 - one measurement is extreme;
 - one measurement is far from what the others predict;
 - the context itself is rare.
@@ -19,7 +19,14 @@ import numpy as np
 from scipy.special import bdtrc
 
 from algorithms.anomaly.context import MIN_GROUP_ROWS, Context
-from algorithms.anomaly.ensemble_kernels import CONDITIONAL, DISTANT, PREDICTED, RARE, calibrate
+from algorithms.anomaly.ensemble_kernels import (
+    CONDITIONAL,
+    DISTANT,
+    PREDICTED,
+    RARE,
+    SEVERAL,
+    calibrate,
+)
 from algorithms.anomaly.profile import Profile
 from algorithms.arrays import Floats, Ints, Matrix
 from algorithms.base import Progress
@@ -245,12 +252,20 @@ def _detect(context: Context, profile: Profile, X: Floats, cells: Ints) -> Float
 
 def _common_scale(raw: Floats) -> tuple[Floats, Floats]:
     """Find the weights and offsets that turn raw scores into comparable verdicts."""
-    middle, high = np.quantile(raw, [0.5, 0.99], axis=0)
-    weights = np.diag(1 / np.where(high > middle + 1e-6, high - middle, 1))
-    weights[RARE, RARE] = (1 + _HANDICAP) / _NOTABLE_RARITY
+    weights, broad = np.eye(raw.shape[1], RARE + 1), [DISTANT, SEVERAL]
+    weights[broad, DISTANT] = 1 / _spread(raw[:, broad], 0.9)
+    weights /= _spread(raw @ weights, 0.99)
     # A little of the first verdict orders the rows whose contexts are equally rare.
-    weights[DISTANT, RARE] = weights[DISTANT, DISTANT] / 10
-    return weights, -middle @ weights - _HANDICAP * (np.arange(len(middle)) != DISTANT)
+    weights[:, RARE] = weights[:, DISTANT] / 10
+    offsets = -np.median(raw @ weights, axis=0) - _HANDICAP * (np.arange(RARE + 1) != DISTANT)
+    weights[RARE, RARE] = (1 + _HANDICAP) / _NOTABLE_RARITY
+    return weights, offsets
+
+
+def _spread(scores: Floats, quantile: float) -> Floats:
+    """Measure from each column's median up to its `quantile`, or give 1 if they are the same."""
+    middle, high = np.quantile(scores, [0.5, quantile], axis=0)
+    return np.where(high > middle + 1e-6, high - middle, 1)
 
 
 def _tail(verdicts: Floats) -> tuple[Floats, Floats]:

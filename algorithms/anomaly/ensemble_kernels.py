@@ -9,8 +9,9 @@ from algorithms.anomaly.density_kernels import impute
 from algorithms.arrays import Floats, Ints
 from algorithms.compiled import kernel
 
-# The detectors, which are the columns of a matrix of raw scores.
-DISTANT, EXTREME, CONDITIONAL, RARE = range(4)
+# The detectors, which are the columns of a matrix of raw scores. The first four are also the
+# columns of a matrix of verdicts, where `SEVERAL` is a part of `DISTANT`.
+DISTANT, EXTREME, CONDITIONAL, RARE, SEVERAL = range(5)
 # An explanation has a layer for each of the first three, and then one of predicted deviations.
 PREDICTED = 3
 
@@ -146,7 +147,7 @@ def detect(deviations: Floats, cells: Ints, profile: ProfileArrays, explanation:
 
     `explanation` is filled too, as rows by layers by measurements, unless it is empty.
     """
-    scores, compressed = np.zeros((len(deviations), 4)), compress(deviations)
+    scores, compressed = np.zeros((len(deviations), 5)), compress(deviations)
     unused = np.zeros((4, deviations.shape[1]))
     for row in range(len(deviations)):
         layers, values = explanation[row] if len(explanation) else unused, compressed[row]
@@ -160,6 +161,7 @@ def detect(deviations: Floats, cells: Ints, profile: ProfileArrays, explanation:
             if deviation == deviation:
                 layers[DISTANT, at] = abs(values[at] - profile.prototypes[nearest, at])
                 layers[EXTREME, at] = abs(deviation) * profile.limits[int(deviation > 0), at]
+                scores[row, SEVERAL] += math.log1p(deviation * deviation)
                 for detector in (EXTREME, CONDITIONAL):
                     scores[row, detector] = max(scores[row, detector], layers[detector, at])
     return scores

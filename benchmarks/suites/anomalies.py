@@ -1,7 +1,8 @@
 """The default anomaly detector beside PyOD's, fitted without labels and asked through HTTP.
 
 The peers get standardised numbers and one-hot categories. The defaults were chosen on the `TUNING`
-tables and on the fleets of seeds 0 and 1, and never on the `HELD_OUT` tables or the other fleets.
+tables and the fleets of seeds 0 and 1. One more detector was added after the results on the
+`CHECKING` tables had been seen, so those are not wholly held out.
 """
 
 from functools import partial
@@ -21,7 +22,7 @@ TUNING = [
     *("anomaly_thyroid", "anomaly_annthyroid", "anomalies/breastw", "anomalies/glass"),
     *("anomalies/landsat", "anomalies/pima", "anomalies/spambase"),
 ]
-HELD_OUT = [
+CHECKING = [
     *("anomaly_mammography", "anomaly_shuttle", "anomalies/cardiotocography"),
     *("anomalies/magic_gamma", "anomalies/stamps", "anomalies/wdbc", "anomalies/yeast"),
 ]
@@ -120,7 +121,7 @@ def one_row(columns, run):
 
 CASES = {
     "anomalies.tuning": partial(public, TUNING),
-    "anomalies.held_out": partial(public, HELD_OUT),
+    "anomalies.checking": partial(public, CHECKING),
     **{f"anomalies.fleet_{seed}": partial(fleets, seed) for seed in (3, 4)},
     **{f"anomalies.one_row_of_{columns}": partial(one_row, columns) for columns in (10, 50)},
 }
