@@ -24,9 +24,9 @@ from algorithms.errors import DamagedModelError, FitError
 from algorithms.numerics.top_k import top_k_rows
 from algorithms.parallel import chunks
 from algorithms.parameters import param
-from algorithms.recommend.events import Events, History
-from algorithms.recommend.item_to_item import ItemToItem
-from algorithms.recommend.neighbor_kernels import add_neighbors
+from algorithms.recommend.events import Events
+from algorithms.recommend.item_to_item import ItemToItem, history_scale
+from algorithms.recommend.neighbor_kernels import add_pairs
 from algorithms.stored import learned
 
 _MAX_DEFAULT_ITEMS = 4000
@@ -73,14 +73,13 @@ class EASE(ItemToItem, tag="ease"):
     pair_neighbors_: Ints = learned()
     pair_weights_: Floats = learned()
 
-    def add_affinities(self, history: History, weight: float, affinities: Floats) -> None:
-        super().add_affinities(history, weight, affinities)
-        if len(self.pair_weights_) and len(history.items) > 1:
-            liked = np.zeros(len(affinities), bool)
-            liked[history.items] = self.scale_.liked(history.values)
-            both = (liked[self.pairs_[0]] & liked[self.pairs_[1]]).nonzero()[0].astype(np.int32)
-            strengths = np.full(len(both), weight / len(history.items) ** 0.5, np.float32)
-            add_neighbors(self.pair_neighbors_, self.pair_weights_, both, strengths, affinities)
+    def add_affinities(
+        self, items: Ints, strengths: Floats, weight: float, affinities: Floats
+    ) -> None:
+        super().add_affinities(items, strengths, weight, affinities)
+        if len(self.pair_weights_):
+            lists = self.pairs_, self.pair_neighbors_, self.pair_weights_
+            add_pairs(*lists, items, strengths, history_scale(weight, items), affinities)
 
     def verify(self) -> None:
         super().verify()
@@ -115,7 +114,7 @@ class EASE(ItemToItem, tag="ease"):
         self.weights_[head] = 0
         self.neighbors_[head, :width], self.pair_neighbors_ = np.split(neighbors, [len(head)])
         self.weights_[head, :width], self.pair_weights_ = np.split(kept, [len(head)])
-        self.pairs_ = head[pairs]
+        self.pairs_ = np.ascontiguousarray(head[pairs])
         progress(1.0)
 
     def _chosen_params(self) -> dict[str, Any]:

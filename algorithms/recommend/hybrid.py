@@ -58,7 +58,7 @@ class _Profile(NamedTuple):
     factors: Floats
     """The weighted user factors of the members that have factors, side by side."""
     affinities: Floats
-    """The weighted sum of the other members' affinities."""
+    """The weighted sum of the other members' affinities, which is empty if none of them counts."""
 
 
 class Hybrid(Recommender, tag="hybrid"):
@@ -100,7 +100,7 @@ class Hybrid(Recommender, tag="hybrid"):
         factors, affinities = self._fold_in(history)
         products = take_or_default(self._item_factors, items, 0) * factors
         scores: Floats = products.sum(axis=1, dtype=np.float64)
-        return scores + take_or_default(affinities, items, 0)
+        return scores + take_or_default(affinities, items, 0) if len(affinities) else scores
 
     def with_items(self, item_count: int, attributes: Matrix | None = None) -> Self:
         grown = super().with_items(item_count)
@@ -148,6 +148,7 @@ class Hybrid(Recommender, tag="hybrid"):
         mixture = Mixture(dict.fromkeys(weights, 0), weights, blend)
         if truth:
             scorers = {name: [partial(_scaled, one) for one in variants[name]] for name in variants}
+            search = MixtureSearch.of(scorers, blends, truth, self.seen_)
             steps: list[Step] = [
                 partial(_other_half_lives, blends),
                 partial(_other_blends, personal_weights, powers),
@@ -155,9 +156,12 @@ class Hybrid(Recommender, tag="hybrid"):
             for name in weights:
                 steps.append(partial(_other_variants, name, len(variants[name])))
                 steps += [] if self.weights else [partial(_other_weights, name)]
-            mixture = MixtureSearch.of(scorers, blends, truth, self.seen_).best(mixture, steps)
+            mixture = search.best(mixture, steps)
+            mixture = mixture if self.weights else search.pruned(mixture)
         self.members_ = {name: variants[name][at] for name, at in mixture.variants.items()}
         self.weights_, self.blend_ = mixture.weights, mixture.blend
+        if not self.weights_.get("sequential"):
+            self.order_ = None
         for member in self.members_.values():
             member.seen_, member.order_ = sparse.csr_array(self.seen_.shape), None
 
@@ -187,25 +191,31 @@ class Hybrid(Recommender, tag="hybrid"):
 
     def _fold_in(self, history: History) -> _Profile:
         factors = [member._fold_in(history) * weight for member, weight in self._factor_members]
-        return self._profile(factors, history.within(self.seen_.shape[1]))
+        items, values = history.within(self.seen_.shape[1])
+        return self._profile(factors, items, self.scale_.strengths(values))
 
     def _profile_of(self, user: int) -> _Profile:
         factors = [member.user_factors_[user] * weight for member, weight in self._factor_members]
-        return self._profile(factors, self.history(user))
+        start, stop = self.seen_.indptr[user : user + 2].tolist()
+        items, strengths = self._fitted_events
+        return self._profile(factors, items[start:stop], strengths[start:stop])
 
-    def _profile(self, factors: list[Floats], history: History) -> _Profile:
-        affinities = np.zeros(self.seen_.shape[1], np.float32)
+    def _profile(self, factors: list[Floats], items: Ints, strengths: Floats) -> _Profile:
+        affinities = np.zeros(self.seen_.shape[1] if self._list_members else 0, np.float32)
         for member, weight in self._list_members:
-            member.add_affinities(history, weight, affinities)
+            member.add_affinities(items, strengths, weight, affinities)
+        if len(factors) == 1:
+            return _Profile(factors[0], affinities)
         return _Profile(np.concatenate(factors or [np.zeros(1, np.float32)]), affinities)
 
     def _affinities(self, users: Ints) -> Floats:
-        profiles = map(self._profile_of, users.tolist())
-        return np.stack([self._item_factors @ factors + rest for factors, rest in profiles])
+        factors, rest = map(np.stack, zip(*map(self._profile_of, users.tolist()), strict=True))
+        affinities: Floats = factors @ self._item_factors.T
+        affinities[:, : rest.shape[1]] += rest
+        return affinities
 
     def _rank(self, profile: _Profile, n: int, allowed: Array) -> Ranked:
-        index = self._ranking_index.plus(profile.affinities)
-        return Ranked(*index.search(profile.factors, n, allowed))
+        return Ranked(*self._ranking_index.search(profile.factors, n, allowed, profile.affinities))
 
     def _similar(self, item: int, n: int, allowed: Array) -> Ranked:
         """Ask the members in turn, since only `content_based` knows an item without events."""
@@ -222,6 +232,12 @@ class Hybrid(Recommender, tag="hybrid"):
             for name, member in self.members_.items()
             if self.weights_[name] and isinstance(member, kind)
         ]
+
+    @cached_property
+    def _fitted_events(self) -> tuple[Ints, Floats]:
+        """The item and the strength of every fitted event, in each user's time order."""
+        seen, order = self.seen_, slice(None) if self.order_ is None else self.order_
+        return seen.indices[order].copy(), self.scale_.strengths(seen.data)[order]
 
     @cached_property
     def _factor_members(self) -> list[tuple[Factorisation, float]]:

@@ -85,22 +85,16 @@ class ItemToItem(Recommender, tag="item_to_item"):
     def _fold_in(self, history: History) -> Floats:
         """Compute the user's affinity for each fitted item, which serves as their profile."""
         affinities = np.zeros(len(self.neighbors_), np.float32)
-        self.add_affinities(history.within(len(affinities)), 1.0, affinities)
+        items, values = history.within(len(affinities))
+        self.add_affinities(items, self.scale_.strengths(values), 1.0, affinities)
         return affinities
 
-    def add_affinities(self, history: History, weight: float, affinities: Floats) -> None:
-        """Add `weight` times a user's affinities. The history must hold only fitted items."""
-        items, strengths = self._sources(history)
-        strengths *= np.float32(weight)
-        add_neighbors(self.neighbors_, self.weights_, items, strengths, affinities)
-
-    def _sources(self, history: History) -> tuple[Ints, Floats]:
-        """Return the items whose lists are summed for a user, and how much each list counts."""
-        strengths = self.scale_.strengths(history.values)
-        # A long history then outweighs popularity more than a short one does, but not in
-        # proportion.
-        strengths /= np.float32(max(len(strengths), 1) ** 0.5)
-        return history.items.copy(), strengths
+    def add_affinities(
+        self, items: Ints, strengths: Floats, weight: float, affinities: Floats
+    ) -> None:
+        """Add `weight` times the affinities of a user who likes these fitted items so strongly."""
+        scale = history_scale(weight, items)
+        add_neighbors(self.neighbors_, self.weights_, items, strengths, scale, affinities)
 
     def _affinities(self, users: Ints) -> Floats:
         return np.stack([self._profile_of(user) for user in users.tolist()])
@@ -117,3 +111,8 @@ class ItemToItem(Recommender, tag="item_to_item"):
         neighbors, weights = self.neighbors_[item], self.weights_[item]
         kept = np.flatnonzero(allowed[neighbors] & (weights > 0))[:n]
         return Ranked(neighbors[kept], np.minimum(weights[kept], 1))
+
+
+def history_scale(weight: float, items: Ints) -> np.float32:
+    """Let a long history outweigh popularity more than a short one does, but not in proportion."""
+    return np.float32(weight / max(len(items), 1) ** 0.5)

@@ -25,6 +25,7 @@ _CELLS_PER_CHUNK = 1 << 19
 _MAX_ROUNDS = 3
 # A change must raise NDCG by this factor, since a smaller gain is mostly chance.
 _MIN_GAIN = 1.001
+_MIN_GAIN_OF_MEMBER = 1.003
 
 Affinities = Callable[[Ints], Floats]
 """Computes a new matrix of some users' affinities for every item, on a common scale."""
@@ -105,6 +106,15 @@ class MixtureSearch(NamedTuple):
             if best_gain == before:
                 break
         return best
+
+    def pruned(self, mixture: Mixture) -> Mixture:
+        """Give no weight to members that add next to nothing, since each costs time to serve."""
+        enough = self._total_ndcg(mixture) / _MIN_GAIN_OF_MEMBER
+        for name in sorted(mixture.weights, key=mixture.weights.__getitem__):
+            without = mixture._replace(weights=mixture.weights | {name: 0.0})
+            if any(without.weights.values()) and self._total_ndcg(without) > enough:
+                mixture = without
+        return mixture
 
     def _total_ndcg(self, mixture: Mixture) -> float:
         gain, prior = mixture.blend.terms()

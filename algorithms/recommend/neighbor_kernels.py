@@ -1,4 +1,4 @@
-"""The kernels of `ItemNeighbors`: finding similar items, and summing their similarities."""
+"""The kernels of `ItemToItem`: finding similar items, and summing their similarities."""
 
 import numpy as np
 
@@ -55,10 +55,34 @@ def nearest_items(
 
 @kernel
 def add_neighbors(
-    neighbors: Ints, cosines: Floats, items: Ints, strengths: Floats, affinities: Floats
+    neighbors: Ints,
+    weights: Floats,
+    items: Ints,
+    strengths: Floats,
+    scale: np.float32,
+    affinities: Floats,
 ) -> None:
-    """Add the cosines of each of `items`, times its strength, to its neighbours' `affinities`."""
+    """Add each item's weights, times its strength and `scale`, to its neighbours' affinities."""
     for at in range(len(items)):
-        item = items[at]
-        for rank in range(neighbors.shape[1]):
-            affinities[neighbors[item, rank]] += strengths[at] * cosines[item, rank]
+        others, values, strength = neighbors[items[at]], weights[items[at]], scale * strengths[at]
+        for rank in range(len(others)):
+            # An unsigned position needs no test for being negative.
+            affinities[np.uint32(others[rank])] += strength * values[rank]
+
+
+@kernel
+def add_pairs(
+    pairs: Ints,
+    neighbors: Ints,
+    weights: Floats,
+    items: Ints,
+    strengths: Floats,
+    scale: np.float32,
+    affinities: Floats,
+) -> None:
+    """Add `scale` times the weights of each pair whose two items both have a positive strength."""
+    liked = np.zeros(len(affinities), np.bool_)
+    for at in range(len(items)):
+        liked[items[at]] = strengths[at] > 0
+    both = np.flatnonzero(liked[pairs[0]] & liked[pairs[1]]).astype(np.int32)
+    add_neighbors(neighbors, weights, both, np.ones(len(both), np.float32), scale, affinities)

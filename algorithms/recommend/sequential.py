@@ -16,8 +16,9 @@ from algorithms import memory
 from algorithms.arrays import Floats, Ints, Matrix
 from algorithms.base import Progress
 from algorithms.parameters import param
-from algorithms.recommend.events import Events, History
+from algorithms.recommend.events import Events
 from algorithms.recommend.item_to_item import ItemToItem
+from algorithms.recommend.neighbor_kernels import add_neighbors
 
 # At most this many of a user's latest items count.
 _MAX_RECENT_ITEMS = 30
@@ -76,10 +77,15 @@ class Sequential(ItemToItem, tag="sequential"):
         norms = np.sqrt(np.bincount(items, minlength=count))
         self._keep_largest_products(identity, follows, norms, self.shrinkage, progress)
 
-    def _sources(self, history: History) -> tuple[Ints, Floats]:
-        items = history.items[self.scale_.liked(history.values)][: -_MAX_RECENT_ITEMS - 1 : -1]
-        return items.copy(), self._decays[: len(items)].copy()
+    def add_affinities(
+        self, items: Ints, strengths: Floats, weight: float, affinities: Floats
+    ) -> None:
+        latest = items[strengths > 0][-_MAX_RECENT_ITEMS:]
+        decays = self._decays[_MAX_RECENT_ITEMS - len(latest) :]
+        add_neighbors(
+            self.neighbors_, self.weights_, latest, decays, np.float32(weight), affinities
+        )
 
     @cached_property
     def _decays(self) -> Floats:
-        return (self.decay ** np.arange(_MAX_RECENT_ITEMS)).astype(np.float32)
+        return (self.decay ** np.arange(_MAX_RECENT_ITEMS)[::-1]).astype(np.float32)

@@ -19,6 +19,7 @@ from algorithms.stored import read_only
 # This many items are scored, or skipped, together.
 _BLOCK = 256
 _ITEMS_PER_THREAD = _BLOCK << 9
+_NO_EXTRA = np.empty(0, np.float32)
 
 
 class TopKIndex(NamedTuple):
@@ -45,21 +46,20 @@ class TopKIndex(NamedTuple):
         bounds = np.maximum.reduceat(norms, blocks), np.maximum.reduceat(prior, blocks)
         return cls(read_only(item_factors), gain, prior, *bounds)
 
-    def plus(self, affinities: Floats) -> "TopKIndex":
-        """Return an index whose scores include these further affinities for the first items."""
-        prior = self.prior.copy()
-        prior[: len(affinities)] += affinities * self.gain[: len(affinities)]
-        max_priors = np.maximum.reduceat(prior, np.arange(0, len(prior), _BLOCK))
-        return TopKIndex(self.item_factors, self.gain, prior, self.max_norms, max_priors)
+    def search(
+        self, user_factors: Floats, n: int, allowed: Array, extra: Floats = _NO_EXTRA
+    ) -> tuple[Ints, Floats]:
+        """Return the best `n` items under the mask `allowed`, best first, and their scores.
 
-    def search(self, user_factors: Floats, n: int, allowed: Array) -> tuple[Ints, Floats]:
-        """Return the best `n` items under the mask `allowed`, best first, and their scores."""
+        `extra` is added to the affinities of the first items, all of which must have factors.
+        """
         count = len(self.gain)
         scores = np.empty(count, np.float32)
 
         def select(part: slice) -> Ints:
             best = np.empty(min(n, count), np.int32)
-            return best[: _search(self, user_factors, allowed, part.start, part.stop, scores, best)]
+            found = _search(self, user_factors, extra, allowed, part.start, part.stop, scores, best)
+            return best[:found]
 
         if n < 1:
             items = np.empty(0, np.int32)
@@ -80,6 +80,7 @@ def row_norms(matrix: Floats) -> Floats:
 def _search(
     index: TopKIndex,
     user_factors: Floats,
+    extra: Floats,
     allowed: Array,
     start: int,
     stop: int,
@@ -91,6 +92,7 @@ def _search(
     Args:
         index: The items to search.
         user_factors: The vector to multiply each item's factors by.
+        extra: What is added to the affinity of each of the first items.
         allowed: A mask of the items that may be returned.
         start: The first item, which must begin a block.
         stop: The item after the last.
@@ -106,14 +108,19 @@ def _search(
     user_norm = np.sqrt(user_norm) * np.float32(1.001)
     for first in range(start, stop, _BLOCK):
         end, block = min(first + _BLOCK, stop), first // _BLOCK
-        if (
-            found == len(best)
-            and user_norm * max_norms[block] + max_priors[block] < scores[best[0]]
-        ):
-            continue
+        with_extra = range(np.uint64(first), np.uint64(max(first, min(end, len(extra)))))
+        if found == len(best):
+            room = scores[best[0]] - user_norm * max_norms[block] - max_priors[block]
+            may_enter = room <= 0
+            for item in with_extra:
+                may_enter |= extra[item] * gain[item] >= room
+            if not may_enter:
+                continue
         if first <= last and allowed[first:end].any():
             fitted = min(end, last + 1)
             np.dot(item_factors[first:fitted], user_factors, scores[first:fitted])
+            for item in with_extra:
+                scores[item] += extra[item]
         for item in range(np.uint64(first), np.uint64(end)):
             affinity = scores[item] if np.int64(item) <= last else zero
             blended = affinity * gain[item] + prior[item]

@@ -87,9 +87,14 @@ def test_the_hybrid_learns_that_order_matters_and_a_refit_keeps_its_choices():
     assert refitted.recommend(liking(5, 19, 20), 1).items.tolist() == [21]
 
 
-def test_the_hybrids_ranking_is_the_order_of_its_blended_predictions():
-    model = Hybrid(weights={"ease": 1, "implicit_als": 2, "sequential": 0.5})
-    model.fit(walks(items=700))
+@pytest.mark.parametrize(
+    "weights", [{"ease": 1, "implicit_als": 2, "sequential": 0.5}, {"ease": 1}, {"implicit_als": 1}]
+)
+def test_the_hybrids_ranking_is_the_order_of_its_blended_predictions(weights):
+    model = Hybrid(weights=weights).fit(walks(items=700))
+    np.testing.assert_allclose(
+        model.recommend(5).scores, model.recommend(model.history(5)).scores, rtol=0.05
+    )
     gain, prior = model.blend_.terms()
     for history in (liking(3, 4), liking(600, 20, 21)):
         scores = model.predict_from(history, np.arange(len(gain))) * gain + prior
