@@ -51,6 +51,8 @@ _MEMBERS = {
     "content_based": _Member(ContentBased, 0.25, [{}]),
 }
 _WEIGHTS = (0.0, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0)
+# In a larger catalogue, a member with a list for each item has one variant, with shorter lists.
+_MAX_ITEMS_FOR_LONG_LISTS, _MAX_LIST_ENTRIES = 50_000, 10_000_000
 _SHARED_PARAMS = frozenset(item.name for item in fields(Recommender) if item.init)
 
 
@@ -133,6 +135,9 @@ class Hybrid(Recommender, tag="hybrid"):
         variants: dict[str, list[Recommender]] = {}
         for done, name in enumerate(weights):
             kind, _, options = _MEMBERS[name]
+            if issubclass(kind, ItemToItem) and positives.item_count > _MAX_ITEMS_FOR_LONG_LISTS:
+                neighbors = max(_MAX_LIST_ENTRIES // positives.item_count, 10)
+                options = [options[0] | {"neighbors": neighbors}]
             options = [given[name]] if name in given else options if truth else options[:1]
             part = stage(progress, done / len(weights), (done + 1) / len(weights))
             variants[name] = [

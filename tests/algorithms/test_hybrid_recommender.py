@@ -7,7 +7,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 from algorithms import memory
 from algorithms.errors import DamagedModelError, ParameterError
-from algorithms.recommend import quality
+from algorithms.recommend import hybrid, quality
 from algorithms.recommend.ease import EASE
 from algorithms.recommend.events import Events, History
 from algorithms.recommend.hybrid import Hybrid
@@ -116,6 +116,13 @@ def test_the_hybrids_ranking_is_the_order_of_its_blended_predictions(weights):
 def test_a_parameter_that_the_hybrid_would_ignore_is_refused(params, cause):
     with pytest.raises(ParameterError, match=cause):
         Hybrid.build(params)
+
+
+def test_a_large_catalogue_gets_shorter_lists(monkeypatch):
+    monkeypatch.setattr(hybrid, "_MAX_ITEMS_FOR_LONG_LISTS", 30)
+    monkeypatch.setattr(hybrid, "_MAX_LIST_ENTRIES", 40 * 12)
+    model = Hybrid().fit(walks())
+    assert [model.members_[name].neighbors_.shape[1] for name in ("ease", "sequential")] == [12, 12]
 
 
 def test_a_member_that_points_outside_its_items_is_not_loaded():

@@ -1,12 +1,13 @@
 """Ranges, boosts, kinds of events, and items that rise from feedback, on the default model."""
 
+import json
 from datetime import date
 
 import numpy as np
 import polars as pl
 import pytest
 
-from tests.servers import unique
+from tests.servers import fitserve, unique
 from tests.service.shop import ALBUMS, ask, genres_of, items_of, open_shop, ratings
 
 WEIGHTS = {"view": 1, "Add to cart": 3, "purchase": 5, "return": -9}
@@ -64,6 +65,13 @@ def test_boosts_multiply_scores_before_the_best_are_chosen(server, shop, path, w
         found = scores_of(ask(server, shop, path, n=n, boost=boost, **who))
         assert list(found) == best
         assert list(found.values()) == pytest.approx([expected[item] for item in best], rel=1e-4)
+
+
+def test_the_command_line_takes_ranges_and_boosts(server, shop):
+    where, boost = {"year": {"gte": 1993}}, {"where": {"genre": "rock"}, "by": 50}
+    options = ["--where", 'year={"gte": 1993}', "--boost", json.dumps(boost), "--json"]
+    done = fitserve("recommend", shop, "0", *options, url=server.url)
+    assert json.loads(done.stdout) == ask(server, shop, user=0, where=where, boost=[boost])
 
 
 def test_a_batch_is_boosted_as_a_request_is(server, shop):

@@ -110,7 +110,7 @@ class Recommendation(Task[RecommendationModel]):
 
     def shortlist(self, data: PreparedData) -> list[Candidate]:
         """The first is also what is taken when there is nothing to choose by."""
-        candidates = [Candidate("hybrid"), Candidate("item_neighbors")]
+        candidates = [Candidate("hybrid"), Candidate("implicit_als"), Candidate("item_neighbors")]
         if self.columns.rating and not self.columns.event:
             candidates.append(Candidate("collaborative_filtering"))
         return candidates + ([Candidate("content_based")] if self.request.items else [])
