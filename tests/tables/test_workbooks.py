@@ -97,6 +97,20 @@ def test_a_cover_sheet_is_passed_over_but_a_small_first_table_is_not(upload, wri
     assert upload(write(Sheet1=[row[:2] for row in data[:4]], Sheet2=data)).info.rows == 3
 
 
+@pytest.mark.parametrize(
+    "cover",
+    [
+        [["Sales report"], [], ["Year", 2024], ["Version", 3], ["Rows", 50]],
+        [["Report"], ["No", "Sheet", "Holds"], [1, "Data", "Sales"], [2, "Notes", "Help"]],
+        [["Variable", "Type", "Meaning"], ["a", "int", "The first"], ["b", "int", "The second"]],
+    ],
+)
+def test_a_cover_that_looks_like_a_table_gives_way_only_to_a_far_larger_one(upload, cover):
+    data = [["a", "b", "c"], *([at, 2 * at, "x"] for at in range(50))]
+    assert upload(workbook(Sheet1=cover, Sheet2=data)).info.rows == 50
+    assert "Read sheet 'Sheet1'" in upload(workbook(Sheet1=cover, Sheet2=data[:9])).notes
+
+
 def test_an_error_that_the_reader_does_not_know_is_a_missing_value(upload):
     book = openpyxl.Workbook()
     for row in (["a", "b"], [1, 2], [3, "#SPILL!"], [5, 6]):

@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from math import inf
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -137,7 +138,7 @@ def _without_new_errors(archive: zipfile.ZipFile) -> bytes | None:
 
 def _first_table(workbook: fastexcel.ExcelReader) -> str:
     """Choose the first visible sheet, but pass over a cover in front of a larger table."""
-    tables: list[tuple[str, int, bool]] = []
+    tables: list[tuple[str, int, float]] = []
     for name in workbook.sheet_names:
         sheet = workbook.load_sheet(name, header_row=None, dtypes="string")
         if sheet.visible != "visible" or sheet.height < 2:
@@ -150,11 +151,15 @@ def _first_table(workbook: fastexcel.ExcelReader) -> str:
         is_sparse = (filled > 2).sum() < 2 or (filled == 1).sum() > 1
         is_slight = rows <= _MAX_COVER_ROWS and is_sparse and numbers < max(2, 0.6 * rows)
         is_named = _COVER_NAME.fullmatch(name.strip()) is not None
-        tables.append((name, 0 if is_named else cells if rows > 1 else 1, is_slight or is_named))
-        if not is_slight and not is_named:
+        # A short table with a title or without numbers may be a list of contents, or the data.
+        is_doubtful = rows <= _MAX_COVER_ROWS and (not numbers or (filled == 1).any())
+        # Another sheet is preferred if it has more than this many times the cells.
+        margin = 1 if is_slight or is_named else 10 if is_doubtful else inf
+        tables.append((name, 0 if is_named else cells if rows > 1 else 1, margin))
+        if margin == inf:
             break
     largest = max((cells for _, cells, _ in tables), default=0)
-    chosen = (name for name, cells, is_cover in tables if not is_cover or cells == largest)
+    chosen = (name for name, cells, margin in tables if cells * margin >= largest)
     return next(chosen, workbook.sheet_names[0])
 
 
