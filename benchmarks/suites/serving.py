@@ -11,7 +11,7 @@ import orjson
 from benchmarks import data, environments, servers
 from benchmarks.comparison import Comparison, against
 from benchmarks.servers import Load, measure_in_turns
-from tests.servers import eventually
+from tests.servers import PATIENCE, eventually
 
 COLUMNS = data.names(20)
 ALGORITHMS = {"logistic": "logistic_regression", "forest": "random_forest"}
@@ -108,15 +108,28 @@ def serving(run, model):
     yield server
 
 
-def throughput(model, count, form, peers, run):
+@contextmanager
+def serving_onnx(run, model):
+    """Serve the very file that the tuned peer serves."""
+    folder, server = peers_folder(table(run)), run.shared(servers.on_one_core)
+    run.shared(servers.peer_server, TUNED.environment, TUNED.server, model, folder)
+    query = {"name": f"{model}-onnx", "columns": ",".join(COLUMNS), "wait": PATIENCE}
+    content = (folder / f"{model}.{TUNED.environment}").read_bytes()
+    job = server.post("/models/import", params=query, content=content).json()
+    if job.get("status") != "succeeded":
+        raise RuntimeError(f"the import failed: {job}")
+    yield server
+
+
+def throughput(model, count, form, peers, run, as_onnx=False):
     """Compare requests a second. `peers` maps each peer to the ratio that we aim for."""
-    problem = table(run)
+    problem, name = table(run), f"{model}-onnx" if as_onnx else model
     peers = {peer: goal for peer, goal in peers.items() if run.wants(peer.name)}
 
     def ours():
-        server = run.shared(serving, model)
-        quality = accuracy(server, "arrays", model, problem)
-        return load_of(server, form, model, problem.test, count), quality
+        server = run.shared(serving_onnx if as_onnx else serving, model)
+        quality = accuracy(server, "arrays", name, problem)
+        return load_of(server, form, name, problem.test, count), quality
 
     def theirs(peer):
         details = peer.environment, peer.server, model, peers_folder(problem)
@@ -129,7 +142,7 @@ def throughput(model, count, form, peers, run):
     seconds = 1 if count <= 100 and peers.keys() <= {TUNED, TYPED} else 3
     mine, *others = measure_in_turns(run, setups, seconds=seconds)
     rivals = zip((peer.name for peer in peers), others, peers.values(), strict=True)
-    work = f"{model}, {count:,} × {len(COLUMNS)}, {form}"
+    work = f"{name}, {count:,} × {len(COLUMNS)}, {form}"
     return against(work, "req/s", mine, rivals, ("accuracy", "p99 ms"))
 
 
@@ -189,6 +202,10 @@ CASES = {
         for model in ALGORITHMS
         for count in (1, 100, 1000, 10_000)
         for form in ("objects", "arrays")
+    },
+    **{
+        f"serve.onnx.{model}": partial(throughput, model, 1, "objects", {TUNED: 1.5}, as_onnx=True)
+        for model in ALGORITHMS
     },
     "serve.v2.1000.binary": partial(throughput, "logistic", 1000, "binary", {TUNED: 5}),
     **{

@@ -21,6 +21,7 @@ from service.api.protocols import mlflow, open_inference
 from service.api.routes import (
     algorithms,
     datasets,
+    exchange,
     feedback,
     grants,
     housekeeping,
@@ -49,6 +50,7 @@ ROUTERS = [
     algorithms.router,
     jobs.router,
     models.router,
+    exchange.router,
     releases.router,
     housekeeping.router,
     predictions.router,

@@ -114,7 +114,7 @@ def train(
         with progress_bar("Training") as watch:
             job = client.run("/train", body, watch)
         model = client.model(str(job["model"]))
-    _report(model, client.url, file, as_json)
+    report_version(model, client.url, file, as_json)
 
 
 @commands.command()
@@ -137,14 +137,14 @@ def retrain(
     with connect() as client, progress_bar("Training") as watch:
         job = client.run(f"/models/{quote(name, safe='')}/retrain", body, watch)
         model = client.model(str(job["model"]))
-    _report(model, client.url, None, as_json)
+    report_version(model, client.url, None, as_json)
 
 
 def _promote_field(promote: str | None) -> dict[str, Any]:
     return json_pairs([f"promote={promote}"] if promote else None, "--promote")
 
 
-def _report(model: "Model", url: str, file: Path | None, as_json: bool) -> None:
+def report_version(model: "Model", url: str, file: Path | None, as_json: bool) -> None:
     """Show a new version, and exit with `HELD_BACK_STATUS` if the service held it back."""
     from fitserve.schemas import was_held_back
 

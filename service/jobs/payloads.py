@@ -10,7 +10,9 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from service.errors import ConflictError
+from service.exchange.request import ImportRequest
 from service.store import references
+from service.store.blobs import Blob
 from service.store.datasets import Dataset
 from service.store.jobs import Submission
 from service.store.models import ModelVersion
@@ -87,6 +89,15 @@ class TrainPayload(Payload):
     """The request as the user sent it."""
     warnings: list[str] = []
     """What planning guessed."""
+
+
+class ImportModelPayload(Payload):
+    """Check an uploaded model file, and add it as a version."""
+
+    kind = "import_model"
+
+    file: Blob
+    options: ImportRequest
 
 
 class EvaluatePayload(Payload):

@@ -260,7 +260,8 @@ class Models:
         name, version, _ = reference = references.parse_for_delete(ref, everything)
         with self._changes.announcing(TOPIC) as connection:
             if everything:
-                leases.cancel(connection, jobs.c.model_name == name, jobs.c.kind == "train")
+                adds_version = jobs.c.kind.in_(("train", "import_model"))
+                leases.cancel(connection, jobs.c.model_name == name, adds_version)
                 aliases.remove_all(connection, name, Cause(key, reason="The model was deleted."))
                 connection.execute(delete(schema.schedules).filter_by(name=name))
                 counters.lock(connection, "feedback", name)

@@ -8,7 +8,7 @@ database that made it, so a copy also leaves alone what was being written when i
 from sqlalchemy import delete, except_, select
 
 from service.store.database import Database, upsert
-from service.store.schema import TABLES_WITH_BLOBS, Now, written_files
+from service.store.schema import TABLES_WITH_BLOBS, Now, jobs, written_files
 
 _BATCH_KEYS = 1000
 
@@ -33,7 +33,11 @@ class WrittenFiles:
         old = select(written_files.c.blob).where(
             written_files.c.database == self._address, written_files.c.created_at < Now() - seconds
         )
-        query = except_(old, *(select(table.c.blob) for table in TABLES_WITH_BLOBS))
+        # An uploaded model is named only by the job that will import it.
+        uploads = select(jobs.c.request["file"]["key"].as_string()).where(
+            jobs.c.finished_at.is_(None), jobs.c.kind == "import_model"
+        )
+        query = except_(old, uploads, *(select(table.c.blob) for table in TABLES_WITH_BLOBS))
         with self._database.read() as connection:
             return list(connection.scalars(query.limit(_BATCH_KEYS)))
 

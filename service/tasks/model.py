@@ -172,7 +172,8 @@ class Model(Stored, tag="model"):
 
     def trained_on(self, table: Table) -> Array:
         """For each row, whether it is shown to be one that the model was fitted on."""
-        assert self.fingerprints
+        if not self.fingerprints:  # They stay behind when a model is exported.
+            return np.zeros(len(table), bool)
         return training_rows(table, self.training_inputs, self.fingerprints, self.row_keys)
 
     def warm(self) -> None:

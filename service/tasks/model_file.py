@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -25,34 +26,49 @@ _KINDS = {"F": "f", "I": "i", "U": "u"}
 
 
 def save(model: Model, path: Path) -> None:
-    tree, arrays = flatten(model)
-    # The tree goes among the arrays because the header has a size limit.
-    arrays["tree"] = np.frombuffer(json.dumps(tree).encode(), np.uint8)
-    save_file(arrays, path, metadata={_KEY: json.dumps({"format": FORMAT, "task": model.task})})
+    write_arrays(to_arrays(model), model.task, path)
 
 
 def load(path: Path) -> Model:
     """Open a model without copying its arrays, so that processes share its memory."""
-    import_model_classes()
     try:
-        with safe_open(path, "numpy") as file:
-            version = json.loads(file.metadata()[_KEY])["format"]
-        if version > FORMAT:
-            raise DamagedModelError(
-                f"It has format {version}, from a newer release of fitserve: upgrade to open it."
-            )
-        arrays = _read_only_arrays(path)
-        tree = json.loads(arrays["tree"].tobytes())
-        if version < FORMAT:
-            tree, arrays = upgrade(tree, arrays)
-        model = restore(tree, arrays)
+        return from_arrays(*read_arrays(path))
     except DamagedModelError:
         raise
     except (SafetensorError, LookupError, TypeError, ValueError, AttributeError) as error:
         raise DamagedModelError(f"It cannot be read: {error}.") from error
-    if not isinstance(model, Model):
+
+
+def to_arrays(model: Model) -> dict[str, Array]:
+    tree, arrays = flatten(model)
+    # The tree goes among the arrays because the header has a size limit.
+    return arrays | {"tree": np.frombuffer(json.dumps(tree).encode(), np.uint8)}
+
+
+def from_arrays(version: int, arrays: dict[str, Array]) -> Model:
+    """Build the model that the arrays of a file of this format describe."""
+    import_model_classes()
+    tree = json.loads(arrays["tree"].tobytes())
+    if version < FORMAT:
+        tree, arrays = upgrade(tree, arrays)
+    if not isinstance(model := restore(tree, arrays), Model):
         raise DamagedModelError("It holds no model.")
     return model
+
+
+def write_arrays(arrays: dict[str, Array], task: str, path: Path) -> None:
+    save_file(arrays, path, metadata={_KEY: json.dumps({"format": FORMAT, "task": task})})
+
+
+def read_arrays(path: Path) -> tuple[int, dict[str, Array]]:
+    """Return a file's format and its arrays."""
+    with safe_open(path, "numpy") as file:
+        version = json.loads(file.metadata()[_KEY])["format"]
+    if version > FORMAT:
+        raise DamagedModelError(
+            f"It has format {version}, from a newer release of fitserve: upgrade to open it."
+        )
+    return version, _read_only_arrays(path)
 
 
 @cache
@@ -62,6 +78,7 @@ def import_model_classes() -> None:
         catalogue.lookup(name, task)
     for task in TASK_NAMES:
         task_class(task)
+    import_module("service.tasks.onnx_model")
 
 
 def _read_only_arrays(path: Path) -> dict[str, Array]:

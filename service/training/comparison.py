@@ -106,6 +106,28 @@ def _history_kept(trained: Trained, old_rows: Table) -> float | None:
         return None
 
 
+def compare_imported(
+    model: Model, metrics: Sequence[Metric], rows: Table | None, live: LiveVersion
+) -> Comparison:
+    """Compare a model that cannot be fitted again: on `rows`, and on the live one's held-out rows.
+
+    It may have been trained on the latter, so only its being worse on them shows anything.
+    """
+    card, compared = live.version.card, {}
+    judge = partial(_compared, live.model, model, metrics, card.metrics.baseline or {})
+    with suppress(InvalidError, FitError):
+        if rows and len(unseen := rows.where(~live.model.trained_on(rows))) >= _MIN_ROWS:
+            compared["new_rows"] = judge(lambda one, part: one.measure(part), unseen, None)
+    with suppress(InvalidError, FitError):
+        if live.training and isinstance(task := live.training[0], SupervisedTask):
+            data = live.training[1]
+            old_rows = _in_blocks(task, data, data.split.sides == data.held_out_side)
+            if len(old_rows) >= _MIN_ROWS:
+                measure = partial(task.measure, data)
+                compared["live_held_out_rows"] = judge(measure, old_rows, card.metrics.held_out)
+    return Comparison(live=live.version.ref, **compared)
+
+
 def _records(old: Task[Model], new: SupervisedTask[Any], recorded: Metrics) -> bool:
     """Whether the figures that the `old` task recorded hold the `new` one's goal."""
     if new.goal.name == "pinball_loss":

@@ -4,8 +4,12 @@ from collections.abc import Callable
 
 from service.store.cards import Comparison, ModelCard, RowsCompared
 from service.store.models import ModelVersion, Promotion
+from service.tables.rows.table import Table
+from service.tasks.metrics import LOG_LOSS, ROC_AUC
+from service.tasks.model import Model
+from service.tasks.registry import task_class
 from service.tasks.tabular.probabilistic import ProbabilityTask
-from service.training.comparison import LiveVersion, compare
+from service.training.comparison import LiveVersion, compare, compare_imported
 from service.training.loop import Trained
 from service.wording import listed
 
@@ -22,7 +26,48 @@ def judge(
     open_live: Callable[[ModelVersion], LiveVersion | None],
 ) -> Promotion:
     """Apply the request's `promote`. `open_live` gives None for a damaged version."""
-    promote = trained.task.request.promote
+    if settled := _without_judging(trained.task.request.promote, live):
+        return settled
+    assert live
+    opened = open_live(live) if card.metrics.held_out else None
+    comparison = compare(trained, opened) if opened else None
+    objection = _surprise(trained, card, live) or _weakness(trained, card, live, comparison)
+    return _verdict(live, objection, comparison)
+
+
+def judge_imported(
+    model: Model,
+    card: ModelCard,
+    rows: Table | None,
+    live: ModelVersion | None,
+    open_live: Callable[[ModelVersion], LiveVersion | None],
+) -> Promotion:
+    """Do what `judge` does for a model from outside. `rows` are new ones, if any were given."""
+    if settled := _without_judging(card.request["promote"], live):
+        return settled
+    assert live
+    if objection := _changed_interface(model, card, live):
+        return _verdict(live, objection, None)
+    main = task_class(model.task).metrics[0]
+    metrics = [ROC_AUC, LOG_LOSS] if main == LOG_LOSS else [main]
+    if (opened := open_live(live)) and opened.training:
+        metrics = list(opened.training[0].comparison_metrics(opened.model))
+    comparison = compare_imported(model, metrics, rows, opened) if opened else None
+    new, old = (comparison.new_rows, comparison.live_held_out_rows) if comparison else (None, None)
+    objection = _worse_figures(new, old)
+    if not (new or old):
+        own, trivial = (
+            main.loss(one or {}) for one in (card.metrics.held_out, card.metrics.baseline)
+        )
+        if not (card.metrics.held_out and card.metrics.baseline):
+            objection = "there are no rows to judge the new version by, so give a `dataset`"
+        elif own is not None and trivial is not None and own >= trivial:
+            objection = "the new version does not beat its baseline"
+    return _verdict(live, objection, comparison)
+
+
+def _without_judging(promote: bool | str, live: ModelVersion | None) -> Promotion | None:
+    """The outcome if the request, or the lack of a live version, settles it."""
     if promote is False:
         stays = f"{live.ref} stays live" if live else "No version is live yet"
         return Promotion(False, f"{stays}, as asked.")
@@ -30,10 +75,10 @@ def judge(
         return Promotion(True, "It is live, since no other version was.")
     if promote is True:
         return Promotion(True, f"It is live, in place of {live.ref}, as asked.")
+    return None
 
-    opened = open_live(live) if card.metrics.held_out else None
-    comparison = compare(trained, opened) if opened else None
-    objection = _surprise(trained, card, live) or _weakness(trained, card, live, comparison)
+
+def _verdict(live: ModelVersion, objection: str | None, comparison: Comparison | None) -> Promotion:
     if objection:
         return Promotion(False, f"{live.ref} stays live: {objection}.", comparison)
     return Promotion(True, f"It is live, in place of {live.ref}{_grounds(comparison)}.", comparison)
@@ -52,11 +97,8 @@ def _surprise(trained: Trained, card: ModelCard, live: ModelVersion) -> str | No
     """What about the new version would surprise the live one's callers, or points to damage."""
     if leaks := [name for name in card.leaks if name not in live.card.leaks]:
         return f"in the new version, {listed(leaks)} alone gives the target away"
-    if extra := [one.name for one in trained.model.inputs if one.name not in live.needs]:
-        return f"its callers may not be sending {listed(extra)}"
-    old, new = live.card.classes or [], card.classes or []
-    if changed := [label for label in (*new, *old) if (label in old) != (label in new)]:
-        return f"the two versions do not share the classes {listed(changed)}"
+    if changed := _changed_interface(trained.model, card, live):
+        return changed
     request = trained.task.request
     empty = [column.name for column in trained.data.table.columns if not column.distinct]
     wanted = set(request.features or live.needs) - set(request.ignore)
@@ -64,6 +106,15 @@ def _surprise(trained: Trained, card: ModelCard, live: ModelVersion) -> str | No
         return (
             f"it uses {listed(emptied)}, which the new rows leave empty. If so meant, `ignore` it"
         )
+    return None
+
+
+def _changed_interface(model: Model, card: ModelCard, live: ModelVersion) -> str | None:
+    if extra := [one.name for one in model.inputs if one.name not in live.needs]:
+        return f"its callers may not be sending {listed(extra)}"
+    old, new = live.card.classes or [], card.classes or []
+    if changed := [label for label in (*new, *old) if (label in old) != (label in new)]:
+        return f"the two versions do not share the classes {listed(changed)}"
     return None
 
 
@@ -77,23 +128,29 @@ def _weakness(
     if not trained.beats_baseline:
         return "the new version does not beat its baseline"
     new, old = (comparison.new_rows, comparison.live_held_out_rows) if comparison else (None, None)
-    # A version that is better on the new rows may be worse on the old ones: that is drift.
-    gained = new.better if new else []
-    if new and new.worse:
-        return _worse(new, new.worse[0], "new rows that neither version trained on")
-    if old and (lost := [name for name in old.worse if name not in gained]):
-        return _worse(old, lost[0], "rows that the live version was measured on")
+    if worse := _worse_figures(new, old):
+        return worse
     kept = comparison.history_kept if comparison else None
     if old and old.worse and kept is not None and kept < _MIN_HISTORY_KEPT:
         worse = _worse(old, old.worse[0], "rows that the live version was measured on")
         return f"{worse}, and the new dataset has changed or lost {1 - kept:.0%} of those rows"
     if doubt := _suspected_damage(trained, live.card, new, old):
         return f"{doubt}. If the world has changed, promote the new version yourself"
-    if card.rows < _MIN_ROW_SHARE * live.card.rows and not gained:
+    if card.rows < _MIN_ROW_SHARE * live.card.rows and not (new and new.better):
         return (
             f"the new version was trained on only {card.rows:,} rows, against {live.card.rows:,}, "
             "and is not shown to be better"
         )
+    return None
+
+
+def _worse_figures(new: RowsCompared | None, old: RowsCompared | None) -> str | None:
+    # A version that is better on the new rows may be worse on the old ones: that is drift.
+    gained = new.better if new else []
+    if new and new.worse:
+        return _worse(new, new.worse[0], "new rows that neither version trained on")
+    if old and (lost := [name for name in old.worse if name not in gained]):
+        return _worse(old, lost[0], "rows that the live version was measured on")
     return None
 
 
@@ -118,7 +175,9 @@ def _contradict(
     trained: Trained, live: ModelCard, new: RowsCompared | None, old: RowsCompared | None
 ) -> bool:
     """Whether either version does far worse than a trivial model on the other's rows."""
-    task, baseline, own = trained.task, live.metrics.baseline or {}, live.metrics.held_out or {}
+    if live.metrics.baseline is None:
+        return False
+    task, baseline, own = trained.task, live.metrics.baseline, live.metrics.held_out or {}
     # An overconfident model may be sound and yet have a higher loss than the baseline.
     reference = baseline | {
         metric.name: own[metric.name]

@@ -3,15 +3,27 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from fastapi import Request
 from python_multipart.multipart import parse_options_header
 from starlette.datastructures import Headers, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
+from service.api.common.schemas import FILE
 from service.api.http.bodies import BodyLimit
 from service.errors import InvalidError, MalformedError
+
+
+def file_body(description: str) -> dict[str, Any]:
+    """Return the `openapi_extra` of a route that calls `receive_file`."""
+    field = FILE | {"description": description}
+    form = {"type": "object", "required": ["file"], "properties": {"file": field}}
+    content = {
+        "multipart/form-data": {"schema": form},
+        "application/octet-stream": {"schema": FILE},
+    }
+    return {"requestBody": {"required": True, "content": content}}
 
 
 async def receive_file(request: Request, target: Path, megabytes: float) -> str:

@@ -109,6 +109,8 @@ async def diagnose(
     """Tell high bias from high variance, and measure what each remedy would gain."""
     model = await model_for(backend, caller, body.model)
     await asyncio.to_thread(require_training_data, backend.store, caller, model)
+    if model.card.dataset is None:
+        raise InvalidError(f"{model.ref} was imported or stated, so it has no rows to diagnose.")
     trained = TrainRequest.model_validate(model.card.request)
     # Rows that the model was not given a split for are split now, or nothing could be measured.
     changes = {"dataset": model.card.dataset, "split": trained.split or TrainRequest().split}

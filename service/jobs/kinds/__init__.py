@@ -10,6 +10,7 @@ from service.jobs.kinds.batch import predict_batch
 from service.jobs.kinds.diagnose import diagnose
 from service.jobs.kinds.evaluate import evaluate
 from service.jobs.kinds.import_dataset import import_dataset
+from service.jobs.kinds.import_model import import_model
 from service.jobs.kinds.learn import learn
 from service.jobs.kinds.recommendations import recommend_to_all
 from service.jobs.kinds.train import train
@@ -34,6 +35,7 @@ KINDS: dict[str, Kind] = {
     **_kind(payloads.EvaluatePayload, evaluate),
     **_kind(payloads.DiagnosePayload, diagnose),
     **_kind(DatasetImportPayload, import_dataset),
+    **_kind(payloads.ImportModelPayload, import_model),
     **_kind(payloads.LearnPayload, learn),
     **_kind(payloads.RecommendPayload, recommend_to_all),
 }

@@ -144,9 +144,8 @@ class SequenceModel(Model, Sampler, tag="sequence_model"):
 
     def trained_on(self, table: Table) -> Array:
         """Single steps recur by chance, so only a whole sequence counts as seen."""
-        if not self.reader.sequence:
+        if not (self.reader.sequence and self.fingerprints):
             return super().trained_on(table)
-        assert self.fingerprints
         seen = self.fingerprints.equal_rows(table, self.reader.inputs)
         numbers = self.reader.sequence_numbers(table)
         whole: Array = (np.bincount(numbers, ~seen) == 0)[numbers]

@@ -1,0 +1,1 @@
+"""Moves models in and out: as files for another installation, and as ONNX."""

@@ -1,0 +1,1 @@
+"""Writes a fitted model, with its preprocessing, as an ONNX graph."""
