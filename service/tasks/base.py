@@ -1,4 +1,4 @@
-"""What training asks of a task. Training itself never names an algorithm or a task."""
+"""Defines `Task`, the interface through which training handles every kind of problem."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -62,12 +62,12 @@ class Predictions(NamedTuple):
 
 @dataclass
 class Report:
-    """What a task has to say about a measured model, beyond its metrics."""
+    """The summary and the warnings that go on a model's card beside its metrics."""
 
     summary: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     leaks: list[str] = field(default_factory=list)
-    """The inputs that give the target away by themselves."""
+    """The inputs that leak the target: each predicts it almost perfectly by itself."""
 
 
 class Task(Generic[Fitted]):
@@ -97,7 +97,7 @@ class Task(Generic[Fitted]):
     splits_by_event_time: ClassVar[bool] = False
     """Whether a request with no `split` holds out the latest rows of a table with an event time."""
     tuning_trials: ClassVar[int] = 6
-    """How many other settings of its leader `auto` tries, unless the request has a `search`."""
+    """How many other settings of the best algorithm `auto` tries if there is no `search`."""
     held_out_share: ClassVar[float] = 0.2
     """The default share of the validation rows, and of the test rows."""
 
@@ -105,7 +105,7 @@ class Task(Generic[Fitted]):
         self.context = context
         self.request = request = context.request
         self.warnings: list[str] = []
-        """What the request and the columns alone give cause to say."""
+        """The warnings that follow from the request and the columns, before any row is read."""
         if request.dataset is None and not self.dataset_optional:
             raise InvalidError("Name the `dataset` to train on.")
         for name in sorted(TASK_FIELDS - self.accepts):
@@ -115,7 +115,7 @@ class Task(Generic[Fitted]):
             raise InvalidError(f"`target` must be one column for {self.name}, not a list.")
         asked = SplitRule() if request.split == "auto" else request.split
         self.rule, self.split_column = split_columns(asked, context.columns)
-        """The request's split with exact column names, and the column that states the sides."""
+        """The split with exact column names, and the column that assigns rows to sets, if any."""
         self.assigned = assign_roles(self.roles, request, context.columns)
         """The column of each role that has one."""
 
@@ -123,7 +123,7 @@ class Task(Generic[Fitted]):
 
     @property
     def target(self) -> str | list[str] | None:
-        """What is predicted. A model's name keeps its task and target."""
+        """The column or columns to predict. All versions of a name share a task and a target."""
         return None
 
     @property
@@ -133,7 +133,7 @@ class Task(Generic[Fitted]):
 
     @property
     def goal(self) -> Metric:
-        """What models are chosen and judged by: the request's `metric`, or else the main one."""
+        """The metric that chooses and judges models: the request's, or else the main one."""
         return self.find_metric(self.request.metric or self.metric.name, "metric")
 
     def find_metric(self, name: str, source: str) -> Metric:
@@ -194,14 +194,14 @@ class Task(Generic[Fitted]):
         return replace(data, rule=rule, split=self._split(data, rule))
 
     def scorable(self, data: PreparedData) -> Array | bool:
-        """Which of the rows can count in a metric."""
+        """Return a mask of the rows that can count in a metric, or True if all can."""
         return True
 
     def _usable(self, table: Table) -> UsableRows:
         return UsableRows(table, [])
 
     def _strata(self, data: PreparedData) -> Ints | None:
-        """The kinds of row that each side of a random split should hold in proportion."""
+        """Return each row's stratum for a stratified split, or None for a plain random one."""
         return None
 
     def _split(self, data: PreparedData, rule: SplitRule | None) -> Split:
@@ -225,18 +225,18 @@ class Task(Generic[Fitted]):
         raise NotImplementedError
 
     def calibrate(self, data: PreparedData, measured: Fitted, served: Fitted) -> None:
-        """Give the served model what only held-out rows can tell, such as its intervals."""
+        """Add to the served model whatever is estimated from held-out rows, such as intervals."""
 
     def measure(self, data: PreparedData, model: Fitted, table: Table) -> Metrics:
         """The metrics on some of the data's rows. It should be quick however many they are."""
         return model.measure(table)
 
     def baseline(self, data: PreparedData, model: Fitted, train: Table, test: Table) -> Metrics:
-        """The metrics on `test` of the trivial model of `train`."""
+        """Fit a trivial model, such as the mean, on `train`, and return its metrics on `test`."""
         raise NotImplementedError
 
     def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
-        """False if this many held-out rows show the model to be no better than its baseline."""
+        """Say whether `metrics` are better than `baseline`, both measured on `rows` rows."""
         ours, trivial = self.goal.loss(metrics), self.goal.loss(baseline)
         return ours is None or trivial is None or ours < trivial
 

@@ -15,7 +15,7 @@ class UsableRows(NamedTuple):
 
     table: Table
     warnings: list[str]
-    """What was left out, and why."""
+    """Sentences that say which rows were left out, and why."""
     target: Target = Target(inputs=[])
 
 
@@ -27,13 +27,13 @@ class PreparedData:
     target: Target
     """How the target becomes `y`, in the tasks that learn from one table of features."""
     rule: SplitRule | None
-    """How the rows were split. It is never left to be chosen."""
+    """The rule that split the rows, with `auto` resolved. It is None if no row is held out."""
     split: Split
     warnings: list[str]
 
     @classmethod
     def empty(cls, table: Table) -> Self:
-        """The data of a model that is given whole in `params`."""
+        """Return data with no rows, for a model that is fully specified by `params`."""
         return cls(table, Target(inputs=[]), None, Split.none(0), [])
 
     @cached_property

@@ -15,12 +15,13 @@ from service.errors import InvalidError
 from service.tables.cells import Input
 from service.tables.rows.table import Table
 
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _EXACT_ROWS = 1_000_000
 _FIRST_ROWS = 10_000
 _FILTER_BYTES_PER_ROW = 3
 _MAX_FILTER_BYTES = 2**26
-# Matches are proof only if there are this many times more of them than chance would give.
+# Equal rows count as the same rows only if they are this many times more common than chance would
+# make them.
 _PROOF_RATIO = 10
 _NEGLIGIBLE_CHANCE = 1e-4
 
@@ -51,7 +52,7 @@ class Fingerprints(Stored, tag="fingerprints"):
 
     @property
     def false_share(self) -> float:
-        """The share of different rows that the Bloom filter takes for equal ones."""
+        """The false positive rate of the Bloom filter, or 0 if there is no filter."""
         return 0.0 if self.filter is None else bloom.false_share(self.filter, self.count)
 
     def chance(self) -> float:
@@ -85,22 +86,22 @@ class Fingerprints(Stored, tag="fingerprints"):
         Equal cells show that only if far more rows match than would by chance. Otherwise the table
         must start with these very rows, in their order.
         """
-        equal, starts_alike = self._match(table, inputs)
+        equal, has_same_prefix = self._match(table, inputs)
         if equal.mean() > _PROOF_RATIO * max(self.chance(), min_chance):
             return equal
-        equal[: self.count] = starts_alike and equal[: self.count].all()
+        equal[: self.count] = has_same_prefix and equal[: self.count].all()
         equal[self.count :] = False
         return equal
 
     def _match(self, table: Table, inputs: Sequence[Input]) -> tuple[Array, bool]:
-        equal, ordered, starts_alike = np.ones(len(table), bool), np.sort(self.hashes), True
+        equal, ordered, has_same_prefix = np.ones(len(table), bool), np.sort(self.hashes), True
         for rows, hashes in _hashed_parts(table, inputs):
-            starts_alike &= np.array_equal(same := self.hashes[rows], hashes[: len(same)])
+            has_same_prefix &= np.array_equal(same := self.hashes[rows], hashes[: len(same)])
             if self.filter is None:
                 equal[rows] = ordered.take(np.searchsorted(ordered, hashes), mode="clip") == hashes
             else:
                 bloom.recall(self.filter, hashes, equal[rows])
-        return equal, starts_alike
+        return equal, has_same_prefix
 
 
 class RowKeys(Stored, tag="row_keys"):
@@ -129,7 +130,7 @@ class RowKeys(Stored, tag="row_keys"):
 def training_rows(
     table: Table, inputs: Sequence[Input], cells: Fingerprints, keyed: RowKeys | None
 ) -> Array:
-    """For each row of `table`, whether it is shown to be one that was fingerprinted."""
+    """Return a mask of the rows of `table` that are known to be fingerprinted training rows."""
     if keyed:
         # The table may lack the keys, or hold another kind of value under their names.
         with suppress(InvalidError):
@@ -146,20 +147,20 @@ def _hashed_parts(table: Table, inputs: Sequence[Input]) -> Iterator[tuple[slice
 
 def _mix(hashes: Array, words: Array) -> None:
     hashes ^= words
-    hashes *= _MIXER
+    hashes *= _HASH_MULTIPLIER
     hashes ^= hashes >> np.uint64(29)
 
 
 def _hash_rows(table: Table, inputs: Sequence[Input]) -> Array:
     cells, hashes = table.cells(), np.zeros(len(table), np.uint64)
     for column in inputs:
-        _mix(hashes, _words(cells.series(column)))
+        _mix(hashes, _cell_hashes(cells.series(column)))
     # Round numbers differ only in their high bits, and a filter needs all bits to vary.
     _mix(hashes, hashes >> np.uint64(32))
     return hashes
 
 
-def _words(series: pl.Series) -> Array:
+def _cell_hashes(series: pl.Series) -> Array:
     """Turn each cell into 64 bits."""
     if series.dtype.is_numeric() or series.dtype.is_temporal() or series.dtype == pl.Boolean:
         return series.to_physical().cast(pl.Float64).fill_null(np.inf).to_numpy().view(np.uint64)

@@ -9,7 +9,7 @@ from service.tasks.targets import has_few_classes
 
 # Whole numbers with up to this many values, such as digits or stars, may well be classes.
 _MAX_UNNAMED_CLASSES = 10
-# The largest of a count's values is held by less than this share of the rows.
+# A column is taken for a count only if less than this share of its rows hold its largest value.
 _THIN_TAIL = 0.02
 _CLASS_NAME = (
     r"\b(class|label|category|type|kind|status|group|cluster|segment|digit|species|account|acct)"
@@ -35,11 +35,11 @@ def holds_classes(target: Column, rows: int) -> bool:
     if named_as_quantity(target.name) or name_matches(_COUNT_NAME, target.name):
         return False
     few = target.distinct <= min(_MAX_UNNAMED_CLASSES, rows // 10)
-    return few and not _thins_out(target)
+    return few and not _has_decaying_tail(target)
 
 
-def _thins_out(target: Column) -> bool:
-    """Whether larger values are ever rarer beyond the commonest, as those of a count are."""
+def _has_decaying_tail(target: Column) -> bool:
+    """Say whether the frequencies fall steadily above the mode, as those of a count do."""
     by_value = sorted(target.commonest, key=lambda frequency: float(frequency.value))
     counts = [frequency.count for frequency in by_value]
     tail = counts[counts.index(max(counts)) :]

@@ -19,14 +19,17 @@ Id = int | str
 
 
 class Identifiers(Stored, tag="identifiers"):
-    """`values` holds the id of each number: whole numbers in an array, or words in a list."""
+    """Maps the ids of users, items or entities to indices from 0, which are called numbers here.
+
+    `values[n]` is the id with number `n`. Integer ids are held in an array, and strings in a list.
+    """
 
     input: Input
     values: Any
 
     @classmethod
     def of(cls, input: Input, cells: pl.Series) -> Self:
-        """The distinct `cells`, commonest first."""
+        """Number the distinct `cells`, starting with the commonest."""
         counted = cells.rename("id").value_counts().sort("count", "id", descending=[True, False])
         ids = counted["id"]
         return cls(input=input, values=ids.to_list() if input.type != "integer" else ids.to_numpy())
@@ -35,7 +38,7 @@ class Identifiers(Stored, tag="identifiers"):
         return len(self.values)
 
     def including(self, ids: Iterable[Id]) -> Self:
-        """These, then the `ids` that are new."""
+        """Return a mapping that also has these `ids`. New ones are numbered after the last."""
         new = [value for value in dict.fromkeys(ids) if value not in self._numbers]
         if not new:
             return self
@@ -43,7 +46,7 @@ class Identifiers(Stored, tag="identifiers"):
         return replace(self, values=self.values + new if is_words else np.append(self.values, new))
 
     def read(self, cell: Any) -> Id | None:
-        """The id in a request's cell, so that 7 and "7" are one. A word is kept as it is."""
+        """Read a request's cell as an id, so that 7 and "7" name the same one."""
         if type(cell) in (int, str) and cell in self._numbers:
             known: Id = cell
             return known
@@ -57,7 +60,7 @@ class Identifiers(Stored, tag="identifiers"):
         return (word or "").strip(SPACES) or None
 
     def number(self, id: Id | None) -> int:
-        """-1 for an unknown id."""
+        """Return the number of an id, or -1 if it is unknown."""
         return self._numbers.get(id, -1)
 
     def known(self, cells: Iterable[Any]) -> list[int]:

@@ -9,7 +9,7 @@ Metrics = dict[str, Any]
 
 @dataclass(frozen=True)
 class Metric:
-    """One entry of `Metrics`."""
+    """The name of a metric, and whether lower or higher values are better."""
 
     name: str
     lower_is_better: bool = False

@@ -120,7 +120,7 @@ class Model(Stored, tag="model"):
         return self.predict(cells, options), cells.warnings
 
     def needs_whole(self, table: Table) -> bool:
-        """Whether `predict_table` must see all of this dataset at once."""
+        """Say whether `predict_table` needs the whole dataset at once, and not in parts."""
         return False
 
     def reads_at_once(self, cells: Cells) -> bool:
@@ -165,7 +165,7 @@ class Model(Stored, tag="model"):
         raise InvalidError("This model cannot learn online: train a new version.")
 
     def remember(self, table: Table, natural_repeats: bool) -> None:
-        """Keep what `trained_on` needs of the rows that it was fitted on."""
+        """Store fingerprints of the training rows, by which `trained_on` recognises them."""
         self.fingerprints = Fingerprints.of(table, self.training_inputs, natural_repeats)
         if not self.fingerprints.identify_rows():
             self.row_keys = RowKeys.of(table, self.training_inputs)

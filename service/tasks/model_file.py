@@ -21,7 +21,7 @@ from service.tasks.registry import TASK_NAMES, task_class
 FORMAT = 2
 _KEY = "fitserve"
 # A smaller model is read whole: a mapping costs a file descriptor, and saves it nothing.
-_MAPPED_FROM = 1 << 20
+_MIN_MAPPED_BYTES = 1 << 20
 _KINDS = {"F": "f", "I": "i", "U": "u"}
 
 
@@ -83,7 +83,7 @@ def import_model_classes() -> None:
 
 def _read_only_arrays(path: Path) -> dict[str, Array]:
     """Views of the arrays by their offsets, which `safe_open` has checked but would copy from."""
-    mapped = path.stat().st_size >= _MAPPED_FROM
+    mapped = path.stat().st_size >= _MIN_MAPPED_BYTES
     content = np.asarray(np.memmap(path, mode="r")) if mapped else np.fromfile(path, np.uint8)
     content.flags.writeable = False
     start = 8 + int.from_bytes(content[:8].tobytes(), "little")

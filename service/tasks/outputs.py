@@ -22,7 +22,7 @@ class Output(NamedTuple):
     labels: str | None = None
     """For a matrix, the output that names its columns. Otherwise they are numbered."""
     ranked: bool = False
-    """Whether each entry is a list of one length, whose places get numbered columns from 1."""
+    """Whether each row's entry is a ranking of fixed length, with columns numbered from 1."""
 
 
 SHARED = Output(None)

@@ -1,4 +1,4 @@
-"""Finds the columns of tasks that are not one table of features."""
+"""Finds the column that plays each role of a task, such as `user`, `item` or `reward`."""
 
 import re
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Role:
 
 
 def plain_name(name: str) -> str:
-    """The same for user_id, userId and User ID."""
+    """Normalise a column's name, so that user_id, userId and User ID are equal."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 

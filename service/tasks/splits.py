@@ -1,4 +1,4 @@
-"""Decides which rows fit a model, which choose between models and which only measure."""
+"""Splits rows into train, validation and test sets, which the code calls sides."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -63,7 +63,11 @@ class Split:
         return int(np.count_nonzero(self.sides == side))
 
     def folds(self, count: int) -> list["Split"]:
-        """One split for each fold. Test rows go unused, and in time order so does the future."""
+        """Return one split for each fold of cross-validation.
+
+        No fold uses the test rows. In time order, a fold trains only on rows before its validation
+        rows.
+        """
         if (place := self.position) is None:
             raise InvalidError("This task cannot be split into `folds`: give `validation` instead.")
         used = self.sides != TEST
@@ -80,7 +84,7 @@ class Split:
         return folds
 
     def thinned(self, share: float) -> Array:
-        """The mask of about this share of the training rows. In time order it has the latest."""
+        """Return a mask of about this share of the training rows: in time order, the latest."""
         kept: Array = self.sides == TRAIN
         if self.position is not None and share < 1:
             latest = self.in_time_order
@@ -119,7 +123,7 @@ def _holds_sides(column: Column) -> bool:
 
 
 def given_sides(table: Table, name: str) -> Ints:
-    """The sides that a split column states."""
+    """Read from a split column whether each row is a train, validation or test row."""
     return table.reading([name]).gather(lambda part: _read_sides(part, name))
 
 
@@ -160,7 +164,7 @@ def split_table(
         position = _positions_in_time(table.reading([rule.time]), rule.time)
     else:
         relations = [*together, *([[rule.group]] if rule.group else [])]
-        position = _positions(_leaders(table, relations, related), strata, seed)
+        position = _positions(_group_roots(table, relations, related), strata, seed)
     if rule.column:
         sides = given_sides(table, rule.column)
         if not (sides == VALIDATION).any():
@@ -173,23 +177,23 @@ def split_table(
     return Split(sides, position, rule.time is not None, reserves_test=rule.column is not None)
 
 
-def _leaders(
+def _group_roots(
     table: Table, together: Sequence[Sequence[str]], related: Sequence[Sequence[str]]
 ) -> Ints:
-    """For each row, the first row of its group."""
+    """Return, for each row, the index of the first row of the group that it must stay with."""
     rows = len(table)
 
-    def linked(leaders: Ints, names: Sequence[str]) -> Ints:
-        link_equal_keys(_keys(table, names), np.full(rows * 3 // 2 + 1, -1, np.int32), leaders)
-        return leaders
+    def linked(roots: Ints, names: Sequence[str]) -> Ints:
+        link_equal_keys(_keys(table, names), np.full(rows * 3 // 2 + 1, -1, np.int32), roots)
+        return roots
 
-    leaders = reduce(linked, together, np.arange(rows, dtype=np.int32))
+    roots = reduce(linked, together, np.arange(rows, dtype=np.int32))
     for names in related:
-        merged, sizes = linked(leaders.copy(), names), np.zeros(rows, np.int32)
+        merged, sizes = linked(roots.copy(), names), np.zeros(rows, np.int32)
         np.add.at(sizes, merged, np.int32(1))
         is_small = sizes <= max(_MAX_GROUP_SHARE * rows, _MAX_SMALL_GROUP)
-        np.copyto(leaders, merged, where=is_small[merged])
-    return leaders
+        np.copyto(roots, merged, where=is_small[merged])
+    return roots
 
 
 def _keys(table: Table, names: Sequence[str]) -> Array:
@@ -204,9 +208,12 @@ def _keys(table: Table, names: Sequence[str]) -> Array:
     return table.reading(names).gather(hashed)
 
 
-def _positions(leaders: Ints, strata: Ints | None, seed: int) -> Floats:
-    """Shuffle the groups, then lay each stratum's along the interval from 0 to 1."""
-    count = len(leaders)
+def _positions(roots: Ints, strata: Ints | None, seed: int) -> Floats:
+    """Give each row a random position from 0 to 1, which the rows of its group share.
+
+    Each stratum is spread evenly, so any interval of positions is a stratified sample.
+    """
+    count = len(roots)
     codes = np.zeros(count, np.int16)
     if strata is not None:
         np.subtract(strata, strata.min(), out=codes, casting="unsafe")
@@ -214,12 +221,12 @@ def _positions(leaders: Ints, strata: Ints | None, seed: int) -> Floats:
     # Without a salt, data that was generated from the same seed would line up with the sides.
     np.random.default_rng([seed, 0x5917]).shuffle(order)
     sums = np.zeros((codes.max(initial=0) + 1, 2))
-    lay_out(leaders, codes, order, sums, position.view(np.int32), position)
+    lay_out(roots, codes, order, sums, position.view(np.int32), position)
     return position
 
 
 def _positions_in_time(table: Table, name: str) -> Floats:
-    """The share of rows that come before each. Equal times tie, and no time is the earliest."""
+    """Give each row its time's rank, from 0 to 1. Equal times tie, and missing ones come first."""
 
     def times(part: Table) -> Floats:
         return part.frame[name].to_physical().cast(pl.Float64).fill_null(-np.inf).to_numpy()

@@ -1,4 +1,4 @@
-"""Columns that answer a question: 1 and 0, true and false, or yes and no."""
+"""Reads binary columns, which hold 1 and 0, true and false, or yes and no."""
 
 from typing import Any
 

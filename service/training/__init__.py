@@ -1,1 +1,1 @@
-"""One loop (candidates × folds → scores → refit) for a plain fit, a search and a diagnosis."""
+"""Trains models: it chooses a candidate, fits and measures it, and decides on its promotion."""

@@ -21,7 +21,7 @@ def requested(task: Task[Model]) -> Candidate:
 
 
 def varied(candidate: Candidate, values: Mapping[str, Any]) -> Candidate:
-    """`candidate` with other values for some of its parameters or fields of `preprocess`."""
+    """Return a copy of `candidate` with new values for parameters or fields of `preprocess`."""
     changes = {name.removeprefix("preprocess."): value for name, value in values.items()}
     fields = {name: changes.pop(name) for name in Preprocess.model_fields if name in changes}
     try:
@@ -53,5 +53,5 @@ def grid(
 
 
 def usual_space(task: Task[Model], candidate: Candidate) -> dict[str, Sequence[Any]]:
-    """The values that the algorithm declares as worth trying."""
+    """Return the default search space, which the candidate's algorithm declares."""
     return dict(search_space(task.algorithm_class(candidate.algorithm)))

@@ -56,7 +56,7 @@ class LiveVersion(NamedTuple):
 
 
 def compare(trained: Trained, live: LiveVersion) -> Comparison:
-    """Measure both versions on each set of rows that can be had."""
+    """Measure both versions on the new held-out rows and the old ones, where these exist."""
     task, data, card = trained.task, trained.data, live.version.card
     is_new, is_old = _new_rows(trained, live.model), np.zeros(len(data.table), bool)
     old_rows = None
@@ -67,9 +67,9 @@ def compare(trained: Trained, live: LiveVersion) -> Comparison:
             inputs = trained.model.training_inputs
             with suppress(InvalidError):
                 is_old = Fingerprints.of(old_data.held_out, inputs).equal_rows(data.table, inputs)
-    rival = _fitted_without(trained, is_new, is_old)
-    metrics, baseline = task.comparison_metrics(rival), card.metrics.baseline or {}
-    judge = partial(_compared, live.model, rival, metrics, baseline)
+    challenger = _fitted_without(trained, is_new, is_old)
+    metrics, baseline = task.comparison_metrics(challenger), card.metrics.baseline or {}
+    judge = partial(_compared, live.model, challenger, metrics, baseline)
 
     compared = {}
     # Either version may be unable to read the other's rows, as when a column has been dropped.
@@ -80,7 +80,9 @@ def compare(trained: Trained, live: LiveVersion) -> Comparison:
     with suppress(InvalidError, FitError):
         if old_rows and len(old_rows) >= _MIN_ROWS:
             measure, recorded = partial(old_task.measure, old_data), card.metrics.held_out or {}
-            if isinstance(task, SupervisedTask) and not _records(old_task, task, recorded):
+            if isinstance(task, SupervisedTask) and not _has_recorded_goal(
+                old_task, task, recorded
+            ):
                 # The live version's choices are fitted again, to be measured by the new metric.
                 measure = partial(task.measure, old_data)
                 earlier = old_task.refit(old_data, live.model, old_data.train, silent)
@@ -91,7 +93,10 @@ def compare(trained: Trained, live: LiveVersion) -> Comparison:
 
 
 def _history_kept(trained: Trained, old_rows: Table) -> float | None:
-    """The share of the old rows within the new dataset's period that are among its rows."""
+    """Return the share of `old_rows` that the new dataset still holds unchanged.
+
+    Only rows within the new dataset's period count. The result is None if it cannot be measured.
+    """
     model, table, rule = trained.model, trained.data.table, trained.data.rule
     if not (rule and rule.time and model.fingerprints and trained.served_rows.all()):
         return None
@@ -128,8 +133,8 @@ def compare_imported(
     return Comparison(live=live.version.ref, **compared)
 
 
-def _records(old: Task[Model], new: SupervisedTask[Any], recorded: Metrics) -> bool:
-    """Whether the figures that the `old` task recorded hold the `new` one's goal."""
+def _has_recorded_goal(old: Task[Model], new: SupervisedTask[Any], recorded: Metrics) -> bool:
+    """Say whether the `recorded` metrics of the `old` task include the goal of the `new` one."""
     if new.goal.name == "pinball_loss":
         return isinstance(old, SupervisedTask) and old.numeric_loss == new.numeric_loss
     return new.goal.name in recorded
@@ -166,7 +171,7 @@ def _fitted_without(trained: Trained, is_new: Array, is_old: Array) -> Model:
 
 
 def _in_blocks(task: Task[Model], data: PreparedData, mask: Array) -> Table:
-    """These rows, in an order in which neighbours belong to one period or to whole groups."""
+    """Return the masked rows, sorted so that each period or group is contiguous."""
     rows = np.flatnonzero(mask)
     if task.streams and len(rows) > _MAX_ROWS:
         rows = rows[np.linspace(0, len(rows) - 1, _MAX_ROWS).astype(int)]
@@ -177,7 +182,7 @@ def _in_blocks(task: Task[Model], data: PreparedData, mask: Array) -> Table:
 
 def _compared(
     live: Model,
-    rival: Model,
+    challenger: Model,
     metrics: Sequence[Metric],
     baseline: Metrics,
     measure: Measure,
@@ -189,10 +194,10 @@ def _compared(
     If the live version was refitted on them, `recorded` holds its figures from before that, and
     the live model serves only to show which blocks are hard.
     """
-    served, new = measure(live, rows), measure(rival, rows)
+    served, new = measure(live, rows), measure(challenger, rows)
     figures = recorded or served
     parts = np.array_split(np.arange(len(rows)), min(_BLOCKS, len(rows))) if metrics else []
-    blocks = [(measure(live, part), measure(rival, part)) for part in map(rows.take, parts)]
+    blocks = [(measure(live, part), measure(challenger, part)) for part in map(rows.take, parts)]
     worse, better = [], []
     for metric in metrics:
         ours, theirs, in_sample = metric.loss(new), metric.loss(figures), metric.loss(served)
@@ -214,9 +219,9 @@ def _interval(gap: float, by_block: Floats) -> tuple[float, float]:
     count = len(by_block)
     if count < 3:
         return -math.inf, math.inf
-    reach = special.stdtrit(count - 1, _CONFIDENCE) * by_block.std(ddof=1) / math.sqrt(count)
+    half_width = special.stdtrit(count - 1, _CONFIDENCE) * by_block.std(ddof=1) / math.sqrt(count)
     if count < _BLOCKS:
-        return gap - reach, gap + reach
+        return gap - half_width, gap + half_width
     # A few huge errors widen Student's interval so much that it would hide a ruined model. Ten
     # blocks that all fall on one side are evidence enough.
-    return max(gap - reach, by_block.min()), min(gap + reach, by_block.max())
+    return max(gap - half_width, by_block.min()), min(gap + half_width, by_block.max())

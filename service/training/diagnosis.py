@@ -16,7 +16,7 @@ from service.training import candidates
 from service.training.remedies import Remedy, feature_remedies
 from service.training.trials import Fold, Folds, Trial
 
-_SHARES = (0.1, 0.2, 0.4, 0.7)
+_LEARNING_CURVE_SHARES = (0.1, 0.2, 0.4, 0.7)
 # A model whose accuracy or R² reaches this misses no pattern, whatever loss another reaches.
 _NEARLY_PERFECT = {"accuracy": 0.995, "r2": 0.9999}
 
@@ -34,7 +34,7 @@ def diagnose(task: SupervisedTask[Any], table: Table, progress: Progress) -> dic
         return {"train": trial.train[metric.name], "validation": trial.validation[metric.name]}
 
     current = run([(task, candidate, tables)])[0].ok()
-    smaller = run([(task, candidate, folds.tables(share)) for share in _SHARES])
+    smaller = run([(task, candidate, folds.tables(share)) for share in _LEARNING_CURVE_SHARES])
     curve = [trial for trial in [*smaller, current] if not trial.error]
     progress(0.3)
 
@@ -96,7 +96,10 @@ def _other_algorithms(task: SupervisedTask[Any], candidate: Candidate) -> list[R
 
 
 def _tuning(task: Task[Model], parameter: str, trial: Trial, current: Trial) -> Remedy:
-    """A value that fits the training rows better makes the model more flexible."""
+    """Describe a trial of another value of `parameter` as more or less regularisation.
+
+    It counts as less regularisation if it lowers the loss on the training rows.
+    """
     change = f"set `{parameter}` to {trial.candidate.params[parameter]}"
     if trial.train[task.metric.name] < current.train[task.metric.name]:
         return Remedy("less_regularisation", f"Regularise less: {change}.", task, trial.candidate)
@@ -104,7 +107,11 @@ def _tuning(task: Task[Model], parameter: str, trial: Trial, current: Trial) -> 
 
 
 def _gain_of_doubling(curve: list[Trial], metric: Metric) -> float:
-    """Extend the end of the learning curve as a + b/√rows. It closes half the gap at most."""
+    """Estimate how much twice as many rows would lower the validation loss.
+
+    The end of the learning curve is extrapolated as a + b/√rows. The estimate is at most half the
+    gap between the training and validation losses.
+    """
     last = curve[-3:]
     spans = np.array([trial.rows for trial in last]) ** -0.5
     if not np.ptp(spans):
@@ -117,14 +124,18 @@ def _gain_of_doubling(curve: list[Trial], metric: Metric) -> float:
 def _verdict(
     task: SupervisedTask[Any], current: Trial, best: Trial, trivial: float, more_rows: float
 ) -> str:
-    """Judge against the least loss that anything reached, which stands for the noise floor."""
+    """Return `high_bias`, `high_variance` or `good_fit` for the `current` trial.
+
+    The loss of the `best` trial stands for the irreducible error. `trivial` is the baseline's loss,
+    and `more_rows` the estimated gain from twice as many rows.
+    """
     if any((current.validation.get(name) or 0) >= bar for name, bar in _NEARLY_PERFECT.items()):
         return "good_fit"
     metric = task.metric
     fitted, held_out, floor = current.train[metric.name], current.loss(metric), best.loss(metric)
     gains = task.row_losses(current.out_of_fold) - task.row_losses(best.out_of_fold)
-    is_real = gains.mean() > 2 * gains.std() / math.sqrt(len(gains))
-    if is_real and held_out - floor > max(0.1 * held_out, 0.02 * trivial):
+    is_significant = gains.mean() > 2 * gains.std() / math.sqrt(len(gains))
+    if is_significant and held_out - floor > max(0.1 * held_out, 0.02 * trivial):
         return "high_bias" if fitted - floor > held_out - max(fitted, floor) else "high_variance"
     learned_nothing = held_out > 0.95 * trivial
     if held_out - fitted > 0.2 * trivial and (learned_nothing or more_rows > 0.1 * held_out):

@@ -20,10 +20,10 @@ from service.training.trials import Fold, Folds, Trial
 _MIN_RUNG_ROWS = 3000
 _FINALISTS = 3
 # With more candidates than this, no model is kept, to bound memory. The winner is fitted again.
-_KEPT_MODELS = 12
+_MAX_KEPT_MODELS = 12
 # A fit on a sample of the training rows is scored on at most this many rows.
-_SCORED_ROWS = 30_000
-_HELD_ROWS = 500_000
+_MAX_SCORED_ROWS = 30_000
+_MAX_IN_MEMORY_ROWS = 500_000
 
 
 class OutOfTimeError(FitError):
@@ -32,7 +32,10 @@ class OutOfTimeError(FitError):
 
 @dataclass
 class SuccessiveHalving:
-    """Runs trials in parallel until `deadline`, on the wall clock that a cluster shares."""
+    """Compares candidates in rungs, each of which fits a third as many on three times the rows.
+
+    `deadline` is a wall-clock time, so that it means the same on every machine of a cluster.
+    """
 
     task: Task[Model]
     folds: Folds
@@ -62,10 +65,13 @@ class SuccessiveHalving:
         task, data, deadline = self.task, self.folds.data, self.deadline
         folds = self.folds.tables(share)
         if share < 1:
-            folds = [Fold(_held(train), _held(rest.sample(_SCORED_ROWS))) for train, rest in folds]
+            folds = [
+                Fold(_load_if_small(train), _load_if_small(rest.sample(_MAX_SCORED_ROWS)))
+                for train, rest in folds
+            ]
         stop_early = self.folds.stop_early or len(folds) == 1
-        keeps_models = share == 1 and len(folds) == 1 and len(candidates) <= _KEPT_MODELS
-        # Until there is a result, the first candidate may run late.
+        keeps_models = share == 1 and len(folds) == 1 and len(candidates) <= _MAX_KEPT_MODELS
+        # Until some trial has succeeded, the first candidate may run past the deadline.
         exempt = None if any(not trial.error for trial in self.history) else candidates[:1]
 
         def watch_clock(fraction: float, cost: float | None = None, /) -> None:
@@ -87,7 +93,7 @@ class SuccessiveHalving:
         return trials
 
     def warnings(self) -> list[str]:
-        """Say so if the clock, and not the rows, ended some trials."""
+        """Return a warning if the deadline cut any trials short."""
         if not (cut := sum(isinstance(trial.error, OutOfTimeError) for trial in self.history)):
             return []
         return [
@@ -99,7 +105,7 @@ class SuccessiveHalving:
         return trial.loss(self.metric)
 
     def leaderboard(self) -> list[dict[str, Any]]:
-        """Each candidate's furthest trial, best first."""
+        """List each candidate's trial from the last rung that it completed, best first."""
         furthest: dict[str, Trial] = {}
         for trial in self.history:
             if not trial.error or repr(trial.candidate) not in furthest:
@@ -127,9 +133,9 @@ class SuccessiveHalving:
         return shares
 
 
-def _held(table: Table) -> Table:
+def _load_if_small(table: Table) -> Table:
     """Load a small sample of a streamed table, which each pass would otherwise read in full."""
     try:
-        return table.whole() if len(table) <= _HELD_ROWS else table
+        return table.whole() if len(table) <= _MAX_IN_MEMORY_ROWS else table
     except NoRoomError:
         return table

@@ -1,4 +1,4 @@
-"""From a task and its rows to a measured model: split, choose, fit, measure, refit."""
+"""Runs one training: split the rows, choose a candidate, fit it, measure it and refit it."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,13 +21,13 @@ from service.training.strategies.base import Choice
 
 # Metrics on the training rows only show the gap to the held-out ones, so a sample will do.
 _MEASURED_TRAIN_ROWS = 10_000
-# The parameters by which a refit is told how long to train.
-_LENGTHS = ("iterations", "stop_after")
+# These parameters tell a refit how long to train.
+_STOPPING_PARAMS = ("iterations", "stop_after")
 
 
 @dataclass(frozen=True)
 class Trained:
-    """Everything that a training found."""
+    """The result of a training: its models, their metrics and the rows that they used."""
 
     task: Task[Model]
     data: PreparedData
@@ -47,10 +47,10 @@ def train(task: Task[Model], table: Table, progress: Progress) -> Trained:
     """Train what the request asks for."""
     strategy = strategy_for(task)
     if task.request.dataset is None:
-        return _stated(task, table, progress)
+        return _build_from_params(task, table, progress)
     strategy.require_room(table)
     data = task.prepare(table)
-    preprocess, said_of_trend = trend.decide(strategy, data)
+    preprocess, trend_warnings = trend.decide(strategy, data)
     choice = strategy.choose(data, preprocess, stage(progress, 0, 0.6))
 
     served_rows = data.split.refit if task.request.refit else data.split.sides == TRAIN
@@ -68,12 +68,14 @@ def train(task: Task[Model], table: Table, progress: Progress) -> Trained:
     report = task.report(data, measured)
     sides = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
     sizes = {name: data.split.count(side) for name, side in sides.items()} | {"served": len(served)}
-    report.summary = _learned(measured, model) | report.summary | choice.summary | {"rows": sizes}
-    said = [*task.warnings, *data.warnings, *said_of_trend, *choice.warnings]
-    report.warnings = [*said, *report.warnings]
+    report.summary = (
+        _merged_summary(measured, model) | report.summary | choice.summary | {"rows": sizes}
+    )
+    warnings = [*task.warnings, *data.warnings, *trend_warnings, *choice.warnings]
+    report.warnings = [*warnings, *report.warnings]
     figures, baseline = metrics.held_out, metrics.baseline
-    evidence = data.target.effective_rows(data.held_out)
-    beats = not (figures and baseline) or task.beats(figures, baseline, evidence)
+    effective_rows = data.target.effective_rows(data.held_out)
+    beats = not (figures and baseline) or task.beats(figures, baseline, effective_rows)
     if not beats:
         report.warnings.append(
             "On the held-out rows the model is no better than its trivial baseline: "
@@ -83,8 +85,8 @@ def train(task: Task[Model], table: Table, progress: Progress) -> Trained:
     return Trained(task, data, candidate, measured, model, served_rows, metrics, report, beats)
 
 
-def _stated(task: Task[Model], empty: Table, progress: Progress) -> Trained:
-    """Build a model that `params` give whole, with no rows to fit or measure it on."""
+def _build_from_params(task: Task[Model], empty: Table, progress: Progress) -> Trained:
+    """Build a model that is fully specified by `params`, with no rows to fit or measure it on."""
     data, request = PreparedData.empty(empty), task.request
     candidate = Candidate(request.algorithm, request.params)
     model = task.fit(data, candidate, empty, None, progress)
@@ -119,7 +121,7 @@ def _fit_and_measure(
     return model, CardMetrics(**figures)
 
 
-def _learned(measured: Model, served: Model) -> dict[str, Any]:
+def _merged_summary(measured: Model, served: Model) -> dict[str, Any]:
     """The served model's summary, completed from that of the first fit.
 
     A refit is told what the first fit chose, so only the first has an elbow curve, or knows why
@@ -128,8 +130,10 @@ def _learned(measured: Model, served: Model) -> dict[str, Any]:
     first = measured.summary()
     if served is measured:
         return first
-    was_told_when = any(served.params.get(name) != measured.params.get(name) for name in _LENGTHS)
-    stopped = {"stopped": first["stopped"]} if was_told_when and "stopped" in first else {}
+    has_fixed_stop = any(
+        served.params.get(name) != measured.params.get(name) for name in _STOPPING_PARAMS
+    )
+    stopped = {"stopped": first["stopped"]} if has_fixed_stop and "stopped" in first else {}
     return first | served.summary() | stopped
 
 

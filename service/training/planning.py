@@ -18,14 +18,14 @@ from service.training.strategies import strategy_for
 
 @dataclass(frozen=True)
 class Plan:
-    """A request that can work, as far as the columns show."""
+    """A request to train that has passed every check that needs only the dataset's columns."""
 
     task: Task[Model]
-    """Its request has exact references, a name and a task, so that it means the same later."""
+    """The task. Its request pins the dataset versions, so it means the same when the job runs."""
     name: str
     datasets: list[Dataset]
     warnings: list[str]
-    """What was guessed, or taken over from the live version."""
+    """Sentences that tell the user what was guessed or inherited from the live version."""
 
 
 def plan_training(store: Store, request: TrainRequest) -> Plan:

@@ -15,7 +15,8 @@ from service.wording import listed
 
 # A version with less than this share of the live one's rows must prove to be better.
 _MIN_ROW_SHARE = 0.25
-# Drift brings new rows. An export that keeps less than this share of the past has rewritten it.
+# Drift only adds rows. A dataset that keeps less than this share of the old rows has rewritten
+# them.
 _MIN_HISTORY_KEPT = 0.9
 
 
@@ -25,13 +26,18 @@ def judge(
     live: ModelVersion | None,
     open_live: Callable[[ModelVersion], LiveVersion | None],
 ) -> Promotion:
-    """Apply the request's `promote`. `open_live` gives None for a damaged version."""
+    """Decide whether the new version goes live, as the request's `promote` directs.
+
+    `open_live` loads the live version, and returns None if it is damaged.
+    """
     if settled := _without_judging(trained.task.request.promote, live):
         return settled
     assert live
     opened = open_live(live) if card.metrics.held_out else None
     comparison = compare(trained, opened) if opened else None
-    objection = _surprise(trained, card, live) or _weakness(trained, card, live, comparison)
+    objection = _breaking_change(trained, card, live) or _quality_objection(
+        trained, card, live, comparison
+    )
     return _verdict(live, objection, comparison)
 
 
@@ -81,10 +87,12 @@ def _without_judging(promote: bool | str, live: ModelVersion | None) -> Promotio
 def _verdict(live: ModelVersion, objection: str | None, comparison: Comparison | None) -> Promotion:
     if objection:
         return Promotion(False, f"{live.ref} stays live: {objection}.", comparison)
-    return Promotion(True, f"It is live, in place of {live.ref}{_grounds(comparison)}.", comparison)
+    return Promotion(
+        True, f"It is live, in place of {live.ref}{_promotion_reason(comparison)}.", comparison
+    )
 
 
-def _grounds(comparison: Comparison | None) -> str:
+def _promotion_reason(comparison: Comparison | None) -> str:
     """The end of the sentence that announces a safe promotion."""
     if not comparison or not (comparison.new_rows or comparison.live_held_out_rows):
         return ", with which it could not be compared"
@@ -93,8 +101,8 @@ def _grounds(comparison: Comparison | None) -> str:
     return ", and is not clearly worse on any rows that were compared"
 
 
-def _surprise(trained: Trained, card: ModelCard, live: ModelVersion) -> str | None:
-    """What about the new version would surprise the live one's callers, or points to damage."""
+def _breaking_change(trained: Trained, card: ModelCard, live: ModelVersion) -> str | None:
+    """Describe a new leak, input, class or empty column that blocks promotion, if there is one."""
     if leaks := [name for name in card.leaks if name not in live.card.leaks]:
         return f"in the new version, {listed(leaks)} alone gives the target away"
     if changed := _changed_interface(trained.model, card, live):
@@ -118,7 +126,7 @@ def _changed_interface(model: Model, card: ModelCard, live: ModelVersion) -> str
     return None
 
 
-def _weakness(
+def _quality_objection(
     trained: Trained, card: ModelCard, live: ModelVersion, comparison: Comparison | None
 ) -> str | None:
     """Why the new version's figures are not good enough, if they are not."""
@@ -164,14 +172,14 @@ def _worse(rows: RowsCompared, metric: str, which: str) -> str:
 def _suspected_damage(
     trained: Trained, live: ModelCard, new: RowsCompared | None, old: RowsCompared | None
 ) -> str | None:
-    if _contradict(trained, live, new, old):
+    if _datasets_conflict(trained, live, new, old):
         return "the new rows contradict the old ones, as swapped labels or another unit would"
     if new and live.metrics.baseline and isinstance(trained.task, ProbabilityTask):
         return trained.task.doubts_drift(new, old, live.metrics.baseline)
     return None
 
 
-def _contradict(
+def _datasets_conflict(
     trained: Trained, live: ModelCard, new: RowsCompared | None, old: RowsCompared | None
 ) -> bool:
     """Whether either version does far worse than a trivial model on the other's rows."""

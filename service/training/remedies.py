@@ -13,7 +13,7 @@ from service.tasks.tabular.supervised import SupervisedTask
 from service.training.candidates import requested, varied
 from service.wording import listed
 
-_MAX_TERMS = 2000
+_MAX_POLYNOMIAL_FEATURES = 2000
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,11 @@ def feature_remedies(task: SupervisedTask[Any], data: PreparedData) -> Iterator[
 
     numbers = sum(column.type in ("integer", "number") for column in task.features)
     for higher in (degree + 1, degree + 2):
-        if numbers and higher <= 30 and math.comb(numbers + higher, higher) <= _MAX_TERMS:
+        if (
+            numbers
+            and higher <= 30
+            and math.comb(numbers + higher, higher) <= _MAX_POLYNOMIAL_FEATURES
+        ):
             curved = varied(candidate, {"polynomial": higher})
             advice = f"Add polynomial features of degree {higher}."
             yield Remedy("polynomial_features", advice, task, curved)

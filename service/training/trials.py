@@ -23,7 +23,7 @@ from service.tasks.tabular.supervised import SupervisedTask
 # Below this many rows, one validation set is too small to choose by.
 _CROSS_VALIDATED_ROWS = 3000
 # Every trial of a search keeps its predictions, so of more outputs than this it keeps a sample.
-_KEPT_OUTPUTS = 200_000
+_MAX_KEPT_OUTPUTS = 200_000
 
 
 class Fold(NamedTuple):
@@ -79,7 +79,7 @@ class Trial:
     row_microseconds: float = 0.0
     """The time of one prediction, estimated from the model's size."""
     weight: float = 0.0
-    """Its share of the average that is served, if it is a member."""
+    """The candidate's weight in the served ensemble, or 0 if it is not a member."""
     model: Model | None = None
     """The fitted model if there is one fold, since the winner then needs no second fit."""
     error: Exception | None = None
@@ -96,21 +96,26 @@ class Trial:
         on_train: bool = False,
         stop_early: bool | None = None,
     ) -> Self:
-        """Score a candidate, `on_train` rows too. One that cannot be fitted keeps its error."""
+        """Fit and score a candidate on each fold, and with `on_train` on its training rows too.
+
+        A fit that fails does not raise: the trial keeps the exception in `error`.
+        """
         trial, started = cls(candidate, len(folds[0].train), len(folds)), time.monotonic()
         if stop_early is None:
-            # Stopping early on a small fold would flatter the algorithms that do so.
+            # Stopping early on a small fold's own validation rows would inflate the scores.
             stop_early = len(folds) == 1
-        guided, fitted = stop_early or task.request.threshold is not None, []
+        uses_validation, fitted = stop_early or task.request.threshold is not None, []
         try:
             for number, (train, validation) in enumerate(folds):
                 part = stage(progress, number / len(folds), (number + 1) / len(folds))
                 part(0)
-                model = task.fit(data, candidate, train, validation if guided else None, part)
+                model = task.fit(
+                    data, candidate, train, validation if uses_validation else None, part
+                )
                 trial.by_fold.append(task.measure(data, model, validation))
                 fitted += [task.measure(data, model, train)] if on_train else []
                 if isinstance(task, SupervisedTask) and isinstance(model, FeatureModel):
-                    kept = _KEPT_OUTPUTS // len(data.target.classes or [None])
+                    kept = _MAX_KEPT_OUTPUTS // len(data.target.classes or [None])
                     trial.predictions.append(task.predictions(model, validation.sample(kept)))
                     trial.stops.append(stopping_params(model.pipeline.estimator))
                     trial.row_microseconds = row_microseconds(model.pipeline)
@@ -151,7 +156,7 @@ class Trial:
         return loss if loss is not None and math.isfinite(loss) else math.inf
 
     def ok(self) -> Self:
-        """This trial, or its error raised."""
+        """Return this trial if it succeeded, and otherwise raise its error."""
         if self.error:
             raise self.error
         return self

@@ -1,1 +1,1 @@
-"""Inference: a row with gaps in, the likeliest whole row out."""
+"""The inference task, which fills in the missing cells of a row with their likeliest values."""

@@ -1,4 +1,4 @@
-"""A Markov network behind its columns."""
+"""Serves a Markov network whose variables are the columns of a table."""
 
 from functools import cached_property
 from itertools import pairwise
@@ -20,12 +20,12 @@ from service.tasks.model import PLAIN, Model, Options, PredictionSteps, finish
 from service.tasks.outputs import SHARED, Declared, Output, Outputs
 from service.wording import listed
 
-# Some tens of seconds of one core.
+# This limit on a request's work amounts to some tens of seconds on one core.
 _MAX_REQUEST_WORK = 150_000_000
 
 
 class InferenceModel(Model, Sampler, tag="inference_model"):
-    """A row's null cells are its question, and the others its evidence."""
+    """Infers the null cells of each row, taking its other cells as evidence."""
 
     task: ClassVar[str] = "inference"
     outputs: ClassVar[Declared] = {
@@ -77,11 +77,11 @@ class InferenceModel(Model, Sampler, tag="inference_model"):
         marginals: list[dict[str, Any]] = [{} for _ in possible]
         asked = {}
         for at, (variable, column) in enumerate(zip(self.variables, columns, strict=True)):
-            name, chances = variable.input.name, posterior.marginals[:, self._spans[at]]
+            name, distribution = variable.input.name, posterior.marginals[:, self._spans[at]]
             for row in (row for row, value in enumerate(column) if value is None):
                 asked[name] = variable.values
                 column[row] = variable.values[completed[row, at]] if possible[row] else None
-                marginals[row][name] = chances[row].tolist() if possible[row] else None
+                marginals[row][name] = distribution[row].tolist() if possible[row] else None
         if impossible := [row for row, can_happen in enumerate(possible) if not can_happen]:
             cells.warn(f"These rows cannot happen, so their nulls stay: {listed(impossible)}.")
         if not posterior.converged:
@@ -98,14 +98,14 @@ class InferenceModel(Model, Sampler, tag="inference_model"):
         return max(1, _MAX_REQUEST_WORK // self.network.row_work)
 
     def sample(self, count: int, length: int, seed: int | None) -> Outputs:
-        """New rows, which have no `length`."""
+        """Draw `count` new rows from the network. `length` is ignored."""
         if count > (most := MAX_SAMPLED_VALUES // len(self.variables)):
             raise TooLargeError(f"`n` may be at most {most:,} for this model.")
         samples = self._decode(self.network.sample(count, seed))
         return {"samples": samples, "approximate": not self.network.exact}
 
     def measure(self, table: Table) -> Metrics:
-        """A row's mean log probability, and how often one hidden cell a row is filled in right."""
+        """Return the mean log-likelihood, and the accuracy on one hidden cell of each row."""
         codes = encode_table(self.variables, table)
         mean = self.network.infer(codes).log_probabilities.mean()
         rows = np.flatnonzero((codes >= 0).any(axis=1))
@@ -128,7 +128,7 @@ class InferenceModel(Model, Sampler, tag="inference_model"):
         }
 
     def example(self) -> dict[str, Any]:
-        """The likeliest row, asking for its last field."""
+        """Return the likeliest row, with its last field null so that there is one to infer."""
         likeliest = self.network.predict([[-1] * len(self.variables)])
         return self._decode(likeliest)[0] | {self.variables[-1].input.name: None}
 
@@ -147,7 +147,7 @@ class InferenceModel(Model, Sampler, tag="inference_model"):
 
 
 def encode(variables: list[Variable], cells: Cells, columns: list[list[Any]]) -> Ints:
-    """Rows by variables, from each variable's typed values."""
+    """Encode each variable's values, and return the codes as a matrix of rows by variables."""
     codes = [one.encode(cells, column) for one, column in zip(variables, columns, strict=True)]
     return np.array(codes, np.int32).T
 

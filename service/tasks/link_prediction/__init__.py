@@ -1,1 +1,1 @@
-"""Link prediction: part of a fact in, the entities that complete it out."""
+"""The link prediction task, which ranks the entities that could complete a fact."""

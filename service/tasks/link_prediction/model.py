@@ -1,4 +1,4 @@
-"""A knowledge graph behind the names of its entities and relations."""
+"""Serves a knowledge graph, translating the names of entities and relations to indices."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,7 +27,7 @@ _MAX_RANKED = 2_000_000
 
 
 class TripleNames(Stored, tag="triple_names"):
-    """The three columns of a fact, and the numbers that their values go by."""
+    """Holds the head, relation and tail columns, and maps their values to indices."""
 
     inputs: list[Input]
     entities: Identifiers
@@ -53,7 +53,7 @@ class TripleNames(Stored, tag="triple_names"):
 
 
 class LinkModel(Model, FactStore, SimilaritySearch, tag="link_model"):
-    """A row names a relation and one or both of its ends."""
+    """Scores a whole triple, or ranks the entities that could be its missing head or tail."""
 
     task: ClassVar[str] = "link_prediction"
     options: ClassVar[frozenset[str]] = frozenset({"n"})
@@ -77,7 +77,7 @@ class LinkModel(Model, FactStore, SimilaritySearch, tag="link_model"):
         return finish(self.predict_in_steps(cells, options, max(cells.count, 1)))
 
     def memory(self, cells: Cells, options: Options) -> float:
-        """A row that asks for an end gets a ranking of `n` entities, and any other one score."""
+        """Count `n` ranked entities for each incomplete triple, and one score for each row."""
         queries = int(self._read(cells)[1].any(axis=1).sum())
         entry = answer_bytes({"entity": self.example()[self.inputs[0].name], "score": 0.0})
         ranking = min(options.n, len(self.names.entities)) * entry
@@ -107,7 +107,7 @@ class LinkModel(Model, FactStore, SimilaritySearch, tag="link_model"):
         return {"predictions": predictions}
 
     def similar(self, item: Any, n: int) -> list[tuple[Id, float]]:
-        """The entities that play the most alike part in the facts, with their cosines."""
+        """Return the `n` entities that are most like `item`, with their cosine similarities."""
         entities = self.names.entities
         if (number := _number(entities, item)) < 0:
             raise NotFoundError(f"The model has no entity {item!r:.60}.")
@@ -143,7 +143,7 @@ class LinkModel(Model, FactStore, SimilaritySearch, tag="link_model"):
         return self.graph.evaluate(self.names.encode(table))
 
     def remember(self, table: Table, natural_repeats: bool) -> None:
-        """It holds its facts anyway."""
+        """Store no fingerprints, since the graph already holds the facts that it learned."""
 
     def trained_on(self, table: Table) -> Array:
         triples = self.names.encode(table)
@@ -154,7 +154,7 @@ class LinkModel(Model, FactStore, SimilaritySearch, tag="link_model"):
         return self.graph.summary()
 
     def example(self) -> dict[str, Any]:
-        """Asks for the commonest relation of the commonest entity."""
+        """Return a query for the tail, with the commonest entity and the commonest relation."""
         head, relation, _ = (ids.ids(np.zeros(1, int))[0] for ids in self.names.by_position)
         return dict(zip((input.name for input in self.inputs), (head, relation, None), strict=True))
 

@@ -1,4 +1,4 @@
-"""Learning from a table with a row a fact."""
+"""Trains a knowledge graph on a table in which each row is a (head, relation, tail) fact."""
 
 from typing import ClassVar
 
@@ -72,7 +72,10 @@ class LinkPrediction(Task[LinkModel]):
         return ranking_metrics(score, model.names.encode(test), self._known(data, model, test))
 
     def _known(self, data: PreparedData, model: LinkModel, measured: Table) -> Facts:
-        """The true answers that a ranking skips. Test facts count only for themselves."""
+        """Return the known facts, which filtered ranking metrics leave out of each ranking.
+
+        Test facts are among them only when the test rows are the ones being `measured`.
+        """
         tables = [table for table in (data.train, data.validation, measured) if table]
         return model.graph.facts_.joined(np.concatenate(list(map(model.names.encode, tables))))
 
@@ -80,13 +83,13 @@ class LinkPrediction(Task[LinkModel]):
         self, graph: KnowledgeGraph, train: Table, validation: Table | None, progress: Progress
     ) -> LinkModel:
         names = TripleNames.of(self.inputs, train)
-        checks = names.encode(validation) if validation else None
+        validation_triples = names.encode(validation) if validation else None
         return LinkModel(
-            names=names, graph=graph.fit(names.encode(train), checks, progress=progress)
+            names=names, graph=graph.fit(names.encode(train), validation_triples, progress=progress)
         )
 
 
 def _as_ids(*columns: Column) -> list[Column]:
-    """Columns that share their values: all whole numbers, or else all words."""
+    """Give the columns one type of id: integers if all hold integers, and otherwise categories."""
     are_whole = all(column.type == "integer" for column in columns)
     return [column if are_whole else as_categories(column) for column in columns]

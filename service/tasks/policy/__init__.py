@@ -1,1 +1,1 @@
-"""Policies: a state in, the action to take out."""
+"""The policy task, which chooses the action to take in a given state."""

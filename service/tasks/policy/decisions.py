@@ -14,7 +14,11 @@ from service.tasks.yes_or_no import answers
 
 
 class LogReader(Stored, tag="log_reader"):
-    """`encoder` reads a state or context, and `following` holds each of its inputs one step on."""
+    """Reads logged decisions, each with a state, an action and a reward, from a table's columns.
+
+    `encoder` encodes the state, or a bandit's context. `following` lists the columns of the next
+    state, in the order of the encoder's inputs.
+    """
 
     encoder: Encoder
     action: Input
@@ -25,7 +29,7 @@ class LogReader(Stored, tag="log_reader"):
 
     @property
     def inputs(self) -> list[Input]:
-        """What every decision must have."""
+        """The columns that every logged decision must have."""
         ends = [self.done] if self.done else []
         return [*self.encoder.inputs, self.action, self.reward, *self.following, *ends]
 
@@ -36,7 +40,7 @@ class LogReader(Stored, tag="log_reader"):
         return states
 
     def check(self, cells: Cells) -> None:
-        """Refuse a reward or an end that is neither a number nor yes or no."""
+        """Refuse a `reward` or `done` cell that is neither a number nor yes or no."""
         for input in filter(None, (self.reward, self.done)):
             _numbers(cells, input)
 
@@ -62,7 +66,7 @@ class LogReader(Stored, tag="log_reader"):
 
 
 def _numbers(cells: Cells, input: Input) -> Floats:
-    """A column of numbers, or of yes and no."""
+    """Read a column as numbers, with 1 for yes and 0 for no."""
     if input.type != "category":
         return cells.numbers(input)
     return np.array(answers(cells, input), float)

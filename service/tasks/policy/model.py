@@ -1,4 +1,4 @@
-"""A policy behind its columns."""
+"""Serves a bandit or a reinforcement learning policy on the rows of a table."""
 
 from typing import Any, ClassVar
 
@@ -15,7 +15,7 @@ from service.tasks.policy.decisions import LogReader
 
 
 class PolicyModel(Model, tag="policy_model"):
-    """A row is a state, or a bandit's context."""
+    """Chooses an action for each row, which holds a state or a bandit's context."""
 
     task: ClassVar[str] = "policy"
     outputs: ClassVar[Declared] = {
@@ -62,7 +62,10 @@ class PolicyModel(Model, tag="policy_model"):
         self.reader.check(cells)
 
     def partial_fit_rows(self, cells: FrameCells) -> Metrics:
-        """Feedback is this policy's own doing, so it is measured by its mean reward."""
+        """Learn from feedback, and return its mean reward.
+
+        This policy chose the actions itself, so no off-policy estimate is needed.
+        """
         if not self.learns_online:
             return super().partial_fit_rows(cells)
         if not len((log := self.reader.rewarded(cells)).rewards):
@@ -80,7 +83,7 @@ class PolicyModel(Model, tag="policy_model"):
         return self.reader.encoder.example()
 
     def _respelled(self, log: Log) -> Log:
-        """Otherwise an action in another letter case would be a new one."""
+        """Spell the log's actions as the policy does, so that letter case makes no new action."""
         known = Vocabulary(self.policy.actions_, exact=self.reader.action.identifier)
         meant = {action: known.respell(action) for action in set(log.actions)}
         return log._replace(actions=np.array([meant[action] for action in log.actions], object))

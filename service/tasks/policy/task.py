@@ -1,4 +1,4 @@
-"""Learning from a table with a row a decision."""
+"""Trains a policy on a table in which each row is one logged decision."""
 
 from typing import ClassVar
 
@@ -30,7 +30,11 @@ from service.tasks.yes_or_no import is_yes_or_no
 
 
 class PolicyTask(Task[PolicyModel]):
-    """A state of several columns pairs each `x` with a `next_x`. A bandit's context is the rest."""
+    """Learns a sequential policy or a contextual bandit from logged decisions.
+
+    A state may have several columns, each `x` paired with a `next_x`. A bandit's context is the
+    state and the columns that have no role.
+    """
 
     name: ClassVar[str] = "policy"
     metrics = scores("value")
@@ -50,14 +54,14 @@ class PolicyTask(Task[PolicyModel]):
         pairs = self._state_pairs()
         self.sequential = bool(pairs) and not self.request.online
         if self.request.algorithm != "auto":
-            self.sequential = _plans_ahead(self.request.algorithm)
+            self.sequential = _is_sequential(self.request.algorithm)
         self.following: list[Column] = []
         if not self.sequential:
             taken = {column.name for role, column in self.assigned.items() if role != "state"}
             taken |= {later.name for _, later in pairs}
             self.state, self.warnings = input_columns(self, taken, ("text", "image"))
         elif pairs:
-            self.state, self.following = map(list, zip(*map(_alike, pairs), strict=True))
+            self.state, self.following = map(list, zip(*map(_with_common_type, pairs), strict=True))
         else:
             raise InvalidError(
                 f"{self.request.algorithm} needs the state before and after each action: name them "
@@ -79,7 +83,7 @@ class PolicyTask(Task[PolicyModel]):
 
     def shortlist(self, data: PreparedData) -> list[Candidate]:
         every = super().shortlist(data)
-        return [one for one in every if _plans_ahead(one.algorithm) == self.sequential]
+        return [one for one in every if _is_sequential(one.algorithm) == self.sequential]
 
     def _usable(self, table: Table) -> UsableRows:
         return filled_rows(table, self._outcome)
@@ -106,7 +110,7 @@ class PolicyTask(Task[PolicyModel]):
     def baseline(
         self, data: PreparedData, model: PolicyModel, train: Table, test: Table
     ) -> Metrics:
-        """The baseline carries on as in the log."""
+        """The baseline is the value of the policy that produced the log."""
         return {"value": model.policy.logged_value(model.reader.from_table(test))}
 
     def report(self, data: PreparedData, model: PolicyModel) -> Report:
@@ -173,13 +177,13 @@ class PolicyTask(Task[PolicyModel]):
             raise InvalidError(f"The {role} column {column.name!r} must hold {wanted}.")
 
 
-def _plans_ahead(algorithm: str) -> bool:
+def _is_sequential(algorithm: str) -> bool:
     owner = catalogue.lookup(algorithm, PolicyTask.name)
     return issubclass(owner, Policy) and owner.sequential
 
 
-def _alike(pair: tuple[Column, Column]) -> tuple[Column, Column]:
-    """A state's two columns, as categories unless both can be read in one other way."""
+def _with_common_type(pair: tuple[Column, Column]) -> tuple[Column, Column]:
+    """Make a state column and its next value categories, unless their types are compatible."""
     types = {column.type for column in pair}
     if types <= {*NUMERIC} or types in ({"boolean"}, {"datetime"}):
         return pair

@@ -1,1 +1,1 @@
-"""Sequences: observations in, the hidden states behind them out."""
+"""The sequence task, which finds the hidden states behind a series of observations."""

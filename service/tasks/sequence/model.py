@@ -1,4 +1,4 @@
-"""A hidden Markov model behind its columns."""
+"""Serves a hidden Markov model on sequences from requests and from tables."""
 
 import math
 from typing import Any, ClassVar
@@ -155,7 +155,7 @@ class SequenceModel(Model, Sampler, tag="sequence_model"):
         return {"observed": [input.name for input in self.reader.observed]} | self.hmm.summary()
 
     def example(self) -> dict[str, Any]:
-        """What is typical of each of the first states."""
+        """Return a sequence with a typical observation of each of the first three states."""
         chain = self.hmm.chain_
         return {"observations": chain.emissions.forecast(np.eye(len(chain.initial))[:3])}
 

@@ -1,4 +1,4 @@
-"""Reads sequences: from a table with a row a step, and from a request with a row a sequence."""
+"""Reads sequences from a table, where a row is a step, or a request, where a row is a sequence."""
 
 import json
 from collections.abc import Callable
@@ -26,13 +26,16 @@ class Steps(NamedTuple):
 
 
 class StepReader(Stored, tag="step_reader"):
-    """The columns of a table of steps. Without `sequence`, the whole table is one sequence."""
+    """Reads sequences of observations from the columns that it names.
+
+    `sequence` is the column of sequence ids. Without it, the whole table is one sequence.
+    """
 
     observed: list[Input]
     measured: bool
     """Whether observations are numbers from a Gaussian, and not symbols."""
     given_symbols: list[Any] | None = None
-    """A given model's symbols, which cells match by their spelling."""
+    """The symbols of a model specified in `params`. A cell matches one that has the same text."""
     sequence: Input | None = None
     time: Input | None = None
     state: Input | None = None
@@ -42,14 +45,14 @@ class StepReader(Stored, tag="step_reader"):
         return [input for input in (self.sequence, self.time, *self.observed, self.state) if input]
 
     def from_table(self, table: Table) -> Steps:
-        """Each sequence's steps in the order of `time`, or else of the rows."""
+        """Read each sequence's steps, sorted by `time` or else in the order of the rows."""
         order, lengths = self.arrange(table)
         cells = table.take(order).cells()
         states = cells.values(self.state) if self.state else None
         return Steps(self.observations(cells), lengths, states)
 
     def arrange(self, table: Table) -> tuple[Ints, Ints]:
-        """The rows in the order of the steps, and each sequence's length."""
+        """Return the row indices sorted by sequence and time, and the length of each sequence."""
         order = np.arange(len(table))
         if self.time:
             order = np.argsort(table.cells().numbers(self.time), kind="stable")
@@ -61,7 +64,7 @@ class StepReader(Stored, tag="step_reader"):
     def observations(self, steps: Cells) -> Any:
         if self.measured:
             return np.column_stack([steps.numbers(input) for input in self.observed])
-        return self._as_given(steps.values(self.observed[0]))
+        return self._match_given_symbols(steps.values(self.observed[0]))
 
     def sequence_numbers(self, table: Table) -> Ints:
         assert self.sequence
@@ -72,7 +75,7 @@ class StepReader(Stored, tag="step_reader"):
     def from_request(self, cells: Cells) -> Steps:
         read = self._read_vector if len(self.observed) > 1 else self.observed[0].rule.read
         observations, lengths = read_lists(cells.raw("observations"), "observations", read)
-        return Steps(self._as_given(observations), lengths)
+        return Steps(self._match_given_symbols(observations), lengths)
 
     def _read_vector(self, step: Any) -> list[Any]:
         names = [input.name for input in self.observed]
@@ -84,20 +87,20 @@ class StepReader(Stored, tag="step_reader"):
             raise ValueError(f"a step needs the numbers {names}, as an array or an object")
         return [input.rule.read(cell) for input, cell in zip(self.observed, step, strict=True)]
 
-    def _as_given(self, values: list[Any]) -> list[Any]:
+    def _match_given_symbols(self, values: list[Any]) -> list[Any]:
         if not self.given_symbols:
             return values
-        return [self._spelled.get(spelling(value), value) for value in values]
+        return [self._symbol_by_spelling.get(spelling(value), value) for value in values]
 
     @cached_property
-    def _spelled(self) -> dict[str | None, Any]:
+    def _symbol_by_spelling(self) -> dict[str | None, Any]:
         return {spelling(symbol): symbol for symbol in self.given_symbols or ()}
 
 
 def read_lists(
     column: list[Any], name: str, read: Callable[[Any], Any]
 ) -> tuple[list[Any], list[int]]:
-    """The values of cells that are lists, end to end, and each list's length."""
+    """Read cells that hold lists, and return their concatenated values and each list's length."""
     values, lengths = list[Any](), list[int]()
     for row, cell in enumerate(column):
         if isinstance(cell, str):  # A dataset holds a list as JSON text.

@@ -1,4 +1,4 @@
-"""Scoring how strange a row is."""
+"""The anomaly detection task, which scores how unusual each row is."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,11 +32,11 @@ from service.tasks.tabular.feature_model import FeatureModel
 from service.tasks.tabular.feature_task import FeatureTask
 from service.tasks.targets import AnomalyTarget, ClassTarget, Target
 
-_USUAL_SHARE = ThresholdGoal(share=0.01)
+_DEFAULT_FLAGGED_SHARE = ThresholdGoal(share=0.01)
 _SCORE_BINS = 40
-# Expected rows are dense, so they are made this many cells at a time.
+# The expected values behind `reasons` are dense, so they are computed this many cells at a time.
 _EXPECTED_CELLS = 1_000_000
-_DEFAULT = "anomaly_ensemble"
+_DEFAULT_DETECTOR = "anomaly_ensemble"
 # With fewer rows or with no numbers, the ensemble has little to summarise. Images make it slow.
 _MIN_ENSEMBLE_ROWS = 50
 _NUMBERS = ("integer", "number")
@@ -47,7 +47,7 @@ _HOURS = 24
 class _AnomalyAccumulator(Accumulator):
     flagged: int
     labelled: tuple[BinaryAccumulator, ...]
-    """It has one entry if there are labels, and otherwise none."""
+    """One accumulator of the labelled metrics if there are labels, and otherwise none."""
 
     def metrics(self) -> Metrics:
         labelled = self.labelled[0].metrics() if self.labelled else {}
@@ -134,7 +134,7 @@ class AnomalyDetection(FeatureTask[AnomalyModel]):
     def build(self, candidate: Candidate) -> Any:
         """Tell the ensemble which columns say when a row happened, since it sees only numbers."""
         detector = super().build(candidate)
-        if candidate.algorithm != _DEFAULT:
+        if candidate.algorithm != _DEFAULT_DETECTOR:
             return detector
         dates = date_uses(self.features, trend=False)
         times = [
@@ -149,7 +149,7 @@ class AnomalyDetection(FeatureTask[AnomalyModel]):
         types = {column.type for column in self.features}
         suits = "image" not in types and not types.isdisjoint(_NUMBERS)
         suits &= len(data.train) >= _MIN_ENSEMBLE_ROWS
-        names = [_DEFAULT] * suits + ["isolation_forest"]
+        names = [_DEFAULT_DETECTOR] * suits + ["isolation_forest"]
         if not _is_labelled(data.target):
             return [Candidate(names[0])]
         return [*gaussians, *map(Candidate, ("pca", *names, "autoencoder"))]
@@ -206,9 +206,9 @@ class AnomalyDetection(FeatureTask[AnomalyModel]):
     ) -> None:
         # The model is fitted on normal rows only, so the training anomalies are new to it too.
         has_anomalies = any(model.target.codes(part).any() for part in (validation, train) if part)
-        usual: thresholds.Wanted = "f1" if has_anomalies else _USUAL_SHARE
+        usual: thresholds.Wanted = "f1" if has_anomalies else _DEFAULT_FLAGGED_SHARE
         wanted = usual if self.request.threshold is None else self.request.threshold
-        # A detector scores the rows that it learned from too low, so its own figure comes first.
+        # A detector scores its own training rows too low, so prefer its calibrated threshold.
         share = wanted.share if isinstance(wanted, ThresholdGoal) else None
         known = model.pipeline.estimator.threshold_for(share) if share else None
         if known is None:

@@ -1,4 +1,4 @@
-"""Predicting one of several classes."""
+"""The classification task, which predicts one of several classes."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -24,8 +24,8 @@ from service.tasks.tabular.probabilistic import ProbabilityModel, ProbabilityTas
 from service.tasks.targets import UNLABELLED, ClassTarget, Target, require_classes
 from service.wording import listed
 
-# With fewer rows than this, a class has no more than a row or two on the test side.
-_MEASURABLE_CLASS = 10
+# With fewer rows than this, a class has only a row or two in the test set.
+_MIN_MEASURABLE_CLASS_ROWS = 10
 _BALANCED_ACCURACY = Metric("balanced_accuracy")
 
 
@@ -47,7 +47,7 @@ class ClassificationModel(ProbabilityModel, tag="classification_model"):
         }
 
     def decide(self, probabilities: Floats) -> Ints:
-        """The code of each row's class."""
+        """Return the index of each row's predicted class, given its probabilities."""
         return _decide(probabilities, self.target.positive, self.threshold, self.priors)
 
     def accumulate(self, X: Matrix, y: Array, weight: Floats) -> ClassAccumulator:
@@ -115,7 +115,7 @@ class Classification(ProbabilityTask[ClassificationModel]):
     def measure_predictions(self, data: PreparedData, predictions: Predictions) -> Metrics:
         assert isinstance(data.target, ClassTarget)
         (y, probabilities, weight), positive = predictions, data.target.positive
-        threshold, priors = self._balancing(data.target, data.train)
+        threshold, priors = self._balanced_decision_rule(data.target, data.train)
         if self.request.threshold is not None:
             scores = thresholds.Scores(y == positive, probabilities[:, positive], weight)
             threshold = thresholds.choose(self.request.threshold, scores, data.train, None)
@@ -127,7 +127,7 @@ class Classification(ProbabilityTask[ClassificationModel]):
         target = data.target
         assert isinstance(target, ClassTarget)
         counts, recent = target.totals(train), target.totals(self._baseline_rows(data, train))
-        # One more row, shared among the classes, keeps a class that is absent lately possible.
+        # Add one pseudo-row, so that a class absent from recent rows has a probability above 0.
         shares = (recent + counts / counts.sum()) / (recent.sum() + 1)
 
         def accumulate(codes: Ints, weight: Floats) -> ClassAccumulator:
@@ -152,10 +152,10 @@ class Classification(ProbabilityTask[ClassificationModel]):
             report.summary |= model.total(data.held_out, model.accumulate).curves()
         if len(classes) == 1:
             report.warnings.append(f"The target has one class, {classes[0]!r}.")
-        is_rare = model.target.counts(data.table) < _MEASURABLE_CLASS
+        is_rare = model.target.counts(data.table) < _MIN_MEASURABLE_CLASS_ROWS
         if data.rule and (rare := [classes[at] for at in np.flatnonzero(is_rare)]):
             report.warnings.append(
-                f"Classes with under {_MEASURABLE_CLASS} rows are too rare to measure: "
+                f"Classes with under {_MIN_MEASURABLE_CLASS_ROWS} rows are too rare to measure: "
                 f"{listed(rare)}."
             )
         return report
@@ -164,10 +164,12 @@ class Classification(ProbabilityTask[ClassificationModel]):
         self, model: ClassificationModel, train: Table, validation: Table | None
     ) -> None:
         if not model.params.get("class_weight"):
-            model.threshold, model.priors = self._balancing(model.target, train)
+            model.threshold, model.priors = self._balanced_decision_rule(model.target, train)
         super()._choose_threshold(model, train, validation)
 
-    def _balancing(self, target: ClassTarget, train: Table) -> tuple[float | None, Floats | None]:
+    def _balanced_decision_rule(
+        self, target: ClassTarget, train: Table
+    ) -> tuple[float | None, Floats | None]:
         """The threshold or the priors that give the best balanced accuracy, if that is the goal."""
         if self.goal != _BALANCED_ACCURACY:
             return None, None
@@ -177,7 +179,10 @@ class Classification(ProbabilityTask[ClassificationModel]):
         return None, totals / totals.sum()
 
     def _directions(self, target: Target) -> dict[str, int]:
-        """An estimator's directions are those of the second class, which may not be `positive`."""
+        """Flip the `monotone` directions if `positive` is the first class.
+
+        An estimator applies them to the probability of the second class.
+        """
         assert isinstance(target, ClassTarget)
         sign = -1 if target.positive == 0 else 1
         return {name: sign * direction for name, direction in self.monotone.items()}
@@ -198,7 +203,7 @@ class Classification(ProbabilityTask[ClassificationModel]):
         return data.target.codes(data.table)
 
     def _split(self, data: PreparedData, rule: SplitRule | None) -> Split:
-        """Unlabelled rows can measure nothing, so they all train, unless reserved for the test."""
+        """Move unlabelled rows to the training set, unless the user reserved them for the test."""
         split = super()._split(data, rule)
         is_movable = (split.sides == VALIDATION) | (not split.reserves_test)
         idle = ~data.target.known(data.table) & is_movable

@@ -1,4 +1,4 @@
-"""Grouping similar rows."""
+"""The clustering task, which groups similar rows."""
 
 from collections.abc import Sequence
 from typing import ClassVar

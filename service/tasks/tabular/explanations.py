@@ -20,22 +20,27 @@ from service.tasks.outputs import Outputs
 
 # Explanations are dense in rows, features and outputs, so they are made a piece at a time.
 _PIECE_CELLS = 1_000_000
-# A request may cost this many cells, where a prediction costs its width and `_PREDICTION_CELLS`.
+# A request's work is limited to this many cells. One prediction counts as the number of features
+# plus `_PREDICTION_CELLS`.
 _REQUEST_CELLS = 500_000_000
 _PREDICTION_CELLS = 2000
-# Finding the telling words of one text costs as much as this many cells.
+# Finding the most influential words of one text costs as much as this many cells.
 _TEXT_CELLS = 50_000
 _SHOWN_WORDS = 10
 # Each word that is removed costs a prediction, so the later words of a long text are not tried.
 _MAX_REMOVED_WORDS = 256
 _MIN_PROBABILITY = 1e-15
-# A change below this share of the output is rounding.
+# A change below this share of the output is taken for rounding error.
 _MIN_EFFECT = 1e-9
 _SCALES = {"probabilities": "probability", "scores": "score", "predictions": "prediction"}
 
 
 class Explainer:
-    """Asks the estimator or, if it cannot tell, compares each row with the typical one."""
+    """Computes how much each input column contributed to each prediction.
+
+    It uses the estimator's own explanation if there is one. Otherwise it samples Shapley values,
+    with a typical row as the reference.
+    """
 
     def __init__(
         self, encoder: Encoder, pipeline: Pipeline, answer: Callable[[Matrix], Outputs]
@@ -51,7 +56,7 @@ class Explainer:
 
     @property
     def max_rows(self) -> float:
-        """In one request: sampling takes many predictions a row."""
+        """The most rows that one request may explain, since a row can cost many predictions."""
         steps = orders(len(self._features.inputs)).size if self._is_sampled else 0
         row_cells = steps * (self._width + _PREDICTION_CELLS) + len(self._texts) * _TEXT_CELLS
         return max(1, _REQUEST_CELLS // row_cells) if row_cells else math.inf

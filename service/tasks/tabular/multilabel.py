@@ -1,4 +1,4 @@
-"""Predicting which of several labels apply."""
+"""The multi-label task, which predicts which of several labels apply to a row."""
 
 from itertools import compress
 from typing import Any
@@ -32,7 +32,7 @@ class MultiLabelModel(ProbabilityModel, tag="multi_label_model"):
 
     target: LabelsTarget
     threshold: float = 0.5
-    """All labels share it, because the rare ones have too few rows to choose their own."""
+    """All labels share one threshold, because rare labels have too few rows to choose their own."""
 
     def answer(self, X: Matrix, options: Options) -> Outputs:
         labels, probabilities = self.target.classes, self.pipeline.estimator.probabilities(X)
@@ -104,14 +104,14 @@ class MultiLabelling(ProbabilityTask[MultiLabelModel]):
         return data.target.weighted_total(test, accumulate).metrics()
 
     def _ranks_well(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
-        """It is judged by its ranking, since a useful model may still be overconfident."""
+        """Compare by ROC AUC, since a useful model may still be overconfident."""
         return metrics["roc_auc"] is None or bool(metrics["roc_auc"] > baseline["roc_auc"])
 
     def _target(self, table: Table) -> Target:
         return LabelsTarget(inputs=list(map(Input.of, self.targets)), classes=self.target)
 
     def _is_native(self, algorithm: str) -> bool:
-        """Whether it learns all labels at once, and not as one classifier a label."""
+        """Say whether the algorithm learns all labels at once, without a classifier for each."""
         return self.name in catalogue.tasks_of(algorithm) and not self.request.chain
 
     def _find_targets(self) -> list[Column]:

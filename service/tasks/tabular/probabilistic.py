@@ -17,9 +17,11 @@ from service.tasks.tabular import thresholds
 from service.tasks.tabular.feature_model import FeatureModel
 from service.tasks.tabular.supervised import SupervisedTask
 
-# If this many rows of other classes were to be expected, it is no chance that there are none.
+# New rows that all have one class are suspect if at least this many rows of other classes were
+# expected.
 _MIN_EXPECTED_ROWS = 10
-# After a drift, a version keeps this share of the live one's lead over the baseline on old rows.
+# Under real drift, a new version should keep at least this share of the live version's lead over
+# the baseline on the old rows.
 _MIN_KEPT_SKILL = 0.4
 
 
@@ -38,7 +40,7 @@ class ProbabilityModel(FeatureModel, tag="probability_model"):
     """The probability above which the positive class or a label is predicted, if not 0.5."""
 
     def scored(self, table: Table) -> thresholds.Scores:
-        """Whether each answer that the threshold decides is truly a yes, and its probability."""
+        """Return the true yes-or-no labels, their probabilities and the rows' weights."""
         raise NotImplementedError
 
     def _with_options(self, raw: Matrix, outputs: Outputs, options: Options) -> Outputs:
@@ -66,7 +68,7 @@ class ProbabilityTask(SupervisedTask[Fitted]):
         thresholds.require_probability(self.request.threshold)
 
     def beats(self, metrics: Metrics, baseline: Metrics, rows: int) -> bool:
-        """It must rank better than chance, and win by the request's `metric` if there is one."""
+        """Say whether the model ranks better than chance, and wins by any requested `metric`."""
         wins = not self.request.metric or super().beats(metrics, baseline, rows)
         return wins and self._ranks_well(metrics, baseline, rows)
 
@@ -74,7 +76,10 @@ class ProbabilityTask(SupervisedTask[Fitted]):
         raise NotImplementedError
 
     def comparison_metrics(self, model: Fitted) -> Sequence[Metric]:
-        """By default, two that ignore the threshold. Class weights shift log loss on purpose."""
+        """Return the request's `metric`, or else ROC AUC and log loss, which need no threshold.
+
+        Log loss is left out under `class_weight`, which shifts the probabilities on purpose.
+        """
         if self.request.metric:
             return [self.goal]
         return [ROC_AUC] if model.params.get("class_weight") else [ROC_AUC, LOG_LOSS]

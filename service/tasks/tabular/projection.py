@@ -1,4 +1,4 @@
-"""Mapping each row to a short vector."""
+"""The projection task, which reduces each row to a short vector."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

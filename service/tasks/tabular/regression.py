@@ -1,4 +1,4 @@
-"""Predicting a number."""
+"""The regression task, which predicts a number."""
 
 import math
 from typing import Any, ClassVar
@@ -57,12 +57,12 @@ class RegressionModel(FeatureModel, tag="regression_model"):
 
     target: NumberTarget
     metric: str = "rmse"
-    """The loss that it is judged by. Its metrics have this one beside the usual ones."""
+    """The metric that judges the model, which is reported beside the usual ones."""
     quantile: float = 0.5
     intervals: ConformalIntervals | None = None
 
     def values(self, X: Matrix) -> Floats:
-        """The estimator's predictions for prepared rows, kept to the target's sign."""
+        """Predict for prepared rows, clipping at zero if the training targets had one sign."""
         values: Floats = self.pipeline.estimator.values(X)
         if self.target.lowest == 0:
             values = np.maximum(values, 0.0)
@@ -101,9 +101,9 @@ class RegressionModel(FeatureModel, tag="regression_model"):
     def _with_options(self, raw: Matrix, outputs: Outputs, options: Options) -> Outputs:
         if level := options.interval:
             predictions, target = outputs["predictions"], self.target
-            reach = self._intervals_for(level).half_widths(raw, predictions, level)
-            outputs["lower"] = np.maximum(predictions - reach, target.lowest)
-            outputs["upper"] = np.minimum(predictions + reach, target.highest)
+            half_width = self._intervals_for(level).half_widths(raw, predictions, level)
+            outputs["lower"] = np.maximum(predictions - half_width, target.lowest)
+            outputs["upper"] = np.minimum(predictions + half_width, target.highest)
         return outputs
 
     def _intervals_for(self, level: float) -> ConformalIntervals:
@@ -120,7 +120,7 @@ class RegressionModel(FeatureModel, tag="regression_model"):
         return self.intervals
 
     def _explain(self, raw: Matrix, outputs: Outputs) -> Outputs:
-        """Shrink the contributions of a prediction held at zero, so that they add up to it."""
+        """Rescale the contributions of a prediction clipped at zero, so they still add up to it."""
         explained = super()._explain(raw, outputs)
         if explained["explained"] == "prediction":
             for row in np.flatnonzero(outputs["predictions"] == 0):

@@ -14,7 +14,7 @@ from service.tasks.request import Preprocess
 _MIN_NETWORK_ROWS = 400
 _MAX_NETWORK_COLUMNS = 300
 # Over all its epochs, a network sees at most about this many rows.
-_NETWORK_PASSES = 3_000_000
+_MAX_NETWORK_ROWS_SEEN = 3_000_000
 _MAX_FOREST_ROWS = 10_000
 # From this many rows or classes, boosting takes larger steps, so that it ends within its rounds.
 _MANY_ROWS = 50_000
@@ -63,7 +63,11 @@ def portfolio(linear: str, classes: int, rows: int, columns: list[Column]) -> li
 
 
 def _boosters(rows: int, classes: int) -> list[Candidate]:
-    """Random cuts in small trees and in large ones on all columns, and the best cuts of samples."""
+    """Return three boosting candidates that differ in how their trees are grown.
+
+    Two use random splits, in small and in large trees. The third uses the best splits, on
+    subsamples of the rows and columns.
+    """
     common: dict[str, Any] = {"min_leaf": 10, "l2": 1.0, "patience": 30, "learning_rate": 0.07}
     if rows >= _MANY_ROWS or classes >= _MANY_CLASSES:
         common["learning_rate"] = 0.1
@@ -78,11 +82,11 @@ def _boosters(rows: int, classes: int) -> list[Candidate]:
 
 
 def _networks(rows: int, width: int) -> list[Candidate]:
-    """A network that is held back from noise, and one that is free to follow fine detail."""
-    epochs = min(max(_NETWORK_PASSES // rows, 4), 60)
-    steady = {"iterations": epochs, "patience": 8, "dropout": 0.2, "l2": 5.0}
+    """Return a strongly regularised network and, unless the table is wide, a more flexible one."""
+    epochs = min(max(_MAX_NETWORK_ROWS_SEEN // rows, 4), 60)
+    regularised = {"iterations": epochs, "patience": 8, "dropout": 0.2, "l2": 5.0}
     if width > _MAX_NETWORK_COLUMNS:
-        return [Candidate("mlp", steady)]
+        return [Candidate("mlp", regularised)]
     detailed = {
         "iterations": min(epochs, 40),
         "patience": 8,
@@ -92,4 +96,4 @@ def _networks(rows: int, width: int) -> list[Candidate]:
         "schedule": "one_cycle",
         "grids": [4, 16, 64],
     }
-    return [Candidate("tabular_network", params) for params in (steady, detailed)]
+    return [Candidate("tabular_network", params) for params in (regularised, detailed)]

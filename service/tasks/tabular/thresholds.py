@@ -26,7 +26,7 @@ class Scores(NamedTuple):
     weight: Floats
 
     def scored(self, table: Table) -> "Scores":
-        """Rows that were scored already, such as out of fold, can stand in for a `Scorer`."""
+        """Return these scores, so that ones computed in advance can serve as a `Scorer`."""
         return self
 
 
@@ -46,7 +46,12 @@ def require_probability(wanted: Wanted | None) -> None:
 
 
 def choose(wanted: Wanted, model: Scorer, train: Table, validation: Table | None) -> float:
-    """The threshold that meets the request's goal, on the validation rows if it needs labels."""
+    """Choose the threshold that `wanted` asks for.
+
+    A number is used as it is, and a share to flag is measured on the training rows. A goal for F1,
+    precision or recall uses the validation rows, or the training rows if no validation row is
+    positive.
+    """
     if isinstance(wanted, float | int):
         return float(wanted)
     if isinstance(wanted, ThresholdGoal) and wanted.share:
@@ -87,7 +92,7 @@ def carry_over_probability(
     if not data.split.in_time_order or not data.held_out:
         return threshold
     recent = data.table.where(data.split.sides != TRAIN).sample(_RECENT_ROWS).whole()
-    # The refit has learned these rows by heart. Shuffling each column gives rows new to both.
+    # The refit may have memorised these rows. Shuffling each column gives rows new to both.
     columns = [column.shuffle(seed) for seed, column in enumerate(recent.frame)]
     shuffled = replace(recent, frame=recent.frame.with_columns(columns))
     return flagging_alike(threshold, measured, refitted, shuffled)

@@ -1,4 +1,4 @@
-"""The three ways to settle what to fit: a fixed fit, a search, and `auto`."""
+"""The strategies that choose what to fit: a fixed fit, a search, and two kinds of `auto`."""
 
 from algorithms import catalogue
 from service.tasks.base import Task

@@ -20,7 +20,11 @@ _SEARCH_TRIALS = 30
 
 
 class Auto(Strategy):
-    """Only `search.seconds` limits its time, so a seed gives one model however busy the machine."""
+    """Compares the task's shortlist, tunes the leader, and keeps the simplest of the best.
+
+    Only `search.seconds` limits its time, so a seed gives the same model however busy the machine
+    is.
+    """
 
     def __init__(self, task: Task[Model]) -> None:
         super().__init__(task)
@@ -35,7 +39,7 @@ class Auto(Strategy):
     def choose(self, data: PreparedData, preprocess: Preprocess, progress: Progress) -> Choice:
         tried, refusals = [], {}
         for candidate in self.task.shortlist(data):
-            # The shortlist decides these two only where the request leaves them open.
+            # A shortlisted candidate's `scale` and `ngrams` apply only if the request sets none.
             own = candidate.preprocess.model_dump(include={"scale", "ngrams"})
             own = {name: own[name] for name in own if getattr(preprocess, name) is None}
             candidate = replace(candidate, preprocess=preprocess.model_copy(update=own))

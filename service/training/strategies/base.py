@@ -33,13 +33,13 @@ class Strategy:
         self.task, search = task, task.request.search
         goal, name = task.goal, search and search.metric
         self.metric = task.find_metric(name, "search.metric") if name else goal
-        """What the candidates are ranked by."""
+        """The metric by which the candidates are ranked."""
 
     def require_room(self, table: Table) -> None:
         """Refuse, before any row is read, a request that the job's memory cannot hold."""
 
     def probes(self) -> list[Candidate]:
-        """A few candidates that stand for all the others in a quick test of the features."""
+        """Return a few representative candidates, with which `trend.decide` tests a feature."""
         raise NotImplementedError
 
     def choose(self, data: PreparedData, preprocess: Preprocess, progress: Progress) -> Choice:
@@ -60,7 +60,7 @@ class Strategy:
         if len(tried) == 1:
             return self._try(data, tried[0], progress)
         if data.rule is None:
-            # Rows are then held out only to choose, and the winner is fitted on all of them.
+            # With `split: null`, rows are held out only to choose. The winner is fitted on all.
             choosing = self.task.resplit(data, SplitRule(test=0))
             return replace(self._compare(choosing, tried, progress), trial=None)
         folds, search = self._folds(data), self.task.request.search

@@ -27,35 +27,39 @@ from service.training.strategies.auto import Auto
 from service.training.trials import Folds, Trial
 
 _FOLDS = 5
-# In time order, the folds before these have too little past to learn from.
+# Under a split by time only this many of the last folds are used, since earlier ones have too few
+# training rows.
 _FOLDS_IN_TIME = 3
 # This many out-of-fold rows settle the weights, so a larger table uses only some of its folds.
 _ENOUGH_VALIDATION_ROWS = 6000
 # A candidate is fitted on at most this many cells, over all its folds.
-_WORK = 4_000_000
+_MAX_FITTED_CELLS = 4_000_000
 # A row costs as much as this many more columns, whatever its width.
 _ROW_OVERHEAD = 20
-# Each this many classes cost as much as one more fit.
+# The cost of a fit is counted once more for every this many classes.
 _CLASSES_PER_FIT = 10
 _MIN_AFFORDABLE_ROWS = 10_000
 # A request with a `search` may use this many times the rows and the work.
 _SEARCH_EFFORT = 5
 # The served model learns from more rows than a fold's, and so can go on a little longer.
-_LONGER = 1.1
-# The members' estimated microseconds for one row may add up to this, and more for each class.
+_REFIT_ROUNDS_FACTOR = 1.1
+# The ensemble may take this many estimated microseconds to predict a row, plus some for each class.
 _ROW_BUDGET, _ROW_BUDGET_PER_CLASS = 45, 3
 # One model is served in place of the average if its loss is higher by less than this share.
-_NEGLIGIBLE = 0.002
+_NEGLIGIBLE_GAIN = 0.002
 # In time order, a gain under this share of the loss counts only if it is steady over the folds.
 _LASTING_GAIN = 0.05
 # A steady gain is at least this many of its standard errors.
-_PERIOD_ERRORS = 2
+_MIN_STANDARD_ERRORS = 2
 # Smoothing spreads this many rows' worth of probability over the classes.
 _SMOOTHING_ROWS = 0.1
 
 
 class Portfolio(Auto):
-    """Its work depends on the table's size, and on the clock only if `search.seconds` is given."""
+    """Cross-validates the shortlist, and serves a weighted average unless one model is as good.
+
+    Its work depends on the table's size, and on the clock only if `search.seconds` is given.
+    """
 
     task: SupervisedTask[Any]
 
@@ -86,17 +90,17 @@ class Portfolio(Auto):
         trials = [trial for trial in trials if math.isfinite(halving.loss(trial))] or [leader]
 
         # Stopping rounds that were found on a sample say little about all the rows.
-        settled = [_stopping_as_tried(trial) if share == 1 else trial for trial in trials]
+        finalists = [_with_stopping_rounds(trial) if share == 1 else trial for trial in trials]
         weights = self._weights(folds.data, trials)
-        members = [trial for trial, weight in zip(settled, weights, strict=True) if weight]
+        members = [trial for trial, weight in zip(finalists, weights, strict=True) if weight]
         if average := self._average(folds.data, members, weights[weights > 0]):
             halving.history.append(average)
-            settled.append(average)
-        best = min(settled, key=halving.loss)
+            finalists.append(average)
+        best = min(finalists, key=halving.loss)
         if average and self.metric == self.task.metric:
             best = average
         plain = {reference.algorithm for reference in self.task.references()}
-        alone = [trial for trial in settled if trial.candidate.algorithm in plain]
+        alone = [trial for trial in finalists if trial.candidate.algorithm in plain]
         in_time = folds.data.split.in_time_order
         close = (
             one
@@ -121,13 +125,13 @@ class Portfolio(Auto):
         task = self.task
         classes = task.targets[0].distinct if task.name == "classification" else 0
         cells = (len(task.features) + _ROW_OVERHEAD) * (1 + classes // _CLASSES_PER_FIT)
-        return self._effort * max(_WORK // cells, _MIN_AFFORDABLE_ROWS)
+        return self._effort * max(_MAX_FITTED_CELLS // cells, _MIN_AFFORDABLE_ROWS)
 
     def _weights(self, data: PreparedData, trials: list[Trial]) -> Floats:
         y, outputs, weight = _stacked([trial.out_of_fold for trial in trials])
         costs = np.array([trial.row_microseconds for trial in trials])
         budget = _ROW_BUDGET + _ROW_BUDGET_PER_CLASS * len(data.target.classes or ())
-        # What is slow however it is done, such as reading a text, still leaves room for a second.
+        # If even the fastest member is slow, as with text, the budget still allows a second.
         budget = max(budget, 2.5 * costs.min())
         return select_weights(y, outputs, costs, budget, weight, self.task.numeric_loss)
 
@@ -176,7 +180,7 @@ class Portfolio(Auto):
         params = best.candidate.params
         fitted = len(params.get("weights", ())) + ("temperature" in params)
         chance = fitted / len(ours) * (1 if "temperature" in params else 2 * theirs.mean())
-        return bool(ours.mean() - theirs.mean() <= max(_NEGLIGIBLE * theirs.mean(), chance))
+        return bool(ours.mean() - theirs.mean() <= max(_NEGLIGIBLE_GAIN * theirs.mean(), chance))
 
 
 def _ties_over_periods(trial: Trial, best: Trial, metric: Metric) -> bool:
@@ -188,7 +192,7 @@ def _ties_over_periods(trial: Trial, best: Trial, metric: Metric) -> bool:
     gaps = np.subtract(*np.array(losses, float))
     if len(gaps) < 2 or gaps.mean() > _LASTING_GAIN * abs(best.loss(metric)):
         return False
-    return bool(gaps.mean() <= _PERIOD_ERRORS * gaps.std(ddof=1) / math.sqrt(len(gaps)))
+    return bool(gaps.mean() <= _MIN_STANDARD_ERRORS * gaps.std(ddof=1) / math.sqrt(len(gaps)))
 
 
 def _stacked(predictions: list[Predictions]) -> Predictions:
@@ -202,10 +206,10 @@ def _by_algorithm(trials: list[Trial], halving: SuccessiveHalving) -> list[Trial
     return sorted(trials, key=lambda t: (order.index(t.candidate.algorithm), halving.loss(t)))
 
 
-def _stopping_as_tried(trial: Trial) -> Trial:
-    """The trial, with a candidate that is told to stop about where its folds did."""
+def _with_stopping_rounds(trial: Trial) -> Trial:
+    """Return the trial with its stopping rounds fixed a little above the mean of its folds."""
     stops = {
-        name: math.ceil(_LONGER * np.mean([fold[name] for fold in trial.stops]))
+        name: math.ceil(_REFIT_ROUNDS_FACTOR * np.mean([fold[name] for fold in trial.stops]))
         for name in trial.stops[0]
     }
     return replace(trial, candidate=replace(trial.candidate, params=trial.candidate.params | stops))
