@@ -80,9 +80,7 @@ def compare(trained: Trained, live: LiveVersion) -> Comparison:
     with suppress(InvalidError, FitError):
         if old_rows and len(old_rows) >= _MIN_ROWS:
             measure, recorded = partial(old_task.measure, old_data), card.metrics.held_out or {}
-            if isinstance(task, SupervisedTask) and not _has_recorded_goal(
-                old_task, task, recorded
-            ):
+            if isinstance(task, SupervisedTask) and not _records_goal(old_task, task, recorded):
                 # The live version's choices are fitted again, to be measured by the new metric.
                 measure = partial(task.measure, old_data)
                 earlier = old_task.refit(old_data, live.model, old_data.train, silent)
@@ -133,7 +131,7 @@ def compare_imported(
     return Comparison(live=live.version.ref, **compared)
 
 
-def _has_recorded_goal(old: Task[Model], new: SupervisedTask[Any], recorded: Metrics) -> bool:
+def _records_goal(old: Task[Model], new: SupervisedTask[Any], recorded: Metrics) -> bool:
     """Say whether the `recorded` metrics of the `old` task include the goal of the `new` one."""
     if new.goal.name == "pinball_loss":
         return isinstance(old, SupervisedTask) and old.numeric_loss == new.numeric_loss
@@ -143,7 +141,7 @@ def _has_recorded_goal(old: Task[Model], new: SupervisedTask[Any], recorded: Met
 def _new_rows(trained: Trained, live: Model) -> Array:
     """The mask of the held-out rows that the live version was not trained on.
 
-    It takes at most half of all such rows, so that the rival learns from the other half and shows
+    It takes at most half of all such rows, so that the challenger learns from the rest and shows
     what they do to a model.
     """
     data = trained.data

@@ -68,9 +68,8 @@ def train(task: Task[Model], table: Table, progress: Progress) -> Trained:
     report = task.report(data, measured)
     sides = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
     sizes = {name: data.split.count(side) for name, side in sides.items()} | {"served": len(served)}
-    report.summary = (
-        _merged_summary(measured, model) | report.summary | choice.summary | {"rows": sizes}
-    )
+    learned = _merged_summary(measured, model)
+    report.summary = learned | report.summary | choice.summary | {"rows": sizes}
     warnings = [*task.warnings, *data.warnings, *trend_warnings, *choice.warnings]
     report.warnings = [*warnings, *report.warnings]
     figures, baseline = metrics.held_out, metrics.baseline
