@@ -3,9 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+from scipy import sparse
+
 from algorithms.ensembles.averaging import AveragingClassifier, AveragingRegressor
 from algorithms.errors import DamagedModelError
 from algorithms.estimator import Estimator
+from algorithms.features import Features
 from algorithms.knowledge.graph import KnowledgeGraph
 from algorithms.preprocessing.pipeline import Pipeline
 from algorithms.preprocessing.steps import PCAStep, PolynomialFeatures, SelectColumns, Step
@@ -46,11 +50,23 @@ def held_rows(model: Model) -> str | None:
     return None
 
 
-def verify_widths(model: Model) -> None:
-    """Check that each stage of a model takes as many features as the one before it gives.
+def verify_whole(model: Model) -> None:
+    """Check what `Stored.verify` leaves to trust in our own files.
 
-    `Stored.verify` checks one object at a time, and a kernel trusts the width of its input.
+    A kernel trusts the width of its input, and SciPy trusts the indices of a sparse matrix.
     """
+    for part in parts(model):
+        values = list(vars(part).values())
+        if isinstance(part, Step):
+            values.append(part.attribution())
+        for matrix in filter(sparse.issparse, values):
+            matrix.copy().check_format(full_check=True)
+            if (np.diff(matrix.indptr) < 0).any():
+                raise DamagedModelError("The rows of a sparse matrix in it are out of order.")
+        if isinstance(part, Features):
+            sizes = set(map(len, (part.names, part.kinds, part.sources, part.offsets, part.scales)))
+            if len(sizes) > 1 or not np.isin(part.sources, range(-1, len(part.inputs))).all():
+                raise DamagedModelError("Its features do not match its inputs.")
     if isinstance(model, FeatureModel):
         _verify_width(model.pipeline, len(model.encoder.features))
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from algorithms.arrays import Array
 from algorithms.errors import DamagedModelError
 from service.errors import InvalidError, ServiceError
-from service.exchange.contents import parts, verify_widths
+from service.exchange.contents import parts, verify_whole
 from service.store.cards import ModelCard
 from service.store.models import ModelVersion, Target
 from service.tables.cells import RowCells
@@ -20,6 +20,7 @@ from service.tasks import model_file
 from service.tasks.model import Model, Options
 from service.tasks.onnx_model import OnnxGraph
 from service.tasks.request import TrainRequest
+from service.tasks.tabular.probabilistic import ProbabilityModel
 
 _MANIFEST, _DIGEST = "manifest", "digest"
 
@@ -71,7 +72,7 @@ def read(path: Path) -> tuple[Model, Manifest]:
         for request in (manifest.card.request, manifest.card.submitted):
             TrainRequest.model_validate(request)
         model = model_file.from_arrays(version, arrays)
-        verify_widths(model)
+        verify_whole(model)
         for part in parts(model):
             if isinstance(part, OnnxGraph):
                 part.require_self_contained()
@@ -83,7 +84,10 @@ def exercise(model: Model) -> None:
     """Run what a request would run, so that a fault shows here and not in an API process."""
     model.warm()
     explain = "explain" in model.options and len(model.inputs) <= 100
-    model.predict(RowCells([model.example()]), Options(explain=explain))
+    outputs = model.predict(RowCells([model.example()]), Options(explain=explain))
+    classifies = isinstance(model, ProbabilityModel)
+    if classifies and outputs["probabilities"].shape != (1, len(outputs["classes"])):
+        raise DamagedModelError("Its probabilities do not match its classes.")
 
 
 @contextmanager
