@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import uuid
 import warnings
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -19,12 +18,15 @@ from fitserve.schemas import (
     Alias,
     AliasChange,
     Dataset,
+    Diagnosis,
+    Evaluation,
     Job,
     Model,
     Prediction,
     Pruned,
     Recommendations,
     Schedule,
+    ScoredTable,
     Source,
     was_held_back,
 )
@@ -37,7 +39,6 @@ Format: TypeAlias = Literal["csv", "parquet", "json"]
 
 _PAGE_ROWS = 10_000
 _NUMERIC = ("integer", "number")
-_TRUNCATED_LIST = re.compile(r" and [\d,]+ more")
 # How long one poll for a job may wait, with and without a watcher to keep informed.
 _WATCHED_SECONDS, _UNWATCHED_SECONDS = 0.25, 20
 
@@ -170,7 +171,7 @@ class AsyncClient:
         *,
         watch: Watcher | None = None,
         **fields: Any,
-    ) -> dict[str, Any]:
+    ) -> Evaluation:
         """Measure a model, or a list of models on the same rows.
 
         Rows that a model was trained on are left out, unless `rows="all"` is given.
@@ -180,11 +181,12 @@ class AsyncClient:
         else:
             body = {"models": [_ref(one) for one in model]}
         body |= {"dataset": _ref(dataset), **fields}
-        return (await self.run("/evaluate", body, watch))["result"] or {}
+        return cast(Evaluation, (await self.run("/evaluate", body, watch))["result"])
 
-    async def diagnose(self, model: Model | str, *, watch: Watcher | None = None) -> dict[str, Any]:
+    async def diagnose(self, model: Model | str, *, watch: Watcher | None = None) -> Diagnosis:
         """Return a verdict on bias and variance, with learning curves and measured remedies."""
-        return (await self.run("/diagnose", {"model": _ref(model)}, watch))["result"] or {}
+        job = await self.run("/diagnose", {"model": _ref(model)}, watch)
+        return cast(Diagnosis, job["result"])
 
     async def run(self, path: str, body: dict[str, Any], watch: Watcher | None = None) -> Job:
         """Start a job and wait for it to succeed. Ctrl-C or a cancelled task cancels it."""
@@ -294,11 +296,10 @@ class AsyncClient:
         reading: dict[str, Any] | None = None,
         watch: Watcher | None = None,
         **options: Any,
-    ) -> dict[str, Any]:
+    ) -> ScoredTable:
         """Answer a file or frame of any size in a job, and write the answers as `download` does.
 
         `keep` names columns to copy beside them, and `reading` holds the options of `upload`.
-        Returns the exact `model`, the number of `rows` and any `warnings`.
         """
         found = await self.model(model) if isinstance(model, str) else model
         async with AsyncExitStack() as stack:
@@ -308,7 +309,10 @@ class AsyncClient:
             result = (await self.run("/predict/batch", body, watch))["result"] or {}
             stack.push_async_callback(self._discard, answers := result.pop("dataset"))
             await self.download(answers, to, format)
-        return result | {"warnings": _relevant_notes(uploaded, found) + result["warnings"]}
+        notes = _relevant_notes(uploaded, found)
+        result["warnings"][:0] = [note for note, _ in notes]
+        result["warning_columns"][:0] = [names for _, names in notes]
+        return cast(ScoredTable, result)
 
     async def recommend(
         self, /, model: Model | str, user: int | str | None = None, **fields: Any
@@ -359,10 +363,11 @@ class AsyncClient:
         try:
             return await self.upload(table, name, **reading | {"types": ",".join(types) or None})
         except InvalidError as error:
-            for column in model["inputs"]:
-                if f"no column {column['name']!r}" in error.detail:
-                    missing = f"The table lacks {column['name']!r}, an input of {model['ref']}"
-                    raise InvalidError(f"{missing}: add or rename a column.") from error
+            if error.absent_column in (column["name"] for column in model["inputs"]):
+                lacking = f"The table lacks {error.absent_column!r}, an input of {model['ref']}"
+                raise InvalidError(
+                    f"{lacking}: add or rename a column.", absent_column=error.absent_column
+                ) from error
             raise
 
     async def _discard(self, ref: str) -> None:
@@ -374,18 +379,15 @@ class AsyncClient:
             )
 
 
-def _relevant_notes(uploaded: Dataset, model: Model) -> list[str]:
-    """Drop the notes that concern only columns which the model ignores or parses itself."""
+def _relevant_notes(uploaded: Dataset, model: Model) -> list[tuple[str, list[str]]]:
+    """Return the notes and their columns, but not those on columns that do not affect answers.
+
+    The model ignores a column that is no input, and parses one that was left as text by itself.
+    """
     inputs = {column["name"] for column in model["inputs"]}
-    irrelevant = {
-        c["name"]: c["name"] not in inputs or c["type"] == "category" for c in uploaded["columns"]
-    }
-
-    def matters(note: str) -> bool:
-        named = [is_irrelevant for name, is_irrelevant in irrelevant.items() if repr(name) in note]
-        return not (named and all(named)) or _TRUNCATED_LIST.search(note) is not None
-
-    return list(filter(matters, uploaded["notes"]))
+    parsed = inputs & {c["name"] for c in uploaded["columns"] if c["type"] != "category"}
+    notes = zip(uploaded["notes"], uploaded["note_columns"], strict=True)
+    return [(note, names) for note, names in notes if not names or parsed.intersection(names)]
 
 
 def _opened(to: Destination, stack: ExitStack) -> BinaryIO:

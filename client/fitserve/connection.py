@@ -111,13 +111,17 @@ class Connection(ABC):
             f"{self.url} answered {status} {response.reason_phrase}: check that FITSERVE_URL is "
             "the service's address, and any proxy in front of it."
         )
+        column = None
         with suppress(ValueError, LookupError, TypeError):  # A proxy's errors are not JSON.
-            detail = str(response.json()["detail"])
+            problem = response.json()
+            detail, column = str(problem["detail"]), problem.get("absent_column")
         if status == HTTPStatus.UNAUTHORIZED:
             detail += " This client takes its key from FITSERVE_API_KEY."
         seconds = response.headers.get("retry-after", "")
         retry_after = int(seconds) if seconds.isdecimal() else None
-        return BY_STATUS.get(status, ServiceError)(detail, retry_after=retry_after)
+        return BY_STATUS.get(status, ServiceError)(
+            detail, retry_after=retry_after, absent_column=column
+        )
 
 
 class AsyncConnection(Connection):

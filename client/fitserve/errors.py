@@ -10,10 +10,14 @@ class ServiceError(Exception):
 
     status: ClassVar[int] = 500
 
-    def __init__(self, detail: str, *, retry_after: int | None = None) -> None:
+    def __init__(
+        self, detail: str, *, retry_after: int | None = None, absent_column: str | None = None
+    ) -> None:
         super().__init__(detail)
         self.detail = detail
         self.retry_after = retry_after
+        self.absent_column = absent_column
+        """A column that the request names and the table lacks, if that is the fault."""
 
 
 class MalformedError(ServiceError):

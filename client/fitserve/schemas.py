@@ -1,6 +1,22 @@
 """The shapes of the service's answers, whose fields the OpenAPI document describes."""
 
-from typing import Any, Literal, Required, TypedDict
+from typing import Any, Literal, NotRequired, Required, TypedDict
+
+
+class Column(TypedDict):
+    name: str
+    type: Literal["integer", "number", "boolean", "category", "text", "datetime", "time", "image"]
+    missing: int
+    distinct: int
+    min: bool | float | str | None
+    max: bool | float | str | None
+    mean: float | None
+    std: float | None
+    commonest: list[dict[str, Any]]
+    identifier: bool
+    sentinel: int | None
+    ambiguous: bool
+    rule: dict[str, Any]
 
 
 class Dataset(TypedDict):
@@ -8,8 +24,9 @@ class Dataset(TypedDict):
     version: int
     ref: str
     rows: int
-    columns: list[dict[str, Any]]
+    columns: list[Column]
     notes: list[str]
+    note_columns: list[list[str]]
     options: dict[str, Any]
     bytes: int
     created_at: str
@@ -50,6 +67,7 @@ class Model(TypedDict):
     metrics: dict[str, dict[str, Any] | None]
     summary: dict[str, Any]
     warnings: list[str]
+    warning_columns: list[list[str]]
     request: dict[str, Any]
     submitted: dict[str, Any]
     promoted: bool | None
@@ -115,6 +133,7 @@ class Prediction(TypedDict, total=False):
     distances: list[float | None]
     scores: list[float | None]
     threshold: float
+    reasons: list[dict[str, Any]]
     reconstructions: list[dict[str, Any]]
     log_likelihoods: list[float | None]
     path_log_probabilities: list[float | None]
@@ -133,6 +152,43 @@ class Prediction(TypedDict, total=False):
     explained: str
     feedback: int
     warnings: list[str]
+    warning_columns: list[list[str]]
+
+
+class ScoredTable(TypedDict):
+    model: str
+    feedback: NotRequired[int]
+    rows: int
+    warnings: list[str]
+    warning_columns: list[list[str]]
+
+
+class Measurement(TypedDict):
+    model: str
+    feedback: NotRequired[int]
+    metrics: dict[str, Any] | None
+
+
+class Evaluation(Measurement):
+    """The first model's measurement, with those of all the models in `models`."""
+
+    models: list[Measurement]
+    rows: int
+    trained_rows: int
+    warnings: list[str]
+    warning_columns: list[list[str]]
+
+
+class Diagnosis(TypedDict):
+    model: str
+    verdict: str
+    metric: str
+    train: float | None
+    validation: float | None
+    baseline: float | None
+    learning_curve: list[dict[str, Any]]
+    validation_curve: list[dict[str, Any]]
+    remedies: list[dict[str, Any]]
 
 
 class Recommendation(TypedDict):

@@ -1,7 +1,7 @@
 """Prints datasets, models and comparisons for a person to read."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
 from service.cli.terminal import command, print_lines, show_table
 
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from fitserve.schemas import Dataset, Model
 
 _METRIC_SETS = ("test", "baseline", "validation", "train")
-_COLUMN_FACTS = ("name", "type", "missing", "distinct", "min", "max")
+_COLUMN_FACTS: Final = ("name", "type", "missing", "distinct", "min", "max")
 _COMPARED_ROWS = {
     "new_rows": "new rows that neither version was trained on",
     "live_held_out_rows": "rows that the live version was measured on",

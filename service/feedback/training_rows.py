@@ -15,7 +15,7 @@ from service.tables.schema import Column
 from service.tables.series import is_int64
 from service.tables.vocabulary import Vocabulary
 from service.tasks.base import Task
-from service.wording import listed
+from service.wording import about, listed
 
 _OUTLIER_FACTOR = 10_000
 _ADVICE = "If they are right, append them to it."
@@ -66,8 +66,11 @@ def _without_unknown_labels(
     if unknown.any():
         found = logged[labels.name].filter(unknown).unique(maintain_order=True)
         warnings.append(
-            f"Rows of feedback whose {labels.name!r} is {listed(found.to_list())}, which the "
-            f"dataset lacks, were left out: {unknown.sum():,}. {_ADVICE}"
+            about(
+                [labels.name],
+                f"Rows of feedback whose {labels.name!r} is {listed(found.to_list())}, which the "
+                f"dataset lacks, were left out: {unknown.sum():,}. {_ADVICE}",
+            )
         )
     return logged.filter(~unknown)
 
@@ -78,8 +81,11 @@ def _without_outliers(logged: pl.DataFrame, values: pl.Series, warnings: list[st
     ratios = logged[values.name].cast(pl.Float64).abs() / largest
     if (outlying := (ratios > _OUTLIER_FACTOR).fill_null(False)).any():
         warnings.append(
-            f"Rows of feedback whose {values.name!r} is over {_OUTLIER_FACTOR:,} times the "
-            f"dataset's largest were left out: {outlying.sum():,}. {_ADVICE}"
+            about(
+                [values.name],
+                f"Rows of feedback whose {values.name!r} is over {_OUTLIER_FACTOR:,} times the "
+                f"dataset's largest were left out: {outlying.sum():,}. {_ADVICE}",
+            )
         )
     return logged.filter(~outlying)
 

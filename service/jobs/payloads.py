@@ -89,6 +89,7 @@ class TrainPayload(Payload):
     """The request as the user sent it."""
     warnings: list[str] = []
     """What planning guessed."""
+    warning_columns: list[list[str]] = []
 
 
 class ImportModelPayload(Payload):

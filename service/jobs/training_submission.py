@@ -7,6 +7,7 @@ from service.store.models import Purpose
 from service.store.store import Store
 from service.tasks.request import TrainRequest
 from service.training.planning import plan_training
+from service.wording import columns_of
 
 
 def training_submission(store: Store, request: TrainRequest) -> Submission:
@@ -17,6 +18,7 @@ def training_submission(store: Store, request: TrainRequest) -> Submission:
         feedback_end=FeedbackLog(store, plan.name).end(),
         submitted=request.model_dump(mode="json", exclude_unset=True),
         warnings=plan.warnings,
+        warning_columns=columns_of(plan.warnings),
     )
     purpose = Purpose(plan.task.name, plan.task.target)
     return payload.submission(plan.name, plan.datasets, trains=purpose)

@@ -23,6 +23,7 @@ from service.tasks.model import PLAIN, Options
 from service.tasks.outputs import Outputs
 from service.tasks.recommendation.model import RecommendationModel
 from service.tasks.recommendation.view import RecommenderView, read_ids
+from service.wording import warning_fields
 
 Rendered = TypeVar("Rendered")
 
@@ -253,5 +254,5 @@ def _completed(
     if feedback is not None:
         answer["feedback"] = feedback
     if cells and cells.warnings:
-        answer["warnings"] = cells.warnings
+        answer |= warning_fields(cells.warnings)
     return answer

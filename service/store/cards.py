@@ -74,6 +74,7 @@ class ModelCard(_Record):
     summary: dict[str, Any] = {}
     """For people to read. Nothing is decided from it."""
     warnings: list[str] = []
+    warning_columns: list[list[str]] = []
     request: dict[str, Any] = {}
     """The `/train` body that fits the same model again, with every choice stated."""
     submitted: dict[str, Any] = {}

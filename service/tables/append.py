@@ -17,7 +17,7 @@ from service.tables.series import read_series, stored_dtype
 from service.tables.statistics import describe
 from service.tables.stored import PIECE_BYTES, Part, StoredTable
 from service.tables.written import as_written, has_offsets, in_utc, written_name
-from service.wording import listed
+from service.wording import about, listed
 
 # Each file costs every reader some time, so past this many the small ones are merged.
 MAX_PARTS = 1000
@@ -46,9 +46,9 @@ def append_file(
     count = row_count(new)
     note = f"Added {count:,} rows to the {previous.info.rows:,} of the previous version"
     replaced = previous.info.rows + count - table.info.rows
-    return table, note + (
-        f"; {replaced:,} gave way to a later row of the same {key!r}." if key else "."
-    )
+    if not key:
+        return table, f"{note}."
+    return table, about([key], f"{note}; {replaced:,} gave way to a later row of the same {key!r}.")
 
 
 def append_rows(

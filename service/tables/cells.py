@@ -24,6 +24,7 @@ from service.tables.rules import NUMERIC, WORDS, ColumnType, Rule
 from service.tables.schema import Column, match_name
 from service.tables.series import read_series
 from service.tables.written import as_written, is_written, written_name
+from service.wording import about
 
 EPOCH = datetime(1970, 1, 1)
 MICROSECONDS_PER_DAY = 86_400e6
@@ -335,8 +336,11 @@ class FrameCells(Cells):
         lost = [mark for mark in own.missing if mark not in rule.missing]
         if lost and not (has_text and rule.type in WORDS):
             self.warn(
-                f"The dataset was read with {lost[0]!r} as missing in column {name!r}, and the"
-                " model was not."
+                about(
+                    [name],
+                    f"The dataset was read with {lost[0]!r} as missing in column {name!r}, and the"
+                    " model was not.",
+                )
             )
         if numbers or own.type == rule.type == "datetime":
             return self._reread(stored, rule) if has_text or stored.ambiguous else values
@@ -365,8 +369,11 @@ class FrameCells(Cells):
         again = again.zip_with(again.is_not_null() & values.is_not_null(), values)
         if stored.ambiguous and not again.equals(values):
             self.warn(
-                f"The cells of column {stored.name!r} have two readings, and were read as in"
-                " training. To read them otherwise, upload them with decimal or day_first."
+                about(
+                    [stored.name],
+                    f"The cells of column {stored.name!r} have two readings, and were read as in"
+                    " training. To read them otherwise, upload them with decimal or day_first.",
+                )
             )
         return again
 

@@ -27,7 +27,7 @@ from service.tables.schema import Column, ReadOptions, TableInfo, require_name
 from service.tables.series import stored_dtype
 from service.tables.statistics import describe
 from service.tables.stored import StoredTable
-from service.wording import listed
+from service.wording import about, columns_of, listed
 
 _INDEX_NAMES = ("Unnamed: 0", "__index_level_0__")
 
@@ -64,7 +64,7 @@ def ingest(
             known = {column.name for column in previous.info.columns}
             if index in rules and index not in known and rules[index].type == "integer":
                 del rules[index]  # The dataset's own index was left out, and this one continues it.
-                notes.append(f"Left out as a row index: {index!r}.")
+                notes.append(about([index], f"Left out as a row index: {index!r}."))
             stored, note = append_file(previous, written, rules, options.key, target)
             notes.append(note)
         else:
@@ -80,6 +80,7 @@ def ingest(
     for column in stored.info.columns:
         column.ambiguous = column.name in ambiguous
     stored.info.notes = notes + column_notes(stored.info.columns)
+    stored.info.note_columns = columns_of(stored.info.notes)
     stored.info.options = inherited.options()
     return stored
 
@@ -169,9 +170,15 @@ def _reading_notes(table: Source, schema: InferredSchema, inherited: Inheritance
     inherited.option("day_first", lambda order: all(r.day_first in (None, order) for r in rules))
     notes = inherited.notes() + table.notes + schema.aside.notes()
     if spare := [name for name in table.names if name not in schema.guesses]:
-        notes.append(f"Left out as unnamed, and empty or just a row index: {listed(spare)}.")
+        notes.append(
+            about(spare, f"Left out as unnamed, and empty or just a row index: {listed(spare)}.")
+        )
     if unnamed := [name for name in schema.guesses if name in table.unnamed]:
-        notes.append(f"Named by position, as the header leaves them blank: {listed(unnamed)}.")
+        notes.append(
+            about(
+                unnamed, f"Named by position, as the header leaves them blank: {listed(unnamed)}."
+            )
+        )
     return notes + reading_notes(schema.guesses, schema.counts, inherited.options())
 
 

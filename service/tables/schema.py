@@ -145,6 +145,7 @@ class TableInfo(BaseModel):
     rows: int
     columns: list[Column]
     notes: list[str] = Field([], description="Every guess made and every line set aside.")
+    note_columns: list[list[str]] = Field([], description="The columns that each note concerns.")
     options: ReadOptions = Field(ReadOptions(), description="The overrides that it was read with.")
 
     def column(self, name: str) -> Column:
@@ -174,5 +175,7 @@ def match_names(wanted: list[str], names: list[str]) -> dict[str, str]:
 def require_name(name: str, names: list[str]) -> str:
     """Apply `match_name`, and refuse a column that is not there."""
     if (match := match_name(name, names)) is None:
-        raise InvalidError(f"There is no column {name!r}{suggestion(name, names)}")
+        raise InvalidError(
+            f"There is no column {name!r}{suggestion(name, names)}", absent_column=name
+        )
     return match

@@ -11,7 +11,7 @@ from service.tables.rules import Rule, folded
 from service.tables.schema import Column
 from service.tasks.base import Fitted, Task
 from service.tasks.data import UsableRows
-from service.wording import listed
+from service.wording import about, listed
 
 # A column of numbers or texts with more values than this makes equal rows unlikely.
 _MAX_DISCRETE_VALUES = 32
@@ -43,7 +43,7 @@ def input_columns(
             reason = f"The task {task.name} cannot use the {column.type} column {column.name!r}"
             if request.features:
                 raise InvalidError(f"{reason}: remove it from `features`.")
-            warnings.append(f"{reason}, so it was left out.")
+            warnings.append(about([column.name], f"{reason}, so it was left out."))
     return [column for column in kept if column.type not in unreadable], warnings
 
 
@@ -53,7 +53,7 @@ def _informative(columns: list[Column]) -> tuple[list[Column], list[str]]:
         "empty": [column.name for column in columns if not column.distinct],
     }
     warnings = [
-        f"Left out as {reason}, unless named in `features`: {listed(names, 30)}."
+        about(names, f"Left out as {reason}, unless named in `features`: {listed(names, 30)}.")
         for reason, names in reasons.items()
         if names
     ]
@@ -107,5 +107,8 @@ def filled_rows(table: Table, columns: Sequence[Column]) -> UsableRows:
     names = " or ".join(repr(column.name) for column in columns)
     if not filled.any():
         raise InvalidError(f"Every row has an empty {names}, so there is nothing to learn from.")
-    warning = f"Rows with an empty {names} were left out: {(~filled).sum():,}."
+    warning = about(
+        [column.name for column in columns],
+        f"Rows with an empty {names} were left out: {(~filled).sum():,}.",
+    )
     return UsableRows(table.where(filled), [] if filled.all() else [warning])

@@ -14,6 +14,7 @@ from service.tables.rules import NUMERIC
 from service.tables.schema import Column
 from service.tasks.request import SplitRule
 from service.tasks.splits import TEST, TRAIN, VALIDATION, split_table
+from service.wording import about
 
 _YEAR_DAYS = 365
 # Dates that are spread over more years than this are more likely a person's or a building's.
@@ -64,10 +65,15 @@ def split_by_event_time(
         )
     rule = SplitRule(time=column.name)
     if obstacle := _obstacle(split_table(table, rule, seed=0).sides, strata):
-        return SplitRule(), f"Rows were held out at random, since {column.name!r} {obstacle}."
+        return SplitRule(), about(
+            [column.name], f"Rows were held out at random, since {column.name!r} {obstacle}."
+        )
     return rule, (
-        f"The latest rows by {column.name!r} were held out, since the model will be asked about "
-        'later ones. For a random split, give "split": {}.'
+        about(
+            [column.name],
+            f"The latest rows by {column.name!r} were held out, since the model will be asked"
+            ' about later ones. For a random split, give "split": {}.',
+        )
     )
 
 

@@ -11,6 +11,7 @@ from service.tasks.guessing import holds_classes
 from service.tasks.model import Model
 from service.tasks.names import TASK_CLASSES
 from service.tasks.roles import plays_roles
+from service.wording import about
 
 TASK_NAMES = tuple(TASK_CLASSES)
 
@@ -48,9 +49,10 @@ def guess_warning(task: Task[Model]) -> str | None:
     if target.type != "integer" or target.distinct <= 2:
         return None
     (other,) = possible - {task.name}
-    return (
+    return about(
+        [target.name],
         f"The whole numbers of {target.name!r} were taken as {meanings[task.name]}, so the task is "
-        f'{task.name}. For {meanings[other]}, train another name with "task": "{other}".'
+        f'{task.name}. For {meanings[other]}, train another name with "task": "{other}".',
     )
 
 

@@ -18,7 +18,7 @@ from service.tables.schema import Column
 from service.tables.vocabulary import Vocabulary
 from service.tasks.weights import RowWeights
 from service.tasks.yes_or_no import YES, answers
-from service.wording import listed
+from service.wording import about, listed
 
 Sum = TypeVar("Sum")
 
@@ -165,9 +165,10 @@ class ClassTarget(Target, tag="class_target"):
         labels = _labels(table, self.inputs[0], self.classes)
         if not (unknown := [label for label in labels if label not in self.classes]):
             return []
-        fact = (
+        fact = about(
+            [self.inputs[0].name],
             f"{self.inputs[0].name!r} holds labels that the model does not know: "
-            f"{listed(unknown)}. Its classes are {listed(self.classes)}."
+            f"{listed(unknown)}. Its classes are {listed(self.classes)}.",
         )
         if unknown == labels:
             raise InvalidError(fact)
@@ -205,7 +206,12 @@ class AnomalyTarget(Target, tag="anomaly_target"):
         if self.anomalous in (labels := _labels(table, self.inputs[0], [self.anomalous])):
             return []
         held = f"only {listed(labels)}" if labels else "no labels"
-        return [f"No row is labelled {self.anomalous!r}: {self.inputs[0].name!r} holds {held}."]
+        return [
+            about(
+                [self.inputs[0].name],
+                f"No row is labelled {self.anomalous!r}: {self.inputs[0].name!r} holds {held}.",
+            )
+        ]
 
     def known(self, table: Table) -> Array:
         return np.ones(len(table), bool)

@@ -14,7 +14,7 @@ from service.tasks.request import Preprocess
 from service.tasks.tabular.supervised import SupervisedTask
 from service.training.strategies.base import Strategy
 from service.training.trials import Fold, Folds, Trial
-from service.wording import listed
+from service.wording import about, listed
 
 _FOLDS = 4
 _FOLD_ROWS = 20_000
@@ -43,10 +43,15 @@ def decide(strategy: Strategy, data: PreparedData) -> tuple[Preprocess, list[str
         return min(parallel_map(attempt, strategy.probes()), key=lambda t: t.loss(task.metric))
 
     if folds and _helps(best_trial(with_trend), best_trial(without), task.metric.name):
-        return with_trend, [f"The trend of {listed(dates)} is an input: it helps on later rows."]
+        return with_trend, [
+            about(dates, f"The trend of {listed(dates)} is an input: it helps on later rows.")
+        ]
     return without, [
-        f"The trend of {listed(dates)} was left out, since it does not help on later rows. Its "
-        'calendar parts are still inputs. To use it, give "preprocess": {"trend": true}.'
+        about(
+            dates,
+            f"The trend of {listed(dates)} was left out, since it does not help on later rows. Its "
+            'calendar parts are still inputs. To use it, give "preprocess": {"trend": true}.',
+        )
     ]
 
 

@@ -1,6 +1,8 @@
 """The Python client, against a real server and through a proxy that misbehaves."""
 
+import asyncio
 import io
+import json
 import socket
 import subprocess
 import sys
@@ -14,9 +16,19 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from fitserve import Client, JobError, UnreachableError, schemas
-from service.errors import InvalidError, NotFoundError, UnavailableError
+from fitserve import (
+    AsyncClient,
+    Client,
+    HeldBackWarning,
+    InvalidError,
+    JobError,
+    NotFoundError,
+    UnavailableError,
+    UnreachableError,
+    schemas,
+)
 from tests.servers import ROOT, unique
+from tests.service.lines import endless_training
 
 CHURN = ROOT / "examples/churn.csv"
 
@@ -102,6 +114,8 @@ def test_the_client_and_the_commands_help_import_nothing_heavy():
         "Prediction",
         "Recommendations",
         "Accepted",
+        "Column",
+        "Source",
         "Alias",
         "AliasChange",
         "Schedule",
@@ -142,8 +156,88 @@ def test_scoring_warns_of_a_guess_that_an_input_shares_with_an_ignored_column(cl
     model = client.train(client.upload(frame, unique()), target="y", algorithm="linear_regression")
     gap = pl.when(pl.int_range(40) == 3).then(-999.0).otherwise(pl.all()).name.keep()
     frame.select(gap).write_parquet(file := tmp_path / "gaps.parquet")
-    (warning,) = client.predict_table(model, file, io.BytesIO())["warnings"]
-    assert warning.startswith("-999 stands apart from the other values in columns 'x', 'y'")
+    result = client.predict_table(model, file, io.BytesIO())
+    assert result["warnings"][0].startswith("-999 stands apart from the other values")
+    assert result["warning_columns"] == [["x", "y"]]
+    assert result.keys() == schemas.ScoredTable.__required_keys__
+
+
+def test_notes_and_warnings_list_all_of_their_columns(client, churn):
+    empty = [f"it's {at}" for at in range(40)]
+    frame = pl.read_csv(CHURN).with_columns(pl.lit(None, pl.String).alias(name) for name in empty)
+    dataset = client.upload(frame, unique())
+    notes = dict(zip(dataset["notes"], dataset["note_columns"], strict=True))
+    assert [columns for note, columns in notes.items() if "20 more" in note] == [empty]
+    model = client.train(dataset, target="churned", algorithm="logistic_regression")
+    warnings = dict(zip(model["warnings"], model["warning_columns"], strict=True))
+    assert [columns for warning, columns in warnings.items() if "10 more" in warning] == [empty]
+
+    row = {"plan": "basic", "months": 3, "fee": 29.9}
+    assert "warning_columns" not in client.predict(churn, row)
+    assert client.predict(churn, row | {"plan": "gold"})["warning_columns"] == [["plan"]]
+    unseen = pl.DataFrame([row | {"plan": "gold"}])
+    assert client.predict_table(churn, unseen, io.BytesIO())["warning_columns"] == [["plan"]]
+
+
+def test_a_warning_from_planning_keeps_its_columns_through_the_queue(client):
+    frame = pl.DataFrame({"x": np.arange(60) / 4, "stars": np.arange(60) % 5 + 1})
+    model = client.train(client.upload(frame, unique()), target="stars", algorithm="decision_tree")
+    warnings = dict(zip(model["warnings"], model["warning_columns"], strict=True))
+    assert [columns for text, columns in warnings.items() if "whole numbers" in text] == [["stars"]]
+
+
+def test_the_results_of_jobs_have_the_fields_of_their_types(client, churn):
+    assert client.evaluate(churn, churn["dataset"]).keys() == schemas.Evaluation.__required_keys__
+    assert client.diagnose(churn).keys() == schemas.Diagnosis.__required_keys__
+
+
+def test_both_clients_have_every_call():
+    calls = [{name for name in dir(one) if name[0] != "_"} for one in (Client, AsyncClient)]
+    assert calls[0] == calls[1]
+    assert all(getattr(Client, name).__name__ == name for name in calls[0])
+
+
+def test_the_async_client_answers_as_the_other_does(server, client, churn, tmp_path):
+    frame = pl.read_csv(CHURN).head(5)
+
+    async def main():
+        async with AsyncClient(server.url) as calls:
+            answers = await asyncio.gather(*(calls.predict(churn, row) for row in frame.to_dicts()))
+            assert answers == [client.predict(churn, row) for row in frame.to_dicts()]
+            await calls.predict_table(churn, frame, tmp_path / "a.csv")
+            assert pl.read_csv(tmp_path / "a.csv").equals(scored(client, churn, frame))
+            await calls.download(churn["dataset"], tmp_path / "a.json")
+            rows = [row async for row in calls.rows(churn["dataset"])]
+            assert rows == json.loads((tmp_path / "a.json").read_text())
+            assert len(rows) == 1000
+            for kept in (tmp_path / "a.csv", tmp_path / "a.json"):
+                with pytest.raises(NotFoundError, match="no dataset"):
+                    await calls.download("absent", kept)
+                assert kept.stat().st_size
+
+    asyncio.run(main())
+
+
+def test_cancelling_the_task_that_trains_cancels_its_job(server, client):
+    seen = []
+
+    def cancel(job):
+        seen.append(job["id"])
+        asyncio.current_task().cancel()
+
+    async def main():
+        async with AsyncClient(server.url) as calls:
+            await calls.train(watch=cancel, **endless_training(server))
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(main())
+    assert client.job(seen[0])["status"] == "cancelled"
+
+
+def test_a_warning_points_at_the_callers_line(client, churn):
+    with pytest.warns(HeldBackWarning) as caught:
+        client.retrain(churn["name"], split=None)
+    assert caught[0].filename == __file__
 
 
 def test_a_scored_table_is_read_as_in_training_and_leaves_no_dataset(client, european, tmp_path):

@@ -8,6 +8,7 @@ from service.store import owners
 from service.store.jobs import Job, Status
 from service.store.models import ModelVersion
 from service.store.store import Store
+from service.wording import warning_fields
 
 # These parts of a summary count rows, or say what every prediction says too.
 _PUBLIC_SUMMARY = ("rows", "classes", "positive", "threshold")
@@ -64,7 +65,7 @@ def as_seen_by(store: Store, caller: Caller, model: ModelVersion) -> ModelVersio
     changes = {
         "summary": {key: card.summary[key] for key in _PUBLIC_SUMMARY if key in card.summary},
         "example": {"rows": [dict.fromkeys(row) for row in card.example.get("rows", [])]},
-        "warnings": [_WITHHELD],
+        **warning_fields([_WITHHELD]),
     }
     return replace(model, card=card.model_copy(update=changes))
 

@@ -45,6 +45,8 @@ class Problem(Schema):
     """What went wrong, and what to do about it."""
     request_id: str
     """Names this request in the service's log."""
+    absent_column: str | None = None
+    """A column that the request names and the table lacks, if that is the fault."""
 
 
 class _HttpError(ServiceError):
@@ -78,7 +80,7 @@ def explain(error: BaseException, body: type[BaseModel] | None = None) -> Servic
 
 def render(error: ServiceError, path: str, request_id: str) -> tuple[bytes, int, Headers]:
     """Return the body, status and headers of the error's response."""
-    detail = error.detail[:4000].encode(errors="replace").decode()
+    detail = _sendable(error.detail)
     headers = [(b"www-authenticate", b"Bearer")] if error.status == 401 else []
     if error.retry_after is not None:
         headers.append((b"retry-after", b"%d" % error.retry_after))
@@ -93,9 +95,14 @@ def render(error: ServiceError, path: str, request_id: str) -> tuple[bytes, int,
         status=error.status,
         detail=detail,
         request_id=request_id,
+        absent_column=error.absent_column and _sendable(error.absent_column),
     )
     headers.append((b"content-type", MEDIA_TYPE.encode()))
-    return problem.model_dump_json().encode(), error.status, headers
+    return problem.model_dump_json(exclude_none=True).encode(), error.status, headers
+
+
+def _sendable(text: str) -> str:
+    return text[:4000].encode(errors="replace").decode()
 
 
 def protocol_error_fields(path: str) -> tuple[str, ...]:

@@ -99,6 +99,8 @@ def split_outputs(
     columns: dict[str, Any] = {}
     parameters: dict[str, Any] = {}
     for name, entries in outputs.items():
+        if name == "warning_columns":
+            continue  # A parameter cannot be a list, so the warnings become one text.
         if name in _ABOUT_THE_ANSWER:
             parameters[name] = " ".join(entries) if name == "warnings" else entries
         elif is_frame and name not in model.shared_outputs:

@@ -26,6 +26,7 @@ from service.errors import InvalidError
 from service.store import blobs, datasets, references
 from service.tables import export
 from service.tables.schema import Column, ReadOptions
+from service.wording import columns_of
 
 router = APIRouter(tags=["Datasets"], route_class=CheckedRoute)
 
@@ -59,6 +60,8 @@ class Dataset(Schema):
     """Each column's type and statistics."""
     notes: list[str]
     """Every guess that was made, and every line that was set aside."""
+    note_columns: list[list[str]]
+    """For each note, the columns that it concerns. Release 0.1.0 recorded none."""
     options: ReadOptions
     """The overrides that it was read with, which the next version keeps."""
     bytes: int
@@ -71,6 +74,7 @@ class Dataset(Schema):
         own = {
             key: getattr(stored, key) for key in ("name", "version", "ref", "bytes", "created_at")
         }
+        own["note_columns"] = stored.info.note_columns or columns_of(stored.info.notes)
         return cls.model_validate(dict(stored.info) | own)
 
 

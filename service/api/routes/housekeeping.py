@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Annotated, Any, Self
 
 from fastapi import APIRouter, Path, Query
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from service.api.auth.caller import Caller
 from service.api.auth.permissions import requires
@@ -50,6 +50,8 @@ class ScheduledRun(Schema):
 class Schedule(Schema):
     """The times at which a model is retrained."""
 
+    model_config = ConfigDict(validate_by_name=True)
+
     name: str
     """The model's name."""
     cron: str
@@ -62,7 +64,7 @@ class Schedule(Schema):
     """When it runs next."""
     last_run: ScheduledRun | None
     """Its latest run, if it has had one."""
-    import_request: dict[str, Any] | None = Field(serialization_alias="import")
+    import_request: dict[str, Any] | None = Field(alias="import")
     """What each run imports first. A key that may not use the source sees only its name."""
 
     @classmethod

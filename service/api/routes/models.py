@@ -15,6 +15,7 @@ from service.api.common.schemas import AllVersions, ModelName, ModelRef, Schema
 from service.api.http.checked_route import CheckedRoute
 from service.store.cards import CardMetrics, Comparison
 from service.store.models import FeedbackPolicy, ModelVersion
+from service.wording import columns_of
 
 router = APIRouter(tags=["Models"], route_class=CheckedRoute)
 
@@ -52,6 +53,8 @@ class Model(Schema):
     """What it learned, in the data's own names and units."""
     warnings: list[str]
     """What to know before relying on it."""
+    warning_columns: list[list[str]]
+    """For each warning, the columns that it concerns. Release 0.1.0 recorded none."""
     request: dict[str, Any]
     """The `/train` body that makes it again."""
     submitted: dict[str, Any]
@@ -86,6 +89,7 @@ class Model(Schema):
         )
         example = {"model": stored.ref} | stored.card.example
         fields = {field: getattr(stored, field) for field in own}
+        fields["warning_columns"] = stored.card.warning_columns or columns_of(stored.card.warnings)
         fields["learns_online"] = stored.feedback_policy == "learn_online"
         card = stored.card.model_dump(exclude={"format", "rows", "classes", "positive", "leaks"})
         return cls.model_validate(card | fields | {"example": example, "bytes": stored.blob.size})

@@ -135,6 +135,8 @@ class Prediction(BaseModel):
     """The last entry of the feedback log that the answer reflects."""
     warnings: list[str] | None = None
     """Such as a category that training never saw."""
+    warning_columns: list[list[str]] | None = None
+    """For each warning, the columns that it concerns."""
 
 
 class BatchRequest(Options):

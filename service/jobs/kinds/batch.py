@@ -15,6 +15,7 @@ from service.tables.rows.table import Table
 from service.tables.stored import StoredTable
 from service.tasks.model import Model, Options
 from service.tasks.outputs import as_frame
+from service.wording import warning_fields
 
 
 def predict_batch(job: JobContext, payload: BatchPayload) -> Outcome:
@@ -36,7 +37,7 @@ def predict_batch(job: JobContext, payload: BatchPayload) -> Outcome:
     kept = [column for column in info.columns if column.name in keep]
     stored = store_frame(pl.concat(scans, how="vertical_relaxed"), path, like=kept)
     return Outcome(
-        opened.identity() | {"rows": stored.rows, "warnings": list(warnings)[:100]},
+        opened.identity() | {"rows": stored.rows} | warning_fields(list(warnings)[:100]),
         dataset=NewDataset(payload.name, StoredTable.from_file(path, stored)),
     )
 

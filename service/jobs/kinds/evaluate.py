@@ -10,6 +10,7 @@ from service.jobs.opening import open_model, training_rows
 from service.jobs.payloads import EvaluatePayload
 from service.tasks.columns import columns_to_read
 from service.tasks.registry import task_class
+from service.wording import warning_fields
 
 
 def evaluate(job: JobContext, payload: EvaluatePayload) -> Outcome:
@@ -48,5 +49,5 @@ def evaluate(job: JobContext, payload: EvaluatePayload) -> Outcome:
         for version in versions
     ]
     counts = {"rows": len(rows), "trained_rows": int(seen.sum())}
-    said = {"warnings": list(dict.fromkeys(warnings))}
+    said = warning_fields(warnings)
     return Outcome(plain_json(measured[0] | {"models": measured} | counts | said))

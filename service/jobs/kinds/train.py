@@ -19,6 +19,7 @@ from service.tasks import model_file
 from service.tasks.request import TrainRequest
 from service.training import loop, promotion
 from service.training.comparison import LiveVersion
+from service.wording import about, warning_fields
 
 
 def train(job: JobContext, payload: TrainPayload) -> Outcome:
@@ -34,7 +35,8 @@ def train(job: JobContext, payload: TrainPayload) -> Outcome:
     model_file.save(trained.model, path)
     # This proves the file, and compiles here the kernels that the API would otherwise wait for.
     model_file.load(path).warm()
-    card = _card(trained, payload, [*payload.warnings, *result.get("warnings", [])])
+    planned = map(about, payload.warning_columns, payload.warnings)
+    card = _card(trained, payload, [*planned, *result.get("warnings", [])])
     verdicts: dict[str | None, Promotion] = {}
 
     def judge(live: ModelVersion | None) -> Promotion:
@@ -55,7 +57,8 @@ def train(job: JobContext, payload: TrainPayload) -> Outcome:
         judge=judge,
         feedback_policy=feedback_policy(trained.model, request.online),
     )
-    return Outcome(result | card.model_dump(include={"metrics", "warnings"}), model, dataset)
+    result |= card.model_dump(include={"metrics", "warnings", "warning_columns"})
+    return Outcome(result, model, dataset)
 
 
 def _open_live(job: JobContext, live: ModelVersion) -> LiveVersion | None:
@@ -89,7 +92,7 @@ def _card(trained: loop.Trained, payload: TrainPayload, warnings: list[str]) -> 
         "example": {"rows": [model.example()]},
         "metrics": trained.metrics.model_dump(),
         "summary": trained.report.summary,
-        "warnings": list(dict.fromkeys([*trained.report.warnings, *warnings])),
+        **warning_fields([*trained.report.warnings, *warnings]),
         "request": stated | trained.candidate.as_request(),
         "submitted": payload.submitted or request.model_dump(mode="json", exclude_defaults=True),
         "feedback": model.feedback_end,

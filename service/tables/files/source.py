@@ -9,7 +9,7 @@ import polars as pl
 from service.errors import TooLargeError
 from service.limits import Limits
 from service.tables.rules import tidied
-from service.wording import listed
+from service.wording import about, listed
 
 _NAMED_RUNS = 100
 NAMED_LINES = 10_000
@@ -81,7 +81,9 @@ def column_names(given: Sequence[str], limits: Limits) -> tuple[list[str], list[
             taken.add(unique)
             renamed += [unique] if name else []
         names.append(unique)
-    return names, [f"Renamed to keep names apart: {listed(renamed)}."] if renamed else []
+    return names, [
+        about(renamed, f"Renamed to keep names apart: {listed(renamed)}.")
+    ] if renamed else []
 
 
 def check_width(columns: int, limits: Limits) -> None:

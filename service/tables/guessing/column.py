@@ -12,7 +12,7 @@ from service.tables.guessing.candidates import CellCounts, ColumnHints, best_rul
 from service.tables.rules import NO_VALUE, NUMERIC, WORDS, Rule, is_mark, is_whole
 from service.tables.schema import ReadOptions
 from service.tables.series import is_int64
-from service.wording import listed
+from service.wording import about, listed
 
 MAX_UNPARSED = 100
 """A column with more distinct cells than this that fit no rule is a column of words."""
@@ -77,19 +77,24 @@ def guess_column(hints: ColumnHints, counts: CellCounts, options: ReadOptions) -
             )
         if wanted:
             guess = guess_column(replace(hints, earlier=None), counts, options)
-            guess.notes.append(f"Column {name!r} no longer fits its type in the previous version.")
+            guess.notes.append(
+                about([name], f"Column {name!r} no longer fits its type in the previous version.")
+            )
             return guess
         words.could_be_numbers = len(unparsed) < MAX_UNPARSED / 2
         if share < 0.5:
             kind = "number" if rules[0].type in NUMERIC else rules[0].type
             words.notes.append(
-                f"Column {name!r} is read as categories, because among its {kind}s are"
-                f" {listed(unparsed, 3)}; missing or types={name}:{kind} changes that."
+                about(
+                    [name],
+                    f"Column {name!r} is read as categories, because among its {kind}s are"
+                    f" {listed(unparsed, 3)}; missing or types={name}:{kind} changes that.",
+                )
             )
         return words
 
     if not hints.forced and (reason := _why_codes(rules[0], readable, hints)):
-        words.notes.append(f"Column {name!r} is kept as written, because {reason}.")
+        words.notes.append(about([name], f"Column {name!r} is kept as written, because {reason}."))
         return words
     rules = [replace(rule, missing=missing + sorted(map(str, unparsed))) for rule in rules]
     fit = _fitted_to_dates if rules[0].type == "datetime" else _fitted_to_numbers
@@ -102,15 +107,21 @@ def guess_column(hints: ColumnHints, counts: CellCounts, options: ReadOptions) -
         guess.rule.day_first = earlier.day_first if earlier else None
     if unparsed:
         guess.notes.append(
-            f"In column {name!r}, read as missing among the {guess.rule.type}s:"
-            f" {listed(unparsed)}; types={name}:category keeps them."
+            about(
+                [name],
+                f"In column {name!r}, read as missing among the {guess.rule.type}s:"
+                f" {listed(unparsed)}; types={name}:category keeps them.",
+            )
         )
     if guess.rule.unit == "%":
         bare = [cell for cell in readable if "%" not in str(cell) and guess.rule.read(cell)]
         if bare:
             guess.notes.append(
-                f"Column {name!r} is in %, so {listed(bare, 3)} without the sign count as"
-                f" percentages too: {bare[0]} is {bare[0]}%."
+                about(
+                    [name],
+                    f"Column {name!r} is in %, so {listed(bare, 3)} without the sign count as"
+                    f" percentages too: {bare[0]} is {bare[0]}%.",
+                )
             )
     return guess
 

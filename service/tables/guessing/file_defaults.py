@@ -10,7 +10,7 @@ from service.tables.guessing.candidates import CellCounts, ColumnHints
 from service.tables.guessing.column import Guess, guess_column
 from service.tables.rules import NUMERIC, WORDS, Rule, is_mark, tidied
 from service.tables.schema import ReadOptions
-from service.wording import listed
+from service.wording import about, listed
 
 
 @dataclass
@@ -137,9 +137,16 @@ def _mark_missing(guess: Guess, name: str, counts: CellCounts, marks: set[str]) 
     if missing := [mark for mark in found if mark in marks]:
         guess.rule.missing = guess.rule.missing + missing
         guess.notes.append(
-            f"In column {name!r}, read as missing, as among the numbers: {listed(missing)}."
+            about(
+                [name],
+                f"In column {name!r}, read as missing, as among the numbers: {listed(missing)}.",
+            )
         )
     if kept := [mark for mark in found if mark not in marks]:
         guess.notes.append(
-            f"In column {name!r}, kept as written: {listed(kept)}; missing={kept[0]} changes that."
+            about(
+                [name],
+                f"In column {name!r}, kept as written: {listed(kept)}; missing={kept[0]} changes"
+                " that.",
+            )
         )

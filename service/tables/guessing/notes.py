@@ -8,7 +8,7 @@ from service.tables.guessing.candidates import CellCounts
 from service.tables.guessing.column import Guess
 from service.tables.rules import NUMERIC, WORDS, Rule, folded, is_mark
 from service.tables.schema import Column, ReadOptions
-from service.wording import listed
+from service.wording import about, listed
 
 
 def reading_notes(
@@ -19,7 +19,7 @@ def reading_notes(
     for name, guess in guesses.items():
         for reading in _readings(guess.rule, counts[name]):
             shared.setdefault(reading, []).append(name)
-    notes = [f"{reading} in {_columns(names)}." for reading, names in shared.items()]
+    notes = [about(names, f"{reading} in {_columns(names)}.") for reading, names in shared.items()]
     if options.missing:
         notes.append(f"Read as missing on request: {listed(options.missing.split(','))}.")
     return notes + [note for guess in guesses.values() for note in guess.notes]
@@ -31,23 +31,31 @@ def column_notes(columns: list[Column]) -> list[str]:
     for sentinel in dict.fromkeys(column.sentinel for column in columns if column.sentinel):
         names = [column.name for column in columns if column.sentinel == sentinel]
         notes.append(
-            f"{sentinel} stands apart from the other values in {_columns(names)}; if it means that"
-            f" there is no value, upload again with missing={sentinel}."
+            about(
+                names,
+                f"{sentinel} stands apart from the other values in {_columns(names)}; if it means"
+                f" that there is no value, upload again with missing={sentinel}.",
+            )
         )
     for column in columns:
         values = list(map(str, column.commonest_values))
         spellings = Counter(map(folded, values))
         if twins := [value for value in values if spellings[folded(value)] > 1]:
             notes.append(
-                f"In column {column.name!r}, {listed(twins)} differ only in letter case, and are"
-                " kept apart."
+                about(
+                    [column.name],
+                    f"In column {column.name!r}, {listed(twins)} differ only in letter case, and"
+                    " are kept apart.",
+                )
             )
     findings = {
         "There are no values": [column.name for column in columns if not column.distinct],
         "Found identifiers": [column.name for column in columns if column.identifier],
         "Found free text": [column.name for column in columns if column.type == "text"],
     }
-    return notes + [f"{what} in {_columns(names)}." for what, names in findings.items() if names]
+    return notes + [
+        about(names, f"{what} in {_columns(names)}.") for what, names in findings.items() if names
+    ]
 
 
 def _readings(rule: Rule, counts: CellCounts) -> Iterator[str]:

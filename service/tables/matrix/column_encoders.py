@@ -20,7 +20,7 @@ from service.tables.cells import EPOCH, MICROSECONDS_PER_DAY, Cells, FrameCells,
 from service.tables.images import MAX_REQUEST_PIXELS, ImageEncoding, check_pixels
 from service.tables.tokens import ngrams, terms_by_word, tokens
 from service.tables.vocabulary import Vocabulary
-from service.wording import listed
+from service.wording import about, listed
 
 MAX_LEVELS = 50_000
 MAX_TOKENS = 50_000
@@ -123,8 +123,11 @@ class CategoryEncoder(ColumnEncoder, tag="category_encoder"):
             codes.append(code)
         if unseen:
             cells.warn(
-                f"Column {self.input.name!r} has categories that the model has not seen and takes"
-                f" as missing: {listed(unseen, 3)}."
+                about(
+                    [self.input.name],
+                    f"Column {self.input.name!r} has categories that the model has not seen and"
+                    f" takes as missing: {listed(unseen, 3)}.",
+                )
             )
         return np.array(codes, np.float64)[positions]
 

@@ -22,6 +22,7 @@ from service.tasks.metrics import (
 )
 from service.tasks.request import SplitRule
 from service.tasks.splits import Split, split_table
+from service.wording import about
 
 # Each measured row is two passes of inference.
 _MEASURED_ROWS = 2000
@@ -43,7 +44,10 @@ class Inference(Task[InferenceModel]):
         if not self.columns and not is_given:
             raise InvalidError("No column is left to learn from: name the inputs in `features`.")
         self.warnings += [
-            f"Only the {MAX_VALUES} commonest values of {column.name!r} are modelled."
+            about(
+                [column.name],
+                f"Only the {MAX_VALUES} commonest values of {column.name!r} are modelled.",
+            )
             for column in self.columns
             if column.distinct > MAX_VALUES and (column.identifier or column.type not in NUMERIC)
         ]

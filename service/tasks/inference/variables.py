@@ -11,7 +11,7 @@ from service.tables.cells import Cells, Input, bad_cell
 from service.tables.rows.table import Table
 from service.tables.rules import NUMERIC, Rule
 from service.tables.vocabulary import Vocabulary
-from service.wording import listed
+from service.wording import about, listed
 
 MAX_VALUES = 500
 """A pair of columns has a table of the square of this."""
@@ -58,8 +58,11 @@ class Variable(Stored, tag="variable"):
                 error = ValueError(f"{unseen[0]!r} is not a value from 0 to {len(self.values) - 1}")
                 raise bad_cell(values.index(unseen[0]), self.input, error)
             cells.warn(
-                f"Column {self.input.name!r} has values that the model does not know, and so "
-                f"learns nothing from: {listed(unseen)}."
+                about(
+                    [self.input.name],
+                    f"Column {self.input.name!r} has values that the model does not know, and so "
+                    f"learns nothing from: {listed(unseen)}.",
+                )
             )
         return [codes.get(value, -1) for value in values]
 

@@ -17,6 +17,7 @@ from service.tasks.outputs import Outputs
 from service.tasks.recommendation.boosts import Multipliers
 from service.tasks.recommendation.catalogue import ItemCatalogue
 from service.tasks.recommendation.event_columns import EventColumns
+from service.wording import about
 
 Source = Literal["personal", "history", "popular"]
 Scored = list[tuple[Id, float]]
@@ -92,8 +93,11 @@ class RecommenderView(NamedTuple):
         for column, unknown in ((self.users.input, unknown_users), (items.input, numbers < 0)):
             if unknown.any():
                 cells.warn(
-                    f"Column {column.name!r} holds ids that the model does not know, first in row "
-                    f"{unknown.argmax()}: they get the answer for an average one."
+                    about(
+                        [column.name],
+                        f"Column {column.name!r} holds ids that the model does not know, first in"
+                        f" row {unknown.argmax()}: they get the answer for an average one.",
+                    )
                 )
         return {"predictions": values}
 

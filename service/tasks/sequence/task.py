@@ -28,6 +28,7 @@ from service.tasks.roles import Role
 from service.tasks.sequence.model import SequenceModel, accuracy
 from service.tasks.sequence.steps import StepReader
 from service.tasks.splits import Split, split_table
+from service.wording import about
 
 # With fewer, it is the end of each sequence that is held out.
 _ENOUGH_SEQUENCES = 10
@@ -72,8 +73,11 @@ class SequenceTask(Task[SequenceModel]):
             measured = self._is_measured("auto")
             taken_as, other = ("measurements", "discrete") if measured else ("symbols", "gaussian")
             self.warnings.append(
-                f"The whole numbers of {first.name!r} were taken as {taken_as}: if they are not, "
-                f'set the parameter "distribution": "{other}".'
+                about(
+                    [first.name],
+                    f"The whole numbers of {first.name!r} were taken as {taken_as}: if they are"
+                    f' not, set the parameter "distribution": "{other}".',
+                )
             )
 
     @property

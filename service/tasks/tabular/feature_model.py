@@ -25,6 +25,7 @@ from service.tasks.model import PLAIN, Model, Options, PredictionSteps
 from service.tasks.outputs import SHARED, Declared, Output, Outputs, concatenate
 from service.tasks.tabular.explanations import Explainer
 from service.tasks.targets import Target
+from service.wording import about
 
 # Thresholds and plots need every score at once, so of more outputs than this they take a sample.
 _SAMPLED_OUTPUTS = 2_000_000
@@ -166,7 +167,10 @@ class FeatureModel(Model, tag="feature_model"):
     def label_warnings(self, table: Table) -> list[str]:
         names = [column.name for column in table.columns]
         return self.target.warnings(table) + [
-            f"The rows lack the weight {column.name!r}, so each of them counts the same."
+            about(
+                [column.name],
+                f"The rows lack the weight {column.name!r}, so each of them counts the same.",
+            )
             for column in self.optional_inputs
             if not match_name(column.name, names)
         ]

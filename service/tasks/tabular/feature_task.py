@@ -26,6 +26,7 @@ from service.tasks.tabular.feature_model import FeatureModel
 from service.tasks.tabular.monotone import monotone_directions
 from service.tasks.targets import Target
 from service.tasks.weights import RowWeights, weight_column
+from service.wording import about
 
 Fitted = TypeVar("Fitted", bound=FeatureModel)
 
@@ -62,13 +63,20 @@ class FeatureTask(Task[Fitted]):
             raise InvalidError("No column is left to learn from: name the inputs in `features`.")
         self.monotone = monotone_directions(context, self.features)
         self.warnings += [
-            f"Rows with an empty {column.name!r} count as an average row does: {column.missing:,}."
+            about(
+                [column.name],
+                f"Rows with an empty {column.name!r} count as an average row does:"
+                f" {column.missing:,}.",
+            )
             for column in self.weight
             if column.missing
         ]
         self.warnings += [
-            f"In {column.name!r}, {column.sentinel} seems to stand for no value but is used as a "
-            f"number: if so, upload the file again with missing={column.sentinel}."
+            about(
+                [column.name],
+                f"In {column.name!r}, {column.sentinel} seems to stand for no value but is used as"
+                f" a number: if so, upload the file again with missing={column.sentinel}.",
+            )
             for column in (*self.targets, *self.features)
             if column.sentinel is not None
         ]

@@ -22,6 +22,7 @@ from service.tasks.metrics import Metrics
 from service.tasks.splits import TRAIN
 from service.tasks.tabular import shortlists
 from service.tasks.tabular.feature_task import FeatureTask, Fitted
+from service.wording import about
 
 _LEAK_ROWS = 2000
 # A baseline under a split by time uses this share of the training rows, the latest.
@@ -88,8 +89,11 @@ class SupervisedTask(FeatureTask[Fitted]):
         inputs = [column for column in self.features if column.name in used]
         leaks = self.leaking_columns(data, inputs) if len(self.features) > 1 else []
         warnings = [
-            f"{name!r} alone gives the target away. If it is only known afterwards, the metrics "
-            "are too good to be true: add it to `ignore`."
+            about(
+                [name],
+                f"{name!r} alone gives the target away. If it is only known afterwards, the"
+                " metrics are too good to be true: add it to `ignore`.",
+            )
             for name in leaks
         ]
         return Report({"capacity": capacity}, warnings, leaks)
