@@ -15,17 +15,17 @@ class CardMetrics(_Record):
     """Metric names and values on each set of rows; null where there was no such set."""
 
     train: Figures | None = None
-    """On the rows that the measured model was fitted on."""
+    """The metrics on the rows that the measured model was fitted on."""
     validation: Figures | None = None
-    """On the rows that choices were made on."""
+    """The metrics on the rows that were used to choose the model."""
     test: Figures | None = None
-    """On rows that steered nothing: what to expect on new ones."""
+    """The metrics on rows that influenced no choice, which show what to expect on new rows."""
     baseline: Figures | None = None
-    """The trivial model on the test rows."""
+    """The metrics of a trivial model, such as the mean, on the held-out rows."""
 
     @property
     def held_out(self) -> Figures | None:
-        """The fairest figures that there are, or None for a version that was not measured."""
+        """The test metrics, or else the validation metrics, or None if no rows were held out."""
         return self.test or self.validation
 
 
@@ -72,7 +72,7 @@ class ModelCard(_Record):
     example: dict[str, Any] = {}
     metrics: CardMetrics = CardMetrics()
     summary: dict[str, Any] = {}
-    """For people to read. Nothing is decided from it."""
+    """A description of what was learned, for people to read. No decision depends on it."""
     warnings: list[str] = []
     warning_columns: list[list[str]] = []
     request: dict[str, Any] = {}

@@ -1,4 +1,4 @@
-"""Which of a table's columns a task reads, and which of its rows should not be split apart."""
+"""Chooses the columns that a task reads, and finds the rows that a split must keep together."""
 
 import math
 from collections.abc import Collection, Sequence

@@ -1,4 +1,4 @@
-"""Finds the column that says when each row happened, and the dates that move on with it."""
+"""Finds the column that says when each row happened, and other dates that advance with it."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -133,7 +133,7 @@ def _is_like_a_birth_date(column: Column, span: _Span) -> bool:
 
 
 def _is_in_order(table: Table, column: Column) -> bool:
-    """Whether the rows run forwards or backwards in time, a few strays aside."""
+    """Say whether the rows are nearly sorted by this column, in either direction."""
     times = table.reading([column]).sample(_SAMPLED_ROWS).frame[column.name].drop_nulls()
     ranks = times.to_physical().cast(pl.Float64).rank().to_numpy()
     if len(ranks) < 10 or not np.ptp(ranks):

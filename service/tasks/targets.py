@@ -94,7 +94,7 @@ class Target(Stored, tag="target"):
 
 
 class NumberTarget(Target, tag="number_target"):
-    """A number. One that never had a sign in training is never predicted with that sign."""
+    """A numeric target. If its training values all had one sign, predictions keep that sign."""
 
     lowest: float = -math.inf
     highest: float = math.inf
@@ -108,7 +108,7 @@ class NumberTarget(Target, tag="number_target"):
         return target
 
     def admitting(self, y: Array) -> Self:
-        """A copy without the bounds that these newer values cross."""
+        """Return a copy that drops `lowest` or `highest` if a value in `y` lies beyond it."""
         lowest = -math.inf if (y < self.lowest).any() else self.lowest
         highest = math.inf if (y > self.highest).any() else self.highest
         return replace(self, lowest=lowest, highest=highest)
@@ -118,7 +118,7 @@ class NumberTarget(Target, tag="number_target"):
 
 
 class ClassTarget(Target, tag="class_target"):
-    """Codes are positions in the sorted `classes`; any other value, and none, is -1."""
+    """Encodes a label as its index in the sorted `classes`, or -1 if it is unknown or missing."""
 
     classes: list[Any]
     positive: int | None = None
@@ -186,7 +186,7 @@ class ClassTarget(Target, tag="class_target"):
 
 
 class AnomalyTarget(Target, tag="anomaly_target"):
-    """1 where the label is `anomalous`. Any other row is normal, one with no label included."""
+    """Encodes the label `anomalous` as 1, and any other label or a missing one as 0."""
 
     anomalous: Any = None
 

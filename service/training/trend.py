@@ -24,7 +24,7 @@ _LATEST_GAIN = 0.2
 
 
 def decide(strategy: Strategy, data: PreparedData) -> tuple[Preprocess, list[str]]:
-    """The request's `preprocess`, with `trend` set if it was open, and a sentence that says so."""
+    """Return the request's `preprocess` with `trend` decided, and warnings that explain it."""
     task, wanted = strategy.task, strategy.task.request.preprocess
     if not isinstance(task, SupervisedTask) or wanted.trend is not None:
         return wanted, []

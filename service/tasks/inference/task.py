@@ -1,4 +1,4 @@
-"""Learning how the columns of a table go together."""
+"""Trains a Markov network, which models the joint distribution of a table's columns."""
 
 from typing import ClassVar
 
@@ -24,7 +24,7 @@ from service.tasks.request import SplitRule
 from service.tasks.splits import Split, split_table
 from service.wording import about
 
-# Each measured row is two passes of inference.
+# Metrics use a sample of this many rows, since each row costs two passes of inference.
 _MEASURED_ROWS = 2000
 
 

@@ -14,13 +14,16 @@ from service.tables.vocabulary import Vocabulary
 from service.wording import about, listed
 
 MAX_VALUES = 500
-"""A pair of columns has a table of the square of this."""
+"""The most values of a variable. The table of a pair of variables grows with its square."""
 _MAX_EXACT_NUMBERS = 32
 _RANGES = 10
 
 
 class Variable(Stored, tag="variable"):
-    """`values` are sorted. With `edges`, each is the median of the numbers in its range."""
+    """A column as a discrete variable, whose possible `values` are sorted.
+
+    A numeric column is cut into bins at `edges`, and each value is then the median of its bin.
+    """
 
     input: Input
     values: list[Any]

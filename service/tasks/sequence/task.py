@@ -1,4 +1,4 @@
-"""Learning from a table with a row a step."""
+"""Trains a hidden Markov model on a table in which each row is one step of a sequence."""
 
 import re
 from collections import Counter
@@ -30,7 +30,7 @@ from service.tasks.sequence.steps import StepReader
 from service.tasks.splits import Split, split_table
 from service.wording import about
 
-# With fewer, it is the end of each sequence that is held out.
+# With fewer sequences than this, the end of each is held out in place of whole sequences.
 _ENOUGH_SEQUENCES = 10
 _MAX_INTEGER_SYMBOLS = 20
 _NAMED_LIKE_A_CODE = re.compile(
@@ -39,7 +39,7 @@ _NAMED_LIKE_A_CODE = re.compile(
 
 
 class SequenceTask(Task[SequenceModel]):
-    """`features` names further number columns that are observed at each step."""
+    """Learns a hidden Markov model. `features` may name more numbers observed at each step."""
 
     name: ClassVar[str] = "sequence"
     metrics = (LOG_LIKELIHOOD, ACCURACY)

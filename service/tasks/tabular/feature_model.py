@@ -53,7 +53,7 @@ class FeatureModel(Model, tag="feature_model"):
         raise NotImplementedError
 
     def accumulate(self, X: Matrix, y: Array, weight: Floats) -> Accumulator:
-        """What the metrics need of these prepared rows."""
+        """Return the sufficient statistics of the metrics for these prepared rows."""
         raise NotImplementedError
 
     def judge(self, X: Matrix, y: Array, weight: Floats) -> Metrics:
@@ -133,7 +133,7 @@ class FeatureModel(Model, tag="feature_model"):
         return self._with_target(table).total(lambda part: statistic(*self._prepared(part)))
 
     def sampled(self, table: Table, output: Callable[[Matrix], Array]) -> Predictions:
-        """`output` for the rows that have a target, or for a sample of many."""
+        """Apply `output` to the labelled rows, or to a sample of them if there are many."""
         size = _SAMPLED_OUTPUTS // max(2, len(self.target.classes or ()))
 
         def outputs(part: Table) -> Predictions:

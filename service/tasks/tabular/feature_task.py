@@ -43,7 +43,7 @@ class _Inputs(NamedTuple):
 
 
 class FeatureTask(Task[Fitted]):
-    """A subclass says what its target is, and which model class wraps the fitted pipeline."""
+    """Fits an encoder and a pipeline. A subclass defines the target and the model class."""
 
     accepts: ClassVar[frozenset[str]] = frozenset({"features", "ignore", "preprocess"})
     streams: ClassVar[bool] = True

@@ -51,7 +51,7 @@ class SupervisedTask(FeatureTask[Fitted]):
         return model.sampled(table, model.pipeline.estimator.probabilities)
 
     def row_losses(self, predictions: Predictions) -> Floats:
-        """Each row's part in the main metric, which tells a real difference from noise."""
+        """Return each row's weighted loss, from which the standard error of a gap is estimated."""
         y, outputs, weight = predictions
         losses: Floats = self._row_losses(y, outputs) * weight / weight.mean()
         return losses
@@ -71,13 +71,15 @@ class SupervisedTask(FeatureTask[Fitted]):
         rows, classes = data.split.count(TRAIN), len(data.target.classes or ())
         if self.request.online:
             return shortlists.online(self.linear_algorithm, classes)
-        return self._obeying(
+        return self._supporting_monotone(
             shortlists.portfolio(self.linear_algorithm, classes, rows, self.features)
         )
 
     def references(self) -> list[Candidate]:
-        """A simple and a flexible model, which show what the columns can tell."""
-        return self._obeying([Candidate(self.linear_algorithm), Candidate("gradient_boosting")])
+        """Return a linear model and a boosted one, as reference points for other candidates."""
+        return self._supporting_monotone(
+            [Candidate(self.linear_algorithm), Candidate("gradient_boosting")]
+        )
 
     def report(self, data: PreparedData, model: Fitted) -> Report:
         estimator = model.pipeline.estimator
@@ -122,7 +124,7 @@ class SupervisedTask(FeatureTask[Fitted]):
         model.target = replace(model.target, weights=data.target.weights)
         return model
 
-    def _obeying(self, candidates: list[Candidate]) -> list[Candidate]:
+    def _supporting_monotone(self, candidates: list[Candidate]) -> list[Candidate]:
         """Those of the `candidates` that can obey `monotone`, or else plain boosting."""
         if not self.monotone:
             return candidates
@@ -134,7 +136,7 @@ class SupervisedTask(FeatureTask[Fitted]):
         return obeying or [Candidate("gradient_boosting")]
 
     def _baseline_rows(self, data: PreparedData, train: Table) -> Table:
-        """The rows that a person would take a rate or a mean from: in time order, the latest."""
+        """Return the rows that the baseline is fitted on: under a split by time, the latest."""
         if train is not data.train or not data.split.in_time_order:
             return train
         recent = data.table.where(data.split.thinned(_RECENT_SHARE))
