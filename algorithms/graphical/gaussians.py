@@ -20,7 +20,7 @@ _MIN_LOG_LIKELIHOOD = -500.0
 
 
 def as_steps(observations: Any) -> Floats:
-    """Convert numbers, or rows of numbers, to a matrix of steps by dimensions."""
+    """Convert numbers, or rows of them, to steps by dimensions, and clip huge values."""
     steps = np.array(observations, float, order="C")
     np.clip(steps, -_MAX_MAGNITUDE, _MAX_MAGNITUDE, out=steps)
     return steps[:, None] if steps.ndim == 1 else steps

@@ -54,7 +54,7 @@ def shown(value: Any) -> str:
 
 
 def spelled(value: Any) -> str:
-    """Format a cell or a label exactly as it is."""
+    """Format a cell or a label: text as it is, None as nothing, and any other value as JSON."""
     return value if isinstance(value, str) else "" if value is None else _json(value)
 
 

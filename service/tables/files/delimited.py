@@ -79,7 +79,10 @@ def read_delimited(path: Path, scratch: Path, inherited: Inheritance, limits: Li
 
 
 def _head(path: Path, inherited: Inheritance) -> dict[int, str]:
-    """Read the first lines, by number. Of a run of empty lines, only the first is kept."""
+    """Read the first lines, by number. Of a run of empty lines, only the first is kept.
+
+    `inherited` has the upload's options and the earlier version's, which may name a header row.
+    """
     head: dict[int, str] = {}
     size = number = 0
     with path.open("rb") as file:
