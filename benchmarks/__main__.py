@@ -17,6 +17,7 @@ from benchmarks.suites import (
     default_model,
     intervals,
     jobs,
+    monitoring,
     overload,
     quality,
     ranking,
@@ -42,6 +43,7 @@ SUITES = (
     intervals,
     anomalies,
     scale,
+    monitoring,
     overload,
     cluster,
 )

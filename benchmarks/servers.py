@@ -49,10 +49,10 @@ def installed(run, workers=2, **settings):
 
 
 @contextmanager
-def on_one_core(run):
+def on_one_core(run, launcher=FITSERVE):
     """Run the API on one core. Its worker runs separately, and so is not in its memory figure."""
     with pinned(SERVER_CORE):
-        server = Server(_settings(run), workers=0)
+        server = Server(_settings(run), workers=0, launcher=launcher)
     worker = Process([*FITSERVE, "worker", "--workers", "1"], server.settings)
     try:
         yield server

@@ -91,6 +91,17 @@ class Settings(BaseSettings):
     limits: Limits = Limits()
     """The largest table: `FITSERVE_LIMITS_COLUMNS` and so on."""
 
+    prediction_log_days: float = Field(90, gt=0)
+    """How long a row that was predicted with an id is kept, and can be given its outcome."""
+    monitor_days: float = Field(400, gt=0)
+    """How long the summaries of traffic and performance are kept."""
+    monitor_window_seconds: int = Field(3600, gt=0)
+    """The shortest window of those summaries."""
+    monitor_flush_seconds: float = Field(2, gt=0, le=4)
+    """How often an API process writes its summaries and logged rows."""
+    monitor_buffer_mb: float = Field(64, gt=0)
+    """What may wait to be summarised in an API process, and as much again to be logged."""
+
     job_memory_mb: int | None = Field(None, gt=0)
     """What one job may use. Default: see `job_memory`."""
     job_seconds: float = Field(6 * 3600, gt=0)

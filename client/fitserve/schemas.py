@@ -207,7 +207,8 @@ class Recommendations(TypedDict, total=False):
 class Accepted(TypedDict):
     model: str
     accepted: int
-    first: int
+    first: int | None
     feedback: int
     applied: str
     note: str
+    unknown: list[str | int]

@@ -23,6 +23,7 @@ from service.api.http.request_metrics import RequestMetrics
 from service.errors import StorageFullError, UnavailableError
 from service.jobs.learn_scheduler import LearnScheduler
 from service.jobs.retrain_scheduler import RetrainScheduler
+from service.monitoring.recorder import Recorder
 from service.serving.service import PredictionService
 from service.settings import Settings
 from service.store.health import HealthCheck
@@ -46,8 +47,11 @@ class Backend:
         self.health = HealthCheck(self.store)
         self.authenticator = Authenticator(self.store)
         self.request_metrics = RequestMetrics(metrics_folder)
+        self.recorder = Recorder(self.store)
         self.predictions = PredictionService(
-            self.store, [self.request_metrics.count_rows], self.request_metrics.count_shadow
+            self.store,
+            [self.request_metrics.count_rows, self.recorder.observe],
+            self.request_metrics.count_shadow,
         )
         self._learn_scheduler = LearnScheduler(self.store)
         self._retrain_scheduler = RetrainScheduler(self.store)
@@ -71,6 +75,7 @@ class Backend:
         with self.store.changes.notifier.listening() as descriptor:
             self.store.changes.refresh()
             self.authenticator.start()
+            self.recorder.start()
             loop.add_reader(descriptor, self._on_notification, descriptor)
             # A full collection would otherwise walk every imported module, amid requests.
             gc.freeze()
@@ -89,6 +94,7 @@ class Backend:
                 loop.remove_reader(descriptor)
                 self.authenticator.stop()
                 self.request_metrics.share()
+                self.recorder.stop()
                 self.predictions.close()
                 self.store.close()
 

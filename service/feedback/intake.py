@@ -28,6 +28,14 @@ def add_rows(
 ) -> Span:
     """Check rows against the columns that the version `ref` was trained on, and log all or none."""
     version = store.models.get(ref)
+    typed, users = read_rows(store, version, model, rows)
+    return FeedbackLog(store, version.name).add_rows(typed, users, idempotency)
+
+
+def read_rows(
+    store: Store, version: ModelVersion, model: Model, rows: Rows
+) -> tuple[Rows, list[str] | None]:
+    """Return the rows as the log keeps them and, for a recommender, the user of each."""
     # A later training may need a column that this one left out, such as a date to split by.
     optional, users = [*model.optional_inputs, *_dataset_columns(store, version)], None
     if isinstance(model, RecommendationModel):
@@ -35,10 +43,10 @@ def add_rows(
         model.fill_times(columns, len(rows))
         users = list(map(str, columns[model.columns.user.name]))
     else:
-        parsers = _class_parser(version, model) | _weight_parser(model)
+        parsers = class_parser(version, model) | _weight_parser(model)
         columns = RowReader(model.training_inputs, optional, parsers).read(rows)
         model.check_feedback(RowCells(rows))
-    return FeedbackLog(store, version.name).add_rows(as_rows(columns), users, idempotency)
+    return as_rows(columns), users
 
 
 def change_items(log: FeedbackLog, model: RecommendationModel, rows: Rows) -> Span:
@@ -66,7 +74,7 @@ def erase_user(log: FeedbackLog, model: RecommendationModel, cell: str) -> Erasu
     return erasure
 
 
-def _class_parser(version: ModelVersion, model: Model) -> dict[str, Callable[[Any], Any]]:
+def class_parser(version: ModelVersion, model: Model) -> dict[str, Callable[[Any], Any]]:
     """Return, for a classifier's target, a parser that refuses a label which is not a class."""
     classes = version.card.classes
     targets = [column for column in model.training_inputs if column.name == version.target]

@@ -133,6 +133,8 @@ class BatchPayload(Payload):
     name: str
     """The name of the dataset of answers."""
     options: Options
+    id: str | None = None
+    """The column of the ids under which the rows are logged."""
 
 
 class RecommendPayload(Payload):

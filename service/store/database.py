@@ -16,6 +16,7 @@ from service.store.sqlite import SQLite, truncate_write_ahead_log
 if TYPE_CHECKING:
     from service.store.postgres import Postgres
 
+_KEYS_PER_QUERY = 500
 _EXCLUSIVE_LOCK = int.from_bytes(b"fitserve")
 
 
@@ -136,6 +137,11 @@ class DatabaseOutageError(UnavailableError):
 def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
     """Return an `INSERT` that has `on_conflict_do_update`."""
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def batches(values: list[Any]) -> Iterator[list[Any]]:
+    """Cut values into lists that are short enough for one `IN`."""
+    return (values[at : at + _KEYS_PER_QUERY] for at in range(0, len(values), _KEYS_PER_QUERY))
 
 
 def _dump_json(value: Any) -> str:

@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, sel
 
 from service.errors import NotFoundError
 from service.store import checkpoints, counters, idempotency, models
+from service.store.database import batches
 from service.store.idempotency import IdempotencyRecord
 from service.store.schema import counters as counters_table
 from service.store.schema import feedback
@@ -22,7 +23,6 @@ were taken back, which tells whoever has applied them to start again."""
 Payload = dict[str, Any]
 
 _ENTRIES_PER_QUERY = 10_000
-_KEYS_PER_QUERY = 500
 # With two, taking back the latest change to an item restores the value before it.
 _VALUES_KEPT_PER_FIELD = 2
 
@@ -72,27 +72,39 @@ class FeedbackLog:
     ) -> Span:
         """Add all of the rows or none. `users` says whose each one is."""
         self._store.database.require_room()
-        with self._writing() as connection:
+        with self.writing() as connection:
             if done := idempotency.recall(connection, record):
                 return Span(*done)
-            span = self._insert(connection, "row", rows, user_key=users)
+            span = self.insert_rows(connection, rows, users)
             idempotency.keep(connection, record, list(span))
             return span
+
+    def insert_rows(
+        self, connection: Connection, rows: Sequence[Payload], users: Sequence[str] | None
+    ) -> Span:
+        """Add rows, in a transaction of `writing`."""
+        return self._insert(connection, "row", rows, user_key=users)
+
+    def delete_rows(self, connection: Connection, positions: list[int]) -> None:
+        """Take back the rows at these sorted positions, in a transaction of `writing`."""
+        chosen = map(feedback.c.position.in_, batches(positions))
+        if sum(self._delete(connection, condition) for condition in chosen):
+            self._note_retraction(connection, Span(positions[0], positions[-1]))
 
     def change_items(self, changes: Sequence[Payload]) -> Span:
         """Add changes to items, and delete the earlier changes that no longer count."""
         self._store.database.require_room()
         keys = [hashlib.sha256(repr(one["item"]).encode()).hexdigest()[:32] for one in changes]
-        with self._writing() as connection:
+        with self.writing() as connection:
             span = self._insert(connection, "item", changes, item_key=keys)
-            for some_keys in _batches(list(set(keys))):
-                for positions in _batches(self._overwritten(connection, some_keys)):
+            for some_keys in batches(list(set(keys))):
+                for positions in batches(self._overwritten(connection, some_keys)):
                     self._delete(connection, feedback.c.position.in_(positions))
             return span
 
     def erase(self, user: str) -> tuple[int, int]:
         """Delete a user's rows for good. Return their count and the erasure's position."""
-        with self._writing() as connection:
+        with self.writing() as connection:
             count = self._delete(connection, feedback.c.kind == "row", feedback.c.user_key == user)
             position = self._insert(connection, "erasure", [{}], user_key=[user]).last
         self._store.database.empty_write_ahead_log()
@@ -100,12 +112,15 @@ class FeedbackLog:
 
     def retract(self, span: Span) -> int:
         """Delete the rows and item changes in `span`, and return their count. Erasures stay."""
-        with self._writing() as connection:
+        with self.writing() as connection:
             kinds = feedback.c.kind.in_(("row", "item"))
             if count := self._delete(connection, kinds, feedback.c.position.between(*span)):
-                self._insert(connection, "retraction", [span._asdict()])
-                checkpoints.drop_frozen(connection, self.name, span.first)
+                self._note_retraction(connection, span)
             return count
+
+    def _note_retraction(self, connection: Connection, span: Span) -> None:
+        self._insert(connection, "retraction", [span._asdict()])
+        checkpoints.drop_frozen(connection, self.name, span.first)
 
     def has_erasure_after(self, connection: Connection, position: int) -> bool:
         """Say whether there is one. No erasure can be added until the transaction ends."""
@@ -125,7 +140,7 @@ class FeedbackLog:
 
     def rows_of(self, users: Collection[str], after: int, until: int) -> Iterator[Entry]:
         """Yield some users' rows, each user's in order."""
-        for some_users in _batches(list(users)):
+        for some_users in batches(list(users)):
             theirs = feedback.c.user_key.in_(some_users)
             # With no test of the kind, the planner has only the users' index to choose.
             entries = self._select(None, theirs, feedback.c.position.between(after + 1, until))
@@ -143,7 +158,8 @@ class FeedbackLog:
             return {row[0]: row[1] for row in connection.execute(query)}
 
     @contextmanager
-    def _writing(self) -> Iterator[Connection]:
+    def writing(self) -> Iterator[Connection]:
+        """Yield a transaction that holds this log's lock."""
         with self._store.database.write() as connection:
             counters.lock(connection, TOPIC, self.name)
             # Entries that outlived their name would be taken in by the next model to bear it.
@@ -199,12 +215,9 @@ class FeedbackLog:
             | {column: values[at] for column, values in keys.items() if values}
             for at, payload in enumerate(payloads)
         ]
-        connection.execute(insert(feedback).values(model=self.name, kind=kind), rows)
+        if rows:
+            connection.execute(insert(feedback).values(model=self.name, kind=kind), rows)
         return Span(first, last)
-
-
-def _batches(values: list[Any]) -> Iterator[list[Any]]:
-    return (values[at : at + _KEYS_PER_QUERY] for at in range(0, len(values), _KEYS_PER_QUERY))
 
 
 def _entry(row: Row[Any]) -> Entry:

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, Self
 from sqlalchemy import Connection, Row, delete, insert, select
 
 from service.errors import ConflictError, InvalidError
-from service.store import aliases, counters, leases, outbox, references, schema
+from service.store import aliases, counters, leases, monitoring, outbox, references, schema
 from service.store.aliases import AliasTarget, Cause
 from service.store.blobs import Blob, Blobs
 from service.store.cards import Comparison, ModelCard
@@ -90,6 +90,8 @@ class NewModel:
     judge: Callable[[ModelVersion | None], Promotion]
     """Decides on its promotion, given the live version. It may take as long as a fit."""
     feedback_policy: FeedbackPolicy = "keep"
+    profile: dict[str, Any] | None = None
+    """The reference that its traffic is compared with."""
 
 
 class LiveVersionChangedError(Exception):
@@ -169,6 +171,8 @@ def add(
     connection.execute(
         insert(schema.models).values(version=version, card=card, **values, **blob.columns())
     )
+    if new.profile:
+        monitoring.add_profile(connection, new.name, version, new.profile)
     if promoted:
         target = AliasTarget.of(live)._replace(version=version) if live else AliasTarget(version)
         cause = Cause(job=job_id, reason=reason)
@@ -274,4 +278,6 @@ class Models:
                     f"first, or delete every version with '{name}?all=true'."
                 )
             keys = remove(connection, reference)
+            if everything:
+                keys += monitoring.remove_name(connection, name)
         self._blobs.discard(keys)

@@ -5,6 +5,7 @@ from typing import Any
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     Column,
     Double,
     ForeignKeyConstraint,
@@ -15,6 +16,7 @@ from sqlalchemy import (
     PrimaryKeyConstraint,
     Table,
     Text,
+    false,
 )
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
@@ -270,4 +272,62 @@ checkpoints = Table(
     _created_at(),
 )
 
-TABLES_WITH_BLOBS = (dataset_parts, models, checkpoints)
+profiles = Table(
+    "profiles",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    _required("profile", JSON),
+    _required("changed", Boolean, server_default=false(), index=True),
+    Column("status", JSON),
+)
+
+windows = Table(
+    "monitor_windows",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("shadow", Boolean, primary_key=True),
+    _required("rows", BigInteger, server_default="0"),
+    Column("traffic", LargeBinary),
+    Column("outcomes", LargeBinary),
+)
+
+log_segments = Table(
+    "log_segments",
+    metadata,
+    Column("blob", Text, primary_key=True),
+    _required("checksum", Text),
+    _required("size", BigInteger),
+    _required("model", Text, index=True),
+    _required("rows", Integer),
+    _required("text_bytes", BigInteger),
+    _required("first_time", Double),
+    _required("last_time", Double),
+    _required("id_index", LargeBinary),
+)
+
+retired_segments = Table(
+    "retired_segments",
+    metadata,
+    Column("blob", Text, primary_key=True),
+    _required("model", Text),
+    _created_at(),
+)
+
+outcomes = Table(
+    "outcomes",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    _required("shadow", Boolean),
+    _required("window", BigInteger),
+    _required("position", BigInteger),
+    _required("truth", JSON),
+    Column("scored", JSON),
+    Index("ix_outcomes_window", "model", "window"),
+)
+
+TABLES_WITH_BLOBS = (log_segments, dataset_parts, models, checkpoints)

@@ -19,6 +19,7 @@ from service.store.jobs import Jobs
 from service.store.keys import Keys
 from service.store.leases import Leases
 from service.store.models import Models
+from service.store.monitoring import Monitoring
 from service.store.owners import Owners
 from service.store.schedules import Schedules
 from service.store.written_files import WrittenFiles
@@ -62,6 +63,7 @@ class Store:
         self.models = Models(database, self.blobs, self.changes)
         self.jobs = Jobs(database, self.changes, settings.max_queued_jobs)
         self.leases = Leases(database, settings.lease_seconds)
+        self.monitoring = Monitoring(database, settings.monitor_window_seconds)
         self.owners = Owners(database)
         self.outbox = outbox.Outbox(database)
         self.schedules = Schedules(database)

@@ -27,7 +27,7 @@ _MAX_SNAPSHOTS = 20
 # The counter of this kind holds the prefix of an installation's keys.
 _IS_PREFIX = schema.counters.c.kind == "installation"
 # These tables describe one installation's processes, storage and unsent events. A copy has its own.
-_LOCAL_TABLES = (schema.workers, schema.written_files, schema.outbox)
+_LOCAL_TABLES = (schema.retired_segments, schema.workers, schema.written_files, schema.outbox)
 
 
 @dataclass(frozen=True)
@@ -215,6 +215,8 @@ def _report(connection: Connection, files: int, faults: dict[str, str]) -> Repor
         ]:
             rows = connection.execute(select(*table.c[name, "version"]).filter_by(blob=key))
             users += [f"{kind} {row[0]}:{row[1]}" for row in rows]
+        logs = connection.scalars(select(schema.log_segments.c.model).filter_by(blob=key))
+        users += [f"the prediction log of {name}" for name in logs]
         sentences.append(f"The file {key} is {fault}. It belongs to {', '.join(users)}.")
     return Report(files - len(faults), sentences)
 

@@ -83,9 +83,17 @@ class Block:
 class Cells(ABC):
     """The rows that a model is to answer. Messages count them from 0."""
 
-    __slots__ = ("count", "warnings")
+    __slots__ = ("count", "encoded", "ids", "sent_bytes", "unseen", "warnings")
     count: int
     warnings: list[str]
+    encoded: Any
+    """The matrix that a model's encoder made of them, which the monitor summarises."""
+    unseen: tuple[tuple[str, int], ...]
+    """For each input that had any, the number of rows whose category that encoder did not know."""
+    ids: list[Any] | None
+    """The caller's id for each row, if they are to be logged."""
+    sent_bytes: int
+    """With `ids`, the size of the request."""
 
     @abstractmethod
     def names(self) -> list[str]:
@@ -151,6 +159,7 @@ class RowCells(Cells):
     def __init__(self, rows: list[Any], names: list[str] | None = None) -> None:
         self.count = len(rows)
         self.warnings = []
+        self.encoded, self.unseen, self.ids = None, (), None
         self._rows = rows
         self._names = names
         self._block: Block | None = None
@@ -209,6 +218,12 @@ class RowCells(Cells):
             self._block = block
         return self._matrix
 
+    def objects(self) -> list[dict[str, Any]]:
+        """Return each row as an object."""
+        if self._names is None:
+            return self._rows
+        return [dict(zip(self._names, row, strict=True)) for row in self._rows]
+
     def _picked(self, block: Block) -> list[Any]:
         if self._names is None and self.count <= _FEW_ROWS:
             return list(map(block.pick, self._rows))
@@ -232,6 +247,7 @@ class ColumnCells(Cells):
         self._matrix: Array | None = None
         self.count = len(next(iter(columns.values()), ()))
         self.warnings = []
+        self.encoded, self.unseen, self.ids = None, (), None
         for name, cells in columns.items():
             if len(cells) != self.count:
                 raise InvalidError(
@@ -289,6 +305,7 @@ class FrameCells(Cells):
     ) -> None:
         self.count = frame.height
         self.warnings = []
+        self.encoded, self.unseen, self.ids = None, (), None
         self._frame = frame
         self._names = [name for name in frame.columns if not is_written(name)]
         self._stored = {column.name: column for column in columns}

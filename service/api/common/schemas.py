@@ -3,7 +3,9 @@
 from typing import Annotated
 
 from fastapi import Path, Query
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, StrictInt
+
+from service.store.prediction_log import MAX_ID_LENGTH
 
 FILE = {"type": "string", "format": "binary"}
 ModelRef = Annotated[
@@ -14,6 +16,9 @@ AllVersions = Annotated[
     bool, Query(alias="all", description="Delete every version; the path then gives a bare name.")
 ]
 VersionNumber = Annotated[str, Path(description="One of its version numbers.")]
+RowKey = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*$")]
+RowId = RowKey | Annotated[StrictInt, Field(ge=-(2**63), lt=2**64)]
+"""A caller's own id for a row."""
 
 
 class Schema(BaseModel):

@@ -15,6 +15,7 @@ from service.api.common.schemas import ModelRef
 from service.api.common.table_reads import READS_TABLE
 from service.api.http.checked_route import CheckedRoute
 from service.api.pages.figures import diagnosis_figures, model_figures
+from service.api.pages.monitoring import monitor_figures
 from service.api.pages.rendering import page
 from service.api.routes.datasets import NamedDataset, UploadOptions
 from service.store.models import ModelVersion
@@ -105,7 +106,7 @@ def get_report(ref: ModelRef, backend: BackendOf, caller: CallerOf) -> HTMLRespo
         "report.html",
         scopes=caller.scopes,
         model=model,
-        figures=list(model_figures(model.card.summary)),
+        figures=[*monitor_figures(backend.store, model), *model_figures(model.card.summary)],
         types={column["name"]: column["type"] for column in model.card.inputs},
         versions=_compared_versions(backend.store, model, live or model),
         live=live and live.version,

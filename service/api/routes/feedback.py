@@ -1,7 +1,9 @@
 """A model name's feedback log: new rows, changes to items, and erasing a user."""
 
 import asyncio
+from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Path, Query
@@ -11,15 +13,18 @@ from service.api.auth.permissions import requires
 from service.api.backend import Backend, BackendOf, CallerOf, TicketOf
 from service.api.common.job_submission import IdempotencyOf
 from service.api.common.pagination import Page, PaginationOf
-from service.api.common.schemas import ModelName, Schema
+from service.api.common.schemas import ModelName, RowId, Schema
 from service.api.http.checked_route import CheckedRoute
 from service.errors import InvalidError, TooLargeError
 from service.feedback import intake
+from service.monitoring import outcomes
 from service.serving.cache import Served
 from service.serving.capabilities import require
 from service.serving.pool import Steps
 from service.store.feedback import Entry, FeedbackLog, Kind, Span
+from service.store.idempotency import IdempotencyRecord
 from service.store.models import FeedbackPolicy
+from service.store.prediction_log import PredictionLog
 from service.store.references import check_name, name_of
 from service.tables.cells import RowCells
 from service.tasks.model import PLAIN, Model
@@ -63,6 +68,8 @@ class FeedbackRequest(NewRows):
 
     model: str
     """The model whose columns the rows have. They are logged under its name."""
+    ids: list[RowId] | None = None
+    """The id that each row was predicted with. A row then needs only the target."""
 
 
 class ItemsRequest(NewRows):
@@ -76,8 +83,8 @@ class Logged(Schema):
     """The exact version that the rows were checked against."""
     accepted: int
     """How many rows were added."""
-    first: int
-    """The position of the first row in the log."""
+    first: int | None
+    """The position of the first row in the log; null if none was added."""
     feedback: int
     """The position of the last. An answer whose `feedback` is at least this reflects them all."""
 
@@ -87,6 +94,8 @@ class Accepted(Logged):
     """When the rows begin to change answers."""
     note: str
     """The same, as a sentence."""
+    unknown: list[str | int] = []
+    """The `ids` that the prediction log does not hold. Their rows were not added."""
 
 
 class LogEntry(Schema):
@@ -132,15 +141,20 @@ async def send_feedback(
     """Store new rows for a model. Recommenders and online learners use them as they serve."""
     caller.require_model(body.model)
     served, rows = await backend.predictions.get(body.model), body.objects(backend)
-    if served.reads_images:
-        await backend.predictions.pool.run(_decode_images(served.model, rows), ticket)
-    first, last = await asyncio.to_thread(
-        intake.add_rows, backend.store, served.ref, served.model, rows, idempotency
-    )
+    if body.ids is not None:
+        first, last, unknown = await _join(backend, served, body.ids, rows, idempotency)
+    else:
+        if served.reads_images:
+            await backend.predictions.pool.run(_decode_images(served.model, rows), ticket)
+        first, last = await asyncio.to_thread(
+            intake.add_rows, backend.store, served.ref, served.model, rows, idempotency
+        )
+        unknown = []
     applied = _APPLIED[served.resolution.policy]
     return Accepted(
         model=served.ref,
-        accepted=len(rows),
+        accepted=0 if first is None else last - first + 1,
+        unknown=unknown,
         first=first,
         feedback=last,
         applied=applied,
@@ -174,7 +188,11 @@ def delete_feedback(
     span = Span(first or 0, _LAST_POSITION if last is None else last)
     if span.first > span.last:
         raise InvalidError("`first` must not come after `last`.")
-    return Deleted(deleted=_log(backend, name).retract(span))
+    log = _log(backend, name)
+    span = Span(span.first, min(span.last, log.end()))
+    deleted = log.retract(span)
+    outcomes.forget(backend.store, name, span)
+    return Deleted(deleted=deleted)
 
 
 @router.put("/models/{name}/items")
@@ -198,8 +216,34 @@ async def erase_user(
     """
     model = require(await _current(backend, name), RecommendationModel)
     log = FeedbackLog(backend.store, name)
+    await asyncio.to_thread(backend.recorder.flush)
+    if not await asyncio.to_thread(PredictionLog(backend.store, name).is_empty):
+        await backend.recorder.wait_for_other_processes()
+        with suppress(ValueError):  # An id that cannot be read is refused below.
+            key = str(model.read_user(user))
+            await asyncio.to_thread(outcomes.erase_user, backend.store, name, key)
     deleted, position = await asyncio.to_thread(intake.erase_user, log, model, user)
     return Erased(deleted=deleted, feedback=position)
+
+
+async def _join(
+    backend: Backend,
+    served: Served,
+    ids: list[RowId],
+    rows: list[dict[str, Any]],
+    idempotency: IdempotencyRecord | None,
+) -> outcomes.Joined:
+    """Join outcomes by id. Another process may still hold an id that is not found at first."""
+    if len(ids) != len(rows):
+        raise InvalidError(f"`ids` needs one id for each of {len(rows):,} rows, not {len(ids):,}.")
+    sent = list(zip(ids, rows, strict=True))
+    join = partial(outcomes.join, backend.store, served.ref, served.model, sent, idempotency)
+    await asyncio.to_thread(backend.recorder.flush)
+    if not (joined := await asyncio.to_thread(join, allow_unknown=False)):
+        await backend.recorder.wait_for_other_processes()
+        joined = await asyncio.to_thread(join, allow_unknown=True)
+    assert joined
+    return joined
 
 
 def _decode_images(model: Model, rows: list[dict[str, Any]]) -> Steps[None]:

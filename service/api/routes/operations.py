@@ -23,6 +23,7 @@ from service.api.common.schemas import Schema
 from service.api.http.checked_route import CheckedRoute
 from service.api.http.request_metrics import BOUNDS, SHADOW
 from service.errors import UnavailableError
+from service.monitoring.metrics import monitor_metrics
 
 router = APIRouter(tags=["Operations"], route_class=CheckedRoute)
 
@@ -83,6 +84,7 @@ class _Figures(Collector):
         reachable = 0
         with suppress(UnavailableError):
             yield from self._jobs()
+            yield from monitor_metrics(self._backend.store)
             reachable = 1
         yield GaugeMetricFamily("fitserve_database_up", "Whether the database answers.", reachable)
 

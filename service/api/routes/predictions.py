@@ -17,10 +17,13 @@ from service.api.auth.permissions import requires
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.job_submission import STARTS_JOB, Submit
 from service.api.common.lookups import dataset_for, model_for
+from service.api.common.schemas import RowId
 from service.api.http.bodies import LARGE_BODY_BYTES, parse_json
 from service.api.http.checked_route import CheckedRoute
 from service.api.http.fast_routes import FastRequest, FastResponse, fast_route
+from service.errors import InvalidError
 from service.jobs.payloads import BatchPayload, PinnedModel
+from service.store.prediction_log import MAX_ID_LENGTH
 from service.tables.cells import RowCells
 from service.tables.rows.table import find_column
 from service.tasks.model import PLAIN, Options
@@ -38,6 +41,8 @@ class Rows(BaseModel):
     """Objects keyed by column, or arrays in the order of `columns`. `null` is a missing value."""
     columns: list[str] | None = None
     """The names of the cells, when rows are arrays."""
+    ids: list[RowId] | None = None
+    """Your own id for each row. Only rows sent with ids are logged, for `/feedback` to join."""
 
 
 class PredictRequest(Options, Rows):
@@ -45,6 +50,10 @@ class PredictRequest(Options, Rows):
 
 
 _Cell = float | int | str | bool | None
+_UsualId = (
+    Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+    | Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*$")]
+)
 
 
 class _UsualRequest(msgspec.Struct, forbid_unknown_fields=True):
@@ -53,6 +62,7 @@ class _UsualRequest(msgspec.Struct, forbid_unknown_fields=True):
     model: str
     rows: Annotated[list[dict[str, _Cell] | list[_Cell]], msgspec.Meta(min_length=1)]
     columns: list[str] | None = None
+    ids: list[_UsualId] | None = None
 
 
 _read_usual = msgspec.json.Decoder(_UsualRequest).decode
@@ -148,6 +158,8 @@ class BatchRequest(Options):
     """The dataset's reference."""
     keep: list[str] = []
     """Columns to copy beside the answers, such as an id."""
+    id: str | None = None
+    """A column of ids. The rows are then logged, for `/feedback` to join."""
     name: str | None = None
     """The name of the answers. Default: the dataset's, with `-predictions`."""
 
@@ -158,7 +170,7 @@ async def predict(call: FastRequest) -> FastResponse:
     body, predictions = call.body, call.backend.predictions
     small = len(body) < POOL_PARSE_BYTES
     ref, cells, options = _read(body) if small else await parse_in_pool(call, _read, body)
-    served = await call.model(ref)
+    served = await call.model(ref, cells.ids)
     # This repeats `respond_with_predictions`, because each await shows in the one-row rate.
     if options is PLAIN and (answer := predictions.predict_inline(served, cells, len(body))):
         return FastResponse(to_json(answer))
@@ -169,12 +181,29 @@ def _read(body: bytes) -> tuple[str, RowCells, Options]:
     if len(body) < LARGE_BODY_BYTES:
         try:
             usual = _read_usual(body)
-            return usual.model, RowCells(usual.rows, usual.columns), PLAIN
+            cells = RowCells(usual.rows, usual.columns)
+            return (
+                usual.model,
+                cells if usual.ids is None else _with_ids(cells, usual.ids, body),
+                PLAIN,
+            )
         except ValueError:
             pass  # It has options, a bare NaN, nested cells or a mistake to explain.
     request = PredictRequest.model_validate(parse_json(body))
     has_options = request.model_fields_set - Rows.model_fields.keys()
-    return request.model, RowCells(request.rows, request.columns), request if has_options else PLAIN
+    cells = RowCells(request.rows, request.columns)
+    if request.ids is not None:
+        _with_ids(cells, request.ids, body)
+    return request.model, cells, request if has_options else PLAIN
+
+
+def _with_ids(cells: RowCells, ids: list[Any], body: bytes) -> RowCells:
+    if len(ids) != cells.count:
+        raise InvalidError(
+            f"`ids` needs one id for each of {cells.count:,} rows, not {len(ids):,}."
+        )
+    cells.ids, cells.sent_bytes = ids, len(body)
+    return cells
 
 
 @router.post("/predict/batch", **STARTS_JOB)
@@ -194,6 +223,7 @@ async def predict_batch(
         name=check_output_name(
             body.name or f"{dataset.name[:116]}-predictions", model, dataset.ref
         ),
+        id=None if body.id is None else find_column(columns, body.id, "id").name,
         options=Options(**body.model_dump(include=set(Options.model_fields))),
     )
     return await submit(payload.submission(model.name, [dataset], [model]), writes=payload.name)

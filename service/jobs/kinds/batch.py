@@ -9,6 +9,7 @@ from service.jobs.context import JobContext, NewDataset, Outcome
 from service.jobs.kinds.reading import open_dataset
 from service.jobs.opening import open_model
 from service.jobs.payloads import BatchPayload
+from service.monitoring.batches import BatchRecorder, Observation, ShardObserver
 from service.tables.ingest import store_frame
 from service.tables.rows.opening import stream_table
 from service.tables.rows.table import Table
@@ -25,13 +26,16 @@ def predict_batch(job: JobContext, payload: BatchPayload) -> Outcome:
     source = open_dataset(job, payload.dataset)
     info = source.info
     warnings, parts, done = dict[str, None](), [], 0
-    table, answer = stream_table(source, as_written=True), partial(_answers, model, options, keep)
+    recorder = BatchRecorder(job.store, opened.ref, payload.id)
+    table = stream_table(source, as_written=True)
+    answer = partial(_answers, model, options, keep, recorder.observer)
     answered = table.whole().map(answer) if model.needs_whole(table) else table.distribute(answer)
-    for rows, content, shard_warnings in answered:
+    for observation, content, shard_warnings in answered:
+        recorder.add(observation)
         parts.append(job.scratch / f"{done}.parquet")
         parts[-1].write_bytes(content)
         warnings |= dict.fromkeys(shard_warnings)
-        job.progress(0.9 * (done := done + rows) / info.rows)
+        job.progress(0.9 * (done := done + observation.rows) / info.rows)
     path = job.scratch / "answers.parquet"
     scans = [pl.scan_parquet(part, glob=False) for part in parts]
     kept = [column for column in info.columns if column.name in keep]
@@ -39,16 +43,17 @@ def predict_batch(job: JobContext, payload: BatchPayload) -> Outcome:
     return Outcome(
         opened.identity() | {"rows": stored.rows} | warning_fields(list(warnings)[:100]),
         dataset=NewDataset(payload.name, StoredTable.from_file(path, stored)),
+        write=recorder.write,
     )
 
 
 def _answers(
-    model: Model, options: Options, keep: list[str], shard: Table
-) -> tuple[int, bytes, list[str]]:
-    """Return the shard's row count, its answers as Parquet, and the warnings."""
+    model: Model, options: Options, keep: list[str], observer: ShardObserver, shard: Table
+) -> tuple[Observation, bytes, list[str]]:
+    """Return what the monitor keeps of the shard, its answers as Parquet, and the warnings."""
     outputs, warnings = model.predict_table(shard, options)
     answers, content = as_frame(model.outputs, outputs), io.BytesIO()
     taken = {name: f"{name}_output" for name in answers.columns if name in keep}
     frame = pl.DataFrame([*map(shard.frame.get_column, keep), *answers.rename(taken)])
     frame.write_parquet(content, compression="lz4")
-    return len(shard), content.getvalue(), warnings
+    return observer.observe(model, shard, outputs), content.getvalue(), warnings

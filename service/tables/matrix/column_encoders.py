@@ -122,6 +122,8 @@ class CategoryEncoder(ColumnEncoder, tag="category_encoder"):
                 unseen.append(value)
             codes.append(code)
         if unseen:
+            is_unseen = np.array([code is None for code in codes])
+            cells.unseen += ((self.input.name, int(is_unseen[positions].sum())),)
             cells.warn(
                 about(
                     [self.input.name],

@@ -109,10 +109,10 @@ class Encoder(Stored, tag="encoder"):
     def features(self) -> Features:
         """What each column of the matrix means."""
         inputs = [input.name for input in self.inputs]
-        names = [name for encoder in self._spans for name in encoder.names()]
+        names = [name for encoder in self.spans for name in encoder.names()]
         features = Features.numbers(names, np.empty(len(names), np.int64), inputs)
         for source, encoder in enumerate(self.encoders):
-            span = self._spans[encoder]
+            span = self.spans[encoder]
             features.sources[span], features.kinds[span] = source, encoder.kind
             if isinstance(encoder, CategoryEncoder):
                 features.levels[span.start] = encoder.levels
@@ -123,19 +123,23 @@ class Encoder(Stored, tag="encoder"):
     @cached_property
     def texts(self) -> list[tuple[TextEncoder, slice]]:
         """The encoder of each text column, and where its features are in the matrix."""
-        return [(one, span) for one, span in self._spans.items() if isinstance(one, TextEncoder)]
+        return [(one, span) for one, span in self.spans.items() if isinstance(one, TextEncoder)]
 
     def encode(self, cells: Cells) -> Matrix:
         """Return the matrix of rows by features: C-ordered, or CSR if there is a text column."""
         block, in_block, others, texts = self._plan
+        cells.unseen = ()
         matrix = cells.block(block)
         if matrix is None or others:
             parts = [encoder.encode(cells) for encoder in in_block] if matrix is None else [matrix]
             matrix = _side_by_side(
                 parts + [encoder.encode(cells) for encoder in others], cells.count
             )
-        if not texts:
-            return matrix
+        cells.encoded = matrix = self._with_texts(matrix, cells, texts) if texts else matrix
+        return matrix
+
+    @staticmethod
+    def _with_texts(matrix: Matrix, cells: Cells, texts: list[ColumnEncoder]) -> Matrix:
         parts = [sparse.csr_array(matrix)] if matrix.shape[1] else []
         parts += [encoder.encode(cells) for encoder in texts]
         joined = sparse.hstack(parts, "csr") if len(parts) > 1 else parts[0]
@@ -150,14 +154,14 @@ class Encoder(Stored, tag="encoder"):
         """Return the rows that come nearest to these features, in the user's names and units."""
         names = [input.name for input in self.inputs]
         columns = [
-            encoder.decode(dense(matrix[:, self._spans[encoder]])) for encoder in self.encoders
+            encoder.decode(dense(matrix[:, self.spans[encoder]])) for encoder in self.encoders
         ]
         return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def describe(self, name: str, row: Floats) -> Any:
         """Put one input's features, from a whole `row` of them, in a few words or one value."""
         encoder = self.encoders[self.features.inputs.index(name)]
-        return encoder.describe(row[self._spans[encoder]])
+        return encoder.describe(row[self.spans[encoder]])
 
     def example(self) -> dict[str, Any]:
         """Make a row of each column's typical value."""
@@ -186,7 +190,7 @@ class Encoder(Stored, tag="encoder"):
         return Block([encoder.input.name for encoder in in_block], codes), in_block, others, texts
 
     @cached_property
-    def _spans(self) -> dict[ColumnEncoder, slice]:
+    def spans(self) -> dict[ColumnEncoder, slice]:
         """Where each encoder's features are, in the matrix's order."""
         spans, end = {}, 0
         for encoder in (self.encoders[at] for at in self.order):

@@ -21,6 +21,7 @@ def upgrade() -> None:
     _schedules_and_outbox()
     _sources()
     _feedback()
+    _monitoring()
     _store_dataset_owners()
 
 
@@ -218,3 +219,55 @@ def _store_dataset_owners() -> None:
     found = [{"dataset": name, "model": owner(name), "basis": "owned"} for name in names]
     op.bulk_insert(owners, [row for row in found if row["model"]])
     op.bulk_insert(sources, [dict(zip(sources.c.keys(), row, strict=True)) for row in lineage])
+
+
+def _monitoring() -> None:
+    """Store reference distributions, summaries by window, the prediction log and outcomes."""
+    op.create_table(
+        "profiles",
+        sa.Column("model", sa.Text, primary_key=True),
+        sa.Column("version", sa.Integer, primary_key=True),
+        sa.Column("profile", sa.JSON, nullable=False),
+        sa.Column("changed", sa.Boolean, server_default=sa.false(), index=True, nullable=False),
+        sa.Column("status", sa.JSON),
+    )
+    op.create_table(
+        "monitor_windows",
+        sa.Column("model", sa.Text, primary_key=True),
+        sa.Column("start", sa.BigInteger, primary_key=True),
+        sa.Column("version", sa.Integer, primary_key=True),
+        sa.Column("shadow", sa.Boolean, primary_key=True),
+        sa.Column("rows", sa.BigInteger, server_default="0", nullable=False),
+        sa.Column("traffic", sa.LargeBinary),
+        sa.Column("outcomes", sa.LargeBinary),
+    )
+    op.create_table(
+        "log_segments",
+        sa.Column("blob", sa.Text, primary_key=True),
+        sa.Column("checksum", sa.Text, nullable=False),
+        sa.Column("size", sa.BigInteger, nullable=False),
+        sa.Column("model", sa.Text, index=True, nullable=False),
+        sa.Column("rows", sa.Integer, nullable=False),
+        sa.Column("text_bytes", sa.BigInteger, nullable=False),
+        sa.Column("first_time", sa.Double, nullable=False),
+        sa.Column("last_time", sa.Double, nullable=False),
+        sa.Column("id_index", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "retired_segments",
+        sa.Column("blob", sa.Text, primary_key=True),
+        sa.Column("model", sa.Text, nullable=False),
+        sa.Column("created_at", sa.Double, nullable=False),
+    )
+    op.create_table(
+        "outcomes",
+        sa.Column("model", sa.Text, primary_key=True),
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("version", sa.Integer, primary_key=True),
+        sa.Column("shadow", sa.Boolean, nullable=False),
+        sa.Column("window", sa.BigInteger, nullable=False),
+        sa.Column("position", sa.BigInteger, nullable=False),
+        sa.Column("truth", sa.JSON, nullable=False),
+        sa.Column("scored", sa.JSON),
+        sa.Index("ix_outcomes_window", "model", "window"),
+    )

@@ -1,0 +1,43 @@
+"""The charts of a version's traffic, drift and performance over time."""
+
+import time
+from collections.abc import Iterator
+
+from service.api.pages.charts import Chart, Series
+from service.monitoring.distributions import MIN_DISTANCE
+from service.monitoring.report import report
+from service.store.models import ModelVersion
+from service.store.monitoring import DAY_SECONDS
+from service.store.store import Store
+
+_DAYS = 90
+
+
+def monitor_figures(store: Store, model: ModelVersion) -> Iterator[Chart]:
+    """Yield charts by day, or nothing for a version that has not answered lately."""
+    now, version = time.time(), str(model.version)
+    found = report(store, model.name, now - _DAYS * DAY_SECONDS, now, DAY_SECONDS)
+    if not (whole := found.versions.get(version)):
+        return
+    windows = [window for window in found.windows if version in window.versions]
+    days = [window.versions[version] for window in windows]
+    x = [window.start.timestamp() // DAY_SECONDS - now // DAY_SECONDS for window in windows]
+    axis = "Days from today"
+    yield Chart(
+        "Traffic", "Rows answered.", axis, "Rows", [Series("Rows", x, [d.rows for d in days])]
+    )
+    if whole.inputs:
+        largest = [max((one.distance for one in day.inputs.values()), default=None) for day in days]
+        drifted = ", ".join(dict.fromkeys(column for day in days for column in day.drifted))
+        note = f"Drifted: {drifted}." if drifted else "No input has drifted by more than chance."
+        limit = Series("Enough to matter", x, [MIN_DISTANCE] * len(x), "guide")
+        yield Chart("Drift", note, axis, "Distance", [Series("Furthest input", x, largest), limit])
+    if whole.performance or whole.estimated:
+        metric = "rmse" if model.task == "regression" else "accuracy"
+        series = [
+            Series("Real", x, [(day.performance or {}).get(metric) for day in days]),
+            Series("Estimated", x, [(day.estimated or {}).get(metric) for day in days], "second"),
+            Series("In training", x, [(whole.expected or {}).get(metric)] * len(x), "guide"),
+        ]
+        drawn = [one for one in series if any(y is not None for y in one.y)]
+        yield Chart("Performance", "By the day of the prediction.", axis, metric, drawn)

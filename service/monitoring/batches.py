@@ -1,0 +1,76 @@
+"""Records the answers of a batch job, which appear with its result or not at all."""
+
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from sqlalchemy import Connection
+
+from algorithms.arrays import Floats
+from service.monitoring.logged_rows import batch_log_frame
+from service.monitoring.profile import Profile, main_output
+from service.monitoring.profiling import stored_profile
+from service.store import references
+from service.store.monitoring import NO_SUMS, Stream, added
+from service.store.prediction_log import PredictionLog
+from service.store.store import Store
+from service.tables.rows.table import Table
+from service.tasks.model import Model
+from service.tasks.outputs import Outputs
+from service.tasks.tabular.feature_model import FeatureModel
+
+
+class Observation(NamedTuple):
+    rows: int
+    summary: Floats
+    logged: pl.DataFrame | None
+
+
+class ShardObserver(NamedTuple):
+    """Summarises a shard where it was answered, which may be on another machine."""
+
+    profile: Profile
+    version: int
+    id_column: str | None
+
+    def observe(self, model: Model, shard: Table, outputs: Outputs) -> Observation:
+        cells, summary, logged = shard.cells(), NO_SUMS, None
+        if isinstance(model, FeatureModel):
+            encoded = model.encoder.encode(cells)
+            output = (
+                np.asarray(main_output(model, encoded, outputs))
+                if self.profile.predictions
+                else NO_SUMS
+            )
+            summary = self.profile.summarise(model, encoded, dict(cells.unseen), output)
+        if self.id_column:
+            logged = batch_log_frame(
+                model, self.version, shard.frame, cells, self.id_column, outputs
+            )
+        return Observation(len(shard), summary, logged)
+
+
+class BatchRecorder:
+    """Adds up the observations of a job's shards."""
+
+    def __init__(self, store: Store, ref: str, id_column: str | None) -> None:
+        name, version, _ = references.parse(ref)
+        assert version
+        self.observer = ShardObserver(stored_profile(store, name, version), version, id_column)
+        self._store, self._stream = store, Stream(name, version, shadow=False)
+        self._log = PredictionLog(store, name)
+        self._rows, self._summary = 0, NO_SUMS
+        self._segments: list[dict[str, Any]] = []
+
+    def add(self, observation: Observation) -> None:
+        self._rows += observation.rows
+        self._summary = added(self._summary, observation.summary)
+        if observation.logged is not None:
+            self._segments += self._log.write_files(observation.logged)
+
+    def write(self, connection: Connection) -> None:
+        """Publish everything, in the transaction that ends the job."""
+        self._log.publish(connection, self._segments, self._stream.version)
+        monitoring = self._store.monitoring
+        monitoring.add_traffic(connection, self._stream, time.time(), self._rows, self._summary)

@@ -1,0 +1,106 @@
+"""Drift, the prediction log and outcomes, through HTTP."""
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn import metrics
+
+from tests.servers import eventually, unique
+
+
+def trips(count, seed, month=1):
+    random = np.random.default_rng(seed)
+    miles, load = random.lognormal(3, 0.5, count), random.normal(size=count)
+    late = np.log(miles) - 3 + 0.3 * load + random.normal(0, 0.4, count) > 0
+    days = [f"2024-{month:02}-{day:02}" for day in random.integers(1, 29, count)]
+    depots = random.choice(["north", "south", "west"], count)
+    columns = {"miles": miles, "load": load, "depot": depots, "day": days}
+    return pl.DataFrame(columns | {"late": np.where(late, "yes", "no")})
+
+
+def trained(server):
+    table = trips(1500, 0)
+    return server.train_on(table, target="late", algorithm="logistic_regression")["name"]
+
+
+def get(server, name, what, **query):
+    return server.checked(server.get(f"/models/{name}/{what}", params=query), 200)
+
+
+def send(server, name, ids, labels):
+    body = {"model": name, "ids": ids, "rows": [{"late": label} for label in labels]}
+    return server.checked(server.post("/feedback", json=body), 200)
+
+
+def test_later_dates_are_no_drift_but_a_new_unit_and_a_new_category_are(server):
+    name = trained(server)
+    server.predict(name, trips(500, 1, month=9).to_dicts())
+    assert get(server, name, "monitor")["drifted"] == []
+    changed = trips(500, 2).with_columns(pl.col("miles") * 1609, depot=pl.lit("east"))
+    job = server.job("/predict/batch", model=name, dataset=server.upload(changed)["ref"])
+    assert job["status"] == "succeeded", job
+    report = get(server, name, "monitor")
+    assert (report["rows"], report["drifted"]) == (1000, ["miles", "depot"])
+    assert report["inputs"]["miles"]["change"] == "higher"
+    assert report["inputs"]["depot"]["unseen"] == 0.5
+    assert "Drifted: miles, depot." in server.get(f"/models/{name}/report").text
+    assert sum(window["rows"] for window in report["windows"]) == 1000
+
+
+def test_outcomes_give_the_metrics_of_scikit_learn_and_feed_the_next_training(server):
+    name, table, ids = trained(server), trips(600, 3), list(range(600))
+    answer = server.predict(name, table.drop("late").to_dicts(), ids=ids)
+    send(server, name, ids, ["no"] * 600)
+    truth, scores = table["late"].to_list(), np.array(answer["probabilities"])[:, 1]
+    joined = send(server, name, [*ids, "absent"], [*truth, "no"])
+    assert (joined["accepted"], joined["unknown"]) == (600, ["absent"])
+    report = get(server, name, "monitor")
+    real = report["performance"]
+    assert real["rows"] == 600
+    assert real["accuracy"] == pytest.approx(metrics.accuracy_score(truth, answer["predictions"]))
+    assert real["log_loss"] == pytest.approx(metrics.log_loss(truth, scores))
+    assert real["roc_auc"] == pytest.approx(metrics.roc_auc_score(truth, scores), abs=1e-3)
+    assert report["estimated"]["accuracy"] == pytest.approx(real["accuracy"], abs=0.08)
+    assert server.job(f"/models/{name}/retrain")["result"]["feedback_rows"] == 600
+
+
+def test_a_corrected_outcome_leaves_no_trace_in_the_error(server):
+    table = trips(300, 4).select("miles", "load")
+    name = server.train_on(table, target="miles", algorithm="linear_regression")["name"]
+    predicted = server.predict(name, [{"load": 0}, {"load": 1}], ids=["a", "b"])["predictions"]
+    for first in (1e15, predicted[0] + 2):
+        body = {
+            "model": name,
+            "ids": ["a", "b"],
+            "rows": [{"miles": first}, {"miles": predicted[1] - 2}],
+        }
+        server.checked(server.post("/feedback", json=body), 200)
+    assert get(server, name, "monitor")["performance"]["rmse"] == pytest.approx(2)
+
+
+def test_logged_rows_are_merged_paged_erased_and_deleted_with_their_name(start_server):
+    server = start_server(monitor_flush_seconds=0.05)
+    name, rows, secret = trained(server), trips(20, 5).drop("late").to_dicts(), unique()
+    for id, row in zip([secret, *range(19)], rows, strict=True):
+        server.predict(name, [row], ids=[id])
+        assert get(server, name, "predictions", id=id)["items"][0]["inputs"] == row
+    batch = server.upload(trips(5, 6).with_columns(trip=pl.Series(list("vwxyz"))))["ref"]
+    assert (
+        server.job("/predict/batch", model=name, dataset=batch, id="trip")["status"] == "succeeded"
+    )
+    assert send(server, name, [secret, "x"], ["yes", "no"])["accepted"] == 2
+    assert get(server, name, "predictions", id=secret)["items"][0]["outcome"] == {"late": "yes"}
+    eventually(
+        lambda: f'fitserve_performance{{metric="rows",model="{name}"' in server.get("/metrics").text
+    )
+    erased = server.delete(f"/models/{name}/predictions", params={"id": secret})
+    assert server.checked(erased, 200) == {"deleted": 1}
+    first = get(server, name, "predictions", limit=3)
+    rest = get(server, name, "predictions", cursor=first["next"])
+    assert [row["id"] for row in first["items"] + rest["items"]] == [*"zyxwv", *range(18, -1, -1)]
+    assert get(server, name, "monitor")["performance"]["rows"] == 1
+    files = list(server.home.glob("blobs/*/predictions/*"))
+    assert files
+    assert all(secret not in pl.read_parquet(file)["id"] for file in files)
+    assert server.delete(f"/models/{name}", params={"all": True}).status_code == 204
+    assert not list(server.home.glob("blobs/*/predictions/*"))
