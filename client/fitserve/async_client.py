@@ -190,7 +190,9 @@ class AsyncClient:
 
     async def run(self, path: str, body: dict[str, Any], watch: Watcher | None = None) -> Job:
         """Start a job and wait for it to succeed. Ctrl-C or a cancelled task cancels it."""
-        job = await self.request("POST", path, body)
+        return await self._follow(await self.request("POST", path, body), watch)
+
+    async def _follow(self, job: Job, watch: Watcher | None) -> Job:
         try:
             return await self.wait(job["id"], watch)
         except (KeyboardInterrupt, asyncio.CancelledError):
@@ -229,6 +231,48 @@ class AsyncClient:
     def versions(self, name: str) -> AsyncIterator[Model]:
         """Iterate over a name's versions, newest first."""
         return self._paginate(_path("models", name, "versions"))
+
+    async def export_model(
+        self,
+        model: Model | str,
+        to: Destination,
+        format: Literal["fitserve", "onnx"] | None = None,
+        *,
+        with_rows: bool = False,
+    ) -> None:
+        """Write a model to a path or a binary file. A path that ends in .onnx gets ONNX.
+
+        `with_rows` allows a model that cannot answer without training rows.
+        """
+        format = format or ("onnx" if str(to).lower().endswith(".onnx") else "fitserve")
+        path, query = _path("models", str(_ref(model)), "export"), {"with_rows": with_rows}
+        with ExitStack() as stack:
+            await self._connection.download(
+                path, lambda: _opened(to, stack), format=format, **query
+            )
+
+    async def import_model(
+        self,
+        /,
+        file: str | os.PathLike[str],
+        name: str,
+        *,
+        watch: Watcher | None = None,
+        **options: Any,
+    ) -> Model:
+        """Add a version from an exported model or an ONNX file, and return it as `train` does.
+
+        `columns` and `classes` may be lists.
+        """
+        query = {
+            key: ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+            for key, value in _without_none(options | {"name": name}).items()
+        }
+        with Path(file).open("rb") as content:
+            response = await self._connection.send(
+                "POST", "/models/import", files={"file": content}, params=query
+            )
+        return await self._trained(await self._follow(response.json(), watch))
 
     async def promote(
         self, /, name: str, version: int, alias: str = "live", **fields: Any

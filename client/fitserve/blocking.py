@@ -93,6 +93,8 @@ class Client:
     model = _blocking(AsyncClient.model)
     models = _iterating(AsyncClient.models)
     versions = _iterating(AsyncClient.versions)
+    export_model = _blocking(AsyncClient.export_model)
+    import_model = _blocking(AsyncClient.import_model)
     promote = _blocking(AsyncClient.promote)
     aliases = _iterating(AsyncClient.aliases)
     history = _iterating(AsyncClient.history)

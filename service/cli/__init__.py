@@ -6,6 +6,7 @@ import warnings
 import typer
 
 from service.cli import (
+    exchange,
     keys,
     listings,
     maintenance,
@@ -31,6 +32,7 @@ app.add_typer(predictions.commands)
 app.add_typer(listings.commands)
 app.add_typer(sources.commands)
 app.add_typer(releases.commands)
+app.add_typer(exchange.commands)
 app.add_typer(keys.commands, name="keys")
 app.add_typer(maintenance.commands)
 

@@ -1,5 +1,7 @@
 """Models leave as files, and come in from other installations and from ONNX."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,8 +14,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 
+from fitserve import Client, HeldBackWarning
 from tests.onnx_files import dense_layer, from_sklearn, run_onnx
-from tests.servers import PATIENCE, eventually, unique
+from tests.servers import PATIENCE, eventually, fitserve, unique
 from tests.service.lines import train_line
 from tests.service.shop import ask, open_shop
 
@@ -82,6 +85,7 @@ def test_an_imported_model_does_not_know_its_training_rows_and_can_be_retrained(
     result = server.job("/evaluate", model=model["ref"], dataset=trained["dataset"])["result"]
     assert (result["rows"], result["trained_rows"]) == (len(TABLE), 0)
     assert "imported" in model["warnings"][-1]
+    assert len(model["warning_columns"]) == len(model["warnings"])
     assert "imported" in server.post("/diagnose", json={"model": model["ref"]}).json()["detail"]
     assert server.job(f"/models/{model['name']}/retrain")["status"] == "succeeded"
 
@@ -270,3 +274,25 @@ def test_our_own_onnx_file_runs_alone_and_comes_back_with_its_threshold(server):
     assert run_onnx(content, ROWS)["predictions"].tolist() == expected
     again = imported(server, content)
     assert (again["target"], server.predict(again, ROWS)["predictions"]) == ("y", expected)
+
+
+def test_the_client_exports_and_imports(server, trained, tmp_path):
+    with Client(server.url) as client:
+        for path in (tmp_path / "churn.fitserve", tmp_path / "churn.onnx"):
+            client.export_model(trained, path)
+            model = client.import_model(path, name := unique())
+            assert (model["algorithm"] == "onnx") == (path.suffix == ".onnx")
+        with pytest.warns(HeldBackWarning):
+            client.import_model(path, name)
+        assert client.import_model(path, name, promote=True)["aliases"] == ["live"]
+
+
+@pytest.mark.slow
+def test_the_commands_export_and_import(server, trained, tmp_path):
+    path, name = str(tmp_path / "churn.onnx"), unique()
+    assert fitserve("export", trained["ref"], path, url=server.url).returncode == 0
+    command = "import", path, "--name", name, "--onnx", "target=left"
+    done = fitserve(*command, "--json", url=server.url)
+    assert json.loads(done.stdout)["target"] == "left"
+    held = fitserve(*command, url=server.url)
+    assert (held.returncode, "Traceback" in held.stderr) == (3, False)

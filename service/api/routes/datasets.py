@@ -21,7 +21,7 @@ from service.api.common.pagination import Page, PaginationOf
 from service.api.common.schemas import FILE, AllVersions, Schema
 from service.api.common.table_reads import READS_TABLE
 from service.api.http.checked_route import CheckedRoute
-from service.api.http.uploads import receive_file
+from service.api.http.uploads import file_body, receive_file
 from service.errors import InvalidError
 from service.store import blobs, datasets, references
 from service.tables import export
@@ -33,15 +33,6 @@ router = APIRouter(tags=["Datasets"], route_class=CheckedRoute)
 DatasetRef = Annotated[str, Path(description="`churn:3`, or `churn` for its newest version.")]
 _MAX_PAGE_BYTES = 8 * 2**20
 _PARQUET = "application/vnd.apache.parquet"
-_FIELD = FILE | {"description": "The table, in any of the formats above."}
-_FORM = {"type": "object", "required": ["file"], "properties": {"file": _FIELD}}
-_UPLOAD = {
-    "required": True,
-    "content": {
-        "multipart/form-data": {"schema": _FORM},
-        "application/octet-stream": {"schema": FILE},
-    },
-}
 _EXTENSIONS = re.compile(r"(\.\w+)?(\.gz)?$", re.IGNORECASE)
 
 
@@ -102,7 +93,9 @@ def _named_dataset(ref: DatasetRef, backend: BackendOf) -> datasets.Dataset:
 NamedDataset = Annotated[datasets.Dataset, Depends(_named_dataset)]
 
 
-@router.post("/datasets", status_code=201, openapi_extra={"requestBody": _UPLOAD})
+@router.post(
+    "/datasets", status_code=201, openapi_extra=file_body("The table, in any of the formats above.")
+)
 @requires("write", "request")
 async def upload_dataset(
     request: Request,

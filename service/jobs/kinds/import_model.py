@@ -1,6 +1,7 @@
 """The job of `POST /models/import`. No API process loads a file until it has passed this."""
 
 from functools import cache
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from service.feedback.policy import feedback_policy
 from service.jobs.context import JobContext, NewModel, Outcome
 from service.jobs.kinds.reading import read_table
 from service.jobs.kinds.results import plain_json
-from service.jobs.kinds.train import _open_live as open_live
+from service.jobs.kinds.train import open_live
 from service.jobs.payloads import ImportModelPayload
 from service.store.blobs import DamagedBlobError
 from service.store.cards import ModelCard
@@ -22,6 +23,7 @@ from service.tasks import model_file
 from service.tasks.model import Model
 from service.tasks.onnx_model import require_extra
 from service.training import promotion
+from service.wording import about, warning_fields
 
 _UNKNOWN_ROWS = (
     "This version was imported, so it cannot recognise its training rows: measure it on new ones."
@@ -49,8 +51,8 @@ def import_model(job: JobContext, payload: ImportModelPayload) -> Outcome:
     rows = read_table(job, request.dataset, as_written=True).whole() if request.dataset else None
     if rows is not None:
         metrics = card.metrics.model_copy(update={"test": plain_json(model.measure(rows))})
-        said = [*card.warnings, *model.label_warnings(rows)]
-        card = card.model_copy(update={"metrics": metrics, "warnings": said})
+        said = _warnings_with(card, model.label_warnings(rows))
+        card = card.model_copy(update={"metrics": metrics, **said})
     path = job.scratch / "model.safetensors"
     model_file.save(model, path)
     model_file.load(path).warm()
@@ -66,7 +68,7 @@ def import_model(job: JobContext, payload: ImportModelPayload) -> Outcome:
     judge(job.store.models.find(name))
     needs = [column.name for column in model.inputs]
     new = NewModel(name, path, model.task, manifest.target, card, needs, judge, policy)
-    return Outcome(card.model_dump(include={"metrics", "warnings"}), new)
+    return Outcome(card.model_dump(include={"metrics", "warnings", "warning_columns"}), new)
 
 
 def _read_exported(source: Path, request: ImportRequest) -> tuple[Model, Manifest]:
@@ -105,7 +107,7 @@ def _local_card(card: ModelCard, model: Model, request: ImportRequest) -> ModelC
     stated = {key: value for key, value in card.request.items() if key not in elsewhere}
     changes: dict[str, Any] = {
         "dataset": None,
-        "warnings": list(dict.fromkeys([*card.warnings, _UNKNOWN_ROWS])),
+        **_warnings_with(card, [_UNKNOWN_ROWS]),
         "feedback": model.feedback_end,
         "inputs": [{"name": column.name, "type": column.type} for column in model.inputs],
         "example": {"rows": [model.example()]},
@@ -113,3 +115,8 @@ def _local_card(card: ModelCard, model: Model, request: ImportRequest) -> ModelC
     }
     with exported_file.refusing("The model's card is damaged"):
         return ModelCard.model_validate(plain_json(card.model_dump() | changes))
+
+
+def _warnings_with(card: ModelCard, more: list[str]) -> dict[str, Any]:
+    columns = chain(card.warning_columns, repeat([]))
+    return warning_fields([*map(about, columns, card.warnings), *more])

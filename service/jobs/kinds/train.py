@@ -41,7 +41,7 @@ def train(job: JobContext, payload: TrainPayload) -> Outcome:
 
     def judge(live: ModelVersion | None) -> Promotion:
         if (ref := live.ref if live else None) not in verdicts:
-            verdicts[ref] = promotion.judge(trained, card, live, partial(_open_live, job))
+            verdicts[ref] = promotion.judge(trained, card, live, partial(open_live, job))
         return verdicts[ref]
 
     # Judging fits a model, so it happens here, under the job's limits. Publication judges again
@@ -61,7 +61,8 @@ def train(job: JobContext, payload: TrainPayload) -> Outcome:
     return Outcome(result, model, dataset)
 
 
-def _open_live(job: JobContext, live: ModelVersion) -> LiveVersion | None:
+def open_live(job: JobContext, live: ModelVersion) -> LiveVersion | None:
+    """Open the live version for a comparison, or return None if its file is damaged."""
     # The version is compared as it was trained, since feedback may have shown it the new rows.
     try:
         model = read_model(job, live.ref)
