@@ -370,10 +370,40 @@ class AsyncClient:
         body = {"model": _ref(model), "item": item, **fields}
         return cast(Recommendations, await self.request("POST", "/similar", body))
 
-    async def feedback(self, model: Model | str, rows: Rows) -> Accepted:
-        """Add rows to a model's feedback log. They have its training columns and its target."""
-        body = {"model": _ref(model), "rows": tables.records(rows)}
+    async def feedback(
+        self, model: Model | str, rows: Rows, *, ids: Sequence[str | int] | None = None
+    ) -> Accepted:
+        """Add rows to a model's feedback log. They have its training columns and its target.
+
+        With the `ids` that they were predicted with, they need only the target.
+        """
+        body = {
+            "model": _ref(model),
+            "rows": tables.records(rows),
+            "ids": None if ids is None else list(ids),
+        }
         return cast(Accepted, await self.request("POST", "/feedback", body))
+
+    async def monitor(
+        self,
+        name: str,
+        *,
+        since: str | None = None,
+        until: str | None = None,
+        every: str | None = None,
+    ) -> dict[str, Any]:
+        """Return a model's traffic, drift and performance, by default for the last 7 days."""
+        path = _path("models", name, "monitor")
+        return dict(await self.request("GET", path, since=since, until=until, every=every))
+
+    def predictions(self, name: str, id: str | int | None = None) -> AsyncIterator[dict[str, Any]]:
+        """Iterate over the predictions that were asked for with ids, newest first."""
+        return self._paginate(_path("models", name, "predictions"), id=id)
+
+    async def erase_predictions(self, name: str, ids: Sequence[str | int]) -> int:
+        """Erase the logged rows and outcomes of some ids, and return how many were known."""
+        path = _path("models", name, "predictions")
+        return int((await self.request("DELETE", path, id=list(ids)))["deleted"])
 
     async def _trained(self, job: Job) -> Model:
         model = await self.model(str(job["model"]))

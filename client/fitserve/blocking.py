@@ -109,3 +109,6 @@ class Client:
     recommend = _blocking(AsyncClient.recommend)
     similar = _blocking(AsyncClient.similar)
     feedback = _blocking(AsyncClient.feedback)
+    monitor = _blocking(AsyncClient.monitor)
+    predictions = _iterating(AsyncClient.predictions)
+    erase_predictions = _blocking(AsyncClient.erase_predictions)

@@ -10,6 +10,7 @@ from service.cli import (
     keys,
     listings,
     maintenance,
+    monitoring,
     predictions,
     releases,
     server,
@@ -33,6 +34,7 @@ app.add_typer(listings.commands)
 app.add_typer(sources.commands)
 app.add_typer(releases.commands)
 app.add_typer(exchange.commands)
+app.add_typer(monitoring.commands)
 app.add_typer(keys.commands, name="keys")
 app.add_typer(maintenance.commands)
 

@@ -5,7 +5,8 @@ import polars as pl
 import pytest
 from sklearn import metrics
 
-from tests.servers import eventually, unique
+from fitserve import Client
+from tests.servers import eventually, fitserve, unique
 
 
 def trips(count, seed, month=1):
@@ -104,3 +105,14 @@ def test_logged_rows_are_merged_paged_erased_and_deleted_with_their_name(start_s
     assert all(secret not in pl.read_parquet(file)["id"] for file in files)
     assert server.delete(f"/models/{name}", params={"all": True}).status_code == 204
     assert not list(server.home.glob("blobs/*/predictions/*"))
+
+
+def test_the_client_and_the_command_line_follow_an_id(server):
+    name, url = trained(server), str(server.base_url)
+    with Client(url) as client:
+        client.predict(name, trips(2, 7).drop("late"), ids=["a", "b"])
+        assert client.feedback(name, [{"late": "no"}], ids=["b"])["unknown"] == []
+        assert next(client.predictions(name, "b"))["outcome"] == {"late": "no"}
+    shown = fitserve("monitor", name, url=url).stdout
+    assert "answered 2 rows" in shown
+    assert "performance: rows 1," in shown

@@ -12,6 +12,7 @@ from service.jobs.kinds.feedback_rows import with_feedback
 from service.jobs.kinds.reading import read_model, read_table, read_task
 from service.jobs.kinds.results import plain_json
 from service.jobs.payloads import TrainPayload
+from service.monitoring.profiling import HeldOut, make_profile
 from service.store.blobs import DamagedBlobError
 from service.store.cards import ModelCard
 from service.store.models import ModelVersion, Promotion
@@ -37,6 +38,9 @@ def train(job: JobContext, payload: TrainPayload) -> Outcome:
     model_file.load(path).warm()
     planned = map(about, payload.warning_columns, payload.warnings)
     card = _card(trained, payload, [*planned, *result.get("warnings", [])])
+    served = trained.data.table.where(trained.served_rows)
+    held_out = HeldOut(trained.measured, trained.data.held_out)
+    profile = make_profile(trained.model, served, card, held_out)
     verdicts: dict[str | None, Promotion] = {}
 
     def judge(live: ModelVersion | None) -> Promotion:
@@ -55,6 +59,7 @@ def train(job: JobContext, payload: TrainPayload) -> Outcome:
         card=card,
         needs=[column.name for column in trained.model.inputs],
         judge=judge,
+        profile=profile.model_dump(mode="json"),
         feedback_policy=feedback_policy(trained.model, request.online),
     )
     result |= card.model_dump(include={"metrics", "warnings", "warning_columns"})
