@@ -62,6 +62,13 @@ def test_a_canary_answers_some_whole_requests_and_jobs_use_the_main_version(serv
     assert slope_of(server, name) == 1
 
 
+def test_a_requests_first_id_decides_its_version(server, name):
+    point(server, name, version=1, canary={"version": 2, "share": 0.5})
+    alone = [server.predict(name, ROW, ids=[id])["model"] for id in range(30)]
+    assert set(alone) == {f"{name}:1", f"{name}:2"}
+    assert alone == [server.predict(name, ROW * 2, ids=[id, "x"])["model"] for id in range(30)]
+
+
 def test_a_shadow_is_asked_too_and_its_failures_reach_no_caller(server, name):
     wider = {"x": list(range(40)), "z": [n % 7 for n in range(40)]}
     wider["y"] = [x + z for x, z in zip(wider["x"], wider["z"], strict=True)]
