@@ -64,7 +64,8 @@ def verify_whole(model: Model) -> None:
             if (np.diff(matrix.indptr) < 0).any():
                 raise DamagedModelError("The rows of a sparse matrix in it are out of order.")
         if isinstance(part, Features):
-            sizes = set(map(len, (part.names, part.kinds, part.sources, part.offsets, part.scales)))
+            arrays = part.kinds, part.sources, part.offsets, part.scales
+            sizes = {len(part.names), *map(len, arrays)}
             if len(sizes) > 1 or not np.isin(part.sources, range(-1, len(part.inputs))).all():
                 raise DamagedModelError("Its features do not match its inputs.")
     if isinstance(model, FeatureModel):

@@ -13,6 +13,7 @@ from algorithms.arrays import Array
 from algorithms.errors import DamagedModelError
 from service.errors import InvalidError, ServiceError
 from service.exchange.contents import parts, verify_whole
+from service.monitoring.profile import Profile, main_output
 from service.store.cards import ModelCard
 from service.store.models import ModelVersion, Target
 from service.tables.cells import RowCells
@@ -20,6 +21,7 @@ from service.tasks import model_file
 from service.tasks.model import Model, Options
 from service.tasks.onnx_model import OnnxGraph
 from service.tasks.request import TrainRequest
+from service.tasks.tabular.feature_model import FeatureModel
 from service.tasks.tabular.probabilistic import ProbabilityModel
 
 _MANIFEST, _DIGEST = "manifest", "digest"
@@ -28,19 +30,22 @@ _MANIFEST, _DIGEST = "manifest", "digest"
 class Manifest(BaseModel):
     """What the database knew of an exported version."""
 
-    ref: str
     target: Target
     learns_online: bool
     card: ModelCard
+    profile: Profile | None = None
+    """The counts in bins that monitoring compares its traffic with."""
 
 
-def write(model: Model, version: ModelVersion, path: Path) -> None:
+def write(model: Model, version: ModelVersion, path: Path, profile: Profile | None = None) -> None:
     """Export a model without its fingerprints, which could confirm a guess at a training row."""
     model = copy.copy(model)
     model.fingerprints = model.row_keys = None
-    learns_online = version.feedback_policy == "learn_online"
     manifest = Manifest(
-        ref=version.ref, target=version.target, learns_online=learns_online, card=version.card
+        target=version.target,
+        learns_online=version.feedback_policy == "learn_online",
+        card=version.card,
+        profile=profile,
     )
     arrays = model_file.to_arrays(model)
     arrays[_MANIFEST] = np.frombuffer(manifest.model_dump_json().encode(), np.uint8)
@@ -77,6 +82,10 @@ def read(path: Path) -> tuple[Model, Manifest]:
             if isinstance(part, OnnxGraph):
                 part.require_self_contained()
         exercise(model)
+        if manifest.profile and isinstance(model, FeatureModel):
+            encoded = model.encoder.encode(RowCells([model.example()]))
+            output = main_output(model, encoded) if manifest.profile.predictions else encoded
+            manifest.profile.read(manifest.profile.summarise(model, encoded, {}, output))
     return model, manifest
 
 

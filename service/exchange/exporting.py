@@ -6,6 +6,7 @@ from service.errors import ConflictError, InvalidError
 from service.exchange import exported_file
 from service.exchange.contents import held_rows
 from service.exchange.request import Format
+from service.monitoring.profiling import stored_profile
 from service.serving.resolution import Registry
 from service.store import references
 from service.store.feedback import FeedbackLog
@@ -37,4 +38,4 @@ def export(store: Store, ref: str, exact: str, format: Format, with_rows: bool, 
                 f"{exact} cannot answer without {held}. To export it with them, add "
                 "`with_rows=true`, and guard the file as you would the dataset."
             )
-    exported_file.write(model, version, to)
+    exported_file.write(model, version, to, stored_profile(store, version.name, version.version))

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -38,8 +39,16 @@ _PROBE_ROWS = 24
 _LABEL_TYPES: dict[type, ColumnType] = {bool: "boolean", int: "integer", float: "number"}
 
 
-def from_onnx(content: bytes, request: ImportRequest, live: ModelVersion | None) -> FeatureModel:
-    """Build the model. What neither the file nor the request says is taken from `live`."""
+def from_onnx(
+    content: bytes,
+    request: ImportRequest,
+    live: ModelVersion | None,
+    columns: Sequence[Column] = (),
+) -> FeatureModel:
+    """Build the model. What neither the file nor the request says is taken from `live`.
+
+    `columns` describe real rows, if there are any. They put the commonest categories first.
+    """
     try:
         proto = onnx.load_from_string(content)
     except DecodeError:
@@ -60,7 +69,10 @@ def from_onnx(content: bytes, request: ImportRequest, live: ModelVersion | None)
     )
     graph.require_self_contained()
     classes = classes or onnx_signature.read_classes(proto.graph)
-    graph.levels = onnx_signature.read_levels(proto.graph, inputs)
+    commonest = {column.name: column.commonest_values for column in columns}
+    for at, levels in onnx_signature.read_levels(proto.graph, inputs).items():
+        first = [word for word in map(str, commonest.get(names[at], ())) if word in levels]
+        graph.levels[at] = list(dict.fromkeys([*first, *levels]))
     graph.output, gives_labels = onnx_signature.expose_scores(proto.graph)
     graph.content = np.frombuffer(proto.SerializeToString(), np.uint8)
 

@@ -26,10 +26,9 @@ def exports(release, tmp_path_factory):
     """For each of the release's versions, the model and its exported file."""
     folder, found = tmp_path_factory.mktemp("exports"), []
     with closing(sqlite3.connect(release / "home/fitserve.db")) as database:
-        stored = database.execute("SELECT name, version, blob, card FROM models").fetchall()
-    for name, number, blob, card in stored:
+        stored = database.execute("SELECT blob, card FROM models").fetchall()
+    for blob, card in stored:
         version = SimpleNamespace(
-            ref=f"{name}:{number}",
             target=None,
             feedback_policy="keep",
             card=ModelCard.read(json.loads(card)),

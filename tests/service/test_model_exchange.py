@@ -267,6 +267,19 @@ def test_a_trained_version_shadows_an_onnx_one_and_then_replaces_it(server):
     assert server.train(dataset, name=name, **FIT, features=["a", "b"])["promoted"]
 
 
+@pytest.mark.parametrize("format", ["fitserve", "onnx"])
+def test_an_imported_model_is_monitored_for_drift_and_outcomes(server, trained, format):
+    reference = {"dataset": server.upload(customers(4))["ref"]} if format == "onnx" else {}
+    name = imported(server, export(server, trained["ref"], format=format), **reference)["name"]
+    table, ids = customers(5).assign(plan="pro"), list(range(300))
+    table["a"] *= 100
+    server.predict(name, table.drop(columns="y").to_dict("records"), ids=ids)
+    outcomes = {"model": name, "ids": ids, "rows": table[["y"]].to_dict("records")}
+    server.checked(server.post("/feedback", json=outcomes), 200)
+    report = server.get(f"/models/{name}/monitor").json()
+    assert (report["drifted"], report["performance"]["rows"]) == (["a", "plan"], 300)
+
+
 def test_our_own_onnx_file_runs_alone_and_comes_back_with_its_threshold(server):
     model = server.train_on(TABLE, **FIT, threshold=0.9)
     content = export(server, model["ref"], format="onnx")

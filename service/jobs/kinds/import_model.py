@@ -15,10 +15,12 @@ from service.jobs.kinds.reading import read_table
 from service.jobs.kinds.results import plain_json
 from service.jobs.kinds.train import open_live
 from service.jobs.payloads import ImportModelPayload
+from service.monitoring.profiling import HeldOut, make_profile
 from service.store.blobs import DamagedBlobError
 from service.store.cards import ModelCard
 from service.store.feedback import FeedbackLog
 from service.store.models import ModelVersion, Promotion
+from service.tables.rows.table import Table
 from service.tasks import model_file
 from service.tasks.model import Model
 from service.tasks.onnx_model import require_extra
@@ -37,10 +39,11 @@ def import_model(job: JobContext, payload: ImportModelPayload) -> Outcome:
         source = job.store.blobs.verified(payload.file)
     except DamagedBlobError as error:
         raise InvalidError(f"The uploaded file is {error.fault}: import it again.") from error
+    rows = read_table(job, request.dataset, as_written=True).whole() if request.dataset else None
     if exported_file.is_exported(source):
         model, manifest = _read_exported(source, request)
     else:
-        model, manifest = _read_onnx(source, request, job.store.models.current([name]))
+        model, manifest = _read_onnx(source, request, job.store.models.current([name]), rows)
 
     # Positions in another log mean nothing here. A recommender follows this one from its start, so
     # that earlier erasures hold for it too.
@@ -48,11 +51,14 @@ def import_model(job: JobContext, payload: ImportModelPayload) -> Outcome:
     model.feedback_end = FeedbackLog(job.store, name).end() if policy == "learn_online" else 0
     model.fingerprints = model.row_keys = None
     card = _local_card(manifest.card, model, request)
-    rows = read_table(job, request.dataset, as_written=True).whole() if request.dataset else None
+    profile = manifest.profile
     if rows is not None:
         metrics = card.metrics.model_copy(update={"test": plain_json(model.measure(rows))})
         said = _warnings_with(card, model.label_warnings(rows))
-        card = card.model_copy(update={"metrics": metrics, **said})
+        sizes = card.summary.get("rows", {}) | {"test": int(model.labelled_rows(rows).sum())}
+        summary = card.summary | {"rows": sizes}
+        card = card.model_copy(update={"metrics": metrics, "summary": summary, **said})
+        profile = make_profile(model, rows, card, HeldOut(model, rows))
     path = job.scratch / "model.safetensors"
     model_file.save(model, path)
     model_file.load(path).warm()
@@ -67,7 +73,8 @@ def import_model(job: JobContext, payload: ImportModelPayload) -> Outcome:
 
     judge(job.store.models.find(name))
     needs = [column.name for column in model.inputs]
-    new = NewModel(name, path, model.task, manifest.target, card, needs, judge, policy)
+    reference = profile.model_dump(mode="json") if profile else None
+    new = NewModel(name, path, model.task, manifest.target, card, needs, judge, policy, reference)
     return Outcome(card.model_dump(include={"metrics", "warnings", "warning_columns"}), new)
 
 
@@ -79,13 +86,14 @@ def _read_exported(source: Path, request: ImportRequest) -> tuple[Model, Manifes
 
 
 def _read_onnx(
-    source: Path, request: ImportRequest, current: list[ModelVersion]
+    source: Path, request: ImportRequest, current: list[ModelVersion], rows: Table | None
 ) -> tuple[Model, Manifest]:
     require_extra()
     from service.exchange.onnx_in import from_onnx
 
+    columns = rows.columns if rows else []
     with exported_file.refusing("The ONNX model cannot be used"):
-        model = from_onnx(source.read_bytes(), request, next(iter(current), None))
+        model = from_onnx(source.read_bytes(), request, next(iter(current), None), columns)
         exported_file.exercise(model)
     target = model.target.inputs[0].name
     purpose = {"task": model.task, "target": target}
@@ -98,7 +106,7 @@ def _read_onnx(
         "positive": model.target.positive_label,
     }
     described = ModelCard.model_validate(plain_json(card))
-    return model, Manifest(ref="", target=target, learns_online=False, card=described)
+    return model, Manifest(target=target, learns_online=False, card=described)
 
 
 def _local_card(card: ModelCard, model: Model, request: ImportRequest) -> ModelCard:
