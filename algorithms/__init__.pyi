@@ -32,13 +32,15 @@ from algorithms.neural.mlp import MLPLabeller as MLPLabeller
 from algorithms.neural.mlp import MLPRegressor as MLPRegressor
 from algorithms.neural.rbf import RBFNetworkClassifier as RBFNetworkClassifier
 from algorithms.neural.rbf import RBFNetworkRegressor as RBFNetworkRegressor
+from algorithms.neural.tabular import TabularNetworkClassifier as TabularNetworkClassifier
+from algorithms.neural.tabular import TabularNetworkRegressor as TabularNetworkRegressor
 from algorithms.recommend.collaborative import CollaborativeFiltering as CollaborativeFiltering
 from algorithms.recommend.content import ContentBased as ContentBased
 from algorithms.recommend.ease import EASE as EASE
 from algorithms.recommend.hybrid import Hybrid as Hybrid
-from algorithms.recommend.sequential import Sequential as Sequential
 from algorithms.recommend.implicit_als import ImplicitALS as ImplicitALS
 from algorithms.recommend.neighbors import ItemNeighbors as ItemNeighbors
+from algorithms.recommend.sequential import Sequential as Sequential
 from algorithms.reinforcement.bandit import ContextualBandit as ContextualBandit
 from algorithms.reinforcement.q_learning import QLearning as QLearning
 from algorithms.semisupervised.label_spreading import LabelSpreading as LabelSpreading
