@@ -45,8 +45,6 @@ def held_rows(model: Model) -> str | None:
                 return "each user's id and history"
             case KnowledgeGraph():
                 return "the facts that it was trained on"
-    if model.task == "forecast":
-        return "the latest values of each series"
     return None
 
 
