@@ -40,7 +40,9 @@ class Factorisation(Recommender, tag="factorisation"):
     def verify(self) -> None:
         super().verify()
         (users, items), width = self.seen_.shape, self.item_factors_.shape[1]
-        if self.user_factors_.shape != (users, width) or len(self.item_factors_) != items:
+        # Items that were added after the fit have vectors if their attributes give them one.
+        has_items = len(self.item_factors_) in (items, self.item_count)
+        if self.user_factors_.shape != (users, width) or not has_items:
             raise DamagedModelError("Its vectors do not match its users and items.")
 
     def _require_memory(self, width: int) -> None:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 _METRIC_SETS = ("test", "baseline", "validation", "train")
 _COLUMN_FACTS: Final = ("name", "type", "missing", "distinct", "min", "max")
 _COMPARED_ROWS = {
-    "new_rows": "new rows that neither version was trained on",
+    "new_rows": "new rows that neither is known to have trained on",
     "live_held_out_rows": "rows that the live version was measured on",
 }
 _MAX_EXAMPLE_LENGTH = 1000

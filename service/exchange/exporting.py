@@ -6,6 +6,7 @@ from service.errors import ConflictError, InvalidError
 from service.exchange import exported_file
 from service.exchange.contents import held_rows
 from service.exchange.request import Format
+from service.feedback.overlay import Overlay
 from service.monitoring.profiling import stored_profile
 from service.serving.resolution import Registry
 from service.store import references
@@ -13,6 +14,7 @@ from service.store.feedback import FeedbackLog
 from service.store.store import Store
 from service.tasks import model_file
 from service.tasks.onnx_model import require_extra
+from service.tasks.recommendation.model import RecommendationModel
 
 
 def export(store: Store, ref: str, exact: str, format: Format, with_rows: bool, to: Path) -> None:
@@ -38,4 +40,9 @@ def export(store: Store, ref: str, exact: str, format: Format, with_rows: bool, 
                 f"{exact} cannot answer without {held}. To export it with them, add "
                 "`with_rows=true`, and guard the file as you would the dataset."
             )
+    if served.has_overlay and isinstance(model, RecommendationModel):
+        # No training takes these changes in, so without them a withdrawn item would come back.
+        overlay = Overlay(model, FeedbackLog(store, version.name))
+        overlay.follow(served.feedback or 0)
+        model = overlay.with_item_changes()
     exported_file.write(model, version, to, stored_profile(store, version.name, version.version))

@@ -118,6 +118,10 @@ class Overlay:
         users = map(self._model.users.read, sorted(self._state.last_entries))
         return self._model.with_view(self.fetch_view(users))
 
+    def with_item_changes(self) -> RecommendationModel:
+        """Return the model with the changes to its items, and with none of its users' new rows."""
+        return self._model.with_view(self._state.edited)
+
 
 def _with_new_views(state: _State, changes: list[dict[str, Any]]) -> _State:
     """Bring the views up to date with these changes to items, and with the recent likes."""

@@ -156,7 +156,7 @@ def _worse_figures(new: RowsCompared | None, old: RowsCompared | None) -> str | 
     # A version that is better on the new rows may be worse on the old ones: that is drift.
     gained = new.better if new else []
     if new and new.worse:
-        return _worse(new, new.worse[0], "new rows that neither version trained on")
+        return _worse(new, new.worse[0], "new rows that neither is known to have trained on")
     if old and (lost := [name for name in old.worse if name not in gained]):
         return _worse(old, lost[0], "rows that the live version was measured on")
     return None

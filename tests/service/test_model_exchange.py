@@ -118,6 +118,18 @@ def test_histories_leave_only_on_request_and_never_after_an_erasure(server):
     export(server, name, with_rows=True)
 
 
+@pytest.mark.parametrize("algorithm", ["implicit_als", "content_based", "hybrid"])
+def test_an_alias_is_exported_with_the_changes_to_its_items(server, algorithm):
+    name = open_shop(server, algorithm)["name"]
+    rows = [{"item_id": "jazz-0", "available": False}, {"item_id": "jazz-new", "genre": "jazz"}]
+    server.checked(server.put(f"/models/{name}/items", json={"rows": rows}), 200)
+    copy = imported(server, export(server, name, with_rows=True))["name"]
+    body = {"user": 3, "candidates": ["jazz-0", "jazz-3", "jazz-new"], "include_seen": True}
+    original, copied = (ask(server, model, **body)["recommendations"] for model in (name, copy))
+    assert copied == original
+    assert {entry["item"] for entry in copied} == {"jazz-3", "jazz-new"}
+
+
 def test_keys_limit_who_exports_and_imports(keyed, key_with):
     model = keyed.train_on(TABLE, **FIT)
     path, name = f"/models/{model['name']}/export", model["name"]

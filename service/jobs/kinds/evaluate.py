@@ -31,7 +31,10 @@ def evaluate(job: JobContext, payload: EvaluatePayload) -> Outcome:
 
     warnings = [warning for model in models for warning in model.label_warnings(table)]
     if not labelled.all():
-        warnings.append(f"Rows with an empty target were left out: {(~labelled).sum():,}.")
+        weighted = " or a weight of 0" if any(model.optional_inputs for model in models) else ""
+        warnings.append(
+            f"Rows with an empty target{weighted} were left out: {(~labelled).sum():,}."
+        )
     if not rows:
         warnings.append(
             'These are all training rows: give new ones, or measure them with "rows": "all".'

@@ -109,8 +109,8 @@ class RegressionModel(FeatureModel, tag="regression_model"):
     def _intervals_for(self, level: float) -> ConformalIntervals:
         if not self.intervals:
             raise InvalidError(
-                "This version cannot give an `interval`, since release 0.1.0 trained it or no rows "
-                "were held out: retrain it, with a `split` that is not null."
+                "This version has no `interval`: it came from ONNX, release 0.1.0 trained it, or "
+                "no rows were held out. To get one, retrain it with a `split` that is not null."
             )
         if level > (most := self.intervals.max_level):
             raise InvalidError(
