@@ -55,18 +55,23 @@ def change_items(log: FeedbackLog, model: RecommendationModel, rows: Rows) -> Sp
     return log.change_items(changes)
 
 
-def erase_user(log: FeedbackLog, model: RecommendationModel, cell: str) -> Erasure:
+def read_user(model: RecommendationModel, cell: str) -> Any:
+    """Read the id of a user that a path gives."""
+    try:
+        return model.read_user(cell)
+    except ValueError as error:
+        raise InvalidError(f"In the path, {error}.") from None
+
+
+def erase_user(log: FeedbackLog, model: RecommendationModel, user: Any, logged: int) -> Erasure:
     """Delete a user's rows from the log, and keep the user out of answers and trainings.
 
     An id that neither the model nor the log knows is reported, since it may be misspelled. Its
     erasure is recorded all the same, because a dataset that is still to be trained on may hold it.
+    `logged` is the number of the user's ids that the prediction log held.
     """
-    try:
-        user = model.read_user(cell)
-    except ValueError as error:
-        raise InvalidError(f"In the path, {error}.") from None
     erasure = Erasure(*log.erase(str(user)))
-    if not erasure.deleted and model.users.number(user) < 0:
+    if not erasure.deleted and not logged and model.users.number(user) < 0:
         raise NotFoundError(
             f"The user {user!r} is unknown to {log.name!r}, so nothing was deleted: check the id, "
             "whose letter case counts. Later trainings will leave out this exact id."

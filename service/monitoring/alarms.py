@@ -39,7 +39,7 @@ def check_changed(store: Store) -> None:
 
 def _check(store: Store, name: str, version: int) -> None:
     monitoring, now = store.monitoring, time.time()
-    profile = Profile.model_validate(monitoring.profile(name, version) or {})
+    profile = Profile.kept(store, name, version)
     day, latest, week = Totals(profile), Totals(profile), Totals(profile)
     recent = list(monitoring.windows(name, now - DAY_SECONDS, now + 1, version))
     for window in recent:

@@ -1,6 +1,8 @@
 """Records the answers of a batch job, which appear with its result or not at all."""
 
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +15,7 @@ from service.monitoring.profile import Profile, main_output
 from service.monitoring.profiling import stored_profile
 from service.store import references
 from service.store.monitoring import NO_SUMS, Stream, added
-from service.store.prediction_log import PredictionLog
+from service.store.prediction_log import PredictionLog, Unpublished
 from service.store.store import Store
 from service.tables.rows.table import Table
 from service.tasks.model import Model
@@ -54,12 +56,12 @@ class ShardObserver(NamedTuple):
 class BatchRecorder:
     """Adds up the observations of a job's shards."""
 
-    def __init__(self, store: Store, ref: str, id_column: str | None) -> None:
+    def __init__(self, store: Store, ref: str, dataset: str, id_column: str | None) -> None:
         name, version, _ = references.parse(ref)
         assert version
         self.observer = ShardObserver(stored_profile(store, name, version), version, id_column)
         self._store, self._stream = store, Stream(name, version, shadow=False)
-        self._log = PredictionLog(store, name)
+        self._log, self._dataset = PredictionLog(store, name), references.name_of(dataset)
         self._rows, self._summary = 0, NO_SUMS
         self._segments: list[dict[str, Any]] = []
 
@@ -67,10 +69,14 @@ class BatchRecorder:
         self._rows += observation.rows
         self._summary = added(self._summary, observation.summary)
         if observation.logged is not None:
-            self._segments += self._log.write_files(observation.logged)
+            rows = observation.logged.with_columns(dataset=pl.lit(self._dataset))
+            self._segments += self._log.write_files(rows)
 
-    def write(self, connection: Connection) -> None:
-        """Publish everything, in the transaction that ends the job."""
-        self._log.publish(connection, self._segments, self._stream.version)
+    def finish(self) -> Callable[[Connection], None]:
+        """Apply the erasures made during the job, and return what its last transaction calls."""
+        return partial(self._publish, self._log.apply_erasures(self._segments))
+
+    def _publish(self, logged: Unpublished, connection: Connection) -> None:
+        self._log.publish(connection, logged, self._stream.version)
         monitoring = self._store.monitoring
         monitoring.add_traffic(connection, self._stream, time.time(), self._rows, self._summary)

@@ -40,15 +40,13 @@ def log_frame(model: Model, version: int, shadow: bool, answers: list[Answered])
         for name, output in model.outputs.items()
         if output.column and name not in _UNLOGGED
     }
-    is_classifier = isinstance(model, ClassificationModel)
     times: list[float] = []
     ids: list[Any] = []
     inputs: list[bytes] = []
     given: list[bytes] = []
     users: list[str | None] = []
     for moment, own_ids, rows, cells, outputs in answers:
-        if is_classifier and "probabilities" not in outputs:
-            assert isinstance(model, ClassificationModel)
+        if isinstance(model, ClassificationModel) and "probabilities" not in outputs:
             outputs = outputs | {"probabilities": main_output(model, cells.encoded)}
         kept = {
             names[name]: values.tolist() if type(values) is np.ndarray else values
@@ -69,6 +67,7 @@ def log_frame(model: Model, version: int, shadow: bool, answers: list[Answered])
         "version": np.full(len(ids), version),
         "shadow": np.full(len(ids), shadow),
         "user": users or [None] * len(ids),
+        "dataset": [None] * len(ids),
         "inputs": inputs,
         "answer": given,
     }

@@ -26,7 +26,8 @@ def monitor_metrics(store: Store) -> Iterator[Metric]:
                 drifted.add_metric([*labels, column], column in status.drifted)
         if status.performance:
             dropped.add_metric(labels, status.dropped)
-        for family, figures in ((real, status.performance), (estimated, status.estimated)):
+        implied = status.estimated if status.has_recent_traffic else None
+        for family, figures in ((real, status.performance), (estimated, implied)):
             for metric, value in (figures or {}).items():
                 if value is not None:
                     family.add_metric([*labels, metric], value)

@@ -5,7 +5,7 @@ against each version that answered its id, in the window in which that version a
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from service.feedback import intake
 from service.feedback.rows import RowReader
 from service.monitoring.performance import Scored, Scorer
 from service.monitoring.profiling import stored_profile
-from service.store import idempotency, outcomes
+from service.store import idempotency, log_erasures, outcomes
 from service.store.feedback import FeedbackLog, Span
 from service.store.idempotency import IdempotencyRecord
 from service.store.monitoring import Stream, lock
@@ -39,10 +39,10 @@ class Joined(NamedTuple):
     unknown: list[Id]
 
 
-def find_predictions(store: Store, name: str, ids: Sequence[Id]) -> dict[str, list[LoggedRow]]:
+def find_predictions(log: PredictionLog, ids: Sequence[Id]) -> dict[str, list[LoggedRow]]:
     """Return, for each id that is in the log, each version's latest answer, oldest first."""
     latest = defaultdict[str, dict[int, LoggedRow]](dict)
-    for row in sorted(PredictionLog(store, name).find(map(str, ids)), key=lambda row: row.time):
+    for row in sorted(log.find(map(str, ids)), key=lambda row: row.time):
         latest[row.key].pop(row.version, None)
         latest[row.key][row.version] = row
     return {key: list(rows.values()) for key, rows in latest.items()}
@@ -54,20 +54,22 @@ def join(
     model: Model,
     sent: Sequence[tuple[Id, dict[str, Any]]],
     record: IdempotencyRecord | None,
+    limited_to: Collection[str],
     *,
     allow_unknown: bool,
 ) -> Joined | None:
     """Store each id's outcome. Unless `allow_unknown`, an unknown id stores none and gives None."""
     version = store.models.get(ref)
     name, feedback = version.name, FeedbackLog(store, version.name)
+    log = PredictionLog(store, name, limited_to)
     inputs = {column.name for column in model.inputs}
     targets = [column for column in model.training_inputs if column.name not in inputs]
     parsers = intake.class_parser(version, model)
     truths = RowReader(targets, (), parsers).read([row for _, row in sent])
     store.database.require_room()
     for _ in range(_ATTEMPTS):
-        erasures = PredictionLog(store, name).erasures()
-        found = find_predictions(store, name, [id for id, _ in sent])
+        erasures = log.erasures()
+        found = find_predictions(log, [id for id, _ in sent])
         unknown = [id for id, _ in sent if str(id) not in found]
         if unknown and not allow_unknown:
             return None
@@ -85,7 +87,7 @@ def join(
             if done := idempotency.recall(connection, record):
                 return Joined(*done)
             lock(connection, name)
-            if PredictionLog(store, name).erasures(connection) != erasures:
+            if log_erasures.count(connection, name) != erasures:
                 continue  # The rows that were found may have been erased since.
             _take_back(store, connection, feedback, outcomes.remove(connection, name, list(known)))
             span = feedback.insert_rows(connection, rows, users)
@@ -117,7 +119,9 @@ def erase(store: Store, name: str, ids: Sequence[Id]) -> int:
 
 def erase_user(store: Store, name: str, user: str) -> int:
     """Do what `erase` does for every id under which a recommender was asked about this user."""
-    ids = PredictionLog(store, name).ids_of(user)
+    log = PredictionLog(store, name)
+    log.record_erasure("user", [user])
+    ids = log.ids_of(user)
     return erase(store, name, ids) if ids else 0
 
 

@@ -6,7 +6,7 @@ twice, and the monitor sees exactly what the model saw.
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel
@@ -15,6 +15,7 @@ from algorithms.arrays import Array, Floats, Matrix
 from service.monitoring.distributions import Distribution, Drift
 from service.monitoring.performance import Scorer
 from service.store.monitoring import NO_SUMS
+from service.store.store import Store
 from service.tasks.model import PLAIN, Model
 from service.tasks.outputs import Outputs
 from service.tasks.tabular.classification import ClassificationModel
@@ -59,6 +60,11 @@ class Profile(BaseModel):
     scorer: Scorer | None = None
     expected: dict[str, Any] | None = None
     """The held-out `rows` of the training, and the metrics that it reported on them."""
+
+    @classmethod
+    def kept(cls, store: Store, name: str, version: int) -> Self:
+        """Return the profile that the store has for a version, or else an empty one."""
+        return cls.model_validate(store.monitoring.profile(name, version) or {})
 
     def summarise(
         self, model: Model, encoded: Matrix, unseen: Mapping[str, int], output: Array

@@ -115,7 +115,7 @@ def _times(sample: Table, card: ModelCard) -> Floats | None:
     name = (card.request.get("split") or {}).get("time")
     if name not in sample.frame.columns:
         return None
-    return sample.frame[name].rank().to_numpy().astype(float)
+    return np.asarray(sample.frame[name].rank().to_numpy(), float)
 
 
 def _watch_inputs(

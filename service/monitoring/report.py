@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property, reduce
@@ -45,7 +45,7 @@ class InputDrift(ColumnDrift):
     unseen: float
     """The share of rows with a category that training never saw."""
     importance: float | None
-    """Its share of what the model relies on."""
+    """Its share of what the model relies on; null for a key that may not read its dataset."""
 
 
 class PredictionDrift(ColumnDrift):
@@ -179,16 +179,27 @@ class _Period:
         ]
 
 
-def report(store: Store, name: str, since: float, until: float, every: int) -> MonitorReport:
-    """Describe a period, in windows of `every` seconds that count from 1970 in UTC."""
+def report(
+    store: Store,
+    name: str,
+    since: float,
+    until: float,
+    every: int,
+    shows_importance: Callable[[int], bool] = lambda _: True,
+) -> MonitorReport:
+    """Describe a period, in windows of `every` seconds that count from 1970 in UTC.
+
+    `shows_importance` says whether the reader may know what a version relies on.
+    """
     profiles: dict[int, Profile] = {}
     whole, periods = _Period(), defaultdict[int, _Period](_Period)
     losses = defaultdict[Stream, dict[int, Floats]](dict)
     for window in store.monitoring.windows(name, since, until):
         if (version := window.stream.version) not in profiles:
-            profiles[version] = Profile.model_validate(
-                store.monitoring.profile(name, version) or {}
-            )
+            profiles[version] = Profile.kept(store, name, version)
+            if not shows_importance(version):
+                for watched in profiles[version].inputs.values():
+                    watched.importance = None
         whole.add(window, profiles[version])
         periods[window.start // every * every].add(window, profiles[version])
         if len(window.outcomes):

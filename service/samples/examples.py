@@ -8,9 +8,9 @@ class Example(NamedTuple):
     """The method and the path, such as `POST /train`."""
     name: str
     summary: str
-    body: dict[str, Any]
-    path: dict[str, str] = {}
-    """The values of the path's parameters."""
+    body: dict[str, Any] | None
+    parameters: dict[str, Any] = {}
+    """The values of the parameters in its path and its query."""
 
 
 class _UseCase(NamedTuple):
@@ -27,7 +27,11 @@ _CUSTOMER = {"plan": "basic", "months": 3, "fee": 29.9}
 _SHOPPER = {"visits": 5, "basket": 170, "items": 19, "discount": 0.1}
 _USE_CASES = {
     "classification": _UseCase(
-        "which customers will leave", "churn", {"target": "churned"}, [_CUSTOMER]
+        "which customers will leave",
+        "churn",
+        {"target": "churned"},
+        [_CUSTOMER],
+        {"ids": ["customer-17"]},
     ),
     "regression": _UseCase(
         "what a house will sell for",
@@ -191,6 +195,27 @@ EXAMPLES = [
         "outcome",
         "A customer has left",
         _CHURN | {"rows": [_CUSTOMER | {"churned": "yes"}]},
+    ),
+    Example(
+        "POST /feedback",
+        "by_id",
+        "The outcome of a logged prediction",
+        _CHURN | {"rows": [{"churned": "yes"}], "ids": ["customer-17"]},
+    ),
+    Example("GET /models/{name}/monitor", "week", "The last week", None, {"name": "sample-churn"}),
+    Example(
+        "GET /models/{name}/predictions",
+        "customer",
+        "What a customer's row was answered",
+        None,
+        {"name": "sample-churn", "id": "customer-17"},
+    ),
+    Example(
+        "DELETE /models/{name}/predictions",
+        "customer",
+        "Erase a customer's logged row",
+        None,
+        {"name": "sample-churn", "id": ["customer-17"]},
     ),
     Example(
         "PUT /models/{name}/items",

@@ -61,7 +61,7 @@ def add_profile(connection: Connection, name: str, version: int, profile: dict[s
 def remove_name(connection: Connection, name: str) -> list[str]:
     """Delete all that monitoring holds on a name, and return the keys of the files to discard."""
     lock(connection, name)
-    for table in (profiles, windows, schema.outcomes):
+    for table in (profiles, windows, schema.outcomes, schema.log_erasures):
         connection.execute(delete(table).filter_by(model=name))
     files = schema.log_segments, schema.retired_segments
     statements = (delete(table).filter_by(model=name).returning(table.c.blob) for table in files)
@@ -131,18 +131,20 @@ class Monitoring:
         with self._database.read() as connection:
             return connection.scalar(query.where(windows.c.outcomes.is_not(None)))
 
-    def take_changed(self) -> list[tuple[str, int]]:
-        """Return the versions whose windows have changed since any process last asked."""
+    def take_changed(self) -> Iterator[tuple[str, int]]:
+        """Yield the versions whose windows have changed since any process last asked.
+
+        Each is taken only when its turn comes, so a check that fails leaves the rest for later.
+        """
         with self._database.read() as connection:
             query = select(profiles.c.model, profiles.c.version).where(profiles.c.changed)
             changed = connection.execute(query).all()
-        taken = []
         for name, version in changed:
             statement = update(profiles).filter_by(model=name, version=version, changed=True)
             with self._database.write() as connection:
-                if connection.execute(statement.values(changed=False)).rowcount:
-                    taken.append((name, version))
-        return taken
+                is_taken = connection.execute(statement.values(changed=False)).rowcount
+            if is_taken:
+                yield name, version
 
     def status(self, connection: Connection, name: str, version: int) -> Any:
         """Return what the last check of a version found, or None."""

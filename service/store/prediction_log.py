@@ -10,7 +10,8 @@ import shutil
 import threading
 import time
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 from zlib import crc32
@@ -18,11 +19,11 @@ from zlib import crc32
 import numpy as np
 import polars as pl
 from pydantic_core import from_json
-from sqlalchemy import ColumnElement, Connection, delete, insert, select
+from sqlalchemy import ColumnElement, Connection, Table, delete, insert, select
 
 from algorithms.arrays import Array
 from service.errors import UnavailableError
-from service.store import counters, monitoring
+from service.store import log_erasures, monitoring, schema
 from service.store.blobs import Blob, DamagedBlobError
 from service.store.database import batches
 from service.store.monitoring import DAY_SECONDS
@@ -41,6 +42,7 @@ SCHEMA = pl.Schema(
         "version": pl.Int64,
         "shadow": pl.Boolean,
         "user": pl.String,
+        "dataset": pl.String,  # The name of the dataset that a batch job took the row from.
         "inputs": pl.Binary,  # JSON, since requests need not agree on their columns or types.
         "answer": pl.Binary,
     }
@@ -55,7 +57,6 @@ _MERGED_AT_ONCE = 16
 _RETIRED_SECONDS = 3600
 _INDEX_CACHE_BYTES = 256 * 2**20
 _ATTEMPTS = 5
-_ERASURES = "log erasures"
 
 
 class LoggedRow:
@@ -89,8 +90,16 @@ class _Segment(NamedTuple):
     last_time: float
 
 
-class _ChangedError(Exception):
-    """Another process has replaced a segment meanwhile."""
+class Unpublished(NamedTuple):
+    """Segments whose files are stored, and which are not yet part of the log."""
+
+    segments: list[dict[str, Any]]
+    erasures: int
+    """The count of erasures when the erased rows were taken out of them."""
+
+
+class LogChangedError(Exception):
+    """Another process has replaced a segment, or erased some rows, meanwhile."""
 
 
 class _IndexCache:
@@ -105,7 +114,7 @@ class _IndexCache:
             return index
         with store.database.read() as connection:
             if not (packed := connection.scalar(select(segments.c.id_index).filter_by(blob=key))):
-                raise _ChangedError
+                raise LogChangedError
         with self._lock:
             if key not in self._indexes:
                 self._bytes += len(packed)
@@ -119,23 +128,33 @@ _INDEXES = _IndexCache()
 
 
 class PredictionLog:
-    """One model name's logged predictions."""
+    """One model name's logged predictions.
 
-    def __init__(self, store: Store, name: str) -> None:
-        self._store = store
+    For a key that is `limited_to` some models, `find` and `page` leave out the rows that batch
+    jobs took from datasets which that key may not read.
+    """
+
+    def __init__(self, store: Store, name: str, limited_to: Collection[str] = ()) -> None:
+        self._store, self._limited_to = store, limited_to
         self.name = name
 
     def append(self, frame: pl.DataFrame, version: int) -> None:
         """Log the answers of a version, durably."""
         self._store.disk.require_room()
-        written = self.write_files(frame)
-        with self._store.database.write() as connection:
-            is_kept = self.publish(connection, written, version)
-        if not is_kept:
-            self._store.blobs.discard([row["blob"] for row in written])
+
+        def write() -> None:
+            new, is_kept = self.apply_erasures(self.write_files(frame)), False
+            with suppress(LogChangedError), self._store.database.write() as connection:
+                is_kept = self.publish(connection, new, version)
+            if not is_kept:
+                self._discard(new.segments)
+                if self.erasures() != new.erasures:
+                    raise LogChangedError
+
+        _retrying(write)
 
     def write_files(self, frame: pl.DataFrame) -> list[dict[str, Any]]:
-        """Store rows as segments, and return what `publish` needs to make them part of the log."""
+        """Store rows as segments, which are not part of the log until they are published."""
         written, folder = [], self._store.new_scratch()
         rows = min(_MAX_ROWS, _MAX_BYTES * frame.height // max(_text_bytes(frame), 1))
         try:
@@ -152,12 +171,34 @@ class PredictionLog:
             shutil.rmtree(folder, ignore_errors=True)
         return written
 
-    def publish(self, connection: Connection, written: list[dict[str, Any]], version: int) -> bool:
+    def apply_erasures(self, written: list[dict[str, Any]]) -> Unpublished:
+        """Take out of new segments the rows that were erased after they had been answered."""
+        earliest = min((row["first_time"] for row in written), default=time.time())
+        with self._store.database.read() as connection:
+            count = log_erasures.count(connection, self.name)
+            erasures = log_erasures.since(connection, self.name, earliest)
+        if not erasures:
+            return Unpublished(written, count)
+        kept = []
+        for row in written:
+            path = self._store.blobs.verified(Blob(row["blob"], row["checksum"], row["size"]))
+            rest = log_erasures.without_erased(pl.read_parquet(path, glob=False), erasures)
+            if rest.height == row["rows"]:
+                kept.append(row)
+            else:
+                kept += self.write_files(rest)
+                self._discard([row])
+        return Unpublished(kept, count)
+
+    def publish(self, connection: Connection, new: Unpublished, version: int) -> bool:
         """Add segments to the log, unless their model has been deleted. Say whether they were."""
         monitoring.lock(connection, self.name)
-        if is_kept := bool(written) and monitoring.has_version(connection, self.name, version):
-            connection.execute(insert(segments), written)
-        return is_kept
+        if not new.segments or not monitoring.has_version(connection, self.name, version):
+            return False
+        if log_erasures.count(connection, self.name) != new.erasures:
+            raise LogChangedError
+        connection.execute(insert(segments), new.segments)
+        return True
 
     def find(self, ids: Iterable[str]) -> list[LoggedRow]:
         """Return every row of these ids."""
@@ -166,7 +207,8 @@ class PredictionLog:
         def read() -> list[pl.DataFrame]:
             return [rows for _, rows in self._holding(wanted)]
 
-        return _logged_rows(pl.concat([SCHEMA.to_frame(), *_retrying(read)]).filter(self._is_kept))
+        found = pl.concat([SCHEMA.to_frame(), *_retrying(read)]).filter(self._is_kept)
+        return _logged_rows(self._visible(found))
 
     def page(
         self, before: tuple[float, str, int] | None, limit: int, only: str | None
@@ -187,17 +229,16 @@ class PredictionLog:
             for segment in reversed(self._segments(*bounds)):
                 if found.height == limit and segment.last_time < found["time"][-1]:
                     break
-                found = pl.concat([found, self._scan(segment).filter(condition).collect()])
-                found = found.sort(ORDER, descending=True).head(limit)
+                rows = self._visible(self._scan(segment).filter(condition).collect())
+                found = pl.concat([found, rows]).sort(ORDER, descending=True).head(limit)
             return found
 
         return _logged_rows(_retrying(read))
 
-    def is_empty(self) -> bool:
-        with self._store.database.read() as connection:
-            return not connection.scalar(
-                select(segments.c.blob).filter_by(model=self.name).limit(1)
-            )
+    def record_erasure(self, column: log_erasures.Column, values: Iterable[str]) -> None:
+        """Keep out of the log the rows of these ids or users that are still on their way to it."""
+        with self._store.database.write() as connection:
+            log_erasures.record(connection, self.name, column, set(values), time.time())
 
     def ids_of(self, user: str) -> list[str]:
         """Return the ids of a user's rows. This reads one column of the whole log."""
@@ -218,19 +259,17 @@ class PredictionLog:
                 self._replace([segment], rest.collect())
                 erased.update(rows["id"])
 
+        self.record_erasure("id", ids)
         _retrying(rewrite)
         with self._store.database.write() as connection:
-            monitoring.lock(connection, self.name)
-            counters.advance(connection, _ERASURES, self.name)
-        _discard_retired(self._store, retired_segments.c.model == self.name)
+            log_erasures.advance(connection, self.name)
+        _delete_files(self._store, retired_segments, retired_segments.c.model == self.name)
         return erased
 
-    def erasures(self, connection: Connection | None = None) -> int:
+    def erasures(self) -> int:
         """Return a number that changes whenever rows are erased."""
-        if connection:
-            return counters.advance(connection, _ERASURES, self.name, 0)
-        with self._store.database.read() as reader:
-            return counters.current(reader, _ERASURES).get(self.name, 0)
+        with self._store.database.read() as connection:
+            return log_erasures.count(connection, self.name)
 
     def compact(self) -> None:
         """Merge small segments of like size. Days stay apart, so that each expires on time."""
@@ -246,12 +285,21 @@ class PredictionLog:
                 merged = group[: np.count_nonzero(fits)]
                 try:
                     self._replace(merged, pl.concat(map(self._scan, merged)).collect())
-                except _ChangedError:
+                except LogChangedError:
                     return
 
     @property
     def _is_kept(self) -> pl.Expr:
         return pl.col("time") >= _oldest_kept(self._store)
+
+    def _visible(self, rows: pl.DataFrame) -> pl.DataFrame:
+        if not self._limited_to or not (names := set(rows["dataset"].drop_nulls().unique())):
+            return rows
+        closed = names - self._store.owners.usable(self._limited_to, names)
+        return rows.filter(~pl.col("dataset").is_in(list(closed)).fill_null(False))
+
+    def _discard(self, written: list[dict[str, Any]]) -> None:
+        self._store.blobs.discard([row["blob"] for row in written])
 
     def _segments(self, *conditions: ColumnElement[bool]) -> list[_Segment]:
         """Return the segments in the order of their last rows."""
@@ -267,7 +315,7 @@ class PredictionLog:
         except DamagedBlobError:
             if self._segments(segments.c.blob == segment.blob.key):
                 raise
-            raise _ChangedError from None
+            raise LogChangedError from None
 
     def _holding(self, ids: pl.Series) -> Iterator[tuple[_Segment, pl.DataFrame]]:
         """Yield each segment that holds any of the ids, with their rows."""
@@ -298,27 +346,27 @@ class PredictionLog:
                 for some in batches(keys):
                     removal = delete(segments).where(segments.c.blob.in_(some))
                     if connection.execute(removal).rowcount < len(some):
-                        raise _ChangedError
+                        raise LogChangedError
                 retired = insert(retired_segments).values(model=self.name)
                 connection.execute(retired, [{"blob": key} for key in keys])
                 if written:
                     connection.execute(insert(segments), written)
-        except _ChangedError:
-            self._store.blobs.discard([row["blob"] for row in written])
+        except LogChangedError:
+            self._discard(written)
             raise
 
 
 def expire(store: Store) -> None:
     """Delete the segments whose rows are all too old, and the files of long merged ones."""
-    statement = delete(segments).where(segments.c.last_time < _oldest_kept(store))
+    oldest, merged = _oldest_kept(store), retired_segments.c.created_at
+    _delete_files(store, segments, segments.c.last_time < oldest)
+    _delete_files(store, retired_segments, merged < Now() - _RETIRED_SECONDS)
     with store.database.write() as connection:
-        keys = list(connection.scalars(statement.returning(segments.c.blob)))
-    store.blobs.discard(keys)
-    _discard_retired(store, retired_segments.c.created_at < Now() - _RETIRED_SECONDS)
+        connection.execute(delete(schema.log_erasures).where(schema.log_erasures.c.time < oldest))
 
 
-def _discard_retired(store: Store, condition: ColumnElement[bool]) -> None:
-    statement = delete(retired_segments).where(condition).returning(retired_segments.c.blob)
+def _delete_files(store: Store, table: Table, condition: ColumnElement[bool]) -> None:
+    statement = delete(table).where(condition).returning(table.c.blob)
     with store.database.write() as connection:
         keys = list(connection.scalars(statement))
     store.blobs.discard(keys)
@@ -332,7 +380,7 @@ def _retrying(work: Callable[[], Result]) -> Result:
     for _ in range(_ATTEMPTS):
         try:
             return work()
-        except (_ChangedError, FileNotFoundError):
+        except (LogChangedError, FileNotFoundError):
             continue
     raise UnavailableError("The prediction log is being rewritten: try again.", retry_after=2)
 
@@ -344,7 +392,7 @@ def _hashes(ids: pl.Series) -> Array:
 
 
 def _text_bytes(frame: pl.DataFrame) -> int:
-    return int(frame["inputs"].bin.size().sum() + frame["answer"].bin.size().sum())
+    return sum(int(frame[column].bin.size().sum()) for column in ("inputs", "answer"))
 
 
 def _logged_rows(frame: pl.DataFrame) -> list[LoggedRow]:

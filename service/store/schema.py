@@ -316,6 +316,14 @@ retired_segments = Table(
     _created_at(),
 )
 
+log_erasures = Table(
+    "log_erasures",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("time", Double, primary_key=True),
+    Column("digest", Text, primary_key=True),
+)
+
 outcomes = Table(
     "outcomes",
     metadata,

@@ -99,6 +99,13 @@ def test_a_cards_request_trains_a_new_version_that_takes_the_old_rows(upgraded, 
     assert upgraded.predict(name, example["rows"])["model"] == model["ref"]
 
 
+def test_a_released_version_gets_its_reference_from_its_dataset(upgraded):
+    rows = [row | {"a": row["a"] * 1000 + 5000} for row in tables.orders(300, seed=40)]
+    upgraded.predict("online:1", [{"a": row["a"], "note": row["note"]} for row in rows])
+    seen = upgraded.checked(upgraded.get("/models/online/monitor"), 200)["versions"]["1"]
+    assert (seen["drifted"], seen["inputs"]["a"]["change"]) == (["a"], "higher")
+
+
 def test_a_retraining_takes_each_logged_row_once(upgraded):
     model = upgraded.train("customers", name="churn", target="label", algorithm="decision_tree")
     assert upgraded.get(f"/datasets/{model['dataset']}").json()["rows"] == 120 + (20 - 2) + 5

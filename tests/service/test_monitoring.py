@@ -1,12 +1,17 @@
 """Drift, the prediction log and outcomes, through HTTP."""
 
+from contextlib import closing
+
 import numpy as np
 import polars as pl
 import pytest
 from sklearn import metrics
+from sqlalchemy import select
 
 from fitserve import Client
+from service.store.schema import outbox
 from tests.servers import eventually, fitserve, unique
+from tests.service.test_feedback import store_of
 
 
 def trips(count, seed, month=1):
@@ -116,3 +121,25 @@ def test_the_client_and_the_command_line_follow_an_id(server):
     shown = fitserve("monitor", name, url=url).stdout
     assert "answered 2 rows" in shown
     assert "performance: rows 1," in shown
+
+
+@pytest.mark.slow
+def test_drift_and_a_drop_in_performance_are_each_announced_once(start_server):
+    server = start_server(monitor_flush_seconds=0.05)
+    name = trained(server)
+    server.stop()
+    # Without a worker, nothing takes events out of the outbox.
+    server = start_server(workers=0, monitor_flush_seconds=0.05)
+    for turn in (1, 2, 3):
+        table, ids = trips(200, turn), [f"{turn}-{row}" for row in range(200)]
+        rows = table.drop("late").with_columns(pl.col("miles") * 1609).to_dicts()
+        server.predict(name, rows, ids=ids)
+        send(server, name, ids, table["late"].to_list())
+        eventually(
+            lambda rows=200 * turn: server.metric("fitserve_performance", metric="rows") == rows
+        )
+    with closing(store_of(server)) as store, store.database.read() as connection:
+        events = connection.execute(select(outbox.c.type, outbox.c.data)).all()
+    alarms = sorted((kind, data["model"]) for kind, data in events if kind.startswith(("dr", "pe")))
+    assert alarms == [("drift.detected", f"{name}:1"), ("performance.dropped", f"{name}:1")]
+    assert dict(events)["drift.detected"]["changes"] == {"miles": "higher"}

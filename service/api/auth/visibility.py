@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from service.api.auth.caller import Caller
+from service.errors import NotFoundError
 from service.store import owners
 from service.store.jobs import Job, Status
 from service.store.models import ModelVersion
@@ -55,6 +56,14 @@ def require_training_data(store: Store, caller: Caller, model: ModelVersion) -> 
     """Raise unless the caller may use the datasets that the model was trained on."""
     if closed := _closed_datasets(store, caller, model):
         raise owners.DatasetForbiddenError(min(closed))
+
+
+def may_read_training_data(store: Store, caller: Caller, name: str, version: int) -> bool:
+    """Say whether the caller may use a version's datasets. Those of a deleted one are unknown."""
+    try:
+        return not _closed_datasets(store, caller, store.models.get(f"{name}:{version}"))
+    except NotFoundError:
+        return not caller.models
 
 
 def as_seen_by(store: Store, caller: Caller, model: ModelVersion) -> ModelVersion:

@@ -14,10 +14,11 @@ def add_examples(document: dict[str, Any]) -> None:
     for example in EXAMPLES:
         method, path = example.route.split()
         operation = document["paths"][path][method.lower()]
-        body = operation["requestBody"]["content"]["application/json"]
-        shown = {"summary": example.summary, "value": example.body}
-        body.setdefault("examples", {})[example.name] = shown
-        values = example.path | {"wait": _WAIT_SECONDS}
+        if example.body is not None:
+            body = operation["requestBody"]["content"]["application/json"]
+            shown = {"summary": example.summary, "value": example.body}
+            body.setdefault("examples", {})[example.name] = shown
+        values = example.parameters | {"wait": _WAIT_SECONDS}
         for parameter in operation.get("parameters", ()):
             if parameter["name"] in values:
                 parameter["example"] = values[parameter["name"]]

@@ -1,7 +1,6 @@
 """A model name's feedback log: new rows, changes to items, and erasing a user."""
 
 import asyncio
-from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -9,6 +8,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Path, Query
 from pydantic import Field
 
+from service.api.auth.caller import Caller
 from service.api.auth.permissions import requires
 from service.api.backend import Backend, BackendOf, CallerOf, TicketOf
 from service.api.common.job_submission import IdempotencyOf
@@ -24,7 +24,6 @@ from service.serving.pool import Steps
 from service.store.feedback import Entry, FeedbackLog, Kind, Span
 from service.store.idempotency import IdempotencyRecord
 from service.store.models import FeedbackPolicy
-from service.store.prediction_log import PredictionLog
 from service.store.references import check_name, name_of
 from service.tables.cells import RowCells
 from service.tasks.model import PLAIN, Model
@@ -142,7 +141,7 @@ async def send_feedback(
     caller.require_model(body.model)
     served, rows = await backend.predictions.get(body.model), body.objects(backend)
     if body.ids is not None:
-        first, last, unknown = await _join(backend, served, body.ids, rows, idempotency)
+        first, last, unknown = await _join(backend, caller, served, body.ids, rows, idempotency)
     else:
         if served.reads_images:
             await backend.predictions.pool.run(_decode_images(served.model, rows), ticket)
@@ -210,24 +209,22 @@ async def change_items(name: ModelName, body: ItemsRequest, backend: BackendOf) 
 async def erase_user(
     name: ModelName, user: Annotated[str, Path(description="The user's id.")], backend: BackendOf
 ) -> Erased:
-    """Delete a user's feedback. Aliases treat them as unknown, and trainings leave them out.
+    """Delete a user's feedback and logged predictions. Aliases and trainings then leave them out.
 
-    404 if neither the model nor its log knows the id. The erasure outlives the model.
+    404 if neither the model nor its logs know the id. The erasure outlives the model.
     """
     model = require(await _current(backend, name), RecommendationModel)
     log = FeedbackLog(backend.store, name)
     await asyncio.to_thread(backend.recorder.flush)
-    if not await asyncio.to_thread(PredictionLog(backend.store, name).is_empty):
-        await backend.recorder.wait_for_other_processes()
-        with suppress(ValueError):  # An id that cannot be read is refused below.
-            key = str(model.read_user(user))
-            await asyncio.to_thread(outcomes.erase_user, backend.store, name, key)
-    deleted, position = await asyncio.to_thread(intake.erase_user, log, model, user)
+    user_id = intake.read_user(model, user)
+    logged = await asyncio.to_thread(outcomes.erase_user, backend.store, name, str(user_id))
+    deleted, position = await asyncio.to_thread(intake.erase_user, log, model, user_id, logged)
     return Erased(deleted=deleted, feedback=position)
 
 
 async def _join(
     backend: Backend,
+    caller: Caller,
     served: Served,
     ids: list[RowId],
     rows: list[dict[str, Any]],
@@ -237,7 +234,9 @@ async def _join(
     if len(ids) != len(rows):
         raise InvalidError(f"`ids` needs one id for each of {len(rows):,} rows, not {len(ids):,}.")
     sent = list(zip(ids, rows, strict=True))
-    join = partial(outcomes.join, backend.store, served.ref, served.model, sent, idempotency)
+    join = partial(
+        outcomes.join, backend.store, served.ref, served.model, sent, idempotency, caller.models
+    )
     await asyncio.to_thread(backend.recorder.flush)
     if not (joined := await asyncio.to_thread(join, allow_unknown=False)):
         await backend.recorder.wait_for_other_processes()

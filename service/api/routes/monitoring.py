@@ -3,13 +3,15 @@
 import asyncio
 import time
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from pydantic import TypeAdapter, ValidationError
 
 from service.api.auth.permissions import requires
-from service.api.backend import BackendOf
+from service.api.auth.visibility import may_read_training_data
+from service.api.backend import BackendOf, CallerOf
 from service.api.common.pagination import Page, PaginationOf
 from service.api.common.schemas import ModelName, RowKey, Schema
 from service.api.http.checked_route import CheckedRoute
@@ -58,6 +60,7 @@ class ErasedPredictions(Schema):
 def monitor_model(
     name: ModelName,
     backend: BackendOf,
+    caller: CallerOf,
     since: Annotated[datetime | None, Query(description="Default: 7 days before `until`.")] = None,
     until: Annotated[datetime | None, Query(description="Default: now. UTC unless stated.")] = None,
     every: Annotated[
@@ -71,16 +74,15 @@ def monitor_model(
     start = _seconds(since) if since else end - 7 * DAY_SECONDS
     if not 0 <= start < end < 2**33:
         raise InvalidError("`since` must come before `until`, and both between 1970 and 2240.")
-    seconds, stored = (
-        int(every[:-1]) * _UNIT_SECONDS[every[-1]],
-        backend.settings.monitor_window_seconds,
-    )
+    seconds = int(every[:-1]) * _UNIT_SECONDS[every[-1]]
+    stored = backend.settings.monitor_window_seconds
     if seconds % stored:
         raise InvalidError(f"`every` must be a multiple of the stored window, {stored} seconds.")
     if (end - start) / seconds > _MAX_WINDOWS:
         raise InvalidError(f"That is over {_MAX_WINDOWS:,} windows: give a longer `every`.")
     backend.recorder.flush()
-    return report(backend.store, name, start, end, seconds)
+    is_open = partial(may_read_training_data, backend.store, caller, name)
+    return report(backend.store, name, start, end, seconds, is_open)
 
 
 @router.get("/models/{name}/predictions")
@@ -88,6 +90,7 @@ def monitor_model(
 def list_predictions(
     name: ModelName,
     backend: BackendOf,
+    caller: CallerOf,
     paging: PaginationOf,
     id: Annotated[RowKey | None, Query(description="Only the answers for this id.")] = None,
 ) -> Page[LoggedPrediction]:
@@ -98,7 +101,7 @@ def list_predictions(
     except ValidationError:
         raise InvalidError("`cursor` must be the `next` of the page before.") from None
     backend.recorder.flush()
-    found = PredictionLog(backend.store, name).page(before, paging.limit + 1, id)
+    found = PredictionLog(backend.store, name, caller.models).page(before, paging.limit + 1, id)
     rows, following = paging.cut(found, lambda row: _CURSOR.dump_json(row.place).decode())
     with backend.store.database.read() as connection:
         known = truths(connection, name, [row.key for row in rows])

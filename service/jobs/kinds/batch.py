@@ -4,12 +4,14 @@ import io
 from functools import partial
 
 import polars as pl
+from sqlalchemy import Connection
 
-from service.jobs.context import JobContext, NewDataset, Outcome
+from service.jobs.context import JobContext, NewDataset, Outcome, RestartError
 from service.jobs.kinds.reading import open_dataset
 from service.jobs.opening import open_model
 from service.jobs.payloads import BatchPayload
 from service.monitoring.batches import BatchRecorder, Observation, ShardObserver
+from service.store.prediction_log import LogChangedError
 from service.tables.ingest import store_frame
 from service.tables.rows.opening import stream_table
 from service.tables.rows.table import Table
@@ -26,7 +28,7 @@ def predict_batch(job: JobContext, payload: BatchPayload) -> Outcome:
     source = open_dataset(job, payload.dataset)
     info = source.info
     warnings, parts, done = dict[str, None](), [], 0
-    recorder = BatchRecorder(job.store, opened.ref, payload.id)
+    recorder = BatchRecorder(job.store, opened.ref, payload.dataset, payload.id)
     table = stream_table(source, as_written=True)
     answer = partial(_answers, model, options, keep, recorder.observer)
     answered = table.whole().map(answer) if model.needs_whole(table) else table.distribute(answer)
@@ -40,10 +42,18 @@ def predict_batch(job: JobContext, payload: BatchPayload) -> Outcome:
     scans = [pl.scan_parquet(part, glob=False) for part in parts]
     kept = [column for column in info.columns if column.name in keep]
     stored = store_frame(pl.concat(scans, how="vertical_relaxed"), path, like=kept)
+    publish_records = recorder.finish()
+
+    def write(connection: Connection) -> None:
+        try:
+            publish_records(connection)
+        except LogChangedError:
+            raise RestartError("Logged rows were erased just as the job ended.") from None
+
     return Outcome(
         opened.identity() | {"rows": stored.rows} | warning_fields(list(warnings)[:100]),
         dataset=NewDataset(payload.name, StoredTable.from_file(path, stored)),
-        write=recorder.write,
+        write=write,
     )
 
 

@@ -260,6 +260,12 @@ def _monitoring() -> None:
         sa.Column("created_at", sa.Double, nullable=False),
     )
     op.create_table(
+        "log_erasures",
+        sa.Column("model", sa.Text, primary_key=True),
+        sa.Column("time", sa.Double, primary_key=True),
+        sa.Column("digest", sa.Text, primary_key=True),
+    )
+    op.create_table(
         "outcomes",
         sa.Column("model", sa.Text, primary_key=True),
         sa.Column("id", sa.Text, primary_key=True),
