@@ -129,7 +129,8 @@ class Monitoring:
         """Return the start of a version's latest window that has outcomes."""
         query = select(func.max(windows.c.start)).filter_by(model=name, version=version)
         with self._database.read() as connection:
-            return connection.scalar(query.where(windows.c.outcomes.is_not(None)))
+            start: int | None = connection.scalar(query.where(windows.c.outcomes.is_not(None)))
+        return start
 
     def take_changed(self) -> Iterator[tuple[str, int]]:
         """Yield the versions whose windows have changed since any process last asked.
