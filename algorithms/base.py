@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 from typing import Any, ClassVar, Protocol, Self
 
 from algorithms.errors import NotFittedError
-from algorithms.parameters import param, refuse_foreign, validated
+from algorithms.parameters import param, refuse_unknown, validated
 from algorithms.stored import Stored
 
 
@@ -40,8 +40,9 @@ class Algorithm(Stored, tag="algorithm"):
     seed: int = param(0, "The same rows, parameters and seed give the same model.", ge=0, lt=2**32)
 
     def __new__(cls, *_: Any, **params: Any) -> Self:
-        # The dataclass's own error would not say what this parameter is called here.
-        refuse_foreign(cls, params)
+        # The dataclass's own error would not say what this parameter is called here. Values are
+        # checked only by `fit`, as scikit-learn expects.
+        refuse_unknown(cls, params)
         return super().__new__(cls)
 
     @classmethod
@@ -58,7 +59,7 @@ class Algorithm(Stored, tag="algorithm"):
         return {item.name: getattr(self, item.name) for item in fields(self) if item.init}
 
     def set_params(self, **params: Any) -> Self:
-        refuse_foreign(type(self), params)
+        refuse_unknown(type(self), params)
         vars(self).update(params)
         return self
 

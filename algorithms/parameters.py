@@ -1,6 +1,6 @@
 """A parameter is declared once; its validation, JSON Schema and search range come from that."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import field, fields
 from functools import cache
 from typing import Any, get_type_hints
@@ -51,7 +51,8 @@ def search_space(owner: type) -> dict[str, tuple[Any, ...]]:
 def validated(owner: type, params: Mapping[str, Any]) -> dict[str, Any]:
     """Convert `params` to their declared types, or raise `ParameterError` for the first bad one."""
     model = parameter_model(owner)
-    refuse_foreign(owner, params)
+    refuse_unknown(owner, params)
+    _refuse_foreign_values(owner, params)
     try:
         checked = model.model_validate(params)
     except ValidationError as error:
@@ -63,14 +64,18 @@ def validated(owner: type, params: Mapping[str, Any]) -> dict[str, Any]:
     return {name: getattr(checked, name) for name in params}
 
 
-def refuse_foreign(owner: type, params: Mapping[str, Any]) -> None:
-    """Refuse an unknown parameter, or another library's name for a value, and give ours."""
+def refuse_unknown(owner: type, names: Iterable[str]) -> None:
+    """Refuse a parameter that `owner` lacks, and give ours if it is another library's."""
     known = _parameter_names(owner)
-    for name, value in params.items():
+    for name in names:
         if name not in known:
             ours = our_parameter(name, known)
             hint = f": use {ours}." if ours else suggestion(name, known)
             raise UnknownParameterError(f"There is no parameter {name!r}{hint}")
+
+
+def _refuse_foreign_values(owner: type, params: Mapping[str, Any]) -> None:
+    for name, value in params.items():
         for our_value in our_values(name, value):
             if not _accepts(owner, name, value) and _accepts(owner, name, our_value):
                 spelled = "null (None in Python)" if our_value is None else repr(our_value)

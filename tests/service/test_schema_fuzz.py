@@ -90,6 +90,7 @@ class Subject:
         if operation.method == "delete" and operation.path.endswith("{ref}"):
             name += ":2"  # Spares the first version, which the other operations need.
         real = {"ref": name, "name": name, "id": self.job, "version": 1, "alias": "a", "user": 3}
+        real |= {"model": name}
         return {key: real[key] for key in re.findall(r"{(\w+)}", operation.path)}
 
     def send(self, operation, path=None, query=None, headers=None, body=None):
