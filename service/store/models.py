@@ -211,6 +211,11 @@ class Models:
         with self._database.read() as connection:
             return ModelVersion.names(connection)
 
+    def current_version(self, name: str) -> ModelVersion:
+        """Return a name's live version or, if it has none, its newest."""
+        found = self.current([references.check_name(name)])
+        return found[0] if found else self.get(name)
+
     def current(self, names: list[str]) -> list[ModelVersion]:
         """The live version of each of these names, or its newest if none is live."""
         with self._database.read() as connection:

@@ -127,9 +127,6 @@ def test_the_client_and_the_command_line_follow_an_id(server):
 def test_drift_and_a_drop_in_performance_are_each_announced_once(start_server):
     server = start_server(monitor_flush_seconds=0.05)
     name = trained(server)
-    server.stop()
-    # Without a worker, nothing takes events out of the outbox.
-    server = start_server(workers=0, monitor_flush_seconds=0.05)
     for turn in (1, 2, 3):
         table, ids = trips(200, turn), [f"{turn}-{row}" for row in range(200)]
         rows = table.drop("late").with_columns(pl.col("miles") * 1609).to_dicts()

@@ -24,7 +24,6 @@ from service.serving.pool import Steps
 from service.store.feedback import Entry, FeedbackLog, Kind, Span
 from service.store.idempotency import IdempotencyRecord
 from service.store.models import FeedbackPolicy
-from service.store.references import check_name, name_of
 from service.tables.cells import RowCells
 from service.tasks.model import PLAIN, Model
 from service.tasks.recommendation.model import RecommendationModel
@@ -252,15 +251,10 @@ def _decode_images(model: Model, rows: list[dict[str, Any]]) -> Steps[None]:
     model.predict(cells)
 
 
-def _current_ref(backend: Backend, name: str) -> str:
-    """Return the exact reference of a name's live version or, if it has none, of its newest."""
-    found = backend.store.models.current([check_name(name)])
-    return (found[0] if found else backend.store.models.get(name)).ref
-
-
 async def _current(backend: Backend, name: str) -> Served:
-    return await backend.predictions.get(await asyncio.to_thread(_current_ref, backend, name))
+    version = await asyncio.to_thread(backend.store.models.current_version, name)
+    return await backend.predictions.get(version.ref)
 
 
 def _log(backend: Backend, name: str) -> FeedbackLog:
-    return FeedbackLog(backend.store, name_of(_current_ref(backend, name)))
+    return FeedbackLog(backend.store, backend.store.models.current_version(name).name)

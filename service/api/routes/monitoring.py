@@ -21,8 +21,6 @@ from service.monitoring.report import MonitorReport, report
 from service.store.monitoring import DAY_SECONDS
 from service.store.outcomes import truths
 from service.store.prediction_log import PredictionLog
-from service.store.references import check_name
-from service.store.store import Store
 
 router = APIRouter(tags=["Models"], route_class=CheckedRoute)
 
@@ -69,7 +67,7 @@ def monitor_model(
     ] = "1d",
 ) -> MonitorReport:
     """Traffic, drift, and real and estimated performance: in all, by version and by window."""
-    _require_name(backend.store, name)
+    backend.store.models.current_version(name)
     end = _seconds(until) if until else time.time()
     start = _seconds(since) if since else end - 7 * DAY_SECONDS
     if not 0 <= start < end < 2**33:
@@ -95,7 +93,7 @@ def list_predictions(
     id: Annotated[RowKey | None, Query(description="Only the answers for this id.")] = None,
 ) -> Page[LoggedPrediction]:
     """List the predictions that were asked for with ids, newest first."""
-    _require_name(backend.store, name)
+    backend.store.models.current_version(name)
     try:
         before = _CURSOR.validate_json(paging.cursor) if paging.cursor else None
     except ValidationError:
@@ -120,16 +118,11 @@ async def erase_predictions(
     id: Annotated[list[RowKey], Query(description="An id to erase. Repeat it for several.")],
 ) -> ErasedPredictions:
     """Erase the logged rows of some ids, with their outcomes and the feedback made from them."""
-    await asyncio.to_thread(_require_name, backend.store, name)
+    await asyncio.to_thread(backend.store.models.current_version, name)
     await backend.recorder.wait_for_other_processes()
     return ErasedPredictions(
         deleted=await asyncio.to_thread(outcomes.erase, backend.store, name, id)
     )
-
-
-def _require_name(store: Store, name: str) -> None:
-    if not store.models.current([check_name(name)]):
-        store.models.get(name)
 
 
 def _seconds(moment: datetime) -> float:
