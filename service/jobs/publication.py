@@ -66,7 +66,7 @@ def _commit(store: Store, lease: Lease, outcome: Outcome, blobs: dict[str, Blob]
             return False
         if new := outcome.dataset:
             if outcome.uploaded_by is None:
-                owners.record_output(connection, new.name, lease.job)
+                owners.record_output(connection, new.name, lease.job, has_feedback=bool(model))
             else:
                 owners.record_upload(connection, new.name, outcome.uploaded_by)
             result["dataset"] = datasets.add(connection, new, blobs["datasets"]).ref

@@ -16,7 +16,7 @@ from service.feedback import intake
 from service.feedback.rows import RowReader
 from service.monitoring.performance import Scored, Scorer
 from service.monitoring.profiling import stored_profile
-from service.store import idempotency, log_erasures, outcomes
+from service.store import idempotency, log_erasures, outcomes, owners
 from service.store.feedback import FeedbackLog, Span
 from service.store.idempotency import IdempotencyRecord
 from service.store.monitoring import Stream, lock
@@ -90,6 +90,8 @@ def join(
             if log_erasures.count(connection, name) != erasures:
                 continue  # The rows that were found may have been erased since.
             _take_back(store, connection, feedback, outcomes.remove(connection, name, list(known)))
+            sources = {source for key in known if (source := found[key][-1].dataset)}
+            owners.record_feedback(connection, name, sources)
             span = feedback.insert_rows(connection, rows, users)
             start_of, first = store.monitoring.window_of, span.first
             new = [

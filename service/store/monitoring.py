@@ -10,7 +10,7 @@ from sqlalchemy import Connection, delete, exists, func, select, update
 
 from algorithms.arrays import Floats
 from service.errors import NotFoundError
-from service.store import counters, schema
+from service.store import counters, owners, schema
 from service.store.database import Database, upsert
 from service.store.schema import Now, profiles, windows
 
@@ -61,6 +61,7 @@ def add_profile(connection: Connection, name: str, version: int, profile: dict[s
 def remove_name(connection: Connection, name: str) -> list[str]:
     """Delete all that monitoring holds on a name, and return the keys of the files to discard."""
     lock(connection, name)
+    owners.forget_feedback(connection, name)
     for table in (profiles, windows, schema.outcomes, schema.log_erasures):
         connection.execute(delete(table).filter_by(model=name))
     files = schema.log_segments, schema.retired_segments

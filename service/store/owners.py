@@ -7,7 +7,8 @@ Owners are stored for a dataset's name, and outlive its versions. A model become
 - an admin grants it.
 
 A dataset that a job made also has sources: the datasets and the model that went into it. A key may
-use it only if it may use all of them too, or if it has been granted.
+use it only if it may use all of them too, or if it has been granted. A model's feedback has sources
+as well: the datasets of the batch rows that outcomes were joined to.
 """
 
 from collections.abc import Collection, Iterable
@@ -82,13 +83,28 @@ def record_model(connection: Connection, model: str) -> None:
             connection.execute(delete(dataset_owners).where(*owned).filter_by(dataset=name))
 
 
-def record_output(connection: Connection, name: str, job_id: str) -> None:
+def record_feedback(connection: Connection, model: str, datasets: Collection[str]) -> None:
+    """Record that the model's feedback now holds rows of these datasets."""
+    if datasets:
+        statement = upsert(connection, dataset_sources).on_conflict_do_nothing()
+        source = {"dataset": _feedback_of(model), "kind": "dataset"}
+        connection.execute(statement, [source | {"source": name} for name in datasets])
+
+
+def forget_feedback(connection: Connection, model: str) -> None:
+    connection.execute(delete(dataset_sources).filter_by(dataset=_feedback_of(model)))
+
+
+def record_output(connection: Connection, name: str, job_id: str, has_feedback: bool) -> None:
     """Record the sources of a dataset that a job made, before its version is added."""
     query = select(jobs.c.model_name, jobs.c.reads).filter_by(id=job_id)
     model, reads = connection.execute(query).one()
     if model and not _is_taken(connection, name):
         _add_owner(connection, name, model)
-    sources = {("dataset", source) for source in _source_datasets(connection, reads) - {name}}
+    read = _source_datasets(connection, reads)
+    if has_feedback:
+        read |= _feedback_sources(connection, model)
+    sources = {("dataset", source) for source in read - {name}}
     sources.add(("model", model or ""))
     sources -= {(row.kind, row.source) for row in _rows_for(connection, dataset_sources, [name])}
     if sources:
@@ -112,9 +128,13 @@ class Owners:
         """Raise unless a key limited to `models` may write `name` from a job's `reads`, if any."""
         with self._database.snapshot() as connection:
             sources = _source_datasets(connection, reads)
-            if closed := sources - _usable(connection, models, sources):
-                raise DatasetForbiddenError(min(closed))
+            _require_usable(connection, models, sources)
             _require_writable(connection, name, models, sources)
+
+    def require_feedback_readable(self, model: str, models: Collection[str]) -> None:
+        """Raise unless a key limited to `models` may use each dataset in the model's feedback."""
+        with self._database.snapshot() as connection:
+            _require_usable(connection, models, _feedback_sources(connection, model))
 
     def require_free_or_owned(self, name: str, model: str) -> None:
         """Raise if a job of `model` that wrote `name` would add to someone else's dataset."""
@@ -162,6 +182,20 @@ def _usable(connection: Connection, models: Collection[str], names: set[str]) ->
     while closed := {name for name, source in needed if name in usable and source not in usable}:
         usable -= closed
     return usable & names
+
+
+def _require_usable(connection: Connection, models: Collection[str], names: set[str]) -> None:
+    if closed := names - _usable(connection, models, names):
+        raise DatasetForbiddenError(min(closed))
+
+
+def _feedback_of(model: str) -> str:
+    """Return the name that the sources of a model's feedback are under. No dataset can bear it."""
+    return f"{model}/feedback"
+
+
+def _feedback_sources(connection: Connection, model: str) -> set[str]:
+    return {row.source for row in _rows_for(connection, dataset_sources, [_feedback_of(model)])}
 
 
 def _require_writable(

@@ -70,6 +70,7 @@ class LoggedRow:
         self.time: float = fields["time"]
         self.version: int = fields["version"]
         self.shadow: bool = fields["shadow"]
+        self.dataset: str | None = fields["dataset"]
         self.place = self.time, self.key, self.version
         """Where it comes in the `ORDER`."""
 

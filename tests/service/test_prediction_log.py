@@ -76,6 +76,25 @@ def test_a_key_sees_nothing_of_a_dataset_that_it_may_not_read(keyed, key_with):
     assert seen() == ("y", 1, [], True)
 
 
+def test_a_closed_datasets_rows_stay_closed_once_they_are_feedback(keyed, key_with):
+    name = trained(keyed)
+    batch = keyed.upload(trips(2, 1).drop("late").with_columns(trip=pl.Series(["x", "y"])))["name"]
+    answers = keyed.job("/predict/batch", model=name, dataset=batch, id="trip")["result"]["dataset"]
+    assert keyed.get(f"/datasets/{answers}").json()["columns"][0]["name"] == "trip"
+    key = key_with("write", models=[name])
+    assert keyed.get(f"/models/{name}/feedback", headers=key).status_code == 200
+    send(keyed, name, ["x"], ["no"])
+    assert keyed.job(f"/models/{name}/retrain")["result"]["feedback_rows"] == 1
+
+    def statuses():
+        paths = f"/models/{name}/feedback", f"/datasets/{name}-feedback/rows"
+        return [keyed.get(path, headers=key).status_code for path in paths]
+
+    assert statuses() == [403, 403]
+    assert keyed.put(f"/datasets/{batch}/owners/{name}").is_success
+    assert statuses() == [200, 200]
+
+
 def test_erasing_a_user_erases_their_rows_and_those_still_on_their_way(server):
     name, before = open_shop(server)["name"], time.time()
     pairs = [{"user_id": user, "item_id": "jazz-0"} for user in (1, 2, 9999)]

@@ -162,9 +162,13 @@ async def send_feedback(
 
 @router.get("/models/{name}/feedback")
 @requires("write", "model")
-def list_feedback(name: ModelName, backend: BackendOf, paging: PaginationOf) -> Page[LogEntry]:
+def list_feedback(
+    name: ModelName, backend: BackendOf, caller: CallerOf, paging: PaginationOf
+) -> Page[LogEntry]:
     """List a name's feedback log, oldest first."""
     entries = _log(backend, name).page(paging.number or 0, paging.limit + 1)
+    if caller.models:
+        backend.store.owners.require_feedback_readable(name, caller.models)
     page, following = paging.cut(entries, lambda entry: entry.position)
     return Page(items=list(map(LogEntry.of, page)), next=following)
 

@@ -159,7 +159,7 @@ class BatchRequest(Options):
     keep: list[str] = []
     """Columns to copy beside the answers, such as an id."""
     id: str | None = None
-    """A column of ids. The rows are then logged, for `/feedback` to join."""
+    """A column of ids. It is kept, and the rows are logged for `/feedback` to join."""
     name: str | None = None
     """The name of the answers. Default: the dataset's, with `-predictions`."""
 
@@ -216,14 +216,17 @@ async def predict_batch(
     dataset = await dataset_for(backend, caller, body.dataset)
     columns = table_info(dataset).columns
     (await backend.predictions.get(model.ref)).model.require_options(body)
+    ids = [] if body.id is None else [find_column(columns, body.id, "id").name]
     payload = BatchPayload(
         model=PinnedModel.of(body.model, model),
         dataset=dataset.ref,
-        keep=list({find_column(columns, name, "keep").name: None for name in body.keep}),
+        keep=list(
+            dict.fromkeys([*ids, *(find_column(columns, n, "keep").name for n in body.keep)])
+        ),
         name=check_output_name(
             body.name or f"{dataset.name[:116]}-predictions", model, dataset.ref
         ),
-        id=None if body.id is None else find_column(columns, body.id, "id").name,
+        id=ids[0] if ids else None,
         options=Options(**body.model_dump(include=set(Options.model_fields))),
     )
     return await submit(payload.submission(model.name, [dataset], [model]), writes=payload.name)
