@@ -37,10 +37,8 @@ assert "algorithms.ensembles.forest" not in sys.modules
         ("BaggingRegressor", {"n_estimators": 5}, "use 'bags'"),
         ("GradientBoostingRegressor", {"num_leaves": 5}, "use 'leaves'"),
         ("GradientBoostingRegressor", {"reg_lambda": 5}, "use 'l2'"),
-        ("GradientBoostingRegressor", {"max_depth": -1}, "use null"),
         ("SupportVectorMachine", {"C": 5}, "use 'c'"),
         ("LogisticRegression", {"C": 5}, "use 'l2', which is 1/C"),
-        ("SupportVectorMachine", {"kernel": "rbf"}, "use 'gaussian'"),
         ("KMeans", {"n_clusters": 5}, "use 'clusters'"),
         ("PCA", {"random_state": 5}, "use 'seed'"),
         ("NaiveBayes", {"alpha": 5}, "use 'smoothing'"),
@@ -53,6 +51,18 @@ def test_another_librarys_name_gets_an_error_that_gives_ours(name, params, advic
     for attempt in kind, kind().set_params, lambda **given: kind.build(given):
         with pytest.raises(ParameterError, match=advice):
             attempt(**params)
+
+
+@pytest.mark.parametrize(
+    ("name", "params", "advice"),
+    [
+        ("GradientBoostingRegressor", {"max_depth": -1}, "use null"),
+        ("SupportVectorMachine", {"kernel": "rbf"}, "use 'gaussian'"),
+    ],
+)
+def test_another_librarys_value_gets_an_error_at_fit_that_gives_ours(name, params, advice):
+    with pytest.raises(ParameterError, match=advice):
+        getattr(algorithms, name)(**params).fit([[0], [1]], [0, 1])
 
 
 def test_an_unknown_keyword_is_still_a_type_error():
@@ -79,7 +89,7 @@ def test_all_the_advice_names_things_that_exist():
 
 def refusal(kind, params):
     try:
-        kind(**params)
+        kind.build(params)
     except ParameterError as error:
         return str(error)
     return ""
