@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json, to_json
-from sqlalchemy import Connection, Table, exc, func, select
+from sqlalchemy import Connection, Table, event, exc, func, select
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.pool import ConnectionPoolEntry
 
 from service import logs
 from service.errors import StorageFullError, UnavailableError
@@ -44,6 +45,8 @@ class Database:
         self.is_sqlite = isinstance(location, Path)
         self.url = self._backend.engine.url
         self._logged_cause: str | None = None
+        self._is_closed = False
+        event.listen(self._backend.engine, "checkin", self._close_if_late)
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -105,7 +108,13 @@ class Database:
             migration.upgrade(connection)
 
     def close(self) -> None:
+        """Close the idle connections now, and each other one when its thread has done with it."""
+        self._is_closed = True
         self._backend.engine.dispose()
+
+    def _close_if_late(self, _: object, record: ConnectionPoolEntry) -> None:
+        if self._is_closed:
+            record.close()
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:

@@ -293,3 +293,12 @@ def test_a_changed_or_missing_file_is_noticed(store):
     store.blobs.path(blob).unlink()
     with pytest.raises(DamagedBlobError, match="missing"):
         store.blobs.verified(blob)
+
+
+def test_a_connection_that_is_in_use_at_closing_is_closed_afterwards(store):
+    with store.database.read() as connection:
+        driver = connection.connection.dbapi_connection
+        store.database.close()
+        assert connection.scalar(text("SELECT 1")) == 1
+    with pytest.raises(Exception, match="closed"):
+        driver.execute("SELECT 1")

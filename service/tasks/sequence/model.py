@@ -118,8 +118,8 @@ class SequenceModel(Model, Sampler, tag="sequence_model"):
             posteriors = over_chunks(sequences, chain.posteriors)
             outputs |= {"states": hmm.states_, "posteriors": sequences.split(posteriors)}
         if options.next:
-            chances = over_chunks(sequences, chain.next_states)
-            outputs["next_observations"] = chain.emissions.forecast(chances)
+            next_states = over_chunks(sequences, chain.next_states)
+            outputs["next_observations"] = chain.emissions.forecast(next_states)
         _blank_impossible(cells, outputs, likelihoods)
         return outputs
 
