@@ -9,7 +9,7 @@ import math
 import threading
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any
@@ -41,6 +41,21 @@ _FLUSHES_PER_CHECK = 5
 _UPKEEP_SECONDS = 600
 _PROFILES_KEPT = 1024
 _STOP_SECONDS = 10
+# Between two flushes, this many one-row requests to a version are summarised, and then one in
+# every `_SAMPLING_STEP`. The step is prime, so that it falls in with no usual pattern of requests.
+_SUMMARISED_REQUESTS = 4000
+_SAMPLING_STEP = 31
+
+
+class _Sampling:
+    """Counts the one-row requests to a version. Each field is changed by only one thread."""
+
+    __slots__ = ("requests", "requests_at_flush", "served", "skipped", "skipped_at_flush")
+
+    def __init__(self, served: Served) -> None:
+        self.served = served
+        self.requests = self.skipped = 0
+        self.requests_at_flush = self.skipped_at_flush = 0
 
 
 class _Buffer:
@@ -67,8 +82,17 @@ class _Buffer:
         if held < self._wake_at <= held + entry[0]:
             self._wake.set()
 
-    def drain(self, window_seconds: int, write: Callable[[list[_Entry]], None]) -> None:
-        """Write the entries by version and window. In an outage, they wait for the next turn."""
+    def drain(
+        self,
+        window_seconds: int,
+        write: Callable[[list[_Entry]], None],
+        more: Iterable[_Entry] = (),
+    ) -> None:
+        """Write the entries by version and window. In an outage, they wait for the next turn.
+
+        `more` are entries of the writing thread's own, whose size is 0.
+        """
+        self._entries.extend(more)
         groups = defaultdict(list)
         for _ in range(len(self._entries)):
             entry = self._entries.popleft()
@@ -101,12 +125,21 @@ class Recorder:
         capacity = settings.monitor_buffer_mb * MEGABYTE
         self._traffic = _Buffer("summaries", capacity, self._wake)
         self._log = _Buffer("log", capacity, self._wake)
+        self._sampling: dict[str, _Sampling] = {}
         self._profile = lru_cache(_PROFILES_KEPT)(partial(stored_profile, store))
         self._thread = threading.Thread(target=self._run, name="monitor", daemon=True)
 
     def observe(self, served: Served, rows: int, cells: Cells | None, answer: Outputs) -> None:
         """Note an answer. This is all that monitoring adds to a request."""
-        now, shadow = time.time(), "shadow" in answer
+        shadow = "shadow" in answer
+        if rows == 1 and not shadow and (cells is None or cells.ids is None):
+            if (sampling := self._sampling.get(served.ref)) is None:
+                sampling = self._sampling[served.ref] = _Sampling(served)
+            sampling.requests = count = sampling.requests + 1
+            if count - sampling.requests_at_flush > _SUMMARISED_REQUESTS and count % _SAMPLING_STEP:
+                sampling.skipped += 1
+                return
+        now = time.time()
         if cells is None or (encoded := cells.encoded) is None:
             size = _ENTRY_BYTES
             self._traffic.add((size, rows, served, shadow, now, None))
@@ -132,7 +165,7 @@ class Recorder:
         seconds = self._store.settings.monitor_window_seconds
         with self._flushing:
             self._log.drain(seconds, self._write_log)
-            self._traffic.drain(seconds, self._write_summary)
+            self._traffic.drain(seconds, self._write_summary, self._skipped_requests())
 
     async def wait_for_other_processes(self) -> None:
         """Give every process the time to write what it has answered so far."""
@@ -156,6 +189,16 @@ class Recorder:
                         expire(self._store)
                         self._store.monitoring.expire(self._store.settings.monitor_days)
         self.flush()
+
+    def _skipped_requests(self) -> Iterator[_Entry]:
+        """Count the requests that sampling has left out, and forget the versions that are idle."""
+        for ref, sampling in self._sampling.copy().items():
+            requests, skipped = sampling.requests, sampling.skipped
+            if rows := skipped - sampling.skipped_at_flush:
+                yield 0, rows, sampling.served, False, time.time(), None
+            elif requests == sampling.requests_at_flush:
+                del self._sampling[ref]
+            sampling.requests_at_flush, sampling.skipped_at_flush = requests, skipped
 
     def _write_summary(self, entries: list[_Entry]) -> None:
         _, _, served, shadow, moment, *_ = entries[0]

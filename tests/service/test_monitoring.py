@@ -9,7 +9,10 @@ from sklearn import metrics
 from sqlalchemy import select
 
 from fitserve import Client
+from service.monitoring.recorder import Recorder
+from service.serving.cache import ModelCache
 from service.store.schema import outbox
+from service.tables.cells import RowCells
 from tests.servers import eventually, fitserve, unique
 from tests.service.test_feedback import store_of
 
@@ -140,3 +143,18 @@ def test_drift_and_a_drop_in_performance_are_each_announced_once(start_server):
     alarms = sorted((kind, data["model"]) for kind, data in events if kind.startswith(("dr", "pe")))
     assert alarms == [("drift.detected", f"{name}:1"), ("performance.dropped", f"{name}:1")]
     assert dict(events)["drift.detected"]["changes"] == {"miles": "higher"}
+
+
+def test_a_flood_of_single_rows_is_sampled_for_drift_but_counted_exactly(server):
+    name = trained(server)
+    rows = trips(1000, 5).drop("late").with_columns(pl.col("miles") * 1609).to_dicts()
+    with closing(store_of(server)) as store, closing(ModelCache(store)) as cache:
+        store.changes.refresh()
+        served, recorder = cache.load(name), Recorder(store)
+        for row in rows * 6:
+            cells = RowCells([row])
+            recorder.observe(served, 1, cells, served.model.predict(cells))
+        recorder.flush()
+        recorder.flush()
+    report = get(server, name, "monitor")
+    assert (report["rows"], report["drifted"]) == (6000, ["miles"])
