@@ -21,17 +21,21 @@ def cache_folder(module: str) -> Path | None:
 
     The folder is in the user's cache or, if that cannot be written, among the temporary files.
     """
-    root = os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("fitserve") / "kernels"
-    usual = Path(root, f"{module}-{_source_hash(module)}")
+    name = f"{module}-{_source_hash(module)}"
+    # platformdirs raises `RuntimeError` for a user who has no home folder.
+    with suppress(OSError, RuntimeError):
+        return _writable(_usual_folder() / name)
     with suppress(OSError):
-        return _writable(usual)
-    with suppress(OSError):
-        spare = _private_temporary_folder() / usual.name
+        spare = _private_temporary_folder() / name
         # Numba cannot load from a read-only folder, such as one compiled into a container image.
-        with suppress(OSError):
-            _copy_once(usual, spare)
+        with suppress(OSError, RuntimeError):
+            _copy_once(_usual_folder() / name, spare)
         return _writable(spare)
     return None
+
+
+def _usual_folder() -> Path:
+    return Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("fitserve") / "kernels")
 
 
 def _writable(folder: Path) -> Path:
