@@ -46,7 +46,7 @@ class Postgres:
                 "postgresql://user:password@host:5432/database."
             ) from None
         event.listen(self.engine, "do_connect", self._connect)
-        event.listen(self.engine, "checkout", lambda opened, *_: _set_timeout(opened, timeout))
+        event.listen(self.engine, "checkout", self._check_out)
         event.listen(self.engine, "checkin", lambda opened, _: _set_timeout(opened, _PING_SECONDS))
 
     @contextmanager
@@ -75,6 +75,10 @@ class Postgres:
     def is_outage(self, error: Any) -> bool:
         """Whether the driver's error is a fault of the database, and not of the statement."""
         return isinstance(error, psycopg.OperationalError | ReadOnlySqlTransaction)
+
+    def _check_out(self, opened: object, *_: object) -> None:
+        self._fail_until = 0.0  # The server has just answered, so new connections may try again.
+        _set_timeout(opened, self._timeout)
 
     def _connect(self, _: object, __: object, args: Any, options: Any) -> "_TimedConnection":
         if time.monotonic() < self._fail_until:
