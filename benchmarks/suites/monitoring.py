@@ -60,6 +60,7 @@ def join(run):
             "version": 1,
             "shadow": False,
             "user": None,
+            "dataset": None,
             "inputs": orjson.dumps(
                 dict(zip(serving.COLUMNS, problem.test[0].tolist(), strict=True))
             ),
