@@ -3,16 +3,21 @@
 from dataclasses import dataclass
 from typing import Any
 
+from service import glossary
+
 Metrics = dict[str, Any]
 """Metric names to numbers, or to None where a metric is undefined."""
 
 
 @dataclass(frozen=True)
 class Metric:
-    """The name of a metric, and whether lower or higher values are better."""
+    """One of the metrics in `service/glossary.py`, by its name."""
 
     name: str
-    lower_is_better: bool = False
+
+    @property
+    def lower_is_better(self) -> bool:
+        return glossary.METRICS[self.name].better == "lower"
 
     def loss(self, metrics: Metrics) -> float | None:
         """This metric's value, negated if need be so that lower is better."""
@@ -21,13 +26,13 @@ class Metric:
 
 
 def scores(*names: str) -> tuple[Metric, ...]:
-    """Metrics for which higher is better."""
+    """The metrics that have these names."""
     return tuple(map(Metric, names))
 
 
-LOG_LOSS = Metric("log_loss", lower_is_better=True)
-RMSE = Metric("rmse", lower_is_better=True)
-MAE = Metric("mae", lower_is_better=True)
+LOG_LOSS = Metric("log_loss")
+RMSE = Metric("rmse")
+MAE = Metric("mae")
 ACCURACY = Metric("accuracy")
 ROC_AUC = Metric("roc_auc")
 LOG_LIKELIHOOD = Metric("log_likelihood")

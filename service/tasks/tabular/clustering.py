@@ -42,7 +42,7 @@ class ClusteringModel(FeatureModel, tag="clustering_model"):
 class Clustering(FeatureTask[ClusteringModel]):
     name = "clustering"
     model = ClusteringModel
-    metrics = (Metric("silhouette"), Metric("inertia", lower_is_better=True))
+    metrics = (Metric("silhouette"), Metric("inertia"))
 
     def baseline(
         self, data: PreparedData, model: ClusteringModel, train: Table, test: Table

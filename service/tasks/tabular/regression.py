@@ -154,7 +154,7 @@ class Regression(SupervisedTask[RegressionModel]):
     def metric(self) -> Metric:
         asked, loss = self.request.metric or "", str(self.request.params.get("loss"))
         name = asked if asked in _LOSS_OF_METRIC else _METRIC_OF_LOSS.get(loss, "rmse")
-        return Metric(name, lower_is_better=True)
+        return Metric(name)
 
     @property
     def numeric_loss(self) -> RegressionLoss:
