@@ -79,7 +79,9 @@ class Application(FastAPI):
         added, self.user_middleware = self.user_middleware, []
         inner = super().build_middleware_stack()
         self.user_middleware = added
-        stack: ASGIApp = Middleware(inner, self.state.backend, checked_routes(self))
+        stack: ASGIApp
+        stack = ours = Middleware(inner, self.state.backend, checked_routes(self))
+        self.state.answer_at_once = None if added else ours.answer_at_once
         for middleware, args, kwargs in reversed(added):
             stack = middleware(stack, *args, **kwargs)
         return stack
@@ -140,6 +142,6 @@ def create_service(settings: Settings, metrics_folder: Path) -> Application:
 
 
 @asynccontextmanager
-async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+async def _lifespan(app: FastAPI) -> AsyncIterator[dict[str, Any]]:
     async with app.state.backend.running():
-        yield
+        yield {"answer_at_once": app.state.answer_at_once}  # For `cli/shortcut.py`.

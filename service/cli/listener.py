@@ -14,7 +14,7 @@ import uvicorn
 from uvicorn.supervisors import Multiprocess
 
 from service.api.auth.authenticator import is_loopback
-from service.cli.connections import HttpProtocol
+from service.cli.shortcut import ShortcutProtocol
 from service.errors import ConflictError, ForbiddenError
 from service.settings import Settings
 from service.store.store import Store
@@ -59,7 +59,7 @@ def serve(store: Store, listening: socket.socket, processes: int) -> None:
             interface="asgi3",
             workers=processes,
             loop="uvloop",
-            http=partial(HttpProtocol, stall_seconds=settings.stall_seconds),  # type: ignore[arg-type]
+            http=partial(ShortcutProtocol, stall_seconds=settings.stall_seconds),  # type: ignore[arg-type]
             ws="none",
             lifespan="on",
             log_config=None,

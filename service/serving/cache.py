@@ -85,11 +85,17 @@ class ModelCache:
         store.changes.subscribe(checkpoints.TOPIC, self._follow_checkpoints)
         store.changes.subscribe(feedback.TOPIC, self._follow_feedback)
 
-    async def get(self, ref: Ref) -> Served:
-        """Return what a reference serves. Only its first use leaves the event loop."""
+    def loaded(self, ref: Ref) -> Served | None:
+        """Return what a reference serves, if that is in memory."""
         if known := self._by_ref.get(ref):
             known[1].last_used = next(self._clock)
             return known[0]
+        return None
+
+    async def get(self, ref: Ref) -> Served:
+        """Return what a reference serves. Only its first use leaves the event loop."""
+        if served := self.loaded(ref):
+            return served
         # Callers wait for a load without a thread each, so a slow one holds up nothing else.
         with suppress(NotFoundError, DamagedBlobError, DamagedModelError):
             file = self.registry.resolve(ref).served_file

@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 from contextlib import ExitStack, suppress
+from http.client import parse_headers
 
 import pytest
 
@@ -87,7 +88,9 @@ def test_javas_http_client_can_post(server, tmp_path):
 
 
 def test_connections_that_stall_or_idle_are_closed(start_server):
-    server = start_server(stall_seconds=1, keep_alive_seconds=1, workers=0)
+    server = start_server(stall_seconds=1, keep_alive_seconds=1)
+    body = {"model": train_line(server, 2)["name"], "rows": [{"x": 1}]}
+    server.post("/predict", json=body)
     name = server.upload({"text": [f"{n} {'word ' * 8000}" for n in range(600)]})["name"]
     part_of_a_body = b" HTTP/1.1\r\ncontent-length: 100\r\n\r\n{"
     expected = {
@@ -97,6 +100,7 @@ def test_connections_that_stall_or_idle_are_closed(start_server):
         b"POST /predict HTTP/1.1\r\ncontent-": b"",
         b"": b"",
         REQUEST: b"HTTP/1.1 200",
+        posting("/predict", body): b"HTTP/1.1 200",
     }
     with ExitStack() as stack:
         download = stack.enter_context(connect(server))
@@ -117,3 +121,49 @@ def test_a_caller_who_waits_for_a_job_is_not_taken_for_stalled(start_server):
     server = start_server(stall_seconds=0.5, workers=0)
     body = {"dataset": server.upload(line(1))["name"], "target": "y"}
     assert server.post("/train?wait=2", json=body).status_code == 202
+
+
+def posting(path, body):
+    """A whole request, to be sent in one piece."""
+    content = json.dumps(body).encode()
+    head = b"POST %s HTTP/1.1\r\nx-request-id: mine\r\ncontent-length: %d\r\n\r\n"
+    return head % (path.encode(), len(content)) + content
+
+
+def next_answer(answers):
+    status, headers = int(answers.readline().split()[1]), dict(parse_headers(answers))
+    assert headers.pop("date")
+    return status, headers, answers.read(int(headers["content-length"]))
+
+
+def test_a_request_gets_one_answer_whether_it_comes_whole_or_behind_others(server):
+    name = train_line(server, 2)["name"]
+    requests = [
+        posting("/predict", {"model": name, "rows": [{"x": 1}]}),
+        posting("/predict?ignored", {"model": name, "rows": [{"x": 2}]}),
+        posting("/predict", {"model": name, "rows": [{"x": 3}] * 900, "explain": True}),
+        posting("/predict", {"model": name, "rows": [{"x": "four"}]}),
+        posting("/predict", {"model": "absent", "rows": [{"x": 5}]}),
+        posting(f"/models/{name}@live/invocations", {"inputs": [[6]]}),
+        posting(f"/models/{name}%40live/invocations", {"inputs": [[7]]}),
+        posting("/train", {}),
+    ]
+    with connect(server) as connection, connection.makefile("rb") as answers:
+        connection.sendall(REQUEST + b"".join(requests))
+        _, *expected = [next_answer(answers) for _ in range(1 + len(requests))]
+        assert [status for status, *_ in expected] == [200, 200, 200, 422, 404, 200, 200, 422]
+        for at, request in enumerate(requests):
+            connection.sendall(request)
+            assert next_answer(answers) == expected[at]
+            connection.sendall(request + requests[0] + request[:-5])
+            assert [next_answer(answers), next_answer(answers)] == [expected[at], expected[0]]
+            connection.sendall(request[-5:])
+            assert next_answer(answers) == expected[at]
+
+
+def test_a_request_that_is_tried_twice_counts_once_against_the_rate(start_server):
+    server = start_server(workers=0, rate_limit=0.001)
+    with connect(server) as connection, connection.makefile("rb") as answers:
+        for status in (404, 429):
+            connection.sendall(posting("/predict", {"model": "absent", "rows": [{}]}))
+            assert next_answer(answers)[0] == status

@@ -1,11 +1,15 @@
 """Fast routes: FastAPI documents them, but the middleware calls their handlers directly.
 
 FastAPI's routing, dependencies and validation take several times as long as a prediction.
+
+A small request is first tried on the spot, outside any task. If it turns out to need a thread or a
+query, that attempt is dropped and the handler is called again. So a handler must change nothing
+before it waits, and must call `ticket` or `prepare_to_wait` first.
 """
 
 import io
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 from inspect import Parameter, Signature
 from typing import Any, NamedTuple
@@ -26,6 +30,10 @@ JSON = ((b"content-type", b"application/json"),)
 _IN_PATH = {"ref": ModelRef, "name": ModelName, "version": VersionNumber}
 
 
+class WouldWaitError(Exception):
+    """Ends an attempt to answer a request on the spot."""
+
+
 class FastRequest:
     """The state of one request. Other routes reach it through their dependencies."""
 
@@ -37,24 +45,33 @@ class FastRequest:
     model_ref = ""
     issued_ticket: Ticket | None = None
 
-    def __init__(self, backend: Backend, headers: dict[bytes, bytes], receive: Receive, id: bytes):
+    def __init__(
+        self, backend: Backend, headers: dict[bytes, bytes], receive: Receive | None, id: bytes
+    ) -> None:
         self.backend = backend
         self.headers = headers
         """The headers, by their names in lower case."""
         self.id = id
         self._receive = receive
 
+    def prepare_to_wait(self) -> Receive:
+        """End the attempt, if this is one. Otherwise return the source of the ASGI messages."""
+        if self._receive is None:
+            raise WouldWaitError
+        return self._receive
+
     @property
     def ticket(self) -> Ticket:
         """The request's share of the memory budget. Small requests never ask for one."""
         if not self.issued_ticket:
-            self.issued_ticket = Ticket(self.backend.budget, partial(_disconnect, self._receive))
+            disconnected = partial(_disconnect, self.prepare_to_wait())
+            self.issued_ticket = Ticket(self.backend.budget, disconnected)
         return self.issued_ticket
 
     async def read_body(self, first: Message | None = None) -> bytes:
         """Read the body, and reserve memory for it as it arrives and for what it decodes to."""
         declared, content = self.headers.get(b"content-length"), io.BytesIO()
-        async for piece in self.backend.body_limit.stream(self._receive, declared, first):
+        async for piece in self.backend.body_limit.stream(self.prepare_to_wait(), declared, first):
             if content.tell() + len(piece) >= SMALL_BODY_BYTES:
                 await self.ticket.reserve(len(piece), "The body")
             content.write(piece)
@@ -77,10 +94,12 @@ class FastRequest:
         """
         if self.caller.models:
             self.caller.require_model(ref)
-        served = await self.backend.predictions.get(ref)
-        if served.resolution.trial:
-            routing_key = ids[0] if ids else None
-            served = await self.backend.predictions.route(served, routing_key, len(self.body))
+        predictions = self.backend.predictions
+        if not (served := predictions.cache.loaded(ref)) or served.resolution.trial:
+            self.prepare_to_wait()
+            served, routing_key = await predictions.get(ref), ids[0] if ids else None
+            if served.resolution.trial:
+                served = await predictions.route(served, routing_key, len(self.body))
         self.model_ref = served.ref
         return served
 
@@ -96,7 +115,7 @@ class FastResponse(NamedTuple):
     headers: Sequence[tuple[bytes, bytes]] = JSON
 
 
-Handler = Callable[[FastRequest], Awaitable[FastResponse]]
+Handler = Callable[[FastRequest], Coroutine[Any, Any, FastResponse]]
 
 
 def fast_route(

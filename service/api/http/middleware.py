@@ -52,23 +52,17 @@ class Middleware:
             return await self._app(scope, receive, send)
         started, backend = perf_counter(), self._backend
         headers, path = dict(scope["headers"]), scope["path"]
-        request_id = headers.get(b"x-request-id")
-        if not request_id or not _is_request_id(request_id):
-            request_id = self._id_format % next(self._numbers)
-        # Some proxies take the prefix off, and others leave it on.
-        if self._root and f"{path}/".startswith(f"{self._root}/"):
-            path = path.removeprefix(self._root) or "/"
-        call = FastRequest(backend, headers, receive, request_id)
+        call = FastRequest(backend, headers, receive, self._request_id(headers))
+        path = self._without_root(path) if self._root else path
         fast = scope["method"] == "POST" and (self._fast_paths.get(path) or self._match(path))
         try:
             if not fast:
                 status = await self._pass_on(call, path, scope, receive, send)
             else:
-                # This is written out, because each call and await shows in the one-row rate.
                 route, handler, call.params = fast
                 call.route = route
                 try:
-                    call.caller = backend.authenticator.authenticate(
+                    call.caller = scope.get("caller") or backend.authenticator.authenticate(
                         scope, headers, route.permission
                     )
                     # A caller that sent `Expect` waits to hear whether its body is too large.
@@ -84,7 +78,7 @@ class Middleware:
                     body, status, own = await handler(call)
                 except Exception as error:
                     body, status, own = error_response(error, call, path)
-                own = [*own, (b"content-length", b"%d" % len(body)), (b"x-request-id", request_id)]
+                own = [*own, (b"content-length", b"%d" % len(body)), (b"x-request-id", call.id)]
                 await send({"type": "http.response.start", "status": status, "headers": own})
                 if len(body) <= _PIECE_BYTES:
                     await send({"type": "http.response.body", "body": body})
@@ -93,15 +87,60 @@ class Middleware:
         finally:
             if call.issued_ticket:
                 call.issued_ticket.release()
+        return self._record(call, scope["method"], status, started, is_fast=bool(fast))
+
+    def answer_at_once(
+        self, scope: Scope, path: str, headers: dict[bytes, bytes], body: bytes
+    ) -> tuple[bytes, int, list[tuple[bytes, bytes]]] | None:
+        """Answer a POST to a fast route without waiting, or leave it for `__call__`.
+
+        The answer is its body, status and headers. An error is left for `__call__` to report.
+        """
+        started = perf_counter()
+        path = self._without_root(path) if self._root else path
+        fast = self._fast_paths.get(path) or self._match(path)
+        if not fast or len(body) >= self._small_body:
+            return None
+        call = FastRequest(self._backend, headers, None, self._request_id(headers))
+        route, handler, call.params = fast
+        call.route, call.body = route, body
+        try:
+            # The scope keeps the caller, so that a second attempt does not count against its rate.
+            call.caller = scope["caller"] = self._backend.authenticator.authenticate(
+                scope, headers, route.permission
+            )
+            handler(call).send(None)
+        except StopIteration as end:
+            body, status, own = end.value
+            self._record(call, "POST", status, started, is_fast=True)
+            length = b"content-length", b"%d" % len(body)
+            return body, status, [*own, length, (b"x-request-id", call.id)]
+        except Exception:
+            return None
+        raise RuntimeError(f"{route.path} waited without calling `prepare_to_wait`.")
+
+    def _request_id(self, headers: dict[bytes, bytes]) -> bytes:
+        given = headers.get(b"x-request-id")
+        return given if given and _is_request_id(given) else self._id_format % next(self._numbers)
+
+    def _without_root(self, path: str) -> str:
+        """Some proxies take the prefix off, and others leave it on."""
+        has_root = f"{path}/".startswith(f"{self._root}/")
+        return path.removeprefix(self._root) or "/" if has_root else path
+
+    def _record(
+        self, call: FastRequest, method: str, status: int, started: float, is_fast: bool
+    ) -> None:
+        """Count a request that has ended, and log it."""
         seconds = perf_counter() - started
         # Requests that match no route share one label, so that callers cannot add series.
-        method, label = (scope["method"], call.route.path_format) if call.route else ("", "")
-        backend.request_metrics.count((method, label, status, call.model_ref), seconds)
+        method, label = (method, call.route.path_format) if call.route else ("", "")
+        self._backend.request_metrics.count((method, label, status, call.model_ref), seconds)
         # A log line takes as long as a prediction does.
-        if status >= 400 or self._logs_all or not (fast or _is_open(call)):
+        if status >= 400 or self._logs_all or not (is_fast or _is_open(call)):
             logs.info(
                 "request",
-                request_id=request_id.decode(),
+                request_id=call.id.decode(),
                 method=method,
                 route=label,  # The path itself may name one of the caller's users.
                 status=status,
@@ -109,7 +148,6 @@ class Middleware:
                 model=name_of(call.model_ref) or None,
                 key_name=call.caller.name if hasattr(call, "caller") else None,
             )
-        return None
 
     def _match(self, path: str) -> _Match | None:
         for route, handler in self._fast_patterns:

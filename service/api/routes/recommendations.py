@@ -27,6 +27,7 @@ from service.api.http.checked_route import CheckedRoute
 from service.api.http.fast_routes import FastRequest, FastResponse, fast_route
 from service.errors import InvalidError, TooLargeError
 from service.jobs.payloads import PinnedModel, RecommendPayload
+from service.serving.cache import Served
 from service.serving.capabilities import require
 from service.serving.pool import Steps, in_one_step
 from service.tasks.capabilities import SimilaritySearch
@@ -150,7 +151,7 @@ async def recommend(call: FastRequest) -> FastResponse:
     if len(asked) > (limit := call.backend.settings.max_request_rows):
         raise TooLargeError(f"Ask for at most {limit:,} users, or use /recommend/batch.")
     users = list(map(require(served, RecommendationModel).users.read, asked))
-    view, position = predictions.cached_view(served, users) or await predictions.view(served, users)
+    view, position = predictions.cached_view(served, users) or await _view(call, served, users)
     if _is_quick(view, len(users), body, len(call.body)):
         outputs = _outputs(body, users, list(map(_ranker(view, body), users)))
         response = FastResponse(to_json(predictions.answer(served, len(users), outputs, position)))
@@ -162,6 +163,13 @@ async def recommend(call: FastRequest) -> FastResponse:
     if served.shadow:
         predictions.shadow_ranking(served, asked, partial(_rank_in_steps, body))
     return response
+
+
+async def _view(
+    call: FastRequest, served: Served, users: Sequence[UserId | None]
+) -> tuple[RecommenderView, int | None]:
+    call.prepare_to_wait()
+    return await call.backend.predictions.view(served, users)
 
 
 def _rank_in_steps(
@@ -203,7 +211,7 @@ async def similar(call: FastRequest) -> FastResponse:
     body = SimilarRequest.model_validate(call.json())
     served, predictions = await call.model(body.model, [body.item]), call.backend.predictions
     if served.resolution.policy == "overlay":
-        view, position = predictions.cached_view(served, ()) or await predictions.view(served, ())
+        view, position = predictions.cached_view(served, ()) or await _view(call, served, ())
         find = partial(_similar_items, view, body)
         if _is_quick(view, 1, body, len(call.body)):
             return FastResponse(to_json(predictions.answer(served, 1, find(), position)))
