@@ -9,8 +9,10 @@ from scipy import sparse
 Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[Any]
 Ints: TypeAlias = NDArray[Any]
-Matrix: TypeAlias = Any
-"""Rows by features: a C-ordered array, or a `scipy.sparse.csr_array` with 32-bit indices."""
+Sparse: TypeAlias = sparse.csr_array
+"""A CSR matrix with 32-bit indices. SciPy has no type hints, so mypy cannot check its use."""
+Matrix: TypeAlias = Array | Sparse
+"""Rows by features, dense in C order or sparse. `isinstance(X, np.ndarray)` tells mypy which."""
 
 
 def as_matrix(X: Any, dtype: DTypeLike = np.float64, *, keep_sparse: bool = False) -> Matrix:
@@ -37,8 +39,7 @@ def as_matrix(X: Any, dtype: DTypeLike = np.float64, *, keep_sparse: bool = Fals
 
 def dense(X: Matrix) -> Floats:
     """Return `X` as a dense array."""
-    array: Floats = X.toarray() if sparse.issparse(X) else X
-    return array
+    return X if isinstance(X, np.ndarray) else X.toarray()
 
 
 def stack(parts: list[Matrix]) -> Matrix:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
+from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self
 
 from algorithms.errors import NotFittedError
@@ -85,6 +86,12 @@ class Algorithm(Stored, tag="algorithm"):
         self.build(params)
         for name in vars(self).keys() - params.keys():
             if name.endswith("_") or hasattr(type(self), name):
+                del vars(self)[name]
+
+    def _forget_cached(self) -> None:
+        """Drop every `cached_property`, because what it was derived from has changed."""
+        for name in list(vars(self)):
+            if isinstance(getattr(type(self), name, None), cached_property):
                 del vars(self)[name]
 
     def _require_fitted(self) -> None:

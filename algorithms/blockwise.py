@@ -17,9 +17,8 @@ def all_finite(X: Matrix) -> bool:
     cells = X.reshape(-1) if isinstance(X, np.ndarray) else X.data
     if len(cells) <= _CELLS_PER_CHECK:
         return bool(np.isfinite(cells).all())
-    return all(
-        parallel_map(all_finite, (cells[part] for part in chunks(len(cells), _CELLS_PER_CHECK)))
-    )
+    parts = (cells[part] for part in chunks(len(cells), _CELLS_PER_CHECK))
+    return all(parallel_map(all_finite, parts))
 
 
 def in_blocks(function: Callable[[Matrix], Floats], X: Matrix, size: int | None = None) -> Floats:

@@ -102,7 +102,7 @@ def entries() -> list[tuple[str, str]]:
     return [(name, task) for name, classes in CATALOGUE.items() for task in classes]
 
 
-def member(spec: Member, task: str, seed: int) -> Any:
+def member(spec: Member, task: str, seed: int) -> Algorithm:
     """Build the unfitted algorithm that a `Member` describes."""
     match spec:
         case Algorithm():

@@ -71,6 +71,8 @@ class Rows:
     def total(self, statistic: Callable[[Block], Sum], size: int = BLOCK_ROWS) -> Sum:
         """Sum `statistic` over blocks of `size` rows, on all cores."""
         block = self._block
+        if self.count <= size:
+            return statistic(block)
         # Groups of blocks bound how many partial sums exist at once.
         groups = chunks(self.count, size * max(1, self.count // (size * _MAX_GROUPS)))
 
@@ -79,8 +81,6 @@ class Rows:
             parts = (slice(start, min(start + size, group.stop)) for start in starts)
             return reduce(merge, (statistic(block.take(part)) for part in parts))
 
-        if self.count <= size:
-            return statistic(block)
         return reduce(merge, parallel_map(subtotal, groups))
 
     def sample(self, size: int, seed: int) -> Block:
@@ -89,9 +89,12 @@ class Rows:
 
     def map(self, transform: Callable[[Block], Block], features: Features) -> "Rows":
         """Apply `transform`, whose output has these `features`, to all rows, validation too."""
-        return Rows(
-            transform(self._block), features, self.validation and transform(self.validation)
-        )
+        validation = self.validation and transform(self.validation)
+        return Rows(transform(self._block), features, validation)
+
+    def map_matrix(self, transform: Callable[[Matrix], Matrix], features: Features) -> "Rows":
+        """Do what `map` does, with a `transform` of `X` alone."""
+        return self.map(lambda block: block._replace(X=transform(block.X)), features)
 
     def _draw(self, size: int, seed: int) -> Ints:
         rng = np.random.default_rng(seed)
@@ -107,8 +110,6 @@ class StreamedRows(Rows):
     Args:
         load: Reads the shard with this number.
         sizes: The number of rows in each shard.
-        features: What the columns of a loaded shard mean.
-        validation: Held-out rows, for fits that stop early.
     """
 
     def __init__(
@@ -131,9 +132,8 @@ class StreamedRows(Rows):
         cells = first.X.size * first.X.dtype.itemsize + first.y.nbytes + first.weight.nbytes
         size = 2 * cells * self.count / len(first.y)
         memory.require(size, f"Holding {self.count:,} rows at once", memory.MORE_ROOM)
-        return join(
-            [first, *parallel_map(lambda at: self._transformed(self._load(at)), self._shards[1:])]
-        )
+        others = parallel_map(lambda at: self._transformed(self._load(at)), self._shards[1:])
+        return join([first, *others])
 
     def blocks(self, rng: np.random.Generator | None = None) -> Iterator[Block]:
         shards = rng.permutation(self._shards).tolist() if rng else self._shards

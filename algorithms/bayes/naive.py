@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
-from algorithms.arrays import Floats, Ints, Matrix, as_matrix, dense
+from algorithms.arrays import Floats, Ints, Matrix, Sparse, as_matrix, dense
 from algorithms.base import Progress
 from algorithms.bayes.evidence_kernels import Likelihoods, posteriors, split_sparse
 from algorithms.bayes.frequencies import CategorySlots
@@ -137,13 +137,13 @@ class NaiveBayes(Classifier, tag="naive_bayes"):
         ):
             raise DamagedModelError("Its counts do not match its features and classes.")
 
-    def _split(self, X: Matrix) -> tuple[Floats, Floats, Matrix | None]:
+    def _split(self, X: Matrix) -> tuple[Floats, Floats, Sparse | None]:
         """Split `X` into the features that are not tokens, the numbers among them, and tokens."""
         tokens = sparse.csr_array(X[:, self.tokens_]) if len(self.tokens_) else None
         cells = as_matrix(X if tokens is None else X[:, self.cells_])
         return cells, cells.take(self.numbers_, 1) if len(self.levels_.positions) else cells, tokens
 
-    def _statistics(self, block: Block, cells: Floats, numbers: Floats, tokens: Matrix) -> Any:
+    def _statistics(self, block: Block, cells: Floats, numbers: Floats, tokens: Sparse) -> Any:
         (_, y, weight), count = block, len(self.classes_)
         token_counts = np.zeros((0, count))
         if tokens is not None:
@@ -165,17 +165,12 @@ class NaiveBayes(Classifier, tag="naive_bayes"):
         evidence = np.zeros((X.shape[0], len(self.classes_)))
         if len(self.tokens_) and isinstance(X, np.ndarray):
             X = as_matrix(sparse.csr_array(X), keep_sparse=True)
-        if isinstance(cells := X, sparse.csr_array):
+        if isinstance(X, np.ndarray):
+            cells = X
+        else:
             cells = np.zeros((X.shape[0], len(self.cells_)))
-            split_sparse(
-                X.data,
-                X.indices,
-                X.indptr,
-                self._places,
-                self._token_log_likelihoods,
-                cells,
-                evidence,
-            )
+            csr = X.data, X.indices, X.indptr
+            split_sparse(*csr, self._places, self._token_log_likelihoods, cells, evidence)
         posteriors(cells, self._likelihoods, parts, evidence)
         return evidence
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from algorithms.arrays import Floats, Ints, Matrix, as_matrix, dense
+from algorithms.arrays import Floats, Ints, Matrix, Sparse, as_matrix, dense
 from algorithms.errors import FitError
 from algorithms.features import Features
 from algorithms.numerics.moments import ColumnMoments
@@ -33,7 +33,7 @@ class FitCoordinates:
         self._shift = self.center if centre and far.any() else None
         self._used: Ints | None = None
         if sparse.issparse(sample.X) and width > _MANY_COLUMNS:
-            uses = rows.total(lambda block: np.bincount(block.X.indices, minlength=width), 2**18)
+            uses = rows.total(lambda block: _entries_by_column(block.X), 2**18)
             self._used = np.union1d(np.flatnonzero(uses), [0])
 
     def block(self, block: Block) -> Block:
@@ -79,6 +79,10 @@ def centered(X: Matrix, center: Floats) -> Matrix:
         return X
     repeated = sparse.csr_array(center[None])[np.zeros(X.shape[0], np.intp)]
     return as_matrix(X - repeated, keep_sparse=True)
+
+
+def _entries_by_column(X: Sparse) -> Ints:
+    return np.bincount(X.indices, minlength=X.shape[1])
 
 
 def _far_from_zero(mean: Floats, scatter: Floats, weight: float) -> Floats:

@@ -3,7 +3,6 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 
 from algorithms.arrays import Array, Floats, Ints, Matrix
 
@@ -12,7 +11,7 @@ FlatRows = tuple[Floats, Ints, Ints]
 
 
 def flat_rows(X: Matrix) -> FlatRows:
-    if sparse.issparse(X):
+    if not isinstance(X, np.ndarray):
         return X.data, X.indices.astype(np.int32, copy=False), X.indptr.astype(np.int64)
     return X.reshape(-1), np.empty(0, np.int32), np.arange(len(X) + 1) * X.shape[1]
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from algorithms.arrays import Floats, Ints, Matrix
+from algorithms.arrays import Floats, Ints, Sparse
 
 
-def hits(ranked: Ints, relevant: Matrix) -> Floats:
+def hits(ranked: Ints, relevant: Sparse) -> Floats:
     """Mark the items of `ranked` that are in the same row of the CSR matrix `relevant`.
 
     `ranked` is users by ranks, with -1 where a list has run out.
@@ -17,7 +17,7 @@ def hits(ranked: Ints, relevant: Matrix) -> Floats:
     return found
 
 
-def ndcg(ranked: Ints, relevant: Matrix) -> Floats:
+def ndcg(ranked: Ints, relevant: Sparse) -> Floats:
     """Compute each row's Σ 1/log₂(1 + rank) over its hits, divided by the best possible sum."""
     discounts = 1 / np.log2(np.arange(ranked.shape[1]) + 2)
     ideal = discounts.cumsum()[np.minimum(np.diff(relevant.indptr), len(discounts)) - 1]
@@ -25,7 +25,7 @@ def ndcg(ranked: Ints, relevant: Matrix) -> Floats:
     return shares
 
 
-def ranking_metrics(ranked: Ints, relevant: Matrix, item_count: int) -> dict[str, float | None]:
+def ranking_metrics(ranked: Ints, relevant: Sparse, item_count: int) -> dict[str, float | None]:
     """Compute NDCG, recall and coverage of one list per user. Each needs a relevant item."""
     at = ranked.shape[1]
     names = f"ndcg_at_{at}", f"recall_at_{at}", "coverage"

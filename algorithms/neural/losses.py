@@ -10,7 +10,7 @@ import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.compiled import kernel
-from algorithms.numerics.softmax import softmax
+from algorithms.numerics.softmax import softmax_rows
 
 Loss = Callable[[Floats, Array, Floats, Floats], float]
 
@@ -20,20 +20,14 @@ _MAX_LOGIT_GAP = 30.0
 
 def class_probabilities(scores: Floats) -> Floats:
     """Return the softmax of each row, in float64."""
-    _softmax_rows(scores, probabilities := np.empty(scores.shape))
+    softmax_rows(scores, probabilities := np.empty(scores.shape), _MAX_LOGIT_GAP)
     return probabilities
-
-
-@kernel
-def _softmax_rows(scores: Floats, probabilities: Floats) -> None:
-    for row in range(len(scores)):
-        softmax(scores[row], probabilities[row], _MAX_LOGIT_GAP)
 
 
 @kernel
 def softmax_cross_entropy(scores: Floats, codes: Ints, weight: Floats, gradients: Floats) -> float:
     """A row's loss is −log of the probability that the softmax gives its class."""
-    _softmax_rows(scores, gradients)
+    softmax_rows(scores, gradients, _MAX_LOGIT_GAP)
     cost = 0.0
     for row in range(len(scores)):
         cost -= weight[row] * np.log(gradients[row, codes[row]])

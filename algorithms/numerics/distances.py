@@ -13,7 +13,7 @@ _CELLS_PER_BLOCK = 2**17
 
 def squared_norms(X: Matrix) -> Floats:
     """Compute ‖x‖² for each row."""
-    norms: Floats = X.multiply(X).sum(axis=1) if sparse.issparse(X) else np.vecdot(X, X)
+    norms: Floats = np.vecdot(X, X) if isinstance(X, np.ndarray) else X.multiply(X).sum(axis=1)
     return norms
 
 
@@ -25,12 +25,13 @@ class Centers:
     """
 
     def __init__(self, points: Matrix) -> None:
-        self._origin = None if sparse.issparse(points) else points.mean(axis=0)
-        if self._origin is None:
-            self._minus_twice_points = (-2 * points.T).tocsr()
-        else:
+        self._origin: Floats | None = None
+        if isinstance(points, np.ndarray):
+            self._origin = points.mean(axis=0)
             points = points - self._origin
             self._minus_twice_points = np.ascontiguousarray(-2 * points.T)
+        else:
+            self._minus_twice_points = (-2 * points.T).tocsr()
         self._norms = squared_norms(points)
 
     def squared_distances(self, X: Matrix) -> Floats:
@@ -59,24 +60,19 @@ class Centers:
         size = max(64, _CELLS_PER_BLOCK // len(self._norms))
         if X.shape[0] <= size:
             return search(X)
-        labels, squares = zip(
-            *parallel_map(lambda rows: search(X[rows]), chunks(X.shape[0], size)), strict=True
-        )
-        return np.concatenate(labels), np.concatenate(squares)
+        parts = parallel_map(lambda rows: search(X[rows]), chunks(X.shape[0], size))
+        labels, squares = map(np.concatenate, zip(*parts, strict=True))
+        return labels, squares
 
     def _terms(self, X: Matrix) -> tuple[Floats, Floats, Floats]:
         """Compute a squared distance's three terms: by row, by row and point, and by point."""
-        origin = self._origin
+        origin, points = self._origin, self._minus_twice_points
         if origin is not None and sparse.issparse(X):
             norms = squared_norms(X) - 2 * (X @ origin) + origin @ origin
-            return (
-                norms,
-                X @ self._minus_twice_points,
-                self._norms - origin @ self._minus_twice_points,
-            )
+            return norms, X @ points, self._norms - origin @ points
         if origin is not None:
             X = X - origin
-        return squared_norms(X), dense(X @ self._minus_twice_points), self._norms
+        return squared_norms(X), dense(X @ points), self._norms
 
 
 @kernel(reorder=True)

@@ -6,7 +6,6 @@ Two parts merge by Chan's rule: S = S₁ + S₂ + δδᵀ w₁w₂/(w₁ + w₂)
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 
 from algorithms.arrays import Floats, Ints, Matrix
 from algorithms.compiled import kernel
@@ -44,7 +43,7 @@ class Moments(Stored, tag="moments"):
         total, width = float(weight.sum()), X.shape[1]
         if not total:
             return cls(weight=0.0, mean=np.zeros(width), scatter=np.zeros((width, width)))
-        if sparse.issparse(X):
+        if not isinstance(X, np.ndarray):
             origin, shift = 0.0, weight @ X / total
             scatter = (X.T @ X.multiply(weight[:, None])).toarray()
         else:
@@ -96,6 +95,11 @@ class ColumnMoments(Stored, tag="column_moments"):
         shift = sums / np.maximum(totals, _TINY)
         scatter = np.maximum(squares - sums * shift, 0)
         return cls(weight=totals, mean=origins + shift, scatter=scatter)
+
+    @classmethod
+    def over(cls, rows: Rows) -> Self:
+        """Compute the moments of all `rows`, which must be dense, as one group."""
+        return rows.total(lambda block: cls.of(block.X, block.weight))
 
     def __add__(self, other: Self) -> Self:
         total, delta = self.weight + other.weight, other.mean - self.mean

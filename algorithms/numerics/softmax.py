@@ -1,4 +1,4 @@
-"""The sigmoid and softmax functions, for use inside kernels."""
+"""The sigmoid and softmax functions. All but `softmax_rows` are for use inside kernels."""
 
 import math
 
@@ -31,3 +31,10 @@ def softmax(scores: Floats, probabilities: Floats, max_gap: float) -> float:
     for at in range(len(scores)):
         probabilities[at] /= total
     return float(top + math.log(total))
+
+
+@kernel
+def softmax_rows(scores: Floats, probabilities: Floats, max_gap: float) -> None:
+    """Apply `softmax` to each row."""
+    for row in range(len(scores)):
+        softmax(scores[row], probabilities[row], max_gap)

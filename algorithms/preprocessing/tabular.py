@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from algorithms.arrays import Floats, Ints, Matrix, as_matrix, dense
+from algorithms.arrays import Floats, Ints, Matrix, Sparse, as_matrix, dense
 from algorithms.errors import DamagedModelError, FitError
 from algorithms.estimator import Scale, Traits
 from algorithms.features import Features, Kind
@@ -200,7 +200,7 @@ class TabularPreprocessor(Step, tag="tabular_preprocessor"):
             )
         return out
 
-    def _tf_idf(self, counts: Matrix) -> Matrix:
+    def _tf_idf(self, counts: Sparse) -> Sparse:
         if self.idf is not None:
             rows = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
             weights = np.log1p(counts.data) * self.idf[counts.indices]
@@ -209,7 +209,7 @@ class TabularPreprocessor(Step, tag="tabular_preprocessor"):
         return counts
 
 
-def _one_hot(codes: Floats, size: int) -> Matrix:
+def _one_hot(codes: Floats, size: int) -> Sparse:
     known = (codes >= 0) & (codes < size)
     parts = np.ones(known.sum()), codes[known].astype(np.int32), np.append(0, np.cumsum(known))
     return sparse.csr_array(parts, shape=(len(codes), size))

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from algorithms.arrays import Floats, Ints, Matrix
+from algorithms.arrays import Floats, Ints, Sparse
 from algorithms.stored import Stored
 
 # A mean of n ratings is shrunk by the factor n / (n + this).
@@ -44,7 +44,7 @@ class ActivityTrend(Stored, tag="activity_trend"):
         return biases
 
 
-def activity_trends(ratings: Matrix) -> tuple[ActivityTrend, ActivityTrend]:
+def activity_trends(ratings: Sparse) -> tuple[ActivityTrend, ActivityTrend]:
     """Fit the users' trend and the items', each after removing a rough bias of the other side."""
     users, items = ratings.tocoo().coords
 

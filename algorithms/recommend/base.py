@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from algorithms.arrays import Array, Floats, Ints, Matrix
+from algorithms.arrays import Array, Floats, Ints, Matrix, Sparse
 from algorithms.base import Algorithm, Progress, silent, stage
 from algorithms.errors import DamagedModelError, FitError, ParameterError
 from algorithms.numerics.top_k import top_k
@@ -85,7 +85,7 @@ class Recommender(Algorithm, tag="recommender"):
     )
 
     scale_: RatingScale = learned()
-    seen_: Matrix = learned()
+    seen_: Sparse = learned()
     """A sparse matrix of users by items, with the rating or the amount of each pair."""
     order_: Ints | None = learned()
     """The entries of `seen_` in each user's time order, if the recommender `uses_order`."""
@@ -386,7 +386,7 @@ def take_or_default(array: Floats, positions: Ints, default: Any) -> Floats:
     return rows
 
 
-def _check_sparse(matrix: Matrix, item_count: int) -> None:
+def _check_sparse(matrix: Sparse, item_count: int) -> None:
     """Refuse a loaded matrix that has entries outside its own shape, or for unknown items."""
     starts, columns = matrix.indptr, matrix.indices
     inside = not len(columns) or 0 <= columns.min() <= columns.max() < matrix.shape[1]

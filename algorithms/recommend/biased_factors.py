@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from algorithms.arrays import Floats, Ints, Matrix
+from algorithms.arrays import Floats, Ints, Sparse
 from algorithms.base import Progress
 from algorithms.optimize.objective import Objective
 from algorithms.parallel import chunks
@@ -37,7 +37,7 @@ class Factors(NamedTuple):
 class ALSSolver:
     """Alternating least squares: with one side fixed, each row of the other is a regression."""
 
-    def __init__(self, ratings: Matrix) -> None:
+    def __init__(self, ratings: Sparse) -> None:
         ones = np.ones(ratings.nnz, np.float32)
         self.by_user = RidgeProblems.of(ratings, ones, ratings.data)
         transposed = ratings.T.tocsr()
@@ -74,7 +74,7 @@ class RatingObjective(Objective):
     user did.
     """
 
-    def __init__(self, ratings: Matrix, penalties: Floats) -> None:
+    def __init__(self, ratings: Sparse, penalties: Floats) -> None:
         self.ratings, self.penalties = ratings, penalties
         self.pairs = ratings.tocoo().coords
         counts = [

@@ -17,7 +17,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from algorithms.arrays import Array, Floats, Ints, Matrix
+from algorithms.arrays import Array, Floats, Ints, Sparse
 from algorithms.compiled import kernel
 from algorithms.metrics.recommendations import ndcg
 from algorithms.numerics.top_k import select_top
@@ -118,9 +118,9 @@ class Blend(Stored, tag="blend"):
 class BlendSearch(NamedTuple):
     """Compares blends by their NDCG on some users' held-out events."""
 
-    seen: Matrix
+    seen: Sparse
     """The users' training events, whose items are left out of their rankings."""
-    relevant: Matrix
+    relevant: Sparse
     """The held-out items that each of the users liked."""
     unrated: Array | None
 

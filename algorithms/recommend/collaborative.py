@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
-from algorithms.arrays import Floats, Matrix
+from algorithms.arrays import Floats, Matrix, Sparse
 from algorithms.base import Progress, silent, stage
 from algorithms.optimize.objective import downsampled
 from algorithms.optimize.solvers import minimize
@@ -104,7 +104,7 @@ class CollaborativeFiltering(Factorisation, tag="collaborative_filtering"):
         self.item_factors_ = np.pad(items, ((0, 0), (0, 1))).astype(np.float32)
         self.cost_curve_ = [cost * self.deviation_**2 for cost in downsampled(costs)]
 
-    def _solve(self, ratings: Matrix, progress: Progress) -> tuple[Factors, list[float]]:
+    def _solve(self, ratings: Sparse, progress: Progress) -> tuple[Factors, list[float]]:
         factors, penalties = self._initial_factors(ratings), self._penalties(self.l2_)
         if self.solver == "als":
             costs = ALSSolver(ratings).run(factors, penalties, self.iterations or _ROUNDS, progress)
@@ -121,7 +121,7 @@ class CollaborativeFiltering(Factorisation, tag="collaborative_filtering"):
         )
         return objective.factors(solution.theta), solution.curve
 
-    def _choose_l2(self, ratings: Matrix, trends: Factors, validation: Events | None) -> float:
+    def _choose_l2(self, ratings: Sparse, trends: Factors, validation: Events | None) -> float:
         """Search for the λ with the lowest held-out error.
 
         The search starts at about the largest singular value that noise alone would give the
@@ -155,7 +155,7 @@ class CollaborativeFiltering(Factorisation, tag="collaborative_filtering"):
 
         return float(guess * _L2_RATIO ** _line_search(error))
 
-    def _initial_factors(self, ratings: Matrix) -> Factors:
+    def _initial_factors(self, ratings: Sparse) -> Factors:
         users = self._random_factors(ratings.indptr, self.factors + 1)
         users[:, -1] = 0
         return Factors(users, np.zeros((ratings.shape[1], self.factors + 1), np.float32))

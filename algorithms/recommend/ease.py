@@ -18,7 +18,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from algorithms import memory
-from algorithms.arrays import Floats, Ints, Matrix
+from algorithms.arrays import Floats, Ints, Matrix, Sparse
 from algorithms.base import Progress, stage
 from algorithms.errors import DamagedModelError, FitError
 from algorithms.numerics.top_k import top_k_rows
@@ -121,7 +121,7 @@ class EASE(ItemToItem, tag="ease"):
         return super()._chosen_params() | {"max_items": self.max_items_}
 
 
-def _commonest_pairs(by_user: Matrix, count: int) -> tuple[Ints, Matrix]:
+def _commonest_pairs(by_user: Sparse, count: int) -> tuple[Ints, Sparse]:
     """Return the pairs of items most often liked together, and who liked both of each pair."""
     liked = (by_user[:, : _MAX_PAIRED_ITEMS if count else 0] > 0).astype(np.float32).tocsc()
     together = sparse.triu(liked.T @ liked, k=1)
@@ -129,7 +129,7 @@ def _commonest_pairs(by_user: Matrix, count: int) -> tuple[Ints, Matrix]:
     return pairs, liked[:, pairs[0]].multiply(liked[:, pairs[1]])
 
 
-def _weights(inputs: Matrix, pairs: Ints, l2: float) -> Floats:
+def _weights(inputs: Sparse, pairs: Ints, l2: float) -> Floats:
     """Solve for B. It has a row for each input, items before pairs, and a column for each item."""
     size, by_input = inputs.shape[1], inputs.T.tocsr()
     items = size - pairs.shape[1]

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from algorithms.arrays import Array, Floats, Ints, Matrix
+from algorithms.arrays import Array, Floats, Ints, Sparse
 from algorithms.errors import FitError
 from algorithms.stored import Stored
 
@@ -31,7 +31,7 @@ class History(NamedTuple):
     values: Floats
 
     @classmethod
-    def of(cls, matrix: Matrix, user: int, order: Ints | None = None) -> "History":
+    def of(cls, matrix: Sparse, user: int, order: Ints | None = None) -> "History":
         """Return a user's row of `Events.matrix`, sorted by `Events.order` if that is given."""
         if not 0 <= user < len(matrix.indptr) - 1:
             return NO_HISTORY
@@ -102,7 +102,7 @@ class Events:
         users, items = self.users[rows], self.items[rows]
         return replace(self, users=users, items=items, ratings=ratings, times=times)
 
-    def among(self, matrix: Matrix) -> Array:
+    def among(self, matrix: Sparse) -> Array:
         """Return a mask of the events whose pair of user and item `matrix` stores, even as 0."""
         found: Array = (self.users < matrix.shape[0]) & (self.items < matrix.shape[1])
         if found.any():
@@ -112,7 +112,7 @@ class Events:
             ]
         return found
 
-    def matrix(self, *, summed: bool = True) -> Matrix:
+    def matrix(self, *, summed: bool = True) -> Sparse:
         """Make a sparse matrix of users by items.
 
         A pair that occurs more than once holds the sum of its values if `summed`, and otherwise its

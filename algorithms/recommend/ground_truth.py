@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from algorithms.arrays import Ints, Matrix
+from algorithms.arrays import Ints, Sparse
 from algorithms.recommend.events import Events, RatingScale
 
 # Users are sampled so that measuring computes about this many scores, within the bounds below.
@@ -17,12 +17,12 @@ class GroundTruth(NamedTuple):
     """Some users, each with a sparse row of the held-out items that they liked."""
 
     users: Ints
-    relevant: Matrix
+    relevant: Sparse
     is_training: bool
     """Whether the fit saw all these events, so that rankings must include seen items."""
 
     @classmethod
-    def of(cls, events: Events, seen: Matrix, scale: RatingScale) -> Self:
+    def of(cls, events: Events, seen: Sparse, scale: RatingScale) -> Self:
         """Collect the liked items of `events`, which are numbered like the fitted matrix `seen`."""
         events = replace(events, shape=tuple(np.maximum(events.shape, seen.shape).tolist()))
         is_new = ~events.among(seen)
@@ -37,7 +37,7 @@ class GroundTruth(NamedTuple):
             users = np.sort(np.random.default_rng(0).choice(users, max_users, replace=False))
         return cls(users, relevant[users], is_training)
 
-    def with_history(self, seen: Matrix) -> Self:
+    def with_history(self, seen: Sparse) -> Self:
         """Keep only the users who have events in `seen`."""
         kept = np.flatnonzero(np.isin(self.users, np.flatnonzero(np.diff(seen.indptr))))
         return self._replace(users=self.users[kept], relevant=self.relevant[kept])

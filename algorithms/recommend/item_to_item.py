@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from algorithms import memory
-from algorithms.arrays import Array, Floats, Ints, Matrix
+from algorithms.arrays import Array, Floats, Ints, Sparse
 from algorithms.base import Progress
 from algorithms.errors import DamagedModelError
 from algorithms.parallel import chunks, parallel_map
@@ -51,7 +51,7 @@ class ItemToItem(Recommender, tag="item_to_item"):
         self.neighbors_, self.weights_ = np.zeros(shape, np.int32), np.zeros(shape, np.float32)
 
     def _find_nearest(
-        self, by_user: Matrix, neighbors: int, shrinkage: float, progress: Progress
+        self, by_user: Sparse, neighbors: int, shrinkage: float, progress: Progress
     ) -> None:
         """Fill each item's list with the items whose columns have the highest shrunk cosines."""
         self._allocate(neighbors)
@@ -59,7 +59,7 @@ class ItemToItem(Recommender, tag="item_to_item"):
         self._keep_largest_products(by_user.T.tocsr(), by_user, norms, shrinkage, progress)
 
     def _keep_largest_products(
-        self, left: Matrix, right: Matrix, norms: Floats, shrinkage: float, progress: Progress
+        self, left: Sparse, right: Sparse, norms: Floats, shrinkage: float, progress: Progress
     ) -> None:
         """Fill list i with the largest (left·right)ᵢⱼ / (normᵢ·normⱼ + shrinkage)."""
         count = len(norms)
@@ -72,7 +72,7 @@ class ItemToItem(Recommender, tag="item_to_item"):
 
         parallel_map(find, chunks(count, -(-count // _CHUNKS)))
 
-    def _strengths(self) -> Matrix:
+    def _strengths(self) -> Sparse:
         seen, counts = self.seen_, np.diff(self.seen_.indptr)
         strengths = self.scale_.strengths(seen.data)
         if counts.max() > _MAX_EVENTS_PER_USER:

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from algorithms.arrays import Array, Floats, Ints, Matrix
+from algorithms.arrays import Array, Floats, Ints, Sparse
 from algorithms.numerics.top_k import top_k_rows
 from algorithms.parallel import chunks, parallel_map
 from algorithms.recommend.blend import Blend
@@ -59,7 +59,7 @@ class MixtureSearch(NamedTuple):
         members: Mapping[str, Sequence[Affinities]],
         blends: Sequence[Blend],
         truth: GroundTruth,
-        seen: Matrix,
+        seen: Sparse,
     ) -> Self:
         """Shortlist items for each user of `truth`, by every member and each of `blends`."""
         models = {(name, at): one for name in members for at, one in enumerate(members[name])}

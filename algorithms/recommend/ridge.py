@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from algorithms.arrays import Floats, Ints, Matrix
+from algorithms.arrays import Floats, Ints, Sparse
 from algorithms.compiled import kernel
 from algorithms.parallel import chunks, parallel_map
 from algorithms.stored import read_only
@@ -55,7 +55,7 @@ class RidgeProblems(NamedTuple):
     """Each entry's target, already multiplied by its weight."""
 
     @classmethod
-    def of(cls, matrix: Matrix, weights: Floats, targets: Floats) -> Self:
+    def of(cls, matrix: Sparse, weights: Floats, targets: Floats) -> Self:
         return cls(matrix.indptr, matrix.indices, weights, targets)
 
     @classmethod

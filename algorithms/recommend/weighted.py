@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from algorithms.arrays import Floats, Matrix
+from algorithms.arrays import Floats, Sparse
 from algorithms.parameters import param
 from algorithms.recommend.events import History
 from algorithms.recommend.factorisation import Factorisation
@@ -36,7 +36,7 @@ class WeightedFactorisation(Factorisation, tag="preferences"):
 
     l2_: float = learned()
 
-    def _ridge_problems(self, matrix: Matrix) -> RidgeProblems:
+    def _ridge_problems(self, matrix: Sparse) -> RidgeProblems:
         return RidgeProblems.of(matrix, *self._weights_and_targets(matrix.data))
 
     def _weights_and_targets(self, values: Floats) -> tuple[Floats, Floats]:

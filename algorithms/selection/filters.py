@@ -50,7 +50,7 @@ def filter_scores(
         excess: Floats = (found[:, 0] - found[:, 1:].mean(axis=1)).mean(axis=0)
         return excess
 
-    X = block.X.tocsc() if sparse.issparse(block.X) else block.X
+    X = block.X if isinstance(block.X, np.ndarray) else block.X.tocsc()
 
     def of_number(at: int) -> float:
         bins = _binned(dense(X[:, [at]])[:, 0])

@@ -304,7 +304,7 @@ class SupportVectorMachine(Classifier, tag="support_vector_machine"):
         )
         if starts is not None:
             require_shapes((starts, (classes + 1,)))
-        if self.points_ is not None and sparse.issparse(self.points_):
+        if not isinstance(self.points_, np.ndarray | None):
             self.points_.copy().check_format()
         if not np.isin(self.present_, np.arange(len(self.classes_))).all():
             raise DamagedModelError("Its boundaries refer to classes that it lacks.")

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Literal
 
 import numpy as np
-from scipy import sparse
 
 from algorithms.arrays import Floats, Matrix, dense
 from algorithms.numerics.distances import Centers, squared_norms
@@ -27,7 +26,7 @@ class Kernel(Stored, tag="kernel"):
         if self.name == "gaussian":
             return partial(Centers(points).gaussian_kernel, gamma=self.gamma)
         return partial(
-            self._with_columns, points.T.tocsr() if sparse.issparse(points) else points.T
+            self._with_columns, points.T if isinstance(points, np.ndarray) else points.T.tocsr()
         )
 
     def diagonal(self, X: Matrix) -> Floats:

@@ -123,7 +123,7 @@ class DecisionTree(TreeModel, InheritsChoices, tag="decision_tree"):
 
         blends = self._blends_missing
         self.ensemble_ = tree.to_ensemble(grower.encoder, tree.means, blends_missing=blends)
-        self.summary_ = TreeSummary.of(tree, np.isnan(block.X).any(axis=0) & (not blends))
+        self.summary_ = TreeSummary.of(tree, np.where(blends, False, np.isnan(block.X).any(axis=0)))
         self.root_, self.leaves_ = grower.root, int(np.count_nonzero(tree.child_count == 0))
         progress(1.0)
 

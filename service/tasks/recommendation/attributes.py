@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from algorithms.arrays import Array, Floats, Ints, Matrix
+from algorithms.arrays import Array, Floats, Ints, Sparse
 from algorithms.stored import Stored
 from service.tables.cells import Input
 from service.tables.rules import NUMERIC, SPACES, WORDS, spelling
@@ -31,7 +31,7 @@ class ItemAttribute(Stored, tag="item_attribute"):
 
     input: Input
     levels: list[str]
-    cells: Matrix
+    cells: Sparse
     listed: bool = False
     """Whether any item has several values."""
 
@@ -146,7 +146,7 @@ class AttributeEncoder(Stored, tag="attribute_coding"):
         weights = np.log1p(items / np.array(list(shared.values())))
         return cls(name=name, terms=list(shared), weights=weights, by_word=by_word)
 
-    def features(self, attribute: ItemAttribute) -> Matrix:
+    def features(self, attribute: ItemAttribute) -> Sparse:
         """Return a sparse row of features for each item. A missing value gives zeros."""
         cells = attribute.cells
         if self.deviation:
