@@ -1,5 +1,6 @@
 """The role `event`: a column that says what a user did, and how much each kind of event counts."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -31,7 +32,7 @@ class EventKinds(Stored, tag="event_kinds"):
     input: Input
     weights: dict[str, float]
     is_complete: bool
-    """Whether the request gave the weights. If so another kind is refused, else it counts 1."""
+    """Whether the request gave the weights. If not, a dataset's other kinds count 1."""
 
     @classmethod
     def of(cls, input: Input, given: Any) -> Self:
@@ -49,9 +50,18 @@ class EventKinds(Stored, tag="event_kinds"):
             )
         return cls(input=input, weights=weights, is_complete=True)
 
+    def including(self, cells: Cells) -> Self:
+        """Return a copy that also knows these rows' kinds, so that new events may have them."""
+        others = {_key(kind): 1.0 for kind in self.unknown(cells)}
+        return replace(self, weights=self.weights | others)
+
+    def unknown(self, cells: Cells) -> list[Any]:
+        """List the kinds in these rows that have no weight."""
+        return sorted(kind for kind in cells.distinct(self.input)[0] if not self.knows(kind))
+
     def weight(self, kind: Any) -> float:
-        """Return the weight of one kind, or raise a `ValueError`."""
-        if self.is_complete and not self.knows(kind):
+        """Return the weight of one kind. An unknown one is a `ValueError`, as it may be a typo."""
+        if not self.knows(kind):
             raise ValueError(
                 f"{kind!r:.60} is not among the `event_weights`, {listed(list(self.weights))}"
             )
@@ -70,8 +80,9 @@ class EventKinds(Stored, tag="event_kinds"):
         if not cells.has(self.input.name):
             return np.ones(cells.count)
         kinds, codes = cells.distinct(self.input)
+        weigh = self.weight if self.is_complete else lambda kind: self._by_key.get(_key(kind), 1.0)
         try:
-            weights: Floats = np.array(list(map(self.weight, kinds)))[codes]
+            weights: Floats = np.array(list(map(weigh, kinds)))[codes]
         except ValueError as error:
             raise InvalidError(
                 f"In the column {self.input.name!r}, {error}: give it a weight."

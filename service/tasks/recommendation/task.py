@@ -169,13 +169,11 @@ class Recommendation(Task[RecommendationModel]):
         warnings = []
         if data.rule and self._regulars(data).is_empty():
             warnings.append(f"No user has {MIN_EVENTS} items, so no ranking was measured.")
-        if kinds := self.columns.event:
-            found, _ = data.table.cells().distinct(kinds.input)
-            if unknown := sorted(kind for kind in found if not kinds.knows(kind)):
-                warnings.append(
-                    f"In {kinds.input.name!r}, {listed(unknown)} each count as much as a view: "
-                    "weigh them in `params.event_weights`."
-                )
+        if (kinds := self.columns.event) and (unknown := kinds.unknown(data.table.cells())):
+            warnings.append(
+                f"In {kinds.input.name!r}, {listed(unknown)} each count as much as a view: "
+                "weigh them in `params.event_weights`."
+            )
         return Report(warnings=warnings)
 
     def _find_event_column(self, *, is_wanted: bool) -> None:
@@ -223,9 +221,10 @@ class Recommendation(Task[RecommendationModel]):
             events, validation=held_out, attributes=catalogue.features(), progress=progress
         )
         latest = None if events.times is None else float(events.times.max())
+        kinds = self.columns.event and self.columns.event.including(train.cells())
         return RecommendationModel(
             recommender=recommender,
-            columns=self.columns,
+            columns=replace(self.columns, event=kinds),
             users=users,
             catalogue=catalogue,
             latest=latest,
