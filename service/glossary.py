@@ -33,7 +33,7 @@ METRICS: dict[str, MetricMeaning] = {
     ),
     "balanced_accuracy": _higher(
         "The mean recall of the classes that occur in the rows, so that a rare class counts as "
-        "much as a common one. A label that the model does not know is a class with a recall of 0."
+        "much as a common one. Labels that the model does not know are left out."
     ),
     "precision": _higher(f"Of the rows predicted positive, the share that truly are. {_AVERAGED}"),
     "recall": _higher(f"Of the truly positive rows, the share that were found. {_AVERAGED}"),

@@ -1,7 +1,8 @@
 """The sums that metrics are computed from. Two accumulators add up to that of all their rows.
 
 Class codes are positions in the model's classes. A code of -1 is a class that the model does not
-know, which it can only get wrong.
+know. Its rows count as wrong answers, but averages over classes leave it out, since one mistyped
+label would otherwise weigh as much as a whole class.
 """
 
 from collections.abc import Iterable
@@ -19,7 +20,8 @@ from algorithms.rows import merge
 
 Metrics = dict[str, float | None]
 
-_MIN_PROBABILITY = 1e-15
+MIN_PROBABILITY = float(np.finfo(float).eps)
+"""The log loss raises a probability to this, as scikit-learn's does, to stay finite."""
 _CURVE_POINTS = 200
 _MAX_CONFUSION_CLASSES = 100
 
@@ -126,7 +128,7 @@ class ClassAccumulator(Accumulator):
             "accuracy": _ratio(self.correct.sum(), self.rows),
             **metrics,
             "log_loss": _ratio(self.log_loss_sum, self.rows),
-            "balanced_accuracy": _mean(map(_ratio, self.correct, self.support)),
+            "balanced_accuracy": _mean(map(_ratio, self.correct[1:], self.support[1:])),
         }
 
     def curves(self) -> dict[str, Any]:
@@ -287,7 +289,7 @@ def _macro(classes: list[Metrics]) -> Metrics:
 
 
 def _log_losses(probabilities: Floats) -> Floats:
-    losses: Floats = -np.log(np.maximum(probabilities, _MIN_PROBABILITY, dtype=float))
+    losses: Floats = -np.log(np.maximum(probabilities, MIN_PROBABILITY, dtype=float))
     return losses
 
 

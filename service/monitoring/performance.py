@@ -15,7 +15,7 @@ from scipy.optimize import isotonic_regression
 from scipy.special import expit, xlogy
 
 from algorithms.arrays import Array, Floats, Ints
-from algorithms.metrics.accumulators import class_log_losses
+from algorithms.metrics.accumulators import MIN_PROBABILITY, class_log_losses
 from service.store.monitoring import NO_SUMS
 from service.tables.vocabulary import Vocabulary
 
@@ -107,7 +107,7 @@ class Scorer(BaseModel):
     def estimated_sums(self, probabilities: Floats, predicted: Ints) -> Floats:
         """Return the sums that these answers should have, if the calibration still holds."""
         likely, (rows, count) = self._calibrated(probabilities), probabilities.shape
-        loss = -xlogy(likely, np.maximum(probabilities, 1e-15)).sum(axis=1)
+        loss = -xlogy(likely, np.maximum(probabilities, MIN_PROBABILITY)).sum(axis=1)
         hits = np.bincount(predicted, likely[np.arange(rows), predicted], count)
         counts = hits, likely.sum(axis=0), np.bincount(predicted, minlength=count)
         at = self.positive or 0
@@ -147,7 +147,8 @@ class Scorer(BaseModel):
             mean = float(np.mean([part[at] / whole[at] if whole[at] else 0 for at in scored]))
             figures[name] = mean if self.positive is None or whole[self.positive] else None
         roc_auc = None if self.positive is None else _roc_auc(*histograms.reshape(2, -1))
-        return figures | {"roc_auc": roc_auc, "log_loss": loss}
+        balanced = float(np.mean(hits[true > 0] / true[true > 0])) if true.any() else None
+        return figures | {"roc_auc": roc_auc, "log_loss": loss, "balanced_accuracy": balanced}
 
     @property
     def loss_name(self) -> str:

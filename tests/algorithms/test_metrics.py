@@ -83,6 +83,22 @@ def test_many_classes_are_averaged_even_if_one_is_never_predicted():
     )
 
 
+def test_a_label_that_the_model_does_not_know_is_a_mistake_but_no_class():
+    codes, probabilities, predicted = answers(3)
+    codes[0] = -1
+    found = classification_metrics(codes, probabilities, predicted, None)
+    recall = oracle.recall_score(codes, predicted, labels=[0, 1, 2], average="macro")
+    assert [found["balanced_accuracy"], found["recall"]] == pytest.approx([recall, recall])
+    assert found["accuracy"] == pytest.approx(oracle.accuracy_score(codes, predicted))
+
+
+def test_a_probability_of_zero_costs_what_it_does_in_scikit_learn():
+    codes, _, predicted = answers(3)
+    certain = np.eye(3)[predicted]
+    found = classification_metrics(codes, certain, predicted, None)
+    assert found["log_loss"] == pytest.approx(oracle.log_loss(codes, certain))
+
+
 def test_what_the_rows_leave_undefined_is_none():
     codes, probabilities = np.zeros(3, int), np.tile([0.9, 0.1], (3, 1))
     found = classification_metrics(codes, probabilities, codes, 1)

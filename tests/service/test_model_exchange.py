@@ -178,7 +178,7 @@ def test_an_onnx_classifier_answers_and_is_measured_as_in_scikit_learn(server):
 
     body = {"model": model["ref"], "dataset": server.upload(new)["ref"]}
     metrics = server.job("/evaluate", **body)["result"]["metrics"]
-    assert metrics["log_loss"] == pytest.approx(log_loss(new.y, expected.clip(1e-15)), rel=1e-4)
+    assert metrics["log_loss"] == pytest.approx(log_loss(new.y, expected.astype(float)), rel=1e-4)
     scored = server.job("/predict/batch", **body)["result"]["dataset"]
     rows = server.get(f"/datasets/{scored}/rows", params={"limit": 20}).json()["items"]
     assert [row["prediction"] for row in rows] == answer["predictions"][:20]

@@ -67,6 +67,8 @@ def test_outcomes_give_the_metrics_of_scikit_learn_and_feed_the_next_training(se
     real = report["performance"]
     assert real["rows"] == 600
     assert real["accuracy"] == pytest.approx(metrics.accuracy_score(truth, answer["predictions"]))
+    balanced = metrics.balanced_accuracy_score(truth, answer["predictions"])
+    assert real["balanced_accuracy"] == pytest.approx(balanced)
     assert real["log_loss"] == pytest.approx(metrics.log_loss(truth, scores))
     assert real["roc_auc"] == pytest.approx(metrics.roc_auc_score(truth, scores), abs=1e-3)
     assert report["estimated"]["accuracy"] == pytest.approx(real["accuracy"], abs=0.08)
