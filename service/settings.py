@@ -18,11 +18,23 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from algorithms.resources import available_memory
+from service.errors import InvalidError
 from service.limits import Limits
 
 MEGABYTE = 2**20
 PROCESS_BYTES = 160 * MEGABYTE
 """The memory that an idle API or worker process is allowed for."""
+
+
+def _home(given: Path | None = None) -> Path:
+    """Return the absolute path of the home folder, which by default is among the user's data."""
+    try:
+        return (given or user_data_path("fitserve")).expanduser().absolute()
+    except RuntimeError:
+        raise InvalidError(
+            "The user's home folder cannot be found: set FITSERVE_HOME to the full path of a "
+            "folder that this user may write to."
+        ) from None
 
 
 def _split(value: object) -> object:
@@ -52,9 +64,7 @@ class Settings(BaseSettings):
         use_attribute_docstrings=True,
     )
 
-    home: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Field(
-        default_factory=lambda: user_data_path("fitserve")
-    )
+    home: Annotated[Path, AfterValidator(_home)] = Field(default_factory=_home)
     """The folder of the default database and files, and of scratch space."""
     database_url: str | None = Field(None, pattern=r"^postgres(ql)?(\+psycopg)?://", repr=False)
     """A `postgresql://` URL. Default: a SQLite file in the home folder."""

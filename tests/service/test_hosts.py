@@ -124,3 +124,18 @@ def test_the_default_budgets_of_jobs_and_requests_fit_in_the_memory(megabytes, m
     idle = (workers + 1) * PROCESS_BYTES
     budgets = workers * defaults.job_memory(workers) + defaults.request_memory()
     assert 0.55 * megabytes * MEGABYTE < idle + budgets <= megabytes * MEGABYTE
+
+
+@pytest.mark.parametrize("home", [None, "~/fitserve"])
+def test_a_user_with_no_home_folder_is_told_to_name_one(home):
+    unlisted = "import pwd; pwd.getpwuid = lambda uid: {}[uid]; import service.cli as c; c.main()"
+    variables = {"PYTHONPATH": SOURCES, "FITSERVE_HOME": home or ""}
+    refused = subprocess.run(
+        [sys.executable, "-c", unlisted, "serve", "--port", "0"],
+        env=variables,
+        capture_output=True,
+        text=True,
+    )
+    assert refused.returncode == 1
+    (sentence,) = refused.stderr.splitlines()
+    assert "set FITSERVE_HOME" in sentence
