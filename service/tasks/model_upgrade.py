@@ -104,6 +104,7 @@ _CHANGES: list[Change] = [
     # Tables.
     Change("encoder", _store_column_order),
     add("rule", local=False, utc_offset=0, last_year=2068, negative="", duration="", digits=0),
+    add("number_encoder", magnitude=None),
     add("text_encoder", with_ngrams=False),
     # Tasks on one table of features.
     Change("date_encoder", lambda record: record.fields["parts"].insert(0, "days")),

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 from functools import cached_property
 from itertools import islice
-from math import isfinite, nan
+from math import ceil, isfinite, log10, nan
 from typing import Any, ClassVar, NamedTuple, Self
 from zlib import crc32
 
@@ -18,6 +18,7 @@ from algorithms.features import Kind
 from algorithms.stored import Stored
 from service.tables.cells import EPOCH, MICROSECONDS_PER_DAY, Cells, FrameCells, Input
 from service.tables.images import MAX_REQUEST_PIXELS, ImageEncoding, check_pixels
+from service.tables.schema import Column
 from service.tables.tokens import ngrams, terms_by_word, tokens
 from service.tables.vocabulary import Vocabulary
 from service.wording import about, listed
@@ -53,6 +54,21 @@ class ColumnEncoder(Stored, tag="column_encoder"):
 
 class NumberEncoder(ColumnEncoder, tag="number_encoder"):
     kind = Kind.NUMBER
+    magnitude: float | None = None
+    """The power of ten just above the dataset's largest absolute value, if that is known."""
+
+    @classmethod
+    def fit(cls, input: Input, column: Column, median: float | None) -> Self:
+        if median is not None:
+            median = round(median) if column.type == "integer" else float(f"{median:.6g}")
+        largest = max(abs(float(end or 0)) for end in (column.min, column.max))
+        magnitude = 10.0 ** min(ceil(log10(largest)), 300) if largest else None
+        return cls(input=input, typical=median, magnitude=magnitude)
+
+    @property
+    def limit(self) -> float:
+        """The absolute value past which a number is extreme. Scaling clips only far beyond it."""
+        return 1e3 * self.magnitude if self.magnitude else 1e12 * max(abs(self.typical or 0), 1)
 
     def decode(self, features: Floats) -> list[Any]:
         return [value if isfinite(value) else None for value in features[:, 0].tolist()]

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from algorithms.arrays import Floats, Ints, Matrix, as_matrix, dense
+from algorithms.arrays import Array, Floats, Ints, Matrix, as_matrix, dense
 from algorithms.errors import DamagedModelError
 from algorithms.features import Features, Kind
 from algorithms.stored import Stored, stored_as
@@ -35,6 +35,7 @@ from service.tables.parquet import row_count
 from service.tables.rules import WORDS, folded
 from service.tables.schema import Column
 from service.tables.series import MOMENT
+from service.wording import about, listed
 
 _TYPICAL_ROWS = 2_000
 _BAND_ROWS = 2_048
@@ -77,12 +78,8 @@ class Encoder(Stored, tag="encoder"):
                     encoders.append(TimeEncoder.fit(input, median))
                 case "integer" if _holds_codes(column):
                     encoders.append(CategoryEncoder.fit(input, rows))
-                case "integer":
-                    typical = None if median is None else round(median)
-                    encoders.append(NumberEncoder(input=input, typical=typical))
-                case "number":
-                    typical = median and float(f"{median:.6g}")
-                    encoders.append(NumberEncoder(input=input, typical=typical))
+                case "integer" | "number":
+                    encoders.append(NumberEncoder.fit(input, column, median))
                 case "boolean":
                     encoders.append(BooleanEncoder(input=input, typical=(median or 0) > 0.5))
                 case "category":
@@ -125,7 +122,7 @@ class Encoder(Stored, tag="encoder"):
         """The encoder of each text column, and where its features are in the matrix."""
         return [(one, span) for one, span in self.spans.items() if isinstance(one, TextEncoder)]
 
-    def encode(self, cells: Cells) -> Matrix:
+    def encode(self, cells: Cells, warn_of_extremes: bool = False) -> Matrix:
         """Return the matrix of rows by features: C-ordered, or CSR if there is a text column."""
         block, in_block, others, texts = self._plan
         cells.unseen = ()
@@ -135,8 +132,27 @@ class Encoder(Stored, tag="encoder"):
             matrix = _side_by_side(
                 parts + [encoder.encode(cells) for encoder in others], cells.count
             )
+        if warn_of_extremes and np.count_nonzero(is_extreme := np.abs(matrix) > self._limits):
+            cells.warn(self._extremes_warning(is_extreme))
         cells.encoded = matrix = self._with_texts(matrix, cells, texts) if texts else matrix
         return matrix
+
+    def _extremes_warning(self, is_extreme: Array) -> str:
+        names = [self.features.names[at] for at in np.flatnonzero(is_extreme.any(axis=0))]
+        return about(
+            names,
+            f"Some values of {listed(names)} are far larger than any in training, and may have "
+            "been clipped: do not rely on those rows' answers.",
+        )
+
+    @cached_property
+    def _limits(self) -> Floats:
+        """For each dense feature, the absolute value past which it is extreme."""
+        limits = np.full(np.count_nonzero(self.features.kinds != Kind.COUNT), np.inf)
+        for encoder, span in self.spans.items():
+            if isinstance(encoder, NumberEncoder):
+                limits[span] = encoder.limit
+        return limits
 
     @staticmethod
     def _with_texts(matrix: Matrix, cells: Cells, texts: list[ColumnEncoder]) -> Matrix:

@@ -35,7 +35,9 @@ class LogReader(Stored, tag="log_reader"):
 
     def states(self, cells: Cells) -> Floats:
         states: Floats = (
-            self.encoder.encode(cells) if self.encoder.inputs else np.empty((cells.count, 0))
+            self.encoder.encode(cells, warn_of_extremes=True)
+            if self.encoder.inputs
+            else np.empty((cells.count, 0))
         )
         return states
 

@@ -84,7 +84,7 @@ class FeatureModel(Model, tag="feature_model"):
         return bool(self.pipeline.estimator.traits.online)
 
     def predict(self, cells: Cells, options: Options = PLAIN) -> Outputs:
-        raw = self.encoder.encode(cells)
+        raw = self.encoder.encode(cells, warn_of_extremes=True)
         outputs = self.answer(self.pipeline.prepare(raw), options)
         if options.explain:
             outputs |= self._explain(raw, outputs) | self._words(self._texts(cells), raw, outputs)
@@ -92,7 +92,7 @@ class FeatureModel(Model, tag="feature_model"):
 
     def predict_in_steps(self, cells: Cells, options: Options, rows: int) -> PredictionSteps:
         """All rows are encoded at once, so that a message can say which of them is wrong."""
-        raw, parts = self.encoder.encode(cells), []
+        raw, parts = self.encoder.encode(cells, warn_of_extremes=True), []
         if isinstance(raw, np.ndarray):
             rows = min(rows, _PREPARED_CELLS_PER_STEP // len(self.pipeline.features) + 1)
         texts = self._texts(cells) if options.explain else []
