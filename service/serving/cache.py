@@ -20,7 +20,7 @@ from service.serving.resolution import Ref, Registry, Resolution
 from service.store import checkpoints, feedback, models
 from service.store.blobs import Blob, DamagedBlobError
 from service.store.feedback import FeedbackLog
-from service.store.references import LIVE, Reference, name_of
+from service.store.references import LIVE, Reference, UnknownNameError, name_of
 from service.store.store import Store
 from service.tasks import model_file
 from service.tasks.model import Model
@@ -108,7 +108,12 @@ class ModelCache:
             return self._serve(ref, self.registry.resolve(ref))
         # Another process may have added, deleted or replaced it since the last poll.
         self._store.changes.try_refresh()
-        resolution = self.registry.resolve(ref)
+        try:
+            resolution = self.registry.resolve(ref)
+        except UnknownNameError as unknown:
+            with suppress(UnavailableError):  # The database can say if it is still being trained.
+                self._store.models.current_version(unknown.name)
+            raise
         if resolution.checkpoint:
             try:
                 return self._serve(ref, resolution)

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from sqlalchemy import Connection, Row, delete, insert, select
 
-from service.errors import ConflictError, InvalidError
+from service.errors import ConflictError, InvalidError, NotFoundError
 from service.store import aliases, counters, leases, monitoring, outbox, references, schema
 from service.store.aliases import AliasTarget, Cause
 from service.store.blobs import Blob, Blobs
@@ -16,7 +16,7 @@ from service.store.changes import Changes, announce
 from service.store.database import Database
 from service.store.references import LIVE, Reference
 from service.store.schema import checkpoints, feedback, jobs
-from service.store.versions import Version
+from service.store.versions import UNFINISHED, Version
 
 TOPIC = "models"
 Target = str | list[str] | None
@@ -51,7 +51,7 @@ class Purpose(NamedTuple):
 class ModelVersion(Version):
     kind = "model"
     table = schema.models
-    advice = "A new one is made by POST /train, and is there once its job has succeeded."
+    advice = "A new one is made by POST /train."
 
     task: str
     target: Target
@@ -59,6 +59,19 @@ class ModelVersion(Version):
     card: ModelCard
     feedback_policy: FeedbackPolicy
     aliases: list[str]
+
+    @classmethod
+    def not_found(cls, connection: Connection, reference: Reference) -> NotFoundError:
+        """Name the job that is making a name's first version, if there is one."""
+        jobs, name = schema.jobs, reference.name
+        making = select(jobs.c.id).where(
+            UNFINISHED, jobs.c.model_name == name, jobs.c.kind.in_(["train", "import_model"])
+        )
+        if not exists(connection, name) and (job := connection.scalar(making.limit(1))):
+            return NotFoundError(
+                f"The model {name!r} is still being made: wait for it with GET /jobs/{job}?wait=60."
+            )
+        return super().not_found(connection, reference)
 
     @classmethod
     def of(cls, connection: Connection, row: Row[Any]) -> Self:

@@ -54,8 +54,7 @@ class UnknownNameError(NotFoundError):
     """An unknown name. The message suggests other names, so a limited key gets only `fact`."""
 
     def __init__(self, kind: str, name: str, known: Iterable[str], advice: str) -> None:
-        self.fact = f"There is no {kind} named {name!r}"
-        # The advice is given even beside a suggestion, since a job may be making this name.
+        self.name, self.fact = name, f"There is no {kind} named {name!r}"
         super().__init__(f"{self.fact}{suggestion(name, known)} {advice}")
 
 

@@ -179,3 +179,30 @@ def test_labels_in_another_letter_case_are_measured_as_the_same(server, model):
 def test_a_column_of_ids_is_refused_as_a_target(server):
     body = {"dataset": server.upload(churn(100))["ref"], "target": "customer_id"}
     assert "recurring classes" in server.checked(server.post("/train", json=body), 422)["detail"]
+
+
+@pytest.mark.parametrize(
+    ("unit", "preprocess", "clipped"),
+    [(1, {}, 1e20), (1, {}, -1e308), (1e-12, {}, 1e6), (1, {"polynomial": 3}, 1e7)],
+)
+def test_a_number_so_large_that_it_is_clipped_gets_a_warning(server, unit, preprocess, clipped):
+    x = np.arange(60) / 7
+    table = {"x": x * unit, "other": np.cos(x), "y": 2 * x - 3}
+    model = train(server, table, algorithm="linear_regression", target="y", preprocess=preprocess)
+    usual = [{"x": 100 * unit, "other": None}]
+    assert "warnings" not in server.predict(model, usual)
+    asked = [*usual, {"x": clipped, "other": 0}]
+    for options in ({}, {"explain": True}):
+        assert server.predict(model, asked, **options)["warning_columns"] == [["x"]]
+    dataset = server.upload(pl.DataFrame(asked, strict=False))["ref"]
+    batch = server.job("/predict/batch", model=model, dataset=dataset)
+    assert batch["result"]["warning_columns"] == [["x"]]
+
+
+def test_a_job_on_a_dataset_that_lacks_inputs_is_refused_with_all_their_names(server, model):
+    body = {"model": model, "dataset": server.upload({" Months": [1, 2], "z": [1, 2]})["ref"]}
+    for path, lacking in [
+        ("/predict/batch", "'plan', 'fee'"),
+        ("/evaluate", "'plan', 'fee', 'churned'"),
+    ]:
+        assert lacking in server.checked(server.post(path, json=body), 422)["detail"]

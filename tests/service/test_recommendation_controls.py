@@ -140,6 +140,25 @@ def test_a_kind_of_event_that_the_given_weights_lack_is_refused(server):
     assert "'purchse'" in answer["detail"]
 
 
+def test_new_events_may_have_the_usual_kinds_and_those_of_the_dataset_but_no_other(server):
+    wished = visits().head(30).with_columns(event_type=pl.lit("Wish list"))
+    name = server.train(server.upload(pl.concat([visits(), wished])), algorithm="ease")["name"]
+    for kind, status in [("wishlist", 200), ("refund", 200), (None, 200), ("purchse", 422)]:
+        rows = [{"user_id": 1, "item_id": "jazz-0", "event_type": kind}]
+        told = server.post("/feedback", json={"model": name, "rows": rows})
+        history = [{"item": "jazz-0", "event": kind}]
+        asked = server.post("/recommend", json={"model": name, "history": history})
+        assert (told.status_code, asked.status_code) == (status, status)
+    assert "'purchse'" in told.json()["detail"]
+    assert "'purchase'" in told.json()["detail"]
+
+
+def test_asking_how_a_recommender_learns_does_not_advise_training_it_online(server, shop):
+    detail = server.checked(server.get(f"/models/{shop}/learning"), 422)["detail"]
+    assert "uses feedback at once" in detail
+    assert "online" not in detail
+
+
 def test_a_new_item_rises_with_its_likes_and_falls_when_they_are_erased_or_taken_back(server):
     model = open_shop(server, "hybrid")
     name, before = model["name"], ask(server, model["ref"], user=0, n=99)

@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 
 from tests.frames import churn, customers, normal, numbers
+from tests.service.lines import endless_training
 
 LOGISTIC = {"algorithm": "logistic_regression", "target": "churned"}
 LINEAR = {"algorithm": "linear_regression", "target": "y"}
@@ -213,3 +214,19 @@ def test_a_clustering_baseline_keeps_its_digits_far_from_zero(server):
     body = {"params": {"clusters": 2}, "preprocess": {"scale": "none"}}
     model = server.train_on(table, algorithm="kmeans", **body)
     assert model["metrics"]["baseline"]["inertia"] == pytest.approx(40 * 25, rel=0.1)
+
+
+def test_a_model_whose_first_training_is_unfinished_names_its_job(server):
+    body = endless_training(server)
+    name, job = body["dataset"], server.checked(server.post("/train", json=body), 202)["id"]
+
+    def details():
+        asked = server.post("/predict", json={"model": name, "rows": [{"x": 1}]})
+        answers = asked, server.get(f"/models/{name}"), server.get(f"/models/{name}/monitor")
+        return [server.checked(answer, 404)["detail"] for answer in answers]
+
+    try:
+        assert all(f"/jobs/{job}" in detail for detail in details())
+    finally:
+        server.post(f"/jobs/{job}/cancel")
+    assert all("There is no model named" in detail for detail in details())

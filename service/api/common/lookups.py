@@ -4,10 +4,16 @@ import asyncio
 
 from service.api.auth.caller import Caller
 from service.api.backend import Backend
+from service.errors import InvalidError
 from service.sources.request import ImportRequest
 from service.store.datasets import Dataset
 from service.store.keys import SourceForbiddenError
 from service.store.models import ModelVersion
+from service.tables.schema import match_names
+from service.wording import listed
+
+# Their tables need not have the columns of a request's rows, so only the job can check them.
+_TASKS_WITH_SEVERAL_LAYOUTS = ("sequence", "link_prediction")
 
 
 async def model_for(backend: Backend, caller: Caller, ref: str) -> ModelVersion:
@@ -33,3 +39,19 @@ def require_importable(backend: Backend, caller: Caller, request: ImportRequest)
 async def dataset_for(backend: Backend, caller: Caller, ref: str) -> Dataset:
     caller.require_dataset(ref)
     return await asyncio.to_thread(backend.store.datasets.get, ref)
+
+
+def require_inputs(dataset: Dataset, model: ModelVersion, with_target: bool = False) -> None:
+    """Refuse a dataset that lacks columns which the model reads, and name all of them."""
+    if model.task in _TASKS_WITH_SEVERAL_LAYOUTS:
+        return
+    wanted = [input["name"] for input in model.card.inputs]
+    if with_target and model.target and model.task != "anomaly":  # Its labels may be unused.
+        wanted += model.target if isinstance(model.target, list) else [model.target]
+    found = match_names(wanted, [column.name for column in dataset.info.columns])
+    if lacking := [name for name in wanted if name not in found]:
+        raise InvalidError(
+            f"{dataset.ref} lacks {listed(lacking, most=50)}, which {model.ref} needs: add or rename "
+            "columns, and upload it again.",
+            absent_column=lacking[0],
+        )

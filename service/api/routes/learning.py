@@ -11,6 +11,13 @@ from service.store import checkpoints
 
 router = APIRouter(tags=["Feedback"], route_class=CheckedRoute)
 
+_NO_PROGRESS = {
+    "overlay": "is a recommender, which uses feedback at once and has no progress to show: the "
+    "`feedback` in an answer of /recommend is the last entry that it reflects.",
+    "keep": "keeps its feedback for the next training. A classifier or a regressor learns while it "
+    'serves if it is trained with "online": true.',
+}
+
 
 class Learning(Schema):
     """What a version behind an alias has learned since it was trained."""
@@ -33,7 +40,7 @@ def get_learning(ref: ModelRef, backend: BackendOf) -> Learning:
     with backend.store.database.read() as connection:
         last = checkpoints.latest(connection, model.name).get((model.name, model.version))
     if last is None and model.feedback_policy != "learn_online":
-        raise InvalidError(f"{model.ref} does not learn online: train one with `online` true.")
+        raise InvalidError(f"{model.ref} {_NO_PROGRESS[model.feedback_policy]}")
     if last is None:
         return Learning(model=model.ref, feedback=model.card.feedback)
     rows, metrics = last.state["rows"], last.state["metrics"]

@@ -16,7 +16,7 @@ from service.api.answering import (
 from service.api.auth.permissions import requires
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.job_submission import STARTS_JOB, Submit
-from service.api.common.lookups import dataset_for, model_for
+from service.api.common.lookups import dataset_for, model_for, require_inputs
 from service.api.common.schemas import RowId
 from service.api.http.bodies import LARGE_BODY_BYTES, parse_json
 from service.api.http.checked_route import CheckedRoute
@@ -214,6 +214,7 @@ async def predict_batch(
     """Answer a whole dataset in a job. Its `result.dataset` holds the answers, row for row."""
     model = await model_for(backend, caller, body.model)
     dataset = await dataset_for(backend, caller, body.dataset)
+    require_inputs(dataset, model)
     columns = table_info(dataset).columns
     (await backend.predictions.get(model.ref)).model.require_options(body)
     ids = [] if body.id is None else [find_column(columns, body.id, "id").name]

@@ -10,7 +10,7 @@ from service.api.auth.permissions import requires
 from service.api.auth.visibility import require_training_data
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.job_submission import STARTS_JOB, Submit
-from service.api.common.lookups import dataset_for, model_for
+from service.api.common.lookups import dataset_for, model_for, require_inputs
 from service.api.common.schemas import ModelName
 from service.api.http.checked_route import CheckedRoute
 from service.errors import InvalidError
@@ -94,6 +94,8 @@ async def evaluate(
     refs = body.models or [body.model or ""]
     versions = [await model_for(backend, caller, ref) for ref in refs]
     dataset = await dataset_for(backend, caller, body.dataset)
+    for version in versions:
+        require_inputs(dataset, version, with_target=True)
     first, *others = map(PinnedModel.of, refs, versions)
     payload = EvaluatePayload(
         model=first, others=others, dataset=dataset.ref, all_rows=body.rows == "all"
