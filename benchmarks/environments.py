@@ -22,6 +22,7 @@ PACKAGES = {
     "torch": "torch==2.13.0 numpy",
     "surprise": "scikit-surprise pandas",
     "pyod": "pyod",
+    "shap": "shap scikit-learn",
     "mlserver": "mlserver mlserver-sklearn",
     "bentoml": "bentoml scikit-learn",
     "mlflow": "mlflow uvloop httptools",

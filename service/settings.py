@@ -118,6 +118,8 @@ class Settings(BaseSettings):
     """How long one job may run."""
     job_niceness: int = Field(15, ge=0, le=19)
     """The niceness of jobs. The higher it is, the more they yield the CPU to predictions."""
+    background_compile: bool = True
+    """Whether idle CPU time is used to compile the algorithms before their first jobs."""
     lease_seconds: float = Field(15, ge=1)
     """How long a silent worker keeps its job."""
 

@@ -48,7 +48,7 @@ def unavailable(reason):
 def environment(settings):
     """This process's environment, with these settings in place of any of its own."""
     inherited = {key: value for key, value in os.environ.items() if "FITSERVE_" not in key}
-    settings = {"log_level": "debug", "job_niceness": 0} | settings
+    settings = {"log_level": "debug", "job_niceness": 0, "background_compile": False} | settings
     chosen = {
         f"FITSERVE_{key.upper()}": str(value)
         for key, value in settings.items()

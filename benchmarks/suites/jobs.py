@@ -50,17 +50,20 @@ def start_up(run):
     yield within("a new installation, until ready", "s", {"s": seconds}, 3)
 
 
-def first_model(algorithm, run):
+def first_model(algorithm, idle_seconds, goal, run):
+    """Time a new installation's first model, after the server has been idle for a while."""
     with (
         mock.patch.dict(os.environ, NUMBA_CACHE_DIR=str(run.folder())),
-        servers.installed(run) as server,
+        servers.installed(run, background_compile=True) as server,
     ):
+        time.sleep(0 if run.smoke else idle_seconds)
         start = time.perf_counter()
         _, dataset = uploaded(run, server, 1000)
         model = server.train(dataset, algorithm=algorithm, target="y")
         server.predict(model, model["example"]["rows"])
         seconds = time.perf_counter() - start
-    yield within("upload, train and predict, with no kernel compiled", "s", {"s": seconds}, 30)
+    work = f"upload, train and predict, {idle_seconds} s after the first start"
+    yield within(work, "s", {"s": seconds}, goal)
 
 
 def training_seconds(run, server, dataset, **body):
@@ -217,5 +220,6 @@ CASES = {
     "job.history": history,
     "job.command.help": help_text,
     "job.command.clients": clients,
-    **{f"job.first_model.{name}": partial(first_model, name) for name in ("random_forest", "auto")},
+    "job.first_model.random_forest": partial(first_model, "random_forest", 0, 30),
+    "job.first_model.auto": partial(first_model, "auto", 60, 8),
 }

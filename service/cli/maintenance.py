@@ -75,10 +75,12 @@ def openapi() -> None:
 @commands.command("compile")
 def compile_kernels() -> None:
     """Compile each algorithm now, rather than in its first job. Takes a few minutes."""
+    from service.cli.background_warmup import mark_done
     from service.cli.warmup import warm_up
 
     failed = False
     for name, error in warm_up():
         print(f"{name}: {error or 'ready'}", flush=True)
         failed |= error is not None
+    mark_done()
     raise typer.Exit(failed)

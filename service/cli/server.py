@@ -25,6 +25,7 @@ def serve(
 
     from service import logs
     from service.cli import listener
+    from service.cli.background_warmup import warming_up
     from service.cli.installation import opened_store
     from service.jobs.supervisor import supervising
     from service.webhooks import sending_webhooks
@@ -33,7 +34,7 @@ def serve(
     with opened_store(settings) as store, listener.bind(store, host, port) as socket:
         logs.configure(store.settings.log_level)
         store.blobs.check_settings()
-        with supervising(store, workers), sending_webhooks(store):
+        with supervising(store, workers), sending_webhooks(store), warming_up(settings, workers):
             listener.serve(store, socket, processes)
 
 
@@ -43,6 +44,7 @@ def worker(workers: Annotated[int | None, typer.Option(min=1, help=_WORKERS)] = 
     settings, workers = _prepare(workers, 0)
 
     from service import logs
+    from service.cli.background_warmup import warming_up
     from service.cli.installation import opened_store
     from service.jobs.supervisor import supervising
     from service.webhooks import sending_webhooks
@@ -52,8 +54,9 @@ def worker(workers: Annotated[int | None, typer.Option(min=1, help=_WORKERS)] = 
         logs.configure(store.settings.log_level)
         store.blobs.check_settings()
         logs.info("working", workers=workers, home=store.settings.home)
-        while True:
-            signal.pause()
+        with warming_up(settings, workers):
+            while True:
+                signal.pause()
 
 
 def _prepare(workers: int | None, api_processes: int) -> tuple["Settings", int]:

@@ -1,20 +1,35 @@
-"""Runs every algorithm once on a throwaway service, which compiles and caches its kernels."""
+"""Trains every algorithm once on a small table, which compiles and caches its kernels."""
 
 import base64
 import io
-import os
+import json
 import random
-import subprocess
-import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-import httpx
 from PIL import Image
 
-from fitserve import launcher
+from algorithms import catalogue
+from algorithms.base import silent
+from algorithms.errors import FitError
+from service.errors import InvalidError, ServiceError
+from service.limits import Limits
+from service.tables.cells import RowCells
+from service.tables.ingest import ingest
+from service.tables.rows.opening import open_table
+from service.tables.rows.table import Table
+from service.tables.schema import ReadOptions
+from service.tasks import model_file, registry
+from service.tasks.base import TrainingContext
+from service.tasks.capabilities import Sampler
+from service.tasks.model import Model, Options
+from service.tasks.request import TrainRequest
+from service.training import loop
 
-_OPTIONS = ("explain", "reconstruct", "posteriors", "next")
+_OPTIONS = {"explain", "reconstruct", "posteriors", "next"}
 _COLUMNS = {"features": ["a", "b", "kind"]}
 _REQUESTS: dict[str, dict[str, Any]] = {
     "regression": _COLUMNS | {"target": "amount"},
@@ -37,63 +52,85 @@ _SPECIAL: dict[str, dict[str, Any]] = {
         "columns": {"action": "kind", "reward": "rating", "state": "user", "next_state": "friend"}
     },
 }
+# With fewer rows, `auto` would leave out its networks.
+_ROWS = 800
+_FEATURES = {"features": ["a", "b", "kind", "item"]}
+# These come first, in the order in which a new user is likely to need them.
+_LIKELIEST: list[tuple[str, str, dict[str, Any]]] = [
+    ("auto", "classification", _FEATURES),
+    ("auto", "regression", _FEATURES),
+    ("auto", "classification", _FEATURES | {"target": "grade"}),
+    ("svm", "classification", {"params": {"kernel": "gaussian"}}),
+    ("rbf_network", "regression", {}),
+    ("averaging", "classification", {"params": {"smoothing": 0.001}}),
+    ("gradient_boosting", "regression", {"params": {"loss": "huber"}, "monotone": {"a": 1}}),
+    ("gradient_boosting", "regression", {"params": {"loss": "poisson"}, "target": "rating"}),
+    ("auto", "recommendation", {}),
+    ("auto", "anomaly", {}),
+    ("auto", "clustering", {}),
+]
 
 
 def warm_up() -> Iterator[tuple[str, str | None]]:
     """Yield the name of each algorithm and task once it has run, with its error if it had one."""
-    command = [*launcher.command("service.cli"), "serve", "--port=0", "--workers=1"]
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith("FITSERVE_")}
-    with tempfile.TemporaryDirectory() as home:
-        settings = inherited | {"FITSERVE_HOME": home, "FITSERVE_LOG_LEVEL": "error"}
-        with subprocess.Popen(command, env=settings, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                assert server.stdout
-                url = next(word for word in server.stdout.readline().split() if "://" in word)
-                with httpx.Client(base_url=url, timeout=None, trust_env=False) as client:
-                    yield from _train_all(client)
-            finally:
-                server.terminate()
+    table = _table(_rows(), ReadOptions(types="image:image"))
+    genres = [{"item": f"i{number}", "genre": "xyz"[number % 3]} for number in range(30)]
+    items = _table(genres, ReadOptions())
+    others = [(algorithm, task, {}) for algorithm, task in catalogue.entries() if task in _REQUESTS]
+    for algorithm, task, changes in [*_LIKELIEST, *others]:
+        name, body = f"{algorithm}-{task}", usual_request(algorithm, task) | changes
+        request = TrainRequest.model_validate(body | {"dataset": "table", "name": name})
+        try:
+            _predict(_train(request, table, items))
+        except (ServiceError, FitError) as error:
+            yield name, str(error)
+        else:
+            yield name, None
 
 
 def usual_request(algorithm: str, task: str) -> dict[str, Any]:
     """Return a `/train` body without its `dataset`, which must have the columns of `_rows`."""
-    body = {"algorithm": algorithm, "task": task} | _REQUESTS[task] | _SPECIAL.get(algorithm, {})
-    if (algorithm, task) == ("averaging", "classification"):
-        body["params"] = {"smoothing": 0.001}  # Calibration, which `auto` uses, has a kernel.
-    return body
+    return {"algorithm": algorithm, "task": task} | _REQUESTS[task] | _SPECIAL.get(algorithm, {})
 
 
-def _train_all(client: httpx.Client) -> Iterator[tuple[str, str | None]]:
-    items = [{"item": f"i{number}", "genre": "xyz"[number % 3]} for number in range(30)]
-    client.post("/datasets?name=items", json=items).raise_for_status()
-    client.post("/datasets?name=table&types=image:image", json=_rows()).raise_for_status()
-    for algorithm in client.get("/algorithms").raise_for_status().json()["items"]:
-        for task in (task for task in algorithm["tasks"] if task in _REQUESTS):
-            name = f"{algorithm['name']}-{task}"
-            body = usual_request(algorithm["name"], task) | {"dataset": "table", "name": name}
-            job = client.post("/train?wait=3600", json=body).json()
-            yield name, job.get("error") or job.get("detail") or _predict(client, name)
+def _train(request: TrainRequest, table: Table, items: Table) -> Model:
+    """Train as a job does, and return the model as the API would load it."""
+    given = (items.columns, items) if request.items else ([], None)
+    task = registry.plan(TrainingContext(request, table.columns, len(table), *given))
+    model = loop.train(task, table, silent).model
+    with TemporaryDirectory() as folder:
+        model_file.save(model, path := Path(folder, "model"))
+        return model_file.load(path)
 
 
-def _predict(client: httpx.Client, name: str) -> str | None:
-    """Predict with each option, since some have their own kernels. Return any server error."""
-    example = client.get(f"/models/{name}").raise_for_status().json()["example"]
-    answers = [client.post("/predict", json=example | {option: True}) for option in _OPTIONS]
-    answers.append(client.post(f"/models/{name}/sample", json={}))
-    return next((answer.json()["detail"] for answer in answers if answer.is_server_error), None)
+def _predict(model: Model) -> None:
+    """Predict with each option, since some have kernels of their own."""
+    model.warm()
+    for option in model.options & _OPTIONS:
+        with suppress(InvalidError):  # An option of the task may not suit this algorithm.
+            model.predict(RowCells([model.example()]), Options.model_validate({option: True}))
+    if isinstance(model, Sampler):
+        model.sample(1, 1, seed=0)
+
+
+def _table(rows: list[dict[str, Any]], options: ReadOptions) -> Table:
+    with TemporaryDirectory() as folder:
+        (upload := Path(folder, "upload")).write_text(json.dumps(rows))
+        return open_table(ingest(upload, Path(folder, "table"), options, Limits())).whole()
 
 
 def _rows() -> list[dict[str, Any]]:
     rng, rows = random.Random(0), []
-    for _ in range(300):
+    for _ in range(_ROWS):
         a, b, picture = rng.gauss(), rng.gauss(), io.BytesIO()
         Image.frombytes("L", (8, 8), rng.randbytes(64)).save(picture, "png")
         row = {
             "a": a,
-            "b": b,
+            "b": b if rng.random() < 0.9 else None,
             "kind": rng.choice("pqr"),
             "amount": a + 2 * b + rng.gauss(),
             "label": "yes" if a + b + rng.gauss() > 0 else "no",
+            "grade": "abcdef"[min(int(2 * abs(a)), 5)],
             "user": f"u{rng.randrange(20)}",
             "friend": f"u{rng.randrange(20)}",
             "item": f"i{rng.randrange(30)}",

@@ -1,10 +1,8 @@
 """A worker process. It imports everything once, then runs the jobs that it is sent."""
 
-import os
 import pkgutil
 import signal
 import sys
-import threading
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -14,6 +12,7 @@ from service import logs
 from service.errors import ServiceError, UnavailableError
 from service.jobs.cluster import Cluster
 from service.jobs.context import JobContext, Kind, RestartError
+from service.jobs.orphans import die_with_parent
 from service.jobs.publication import publish
 from service.jobs.worker_process import Ending
 from service.store.blobs import full_disk
@@ -28,7 +27,7 @@ def main(supervisor: Connection) -> None:
     """Run jobs until the supervisor goes. `worker_process` describes the messages."""
     # When the whole service is signalled, the supervisor stops this process and requeues its job.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    die_with_parent()
     settings, kinds_name, budget = supervisor.recv()
     logs.configure(settings.log_level)
     memory.set_budget(budget)
@@ -73,12 +72,6 @@ def _attempt(
         logs.failure("job failed", error, job=lease.job)
         return Ending("failed", f"The job met a fault in fitserve: {error!r}.")
     return Ending("done")
-
-
-def _die_with_parent() -> None:
-    """Exit when standard input closes: it is a pipe that only the supervisor holds open."""
-    os.read(0, 1)
-    os._exit(1)
 
 
 if __name__ == "__main__":
