@@ -53,6 +53,9 @@ def test_servers_take_turns_to_compile_and_no_child_outlives_its_server(start_se
     first.kill()
     eventually(lambda: has_ended(working))
     eventually(lambda: lock_roles(marker) == {waiting.pid: False})
+    with suppress(PermissionError):  # Beside other tests, it would get little idle time.
+        os.sched_setscheduler(waiting.pid, os.SCHED_OTHER, os.sched_param(0))
+        waiting.nice(0)
     eventually(lambda: any(cache.rglob("*.nbc")))
     assert second.stop() == 0
     eventually(lambda: has_ended(waiting))
