@@ -4,8 +4,8 @@ import asyncio
 import os
 import uuid
 import warnings
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, ExitStack, suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, Self, TypeAlias, cast, get_args
 from urllib.parse import quote
@@ -47,7 +47,7 @@ class AsyncClient:
     """A client of a running service, for asyncio.
 
     `url` defaults to FITSERVE_URL and `api_key` to FITSERVE_API_KEY. `timeout` is how many seconds
-    to wait for an answer, and `retries` is how often to repeat a request after a passing failure.
+    to wait for an answer, and `retries` is how often to repeat a request after a temporary failure.
 
     Keyword arguments are the fields of each route's body. A refusal raises the subclass of
     `ServiceError` that has its status.
@@ -82,7 +82,7 @@ class AsyncClient:
         content = None if body is None else tables.as_json(body)
         headers = {"content-type": "application/json"} if content else {}
         response = await self._connection.send(
-            method, path, content=content, headers=headers, params=_without_none(query)
+            method, path, content=content, headers=headers, query=query
         )
         return response.json() if response.content else None
 
@@ -91,12 +91,9 @@ class AsyncClient:
         filename, content = await self._connection.compute(lambda: tables.open_table(table))
         if not (name or filename):
             raise InvalidError("A frame needs a name, as in `upload(frame, 'churn')`.")
+        files, query = {"file": (filename or name, content)}, options | {"name": name}
         with content:
-            files, query = (
-                {"file": (filename or name, content)},
-                _without_none(options | {"name": name}),
-            )
-            response = await self._connection.send("POST", "/datasets", files=files, params=query)
+            response = await self._connection.send("POST", "/datasets", files=files, query=query)
         return cast(Dataset, response.json())
 
     async def import_dataset(
@@ -128,12 +125,12 @@ class AsyncClient:
         """Write a dataset to a path or a binary file. `format` defaults to the suffix, or CSV."""
         ending = str(to).lower().rpartition(".")[2]
         format = format or next((one for one in get_args(Format) if one == ending), "csv")
-        with ExitStack() as stack:
+        with _opener(to) as open_file:
             if format == "json":
-                await tables.write_json(self.rows(ref), lambda: _opened(to, stack))
+                await tables.write_json(self.rows(ref), open_file)
             else:
                 path = _path("datasets", ref, "download")
-                await self._connection.download(path, lambda: _opened(to, stack), format=format)
+                await self._connection.download(path, open_file, format=format)
 
     async def delete_dataset(self, ref: str, *, all: bool = False) -> None:
         """Delete an exact version or, with `all`, a whole name."""
@@ -245,11 +242,9 @@ class AsyncClient:
         `with_rows` allows a model that cannot answer without training rows.
         """
         format = format or ("onnx" if str(to).lower().endswith(".onnx") else "fitserve")
-        path, query = _path("models", str(_ref(model)), "export"), {"with_rows": with_rows}
-        with ExitStack() as stack:
-            await self._connection.download(
-                path, lambda: _opened(to, stack), format=format, **query
-            )
+        path = _path("models", str(_ref(model)), "export")
+        with _opener(to) as open_file:
+            await self._connection.download(path, open_file, format=format, with_rows=with_rows)
 
     async def import_model(
         self,
@@ -266,11 +261,11 @@ class AsyncClient:
         """
         query = {
             key: ",".join(map(str, value)) if isinstance(value, list | tuple) else value
-            for key, value in _without_none(options | {"name": name}).items()
+            for key, value in (options | {"name": name}).items()
         }
         with Path(file).open("rb") as content:
             response = await self._connection.send(
-                "POST", "/models/import", files={"file": content}, params=query
+                "POST", "/models/import", files={"file": content}, query=query
             )
         return await self._trained(await self._follow(response.json(), watch))
 
@@ -430,7 +425,7 @@ class AsyncClient:
         """
         verbatim = [*(column["name"] for column in model["inputs"]), *keep]
         if tables.has_typed_numbers(table):
-            # A true 1.234 must not become text, which a model may read as over a thousand.
+            # The number 1.234 must not become text, which a model may read as 1,234.
             verbatim = [c["name"] for c in model["inputs"] if c["type"] not in _NUMERIC]
         types = filter(None, [*(f"{name}:category" for name in verbatim), reading.get("types")])
         name = f"{model['name'][:90]}-scoring-{uuid.uuid4().hex[:12]}"
@@ -464,8 +459,14 @@ def _relevant_notes(uploaded: Dataset, model: Model) -> list[tuple[str, list[str
     return [(note, names) for note, names in notes if not names or parsed.intersection(names)]
 
 
-def _opened(to: Destination, stack: ExitStack) -> BinaryIO:
-    return stack.enter_context(Path(to).open("wb")) if isinstance(to, str | os.PathLike) else to
+@contextmanager
+def _opener(to: Destination) -> Iterator[Callable[[], BinaryIO]]:
+    """Give a function that opens the destination, so that a refusal need not overwrite it."""
+    with ExitStack() as stack:
+        if isinstance(to, str | os.PathLike):
+            yield lambda: stack.enter_context(Path(to).open("wb"))
+        else:
+            yield lambda: to
 
 
 def _ref(version: Dataset | Model | str | None) -> str | None:
@@ -474,7 +475,3 @@ def _ref(version: Dataset | Model | str | None) -> str | None:
 
 def _path(*parts: str) -> str:
     return "".join(f"/{quote(part, safe=':@')}" for part in parts)
-
-
-def _without_none(query: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in query.items() if value is not None}

@@ -24,7 +24,7 @@ _CONNECT_SECONDS = 10
 
 
 class Connection(ABC):
-    """The rules of a request. A subclass does the waiting, on an event loop or by blocking."""
+    """Builds and retries requests. A subclass does the waiting, on an event loop or by blocking."""
 
     _http_class: ClassVar[type[httpx.Client | httpx.AsyncClient]]
 
@@ -64,17 +64,21 @@ class Connection(ABC):
 
     async def download(self, path: str, to: Callable[[], BinaryIO], **query: Any) -> None:
         """Stream an answer into the file that `to` opens, once the service has accepted."""
-        response = await self.send("GET", path, stream=True, params=query)
+        response = await self.send("GET", path, query, stream=True)
         try:
             await self._copy(response, to)
         except httpx.TransportError as error:
             raise self._unreachable(error) from error
 
     async def send(
-        self, method: str, path: str, stream: bool = False, **parts: Any
+        self, method: str, path: str, query: dict[str, Any], stream: bool = False, **parts: Any
     ) -> httpx.Response:
-        """Return the successful response. All attempts share an `Idempotency-Key`."""
-        request = self._http.build_request(method, path, **parts)
+        """Return the successful response. All attempts share an `Idempotency-Key`.
+
+        A None in the `query` is left out, and `parts` are arguments of httpx's `build_request`.
+        """
+        params = {name: value for name, value in query.items() if value is not None}
+        request = self._http.build_request(method, path, params=params, **parts)
         request.headers.setdefault("idempotency-key", uuid.uuid4().hex)
         for attempt in count():
             pause = _FIRST_PAUSE_SECONDS * 2**attempt
@@ -86,7 +90,7 @@ class Connection(ABC):
                 if response.is_success or already_deleted:
                     break
             except httpx.TransportError as error:
-                # A service that was there may be restarting; one that never was is not waited for.
+                # Wait only for a service that has answered before, which may be restarting.
                 absent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
                 if attempt >= self._retries or (absent and not self._has_answered):
                     raise self._unreachable(error) from error

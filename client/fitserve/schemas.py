@@ -1,4 +1,7 @@
-"""The shapes of the service's answers, whose fields the OpenAPI document describes."""
+"""The shapes of the service's answers, whose fields the OpenAPI document describes.
+
+`tests/service/test_client_types.py` holds each one to that document, or to a job's real result.
+"""
 
 from typing import Any, Literal, NotRequired, Required, TypedDict
 

@@ -15,18 +15,17 @@ from service.api.backend import Backend
 from service.api.http.checked_route import checked_routes
 from service.api.http.error_handling import add_error_handlers
 from service.api.http.middleware import Middleware
-from service.api.openapi import description, swagger
+from service.api.openapi import document, swagger
 from service.api.pages import routes as pages
 from service.api.protocols import mlflow, open_inference
 from service.api.routes import (
     algorithms,
+    cleanup,
     datasets,
     exchange,
     feedback,
     grants,
-    housekeeping,
     jobs,
-    labelling,
     learning,
     models,
     monitoring,
@@ -36,12 +35,14 @@ from service.api.routes import (
     recommendations,
     releases,
     samples,
+    schedules,
     sources,
     training,
 )
 from service.errors import InvalidError
 from service.settings import Settings
 
+# Under each tag, Swagger UI lists the routes in this order, in which their examples work.
 ROUTERS = [
     samples.router,
     datasets.router,
@@ -54,10 +55,10 @@ ROUTERS = [
     monitoring.router,
     exchange.router,
     releases.router,
-    housekeeping.router,
+    schedules.router,
+    cleanup.router,
     predictions.router,
     queries.router,
-    labelling.router,
     recommendations.router,
     feedback.router,
     learning.router,
@@ -98,7 +99,7 @@ class Application(FastAPI):
 
     def openapi(self) -> dict[str, Any]:
         if not self.openapi_schema:
-            self.openapi_schema = description.complete(self, super().openapi())
+            self.openapi_schema = document.complete(self, super().openapi())
         return self.openapi_schema
 
 
@@ -107,9 +108,9 @@ def create_app() -> Application:
     app = Application(
         title="fitserve",
         version=version("fitserve"),
-        summary=description.SUMMARY,
-        description=description.INTRODUCTION,
-        openapi_tags=[{"name": tag, "description": text} for tag, text in description.TAGS.items()],
+        summary=document.SUMMARY,
+        description=document.INTRODUCTION,
+        openapi_tags=[{"name": tag, "description": text} for tag, text in document.TAGS.items()],
         openapi_url=None,  # `swagger.router` serves it, with a declared permission.
         generate_unique_id_function=lambda route: route.name,
         separate_input_output_schemas=False,

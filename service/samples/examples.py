@@ -1,16 +1,16 @@
-"""The requests that Swagger UI offers. In this order, each runs once the samples are loaded."""
+"""The requests that Swagger UI offers. Each works after those that the page shows above it."""
 
 from typing import Any, NamedTuple
 
 
 class Example(NamedTuple):
+    """One of the bodies that a route offers."""
+
     route: str
     """The method and the path, such as `POST /train`."""
     name: str
     summary: str
-    body: dict[str, Any] | None
-    parameters: dict[str, Any] = {}
-    """The values of the parameters in its path and its query."""
+    body: dict[str, Any]
 
 
 class _UseCase(NamedTuple):
@@ -108,127 +108,181 @@ def _for_each_task() -> list[Example]:
     return examples
 
 
+def _bodies(route: str, **named: tuple[str, dict[str, Any]]) -> list[Example]:
+    """Make a route's examples from the summary and the body that each name has."""
+    return [Example(route, name, *example) for name, example in named.items()]
+
+
 _CHURN, _SHOP = {"model": "sample-churn"}, {"model": "sample-shop"}
+_NEWCOMERS = {"dataset": "sample-newcomers"}
+_LOGISTIC = {"dataset": "sample-churn", "algorithm": "logistic_regression", "target": "churned"}
+_LEFT = {"rows": [_CUSTOMER | {"churned": "yes"}]}
+_LIKED = [{"user_id": 500, "item_id": f"soul-{number}", "rating": 5} for number in (1, 2, 3)]
+_TENSORS = [
+    {"name": "plan", "datatype": "BYTES", "shape": [1], "data": [_CUSTOMER["plan"]]},
+    {"name": "months", "datatype": "INT64", "shape": [1], "data": [_CUSTOMER["months"]]},
+    {"name": "fee", "datatype": "FP64", "shape": [1], "data": [_CUSTOMER["fee"]]},
+]
+_INFERENCE = "A customer, as one tensor for each column", {"inputs": _TENSORS}
+
 EXAMPLES = [
+    *_bodies(
+        "POST /datasets/import",
+        query=(
+            "A query's rows; FITSERVE_SOURCES must name a database `warehouse`",
+            {"name": "sample-imported", "source": "warehouse", "query": "SELECT * FROM customers"},
+        ),
+    ),
     *_for_each_task(),
-    Example(
+    *_bodies(
         "POST /train",
-        "search",
-        "Search: the best penalty, by cross-validation",
-        {
-            "dataset": "sample-churn",
-            "algorithm": "logistic_regression",
-            "target": "churned",
-            "search": {"params": {"l2": [0.1, 1, 10]}},
-            "split": {"folds": 5},
-        },
+        search=(
+            "Search: a second churn version with the best penalty, which does not go live",
+            _LOGISTIC
+            | {"search": {"params": {"l2": [0.1, 1, 10]}}, "split": {"folds": 5}, "promote": False},
+        ),
+        online=(
+            "Online: a model that learns from feedback as it serves",
+            _LOGISTIC | {"name": "sample-online", "online": True},
+        ),
     ),
-    Example(
+    *_bodies(
+        "POST /models/{name}/retrain",
+        same=("Repeat the live version's training", {}),
+        changed=("Repeat it with another algorithm", {"algorithm": "decision_tree"}),
+    ),
+    *_bodies(
         "POST /evaluate",
-        "churn",
-        "Measure on a dataset; this one has no rows that are new to the model",
-        _CHURN | {"dataset": "sample-churn"},
+        one=("Measure the churn model on customers that it has not seen", _CHURN | _NEWCOMERS),
+        several=(
+            "Compare its first version with that of the search example",
+            {"models": ["sample-churn:1", "sample-churn:2"]} | _NEWCOMERS,
+        ),
     ),
-    Example("POST /diagnose", "churn", "What would improve the churn model", _CHURN),
-    Example(
-        "PUT /models/{name}/aliases/{alias}",
-        "roll_back",
-        "Serve the first version",
-        {"version": 1},
-        {"name": "sample-churn", "alias": "live"},
-    ),
-    Example(
-        "POST /predict/batch",
-        "churn",
-        "Score every customer",
-        _CHURN | {"dataset": "sample-churn", "keep": ["id"]},
-    ),
-    Example(
-        "POST /models/{ref}/sample",
-        "visits",
-        "Invent three visits",
-        {"n": 3, "length": 6, "seed": 1},
-        {"ref": "sample-clicks"},
-    ),
-    Example(
-        "POST /models/{ref}/match",
-        "parts",
-        "Parts that fit a car on one platform",
-        {"patterns": [["?part", "fits", "?car"], ["?car", "built_on", "platform1"]], "limit": 5},
-        {"ref": "sample-parts"},
-    ),
-    Example(
-        "POST /models/{ref}/query-labels",
-        "churn",
-        "The closest calls",
-        {"dataset": "sample-churn", "n": 5},
-        {"ref": "sample-churn"},
-    ),
-    Example("POST /recommend", "user", "For a known user", _SHOP | {"user": 1, "n": 5}),
-    Example(
-        "POST /recommend",
-        "visitor",
-        "For a visitor's basket, in one genre",
-        _SHOP | {"history": ["rock-1", "rock-2"], "where": {"genre": "rock"}, "n": 5},
-    ),
-    Example(
-        "POST /recommend",
-        "boosted",
-        "Without rock, and with recent albums boosted",
-        _SHOP
-        | {
-            "user": 1,
-            "where": {"genre": {"not": ["rock"]}},
-            "boost": [{"where": {"year": {"gte": 2010}}, "by": 1.5}],
-        },
-    ),
-    Example("POST /similar", "album", "Albums like one", _SHOP | {"item": "jazz-3", "n": 5}),
-    Example("POST /recommend/batch", "everyone", "Five albums for each user", _SHOP | {"n": 5}),
-    Example(
-        "POST /feedback",
-        "rating",
-        "A user rates an album",
-        _SHOP | {"rows": [{"user_id": 1, "item_id": "jazz-3", "rating": 5}]},
-    ),
-    Example(
-        "POST /feedback",
-        "outcome",
-        "A customer has left",
-        _CHURN | {"rows": [_CUSTOMER | {"churned": "yes"}]},
-    ),
-    Example(
-        "POST /feedback",
-        "by_id",
-        "The outcome of a logged prediction",
-        _CHURN | {"rows": [{"churned": "yes"}], "ids": ["customer-17"]},
-    ),
-    Example("GET /models/{name}/monitor", "week", "The last week", None, {"name": "sample-churn"}),
-    Example(
-        "GET /models/{name}/predictions",
-        "customer",
-        "What a customer's row was answered",
-        None,
-        {"name": "sample-churn", "id": "customer-17"},
-    ),
-    Example(
-        "DELETE /models/{name}/predictions",
-        "customer",
-        "Erase a customer's logged row",
-        None,
-        {"name": "sample-churn", "id": ["customer-17"]},
-    ),
-    Example(
-        "PUT /models/{name}/items",
-        "sold_out",
-        "An album is sold out",
-        {"rows": [{"item_id": "rock-7", "available": False}]},
-        {"name": "sample-shop"},
-    ),
-    Example(
+    *_bodies("POST /diagnose", churn=("What would improve the churn model", _CHURN)),
+    *_bodies(
         "PUT /models/{name}/schedule",
-        "nightly",
-        "Retrain every night, if anything is new",
-        {"cron": "0 3 * * *", "timezone": "Europe/Paris"},
-        {"name": "sample-churn"},
+        nightly=(
+            "Retrain every night, if anything is new",
+            {"cron": "0 3 * * *", "timezone": "Europe/Paris"},
+        ),
+    ),
+    *_bodies(
+        "PUT /models/{name}/aliases/{alias}",
+        version=("Serve version 1; with the alias `live`, this rolls back", {"version": 1}),
+        canary=(
+            "Let version 2 answer a tenth of the requests",
+            {"version": 1, "canary": {"version": 2, "share": 0.1}},
+        ),
+        shadow=("Try version 2 on copies of the requests", {"version": 1, "shadow": 2}),
+    ),
+    *_bodies(
+        "POST /predict/batch",
+        churn=("Score every customer", _CHURN | {"dataset": "sample-churn", "keep": ["id"]}),
+        explained=(
+            "Score every customer, and say why",
+            _CHURN | {"dataset": "sample-churn", "keep": ["id"], "explain": True},
+        ),
+    ),
+    *_bodies(
+        "POST /models/{ref}/sample",
+        visits=("Invent three visits", {"n": 3, "length": 6, "seed": 1}),
+    ),
+    *_bodies(
+        "POST /models/{ref}/match",
+        parts=(
+            "Parts that fit a car on one platform",
+            {
+                "patterns": [["?part", "fits", "?car"], ["?car", "built_on", "platform1"]],
+                "limit": 5,
+            },
+        ),
+    ),
+    *_bodies(
+        "POST /models/{ref}/query-labels",
+        churn=("The five closest calls among new customers", _NEWCOMERS | {"n": 5}),
+    ),
+    *_bodies(
+        "POST /recommend",
+        user=("For user 1, who likes jazz", _SHOP | {"user": 1}),
+        newcomer=("For a new user: what is popular, until feedback comes", _SHOP | {"user": 500}),
+        visitor=(
+            "For a visitor's basket, in one genre",
+            _SHOP | {"history": ["rock-1", "rock-2"], "where": {"genre": "rock"}, "n": 25},
+        ),
+        boosted=(
+            "Without rock, and with recent albums boosted",
+            _SHOP
+            | {
+                "user": 1,
+                "where": {"genre": {"not": ["rock"]}},
+                "boost": [{"where": {"year": {"gte": 2010}}, "by": 1.5}],
+            },
+        ),
+    ),
+    *_bodies("POST /similar", album=("Albums like one", _SHOP | {"item": "jazz-3", "n": 5})),
+    *_bodies("POST /recommend/batch", everyone=("Five albums for each user", _SHOP | {"n": 5})),
+    *_bodies(
+        "POST /feedback",
+        rating=(
+            "User 1 rates an album that /recommend offered, which it then no longer offers",
+            _SHOP | {"rows": [{"user_id": 1, "item_id": "jazz-2", "rating": 2}]},
+        ),
+        newcomer=("A new user likes soul, as /recommend then shows", _SHOP | {"rows": _LIKED}),
+        outcome=("A customer has left, which the next training learns from", _CHURN | _LEFT),
+        by_id=(
+            "The customer of the /predict example has left, which the monitor shows",
+            _CHURN | {"rows": [{"churned": "yes"}], "ids": ["customer-17"]},
+        ),
+        online=("A row that the online model learns at once", {"model": "sample-online"} | _LEFT),
+    ),
+    *_bodies(
+        "PUT /models/{name}/items",
+        sold_out=(
+            "An album is sold out, and is no longer recommended",
+            {"rows": [{"item_id": "rock-3", "available": False}]},
+        ),
+    ),
+    *_bodies("POST /v2/models/{ref}/infer", columns=_INFERENCE),
+    *_bodies("POST /v2/models/{name}/versions/{version}/infer", columns=_INFERENCE),
+    *_bodies(
+        "POST /models/{ref}/invocations",
+        records=("A customer, as an object", {"dataframe_records": [_CUSTOMER]}),
+        split=(
+            "A customer, as a frame in pandas' split form",
+            {"dataframe_split": {"columns": [*_CUSTOMER], "data": [[*_CUSTOMER.values()]]}},
+        ),
     ),
 ]
+
+_USUAL_PARAMETERS = {
+    **dict.fromkeys(("ref", "name", "model"), "sample-churn"),
+    "version": "1",
+    "alias": "staging",
+    "keep": 1,
+    "wait": 60,
+}
+_OWN_PARAMETERS: dict[str, dict[str, Any]] = {
+    "POST /datasets": {"name": None},  # Users send their own files, under those files' names.
+    "GET /datasets/{ref}/rows": {"limit": 5},
+    "PUT /datasets/{name}/owners/{model}": {"name": "sample-newcomers"},
+    "DELETE /datasets/{name}/owners/{model}": {"name": "sample-newcomers"},
+    "POST /models/import": {"name": "sample-copy"},
+    "POST /models/{ref}/sample": {"ref": "sample-clicks"},
+    "POST /models/{ref}/match": {"ref": "sample-parts"},
+    "DELETE /models/{name}/feedback": {"first": 1, "last": 1},
+    "PUT /models/{name}/items": {"name": "sample-shop"},
+    "DELETE /models/{name}/users/{user}": {"name": "sample-shop", "user": "2"},
+    "GET /models/{ref}/learning": {"ref": "sample-online"},
+    "GET /models/{name}/predictions": {"id": "customer-17"},
+    "DELETE /models/{name}/predictions": {"id": ["customer-17"]},
+    "DELETE /datasets/{ref}": {"ref": "sample-shop-recommendations:1"},
+    "DELETE /datasets/{name}/versions": {"name": "sample-churn-predictions"},
+    "DELETE /models/{ref}": {"ref": "sample-churn:2"},
+}
+
+
+def example_parameters(route: str) -> dict[str, Any]:
+    """Return the values to offer for the parameters in a route's path and query, by their names."""
+    values = _USUAL_PARAMETERS | _OWN_PARAMETERS.get(route, {})
+    return {name: value for name, value in values.items() if value is not None}

@@ -12,16 +12,21 @@ _GENRES = ("folk", "jazz", "rock", "soul")
 _ALBUMS_PER_GENRE = 25
 
 
-def churn(rng: Random) -> Lines:
+def churn(rng: Random, ids: range = range(1, 1001)) -> Lines:
     """New customers leave, and so do those who pay more than their plan's list price."""
     yield "id", "plan", "months", "fee", "churned"
     plans = {"basic": (25, 2.2), "plus": (45, 0.6), "premium": (70, -0.6)}
-    for number in range(1, 1001):
+    for number in ids:
         plan = rng.choices(list(plans), [5, 3, 2])[0]
         (price, risk), months = plans[plan], 1 + int(rng.expovariate(1 / 18))
         fee = round(price + rng.gauss(0, 4), 1)
         odds = math.exp(risk - 0.2 * months + 0.25 * (fee - price))
         yield number, plan, months, fee, "yes" if rng.random() < odds / (1 + odds) else "no"
+
+
+def newcomers(rng: Random) -> Lines:
+    """These customers came after those of `churn`, so its models can be measured on them."""
+    return churn(Random(rng.random()), range(1001, 1201))
 
 
 def houses(rng: Random) -> Lines:
@@ -143,7 +148,7 @@ def offers(rng: Random) -> Lines:
 TABLES: dict[str, Callable[[Random], Lines]] = {
     table.__name__: table
     for table in (
-        *(churn, houses, tickets, customers, servers),
+        *(churn, newcomers, houses, tickets, customers, servers),
         *(shop, albums, clicks, orders, parts, offers),
     )
 }

@@ -1,6 +1,6 @@
 """What a caller may ask of a source. A request names a source, and never gives an address."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import ConfigDict, Field
 
@@ -12,12 +12,6 @@ from service.tables.schema import ReadOptions
 
 SourceKind = Literal["sql", "storage"]
 
-_EXAMPLE: dict[str, Any] = {
-    "name": "churn",
-    "source": "warehouse",
-    "query": "SELECT * FROM customers",
-}
-
 
 def kind_of(url: str) -> SourceKind:
     return "storage" if url.startswith("s3://") else "sql"
@@ -26,9 +20,7 @@ def kind_of(url: str) -> SourceKind:
 class ImportRequest(ReadOptions):
     """A table to fetch from a source, with the options of an upload."""
 
-    model_config = ConfigDict(
-        use_attribute_docstrings=True, json_schema_extra={"examples": [_EXAMPLE]}
-    )
+    model_config = ConfigDict(use_attribute_docstrings=True)
 
     name: str
     """The dataset's name. A known name gets its next version."""

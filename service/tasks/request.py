@@ -120,7 +120,7 @@ class TrainRequest(Body):
     algorithm: str = "auto"
     """One of `GET /algorithms`; `auto` tries several and combines the best."""
     params: dict[str, Any] = {}
-    """The algorithm's parameters."""
+    """The parameters of the chosen `algorithm`, which `GET /algorithms` also lists."""
     task: TaskName | None = None
     """Default: the live version's; else told from `algorithm`, `target` and `columns`."""
     target: str | Annotated[list[str], Field(min_length=1)] | None = None

@@ -14,6 +14,7 @@ from algorithms.parameters import parameter_model, search_space
 from algorithms.preprocessing.pipeline import Pipeline
 from algorithms.rows import Block, Rows
 from algorithms.stored import flatten
+from service import glossary
 from tests.algorithms.quick import OUTPUTS, quick
 from tests.algorithms.saving import reloaded
 
@@ -71,7 +72,9 @@ class TestEstimator:
         np.testing.assert_array_equal(answers(loaded, task, X), expected)
         alone = np.concatenate([answers(loaded, task, X[[row]]) for row in range(5)])
         np.testing.assert_allclose(alone, expected[:5], rtol=1e-3, atol=1e-5)
-        assert json.dumps(loaded.estimator.summary(loaded.features), allow_nan=False) != "{}"
+        summary = loaded.estimator.summary(loaded.features)
+        assert json.dumps(summary, allow_nan=False) != "{}"
+        assert summary.keys() - glossary.SUMMARY.keys() == set()
 
     def test_missing_and_wild_values_get_finite_answers(self, name, task):
         X, signal = table(200)

@@ -25,7 +25,6 @@ from fitserve import (
     NotFoundError,
     UnavailableError,
     UnreachableError,
-    schemas,
 )
 from tests.servers import ROOT, unique
 from tests.service.lines import endless_training
@@ -105,28 +104,6 @@ def test_the_client_and_the_commands_help_import_nothing_heavy():
     assert not loaded & {"numpy", "numba", "polars", "pandas", "pydantic", "sqlalchemy", "fastapi"}
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "Dataset",
-        "Job",
-        "Model",
-        "Prediction",
-        "Recommendations",
-        "Accepted",
-        "Column",
-        "Source",
-        "Alias",
-        "AliasChange",
-        "Schedule",
-        "Pruned",
-    ],
-)
-def test_the_clients_types_have_the_fields_that_the_service_declares(server, name):
-    declared = server.get("/openapi.json").json()["components"]["schemas"][name]["properties"]
-    assert getattr(schemas, name).__annotations__.keys() == declared.keys()
-
-
 @pytest.mark.parametrize("read", [pl.read_csv, pd.read_csv])
 def test_a_frame_is_stored_as_its_file_is(client, churn, read):
     uploaded = client.upload(read(CHURN), unique())
@@ -159,7 +136,6 @@ def test_scoring_warns_of_a_guess_that_an_input_shares_with_an_ignored_column(cl
     result = client.predict_table(model, file, io.BytesIO())
     assert result["warnings"][0].startswith("-999 stands apart from the other values")
     assert result["warning_columns"] == [["x", "y"]]
-    assert result.keys() == schemas.ScoredTable.__required_keys__
 
 
 def test_notes_and_warnings_list_all_of_their_columns(client, churn):
@@ -184,11 +160,6 @@ def test_a_warning_from_planning_keeps_its_columns_through_the_queue(client):
     model = client.train(client.upload(frame, unique()), target="stars", algorithm="decision_tree")
     warnings = dict(zip(model["warnings"], model["warning_columns"], strict=True))
     assert [columns for text, columns in warnings.items() if "whole numbers" in text] == [["stars"]]
-
-
-def test_the_results_of_jobs_have_the_fields_of_their_types(client, churn):
-    assert client.evaluate(churn, churn["dataset"]).keys() == schemas.Evaluation.__required_keys__
-    assert client.diagnose(churn).keys() == schemas.Diagnosis.__required_keys__
 
 
 def test_both_clients_have_every_call():

@@ -150,7 +150,10 @@ def test_the_document_describes_answers_and_errors(server):
     assert set(re.findall(r"#/components/schemas/([^\"]+)", json.dumps(document))) <= set(schemas)
     predict = document["paths"]["/predict"]["post"]
     assert "application/json" in predict["requestBody"]["content"]
-    assert list(predict["responses"]["4XX"]["content"]) == ["application/problem+json"]
+    refusal = predict["responses"]["422"]["$ref"].split("/")[-1]
+    assert list(document["components"]["responses"][refusal]["content"]) == [
+        "application/problem+json"
+    ]
 
 
 def test_a_bad_setting_is_named_without_its_value(installation):

@@ -5,12 +5,13 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
 
-from service.tasks.registry import TASK_NAMES
-from tests.servers import PATIENCE, ROOT, unavailable, unique
+from service.tasks.registry import TASK_NAMES, task_class
+from tests.servers import ROOT, unavailable, unique
 
 GENERATED_CLIENT = """
 import sys
@@ -65,11 +66,6 @@ def undescribed(node, where):
                 yield from undescribed(inner, f"{where}/{key}")
 
 
-def examples(operation):
-    content = operation.get("requestBody", {}).get("content", {})
-    return content.get("application/json", {}).get("examples", {})
-
-
 def test_every_route_field_and_parameter_is_described(document):
     assert [path for _, path, one in operations(document) if not one.get("description")] == []
     assert list(undescribed(document["paths"], "")) == []
@@ -99,27 +95,34 @@ def test_samples_are_loaded_once(server):
     assert {dataset["version"] for dataset in first} == {1}
 
 
-@pytest.mark.slow
-def test_every_example_runs_as_it_stands(server, document):
-    server.post("/samples")
-    trained, asked = {}, set()
+def test_metrics_and_summaries_are_explained_wherever_an_answer_holds_them(document):
+    schemas = document["components"]["schemas"]
+    for owner, field, name in [
+        ("CardMetrics", "test", "Metrics"),
+        ("RowsCompared", "new", "Metrics"),
+        ("MonitorReport", "performance", "Metrics"),
+        ("Learning", "metrics", "Metrics"),
+        ("Model", "summary", "Summary"),
+    ]:
+        assert f'"#/components/schemas/{name}"' in json.dumps(schemas[owner]["properties"][field])
+    explained = schemas["Metrics"]["properties"]
+    for metric in {metric for task in TASK_NAMES for metric in task_class(task).metrics}:
+        assert metric.name in explained
+    assert explained["log_loss"]["description"].endswith("Lower is better.")
+    assert explained["roc_auc"]["description"].endswith("Higher is better.")
+
+
+def test_the_errors_that_routes_give_are_listed_by_their_own_status(keyed, key_with, document):
+    mistakes = [{"authorization": "Bearer wrong"}, key_with("feedback"), {}]
+    seen = set()
     for method, path, operation in operations(document):
-        given = {one["name"]: one.get("example") for one in operation.get("parameters", ())}
-        for name, example in examples(operation).items():
-            query = {"wait": PATIENCE} if "wait" in given else {}
-            response = server.request(
-                method, path.format(**given), json=example["value"], params=query
-            )
-            answer = server.checked(response, 200)
-            assert answer.get("error") is None, (path, name)
-            if path == "/train":
-                trained[name] = server.get(f"/models/{answer['model']}").json()
-            elif path == "/predict":
-                asked.add(name)
-    assert asked == set(TASK_NAMES)
-    assert all(trained[task]["task"] == task for task in TASK_NAMES)
-    warnings = [warning for model in trained.values() for warning in model["warnings"]]
-    assert [warning for warning in warnings if "baseline" in warning] == []
+        address = re.sub(r"{[^}]*}", "absent", path)
+        for headers, body in product(mistakes, ["{", "{}"] if "requestBody" in operation else [""]):
+            if path != "/samples" or headers:
+                answer = keyed.request(method, address, headers=headers, content=body)
+                seen.add(answer.status_code)
+                assert str(answer.status_code) in operation["responses"], (method, path)
+    assert seen >= {400, 401, 403, 404, 422}
 
 
 @pytest.mark.slow

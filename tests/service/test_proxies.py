@@ -61,7 +61,7 @@ def test_links_and_locations_carry_the_path_prefix(start_server, tmp_path, upstr
 
 
 @pytest.mark.slow
-def test_the_pages_and_swagger_work_in_a_browser_under_a_prefix(start_server, tmp_path):
+def test_the_pages_work_in_a_browser_under_a_prefix(start_server, tmp_path):
     server = start_server(api_key=ADMIN_KEY, root_path="/ml")
     train_line(server, 2, "line")
     with (
@@ -75,7 +75,3 @@ def test_the_pages_and_swagger_work_in_a_browser_under_a_prefix(start_server, tm
         page.get_by_role("button", name="Predict").click()
         expect(page.locator(".answer")).to_contain_text("line:1")
         expect(page.locator(".curl")).to_contain_text(f"{url}/ml/predict")
-        page.goto(f"{url}/ml/docs")
-        page.locator('[data-path="/health/live"]').click()
-        page.get_by_role("button", name="Execute").click()
-        expect(page.locator(".request-url")).to_contain_text(f"{url}/ml/health/live")

@@ -43,7 +43,7 @@ class Authenticator:
         self._anonymous = Caller("", [], [], None)
         self._callers: dict[str, Caller] = {}
         self._digests: dict[bytes, str] = {}
-        """The digests of accepted keys. Hashing one takes as long as a linear model's answer."""
+        """The digest of each accepted key, since hashing takes as long as a small prediction."""
         self._keyless = False
         self._database = open_database(settings)
         self._changes = Changes(self._database)
@@ -114,7 +114,10 @@ class Authenticator:
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() != b"bearer":
             raise UnauthorizedError("Send an API key, as `Authorization: Bearer KEY`.")
-        digest = self._digests.get(key := key.lstrip()) or keys.digest(key)
+        # Swagger UI and other tools add "Bearer" even to a key that was typed with it.
+        if (key := key.lstrip())[:7].lower() == b"bearer ":
+            key = key[7:].lstrip()
+        digest = self._digests.get(key) or keys.digest(key)
         if not (caller := self._callers.get(digest)):
             raise UnauthorizedError("This API key is unknown, or has been revoked.")
         self._digests[key] = digest
@@ -144,10 +147,8 @@ class Authenticator:
             )
 
     def _reload(self) -> None:
-        rows, default_rate = (
-            keys.Keys(self._database, self._changes).all(),
-            self._settings.rate_limit,
-        )
+        rows = keys.Keys(self._database, self._changes).all()
+        default_rate = self._settings.rate_limit
         callers = {
             row.digest: Caller(
                 row.name, row.scopes, row.models, row.rate or default_rate, row.sources

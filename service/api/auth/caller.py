@@ -71,7 +71,7 @@ class Caller:
         raise DatasetForbiddenError(name)
 
     def spend(self, rate: float) -> None:
-        """Count a request against the rate, which allows a second's worth at once."""
+        """Count a request against the key's rate. A second's worth of them may come at once."""
         now = time.monotonic()
         start = max(self._booked_until, now)
         if (early := start - now - max(1 - 1 / rate, 0)) > 1e-6:

@@ -11,7 +11,7 @@ from service.store.models import ModelVersion
 from service.store.store import Store
 from service.wording import warning_fields
 
-# These parts of a summary count rows, or say what every prediction says too.
+# These fields of a summary reveal only counts of rows, or what any prediction reveals.
 _PUBLIC_SUMMARY = ("rows", "classes", "positive", "threshold")
 _WITHHELD = (
     "This key may not read the model's dataset, so the summary, the warnings and the example's "

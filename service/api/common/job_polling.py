@@ -28,19 +28,19 @@ class Job(Schema):
     """Work that goes on in the background."""
 
     id: str
-    """Names the job in `/jobs/{id}`."""
+    """The job's name in `/jobs/{id}`."""
     kind: str
     """What it does, such as `train`."""
     status: Status
     """`queued` and `running` will change; the others are final."""
     progress: float
-    """From 0 to 1."""
+    """How far it has got, from 0 to 1."""
     cost: float | None
     """The latest value of what the fit is minimising."""
     model: str | None
     """The reference of the model version that it made."""
     result: dict[str, Any] | None
-    """What it found, once it has succeeded."""
+    """What it found, once it has succeeded. The route that started it describes the fields."""
     error: str | None
     """Why it failed."""
     attempt: int

@@ -17,7 +17,7 @@ STARTS_JOB: dict[str, Any] = {
     "status_code": 202,
     "response_model": Job,
     "response_description": "The job has been accepted; `Location` is its address.",
-    "responses": {200: {"model": Job, "description": "The job ended, whichever way, in `wait`."}},
+    "responses": {200: {"model": Job, "description": "The job ended in `wait`: see its `status`."}},
 }
 IdempotencyKey = Annotated[
     str | None,

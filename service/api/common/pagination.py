@@ -11,6 +11,8 @@ from service.errors import InvalidError
 
 Item = TypeVar("Item")
 
+BAD_CURSOR = "`cursor` must be the `next` of the page before."
+
 
 class Page(Schema, Generic[Item]):
     """Part of a list."""
@@ -34,7 +36,7 @@ class Pagination:
         if self.cursor is None:
             return None
         if not (self.cursor.isdecimal() and len(self.cursor) <= 10 and int(self.cursor) < 2**31):
-            raise InvalidError("`cursor` must be the `next` of the page before.")
+            raise InvalidError(BAD_CURSOR)
         return int(self.cursor)
 
     def cut(
@@ -45,6 +47,7 @@ class Pagination:
         return items, str(key(items[-1])) if len(found) > self.limit else None
 
     def names(self, ordered: list[str]) -> tuple[list[str], str | None]:
+        """Return the page of these sorted names that follows the cursor, and its `next`."""
         return self.cut([name for name in ordered if name > (self.cursor or "")], str)
 
 

@@ -1,10 +1,10 @@
 """Serves the OpenAPI document and Swagger UI, whose files come from a package and not a CDN."""
 
 from importlib.resources import files
+from string import Template
 from typing import Literal
 
 from fastapi import APIRouter, Request
-from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 
 from service.api.auth.permissions import requires
@@ -23,16 +23,9 @@ def get_openapi(request: Request, backend: BackendOf) -> JSONResponse:
 
 @router.get("/docs")
 @requires("open", "none")
-async def get_swagger_ui(backend: BackendOf) -> HTMLResponse:
-    root = backend.settings.root_path
-    return get_swagger_ui_html(
-        openapi_url=f"{root}/openapi.json",
-        title="fitserve - Swagger UI",
-        swagger_js_url=f"{root}/docs/assets/swagger-ui-bundle.js",
-        swagger_css_url=f"{root}/docs/assets/swagger-ui.css",
-        swagger_favicon_url=f"{root}/docs/assets/favicon.png",
-        swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
-    )
+def get_swagger_ui(backend: BackendOf) -> HTMLResponse:
+    page = Template((files(__package__) / "swagger.html").read_text())
+    return HTMLResponse(page.substitute(root=backend.settings.root_path))
 
 
 @router.get("/docs/assets/{file}")

@@ -34,7 +34,7 @@ async def respond(call: FastRequest, ref: str) -> FastResponse:
     request, parts = _parse(call) if small else await parse_in_pool(call, _parse, call)
     parameters = request.parameters or {}
     call.backend.predictions.require_rows(max(tensor.shape[0] for tensor in request.inputs))
-    # A binary number costs no more than a byte of text does.
+    # The work is estimated in bytes of text, and reading a binary number is no more than one.
     size = len(call.body) + sum(
         prod(tensor.shape) - len(part)
         for tensor, part in zip(request.inputs, parts, strict=True)

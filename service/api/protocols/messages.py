@@ -13,6 +13,8 @@ Datatype = Literal[
 
 
 class Message(Schema):
+    """Part of a protocol's JSON. Unknown fields are ignored, since clients add their own."""
+
     model_config = ConfigDict(from_attributes=False)
 
 
@@ -42,7 +44,7 @@ class Tensor(TensorMetadata):
     shape: list[Annotated[int, Field(ge=0, lt=2**31)]] = Field(min_length=1, max_length=3)
     """Rows come first."""
     data: SkipValidation[list[Any] | None] = None
-    """Row by row, flat or nested. `null` and `NaN` are missing values."""
+    """The elements row by row, flat or nested. `null` and `NaN` are missing values."""
     parameters: TensorParameters | None = None
     """How the elements are written."""
 
@@ -51,22 +53,22 @@ class RequestedOutput(Message):
     """An output to send."""
 
     name: str
-    """As the model's metadata lists it."""
+    """The output's name in the model's metadata."""
     parameters: dict[str, Any] | None = None
-    """`binary_data` asks for it after the JSON."""
+    """With `binary_data`, the output is sent as bytes after the JSON."""
 
 
 class InferenceRequest(Message):
     """The rows to answer."""
 
     id: str | None = None
-    """Repeated in the answer."""
+    """Any text, which the answer repeats."""
     parameters: dict[str, Any] | None = None
     """The options of `/predict`, `binary_data_output` and `content_type`. Others are ignored."""
     inputs: list[Tensor] = Field(min_length=1)
-    """One tensor a column, or one matrix in the order of the model's inputs."""
+    """One tensor for each column, or one matrix in the order of the model's inputs."""
     outputs: list[RequestedOutput] | None = None
-    """Default: all of them."""
+    """The outputs to send. Default: all of them."""
 
 
 class InferenceResponse(Message):
@@ -77,11 +79,11 @@ class InferenceResponse(Message):
     model_version: str
     """The version that answered."""
     id: str | None = None
-    """The request's."""
+    """The `id` of the request."""
     parameters: dict[str, str | float | bool]
-    """What is no tensor, such as `threshold` and `warnings`."""
+    """The outputs that are not tensors, such as `threshold` and `warnings`."""
     outputs: list[Tensor]
-    """A row's entry that is neither one value nor a vector of numbers is JSON text."""
+    """A tensor for each output. An entry that is not one value or a vector is JSON text."""
 
 
 class ServerMetadata(Message):

@@ -22,6 +22,7 @@ from service.api.common.schemas import FILE, ModelRef, Schema
 from service.api.http.checked_route import CheckedRoute
 from service.api.http.fast_routes import FastRequest, FastResponse, fast_route
 from service.api.protocols.compression import unpack
+from service.api.protocols.messages import Message
 from service.api.protocols.translation import names_by_position, options_among
 from service.errors import InvalidError, UnsupportedMediaError
 from service.serving.pool import Steps
@@ -40,10 +41,8 @@ _FILES = ("text/csv", "application/vnd.apache.parquet")
 _BYTES_PER_CELL, _BYTES_PER_CHARACTER = 24, 4
 
 
-class SplitFrame(Schema):
+class SplitFrame(Message):
     """A frame as pandas writes it with `orient="split"`. Its `index` is ignored."""
-
-    model_config = ConfigDict(from_attributes=False)
 
     columns: list[str | int] | None = None
     """Default: the model's inputs, in order."""
@@ -51,10 +50,8 @@ class SplitFrame(Schema):
     """The rows, as arrays."""
 
 
-class Invocation(Schema):
+class Invocation(Message):
     """The rows to answer, in exactly one of the four forms."""
-
-    model_config = ConfigDict(from_attributes=False)
 
     dataframe_split: SplitFrame | None = None
     """Rows as arrays, and their columns' names."""
@@ -74,9 +71,9 @@ class Scores(Schema):
     model_config = ConfigDict(extra="allow")
 
     predictions: list[Any] = Field(min_length=1)
-    """One a row, as `/predict` gives them."""
+    """One prediction for each row, as `/predict` gives them."""
     warnings: list[str] | None = None
-    """Such as a category that training never saw."""
+    """What may make an answer unreliable, such as a category that training never saw."""
 
 
 @router.get("/models/{ref}/ping", response_class=PlainTextResponse)
@@ -163,7 +160,7 @@ def _row_cells(rows: list[Any], columns: list[str | int] | None, model: Model) -
 
 
 def _file_cells(call: FastRequest, model: Model) -> Steps[Cells]:
-    """No type is guessed: the cells stay as the file has them, for the model's rules to read."""
+    """Read a CSV or Parquet body. No type is guessed, since the model's rules read the cells."""
     # The reader also takes workbooks and JSON, which it decodes whole before the first batch.
     max_bytes, max_memory = call.backend.body_limit.max_bytes, call.backend.budget.max_per_request
     sizes = {"document_bytes": max_bytes, "json_bytes": max_bytes // 4}

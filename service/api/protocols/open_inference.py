@@ -37,7 +37,7 @@ _INFERS: dict[str, Any] = {
 @router.get("/v2")
 @requires("any", "none")
 async def describe_v2_server(request: Request) -> ServerMetadata:
-    """The server's name, release and extensions."""
+    """Show the server's name, release and extensions."""
     app = request.app
     return ServerMetadata(name=app.title, version=app.version, extensions=["binary_tensor_data"])
 
@@ -45,14 +45,14 @@ async def describe_v2_server(request: Request) -> ServerMetadata:
 @router.get("/v2/health/live")
 @requires("open", "none")
 async def check_v2_live() -> ServerLive:
-    """The same as `/health/live`."""
+    """Do what `/health/live` does."""
     return ServerLive(live=True)
 
 
 @router.get("/v2/health/ready")
 @requires("open", "none")
 async def check_v2_ready(backend: BackendOf) -> ServerReady:
-    """The same as `/health/ready`."""
+    """Do what `/health/ready` does."""
     await check_ready(backend)
     return ServerReady(ready=True)
 
@@ -60,7 +60,7 @@ async def check_v2_ready(backend: BackendOf) -> ServerReady:
 @router.get("/v2/models/{ref}")
 @requires("predict", "model")
 async def describe_v2_model(ref: ModelRef, backend: BackendOf) -> ModelMetadata:
-    """The tensors that a model takes and gives."""
+    """Show the tensors that a model takes and gives."""
     return await asyncio.to_thread(_metadata, backend, ref)
 
 
@@ -69,7 +69,7 @@ async def describe_v2_model(ref: ModelRef, backend: BackendOf) -> ModelMetadata:
 async def describe_v2_version(
     name: ModelName, version: VersionNumber, backend: BackendOf
 ) -> ModelMetadata:
-    """The tensors that a version takes and gives."""
+    """Show the tensors that a version takes and gives."""
     return await describe_v2_model(f"{name}:{version}", backend)
 
 
@@ -105,9 +105,8 @@ def _metadata(backend: Backend, ref: str) -> ModelMetadata:
     """Describe a model's tensors. The outputs' types and shapes come from an example answer."""
     served = backend.predictions.cache.load(ref)
     model, outputs = served.model, []
-    for name, entries in split_outputs(model, model.predict(RowCells([model.example()])))[
-        0
-    ].items():
+    columns, _ = split_outputs(model, model.predict(RowCells([model.example()])))
+    for name, entries in columns.items():
         datatype, shape, *_ = Output.of(entries)
         shape = shape if name in model.shared_outputs else (-1, *shape[1:])
         outputs.append({"name": name, "datatype": datatype, "shape": shape})

@@ -5,21 +5,19 @@ from inspect import cleandoc
 from typing import Any
 
 from fastapi import APIRouter
-from pydantic import BaseModel, ConfigDict
 
 from algorithms import catalogue
 from algorithms.parameters import parameter_model
 from service.api.auth.permissions import requires
 from service.api.common.pagination import Page, PaginationOf
+from service.api.common.schemas import Schema
 from service.api.http.checked_route import CheckedRoute
 from service.tasks.registry import tasks_of
 
 router = APIRouter(tags=["Training"], route_class=CheckedRoute)
 
 
-class AlgorithmInfo(BaseModel):
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
+class AlgorithmInfo(Schema):
     name: str
     """What to send as `algorithm`."""
     description: str
@@ -34,7 +32,7 @@ class AlgorithmInfo(BaseModel):
 def describe_algorithms() -> list[AlgorithmInfo]:
     auto = AlgorithmInfo(
         name="auto",
-        description="Races the algorithms that suit the table, and keeps the simplest of the best.",
+        description="Tries the algorithms that suit the table, and keeps or averages the best.",
         tasks=tasks_of("auto"),
         params={"type": "object", "properties": {}, "additionalProperties": False},
     )
@@ -42,6 +40,7 @@ def describe_algorithms() -> list[AlgorithmInfo]:
 
 
 def _describe(name: str) -> AlgorithmInfo:
+    """Describe an algorithm, with the parameters of its classes for all tasks in one schema."""
     classes: dict[str, type] = {
         task: catalogue.lookup(name, task) for task in catalogue.tasks_of(name)
     }
@@ -63,7 +62,7 @@ def _describe(name: str) -> AlgorithmInfo:
 @router.get("/algorithms")
 @requires("any", "none")
 def list_algorithms(paging: PaginationOf) -> Page[AlgorithmInfo]:
-    """Every algorithm, its tasks and its parameters."""
+    """List every algorithm, its tasks and its parameters."""
     start, everything = paging.number or 0, describe_algorithms()
     stop = start + paging.limit
     return Page(items=everything[start:stop], next=str(stop) if stop < len(everything) else None)

@@ -1,4 +1,4 @@
-"""The routes that upload, describe, download and delete datasets."""
+"""The routes that upload, describe and download datasets."""
 
 import asyncio
 import re
@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote
 
-from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import FileResponse, StreamingResponse
 from pydantic import Field
 from starlette.types import Receive, Scope, Send
@@ -18,7 +18,7 @@ from service.api.common.ingest import ingest_upload
 from service.api.common.job_submission import IdempotencyKey, idempotency_record
 from service.api.common.lookups import require_writable
 from service.api.common.pagination import Page, PaginationOf
-from service.api.common.schemas import FILE, AllVersions, Schema
+from service.api.common.schemas import FILE, DatasetName, DatasetRef, Schema, attachment_headers
 from service.api.common.table_reads import READS_TABLE
 from service.api.http.checked_route import CheckedRoute
 from service.api.http.uploads import file_body, receive_file
@@ -30,7 +30,6 @@ from service.wording import columns_of
 
 router = APIRouter(tags=["Datasets"], route_class=CheckedRoute)
 
-DatasetRef = Annotated[str, Path(description="`churn:3`, or `churn` for its newest version.")]
 _MAX_PAGE_BYTES = 8 * 2**20
 _PARQUET = "application/vnd.apache.parquet"
 _EXTENSIONS = re.compile(r"(\.\w+)?(\.gz)?$", re.IGNORECASE)
@@ -82,7 +81,7 @@ class Correlation(Schema):
 
 class UploadOptions(ReadOptions):
     name: str | None = Field(
-        None, description="A known name gets its next version. Default: the file's stem."
+        None, description="A known name gets its next version. Default: the file's name."
     )
 
 
@@ -106,10 +105,11 @@ async def upload_dataset(
     ticket: TicketOf,
     idempotency_key: IdempotencyKey = None,
 ) -> Dataset:
-    """Take a table as the form field `file`, or as the raw body.
+    """Store a table, which is sent as the form field `file` or as the raw body.
 
-    CSV or TSV (also gzipped), xlsx, xls, ods, Parquet, JSON records, JSON Lines, or a zip of images
-    with one folder a class. The options are only needed where `notes` shows a wrong guess.
+    It may be CSV or TSV (also gzipped), xlsx, xls, ods, Parquet, JSON records, JSON Lines, or a zip
+    of images with a folder for each class. Leave the options empty, unless the answer's `notes`
+    show a wrong guess.
     """
     if query.name is not None:
         await require_writable(backend, caller, references.check_name(query.name))
@@ -140,7 +140,7 @@ def _name_of_file(filename: str) -> str:
 @router.get("/datasets")
 @requires("write", "listing")
 def list_datasets(backend: BackendOf, caller: CallerOf, paging: PaginationOf) -> Page[Dataset]:
-    """The newest version of each dataset, in order of name."""
+    """List the newest version of each dataset, in order of name."""
     stored = backend.store.datasets
     names, after = paging.names(list(filter(caller.may_use_dataset, stored.names())))
     return Page(items=[Dataset.of(dataset) for dataset in stored.latest(names)], next=after)
@@ -149,14 +149,14 @@ def list_datasets(backend: BackendOf, caller: CallerOf, paging: PaginationOf) ->
 @router.get("/datasets/{ref}")
 @requires("write", "dataset")
 def get_dataset(dataset: NamedDataset) -> Dataset:
-    """A dataset's columns, their statistics, and notes on how it was read."""
+    """Show a dataset's columns, their statistics, and notes on how it was read."""
     return Dataset.of(dataset)
 
 
 @router.get("/datasets/{name}/versions")
 @requires("write", "dataset")
 def list_dataset_versions(
-    name: Annotated[str, Path(description="The dataset's name.")],
+    name: DatasetName,
     backend: BackendOf,
     paging: PaginationOf,
 ) -> Page[Dataset]:
@@ -171,7 +171,7 @@ def list_dataset_versions(
 def list_rows(
     dataset: NamedDataset, backend: BackendOf, paging: PaginationOf
 ) -> Page[dict[str, Any]]:
-    """The rows as they were understood. A cursor is a row's number, from 0.
+    """List the rows as they were understood. A cursor is a row's number, from 0.
 
     A page of very large rows has fewer than `limit`: follow `next` until it is null.
     """
@@ -197,8 +197,7 @@ def download_dataset(
     ] = "csv",
 ) -> Response:
     """Download the whole table, once its files have been checked for damage."""
-    filename = quote(f"{dataset.name}-{dataset.version}.{format}")
-    headers = {"content-disposition": f"attachment; filename*=utf-8''{filename}"}
+    headers = attachment_headers(f"{dataset.name}-{dataset.version}.{format}")
     with ExitStack() as cleanup:
         store = backend.store
         # On a full disk, whatever needs no scratch space can still be downloaded.
@@ -230,12 +229,5 @@ class _ResponseWithCleanup(Response):
 @router.get("/datasets/{ref}/correlation", dependencies=READS_TABLE)
 @requires("write", "dataset")
 def get_correlation(dataset: NamedDataset, backend: BackendOf) -> Correlation:
-    """The covariance and correlation of every pair of numeric columns."""
+    """Compute the covariance and correlation of every pair of numeric columns."""
     return Correlation(**export.correlation(backend.store.datasets.open(dataset)))
-
-
-@router.delete("/datasets/{ref}", status_code=204)
-@requires("admin", "dataset")
-def delete_dataset(ref: DatasetRef, backend: BackendOf, everything: AllVersions = False) -> None:
-    """Delete an exact version, or a whole name. 409 while a job is using it."""
-    backend.store.datasets.delete(ref, everything)

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import FileResponse
@@ -20,7 +19,7 @@ from service.api.common.job_submission import (
     idempotency_record,
 )
 from service.api.common.lookups import dataset_for, model_for
-from service.api.common.schemas import FILE, ModelRef
+from service.api.common.schemas import FILE, ModelRef, attachment_headers
 from service.api.http.checked_route import CheckedRoute
 from service.api.http.uploads import file_body, receive_file
 from service.errors import InvalidError
@@ -31,7 +30,7 @@ from service.store.references import check_name
 router = APIRouter(tags=["Models"], route_class=CheckedRoute)
 
 _BINARY = "application/octet-stream"
-# The memory that writing takes for each byte of a model. A tree's nodes grow most as ONNX.
+# The memory that an export takes for each byte of the model's file. Trees take most, as ONNX.
 _MEMORY_PER_BYTE = {"fitserve": 2, "onnx": 30}
 
 
@@ -78,8 +77,7 @@ async def export_model(
     memory = min(_MEMORY_PER_BYTE[format] * version.blob.size, store.settings.request_memory() / 2)
     await ticket.reserve(memory, "Exporting the model")
     await asyncio.to_thread(export, store, ref, version.ref, format, with_rows, path)
-    filename = quote(f"{version.name}-{version.version}.{format}")
-    headers = {"content-disposition": f"attachment; filename*=utf-8''{filename}"}
+    headers = attachment_headers(f"{version.name}-{version.version}.{format}")
     return FileResponse(path, 200, headers, _BINARY)
 
 

@@ -13,7 +13,7 @@ from service.api.auth.permissions import requires
 from service.api.backend import Backend, BackendOf, CallerOf, TicketOf
 from service.api.common.job_submission import IdempotencyOf
 from service.api.common.pagination import Page, PaginationOf
-from service.api.common.schemas import ModelName, RowId, Schema
+from service.api.common.schemas import Deleted, ModelName, RowId, Schema
 from service.api.http.checked_route import CheckedRoute
 from service.errors import InvalidError, TooLargeError
 from service.feedback import intake
@@ -84,21 +84,21 @@ class Logged(Schema):
     first: int | None
     """The position of the first row in the log; null if none was added."""
     feedback: int
-    """The position of the last. An answer whose `feedback` is at least this reflects them all."""
+    """The last row's position. An answer whose `feedback` is at least this reflects them all."""
 
 
 class Accepted(Logged):
     applied: Applied
     """When the rows begin to change answers."""
     note: str
-    """The same, as a sentence."""
+    """What `applied` means, as a sentence."""
     unknown: list[str | int] = []
     """The `ids` that the prediction log does not hold. Their rows were not added."""
 
 
 class LogEntry(Schema):
     position: int
-    """Counts from 1 in the name's log."""
+    """The entry's number in the model's log, which counts from 1."""
     kind: Kind
     """A training row, a change to an item, an erased user, or a range that was taken back."""
     user: str | None
@@ -111,11 +111,6 @@ class LogEntry(Schema):
     @classmethod
     def of(cls, entry: Entry) -> "LogEntry":
         return cls.model_validate(entry._asdict() | {"row": entry.payload})
-
-
-class Deleted(Schema):
-    deleted: int
-    """How many entries were deleted."""
 
 
 class Erased(Deleted):
@@ -179,10 +174,12 @@ def delete_feedback(
     name: ModelName,
     backend: BackendOf,
     first: Annotated[int | None, _position("The first position to take back.")] = None,
-    last: Annotated[int | None, _position("The last. Default: the end of the log.")] = None,
+    last: Annotated[
+        int | None, _position("The last position to take back. Default: the end of the log.")
+    ] = None,
     everything: Annotated[bool, Query(alias="all", description="Take it all back.")] = False,
 ) -> Deleted:
-    """Take back a range of rows and item changes. A version trained on them is unchanged."""
+    """Take back a range of rows and item changes. A version that was trained on them keeps them."""
     if everything == (first is not None) or (everything and last is not None):
         raise InvalidError(
             "Give `first` and perhaps `last`, the positions to delete, or `all=true`."
@@ -214,7 +211,8 @@ async def erase_user(
 ) -> Erased:
     """Delete a user's feedback and logged predictions. Aliases and trainings then leave them out.
 
-    404 if neither the model nor its logs know the id. The erasure outlives the model.
+    The answer is 404 if neither the model nor its logs know the id. The erasure still holds after
+    the model is deleted.
     """
     model = require(await _current(backend, name), RecommendationModel)
     log = FeedbackLog(backend.store, name)
@@ -233,7 +231,7 @@ async def _join(
     rows: list[dict[str, Any]],
     idempotency: IdempotencyRecord | None,
 ) -> outcomes.Joined:
-    """Join outcomes by id. Another process may still hold an id that is not found at first."""
+    """Join outcomes to predictions by id. If one is unknown, wait for other processes' logs."""
     if len(ids) != len(rows):
         raise InvalidError(f"`ids` needs one id for each of {len(rows):,} rows, not {len(ids):,}.")
     sent = list(zip(ids, rows, strict=True))
@@ -249,7 +247,7 @@ async def _join(
 
 
 def _decode_images(model: Model, rows: list[dict[str, Any]]) -> Steps[None]:
-    """Only decoding an image shows that it is one, and a bad one would fail every training."""
+    """Check the rows' images by decoding them, since a bad one would fail every later training."""
     cells = RowCells(rows)
     yield model.memory(cells, PLAIN)
     model.predict(cells)

@@ -11,7 +11,7 @@ from service.api.http.checked_route import CheckedRoute
 router = APIRouter(tags=["Datasets"], route_class=CheckedRoute)
 
 DatasetName = Annotated[str, Path(description="The dataset's name. It need not exist yet.")]
-OwnerName = Annotated[str, Path(description="The name of the model whose keys are meant.")]
+OwnerName = Annotated[str, Path(description="The model that the keys are limited to.")]
 
 
 @router.put("/datasets/{name}/owners/{model}", status_code=204)

@@ -22,7 +22,10 @@ _KEEP_ALIVE_SECONDS = 15
 
 
 def _named_job(
-    id: Annotated[str, Path(description="The job's id.")], backend: BackendOf
+    id: Annotated[
+        str, Path(description="The `id` from the answer that started it, or from `GET /jobs`.")
+    ],
+    backend: BackendOf,
 ) -> jobs.Job:
     return backend.store.jobs.get(id)
 
@@ -48,7 +51,7 @@ def list_jobs(
 @router.get("/jobs/{id}")
 @requires("write", "job")
 async def get_job(job: NamedJob, backend: BackendOf, ticket: TicketOf, wait: Wait = 0) -> Job:
-    """The job as it is now or, with `wait`, as soon as it has ended."""
+    """Show the job as it is now or, with `wait`, as soon as it has ended."""
     return Job.model_validate(await wait_for_job(backend, ticket, job, wait))
 
 
@@ -59,7 +62,7 @@ async def get_job(job: NamedJob, backend: BackendOf, ticket: TicketOf, wait: Wai
 )
 @requires("write", "job")
 async def follow_job(job: NamedJob, backend: BackendOf) -> StreamingResponse:
-    """Server-sent events. Each one's `data` is the job, with its progress and cost."""
+    """Follow a job as server-sent events, each with the job as its `data`, until it ends."""
 
     async def events() -> AsyncIterator[str]:
         sent, sent_at = None, time.monotonic()
@@ -75,5 +78,5 @@ async def follow_job(job: NamedJob, backend: BackendOf) -> StreamingResponse:
 @router.post("/jobs/{id}/cancel")
 @requires("write", "job")
 def cancel_job(job: NamedJob, backend: BackendOf) -> Job:
-    """Stop a job, so that it publishes nothing. 409 if it has already succeeded or failed."""
+    """Stop a job, so that it publishes nothing. The answer is 409 if it succeeded or failed."""
     return Job.model_validate(backend.store.jobs.cancel(job.id))

@@ -29,13 +29,13 @@ class Learning(Schema):
     rows: int = 0
     """How many rows that is."""
     metrics: dict[str, float] = {}
-    """Test-then-train: each row was measured before it was learned from."""
+    """Its metrics on those rows, each of which it predicted before it learned from it."""
 
 
 @router.get("/models/{ref}/learning")
 @requires("any", "model")
 def get_learning(ref: ModelRef, backend: BackendOf) -> Learning:
-    """The progress and running metrics of a model that learns from `/feedback` as it serves."""
+    """Show the progress and metrics of a model that learns from `/feedback` as it serves."""
     model = backend.store.models.get(ref)
     with backend.store.database.read() as connection:
         last = checkpoints.latest(connection, model.name).get((model.name, model.version))

@@ -1,4 +1,4 @@
-"""The routes that list, show and delete the versions of models."""
+"""The routes that list and show the versions of models."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -11,7 +11,7 @@ from service.api.auth.permissions import requires
 from service.api.auth.visibility import as_seen_by
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.pagination import Page, PaginationOf
-from service.api.common.schemas import AllVersions, ModelName, ModelRef, Schema
+from service.api.common.schemas import ModelName, ModelRef, Schema
 from service.api.http.checked_route import CheckedRoute
 from service.store.cards import CardMetrics, Comparison
 from service.store.models import FeedbackPolicy, ModelVersion
@@ -26,9 +26,9 @@ class Model(Schema):
     model_config = ConfigDict(extra="allow")
 
     name: str
-    """Shared by all its versions."""
+    """The name that all its versions share."""
     version: int
-    """Counts from 1, and is never reused."""
+    """The version's number, which counts from 1 and is never reused."""
     ref: str
     """`name:version`, which always means this model."""
     aliases: list[str]
@@ -38,7 +38,7 @@ class Model(Schema):
     target: str | list[str] | None
     """The column, or columns, that it predicts."""
     algorithm: str
-    """What was fitted."""
+    """The algorithm that was fitted."""
     params: dict[str, Any]
     """The algorithm's parameters, defaults included."""
     dataset: str | None
@@ -48,7 +48,7 @@ class Model(Schema):
     example: dict[str, Any]
     """A `/predict` body that works, made of typical values."""
     metrics: CardMetrics
-    """How well it does."""
+    """How well it does on each set of rows, beside a trivial baseline."""
     summary: dict[str, Any]
     """What it learned, in the data's own names and units."""
     warnings: list[str]
@@ -56,7 +56,7 @@ class Model(Schema):
     warning_columns: list[list[str]]
     """For each warning, the columns that it concerns. Release 0.1.0 recorded none."""
     request: dict[str, Any]
-    """The `/train` body that makes it again."""
+    """The `/train` body that fits the same model again, with every choice stated."""
     submitted: dict[str, Any]
     """The `/train` body as it was sent, which `/retrain` sends again."""
     promoted: bool | None
@@ -77,22 +77,15 @@ class Model(Schema):
 
     @classmethod
     def of(cls, stored: ModelVersion) -> Self:
-        own = (
-            "name",
-            "version",
-            "ref",
-            "aliases",
-            "task",
-            "target",
-            "feedback_policy",
-            "created_at",
-        )
-        example = {"model": stored.ref} | stored.card.example
-        fields = {field: getattr(stored, field) for field in own}
-        fields["warning_columns"] = stored.card.warning_columns or columns_of(stored.card.warnings)
-        fields["learns_online"] = stored.feedback_policy == "learn_online"
+        own = {name: getattr(stored, name) for name in cls.model_fields if hasattr(stored, name)}
         card = stored.card.model_dump(exclude={"format", "rows", "classes", "positive", "leaks"})
-        return cls.model_validate(card | fields | {"example": example, "bytes": stored.blob.size})
+        derived = {
+            "example": {"model": stored.ref} | stored.card.example,
+            "warning_columns": stored.card.warning_columns or columns_of(stored.card.warnings),
+            "learns_online": stored.feedback_policy == "learn_online",
+            "bytes": stored.blob.size,
+        }
+        return cls.model_validate(card | own | derived)
 
 
 def _describer(backend: BackendOf, caller: CallerOf) -> Callable[[ModelVersion], Model]:
@@ -100,6 +93,7 @@ def _describer(backend: BackendOf, caller: CallerOf) -> Callable[[ModelVersion],
 
 
 Describe = Annotated[Callable[[ModelVersion], Model], Depends(_describer)]
+"""Turns a stored version into the `Model` that the caller may see."""
 
 
 @router.get("/models")
@@ -107,7 +101,7 @@ Describe = Annotated[Callable[[ModelVersion], Model], Depends(_describer)]
 def list_models(
     backend: BackendOf, caller: CallerOf, paging: PaginationOf, describe: Describe
 ) -> Page[Model]:
-    """The live version of each model, or its newest if none is live, in order of name."""
+    """List the live version of each model, or its newest if none is live, in order of name."""
     names, after = paging.names(list(filter(caller.may_use_model, backend.store.models.names())))
     return Page(items=list(map(describe, backend.store.models.current(names))), next=after)
 
@@ -115,7 +109,7 @@ def list_models(
 @router.get("/models/{ref}")
 @requires("any", "model")
 def get_model(ref: ModelRef, backend: BackendOf, describe: Describe) -> Model:
-    """A model's inputs and metrics, and what it learned."""
+    """Show a model's inputs and metrics, and what it learned."""
     return describe(backend.store.models.get(ref))
 
 
@@ -124,19 +118,7 @@ def get_model(ref: ModelRef, backend: BackendOf, describe: Describe) -> Model:
 def list_model_versions(
     name: ModelName, backend: BackendOf, paging: PaginationOf, describe: Describe
 ) -> Page[Model]:
-    """Newest first."""
+    """List a model's versions, newest first."""
     found = backend.store.models.versions(name, paging.number, paging.limit + 1)
     items, after = paging.cut(found, lambda model: model.version)
     return Page(items=list(map(describe, items)), next=after)
-
-
-@router.delete("/models/{ref}", status_code=204)
-@requires("admin", "model")
-def delete_model(
-    ref: ModelRef, backend: BackendOf, caller: CallerOf, everything: AllVersions = False
-) -> None:
-    """Delete an exact version, or a whole name with its aliases and feedback.
-
-    409 for a version that an alias points to, or that a job is using.
-    """
-    backend.store.models.delete(ref, everything, caller.name or None)

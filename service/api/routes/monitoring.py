@@ -12,8 +12,8 @@ from pydantic import TypeAdapter, ValidationError
 from service.api.auth.permissions import requires
 from service.api.auth.visibility import may_read_training_data
 from service.api.backend import BackendOf, CallerOf
-from service.api.common.pagination import Page, PaginationOf
-from service.api.common.schemas import ModelName, RowKey, Schema
+from service.api.common.pagination import BAD_CURSOR, Page, PaginationOf
+from service.api.common.schemas import Deleted, ModelName, RowKey, Schema
 from service.api.http.checked_route import CheckedRoute
 from service.errors import InvalidError
 from service.monitoring import outcomes
@@ -22,7 +22,7 @@ from service.store.monitoring import DAY_SECONDS
 from service.store.outcomes import truths
 from service.store.prediction_log import PredictionLog
 
-router = APIRouter(tags=["Models"], route_class=CheckedRoute)
+router = APIRouter(tags=["Monitoring"], route_class=CheckedRoute)
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": DAY_SECONDS, "w": 7 * DAY_SECONDS}
 _MAX_WINDOWS = 2000
@@ -48,11 +48,6 @@ class LoggedPrediction(Schema):
     """The target that `/feedback` gave for this id."""
 
 
-class ErasedPredictions(Schema):
-    deleted: int
-    """How many of the ids were known."""
-
-
 @router.get("/models/{name}/monitor")
 @requires("any", "model")
 def monitor_model(
@@ -66,7 +61,7 @@ def monitor_model(
         Query(pattern=r"^[1-9][0-9]{0,4}[smhdw]$", description="A window's length, such as `6h`."),
     ] = "1d",
 ) -> MonitorReport:
-    """Traffic, drift, and real and estimated performance: in all, by version and by window."""
+    """Report traffic, drift, and real and estimated performance, also by version and by window."""
     backend.store.models.current_version(name)
     end = _seconds(until) if until else time.time()
     start = _seconds(since) if since else end - 7 * DAY_SECONDS
@@ -97,7 +92,7 @@ def list_predictions(
     try:
         before = _CURSOR.validate_json(paging.cursor) if paging.cursor else None
     except ValidationError:
-        raise InvalidError("`cursor` must be the `next` of the page before.") from None
+        raise InvalidError(BAD_CURSOR) from None
     backend.recorder.flush()
     found = PredictionLog(backend.store, name, caller.models).page(before, paging.limit + 1, id)
     rows, following = paging.cut(found, lambda row: _CURSOR.dump_json(row.place).decode())
@@ -116,13 +111,14 @@ async def erase_predictions(
     name: ModelName,
     backend: BackendOf,
     id: Annotated[list[RowKey], Query(description="An id to erase. Repeat it for several.")],
-) -> ErasedPredictions:
-    """Erase the logged rows of some ids, with their outcomes and the feedback made from them."""
+) -> Deleted:
+    """Erase the logged rows of some ids, with their outcomes and the feedback made from them.
+
+    `deleted` counts the ids that were known.
+    """
     await asyncio.to_thread(backend.store.models.current_version, name)
     await backend.recorder.wait_for_other_processes()
-    return ErasedPredictions(
-        deleted=await asyncio.to_thread(outcomes.erase, backend.store, name, id)
-    )
+    return Deleted(deleted=await asyncio.to_thread(outcomes.erase, backend.store, name, id))
 
 
 def _seconds(moment: datetime) -> float:

@@ -47,14 +47,18 @@ class Readiness(Schema):
 @router.get("/health/live")
 @requires("open", "none")
 async def check_live() -> Liveness:
-    """Answers for as long as loaded models do, even while the database is down."""
+    """Check that the process answers. It does so even while the database is down."""
     return Liveness(status="ok")
 
 
 @router.get("/health/ready")
 @requires("open", "none")
 async def check_ready(backend: BackendOf) -> Readiness:
-    """503 while the database or the file storage fails or the disk is full, and when stopping."""
+    """Check that the process can take any request.
+
+    The answer is 503 while the database or the file storage fails, while the disk is full, and
+    while the process is stopping.
+    """
     if backend.draining:
         raise UnavailableError("This process is stopping: use another.")
     return Readiness(status="ok", workers=await backend.health.run())
@@ -67,7 +71,7 @@ async def check_ready(backend: BackendOf) -> Readiness:
 )
 @requires("any", "installation")
 async def get_metrics(backend: BackendOf) -> Response:
-    """Requests to all of this server's processes, and the jobs of the whole installation."""
+    """Give Prometheus the requests of this server's processes, and the jobs of all servers."""
     backend.request_metrics.share()
     text = await asyncio.to_thread(generate_latest, _Figures(backend))
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)

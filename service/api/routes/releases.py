@@ -45,7 +45,7 @@ class AliasTarget(AliasVersions):
     """Where an alias is to point. A body with only `version` ends any canary and shadow."""
 
     reason: str | None = Field(None, max_length=1000, pattern=r"^[^\x00]*$")
-    """Why, for the history."""
+    """Why the alias changes, which its history records."""
 
 
 class Alias(AliasVersions):
@@ -59,7 +59,7 @@ class AliasChange(Schema):
     """One change to an alias."""
 
     number: int
-    """Counts the changes to this model's aliases."""
+    """The change's number, among all changes to this model's aliases."""
     alias: str
     """The alias that changed."""
     before: AliasVersions | None
@@ -79,7 +79,7 @@ class AliasChange(Schema):
 @router.get("/models/{name}/aliases")
 @requires("any", "model")
 def list_aliases(name: ModelName, backend: BackendOf, paging: PaginationOf) -> Page[Alias]:
-    """Each alias with its versions, in order of name."""
+    """List each alias with its versions, in order of name."""
     targets = backend.store.models.aliases(name)
     names, after = paging.names(sorted(targets))
     return Page(items=[Alias(alias=one, **targets[one].as_json()) for one in names], next=after)
@@ -114,7 +114,7 @@ def delete_alias(name: ModelName, alias: AliasName, backend: BackendOf, caller: 
 def list_alias_changes(
     name: ModelName, backend: BackendOf, paging: PaginationOf
 ) -> Page[AliasChange]:
-    """Every change to the model's aliases, newest first."""
+    """List every change to the model's aliases, newest first."""
     found = backend.store.models.alias_history(name, paging.number, paging.limit + 1)
     items, after = paging.cut(found, lambda change: change.number)
     return Page(items=list(map(AliasChange.model_validate, items)), next=after)

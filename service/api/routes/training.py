@@ -10,13 +10,17 @@ from service.api.auth.permissions import requires
 from service.api.auth.visibility import require_training_data
 from service.api.backend import BackendOf, CallerOf
 from service.api.common.job_submission import STARTS_JOB, Submit
-from service.api.common.lookups import dataset_for, model_for, require_inputs
+from service.api.common.lookups import (
+    dataset_for,
+    model_for,
+    require_inputs,
+    require_training_tables,
+)
 from service.api.common.schemas import ModelName
 from service.api.http.checked_route import CheckedRoute
 from service.errors import InvalidError
 from service.jobs.payloads import DiagnosePayload, EvaluatePayload, PinnedModel
 from service.jobs.training_submission import training_submission
-from service.store.references import check_name
 from service.tasks.request import Body, TrainRequest
 from service.tasks.tabular.supervised import SupervisedTask
 from service.training.planning import plan_training, retraining_request
@@ -53,7 +57,11 @@ class DiagnoseRequest(Body):
 async def train(
     body: TrainRequest, backend: BackendOf, caller: CallerOf, submit: Submit
 ) -> Response:
-    """Train a new version of a model, and measure it on held-out rows beside a baseline."""
+    """Train a new version of a model, and measure it on held-out rows beside a baseline.
+
+    The job's `model` names the version. Its `result` has the `metrics` and `warnings`, and says
+    whether the version went live (`promoted`) and why (`promotion`).
+    """
     return await _submit_training(body, backend, caller, submit)
 
 
@@ -66,12 +74,11 @@ async def retrain(
     submit: Submit,
     body: TrainRequest | None = None,
 ) -> Response:
-    """Train again as was asked for the live version, on the newest data and the feedback.
+    """Repeat the live version's training request, on the newest data and the feedback.
 
     The body is optional. Its fields replace those of that request.
     """
-    found = await asyncio.to_thread(backend.store.models.current, [check_name(name)])
-    live = found[0] if found else await model_for(backend, caller, name)
+    live = await asyncio.to_thread(backend.store.models.current_version, name)
     request = retraining_request(live, body or TrainRequest())
     return await _submit_training(request, backend, caller, submit)
 
@@ -79,8 +86,7 @@ async def retrain(
 async def _submit_training(
     request: TrainRequest, backend: BackendOf, caller: CallerOf, submit: Submit
 ) -> Response:
-    for ref in filter(None, (request.dataset, request.items)):
-        caller.require_dataset(ref)
+    require_training_tables(caller, request)
     caller.require_model(request.name or request.dataset or "")
     return await submit(await asyncio.to_thread(training_submission, backend.store, request))
 
@@ -90,7 +96,11 @@ async def _submit_training(
 async def evaluate(
     body: EvaluateRequest, backend: BackendOf, caller: CallerOf, submit: Submit
 ) -> Response:
-    """Measure one or several versions on a dataset's rows, less those that they trained on."""
+    """Measure one or several versions on the rows of a dataset that they were not trained on.
+
+    The job's `result` has the first version's `metrics`, and every version's under `models`. It
+    counts the `rows` that were measured, and the `trained_rows` that a version had seen.
+    """
     refs = body.models or [body.model or ""]
     versions = [await model_for(backend, caller, ref) for ref in refs]
     dataset = await dataset_for(backend, caller, body.dataset)
@@ -108,13 +118,17 @@ async def evaluate(
 async def diagnose(
     body: DiagnoseRequest, backend: BackendOf, caller: CallerOf, submit: Submit
 ) -> Response:
-    """Tell high bias from high variance, and measure what each remedy would gain."""
+    """Find out whether a model is too simple or overfits, and what would improve it.
+
+    The job's `result` has a `verdict`, learning and validation curves, and `remedies`. Each remedy
+    has the `gain` by which it lowered the loss, and the `/train` body that applies it.
+    """
     model = await model_for(backend, caller, body.model)
     await asyncio.to_thread(require_training_data, backend.store, caller, model)
     if model.card.dataset is None:
-        raise InvalidError(f"{model.ref} was imported or stated, so it has no rows to diagnose.")
+        raise InvalidError(f"{model.ref} has no training rows to diagnose.")
     trained = TrainRequest.model_validate(model.card.request)
-    # Rows that the model was not given a split for are split now, or nothing could be measured.
+    # A model trained with `split: null` gets the default one, or nothing is measured.
     changes = {"dataset": model.card.dataset, "split": trained.split or TrainRequest().split}
     plan = await asyncio.to_thread(plan_training, backend.store, trained.model_copy(update=changes))
     if not isinstance(plan.task, SupervisedTask):

@@ -1,28 +1,24 @@
-"""The routes that keep a model fresh and its storage small: schedules and pruning."""
+"""The routes that retrain a model on a schedule."""
 
 from datetime import datetime
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from fastapi import APIRouter, Path, Query
+from fastapi import APIRouter
 from pydantic import ConfigDict, Field
 
 from service.api.auth.caller import Caller
 from service.api.auth.permissions import requires
 from service.api.backend import BackendOf, CallerOf
-from service.api.common.lookups import require_importable
+from service.api.common.lookups import require_importable, require_training_tables
 from service.api.common.schemas import ModelName, Schema
 from service.api.http.checked_route import CheckedRoute
 from service.sources.request import ImportRequest
 from service.store import schedules
-from service.store.pruning import prune_datasets, prune_models
 from service.store.references import check_name
 from service.tasks.request import Body, TrainRequest
 from service.training.planning import retraining_request
 
-router = APIRouter(route_class=CheckedRoute)
-
-DatasetName = Annotated[str, Path(description="The dataset's name, with no version.")]
-Keep = Annotated[int, Query(ge=1, description="How many of the newest versions to keep.")]
+router = APIRouter(tags=["Training"], route_class=CheckedRoute)
 
 
 class ScheduleRequest(Body):
@@ -74,16 +70,7 @@ class Schedule(Schema):
         return cls.model_validate(stored)
 
 
-class Pruned(Schema):
-    """What became of the versions that were old enough to go, oldest first."""
-
-    deleted: list[str]
-    """The references of those that were deleted."""
-    needed: list[str]
-    """The references of those that stay, because an alias or a job needs them."""
-
-
-@router.put("/models/{name}/schedule", tags=["Training"])
+@router.put("/models/{name}/schedule")
 @requires("write", "model")
 def set_schedule(
     name: ModelName, body: ScheduleRequest, backend: BackendOf, caller: CallerOf
@@ -91,40 +78,25 @@ def set_schedule(
     """Call `/retrain` at these times, whenever there is new data or feedback."""
     store = backend.store
     for live in store.models.current([check_name(name)]):
-        request = retraining_request(live, TrainRequest())
-        for ref in filter(None, (request.dataset, request.items)):
-            caller.require_dataset(ref)
-    if request_to_import := body.import_request:
-        require_importable(backend, caller, request_to_import)
-    imports = request_to_import.model_dump(exclude_unset=True) if request_to_import else None
+        require_training_tables(caller, retraining_request(live, TrainRequest()))
+    imports = None
+    if body.import_request:
+        require_importable(backend, caller, body.import_request)
+        imports = body.import_request.model_dump(exclude_unset=True)
     key, limits = caller.name or None, sorted(caller.models)
     stored = store.schedules.put(name, body.cron, body.timezone, key, limits, imports)
     return Schedule.of(stored, caller)
 
 
-@router.get("/models/{name}/schedule", tags=["Training"])
+@router.get("/models/{name}/schedule")
 @requires("any", "model")
 def get_schedule(name: ModelName, backend: BackendOf, caller: CallerOf) -> Schedule:
-    """The schedule, with its next run and what its last one did."""
+    """Show the schedule, its next run, and what its last run did."""
     return Schedule.of(backend.store.schedules.get(check_name(name)), caller)
 
 
-@router.delete("/models/{name}/schedule", status_code=204, tags=["Training"])
+@router.delete("/models/{name}/schedule", status_code=204)
 @requires("write", "model")
 def delete_schedule(name: ModelName, backend: BackendOf) -> None:
     """Stop retraining. A training that has been queued goes on."""
     backend.store.schedules.delete(check_name(name))
-
-
-@router.delete("/models/{name}/versions", tags=["Models"])
-@requires("admin", "model")
-def prune_model(name: ModelName, keep: Keep, backend: BackendOf) -> Pruned:
-    """Delete old versions, except those that an alias or a job needs."""
-    return Pruned.model_validate(prune_models(backend.store, check_name(name), keep))
-
-
-@router.delete("/datasets/{name}/versions", tags=["Datasets"])
-@requires("admin", "dataset")
-def prune_dataset(name: DatasetName, keep: Keep, backend: BackendOf) -> Pruned:
-    """Delete old versions, except those that a job reads or an aliased model was trained on."""
-    return Pruned.model_validate(prune_datasets(backend.store, check_name(name), keep))
