@@ -67,10 +67,8 @@ def _send_next(store: Store, client: httpx.Client) -> bool:
     happened = datetime.fromtimestamp(event.created_at, UTC)
     payload = {"type": event.type, "timestamp": happened, "data": event.data}
     body = orjson.dumps(payload, option=orjson.OPT_UTC_Z)
-    url, headers = (
-        str(store.settings.webhook_url),
-        _headers(event, body, store.settings.webhook_keys()),
-    )
+    url = str(store.settings.webhook_url)
+    headers = _headers(event, body, store.settings.webhook_keys())
     try:
         # Only the status matters, so the answer's body is never read.
         with client.stream("POST", url, content=body, headers=headers) as response:

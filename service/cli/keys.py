@@ -1,8 +1,12 @@
 """Commands for API keys and their datasets. A running service follows within a second."""
 
-from typing import Annotated
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from service.store.store import Store
 
 commands = typer.Typer(
     help="Make, list and revoke API keys, and grant datasets and sources to them.",
@@ -29,9 +33,7 @@ def create(
     ] = None,
 ) -> None:
     """Print a new key, which is not stored and cannot be shown again."""
-    from service.cli.installation import opened_store
-
-    with opened_store() as store:
+    with _opened_store() as store:
         scopes = _split(scope) or ["predict"]
         print(store.keys.create(name, scopes, _split(model), rate, _split(source)))
 
@@ -39,9 +41,7 @@ def create(
 @commands.command("list")
 def list_keys() -> None:
     """Show each key's name and rights."""
-    from service.cli.installation import opened_store
-
-    with opened_store() as store:
+    with _opened_store() as store:
         for key in store.keys.all():
             rate = f"{key.rate:g} a second" if key.rate else "usual rate"
             state = "revoked" if key.revoked_at else "active"
@@ -53,9 +53,7 @@ def list_keys() -> None:
 @commands.command()
 def revoke(name: Name) -> None:
     """Stop a key from working."""
-    from service.cli.installation import opened_store
-
-    with opened_store() as store:
+    with _opened_store() as store:
         store.keys.revoke(name)
     print(f"The key {name!r} is revoked.")
 
@@ -66,9 +64,7 @@ def set_sources(
     sources: Annotated[list[str], typer.Argument(help="All of its sources, or '' for none.")],
 ) -> None:
     """Say which sources a key may import from, in place of those that it had."""
-    from service.cli.installation import opened_store
-
-    with opened_store() as store:
+    with _opened_store() as store:
         store.keys.set_sources(name, granted := list(filter(None, _split(sources))))
     print(f"The key {name!r} may import from {', '.join(granted) or 'no source'}.")
 
@@ -76,9 +72,7 @@ def set_sources(
 @commands.command()
 def grant(datasets: Datasets, model: Model) -> None:
     """Let the keys that are limited to a model use these datasets."""
-    from service.cli.installation import opened_store
-
-    with opened_store() as store:
+    with _opened_store() as store:
         for name in datasets:
             store.owners.grant(name, model)
             absent = "" if store.datasets.latest([name]) else ", which does not exist yet"
@@ -88,9 +82,7 @@ def grant(datasets: Datasets, model: Model) -> None:
 @commands.command()
 def withdraw(datasets: Datasets, model: Model) -> None:
     """Close these datasets, and all that jobs made from them, to a model's keys."""
-    from service.cli.installation import opened_store
-
-    with opened_store() as store:
+    with _opened_store() as store:
         for name in datasets:
             store.owners.withdraw(name, model)
             print(f"The keys of {model!r} may not use {name!r}.")
@@ -99,11 +91,15 @@ def withdraw(datasets: Datasets, model: Model) -> None:
 @commands.command("datasets")
 def list_datasets(model: Model) -> None:
     """Show the datasets that a model's keys may use."""
-    from service.cli.installation import opened_store
-
-    with opened_store() as store:
+    with _opened_store() as store:
         for name in sorted(store.owners.usable([model], store.datasets.names())):
             print(name)
+
+
+def _opened_store() -> AbstractContextManager["Store"]:
+    from service.cli.installation import opened_store  # It would slow `--help`.
+
+    return opened_store()
 
 
 def _split(values: list[str] | None) -> list[str]:

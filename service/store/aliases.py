@@ -6,7 +6,7 @@ from sqlalchemy import Connection, Row, delete, insert, select
 
 from service.errors import InvalidError
 from service.store import counters, outbox
-from service.store.database import upsert
+from service.store.database import put
 from service.store.schema import alias_changes, aliases
 
 
@@ -77,10 +77,7 @@ def point(
     _record(connection, name, alias, target, cause)
     canary, share = target.canary or (None, None)
     values = target._asdict() | {"canary": canary, "canary_share": share, "job_number": job_number}
-    statement = upsert(connection, aliases).values(name=name, alias=alias, **values)
-    connection.execute(
-        statement.on_conflict_do_update(index_elements=["name", "alias"], set_=values)
-    )
+    put(connection, aliases, name=name, alias=alias, **values)
 
 
 def remove(connection: Connection, name: str, alias: str, cause: Cause) -> None:

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, delete, select
 from service.store import models, schema
 from service.store.blobs import Blob
 from service.store.changes import announce
-from service.store.database import upsert
+from service.store.database import put
 from service.store.references import Reference
 from service.store.schema import checkpoints
 
@@ -40,10 +40,7 @@ def keep(connection: Connection, key: VersionKey, checkpoint: Checkpoint) -> Non
     if models.find(connection, Reference(*key)):
         values = {"position": checkpoint.position, "state": checkpoint.state}
         values |= checkpoint.blob.columns()
-        statement = upsert(connection, checkpoints).values(model=key[0], version=key[1], **values)
-        connection.execute(
-            statement.on_conflict_do_update(index_elements=["model", "version"], set_=values)
-        )
+        put(connection, checkpoints, model=key[0], version=key[1], **values)
         announce(connection, TOPIC)
 
 

@@ -148,6 +148,14 @@ def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.I
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
 
 
+def put(connection: Connection, table: Table, **row: Any) -> None:
+    """Insert a row or, if its primary key is taken, set these values in the row that has it."""
+    key = table.primary_key.columns
+    changes = {name: value for name, value in row.items() if name not in key}
+    statement = upsert(connection, table).values(row)
+    connection.execute(statement.on_conflict_do_update(index_elements=list(key), set_=changes))
+
+
 def batches(values: list[Any]) -> Iterator[list[Any]]:
     """Cut values into lists that are short enough for one `IN`."""
     return (values[at : at + _KEYS_PER_QUERY] for at in range(0, len(values), _KEYS_PER_QUERY))

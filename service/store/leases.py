@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import psutil
 from sqlalchemy import ColumnElement, Connection, Update, and_, delete, exists, select, update
 
-from service.store.database import Database, upsert
+from service.store.database import Database, put
 from service.store.job_history import finish
 from service.store.schema import Now, jobs, workers
 
@@ -93,13 +93,9 @@ class Leases:
 
     def heartbeat(self, capacity: int) -> None:
         """Record, for half a lease, that this process can run `capacity` jobs at once."""
-        values = {"slots": capacity, "alive_until": Now() + self._seconds / 2}
+        host, until = socket.gethostname(), Now() + self._seconds / 2
         with self._database.write() as connection:
-            connection.execute(
-                upsert(connection, workers)
-                .values(host=socket.gethostname(), pid=os.getpid(), **values)
-                .on_conflict_do_update(index_elements=["host", "pid"], set_=values)
-            )
+            put(connection, workers, host=host, pid=os.getpid(), slots=capacity, alive_until=until)
 
     def worker_count(self) -> int:
         """Count the jobs that can run at once. A killed worker on this machine is left out."""

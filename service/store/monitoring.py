@@ -11,7 +11,7 @@ from sqlalchemy import Connection, delete, exists, func, select, update
 from algorithms.arrays import Floats
 from service.errors import NotFoundError
 from service.store import counters, owners, schema
-from service.store.database import Database, upsert
+from service.store.database import Database, put, upsert
 from service.store.schema import Now, profiles, windows
 
 NO_SUMS: Floats = np.zeros(0)
@@ -189,9 +189,7 @@ _VERSION_EXISTS = exists().where(
 
 
 def _write(connection: Connection, stream: Stream, start: int, **values: Any) -> None:
-    key = stream._asdict() | {"start": start}
-    statement = upsert(connection, windows).values(**key, **values)
-    connection.execute(statement.on_conflict_do_update(index_elements=list(key), set_=values))
+    put(connection, windows, **stream._asdict(), start=start, **values)
     version = update(profiles).filter_by(model=stream.model, version=stream.version, changed=False)
     connection.execute(version.values(changed=True))
 

@@ -12,21 +12,19 @@ as well: the datasets of the batch rows that outcomes were joined to.
 """
 
 from collections.abc import Collection, Iterable
-from itertools import islice
 from typing import Any, Literal
 
 from sqlalchemy import Connection, Table, delete, select, update
 
 from service.errors import ForbiddenError
 from service.store import counters, schema
-from service.store.database import Database, upsert
+from service.store.database import Database, batches, put, upsert
 from service.store.references import check_name, name_of, parse
 from service.store.schema import dataset_owners, dataset_sources, jobs
 from service.store.versions import UNFINISHED
 
 # The values of `dataset_owners.basis`. A withdrawal is stored, so that no later job undoes it.
 _OWNED, _GRANTED, _WITHDRAWN = "owned", "granted", "withdrawn"
-_NAMES_PER_QUERY = 500
 
 
 class DatasetForbiddenError(ForbiddenError):
@@ -154,12 +152,7 @@ class Owners:
     def _set(self, name: str, model: str, basis: str) -> None:
         values = {"dataset": check_name(name), "model": check_name(model), "basis": basis}
         with self._database.exclusive() as connection:
-            statement = upsert(connection, dataset_owners).values(values)
-            connection.execute(
-                statement.on_conflict_do_update(
-                    index_elements=["dataset", "model"], set_={"basis": basis}
-                )
-            )
+            put(connection, dataset_owners, **values)
 
 
 def _usable(connection: Connection, models: Collection[str], names: set[str]) -> set[str]:
@@ -246,8 +239,5 @@ def _add_owner(connection: Connection, name: str, model: str) -> None:
 
 
 def _rows_for(connection: Connection, table: Table, names: Iterable[str]) -> list[Any]:
-    rows: list[Any] = []
-    remaining = iter(names)
-    while batch := list(islice(remaining, _NAMES_PER_QUERY)):
-        rows += connection.execute(select(table).where(table.c.dataset.in_(batch)))
-    return rows
+    queries = (select(table).where(table.c.dataset.in_(some)) for some in batches(list(names)))
+    return [row for query in queries for row in connection.execute(query)]

@@ -329,10 +329,8 @@ class PredictionLog:
                 continue
             positions = np.concatenate([index[starts[at] : ends[at]] for at in hits]) & 0xFFFFFFFF
             groups = np.unique(positions // _GROUP_ROWS).astype(np.int64)
-            runs, scan = (
-                np.split(groups, np.flatnonzero(np.diff(groups) > 1) + 1),
-                self._scan(segment),
-            )
+            runs = np.split(groups, np.flatnonzero(np.diff(groups) > 1) + 1)
+            scan = self._scan(segment)
             parts = [scan.slice(int(run[0]) * _GROUP_ROWS, len(run) * _GROUP_ROWS) for run in runs]
             rows = pl.concat([part.collect() for part in parts])
             if (rows := rows.filter(pl.col("id").is_in(ids.implode()))).height:

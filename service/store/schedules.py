@@ -10,7 +10,7 @@ from sqlalchemy import Connection, delete, exists, select, update
 from algorithms.errors import suggestion
 from service.errors import InvalidError, NotFoundError
 from service.store import models
-from service.store.database import Database, upsert
+from service.store.database import Database, put
 from service.store.schema import Now, jobs, schedules
 from service.store.versions import UNFINISHED
 
@@ -97,23 +97,10 @@ class Schedules:
             models.require_name(connection, name)
             due_at = next_run(cron, timezone, _now(connection))
             # Sending the same schedule again, as a deployment does, keeps a run that is overdue.
-            same = select(schedules.c.next_run_at).filter_by(
-                name=name, cron=cron, timezone=timezone
-            )
-            values = {
-                "cron": cron,
-                "timezone": timezone,
-                "key": key,
-                "key_models": key_models,
-                "import_request": import_request,
-            }
-            statement = upsert(connection, schedules).values(
-                name=name, next_run_at=connection.scalar(same) or due_at, **values
-            )
-            replaced = values | {"next_run_at": statement.excluded.next_run_at}
-            connection.execute(
-                statement.on_conflict_do_update(index_elements=["name"], set_=replaced)
-            )
+            times = {"name": name, "cron": cron, "timezone": timezone}
+            due_at = connection.scalar(select(schedules.c.next_run_at).filter_by(**times)) or due_at
+            run = {"key": key, "key_models": key_models, "import_request": import_request}
+            put(connection, schedules, next_run_at=due_at, **times, **run)
             return _get(connection, name)
 
     def get(self, name: str) -> Schedule:

@@ -55,6 +55,10 @@ class LiveVersion(NamedTuple):
     training: tuple[Task[Model], PreparedData] | None
 
 
+OpenLive = Callable[[ModelVersion], LiveVersion | None]
+"""Loads the live version, and returns None if it is damaged."""
+
+
 def compare(trained: Trained, live: LiveVersion) -> Comparison:
     """Measure both versions on the new held-out rows and the old ones, where these exist."""
     task, data, card = trained.task, trained.data, live.version.card

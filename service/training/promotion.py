@@ -1,7 +1,5 @@
 """Decides whether a new version takes the place of the live one."""
 
-from collections.abc import Callable
-
 from service.store.cards import Comparison, ModelCard, RowsCompared
 from service.store.models import ModelVersion, Promotion
 from service.tables.rows.table import Table
@@ -9,7 +7,7 @@ from service.tasks.metrics import LOG_LOSS, ROC_AUC
 from service.tasks.model import Model
 from service.tasks.registry import task_class
 from service.tasks.tabular.probabilistic import ProbabilityTask
-from service.training.comparison import LiveVersion, compare, compare_imported
+from service.training.comparison import OpenLive, compare, compare_imported
 from service.training.loop import Trained
 from service.wording import listed
 
@@ -24,12 +22,9 @@ def judge(
     trained: Trained,
     card: ModelCard,
     live: ModelVersion | None,
-    open_live: Callable[[ModelVersion], LiveVersion | None],
+    open_live: OpenLive,
 ) -> Promotion:
-    """Decide whether the new version goes live, as the request's `promote` directs.
-
-    `open_live` loads the live version, and returns None if it is damaged.
-    """
+    """Decide whether the new version goes live, as the request's `promote` directs."""
     if settled := _without_judging(trained.task.request.promote, live):
         return settled
     assert live
@@ -46,7 +41,7 @@ def judge_imported(
     card: ModelCard,
     rows: Table | None,
     live: ModelVersion | None,
-    open_live: Callable[[ModelVersion], LiveVersion | None],
+    open_live: OpenLive,
 ) -> Promotion:
     """Do what `judge` does for a model from outside. `rows` are new ones, if any were given."""
     if settled := _without_judging(card.request["promote"], live):

@@ -1,6 +1,6 @@
 """The job of `POST /models/import`. No API process loads a file until it has passed this."""
 
-from functools import cache
+from functools import partial
 from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,13 @@ from service.feedback.policy import feedback_policy
 from service.jobs.context import JobContext, NewModel, Outcome
 from service.jobs.kinds.reading import read_table
 from service.jobs.kinds.results import plain_json
-from service.jobs.kinds.train import open_live
+from service.jobs.kinds.train import judging_once
 from service.jobs.payloads import ImportModelPayload
 from service.monitoring.profiling import HeldOut, make_profile
 from service.store.blobs import DamagedBlobError
 from service.store.cards import ModelCard
 from service.store.feedback import FeedbackLog
-from service.store.models import ModelVersion, Promotion
+from service.store.models import ModelVersion
 from service.tables.rows.table import Table
 from service.tasks import model_file
 from service.tasks.model import Model
@@ -62,16 +62,7 @@ def import_model(job: JobContext, payload: ImportModelPayload) -> Outcome:
     path = job.scratch / "model.safetensors"
     model_file.save(model, path)
     model_file.load(path).warm()
-
-    @cache
-    def verdict(ref: str | None) -> Promotion:
-        live = job.store.models.get(ref) if ref else None
-        return promotion.judge_imported(model, card, rows, live, lambda one: open_live(job, one))
-
-    def judge(live: ModelVersion | None) -> Promotion:
-        return verdict(live.ref if live else None)
-
-    judge(job.store.models.find(name))
+    judge = judging_once(job, name, partial(promotion.judge_imported, model, card, rows))
     needs = [column.name for column in model.inputs]
     reference = profile.model_dump(mode="json") if profile else None
     new = NewModel(name, path, model.task, manifest.target, card, needs, judge, policy, reference)

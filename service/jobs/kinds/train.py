@@ -1,5 +1,6 @@
 """The job of `POST /train`."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -19,7 +20,7 @@ from service.store.models import ModelVersion, Promotion
 from service.tasks import model_file
 from service.tasks.request import TrainRequest
 from service.training import loop, promotion
-from service.training.comparison import LiveVersion
+from service.training.comparison import LiveVersion, OpenLive
 from service.wording import about, warning_fields
 
 
@@ -41,16 +42,7 @@ def train(job: JobContext, payload: TrainPayload) -> Outcome:
     served = trained.data.table.where(trained.served_rows)
     held_out = HeldOut(trained.measured, trained.data.held_out)
     profile = make_profile(trained.model, served, card, held_out)
-    verdicts: dict[str | None, Promotion] = {}
-
-    def judge(live: ModelVersion | None) -> Promotion:
-        if (ref := live.ref if live else None) not in verdicts:
-            verdicts[ref] = promotion.judge(trained, card, live, partial(open_live, job))
-        return verdicts[ref]
-
-    # Judging fits a model, so it happens here, under the job's limits. Publication judges again
-    # only if another version has gone live since.
-    judge(job.store.models.find(str(request.name)))
+    judge = judging_once(job, str(request.name), partial(promotion.judge, trained, card))
     model = NewModel(
         name=str(request.name),
         path=path,
@@ -66,7 +58,28 @@ def train(job: JobContext, payload: TrainPayload) -> Outcome:
     return Outcome(result, model, dataset)
 
 
-def open_live(job: JobContext, live: ModelVersion) -> LiveVersion | None:
+def judging_once(
+    job: JobContext,
+    name: str,
+    decide: Callable[[ModelVersion | None, OpenLive], Promotion],
+) -> Callable[[ModelVersion | None], Promotion]:
+    """Judge a new version against the live one now, and return a judge that remembers verdicts.
+
+    Judging fits a model, so it happens here, under the job's limits. Publication judges again only
+    if another version has gone live since.
+    """
+    verdicts: dict[str | None, Promotion] = {}
+
+    def judge(live: ModelVersion | None) -> Promotion:
+        if (ref := live.ref if live else None) not in verdicts:
+            verdicts[ref] = decide(live, partial(_open_live, job))
+        return verdicts[ref]
+
+    judge(job.store.models.find(name))
+    return judge
+
+
+def _open_live(job: JobContext, live: ModelVersion) -> LiveVersion | None:
     """Open the live version for a comparison, or return None if its file is damaged."""
     # The version is compared as it was trained, since feedback may have shown it the new rows.
     try:

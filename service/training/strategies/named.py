@@ -47,11 +47,8 @@ class Search(FixedFit):
     """Tries a grid of settings, or a random part of it, and keeps the best."""
 
     def _candidates(self, preprocess: Preprocess) -> list[Candidate]:
-        task, search, (given,) = (
-            self.task,
-            self.task.request.search,
-            super()._candidates(preprocess),
-        )
+        task, search = self.task, self.task.request.search
+        (given,) = super()._candidates(preprocess)
         assert search
         if task.rule is None:
             raise InvalidError("`search` needs validation rows, so `split` cannot be null.")
