@@ -6,10 +6,10 @@ often as it is likely to be the best; LinUCB takes the highest θₐ·x + α·σ
 """
 
 from functools import cached_property
-from statistics import NormalDist
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from algorithms import memory
 from algorithms.arrays import Floats, Ints
@@ -36,7 +36,7 @@ _UNSEEDED_RNG = np.random.default_rng()
 
 
 class Posterior(NamedTuple):
-    """For each action, the mean of θ, and a matrix R such that RᵀR is the covariance of θ."""
+    """For each action, the mean of θ, and a lower-triangular R with RᵀR as its covariance."""
 
     weights: Floats
     roots: Floats
@@ -83,7 +83,7 @@ class ContextualBandit(Policy, tag="contextual_bandit"):
         return Decisions(choices, values, propensities)
 
     def partial_fit_rows(self, log: Log) -> None:
-        log = log.checked()
+        log = self._checked(log)
         if (merged := sorted_actions([*self.actions_, *log.actions])) != self.actions_:
             # A new action has the position -1, which picks the row of zeros that is appended here.
             positions, self.actions_ = self._action_codes(merged), merged
@@ -99,7 +99,7 @@ class ContextualBandit(Policy, tag="contextual_bandit"):
         self._accumulate(log._replace(rewards=np.array(rewards)))
 
     def evaluate(self, log: Log) -> dict[str, float | None]:
-        log = log.checked()
+        log = self._checked(log)
         design, taken = self._design(log.states), self._action_codes(log.actions)
         logged = logging_propensities(design, taken, log.propensities)
         return doubly_robust(*self._values_and_probabilities(design), taken, log.rewards, logged)
@@ -108,7 +108,7 @@ class ContextualBandit(Policy, tag="contextual_bandit"):
         return float(np.mean(log.rewards))
 
     def parameter_count(self) -> int:
-        return int(self.moments_.size)
+        return self.moments_.size
 
     def summary(self) -> dict[str, Any]:
         """Give each action's expected reward as a linear function, in the user's units."""
@@ -153,8 +153,7 @@ class ContextualBandit(Policy, tag="contextual_bandit"):
         parallel_map(add, np.unique(taken).tolist())
         self.grams_, self.moments_ = grams, moments
         self.squared_rewards_ += float(rewards @ rewards)
-        for name in ("_posterior", "_draws"):
-            vars(self).pop(name, None)
+        self._forget_cached()
 
     def _design(self, states: Floats) -> Floats:
         design = np.ones((len(states), self._width))
@@ -190,9 +189,8 @@ class ContextualBandit(Policy, tag="contextual_bandit"):
         weights = (roots.mT @ explained)[:, :, 0]
         weights[:, 0] += mean + self.reward_offset_
         residual = max(sum_of_squares - (explained**2).sum(), 0)
-        noise = (residual + _NOISE_PRIOR_ROWS * (sum_of_squares / count or 1)) / (
-            count + _NOISE_PRIOR_ROWS
-        )
+        prior = _NOISE_PRIOR_ROWS * (sum_of_squares / count or 1)
+        noise = (residual + prior) / (count + _NOISE_PRIOR_ROWS)
         return Posterior(weights.copy(), roots * np.sqrt(noise))
 
     @cached_property
@@ -204,9 +202,7 @@ class ContextualBandit(Policy, tag="contextual_bandit"):
         """
         multiples = np.ones(1)
         if self.method == "thompson":
-            quantiles = [
-                NormalDist().inv_cdf((at + 0.5) / _THOMPSON_DRAWS) for at in range(_THOMPSON_DRAWS)
-            ]
+            quantiles = special.ndtri((np.arange(_THOMPSON_DRAWS) + 0.5) / _THOMPSON_DRAWS)
             multiples = np.random.default_rng(0).permutation(quantiles)
         return self.optimism * np.resize(multiples, len(multiples) + len(self.actions_) - 1)
 
@@ -223,14 +219,8 @@ def _score_actions(
 ) -> None:
     """Compute each action's expected reward, and its probability from the trials that it wins.
 
-    Args:
-        design: The contexts, one a row.
-        weights: Each action's posterior mean.
-        roots: Each action's lower-triangular root of its posterior covariance.
-        draws: The trials, laid out as `ContextualBandit._draws` describes.
-        exploration: The probability that is shared evenly among the actions.
-        values: Receives the expected rewards, as rows by actions.
-        probabilities: Receives the probabilities, in the same shape.
+    `weights` and `roots` are a `Posterior`, `ContextualBandit._draws` describes the trials, and
+    `exploration` is shared evenly among the actions. The two outputs are rows by actions.
     """
     actions, width = weights.shape
     trials, deviations = len(draws) - actions + 1, np.empty(actions)

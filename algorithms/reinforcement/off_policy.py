@@ -13,11 +13,9 @@ def logging_propensities(contexts: Floats, taken: Ints, propensities: Floats | N
     codes = np.unique(taken, return_inverse=True)[1]
     estimated = LogisticRegression().fit(contexts, codes).probabilities(contexts)
     probabilities = np.maximum(estimated[np.arange(len(codes)), codes], 1 / len(codes))
-    return (
-        probabilities
-        if propensities is None
-        else np.where(np.isnan(propensities), probabilities, propensities)
-    )
+    if propensities is None:
+        return probabilities
+    return np.where(np.isnan(propensities), probabilities, propensities)
 
 
 def doubly_robust(

@@ -96,6 +96,7 @@ class Policy(Algorithm, tag="policy"):
         self._begin_fit()
         log = log.checked()
         self.features_ = Features.plain(log.states.shape[1]) if features is None else features
+        self._checked_states(log.states)
         self.actions_ = sorted_actions(log.actions)
         with single_threaded_blas:
             self._fit(log, progress)
@@ -107,10 +108,8 @@ class Policy(Algorithm, tag="policy"):
 
     def predict(self, states: Any, seed: int | None = None) -> list[Any]:
         """Return an action for each state. `seed` fixes any exploration."""
-        self._require_fitted()
-        if (states := as_states(states)).shape[1] != len(self.features_):
-            raise FitError(f"Each state needs {len(self.features_)} number(s).")
-        return [self.actions_[at] for at in self.decide(states, seed).choices.tolist()]
+        decisions = self.decide(self._checked_states(as_states(states)), seed)
+        return [self.actions_[at] for at in decisions.choices.tolist()]
 
     def partial_fit_rows(self, log: Log) -> None:
         """Learn from more decisions, in order. Arrays are replaced, since they may be read-only."""
@@ -130,6 +129,19 @@ class Policy(Algorithm, tag="policy"):
     def _fit(self, log: Log, progress: Progress) -> None:
         raise NotImplementedError
 
+    def _checked_states(self, states: Floats) -> Floats:
+        """Refuse states of another width than in training, since kernels do not check bounds."""
+        self._require_fitted()
+        if states.shape[1] != len(self.features_):
+            raise FitError(f"Each state needs {len(self.features_)} number(s).")
+        return states
+
+    def _checked(self, log: Log) -> Log:
+        """Check and convert a caller's log for a fitted policy."""
+        log = log.checked()
+        self._checked_states(log.states)
+        return log
+
     def _action_codes(self, actions: Any) -> Ints:
         """Return each action's position in `actions_`, or -1 if it is not there."""
         positions = {action: at for at, action in enumerate(self.actions_)}
@@ -144,5 +156,4 @@ def sorted_actions(actions: Any) -> list[Any]:
 
 def as_states(states: Any) -> Floats:
     """Convert numbers, or rows of numbers, to a matrix."""
-    matrix: Floats = as_matrix(np.reshape(states, (-1, 1)) if np.ndim(states) == 1 else states)
-    return matrix
+    return as_matrix(np.reshape(states, (-1, 1)) if np.ndim(states) == 1 else states)

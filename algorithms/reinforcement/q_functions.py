@@ -15,7 +15,11 @@ from algorithms.rows import Block, Rows
 from algorithms.stored import Stored
 
 Rounds = Iterator[tuple["QFunction", float]]
-"""An iteration yields each round's function, and its largest temporal-difference error."""
+"""An iteration yields each round's function and its largest temporal-difference error, without end.
+
+It is given a `log` whose actions are codes and whose `done` is filled in, the `discount` γ, and the
+learning `rate` α.
+"""
 
 
 class QFunction(Stored, tag="q_function"):
@@ -37,15 +41,9 @@ class QTable(QFunction, tag="q_table"):
     table: Floats
 
     @classmethod
-    def rounds(cls, log: Log, actions: int, discount: float, rate: float) -> Rounds:
-        """Iterate without end. A round moves each logged pair (s, a) by its mean update.
-
-        Args:
-            log: The transitions, with actions as codes and with `done` filled in.
-            actions: The number of actions.
-            discount: The discount factor γ.
-            rate: The learning rate α.
-        """
+    def rounds(cls, log: Log, discount: float, rate: float) -> Rounds:
+        """In each round, move each logged pair (s, a) by its mean update."""
+        actions = log.actions.max() + 1
         keys, firsts, rows = np.unique(
             state_keys(log.states), return_index=True, return_inverse=True
         )
@@ -102,23 +100,13 @@ class QForests(QFunction, tag="q_forests"):
         discount: float,
         rate: float,
     ) -> Rounds:
-        """Iterate without end. A round regresses r + γ · max Q(s′) on the states of each action.
-
-        Args:
-            log: The transitions, with actions as codes and with `done` filled in.
-            features: Which columns of a state are categories.
-            forest: The unfitted forest that is cloned for each action.
-            discount: The discount factor γ.
-            rate: The learning rate α.
-        """
+        """In each round, fit a clone of `forest` to r + γ · max Q(s′) for each action."""
         groups = [np.flatnonzero(log.actions == at) for at in range(log.actions.max() + 1)]
         targets, td_errors = np.zeros(len(log.rewards)), log.rewards
         while True:
             targets = targets + rate * td_errors
             blocks = [Block(log.states[rows], targets[rows], np.ones(len(rows))) for rows in groups]
-            function = cls(
-                forests=[forest.clone().fit_rows(Rows(block, features)) for block in blocks]
-            )
+            function = cls(forests=[forest.clone().fit_rows(Rows(one, features)) for one in blocks])
             best = function.values(log.next_states).max(axis=1)
             td_errors = log.rewards + discount * best * ~log.done - targets
             yield function, float(np.abs(td_errors).max())

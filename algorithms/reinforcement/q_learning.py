@@ -69,11 +69,8 @@ class QLearning(Policy, tag="q_learning"):
         """
         log = self._for_evaluation(log)
         agrees = self.decide(log.states).choices == self._action_codes(log.actions)
-        value = (
-            self._mean_return(log.take(np.flatnonzero(agrees)), log.states)
-            if agrees.any()
-            else None
-        )
+        agreeing = np.flatnonzero(agrees)
+        value = self._mean_return(log.take(agreeing), log.states) if len(agreeing) else None
         return {"value": value, "agreement": float(agrees.mean())}
 
     def logged_value(self, log: Log) -> float:
@@ -109,19 +106,14 @@ class QLearning(Policy, tag="q_learning"):
         """Return the last Q function, each round's largest error, and whether it converged."""
         discount, rate = self.discount, self.learning_rate
         if is_table:
-            rounds, default_rounds = (
-                QTable.rounds(log, log.actions.max() + 1, discount, rate),
-                _TABLE_ROUNDS,
-            )
+            rounds, default_rounds = QTable.rounds(log, discount, rate), _TABLE_ROUNDS
         else:
             forest = RandomForestRegressor(trees=self.trees, min_leaf=self.min_leaf, seed=self.seed)
             rounds = QForests.rounds(log, self.features_, forest, discount, rate)
             horizon = math.log(100) / max(rate * (1 - discount), 1e-9)
             default_rounds = min(math.ceil(horizon), _MAX_FITTED_ROUNDS)
-        limit, threshold = (
-            self.iterations or default_rounds,
-            self.tolerance * np.abs(log.rewards).max(),
-        )
+        limit = self.iterations or default_rounds
+        threshold = self.tolerance * np.abs(log.rewards).max()
         curve: list[float] = []
         while True:
             function, change = next(rounds)
@@ -137,7 +129,7 @@ class QLearning(Policy, tag="q_learning"):
         return float(function.values(states).mean())
 
     def _for_evaluation(self, log: Log) -> Log:
-        log = log.checked()
+        log = self._checked(log)
         if isinstance(table := self.function_, QTable):
             return _with_done(log, np.concatenate([table.states, log.states]))
         return _with_done(log.sample(_FITTED_EVALUATION_ROWS, self.seed), None)

@@ -171,3 +171,19 @@ def test_a_log_that_cannot_be_used_is_refused():
         QLearning().fit(Log([0], ["a"], [1]))
     with pytest.raises(FitError, match="reward"):
         ContextualBandit().fit(Log([0], ["a"], [np.nan]))
+
+
+@pytest.mark.parametrize("policy", [ContextualBandit(), QLearning(method="fitted", iterations=2)])
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_log_whose_states_have_another_width_is_refused(policy, width):
+    def log(width):
+        states = np.random.default_rng(0).normal(size=(40, width))
+        return Log(states, ["a", "b"] * 20, states[:, 0], states[::-1])
+
+    fitted = policy.clone().fit(log(2))
+
+    with pytest.raises(FitError, match="Each state needs 2"):
+        fitted.evaluate(log(width))
+    if fitted.online:
+        with pytest.raises(FitError, match="Each state needs 2"):
+            fitted.partial_fit_rows(log(width))
