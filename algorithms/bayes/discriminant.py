@@ -72,14 +72,11 @@ class _Discriminant(Estimator, tag="discriminant"):
         deviations = np.sqrt(np.where(variances > 0, variances, np.inf))
         priors = by_class.weight[:, 0] / overall.weight
         centred_means = (priors > 0)[:, None] * (by_class.mean - overall.mean) / deviations
-        within = (
-            overall.covariance / deviations / deviations[:, None]
-            - centred_means.T * priors @ centred_means
-        )
+        between = centred_means.T * priors @ centred_means
+        within = overall.covariance / deviations / deviations[:, None] - between
 
-        self.shrinkage_ = (
-            _oracle_shrinkage(within, rows.count) if self.shrinkage is None else self.shrinkage
-        )
+        given = self.shrinkage
+        self.shrinkage_ = _oracle_shrinkage(within, rows.count) if given is None else given
         diagonal = np.maximum(within.diagonal(), 0) + _MIN_VARIANCE
         # Beside a huge mean, rounding can leave the matrix just short of positive definite.
         ridge = width * np.finfo(float).eps * np.abs(overall.mean / deviations)
@@ -111,9 +108,8 @@ class LDAClassifier(_Discriminant, Classifier, tag="lda_classifier"):
         weights = linalg.cho_solve(linalg.cho_factor(within), centred_means.T).T
         at_mean = np.where(priors > 0, 0.0, np.log(np.finfo(float).tiny))
         if self.rule == "bayes":
-            at_mean += (
-                np.log(np.where(priors > 0, priors, 1)) - np.vecdot(weights, centred_means) / 2
-            )
+            log_priors = np.log(np.where(priors > 0, priors, 1))
+            at_mean += log_priors - np.vecdot(weights, centred_means) / 2
         self.coef_, self.mean_ = np.ascontiguousarray(weights / deviations), overall.mean
         self.intercept_ = at_mean - self.coef_ @ overall.mean
 
@@ -174,15 +170,12 @@ class LDAProjector(_Discriminant, LinearProjector, tag="lda_projector"):
         axes, singular_values, _ = linalg.svd(whitened, full_matrices=False)
         directions = linalg.solve_triangular(root, axes[:, :count], lower=True, trans="T").T
         self.components_ = np.ascontiguousarray(directions * signs(directions) / deviations)
-        self.explained_variance_ratio_ = singular_values[:count] ** 2 / (
-            singular_values @ singular_values or 1
-        )
+        variances = singular_values**2
+        self.explained_variance_ratio_ = variances[:count] / (variances.sum() or 1)
         # The inverse map is the least-squares regression of the features on the components.
         cross_covariance = self.components_ @ overall.covariance
-        self.mean_, self.mixing_ = (
-            overall.mean,
-            linalg.pinvh(cross_covariance @ self.components_.T) @ cross_covariance,
-        )
+        self.mixing_ = linalg.pinvh(cross_covariance @ self.components_.T) @ cross_covariance
+        self.mean_ = overall.mean
 
     def clone_for_refit(self) -> Self:
         return super().clone_for_refit().clone(components=len(self.components_))

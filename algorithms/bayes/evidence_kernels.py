@@ -7,6 +7,7 @@ import numpy as np
 from algorithms.arrays import Floats, Ints
 from algorithms.bayes.frequencies import slot_of
 from algorithms.compiled import kernel
+from algorithms.numerics.softmax import softmax
 
 _MAX_SQUARE = 1e30
 
@@ -72,7 +73,6 @@ def posteriors(cells: Floats, model: Likelihoods, contributions: Floats, evidenc
                 evidence[row, label] += level_log_likelihoods[slot, label]
                 if explained:
                     contributions[row, categories[at], label] = level_log_likelihoods[slot, label]
-        best = -np.inf
         for label in range(classes):
             total = evidence[row, label] + log_priors[label]
             for at in range(len(numbers)):
@@ -84,10 +84,5 @@ def posteriors(cells: Floats, model: Likelihoods, contributions: Floats, evidenc
             if explained:
                 for at in range(len(numbers)):
                     contributions[row, numbers[at], label] = terms[at]
-            evidence[row, label], best = total, max(best, total)
-        total = 0.0
-        for label in range(classes):
-            evidence[row, label] = np.exp(evidence[row, label] - best)
-            total += evidence[row, label]
-        for label in range(classes):
-            evidence[row, label] /= total
+            evidence[row, label] = total
+        softmax(evidence[row], evidence[row], np.inf)

@@ -68,9 +68,8 @@ class NaiveBayes(Classifier, tag="naive_bayes"):
         continuous = np.isin(cells.kinds, (Kind.NUMBER, Kind.PIXEL))
         self.numbers_ = np.flatnonzero(continuous)
         self.levels_ = CategorySlots.of(cells, np.flatnonzero(~continuous))
-        self._set_statistics(
-            rows.total(lambda block: self._statistics(block, *self._split(block.X)))
-        )
+        statistics = rows.total(lambda block: self._statistics(block, *self._split(block.X)))
+        self._set_statistics(statistics)
         require_finite(self.moments_.pooled().scatter)
 
     def partial_fit_rows(self, block: Block) -> None:
@@ -108,9 +107,8 @@ class NaiveBayes(Classifier, tag="naive_bayes"):
                 name: by_class(probabilities[start + code].tolist())
                 for code, name in enumerate(names)
             }
-        lifts = self._token_log_likelihoods - self._token_log_likelihoods.mean(
-            axis=1, keepdims=True
-        )
+        logs = self._token_log_likelihoods
+        lifts = logs - logs.mean(axis=1, keepdims=True)
         telling = self.tokens_[np.argsort(-lifts, axis=0, kind="stable")[:_MAX_SHOWN]].T
         return {
             "priors": by_class(np.exp(self._likelihoods.log_priors).tolist()),
@@ -158,8 +156,7 @@ class NaiveBayes(Classifier, tag="naive_bayes"):
 
     def _set_statistics(self, statistics: tuple[Floats, ColumnMoments, Floats, Floats]) -> None:
         self.class_counts_, self.moments_, self.level_counts_, self.token_counts_ = statistics
-        for derived in "_likelihoods", "_token_log_likelihoods":
-            vars(self).pop(derived, None)
+        self._forget_cached()
 
     def _posteriors(self, X: Matrix, parts: Floats = _NO_CONTRIBUTIONS) -> Floats:
         evidence = np.zeros((X.shape[0], len(self.classes_)))
@@ -208,10 +205,8 @@ class NaiveBayes(Classifier, tag="naive_bayes"):
     def _token_log_likelihoods(self) -> Floats:
         seen = self.token_counts_.any(axis=1, keepdims=True)
         counts = seen * (self.token_counts_ + self.smoothing)
-        logs: Floats = (seen * _log_ratio(counts, counts.sum(axis=0))).take(
-            self._substitute_classes(), 1
-        )
-        return logs
+        logs: Floats = seen * _log_ratio(counts, counts.sum(axis=0))
+        return logs.take(self._substitute_classes(), 1)
 
     @cached_property
     def _places(self) -> Ints:

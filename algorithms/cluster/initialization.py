@@ -11,8 +11,7 @@ from algorithms.rows import Block
 def random_rows(block: Block, count: int, rng: np.random.Generator) -> Floats:
     """Draw `count` different rows, with probabilities in proportion to their weights."""
     keys = rng.exponential(size=len(block.X)) / np.maximum(block.weight, 1e-300)
-    centers: Floats = block.X[np.argsort(keys)[:count]].astype(float)
-    return centers
+    return block.X[np.argsort(keys)[:count]].astype(float)
 
 
 def kmeans_plus_plus(block: Block, count: int, rng: np.random.Generator) -> Floats:
@@ -24,8 +23,7 @@ def kmeans_plus_plus(block: Block, count: int, rng: np.random.Generator) -> Floa
 
     def draw(masses: Floats, size: int) -> Ints:
         ends = masses.cumsum()
-        drawn: Ints = np.searchsorted(ends[:-1], rng.random(size) * ends[-1], side="right")
-        return drawn
+        return np.searchsorted(ends[:-1], rng.random(size) * ends[-1], side="right")
 
     chosen: list[int] = []
     squares = np.full(len(X), np.inf)

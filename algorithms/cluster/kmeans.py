@@ -108,12 +108,11 @@ class KMeans(Clusterer, tag="kmeans"):
         sample = _RowSample.of(rows, max(_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLUSTER * count), self.seed)
         result = self._best_start(sample, count)
         progress(0.3)
+        progress = stage(progress, 0.3, 1)
         if self.batch_size and self.batch_size < rows.count:
-            result = self._mini_batches(
-                rows, sample, result, self.batch_size, stage(progress, 0.3, 1)
-            )
+            result = self._mini_batches(rows, sample, result, self.batch_size, progress)
         elif sample.rows.count < rows.count:
-            result = self._lloyd(rows, sample, result.centers, stage(progress, 0.3, 1))
+            result = self._lloyd(rows, sample, result.centers, progress)
 
         order = np.argsort(-result.clusters.weights, kind="stable")
         self.centers_, self.sizes_ = result.centers[order], result.clusters.weights[order]
@@ -138,9 +137,8 @@ class KMeans(Clusterer, tag="kmeans"):
             centers = choose(sample.rows.whole(), count, np.random.default_rng([self.seed, number]))
             return self._lloyd(sample.rows, sample, centers, silent)
 
-        return min(
-            parallel_map(attempt, range(self.restarts)), key=lambda result: result.clusters.inertia
-        )
+        results = parallel_map(attempt, range(self.restarts))
+        return min(results, key=lambda result: result.clusters.inertia)
 
     def _lloyd(
         self, rows: Rows, sample: _RowSample, centers: Floats, progress: Progress
@@ -171,15 +169,13 @@ class KMeans(Clusterer, tag="kmeans"):
                 batch = block.take(rng.integers(len(block.X), size=size))
                 clusters = index.statistics(*index.sums(batch))
                 seen = seen + clusters.weights
-                centers = centers + _ratio_column(clusters.weights, seen) * (
-                    clusters.means - centers
-                )
+                rates = _ratio_column(clusters.weights, seen)
+                centers = centers + rates * (clusters.means - centers)
                 costs.append(clusters.inertia * rows.count / size)
                 progress(len(costs) / self.iterations, costs[-1])
         clusters = assign_all(rows, sample.origin, centers)
-        return _KMeansResult(
-            centers, clusters, [*costs, clusters.inertia], "reached the iteration limit"
-        )
+        costs.append(clusters.inertia)
+        return _KMeansResult(centers, clusters, costs, "reached the iteration limit")
 
     def assign(self, X: Matrix) -> tuple[Ints, Floats]:
         if len(X) > _FEW_ROWS:
@@ -198,7 +194,7 @@ class KMeans(Clusterer, tag="kmeans"):
         self.sizes_ = self.sizes_ + np.bincount(labels, block.weight, len(self.sizes_))
         self.centers_ = self.centers_ + moves * _ratio_column(np.ones(len(moves)), self.sizes_)
         self.inertia_ += float(block.weight @ clipped**2)
-        vars(self).pop("_index", None)
+        self._forget_cached()
 
     def clone_for_refit(self) -> Self:
         return self.clone(clusters=len(self.centers_))

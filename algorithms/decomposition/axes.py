@@ -83,7 +83,7 @@ def _by_gram_matrix(rows: Rows, count: int | None, share: float) -> Axes:
 
 def _by_subspace_iteration(rows: Rows, count: int, seed: int) -> Axes:
     """Find the leading axes by randomised subspace iteration, never forming the covariance."""
-    columns = rows.total(lambda block: ColumnMoments.of(block.X, block.weight))
+    columns = ColumnMoments.over(rows)
     mean, total = columns.mean[0], require_finite(columns.variance).sum()
 
     def covariance_times(vectors: Floats) -> Floats:

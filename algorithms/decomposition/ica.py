@@ -45,15 +45,15 @@ class ICA(LinearProjector, tag="ica"):
         count = self.components or min(_MAX_BY_DEFAULT, rows.count, len(rows.features))
         axes = principal_axes(rows, count, 1, self.seed)
         # Whitening would blow up the rounding along an axis without variance.
-        real = axes.variances > 1e-12 * axes.variances[0]
-        count = self.components or max(1, int(real.sum()))
+        varies = axes.variances > 1e-12 * axes.variances[0]
+        count = self.components or max(1, int(varies.sum()))
         deviations, directions = np.sqrt(axes.variances[:count, None]), axes.directions[:count]
-        whitening = directions / np.where(real[:count, None], deviations, np.inf)
+        whitening = directions / np.where(varies[:count, None], deviations, np.inf)
 
-        def whiten(block: Block) -> Block:
-            return block._replace(X=((block.X - axes.mean) @ whitening.T).astype(np.float32))
-
-        rotation = self._rotate(rows.map(whiten, Features.plain(count)), progress)
+        white = rows.map_matrix(
+            lambda X: ((X - axes.mean) @ whitening.T).astype(np.float32), Features.plain(count)
+        )
+        rotation = self._rotate(white, progress)
         mixing = rotation @ (directions * deviations)
         order = np.argsort(-np.vecdot(mixing, mixing), kind="stable")
         rotation = (rotation * signs(mixing))[order]
@@ -63,31 +63,31 @@ class ICA(LinearProjector, tag="ica"):
     def _rotate(self, white: Rows, progress: Progress) -> Floats:
         count = len(white.features)
         rotation = _orthogonal(np.random.default_rng(self.seed).normal(size=(count, count)))
-        turns, self.stopped_ = [], "reached the iteration limit"
+        changes, self.stopped_ = [], "reached the iteration limit"
         for step in range(self.iterations):
             before, rotation = rotation, _orthogonal(white.total(partial(_fixed_point, rotation)))
-            turns.append(float(np.abs(1 - np.abs(np.vecdot(rotation, before))).max()))
-            progress((step + 1) / self.iterations, turns[-1])
-            if turns[-1] <= self.tolerance:
+            changes.append(float(np.abs(1 - np.abs(np.vecdot(rotation, before))).max()))
+            progress((step + 1) / self.iterations, changes[-1])
+            if changes[-1] <= self.tolerance:
                 self.stopped_ = "converged"
                 break
-        self.cost_curve_, self.n_iter_ = downsampled(turns), len(turns)
+        self.cost_curve_, self.n_iter_ = downsampled(changes), len(changes)
         return rotation
 
     def clone_for_refit(self) -> Self:
         return self.clone(components=len(self.components_))
 
     def summary(self, features: Features) -> dict[str, Any]:
-        course = {"cost_curve": self.cost_curve_, "stopped": self.stopped_}
-        return super().summary(features) | course
+        training = {"cost_curve": self.cost_curve_, "stopped": self.stopped_}
+        return super().summary(features) | training
 
 
 def _fixed_point(rotation: Floats, block: Block) -> Floats:
     weight = block.weight.astype(np.float32)
     squashed = np.tanh(rotation.astype(np.float32) @ block.X.T)
     weighted = squashed * weight
-    slopes = weight.sum() - np.vecdot(weighted, squashed)
-    update: Floats = weighted.dot(block.X) - slopes[:, None] * rotation
+    derivatives = weight.sum() - np.vecdot(weighted, squashed)
+    update: Floats = weighted.dot(block.X) - derivatives[:, None] * rotation
     return update
 
 

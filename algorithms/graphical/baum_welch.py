@@ -2,23 +2,21 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from algorithms.arrays import Floats
 from algorithms.base import Progress
 from algorithms.errors import FitError
-from algorithms.graphical.chain import CHUNK_STEPS, Chain, Sequences
+from algorithms.graphical.chain import CHUNK_STEPS, Chain, Counts, Sequences
 from algorithms.graphical.gaussians import GaussianEmissions
 from algorithms.graphical.probabilities import normalised
 from algorithms.graphical.symbols import SymbolEmissions
 from algorithms.optimize.objective import StopReason
 from algorithms.parallel import parallel_map
-from algorithms.rows import merge
+from algorithms.rows import Sum, merge
 
-Counts = tuple[Floats, Floats, Any, float]
-"""The counts of first states and of transitions, emission statistics, and the log-likelihood."""
 _MAX_CHUNKS = 64
 
 
@@ -26,22 +24,15 @@ class ChainFit(NamedTuple):
     """The result of one fit. `curve` has the mean negative log-likelihood of each round."""
 
     chain: Chain
-    emission_statistics: Any
+    counts: Counts
     curve: list[float]
     stopped: StopReason
 
 
 def fit_supervised(template: Chain, sequences: Sequences, smoothing: float) -> ChainFit:
     """Fit a chain shaped like `template` by counting, from sequences whose states are known."""
-    initial_counts, transition_counts, emission_statistics, _ = _accumulate(
-        _observed_counts, template, sequences
-    )
-    return ChainFit(
-        template.solve(initial_counts, transition_counts, emission_statistics, smoothing),
-        emission_statistics,
-        [],
-        "converged",
-    )
+    counts = _accumulate(_observed_counts, template, sequences)
+    return ChainFit(template.solve(counts, smoothing), counts, [], "converged")
 
 
 def baum_welch(
@@ -52,29 +43,21 @@ def baum_welch(
     tolerance: float,
     progress: Progress,
 ) -> ChainFit:
-    """Fit a chain by expectation-maximisation.
+    """Fit by expectation-maximisation from `chain`, whose impossible transitions stay impossible.
 
-    Args:
-        chain: The chain to start from. Its impossible transitions stay impossible.
-        sequences: The observations.
-        smoothing: The pseudo-count that is added to each distribution.
-        iterations: The most rounds.
-        tolerance: The fit stops when a round changes a step's mean log-likelihood by less.
-        progress: Called with the share of the rounds that is done, and the cost.
+    `smoothing`, `iterations` and `tolerance` are the parameters of `HiddenMarkovModel`.
     """
     curve: list[float] = []
     for done in range(1, iterations + 1):
-        initial_counts, transition_counts, emission_statistics, log_likelihood = _accumulate(
-            _expected_counts, chain, sequences
-        )
+        counts, log_likelihood = _accumulate(_expected_counts, chain, sequences)
         if log_likelihood == -np.inf:
             raise FitError("The given model cannot produce these sequences: replace its zeros.")
-        chain = chain.solve(initial_counts, transition_counts, emission_statistics, smoothing)
+        chain = chain.solve(counts, smoothing)
         curve.append(-log_likelihood / len(sequences.steps))
         progress(done / iterations, curve[-1])
         if done > 1 and abs(curve[-2] - curve[-1]) < tolerance:
-            return ChainFit(chain, emission_statistics, curve, "converged")
-    return ChainFit(chain, emission_statistics, curve, "reached the iteration limit")
+            return ChainFit(chain, counts, curve, "converged")
+    return ChainFit(chain, counts, curve, "reached the iteration limit")
 
 
 def random_start(template: Chain, sequences: Sequences, restart: int, seed: int) -> Chain:
@@ -96,23 +79,17 @@ def random_start(template: Chain, sequences: Sequences, restart: int, seed: int)
 
 
 def _accumulate(
-    accumulate: Callable[[Chain, Sequences], Counts], chain: Chain, sequences: Sequences
-) -> Counts:
+    count: Callable[[Chain, Sequences], Sum], chain: Chain, sequences: Sequences
+) -> Sum:
     # A chunk should cost more than merging its counts does.
     cells = chain.emissions.free_parameters // len(chain.initial)
     chunks = sequences.chunks(max(CHUNK_STEPS, cells, len(sequences.steps) // _MAX_CHUNKS))
-    return reduce(merge, parallel_map(partial(accumulate, chain), chunks))
+    return reduce(merge, parallel_map(partial(count, chain), chunks))
 
 
-def _expected_counts(chain: Chain, chunk: Sequences) -> Counts:
+def _expected_counts(chain: Chain, chunk: Sequences) -> tuple[Counts, float]:
     log_likelihoods, posteriors, transition_counts = chain.smooth(chunk)
-    emission_statistics = chain.emissions.accumulate(chunk.steps, posteriors)
-    return (
-        posteriors[chunk.starts].sum(axis=0),
-        transition_counts,
-        emission_statistics,
-        float(log_likelihoods.sum()),
-    )
+    return _counts(chain, chunk, posteriors, transition_counts), float(log_likelihoods.sum())
 
 
 def _observed_counts(chain: Chain, chunk: Sequences) -> Counts:
@@ -122,6 +99,9 @@ def _observed_counts(chain: Chain, chunk: Sequences) -> Counts:
     previous[chunk.starts] = -1
     pairs = (previous * size + states)[(previous >= 0) & (states >= 0)]
     transition_counts = np.bincount(pairs, minlength=size * size).reshape(size, size)
-    posteriors = np.eye(size + 1, size)[states]
+    return _counts(chain, chunk, np.eye(size + 1, size)[states], transition_counts)
+
+
+def _counts(chain: Chain, chunk: Sequences, posteriors: Floats, transitions: Floats) -> Counts:
     emission_statistics = chain.emissions.accumulate(chunk.steps, posteriors)
-    return posteriors[chunk.starts].sum(axis=0), transition_counts, emission_statistics, 0.0
+    return posteriors[chunk.starts].sum(axis=0), transitions, emission_statistics

@@ -24,6 +24,9 @@ CHUNK_STEPS = 8192
 # harmless if every state can be entered from every other with at least this probability.
 _MIN_SCALED_PROBABILITY = 1e-90
 
+Counts = tuple[Floats, Floats, Any]
+"""The counts of first states and of transitions, and what `Emissions.accumulate` returns."""
+
 
 class Sequences(NamedTuple):
     """Sequences laid end to end. `steps` holds int32 symbol codes, or rows of numbers."""
@@ -153,9 +156,8 @@ class Chain(Stored, tag="chain"):
         initial, _, transposed = self._logs
         logs = self.emissions.log_likelihoods(sequences.steps)
         path = np.empty(len(logs.rows), np.int32)
-        viterbi(
-            initial, transposed, logs, sequences.bounds, np.empty((len(path), len(initial))), path
-        )
+        scores = np.empty((len(path), len(initial)))
+        viterbi(initial, transposed, logs, sequences.bounds, scores, path)
         return path
 
     def joint(self, sequences: Sequences) -> Floats:
@@ -182,14 +184,9 @@ class Chain(Stored, tag="chain"):
         sample_paths(cumulative, rng.random(paths.shape), paths)
         return paths
 
-    def solve(
-        self,
-        initial_counts: Floats,
-        transition_counts: Floats,
-        emission_statistics: Any,
-        smoothing: float,
-    ) -> Self:
+    def solve(self, counts: Counts, smoothing: float) -> Self:
         """Return the chain that fits these counts best. What is impossible in this one stays so."""
+        initial_counts, transition_counts, emission_statistics = counts
         return type(self)(
             initial=_estimate_distributions(initial_counts, self.initial > 0, smoothing),
             transitions=_estimate_distributions(transition_counts, self.transitions > 0, smoothing),

@@ -1,6 +1,13 @@
 """The forward, backward and Viterbi recursions of a hidden Markov model.
 
-Sequences lie end to end, and `bounds` holds where each starts and where the last one ends.
+The kernels share these arguments:
+
+    initial: The probability of each state at the first step.
+    transitions, transposed: The transition matrix, and its transpose.
+    bounds: Where each sequence starts, and where the last one ends, since they lie end to end.
+    beliefs: Receives state probabilities, as steps by states.
+    log_likelihoods: Receives the log-likelihood of each sequence.
+    transition_counts: Zeros, which receive the expected number of each transition.
 """
 
 from typing import NamedTuple
@@ -52,16 +59,7 @@ def forward(
     beliefs: Floats,
     log_likelihoods: Floats,
 ) -> None:
-    """Run the forward pass with scaled probabilities.
-
-    Args:
-        initial: The probability of each state at the first step.
-        transposed: The transposed transition matrix.
-        likelihoods: The likelihood of each step under each state.
-        bounds: Where the sequences start and end.
-        beliefs: Receives P(state | the steps so far), as steps by states.
-        log_likelihoods: Receives the log-likelihood of each sequence.
-    """
+    """Run the forward pass with scaled probabilities. Beliefs are P(state | the steps so far)."""
     table, shifts, index = likelihoods
     size = len(initial)
     belief, prior = np.empty(size), np.empty(size)
@@ -93,15 +91,7 @@ def backward(
     beliefs: Floats,
     transition_counts: Floats,
 ) -> None:
-    """Run the backward pass with scaled probabilities.
-
-    Args:
-        transitions: The transition matrix.
-        likelihoods: The likelihood of each step under each state.
-        bounds: Where the sequences start and end.
-        beliefs: What `forward` gave, which becomes the posteriors in place.
-        transition_counts: Zeros, which receive the expected number of each transition.
-    """
+    """Run the backward pass, which turns the `beliefs` of `forward` into posteriors in place."""
     table, _, index = likelihoods
     size = len(transitions)
     beta, weighted_beta = np.empty(size), np.empty(size)
@@ -164,10 +154,9 @@ def smooth_in_logs(
             for i in range(size):
                 beta[i] = 0.0 if t == stop - 1 else -np.inf
                 for j in range(size if t < stop - 1 else 0):
-                    beta[i] = np.logaddexp(beta[i], transitions[i, j] + weighted_beta[j])
-                    transition_counts[i, j] += np.exp(
-                        beliefs[t, i] + transitions[i, j] + weighted_beta[j]
-                    )
+                    onward = transitions[i, j] + weighted_beta[j]
+                    beta[i] = np.logaddexp(beta[i], onward)
+                    transition_counts[i, j] += np.exp(beliefs[t, i] + onward)
             for i in range(size):
                 beliefs[t, i] = np.exp(beliefs[t, i] + beta[i])
                 weighted_beta[i] = table[index[t], i] - totals[t - start] + beta[i]
@@ -191,15 +180,8 @@ def viterbi(
     """Find the most likely path through each sequence.
 
     No back pointers are kept, because finding one again for each step of the path costs less than
-    storing them all.
-
-    Args:
-        initial: The log probability of each state at the first step.
-        transposed: The logarithms of the transposed transition matrix.
-        likelihoods: The log-likelihood of each step under each state.
-        bounds: Where the sequences start and end.
-        scores: Scratch space, of steps by states.
-        path: Receives the state of each step.
+    storing them all. The first three arguments are logarithms, `scores` is scratch space of steps
+    by states, and `path` receives the state of each step.
     """
     table, _, index = likelihoods
     size = len(initial)
@@ -212,8 +194,7 @@ def viterbi(
             row, maximum = index[t], -np.inf
             for j in range(size):
                 maximum = _larger(prior[j], maximum)
-            # Subtracting the maximum keeps one extreme step from using up the precision of later
-            # ones.
+            # Subtracting the maximum keeps an extreme step from using up later steps' precision.
             for j in range(size):
                 score[j] = scores[t, j] = prior[j] - maximum + table[row, j]
             for block in range(size // 4):

@@ -65,9 +65,7 @@ class ClusterGraph:
         )
         self.value_count = sum(sizes)
         self.decoding_order = np.array(list(home_clusters)[::-1], np.int64)
-        self.home_clusters = _flattened(
-            [[home_clusters[variable]] for variable in range(len(sizes))]
-        )
+        self.home_clusters = _flattened([[home_clusters[at]] for at in range(len(sizes))])
         self.factors_of = _flattened(factors_of)
         entries = np.diff(self.layout.bounds)
         self.largest_cluster = int(entries.max())

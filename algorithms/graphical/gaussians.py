@@ -117,9 +117,8 @@ class GaussianEmissions(Emissions, tag="gaussian_emissions"):
             return np.diag(np.maximum(covariance.diagonal(), self.floor**2))
         units = np.outer(self.floor, self.floor)
         eigenvalues, axes = np.linalg.eigh(covariance / units)
-        floored: Floats = (
-            (axes * np.maximum(eigenvalues, max(1, 1e-13 * eigenvalues[-1]))) @ axes.T * units
-        )
+        eigenvalues = np.maximum(eigenvalues, max(1, 1e-13 * eigenvalues[-1]))
+        floored: Floats = (axes * eigenvalues) @ axes.T * units
         return floored
 
     @cached_property
@@ -145,16 +144,9 @@ def _log_densities(
     logs: Floats,
     shifts: Floats,
 ) -> None:
-    """Compute each step's log density under each state, relative to its largest.
+    """Set `shifts` to each step's largest log density, and `logs` to each state's less that one.
 
-    Args:
-        steps: The observations, as steps by dimensions.
-        means: Each state's mean.
-        whiteners: The inverse of the Cholesky factor of each state's covariance.
-        log_normalisers: Each state's log density at its mean.
-        diagonal: Whether the whiteners are diagonal.
-        logs: Receives the log densities, less the largest of each step.
-        shifts: Receives the largest log density of each step.
+    `means`, `whiteners` and `log_normalisers` are the arrays of `GaussianEmissions._whitening`.
     """
     for t in range(len(steps)):
         maximum = -np.inf

@@ -128,15 +128,10 @@ class HiddenMarkovModel(Algorithm, tag="hidden_markov_model"):
                 result = self._fit_unsupervised(pooled, sequences, progress)
         if states is None:
             self.states_ = list(range(len(result.chain.initial)))
-        self.chain_, self.cost_curve_, self.stopped_ = (
-            result.chain,
-            downsampled(result.curve),
-            result.stopped,
-        )
-        if isinstance(emissions := result.chain.emissions, SymbolEmissions):
-            self.chain_ = replace(
-                result.chain, emissions=emissions.with_forms(result.emission_statistics)
-            )
+        self.chain_, (_, _, emission_counts), curve, self.stopped_ = result
+        self.cost_curve_ = downsampled(curve)
+        if isinstance(emissions := self.chain_.emissions, SymbolEmissions):
+            self.chain_ = replace(self.chain_, emissions=emissions.with_forms(emission_counts))
         return self
 
     def encode(self, observations: Any, lengths: Any = None) -> Sequences:
@@ -220,9 +215,8 @@ class HiddenMarkovModel(Algorithm, tag="hidden_markov_model"):
         if not 0 < (size := len(self.states_)) <= MAX_STATES:
             raise FitError(f"There are {size:,} different states: give from 1 to {MAX_STATES:,}.")
         template = _uniform_chain(pooled, size, sequences)
-        return fit_supervised(
-            template, self._with_states(sequences, states, allow_unknown=True), self.smoothing
-        )
+        labelled = self._with_states(sequences, states, allow_unknown=True)
+        return fit_supervised(template, labelled, self.smoothing)
 
     def _fit_unsupervised(
         self, pooled: Emissions, sequences: Sequences, progress: Progress
@@ -230,8 +224,8 @@ class HiddenMarkovModel(Algorithm, tag="hidden_markov_model"):
         """Fit by Baum-Welch. Unless `states` is given, add states for as long as BIC improves."""
         sizes = [self.states] if self.states else range(2, _MAX_STATES_TRIED + 1)
         steps, tried = len(sequences.steps), list[tuple[float, ChainFit]]()
-        for turn, size in enumerate(sizes):
-            part = stage(progress, turn / len(sizes), (turn + 1) / len(sizes))
+        for number, size in enumerate(sizes):
+            part = stage(progress, number / len(sizes), (number + 1) / len(sizes))
             result = self._best_restart(_uniform_chain(pooled, size, sequences), sequences, part)
             bic = 2 * steps * result.curve[-1] + result.chain.free_parameters * np.log(steps)
             if tried and bic >= tried[-1][0]:
@@ -239,15 +233,14 @@ class HiddenMarkovModel(Algorithm, tag="hidden_markov_model"):
             tried.append((bic, result))
         best = tried[-1][1]
         if isinstance(emissions := best.chain.emissions, GaussianEmissions):
-            # Ordering states by their means lets regimes keep their numbers from one training to
-            # the next.
+            # Ordered by their means, regimes keep their numbers from one training to the next.
             return best._replace(chain=best.chain.take(np.argsort(emissions.means[:, 0])))
         return best
 
     def _best_restart(self, template: Chain, sequences: Sequences, progress: Progress) -> ChainFit:
-        def attempt(turn: int) -> ChainFit:
-            start = random_start(template, sequences, turn, self.seed)
-            return self._baum_welch(start, sequences, silent if turn else progress)
+        def attempt(restart: int) -> ChainFit:
+            start = random_start(template, sequences, restart, self.seed)
+            return self._baum_welch(start, sequences, silent if restart else progress)
 
         return min(parallel_map(attempt, range(self.restarts)), key=lambda result: result.curve[-1])
 

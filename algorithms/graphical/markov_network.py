@@ -225,11 +225,10 @@ class MarkovNetwork(Algorithm, tag="markov_network"):
         _, firsts, repeats = np.unique(keys, return_index=True, return_counts=True)
         rows, weights = rows[firsts], repeats.astype(float)
         if self.cliques is None:
-            self._set_structure(
-                structure.chow_liu(np.ascontiguousarray(rows.T), self.sizes_, weights)
-            )
+            scopes = structure.chow_liu(np.ascontiguousarray(rows.T), self.sizes_, weights)
         else:
-            self._set_structure(self.scopes(self.variables_))
+            scopes = self.scopes(self.variables_)
+        self._set_structure(scopes)
         learner = PotentialLearner(self._graph, self.scopes_, rows, weights, self.smoothing)
         is_forest = structure.is_forest(self.scopes_, len(self.sizes_))
         result = learner.run(is_forest, self.iterations, self.tolerance, progress)
@@ -244,14 +243,12 @@ class MarkovNetwork(Algorithm, tag="markov_network"):
             if (entries := math.prod(self.sizes_[at] for at in scope)) > _MAX_FACTOR_ENTRIES:
                 names = [self.variables_[at] for at in scope]
                 raise FitError(f"The clique {names} has {entries:,} combinations: split it.")
-        limit = min(self.max_entries, memory.budget() / _BYTES_PER_ENTRY)
+        max_entries = self.max_entries if self.method == "auto" else 0
+        limit = min(max_entries, memory.budget() / _BYTES_PER_ENTRY)
         adjacency = structure.neighbours(self.scopes_, count)
-        self.junction_cliques_ = structure.eliminate(
-            adjacency, self.sizes_, limit * (self.method == "auto")
-        )
-        memory.require(
-            _BYTES_PER_ENTRY * self._graph.size / 4, "The network", "use smaller cliques"
-        )
+        self.junction_cliques_ = structure.eliminate(adjacency, self.sizes_, limit)
+        size = _BYTES_PER_ENTRY * self._graph.size / 4
+        memory.require(size, "The network", "use smaller cliques")
 
     def _checked(self, X: Any) -> Ints:
         """Validate rows, and return a copy of them in the form that the kernels need."""

@@ -123,14 +123,12 @@ def calibrate(
     """Pass messages until the beliefs agree, and return whether they converged.
 
     Args:
-        layout: The cluster graph.
         potentials: The log potentials of the first tables.
         row: The value of each variable, or -1 if it is unknown.
         maximise: True for max-product, and false for sum-product.
         sweeps: The most sweeps. A tree needs one. With more, messages are damped, since they can
             oscillate around a loop.
         beliefs: Receives the log beliefs of all tables.
-        workspace: Scratch arrays.
     """
     for at in range(len(beliefs)):
         beliefs[at] = potentials[at] if at < len(potentials) else 0.0
@@ -174,7 +172,6 @@ def assign(
     """Give each variable in turn the value with the highest sum of its tables and its noise.
 
     Args:
-        layout: The cluster graph.
         tables: The log beliefs or log potentials to sum.
         order: The variables to assign.
         sources: The tables to sum for each variable, end to end.

@@ -83,11 +83,10 @@ class PotentialLearner:
             progress(done / iterations, curve[-1])
             if done > 1 and abs(curve[-2] - curve[-1]) < tolerance:
                 return PotentialFit(potentials, curve, "converged")
-            potentials = (
-                self._solve_forest(targets)
-                if is_forest
-                else self._fit_proportionally(potentials, targets)
-            )
+            if is_forest:
+                potentials = self._solve_forest(targets)
+            else:
+                potentials = self._fit_proportionally(potentials, targets)
         return PotentialFit(potentials, curve, "reached the iteration limit")
 
     def _e_step(self, potentials: Floats) -> tuple[Floats, float]:

@@ -49,9 +49,8 @@ def maximal_cliques(adjacency: list[set[int]]) -> Iterator[Scope]:
             continue
         pivot = max((len(adjacency[at] & candidates), at) for at in candidates | excluded)[1]
         for added in sorted(candidates - adjacency[pivot]):
-            stack.append(
-                ((*clique, added), candidates & adjacency[added], excluded & adjacency[added])
-            )
+            linked = adjacency[added]
+            stack.append(((*clique, added), candidates & linked, excluded & linked))
             candidates.remove(added)
             excluded.add(added)
 

@@ -135,9 +135,8 @@ class SymbolEmissions(Emissions, tag="symbol_emissions"):
         states = np.tile(normalised(totals), (len(positions), 1))
         for depth in range(max(depths) + 1):
             level = np.flatnonzero(np.equal(depths, depth))
-            states[level] = normalised(
-                seen[level] + _BACKOFF_WEIGHT * states[np.take(parents, level)]
-            )
+            backoff = _BACKOFF_WEIGHT * states[np.take(parents, level)]
+            states[level] = normalised(seen[level] + backoff)
         unseen = _UNSEEN_COUNT * states / totals
         return replace(self, forms=list(positions), unseen=unseen)
 

@@ -53,22 +53,13 @@ def add_rows(slots: Ints, gradients: Floats, totals: Floats) -> None:
 def adagrad_rows(
     rows: Ints, gradients: Floats, rate: float, vectors: Floats, squared_gradients: Floats
 ) -> None:
-    """Take an Adagrad step on some rows of `vectors`. The others have no gradient.
+    """Take an Adagrad step on these `rows` of `vectors`, each with its row of `gradients`.
 
-    Args:
-        rows: The rows to update.
-        gradients: One gradient for each of those rows.
-        rate: The learning rate.
-        vectors: The embeddings, which are updated in place.
-        squared_gradients: Adagrad's running sums, in the shape of `vectors`.
+    `squared_gradients` holds Adagrad's running sums, in the shape of `vectors`.
     """
     step, epsilon = np.float32(rate), np.float32(1e-10)
     for at in range(len(rows)):
-        gradient, vector, squared_gradient = (
-            gradients[at],
-            vectors[rows[at]],
-            squared_gradients[rows[at]],
-        )
+        gradient, vector, squares = gradients[at], vectors[rows[at]], squared_gradients[rows[at]]
         for j in range(len(gradient)):
-            squared_gradient[j] += gradient[j] * gradient[j]
-            vector[j] -= step * gradient[j] / (np.sqrt(squared_gradient[j]) + epsilon)
+            squares[j] += gradient[j] * gradient[j]
+            vector[j] -= step * gradient[j] / (np.sqrt(squares[j]) + epsilon)

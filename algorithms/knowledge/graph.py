@@ -100,10 +100,9 @@ class KnowledgeGraph(Algorithm, tag="knowledge_graph"):
         self.facts_ = Facts.of(triples, entities, relations)
         held_out = self._known_codes([] if validation is None or self.iterations else validation)
         held_out = held_out[(held_out >= 0).all(axis=1)]
+        is_enough = len(held_out) >= _MIN_VALIDATION_FACTS
         with single_threaded_blas:
-            self._train(
-                held_out if len(held_out) >= _MIN_VALIDATION_FACTS else held_out[:0], progress
-            )
+            self._train(held_out if is_enough else held_out[:0], progress)
         return self
 
     def predict(self, triples: Any) -> Floats:
@@ -159,7 +158,7 @@ class KnowledgeGraph(Algorithm, tag="knowledge_graph"):
         return self.clone(iterations=self.iterations_, l3=self._l3)
 
     def parameter_count(self) -> int:
-        return int(self.entities_.size + self.relations_.size)
+        return self.entities_.size + self.relations_.size
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -190,24 +189,19 @@ class KnowledgeGraph(Algorithm, tag="knowledge_graph"):
         )
         epochs = self.iterations or int(np.clip(_FACT_BUDGET // len(facts), 5, 100))
         known = facts.joined(validation) if len(validation) else facts
-        validation = np.random.default_rng(self.seed).permutation(validation)[
-            :_MAX_VALIDATION_FACTS
-        ]
+        rng = np.random.default_rng(self.seed)
+        validation = rng.permutation(validation)[:_MAX_VALIDATION_FACTS]
         self.entities_, self.relations_ = trainer.entities, trainer.relations
         self.iterations_, self.stopped_ = epochs, "reached the iteration limit"
-        curve, best_mrr, best_vectors, interval = (
-            [],
-            -1.0,
-            None,
-            max(1, epochs // _VALIDATION_CHECKS),
-        )
+        curve, best_mrr, best_vectors = [], -1.0, None
+        interval = max(1, epochs // _VALIDATION_CHECKS)
         for epoch in range(1, epochs + 1):
             curve.append(trainer.epoch())
             progress(epoch / epochs, curve[-1])
             if not len(validation) or (epochs - epoch) % interval:
                 continue
             mrr = self.evaluate(validation, known)["mrr"] or 0.0
-            vars(self).pop("_offsets", None)
+            self._forget_cached()
             if mrr >= best_mrr:
                 best_mrr, self.iterations_ = mrr, epoch
                 best_vectors = trainer.entities.copy(), trainer.relations.copy()

@@ -52,9 +52,8 @@ def popularity(facts: Facts) -> Scorer:
 
     def score(heads: Ints, relations: Ints) -> Floats:
         distinct, positions = np.unique(relations, return_inverse=True)
-        tails = (
-            facts.keys[a:b] % facts.entities for a, b in zip(*facts.find(distinct), strict=True)
-        )
+        ranges = zip(*facts.find(distinct), strict=True)
+        tails = (facts.keys[start:stop] % facts.entities for start, stop in ranges)
         counts = [np.bincount(part, minlength=facts.entities) for part in tails]
         return np.array(counts, np.float32)[positions]
 

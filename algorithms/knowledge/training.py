@@ -10,13 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from algorithms.arrays import Floats, Ints
-from algorithms.knowledge.embedding_kernels import (
-    adagrad_rows,
-    add_n3_gradient,
-    add_rows,
-    compose,
-)
+from algorithms.knowledge.embedding_kernels import adagrad_rows, add_n3_gradient, add_rows, compose
 from algorithms.knowledge.facts import Facts
+from algorithms.numerics.distances import squared_norms
 from algorithms.parallel import chunks, parallel_map
 
 # The scores of this many triples against the negatives fit in a core's cache.
@@ -56,17 +52,13 @@ def score_offsets(is_complex: bool, tails: Floats) -> Floats:
 
     That is 0 for ComplEx. TransE's −½‖q − t‖² equals q·t − ½‖t‖², less a constant.
     """
-    offsets: Floats = (
-        np.zeros(len(tails), np.float32) if is_complex else -np.vecdot(tails, tails) / 2
-    )
-    return offsets
+    return np.zeros(len(tails), np.float32) if is_complex else -squared_norms(tails) / 2
 
 
 class Trainer:
     """Holds the embeddings of entities and relations, and trains them one epoch at a time.
 
     Args:
-        facts: The facts to learn.
         is_complex: True for ComplEx, and false for TransE.
         width: The number of real values in a vector.
         negatives: How many entities are sampled for each batch.
@@ -93,9 +85,8 @@ class Trainer:
         self.relations = 1e-3 * rng.standard_normal((2 * facts.relations, width), np.float32)
         self._squared_gradients = np.zeros_like(self.entities), np.zeros_like(self.relations)
         self._negatives = min(negatives, facts.entities)
-        self._probabilities = _inclusion_probabilities(
-            np.bincount(self._triples[:, 2], minlength=facts.entities), negatives
-        )
+        counts = np.bincount(self._triples[:, 2], minlength=facts.entities)
+        self._probabilities = _inclusion_probabilities(counts, negatives)
         self._batch_size = int(np.clip(len(self._triples) // 40, 16, 4 * _SHARD_TRIPLES))
 
     def epoch(self) -> float:
@@ -106,9 +97,8 @@ class Trainer:
         cumulative = self._probabilities[order].cumsum()[:-1]
         for batch in chunks(len(triples), self._batch_size):
             thresholds = np.arange(self._negatives) + rng.random()
-            loss += self._step(
-                triples[batch], np.unique(order[np.searchsorted(cumulative, thresholds)])
-            )
+            drawn = np.unique(order[np.searchsorted(cumulative, thresholds)])
+            loss += self._step(triples[batch], drawn)
         return loss / len(triples)
 
     def sample(self, entities: Ints) -> NegativeSample:
@@ -130,10 +120,8 @@ class Trainer:
 
         max_scores = np.maximum(negative_scores.max(axis=1), true_scores)
         negative_scores -= max_scores[:, None]
-        np.exp(
-            np.maximum(negative_scores, _MIN_LOG_PROBABILITY, out=negative_scores),
-            out=negative_scores,
-        )
+        np.maximum(negative_scores, _MIN_LOG_PROBABILITY, out=negative_scores)
+        np.exp(negative_scores, out=negative_scores)
         negative_mass = negative_scores @ np.ones(negative_scores.shape[1], np.float32)
         total = negative_mass + np.exp(true_scores - max_scores)
         loss = float((np.log(total) + max_scores - true_scores).sum())
@@ -147,18 +135,12 @@ class Trainer:
             relation_gradient = query_vectors(True, query_gradient, _conjugate(heads))
             tail_gradient = -miss_probability * queries
         else:
-            head_gradient, relation_gradient, tail_gradient = (
-                query_gradient,
-                query_gradient.copy(),
-                miss_probability * (tails - queries),
-            )
+            head_gradient, relation_gradient = query_gradient, query_gradient.copy()
+            tail_gradient = miss_probability * (tails - queries)
             sample_gradient -= negative_scores.T @ inverse * sample.vectors
-        for vectors, gradient in (
-            (heads, head_gradient),
-            (relations, relation_gradient),
-            (tails, tail_gradient),
-        ):
-            add_n3_gradient(vectors, self._penalty, gradient)
+        add_n3_gradient(heads, self._penalty, head_gradient)
+        add_n3_gradient(relations, self._penalty, relation_gradient)
+        add_n3_gradient(tails, self._penalty, tail_gradient)
         return Gradients(loss, head_gradient, relation_gradient, tail_gradient, sample_gradient)
 
     def _step(self, triples: Ints, drawn: Ints) -> float:
@@ -166,12 +148,9 @@ class Trainer:
         parts = parallel_map(partial(self.gradients, self.sample(drawn)), shards)
         entity_gradients, relation_gradients = [], []
         for shard, part in zip(shards, parts, strict=True):
-            entity_gradients += [
-                (shard[:, 0], part.heads),
-                (shard[:, 2], part.tails),
-                (drawn, part.sample),
-            ]
-            relation_gradients.append((shard[:, 1], part.relations))
+            heads, relations, tails = shard.T
+            entity_gradients += [(heads, part.heads), (tails, part.tails), (drawn, part.sample)]
+            relation_gradients.append((relations, part.relations))
         self._update(self.entities, self._squared_gradients[0], entity_gradients)
         self._update(self.relations, self._squared_gradients[1], relation_gradients)
         return sum(part.loss for part in parts)

@@ -60,8 +60,7 @@ def center_and_scatter(block: Block) -> tuple[Floats, Floats]:
     X, _, weight = block
     with np.errstate(all="ignore"):
         if not sparse.issparse(X):
-            rows = Rows(block, Features.plain(X.shape[1]))
-            columns = rows.total(lambda part: ColumnMoments.of(part.X, part.weight))
+            columns = ColumnMoments.over(Rows(block, Features.plain(X.shape[1])))
             return columns.mean[0], columns.scatter[0]
         center, scatter = np.zeros(X.shape[1]), weight @ (X * X)
         steady = np.flatnonzero((weight @ X) ** 2 > 0.99 * weight.sum() * scatter)

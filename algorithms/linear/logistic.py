@@ -86,12 +86,11 @@ class LogisticRegression(LinearModel, Classifier, tag="logistic_regression"):
             ridge=self.l2,
         )
         solution = self._minimize(objective, np.zeros(objective.size), progress)
-        self.coef_[fitted], self.intercept_[fitted] = coordinates.coefficients(
-            solution.theta, len(fitted)
-        )
+        coef, intercept = coordinates.coefficients(solution.theta, len(fitted))
         if self.link_ == SOFTMAX:
             # A softmax ignores a constant added to every class, so solvers leave an arbitrary one.
-            self.intercept_[fitted] -= self.intercept_[fitted].mean()
+            intercept -= intercept.mean()
+        self.coef_[fitted], self.intercept_[fitted] = coef, intercept
         self._keep_solution(solution)
         progress(1.0, self.cost_)
 

@@ -83,8 +83,7 @@ class LinearObjective(Objective):
         return self._hessian(self.rows, self.total_weight, theta)
 
     def approximate_hessian(self, theta: Floats) -> Floats:
-        # Unless it is small, the full matrix is worth its cost only with several rows per
-        # parameter.
+        # A large matrix is worth its cost only if there are several rows for each parameter.
         if self.size <= min(MAX_HESSIAN_SIZE, max(256, self.count / 4)):
             # It takes rows · size² operations, so use as many rows as cost about two epochs.
             wanted = max(1024, 4 * self.size, 30 * self.count / self.size)

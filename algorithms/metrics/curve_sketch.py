@@ -44,12 +44,13 @@ class CurveSketch:
         order = np.argsort(-scores, kind="stable")
         scores = scores[order]
         ends = np.append(scores[1:] != scores[:-1], True)
-        flagged, true_positives = (
-            np.concatenate([np.diff(sums, prepend=0) for sums in kind])[order].cumsum()[ends]
-            for kind in zip(
-                *((part.flagged, part.true_positives) for part in self.parts), strict=True
-            )
-        )
+
+        def merged(totals: list[Array]) -> Array:
+            counts = np.concatenate([np.diff(part, prepend=0) for part in totals])
+            return np.cumsum(counts[order]).compress(ends)
+
+        flagged = merged([part.flagged for part in self.parts])
+        true_positives = merged([part.true_positives for part in self.parts])
         return ThresholdCurve(scores[ends], flagged, true_positives)
 
 

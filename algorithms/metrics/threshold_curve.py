@@ -63,9 +63,8 @@ class ThresholdCurve(NamedTuple):
         """Compute the mean, over positive rows, of the precision at their score."""
         if not self.positives:
             return None
-        return float(
-            (np.diff(self.true_positives, prepend=0) * self.precision).sum() / self.positives
-        )
+        new_positives = np.diff(self.true_positives, prepend=0)
+        return float((new_positives * self.precision).sum() / self.positives)
 
     def threshold(self, index: int) -> float:
         """Return a threshold midway between the score at `index` and the next lower one."""

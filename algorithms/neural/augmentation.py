@@ -35,7 +35,7 @@ class Augmentation(Layer):
             np.round(columns * (across + 0.499)),
             brightness * self.brightness,
         )
-        y = workspace.buffer("y", x.shape, x.dtype)
+        y = workspace.like("y", x)
         images = len(x), *self.input_shape
         warp(x.reshape(images), np.column_stack(transforms), y.reshape(images))
         return y

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from algorithms.arrays import Array, Floats, Ints
+from algorithms.arrays import Array, Floats
 from algorithms.neural.layers import TrainingWorkspace
 from algorithms.neural.losses import Loss
 from algorithms.neural.normalisation import BatchNorm
@@ -34,8 +34,7 @@ class Backpropagation:
     """Runs one thread's forward and backward passes through a stack of layers.
 
     Args:
-        stack: The layers.
-        weights: Their flat vector of weights. Changes made to it in place are followed.
+        weights: The layers' flat vector of weights. Changes made to it in place are followed.
         rng: The source of dropout and other noise, or None for no noise.
         buffer_pool: Buffers that are not in use. Instances that share a pool hold only as many
             buffers as they use at one time.
@@ -51,12 +50,8 @@ class Backpropagation:
         self._buffer_pool = [] if buffer_pool is None else buffer_pool
         self.gradient = np.zeros_like(weights)
         self._stack, self._weights = stack, weights
-        self._workspaces = [
-            TrainingWorkspace(parameters, gradients, rng)
-            for parameters, gradients in zip(
-                stack.read(weights), stack.split(self.gradient), strict=True
-            )
-        ]
+        by_layer = zip(stack.read(weights), stack.split(self.gradient), strict=True)
+        self._workspaces = [TrainingWorkspace(*arrays, rng) for arrays in by_layer]
         self._steps = list(zip(stack.layers, self._workspaces, strict=True))
         self._first_trainable = next(
             at for at, workspace in enumerate(self._workspaces) if workspace.parameters
@@ -83,14 +78,14 @@ class Backpropagation:
         self._buffer_pool.append(buffers)
         return cost
 
-    def update_statistics(self, inputs: Floats, weight_of_batch: float) -> None:
+    def update_statistics(self, inputs: Floats, share: float) -> None:
         """Move batch normalisation's stored statistics towards those of these rows."""
         buffers = self._take_buffers()
         self.forward(inputs)
         kept = self._stack.split(self._weights)
         for (layer, workspace), parameters in zip(self._steps, kept, strict=True):
             if isinstance(layer, BatchNorm):
-                layer.update_statistics(workspace, parameters, weight_of_batch)
+                layer.update_statistics(workspace, parameters, share)
         self._buffer_pool.append(buffers)
 
     def _take_buffers(self) -> Buffers:
@@ -114,22 +109,16 @@ def check_gradient(problem: TrainingProblem, block: Block, seed: int) -> float:
     inputs, targets = problem.examples(sample.X, sample.y)
     # A bias of exactly zero would put a ReLU with no input on its kink, so biases are perturbed.
     weights = stack.initial_weights(rng) + rng.uniform(-0.01, 0.01, stack.size)
-    checked: Ints = np.concatenate(
-        [
-            rng.choice(
-                positions.ravel(), min(positions.size, _CHECKED_WEIGHTS_PER_ARRAY), replace=False
-            )
-            for layer in stack.split(np.arange(stack.size))
-            for positions in layer
-        ]
+    arrays = [array.ravel() for layer in stack.split(np.arange(stack.size)) for array in layer]
+    checked = np.concatenate(
+        [rng.choice(at, min(len(at), _CHECKED_WEIGHTS_PER_ARRAY), replace=False) for at in arrays]
     )
+    inputs, row_weight = inputs.astype(float), np.ones(len(inputs))
     backpropagation, rng_state = Backpropagation(stack, weights, rng), rng.bit_generator.state
 
     def evaluate(values: Floats) -> tuple[float, Floats]:
         weights[checked], rng.bit_generator.state = values, rng_state
-        cost = backpropagation.cost(
-            problem.loss, inputs.astype(float), targets, np.ones(len(inputs))
-        )
+        cost = backpropagation.cost(problem.loss, inputs, targets, row_weight)
         return cost, backpropagation.gradient[checked]
 
     return gradient_error(evaluate, weights[checked], step=1e-7)

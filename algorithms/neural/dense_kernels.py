@@ -1,5 +1,9 @@
 """The kernels of dense and convolutional layers, which are matrix products with a bias and ReLU.
 
+`x` is a layer's input and `y` its output. A name that starts with d is the gradient of the cost by
+that array: a backward pass is given `dy`, and fills the others. With `fused_relu` a ReLU follows
+the layer, and the backward pass first applies its mask to `dy`, in place.
+
 Positions are unsigned, because Numba's handling of negative ones would keep loops from being
 vectorised.
 """
@@ -48,6 +52,15 @@ def affine(x: Floats, weights: Floats, bias: Floats, fused_relu: bool, y: Floats
             y[row, unit] = minimum if value < minimum else value
 
 
+@kernel(inline=True)
+def mask_by_relu(y: Floats, dy: Floats, row: int) -> None:
+    """Zero the gradients in one row of `dy` wherever the ReLU's output `y` is zero."""
+    zero = dy.dtype.type(0)
+    for unit in range(dy.shape[1]):
+        gradient = dy[row, unit]
+        dy[row, unit] = gradient if y[row, unit] > zero else zero
+
+
 @kernel
 def affine_gradient(
     x: Floats,
@@ -59,26 +72,12 @@ def affine_gradient(
     dbias: Floats,
     dx: Floats,
 ) -> None:
-    """Run the backward pass of `affine`.
-
-    Args:
-        x: The input.
-        weights: The matrix W.
-        fused_relu: Whether a ReLU followed.
-        y: The output.
-        dy: The gradient of the output. The ReLU's mask is applied to it in place.
-        dweights: Receives the gradient of W.
-        dbias: Receives the gradient of b.
-        dx: Receives the gradient of the input, unless it has no rows. It may be `x` itself.
-    """
-    zero = dy.dtype.type(0)
+    """Run the backward pass of `affine`. `dx` may be `x` itself, or have no rows if unwanted."""
     for unit in range(len(dbias)):
-        dbias[unit] = zero
+        dbias[unit] = 0
     for row in range(len(dy)):
         if fused_relu:
-            for unit in range(dy.shape[1]):
-                gradient = dy[row, unit]
-                dy[row, unit] = gradient if y[row, unit] > zero else zero
+            mask_by_relu(y, dy, row)
         for unit in range(dy.shape[1]):
             dbias[unit] += dy[row, unit]
     np.dot(x.T, dy, dweights)
@@ -87,11 +86,9 @@ def affine_gradient(
 
 
 @kernel
-def add_scaled(total: Floats, part: Floats, factor: float) -> None:
-    """Add factor · part to `total`."""
-    factor = total.dtype.type(factor)
+def _add(total: Floats, part: Floats) -> None:
     for at in range(len(total)):
-        total[at] += factor * part[at]
+        total[at] += part[at]
 
 
 @kernel
@@ -153,7 +150,7 @@ def convolve_gradient(
     dy: Floats,
     gradients: ConvolutionGradients,
 ) -> None:
-    """Run the backward pass of `convolve` from the output's gradient `dy`."""
+    """Run the backward pass of `convolve`."""
     images, origins, offsets, patches = source
     dweights, dbias, dimages, scratch = gradients
     part, bias_part = scratch[:-1], scratch[-1]
@@ -165,6 +162,6 @@ def convolve_gradient(
         affine_gradient(
             chunk, weights, fused_relu, y[start:stop], dy[start:stop], part, bias_part, dpatches
         )
-        add_scaled(dweights, part.reshape(part.size), 1.0)
-        add_scaled(dbias, bias_part, 1.0)
+        _add(dweights, part.reshape(part.size))
+        _add(dbias, bias_part)
         _add_patches(dpatches, origins[start:stop], offsets, dimages)

@@ -128,9 +128,8 @@ def _scale_and_rank(
                 low, high = 0, last
                 while high - low > 1:
                     middle = (low + high) // 2
-                    low, high = (
-                        (middle, high) if quantiles[column, middle] < cell else (low, middle)
-                    )
+                    is_above = quantiles[column, middle] < cell
+                    low, high = (middle, high) if is_above else (low, middle)
                 below, above = quantiles[column, low], quantiles[column, high]
                 if below < cell <= above:
                     position = (low + (cell - below) / (above - below)) / last
@@ -185,9 +184,8 @@ def _embedding_gradient(
     for row in range(len(x)):
         for column in range(len(levels)):
             value, position = x[row, 2 * column], x[row, 2 * column + 1]
-            for term in range(
-                _find_terms(value, position, levels[column], grids, entries, factors)
-            ):
+            count = _find_terms(value, position, levels[column], grids, entries, factors)
+            for term in range(count):
                 target, factor = np.uint64(starts[column] + entries[term]), factors[term]
                 for at in range(size):
                     dtable[target, at] += factor * dy[row, np.uint64(column * size + at)]

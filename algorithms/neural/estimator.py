@@ -110,9 +110,8 @@ class NeuralEstimator(Estimator, tag="neural_estimator"):
 
     def clone_for_refit(self) -> Self:
         # A default batch size is left to grow with the rows, which keeps the steps of an epoch.
-        return self.clone(
-            iterations=self.history_.planned_epochs, stop_after=self.history_.kept_epoch
-        )
+        history = self.history_
+        return self.clone(iterations=history.planned_epochs, stop_after=history.kept_epoch)
 
     def parameter_count(self) -> int:
         return len(self.network_.weights)
@@ -133,10 +132,8 @@ class NeuralEstimator(Estimator, tag="neural_estimator"):
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
         stack, loss = self._build(rows)
-        problem, config = (
-            TrainingProblem(stack, loss, self._examples),
-            self._config(stack, rows.count),
-        )
+        problem = TrainingProblem(stack, loss, self._examples)
+        config = self._config(stack, rows.count)
         require_memory(stack, config, self.gradient_check)
         self.gradient_error_ = None
         if self.gradient_check:

@@ -1,9 +1,13 @@
-"""The kernels of pooling, batch normalisation and augmentation. Channels are the last axis."""
+"""The kernels of pooling, batch normalisation and augmentation.
+
+Channels are the last axis, and arguments are named as in `dense_kernels`.
+"""
 
 import numpy as np
 
 from algorithms.arrays import Floats, Ints
 from algorithms.compiled import kernel
+from algorithms.neural.dense_kernels import mask_by_relu
 
 
 @kernel
@@ -77,25 +81,12 @@ def batch_norm_sums(
     dy_sum: Floats,
     dy_x_sum: Floats,
 ) -> None:
-    """Compute the two sums for each channel that batch normalisation's backward pass needs.
-
-    Args:
-        x: The input, as pixels by channels.
-        mean: The mean of each channel.
-        fused_relu: Whether a ReLU followed.
-        y: The output.
-        dy: The gradient of the output. The ReLU's mask is applied to it in place.
-        dy_sum: Receives Σ dy.
-        dy_x_sum: Receives Σ dy · (x − mean).
-    """
-    zero = dy.dtype.type(0)
+    """Set `dy_sum` to each channel's Σ dy, and `dy_x_sum` to its Σ dy · (x − mean)."""
     for channel in range(len(mean)):
         dy_sum[channel] = dy_x_sum[channel] = 0
     for pixel in range(len(x)):
         if fused_relu:
-            for channel in range(x.shape[1]):
-                gradient = dy[pixel, channel]
-                dy[pixel, channel] = gradient if y[pixel, channel] > zero else zero
+            mask_by_relu(y, dy, pixel)
         for channel in range(x.shape[1]):
             gradient = dy[pixel, channel]
             dy_sum[channel] += gradient

@@ -31,6 +31,10 @@ class Workspace:
         """Return the array with this name, which is all zeros the first time it is asked for."""
         return np.zeros(shape, dtype)
 
+    def like(self, name: str, x: Floats) -> Floats:
+        """Return the `buffer` with this name, in the shape and type of `x`."""
+        return self.buffer(name, x.shape, x.dtype)
+
 
 class TrainingWorkspace(Workspace):
     """One thread's buffers for a layer. They last from `forward` to `backward`, and are reused."""
@@ -127,9 +131,7 @@ class Dense(Affine):
 
     def backward(self, x: Floats, y: Floats, dy: Floats, workspace: TrainingWorkspace) -> Floats:
         dweights, dbias = workspace.gradients
-        dx = workspace.buffer(
-            "dx", (len(x) if workspace.needs_input_gradient else 0, x.shape[1]), x.dtype
-        )
+        dx = workspace.like("dx", x if workspace.needs_input_gradient else x[:0])
         affine_gradient(x, workspace.parameters[0], self.fused_relu, y, dy, dweights, dbias, dx)
         return dx
 
@@ -141,7 +143,7 @@ class ReLU(Layer):
     """y = max(x, 0)."""
 
     def forward(self, x: Floats, workspace: Workspace) -> Floats:
-        y = workspace.buffer("y", x.shape, x.dtype)
+        y = workspace.like("y", x)
         np.maximum(x, 0, out=y)
         return y
 
@@ -154,7 +156,7 @@ class Tanh(Layer):
     """y = tanh x."""
 
     def forward(self, x: Floats, workspace: Workspace) -> Floats:
-        y = workspace.buffer("y", x.shape, x.dtype)
+        y = workspace.like("y", x)
         np.tanh(x, out=y)
         return y
 
@@ -168,7 +170,7 @@ class Sigmoid(Layer):
 
     def forward(self, x: Floats, workspace: Workspace) -> Floats:
         # This goes by way of tanh, which cannot overflow and which NumPy vectorises.
-        y = workspace.buffer("y", x.shape, x.dtype)
+        y = workspace.like("y", x)
         np.tanh(np.multiply(x, 0.5, out=y), out=y)
         y += 1
         y *= 0.5
@@ -189,17 +191,14 @@ class Dropout(Layer):
     def forward(self, x: Floats, workspace: Workspace) -> Floats:
         if workspace.rng is None:
             return x
-        mask, y = (
-            workspace.buffer("mask", x.shape, x.dtype),
-            workspace.buffer("y", x.shape, x.dtype),
-        )
+        mask, y = workspace.like("mask", x), workspace.like("y", x)
         np.greater_equal(workspace.rng.random(dtype=x.dtype, out=y), self.rate, out=mask)
         mask *= 1 / (1 - self.rate)
         np.multiply(x, mask, out=y)
         return y
 
     def backward(self, x: Floats, y: Floats, dy: Floats, workspace: TrainingWorkspace) -> Floats:
-        dy *= workspace.buffer("mask", x.shape, x.dtype)
+        dy *= workspace.like("mask", x)
         return dy
 
 
@@ -213,7 +212,7 @@ class Noise(Layer):
     def forward(self, x: Floats, workspace: Workspace) -> Floats:
         if workspace.rng is None:
             return x
-        y = workspace.buffer("y", x.shape, x.dtype)
+        y = workspace.like("y", x)
         workspace.rng.standard_normal(dtype=x.dtype, out=y)
         y *= self.deviation
         y += x

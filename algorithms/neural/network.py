@@ -5,10 +5,10 @@ from functools import cached_property
 import numpy as np
 
 from algorithms.arrays import Floats
+from algorithms.blockwise import in_blocks
 from algorithms.errors import DamagedModelError, ParameterError
 from algorithms.neural.layers import Layer, Shape, Workspace
 from algorithms.neural.stack import LayerSpec, LayerStack
-from algorithms.parallel import chunks, parallel_map
 from algorithms.stored import Stored
 
 # A thread takes as many rows as have this many activations, so that those stay in the cache.
@@ -44,10 +44,7 @@ class NeuralNetwork(Stored, tag="neural_network"):
 
         if not len(X):
             return np.empty((0, steps[-1][0].width), np.float32)
-        if len(X) <= self._rows_per_chunk:
-            return forward(X)
-        parts = chunks(len(X), self._rows_per_chunk)
-        return np.concatenate(parallel_map(lambda rows: forward(X[rows]), parts))
+        return in_blocks(forward, X, self._rows_per_chunk)
 
     def verify(self) -> None:
         try:

@@ -36,7 +36,7 @@ class BatchNorm(FusesReLU):
             mean, variance = self._batch_moments(workspace)
             channel_moments(self._by_pixel(x), mean, variance)
         scale = gain / np.sqrt(variance + _MIN_VARIANCE)
-        y = workspace.buffer("y", x.shape, x.dtype)
+        y = workspace.like("y", x)
         shift = bias - mean * scale
         scale_channels(self._by_pixel(x), scale, shift, self.fused_relu, self._by_pixel(y))
         return y
@@ -50,9 +50,8 @@ class BatchNorm(FusesReLU):
         dgain /= deviation
         scale = workspace.parameters[0] / deviation
         x_factor = scale * dgain / (-len(x) * deviation)
-        batch_norm_input_gradient(
-            gradients, scale, x, x_factor, scale * dbias / -len(x) - x_factor * mean
-        )
+        shift = scale * dbias / -len(x) - x_factor * mean
+        batch_norm_input_gradient(gradients, scale, x, x_factor, shift)
         return dy
 
     def update_statistics(
@@ -78,35 +77,27 @@ class LocalResponseNorm(Layer):
     beta: float = param(0.75, "The power.", ge=0, le=4)
 
     def forward(self, x: Floats, workspace: Workspace) -> Floats:
-        base, y = (
-            workspace.buffer("base", x.shape, x.dtype),
-            workspace.buffer("y", x.shape, x.dtype),
-        )
+        base, y = workspace.like("base", x), workspace.like("y", x)
         self._sum_neighbours(np.square(x, out=y), base)
         base *= self.alpha
         base += self.k
-        factor = np.power(base, -self.beta, out=workspace.buffer("factor", x.shape, x.dtype))
+        factor = np.power(base, -self.beta, out=workspace.like("factor", x))
         np.multiply(x, factor, out=y)
         return y
 
     def backward(self, x: Floats, y: Floats, dy: Floats, workspace: TrainingWorkspace) -> Floats:
         """dx = dy / base^beta − 2 alpha beta x · Σ (dy · y / base)."""
-        base, dx = (
-            workspace.buffer("base", x.shape, x.dtype),
-            workspace.buffer("dx", x.shape, x.dtype),
-        )
+        base, dx = workspace.like("base", x), workspace.like("dx", x)
         np.divide(y, base, out=base)
         self._sum_neighbours(np.multiply(base, dy, out=base), dx)
         dx *= x
         dx *= -2 * self.alpha * self.beta
-        dx += np.multiply(dy, workspace.buffer("factor", x.shape, x.dtype), out=dy)
+        dx += np.multiply(dy, workspace.like("factor", x), out=dy)
         return dx
 
     def _sum_neighbours(self, values: Floats, sums: Floats) -> None:
-        values, sums = (
-            values.reshape(-1, self.input_shape[-1]),
-            sums.reshape(-1, self.input_shape[-1]),
-        )
+        channels = self.input_shape[-1]
+        values, sums = values.reshape(-1, channels), sums.reshape(-1, channels)
         sums[...] = values
         for distance in range(1, self.size // 2 + 1):
             sums[:, distance:] += values[:, :-distance]

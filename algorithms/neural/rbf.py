@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -21,7 +21,7 @@ from algorithms.linear.regression import LinearRegression
 from algorithms.numerics.distances import Centers
 from algorithms.parameters import param
 from algorithms.roles import Classifier, Regressor
-from algorithms.rows import Block, Rows, StreamedRows
+from algorithms.rows import Rows, StreamedRows
 from algorithms.stored import learned
 
 _CLUSTERING_ROUNDS = 20
@@ -61,7 +61,7 @@ class _BaseRBFNetwork(Estimator, tag="radial_basis"):
 
     centers_: Floats = learned()
     gamma_: float = learned()
-    output_: Any = learned()
+    output_: LinearRegression | LogisticRegression = learned()
 
     @property
     def traits(self) -> Traits:
@@ -73,20 +73,18 @@ class _BaseRBFNetwork(Estimator, tag="radial_basis"):
         return self.clone(clusters=len(self.centers_), gamma=gamma)
 
     def parameter_count(self) -> int:
-        return int(self.centers_.size + self.output_.parameter_count())
+        return self.centers_.size + self.output_.parameter_count()
 
     def summary(self, features: Features) -> dict[str, Any]:
-        output = self.output_.summary(Features.plain(len(self.centers_)))
-        training = {key: output[key] for key in ("cost_curve", "stopped") if key in output}
+        training = {"cost_curve": self.output_.cost_curve_, "stopped": self.output_.stopped_}
         return {"units": len(self.centers_), "gamma": self.gamma_, **training}
 
     def verify(self) -> None:
         if len(self.centers_) != self.output_.n_features_in_:
             raise DamagedModelError("Its output layer does not match its units.")
 
-    def _fit_layers(
-        self, output: Estimator, rows: Rows, classes: Array | None, progress: Progress
-    ) -> None:
+    def _fit_layers(self, rows: Rows, classes: Array | None, progress: Progress) -> None:
+        """Place the units, and fit `output_` on their activations."""
         count = min(self.clusters or min(round(4 * math.sqrt(rows.count)), 400), rows.count)
         if not isinstance(rows, StreamedRows):
             purpose = f"A layer of {count:,} units on {rows.count:,} rows"
@@ -99,11 +97,8 @@ class _BaseRBFNetwork(Estimator, tag="radial_basis"):
         self.gamma_ = self.gamma or self._default_gamma()
         progress(0.3)
         units, whitening = Features.plain(len(self.centers_)), self._whitening()
-
-        def whitened(block: Block) -> Block:
-            return block._replace(X=self._apply(lambda part: part @ whitening, block.X))
-
-        self.output_ = output.fit_rows(rows.map(whitened, units), classes, stage(progress, 0.3, 1))
+        whitened = rows.map_matrix(partial(self._apply, lambda part: part @ whitening), units)
+        self.output_.fit_rows(whitened, classes, stage(progress, 0.3, 1))
         self.output_.coef_ = self.output_.coef_ @ whitening
 
     def _whitening(self) -> Floats:
@@ -136,11 +131,14 @@ class _BaseRBFNetwork(Estimator, tag="radial_basis"):
 class RBFNetworkRegressor(_BaseRBFNetwork, Regressor, tag="rbf_network_regressor"):
     """Adds up Gaussian bumps around k-means centres, their heights solved by least squares."""
 
+    output_: LinearRegression = learned()
+
     def values(self, X: Matrix) -> Floats:
         return self._apply(self.output_.values, X)
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
-        self._fit_layers(LinearRegression(l2=self.l2, seed=self.seed), rows, None, progress)
+        self.output_ = LinearRegression(l2=self.l2, seed=self.seed)
+        self._fit_layers(rows, None, progress)
 
 
 class RBFNetworkClassifier(_BaseRBFNetwork, Classifier, tag="rbf_network_classifier"):
@@ -148,9 +146,13 @@ class RBFNetworkClassifier(_BaseRBFNetwork, Classifier, tag="rbf_network_classif
 
     class_weight: ClassWeight = class_weight_param()
 
+    output_: LogisticRegression = learned()
+
     def probabilities(self, X: Matrix) -> Floats:
         return self._apply(self.output_.probabilities, X)
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
-        output = LogisticRegression(l2=self.l2, class_weight=self.class_weight, seed=self.seed)
-        self._fit_layers(output, rows, self.classes_, progress)
+        self.output_ = LogisticRegression(
+            l2=self.l2, class_weight=self.class_weight, seed=self.seed
+        )
+        self._fit_layers(rows, self.classes_, progress)

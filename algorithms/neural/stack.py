@@ -42,7 +42,8 @@ LAYERS: dict[str, type[Layer]] = {
     "batch_norm": BatchNorm,
     "local_response_norm": LocalResponseNorm,
 }
-"""The types that a user may list. `augmentation` and `embedding` are for internal use."""
+"""The types that a user may list."""
+_INTERNAL_LAYERS: dict[str, type[Layer]] = {"augmentation": Augmentation, "embedding": Embedding}
 
 
 def build_layer(spec: LayerSpec, types: Mapping[str, type[Layer]] = LAYERS) -> Layer:
@@ -56,18 +57,14 @@ def build_layer(spec: LayerSpec, types: Mapping[str, type[Layer]] = LAYERS) -> L
 class LayerStack:
     """A network's architecture, without weights, so that its size can be checked in advance.
 
-    Args:
-        specs: The layers, from first to last.
-        input_shape: The shape of one input: its length, or its height, width and channels.
+    `input_shape` is the shape of one input: its length, or its height, width and channels.
     """
 
     def __init__(self, specs: Sequence[LayerSpec], input_shape: Shape) -> None:
         self.specs, self.input_shape = list(specs), input_shape
         self.layers: list[Layer] = []
         for spec in specs:
-            layer = build_layer(
-                spec, LAYERS | {"augmentation": Augmentation, "embedding": Embedding}
-            )
+            layer = build_layer(spec, LAYERS | _INTERNAL_LAYERS)
             try:
                 layer.connect(input_shape)
             except ParameterError as error:

@@ -48,9 +48,8 @@ class _TabularNetwork(BaseMLP, tag="tabular_network"):
     def _fit(self, rows: Rows, progress: Progress) -> None:
         features = rows.features
         self.levels_ = tuple(len(features.levels.get(at, ())) for at in range(len(features)))
-        self.scaler_ = scaler = RankScaler.fit(rows)
-        scaled = rows.map(lambda block: block._replace(X=scaler.apply(block.X)), features)
-        super()._fit(scaled, progress)
+        self.scaler_ = RankScaler.fit(rows)
+        super()._fit(rows.map_matrix(self.scaler_.apply, features), progress)
 
     def _stack(self, outputs: int) -> LayerStack:
         columns = len(self.levels_)

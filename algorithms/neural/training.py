@@ -12,7 +12,7 @@ from algorithms import memory
 from algorithms.arrays import Floats
 from algorithms.base import Progress
 from algorithms.neural.backpropagation import Backpropagation, Buffers, TrainingProblem
-from algorithms.neural.dense_kernels import add_decay, add_scaled, move_towards
+from algorithms.neural.dense_kernels import add_decay, move_towards
 from algorithms.neural.network import NeuralNetwork
 from algorithms.neural.normalisation import BatchNorm
 from algorithms.neural.stack import LayerStack
@@ -129,13 +129,12 @@ def train(
             stopped = "reached the epoch that it was told to stop after"
         elif kept_epoch < last:
             stopped = "reached the iteration limit, but an earlier epoch was better"
+    are_finite = np.isfinite(validation_costs).all()
     history = TrainingHistory(
         planned_epochs=config.epochs,
         kept_epoch=kept_epoch,
         costs=downsampled(costs),
-        validation_costs=downsampled(validation_costs)
-        if np.isfinite(validation_costs).all()
-        else [],
+        validation_costs=downsampled(validation_costs) if are_finite else [],
         stopped=stopped,
     )
     return best or trainer.network(), history
@@ -164,7 +163,7 @@ class _Trainer:
         self._rng = np.random.default_rng(config.seed)
         self._weights = stack.initial_weights(self._rng)
         self._average = self._weights.copy() if config.averaging else self._weights
-        self._stepper = Optimizer(config.solver, self._weights, config.rate)
+        self._optimizer = Optimizer(config.solver, self._weights, config.rate)
         rngs = self._rng.spawn(shard_count(stack, config.batch_size))
         self._buffer_pool: list[Buffers] = []
         self._shards = [
@@ -179,9 +178,8 @@ class _Trainer:
         if any(isinstance(layer, BatchNorm) for layer in stack.layers):
             sample = rows.sample(_STATISTICS_ROWS, config.seed)
             used = np.flatnonzero(sample.weight) if sample.weight.any() else len(sample.y)
-            self._statistics_sample = problem.examples(
-                *sample.take(self._rng.permutation(used))[:2]
-            )[0]
+            X, y, _ = sample.take(self._rng.permutation(used))
+            self._statistics_sample, _ = problem.examples(X, y)
 
     def epoch(self) -> float:
         """Take a step on every batch, and return the mean cost over those steps."""
@@ -200,15 +198,12 @@ class _Trainer:
     def network(self) -> NeuralNetwork:
         """Return a copy of the current network, ready to predict."""
         stack, weights = self._problem.stack, self._average.copy()
-        if self._statistics_sample is not None:
-            # Statistics are measured afresh, since running ones would reflect old weights and
-            # dropout.
+        if (sample := self._statistics_sample) is not None:
+            # Running statistics would reflect old weights and dropout, so they are measured afresh.
             backpropagation = Backpropagation(stack, weights, None, self._buffer_pool)
-            batches = -(
-                -len(self._statistics_sample) // (self._config.batch_size // len(self._shards))
-            )
-            for number, rows in enumerate(_even_parts(len(self._statistics_sample), batches), 1):
-                backpropagation.update_statistics(self._statistics_sample[rows], 1 / number)
+            batches = math.ceil(len(sample) / (self._config.batch_size // len(self._shards)))
+            for number, rows in enumerate(_even_parts(len(sample), batches), 1):
+                backpropagation.update_statistics(sample[rows], 1 / number)
         network = NeuralNetwork(layers=stack.specs, input_shape=stack.input_shape, weights=weights)
         vars(network)["stack"] = stack
         return network
@@ -217,7 +212,7 @@ class _Trainer:
         """Yield each matrix with each shuffled batch of it. A batch's `X` holds row numbers."""
         for block in self._rows.blocks(self._rng):
             order = self._rng.permutation(np.flatnonzero(block.weight))
-            if batches := -(-len(order) // self._config.batch_size):
+            if batches := math.ceil(len(order) / self._config.batch_size):
                 scale = self._count / self._total_weight * batches / len(order)
                 shuffled = Block(order, block.y[order], block.weight[order] * scale)
                 for rows in _even_parts(len(order), batches):
@@ -233,19 +228,17 @@ class _Trainer:
         first, *others = shards = self._shards[: len(batch.y)]
         if others:
             without_warnings = np.errstate(all="ignore")(shard_cost)
-            parts = map(batch.take, _even_parts(len(batch.y), len(shards)))
-            cost = sum(
-                parallel_map(lambda job: without_warnings(*job), zip(shards, parts, strict=True))
-            )
+            jobs = zip(shards, map(batch.take, _even_parts(len(batch.y), len(shards))), strict=True)
+            cost = sum(parallel_map(lambda job: without_warnings(*job), jobs))
         else:
             cost = shard_cost(first, batch)
         for shard in others:
-            add_scaled(first.gradient, shard.gradient, 1.0)
+            first.gradient += shard.gradient
         if self._decay:
             add_decay(first.gradient[: problem.stack.decayed_size], self._weights, self._decay)
 
         done = self._rows_seen / (config.epochs * self._count)
-        self._stepper.step(self._weights, first.gradient, rate_factor(config.schedule, done))
+        self._optimizer.step(self._weights, first.gradient, rate_factor(config.schedule, done))
         self._steps += 1
         self._rows_seen += len(batch.y)
         ends_epoch = self._rows_seen % self._count == 0

@@ -23,7 +23,7 @@ _PATCH_VALUES = 2**15
 _MIN_PATCHES = 192
 
 
-def image_shape(input_shape: Shape) -> Shape:
+def _image_shape(input_shape: Shape) -> Shape:
     """Return `input_shape`, after checking that it is a height, a width and channels."""
     if len(input_shape) != 3:
         raise ParameterError("it needs an image, so it cannot follow a dense layer.")
@@ -72,9 +72,8 @@ class Convolution(Affine):
         padded = workspace.buffer("padded", (len(x), *self._padded_shape), x.dtype)
         self._unpadded(padded)[...] = x.reshape(len(x), *self.input_shape)
         y = workspace.buffer("y", (len(x), self.width), x.dtype)
-        convolve(
-            self._patches(padded, workspace), weights, bias, self.fused_relu, self._by_pixel(y)
-        )
+        patches = self._patches(padded, workspace)
+        convolve(patches, weights, bias, self.fused_relu, self._by_pixel(y))
         return y
 
     def backward(self, x: Floats, y: Floats, dy: Floats, workspace: TrainingWorkspace) -> Floats:
@@ -86,16 +85,14 @@ class Convolution(Affine):
         for total in (dweights, dbias, dpadded):
             total.fill(0)
         gradients = ConvolutionGradients(dweights.ravel(), dbias, dpadded.ravel(), scratch)
-        y, dy = self._by_pixel(y), self._by_pixel(dy)
-        convolve_gradient(
-            self._patches(padded, workspace), weights, self.fused_relu, y, dy, gradients
-        )
+        patches, y, dy = self._patches(padded, workspace), self._by_pixel(y), self._by_pixel(dy)
+        convolve_gradient(patches, weights, self.fused_relu, y, dy, gradients)
         dx = workspace.buffer("dx", (wanted, x.shape[1]), x.dtype)
         dx.reshape(wanted, *self.input_shape)[...] = self._unpadded(dpadded)
         return dx
 
     def _output_shape(self) -> Shape:
-        height, width, channels = image_shape(self.input_shape)
+        height, width, channels = _image_shape(self.input_shape)
         self._padding = self.size // 2 if self.padding is None else self.padding
         self._padded_shape = height + 2 * self._padding, width + 2 * self._padding, channels
         if min(self._padded_shape[:2]) < self.size:
@@ -137,17 +134,14 @@ class _WindowMaximum(Layer):
     def backward(self, x: Floats, y: Floats, dy: Floats, workspace: TrainingWorkspace) -> Floats:
         dy = dy.reshape(-1, self.shape[-1])
         argmax = workspace.buffer("argmax", dy.shape, np.uint32)
-        dx = workspace.buffer("dx", x.shape, x.dtype)
+        dx = workspace.like("dx", x)
         dx.fill(0)
         max_pool_gradient(dy, self._windows[0].origins(len(x)), argmax, dx.ravel())
         return dx
 
     @cached_property
     def _windows(self) -> tuple[Windows, Ints]:
-        return self._locate()
-
-    def _locate(self) -> tuple[Windows, Ints]:
-        """Return the windows, and how far past a window's origin each of its members lies."""
+        """The windows, and how far past a window's origin each of its members lies."""
         raise NotImplementedError
 
 
@@ -158,11 +152,12 @@ class MaxPool(_WindowMaximum):
     stride: int | None = param(None, "The step between squares; else their size.", ge=1, le=64)
 
     def _output_shape(self) -> Shape:
-        *sides, channels = image_shape(self.input_shape)
+        *sides, channels = _image_shape(self.input_shape)
         stride = self.stride or self.size
         return (*(max(side - self.size, 0) // stride + 1 for side in sides), channels)
 
-    def _locate(self) -> tuple[Windows, Ints]:
+    @cached_property
+    def _windows(self) -> tuple[Windows, Ints]:
         height, width, channels = self.input_shape
         square = min(self.size, height), min(self.size, width)
         rows, columns = np.indices(square, np.uint64).reshape(2, -1)
@@ -181,7 +176,8 @@ class Maxout(_WindowMaximum):
             raise ParameterError(f"its {channels} inputs do not make {self.pieces} equal pieces.")
         return (*sides, channels // self.pieces)
 
-    def _locate(self) -> tuple[Windows, Ints]:
+    @cached_property
+    def _windows(self) -> tuple[Windows, Ints]:
         grid = math.prod(self.input_shape[:-1]), 1
         offsets = np.arange(self.pieces, dtype=np.uint64) * self.shape[-1]
         return Windows((*grid, self.input_shape[-1]), grid, 1), offsets

@@ -63,9 +63,7 @@ def descend(
             raise divergence_error(optimizer.rate)
         costs.append(point.cost)
         progress(done / iterations, point.cost)
-        if has_converged(
-            -(preconditioned(point) @ point.subgradient) / 2, point.cost, costs[0], tolerance
-        ):
+        if has_converged(point, preconditioned(point), costs[0], tolerance):
             stopped = "converged"
             break
     # Only plain descent on all rows must fall at every step.

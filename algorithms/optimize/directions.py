@@ -114,14 +114,8 @@ class LimitedMemoryBFGS(Direction):
     def _propose(self, gradient: Floats) -> Floats:
         pairs = list(self._history)
         if not self._free.all():
-            pairs = [
-                (step * self._free, gradient_change * self._free) for step, gradient_change in pairs
-            ]
-        known = [
-            (step, gradient_change, curvature)
-            for step, gradient_change in pairs
-            if (curvature := step @ gradient_change) > 0
-        ]
+            pairs = [(step * self._free, change * self._free) for step, change in pairs]
+        known = [(step, change, dot) for step, change in pairs if (dot := step @ change) > 0]
         result, alphas = -gradient, []
         for step, gradient_change, curvature in reversed(known):
             alphas.append(step @ result / curvature)

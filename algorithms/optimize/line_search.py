@@ -35,7 +35,7 @@ def search(
     stopped: StopReason = "reached the iteration limit"
     for done in range(1, iterations + 1):
         step = direction(point)
-        last = has_converged(-(step @ point.subgradient) / 2, point.cost, costs[0], tolerance)
+        last = has_converged(point, step, costs[0], tolerance)
         found = _line_search(objective, point, step, direction, 1 if last else _MAX_TRIALS)
         if found:
             direction.update(found.theta - point.theta, found.gradient - point.gradient)
@@ -82,8 +82,7 @@ def _line_search(
             length *= 3
         else:
             # Try where the slope would be zero if it were linear between the two ends.
-            share = (
-                short_slope / (short_slope - long_slope) if short_slope < 0 < long_slope else 0.5
-            )
+            changes_sign = short_slope < 0 < long_slope
+            share = short_slope / (short_slope - long_slope) if changes_sign else 0.5
             length = short + (long - short) * (min(share, 0.9) if share > 0.1 else 0.1)
     return best

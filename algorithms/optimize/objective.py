@@ -78,12 +78,13 @@ class Objective:
         return np.asarray((point.theta != 0) | (point.subgradient != 0) | (self.l1 == 0))
 
 
-def has_converged(gain: float, cost: float, first_cost: float, tolerance: float) -> bool:
-    """Tell whether the `gain` that is still expected is within `tolerance` of the cost.
+def has_converged(point: Point, step: Floats, first_cost: float, tolerance: float) -> bool:
+    """Tell whether the gain that a full `step` promises is within `tolerance` of the cost.
 
     A little of `first_cost` is added to the cost, because the cost itself may tend to zero.
     """
-    return gain <= tolerance * (abs(cost) + 1e-4 * abs(first_cost)) + 1e-28
+    gain = -float(step @ point.subgradient) / 2
+    return gain <= tolerance * (abs(point.cost) + 1e-4 * abs(first_cost)) + 1e-28
 
 
 def downsampled(costs: Sequence[float]) -> list[float]:

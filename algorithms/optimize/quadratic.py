@@ -15,8 +15,7 @@ _MOVES_PER_ROUND = 20
 
 
 def inverse(hessian: Floats) -> Callable[[Floats], Floats]:
-    """Return the function v ↦ H⁻¹v, adding just enough to H's diagonal to make it positive
-    definite.
+    """Return v ↦ H⁻¹v, adding just enough to H's diagonal to make it positive definite.
 
     If `hessian` is a vector, it stands for a diagonal matrix.
     """

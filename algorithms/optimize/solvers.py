@@ -42,8 +42,7 @@ def minimize(
     seed: int = 0,
     progress: Progress = silent,
 ) -> Solution:
-    """Minimise `objective` from `start`. An option that is None gets a value that suits the
-    problem.
+    """Minimise `objective` from `start`. An option that is None is chosen to suit the problem.
 
     Args:
         iterations: The most steps or, for the kinds of gradient descent, the most epochs.

@@ -1,14 +1,14 @@
 """An estimator and the preprocessing steps before it, all fitted on the same rows."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Literal, Self
+from typing import Any, Generic, Self
 
 import numpy as np
+from typing_extensions import TypeVar
 
 from algorithms import memory
-from algorithms.arrays import Array, Floats, Ints, Matrix, as_matrix
+from algorithms.arrays import Array, Floats, Ints, Matrix, Sparse, as_matrix
 from algorithms.base import Progress, silent
 from algorithms.decomposition.pca import PCA
 from algorithms.errors import FitError
@@ -18,20 +18,24 @@ from algorithms.preprocessing.steps import PCAStep, PolynomialFeatures, SelectCo
 from algorithms.preprocessing.tabular import TabularPreprocessor, document_frequencies
 from algorithms.roles import Classifier, Detector, Labeller, Regressor
 from algorithms.rows import Block, Rows, StreamedRows
-from algorithms.selection.features import select
+from algorithms.selection.features import Method, select
+from algorithms.selection.filters import Score
 from algorithms.stored import Stored, learned
 
 # An estimator that needs dense input gets only this many of the commonest tokens.
 DENSE_TOKENS = 2000
 _SELECTION_ROWS = 50_000
 
+Role = TypeVar("Role", bound=Estimator, covariant=True, default=Any)
+"""The kind of a pipeline's estimator, as in `Pipeline[Classifier]`."""
+
 
 class Selection(Stored, tag="selection"):
     """How to select features. `algorithms.selection.features` describes the methods."""
 
-    method: Literal["filter", "forward", "l1"] = "filter"
+    method: Method = "filter"
     k: int | None = None
-    score: Literal["mutual_information", "correlation", "chi2"] = "mutual_information"
+    score: Score = "mutual_information"
     columns: list[str] | None = None
     """The input columns that an earlier fit chose. If they are given, nothing is chosen again."""
     tokens: list[str] | None = None
@@ -73,10 +77,10 @@ class Preparation(Stored, tag="preparation"):
     """A number of components or, below 1, the share of the variance to keep."""
 
 
-class Pipeline(Stored, tag="pipeline"):
+class Pipeline(Generic[Role], Stored, tag="pipeline"):
     """Preprocesses raw rows for an estimator: NaN, category codes and token counts."""
 
-    estimator: Any
+    estimator: Role
     preparation: Preparation = Preparation()
 
     steps_: list[Step] = learned()
@@ -98,24 +102,20 @@ class Pipeline(Stored, tag="pipeline"):
             rows = self._add(SelectColumns.of(rows.features, kept), rows)
         tokens = np.flatnonzero(rows.features.kinds == Kind.COUNT)
         if len(tokens) > DENSE_TOKENS and (wanted.pca or not traits.sparse):
-            rare = tokens[
-                np.argsort(-document_frequencies(rows, tokens), kind="stable")[DENSE_TOKENS:]
-            ]
-            kept = np.delete(np.arange(len(rows.features)), rare)
+            commonest_first = tokens[np.argsort(-document_frequencies(rows, tokens), kind="stable")]
+            kept = np.delete(np.arange(len(rows.features)), commonest_first[DENSE_TOKENS:])
             rows = self._add(SelectColumns.of(rows.features, kept), rows)
         if wanted.polynomial > 1 or wanted.sqrt:
-            rows = self._add(
-                PolynomialFeatures.of(rows.features, wanted.polynomial, wanted.sqrt), rows
-            )
+            terms = PolynomialFeatures.of(rows.features, wanted.polynomial, wanted.sqrt)
+            rows = self._add(terms, rows)
         if (wanted.pca or not traits.raw) and not rows.features.image_shape:
             supervised = isinstance(self.estimator, Classifier | Regressor | Labeller)
             # Pixel columns must keep their places, so they get no flags between them.
             flag_missing = supervised and not traits.image_size
             flag_unseen = isinstance(self.estimator, Detector)
             scale = wanted.scale or ("standard" if wanted.pca else traits.scale)
-            rows = self._add(
-                TabularPreprocessor.fit(rows, traits, scale, flag_missing, flag_unseen), rows
-            )
+            preprocessor = TabularPreprocessor.fit(rows, traits, scale, flag_missing, flag_unseen)
+            rows = self._add(preprocessor, rows)
         if not len(rows.features):
             raise FitError("No input column has a value in the training rows.")
         if wanted.pca:
@@ -123,9 +123,7 @@ class Pipeline(Stored, tag="pipeline"):
         self.features_ = rows.features
         if not traits.sparse:
             _require_dense(rows, traits.dtype)
-        self.estimator.fit_rows(
-            _transformed(_conversion(traits), rows, rows.features), classes, progress
-        )
+        self.estimator.fit_rows(_converted(rows, traits), classes, progress)
         return self
 
     def prepare(self, X: Matrix) -> Matrix:
@@ -134,7 +132,7 @@ class Pipeline(Stored, tag="pipeline"):
             X = step.apply(X)
         if type(X) is np.ndarray and X.dtype == self._traits.dtype:
             return X
-        return _conversion(self._traits)(X)
+        return as_matrix(X, self._traits.dtype, keep_sparse=self._traits.sparse)
 
     def invert(self, X: Floats) -> Floats:
         """Map the estimator's features `X` back to raw rows."""
@@ -144,7 +142,7 @@ class Pipeline(Stored, tag="pipeline"):
 
     def explain(self, X: Matrix) -> Explanation | None:
         """Explain outputs by raw features. A product's contribution goes to its factors."""
-        explanation: Explanation | None = self.estimator.explain(self.prepare(X))
+        explanation = self.estimator.explain(self.prepare(X))
         for attribution in reversed(self._attributions):
             if explanation is None or attribution is None:
                 return None
@@ -160,9 +158,8 @@ class Pipeline(Stored, tag="pipeline"):
         """
         preparation = self.preparation
         if preparation.select and (selected := self.selection()):
-            preparation = replace(
-                preparation, select=preparation.select.fixed_to(selected.features)
-            )
+            fixed = preparation.select.fixed_to(selected.features)
+            preparation = replace(preparation, select=fixed)
         if preparation.pca:
             preparation = replace(preparation, pca=len(self.features_))
         return type(self)(estimator=self.estimator.clone_for_refit(), preparation=preparation)
@@ -174,26 +171,22 @@ class Pipeline(Stored, tag="pipeline"):
 
     @cached_property
     def _traits(self) -> Traits:
-        traits: Traits = self.estimator.traits
-        return traits
+        return self.estimator.traits
 
     @cached_property
-    def _attributions(self) -> list[Matrix | None]:
+    def _attributions(self) -> list[Sparse | None]:
         return [step.attribution() for step in self.steps_]
 
     def _add(self, step: Step, rows: Rows) -> Rows:
         self.steps_.append(step)
         if not (step.features.kinds == Kind.COUNT).any() and not self.estimator.traits.sparse:
             _require_dense(rows, self.estimator.traits.dtype, len(step.features))
-        return _transformed(step.apply, rows, step.features)
+        return rows.map_matrix(step.apply, step.features)
 
 
-def _transformed(transform: Callable[[Matrix], Matrix], rows: Rows, features: Features) -> Rows:
-    return rows.map(lambda block: block._replace(X=transform(block.X)), features)
-
-
-def _conversion(traits: Traits) -> Callable[[Matrix], Matrix]:
-    return partial(as_matrix, dtype=traits.dtype, keep_sparse=traits.sparse)
+def _converted(rows: Rows, traits: Traits) -> Rows:
+    convert = partial(as_matrix, dtype=traits.dtype, keep_sparse=traits.sparse)
+    return rows.map_matrix(convert, rows.features)
 
 
 def _require_dense(rows: Rows, dtype: type, width: int | None = None) -> None:
@@ -211,9 +204,8 @@ def _select_features(
     if how.columns is not None:
         return how.fixed_positions(rows.features)
     block = rows.sample(_SELECTION_ROWS, estimator.seed)
-    step = TabularPreprocessor.fit(
-        Rows(block, rows.features), Traits(sparse=True), "standard", True
-    )
+    sample = Rows(block, rows.features)
+    step = TabularPreprocessor.fit(sample, Traits(sparse=True), "standard", flag_missing=True)
     prepared = Block(as_matrix(step.apply(block.X), keep_sparse=True), block.y, block.weight)
     positions = select(
         prepared, step.features, classes, how.method, how.k, how.score, estimator, estimator.seed
@@ -223,8 +215,7 @@ def _select_features(
 
 def _fit_pca(rows: Rows, size: int | float) -> PCAStep:
     pca = PCA(variance=size) if size < 1 else PCA(components=int(size))
-    pca.fit_rows(_transformed(_conversion(pca.traits), rows, rows.features))
-    count = pca.transform(rows.sample(1, seed=0).X).shape[1]
+    count = len(pca.fit_rows(_converted(rows, pca.traits)).components_)
     names = [f"component {number + 1}" for number in range(count)]
     features = Features.numbers(names, np.full(count, -1), rows.features.inputs)
     return PCAStep(features=features, projector=pca)

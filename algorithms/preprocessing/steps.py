@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from algorithms.arrays import Floats, Ints, Matrix, dense
+from algorithms.arrays import Floats, Ints, Matrix, Sparse, dense
 from algorithms.errors import FitError
 from algorithms.features import Features, Kind
 from algorithms.roles import Projector
@@ -29,7 +29,7 @@ class Step(Stored, tag="step"):
         """Map outputs back to inputs, with NaN for an input that cannot be recovered."""
         raise NotImplementedError
 
-    def attribution(self) -> Matrix | None:
+    def attribution(self) -> Sparse | None:
         """Return the share of each output's contribution that goes to each input, or None.
 
         The matrix is outputs by inputs, and carries an explanation back through this step.
@@ -37,7 +37,7 @@ class Step(Stored, tag="step"):
         return None
 
 
-def attribution_to(origins: Ints, width: int) -> Matrix:
+def attribution_to(origins: Ints, width: int) -> Sparse:
     """Build the `attribution` of outputs that each come from one of `width` inputs."""
     rows = np.arange(len(origins) + 1)
     return sparse.csr_array((np.ones(len(origins)), origins, rows), shape=(len(origins), width))
@@ -62,7 +62,7 @@ class SelectColumns(Step, tag="select_columns"):
         whole[:, self.positions] = X
         return whole
 
-    def attribution(self) -> Matrix:
+    def attribution(self) -> Sparse:
         return attribution_to(self.positions, self.width)
 
 
@@ -114,7 +114,7 @@ class PolynomialFeatures(Step, tag="polynomial_features"):
     def invert(self, X: Floats) -> Floats:
         return X[:, : self.width]
 
-    def attribution(self) -> Matrix:
+    def attribution(self) -> Sparse:
         parts = [attribution_to(np.arange(self.width), self.width)]
         for terms in self.products:
             factors = (attribution_to(self.numbers[factor], self.width) for factor in terms.T)

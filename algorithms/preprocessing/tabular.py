@@ -40,8 +40,7 @@ class _ColumnSums:
 
 
 def _columns(X: Matrix, positions: Ints) -> Floats:
-    chosen: Floats = as_matrix(X if len(positions) == X.shape[1] else X[:, positions])
-    return chosen
+    return as_matrix(X if len(positions) == X.shape[1] else X[:, positions])
 
 
 def _column_statistics(rows: Rows, cells: Ints) -> tuple[Floats, Floats, Floats, Floats]:
@@ -93,12 +92,10 @@ class TabularPreprocessor(Step, tag="tabular_preprocessor"):
     def fit(
         cls, rows: Rows, traits: Traits, scale: Scale, flag_missing: bool, flag_unseen: bool = False
     ) -> Self:
-        """Learn the statistics of `rows`.
+        """Learn the statistics of the raw training `rows`.
 
         Args:
-            rows: The raw training rows.
             traits: The estimator's traits, which decide the dtype, sparsity and TF-IDF.
-            scale: How numbers are scaled.
             flag_missing: Add an indicator for each number that is missing in some rows.
             flag_unseen: Add an indicator of a missing or unseen level for each dense category.
         """
@@ -171,7 +168,7 @@ class TabularPreprocessor(Step, tag="tabular_preprocessor"):
             raw[:, at] = values[:, first : first + size].argmax(axis=1)
         return raw
 
-    def attribution(self) -> Matrix:
+    def attribution(self) -> Sparse:
         return attribution_to(self.origins, self._input_width)
 
     def verify(self) -> None:

@@ -55,7 +55,7 @@ def _disagreement(model: Pipeline, X: Matrix, labelled: Rows | None) -> Floats:
     estimator = model.estimator
     if labelled is None or not isinstance(estimator, Classifier):
         raise ParameterError("A committee needs a classifier and its labelled rows: use `margin`.")
-    rows = labelled.map(lambda block: block._replace(X=model.prepare(block.X)), model.features)
+    rows = labelled.map_matrix(model.prepare, model.features)
     committee = BaggingClassifier(
         base=estimator.clone_for_refit(), bags=_COMMITTEE_SIZE, seed=estimator.seed
     )
@@ -70,7 +70,8 @@ def _scaled(X: Matrix, features: Features) -> Matrix:
     """Standardise the rows for measuring distances, since the estimator may take raw ones."""
     count = X.shape[0]
     rows = Rows(Block(X := X.astype(float), np.zeros(count), np.ones(count)), features)
-    return TabularPreprocessor.fit(rows, Traits(sparse=True), "standard", True).apply(X)
+    preprocessor = TabularPreprocessor.fit(rows, Traits(sparse=True), "standard", flag_missing=True)
+    return preprocessor.apply(X)
 
 
 def _distinct(X: Matrix, order: Ints, n: int) -> Ints:

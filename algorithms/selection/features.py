@@ -5,12 +5,13 @@ a single token.
 """
 
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints, as_matrix
 from algorithms.errors import FitError, ParameterError
+from algorithms.estimator import Estimator
 from algorithms.features import Features
 from algorithms.numerics.moments import Moments
 from algorithms.optimize.quadratic import solve_lasso
@@ -36,22 +37,19 @@ def select(
     method: Method = "filter",
     k: int | None = None,
     score: Score = "mutual_information",
-    estimator: Any = None,
+    estimator: Estimator | None = None,
     seed: int = 0,
 ) -> Ints:
     """Return the sorted positions of the features in the best `k` groups.
 
     Args:
         block: The rows, finite and scaled.
-        features: What the columns of `block` mean.
         classes: The classes that the target's codes refer to, or None for a number.
         method: How to choose. Without `k`, `filter` keeps the better half, `forward` stops when no
             group clearly helps, and `l1` takes the penalty with the best Bayesian information
             criterion.
-        k: How many groups to keep.
         score: The filter's score, which also shortlists candidates for the other methods.
         estimator: The estimator that forward selection fits.
-        seed: The seed of the shuffles, samples and folds.
     """
     if classes is not None and block.y.ndim == 1 and (block.y < 0).any():
         block = block.take(np.flatnonzero(block.y >= 0))
@@ -87,7 +85,7 @@ def _forward(
     block: Block,
     features: Features,
     classes: Array | None,
-    estimator: Any,
+    estimator: Estimator | None,
     candidates: list[int],
     k: int | None,
     seed: int,
@@ -95,11 +93,8 @@ def _forward(
     """Add, one at a time, the group that most lowers the estimator's cross-validated error."""
     if not isinstance(estimator, Classifier | Labeller | Regressor):
         raise ParameterError("Forward selection needs an algorithm that predicts: use `filter`.")
-    group, targets, traits = (
-        feature_groups(features),
-        target_matrix(block.y, classes),
-        estimator.traits,
-    )
+    group, targets = feature_groups(features), target_matrix(block.y, classes)
+    traits = estimator.traits
     folds = np.random.default_rng(seed).permutation(len(targets)) % _FOLDS
 
     def errors(chosen: list[int], added: int) -> Floats:
@@ -109,8 +104,8 @@ def _forward(
         for fold in np.unique(folds):
             test, train = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
             rows = Rows(block._replace(X=X).take(train), features.take(positions))
-            model: Any = estimator.clone().fit_rows(rows, classes)
-            output = model.values if classes is None else model.probabilities
+            model = estimator.clone().fit_rows(rows, classes)
+            output = model.values if isinstance(model, Regressor) else model.probabilities
             predicted[test] = output(X[test]).reshape(len(test), -1)
         squared: Floats = block.weight * np.square(predicted - targets).sum(axis=1)
         return squared
@@ -139,25 +134,23 @@ def _lasso(block: Block, classes: Array | None, group: Ints, k: int | None) -> I
     variances = moments.covariance.diagonal()
     deviations = np.sqrt(np.where(variances > 1e-20, variances, np.inf))
     correlations = moments.covariance / deviations / deviations[:, None]
-    target_correlations = np.ascontiguousarray(
-        (block.X.T @ (targets * shares[:, None])).T / deviations
-    )
+    covariances = block.X.T @ (targets * shares[:, None])
+    target_correlations = np.ascontiguousarray(covariances.T / deviations)
 
     theta, count = np.zeros(target_correlations.shape), len(targets)
     kept, best_criterion = group[:0], np.inf
     for penalty in np.abs(target_correlations).max() * _LASSO_PENALTIES:
-        for start, link in zip(theta, target_correlations, strict=True):
-            gradient = correlations @ start - link
-            start[:] = solve_lasso(correlations, gradient, start, np.full(len(link), penalty))
+        for start, with_target in zip(theta, target_correlations, strict=True):
+            gradient = correlations @ start - with_target
+            start[:] = solve_lasso(correlations, gradient, start, np.full(len(start), penalty))
         active = theta.any(axis=0)
         entered = _ranked(np.abs(theta).max(axis=0)[active], group[active])
         if k is not None:
             if len(kept := entered[:k]) == k:
                 break
             continue
-        unexplained = np.maximum(
-            1 - np.vecdot(theta, 2 * target_correlations - theta @ correlations), 1e-12
-        )
+        explained = np.vecdot(theta, 2 * target_correlations - theta @ correlations)
+        unexplained = np.maximum(1 - explained, 1e-12)
         criterion = count * np.log(unexplained).sum() + np.log(count) * np.count_nonzero(theta)
         if criterion < best_criterion:
             kept, best_criterion = entered, criterion

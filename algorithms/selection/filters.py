@@ -42,7 +42,7 @@ def filter_scores(
     rng, count = np.random.default_rng(seed), len(block.y)
     orders = [np.arange(count), *(rng.permutation(count) for _ in range(_SHUFFLES))]
     targets = (_binned(block.y) if classes is None else block.y).reshape(count, -1).T
-    measure = _mutual_information if score == "mutual_information" else _chi2
+    measure = special.rel_entr if score == "mutual_information" else _chi2
 
     def beyond_chance(rows: Ints, bins: Ints, variables: Ints) -> Floats:
         of = partial(_dependence, measure, block.weight, rows, bins, variables)
@@ -109,20 +109,13 @@ def _dependence(
     """
     shares = weight / weight.sum()
     priors = np.bincount(target, shares)
-    cells = np.bincount(
-        bins.astype(int) * len(priors) + target[rows], shares[rows], len(variables) * len(priors)
-    )
-    table = cells.reshape(len(variables), len(priors))
+    cells = bins.astype(int) * len(priors) + target[rows]
+    table = np.bincount(cells, shares[rows], len(variables) * len(priors)).reshape(-1, len(priors))
     rest = np.tile(priors, (variables.max() + 1, 1))
     np.subtract.at(rest, variables, table)
     table = np.vstack([table, np.maximum(rest, 0)])
     expected = np.maximum(np.outer(table.sum(axis=1), priors), 1e-300)
     return np.bincount(np.append(variables, range(len(rest))), measure(table, expected).sum(axis=1))
-
-
-def _mutual_information(observed: Floats, expected: Floats) -> Floats:
-    terms: Floats = special.rel_entr(observed, expected)
-    return terms
 
 
 def _chi2(observed: Floats, expected: Floats) -> Floats:

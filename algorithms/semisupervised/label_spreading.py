@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from algorithms import memory
-from algorithms.arrays import Floats, Ints, Matrix
+from algorithms.arrays import Floats, Ints, Matrix, Sparse
 from algorithms.base import Progress
 from algorithms.estimator import Traits
 from algorithms.features import Features
@@ -123,15 +123,13 @@ class LabelSpreading(Classifier, tag="label_spreading"):
         order = np.append(rng.permutation(labelled_rows(block)), rng.permutation(unlabelled))
         return block.take(np.sort(order[: self.max_rows]))
 
-    def _normalised_adjacency(self) -> Matrix:
+    def _normalised_adjacency(self) -> Sparse:
         """Return S = D^(-1/2) W D^(-1/2) for the symmetric graph W of nearest neighbours."""
         count = len(self.points_)
         nearest, weights = self._neighbors(self.points_, self.neighbors + 1)
         weights[nearest == np.arange(count)[:, None]] = 0
         starts = np.arange(count + 1) * nearest.shape[1]
-        adjacency = sparse.csr_array(
-            (weights.ravel(), nearest.ravel(), starts), shape=(count, count)
-        )
+        adjacency = sparse.csr_array((weights.ravel(), nearest.ravel(), starts), (count, count))
         adjacency = adjacency + adjacency.T
         scaling = sparse.diags_array(np.maximum(adjacency.sum(axis=1), 1e-300) ** -0.5)
         return scaling @ adjacency @ scaling
@@ -149,10 +147,9 @@ class LabelSpreading(Classifier, tag="label_spreading"):
             widths = np.maximum(squared_distances.max(axis=1, keepdims=True), 1e-300)
             return nearest, np.exp(-3 * squared_distances / widths)
 
-        nearest, weights = zip(
-            *parallel_map(search, chunks(len(X) or 1, _ROWS_PER_CHUNK)), strict=True
-        )
-        return np.concatenate(nearest), np.concatenate(weights)
+        parts = parallel_map(search, chunks(len(X) or 1, _ROWS_PER_CHUNK))
+        nearest, weights = map(np.concatenate, zip(*parts, strict=True))
+        return nearest, weights
 
     @cached_property
     def _centers(self) -> Centers:

@@ -35,29 +35,30 @@ class SelfTraining(Classifier, tag="self_training"):
     )
     iterations: int = param(10, "The most rounds of labelling.", ge=0, le=1000)
 
-    model_: Any = learned()
+    model_: Classifier = learned()
     labelled_: list[int] = learned()
     """How many rows had a label at first, and after each round up to the one that was kept."""
 
     def check_params(self) -> None:
-        build_member(self.base, "classification", self.seed)
+        self._unfitted_base()
 
     @property
     def traits(self) -> Traits:
-        traits: Traits = build_member(self.base, "classification", self.seed).traits
-        return replace(traits, streams=False, online=False, unlabelled=True)
+        return replace(self._unfitted_base().traits, streams=False, online=False, unlabelled=True)
+
+    def _unfitted_base(self) -> Classifier:
+        base: Classifier = build_member(self.base, "classification", self.seed)
+        return base
 
     def _fit(self, rows: Rows, progress: Progress) -> None:
         X, y, weight = rows.whole()
         block = Block(X, y.copy(), weight)
-        validation = rows.validation and rows.validation.take(
-            np.flatnonzero(rows.validation.y >= 0)
-        )
-        if validation and not len(validation.y):
-            validation = None
+        validation = None
+        if rows.validation and len(known := np.flatnonzero(rows.validation.y >= 0)):
+            validation = rows.validation.take(known)
         counts, best = [], -1.0
         for step in range(self.iterations + 1):
-            model = build_member(self.base, "classification", self.seed)
+            model = self._unfitted_base()
             labelled = labelled_rows(block)
             model.fit_rows(Rows(block.take(labelled), rows.features, validation), self.classes_)
             counts.append(len(labelled))
@@ -72,12 +73,10 @@ class SelfTraining(Classifier, tag="self_training"):
             block.y[unlabelled[confident]] = probabilities[confident].argmax(axis=1)
 
     def probabilities(self, X: Matrix) -> Floats:
-        probabilities: Floats = self.model_.probabilities(X)
-        return probabilities
+        return self.model_.probabilities(X)
 
     def explain(self, X: Matrix) -> Explanation | None:
-        explanation: Explanation | None = self.model_.explain(X)
-        return explanation
+        return self.model_.explain(X)
 
     def clone_for_refit(self) -> Self:
         return self.clone(base=self.model_.clone_for_refit(), iterations=len(self.labelled_) - 1)
@@ -91,8 +90,7 @@ class SelfTraining(Classifier, tag="self_training"):
         }
 
     def parameter_count(self) -> int | None:
-        count: int | None = self.model_.parameter_count()
-        return count
+        return self.model_.parameter_count()
 
 
 def _accuracy(model: Classifier, validation: Block | None) -> float:

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from algorithms.arrays import Floats, Matrix
+from algorithms.arrays import Floats, Matrix, Sparse
 from algorithms.features import Kind
 from algorithms.stored import Stored
 from service.tables.cells import EPOCH, MICROSECONDS_PER_DAY, Cells, FrameCells, Input
@@ -268,7 +268,7 @@ class TextEncoder(ColumnEncoder, tag="text_encoder"):
         texts = cells.values(self.input)
         return self._count(_terms(text or "", self.with_ngrams) for text in texts)
 
-    def counts_by_word(self, text: str, max_words: int) -> tuple[list[str], Matrix]:
+    def counts_by_word(self, text: str, max_words: int) -> tuple[list[str], Sparse]:
         """Return a text's first distinct words, and for each the counts that are due to it."""
         terms = dict(islice(terms_by_word(tokens(text), self.with_ngrams).items(), max_words))
         return list(terms), self._count(terms.values())

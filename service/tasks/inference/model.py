@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from algorithms.arrays import Ints
-from algorithms.graphical.markov_network import MarkovNetwork, Posterior
+from algorithms.graphical.markov_network import MarkovNetwork
 from algorithms.parallel import chunks
 from service.errors import TooLargeError
 from service.tables.cells import Cells, Input
@@ -63,33 +63,33 @@ class InferenceModel(Model, Sampler, tag="inference_model"):
 
     def predict_in_steps(self, cells: Cells, options: Options, rows: int) -> PredictionSteps:
         columns = [cells.values(input) for input in self.inputs]
-        codes = encode(self.variables, cells, columns)
-        steps = []
+        pairs = list(zip(self.variables, columns, strict=True))
+        codes = np.array([variable.encode(cells, column) for variable, column in pairs], np.int32).T
+        steps, converged = [], True
         for step in chunks(len(codes), rows):
-            steps.append((*self.network.infer(codes[step]), self.network.predict(codes[step])))
+            posterior = self.network.infer(codes[step])
+            likeliest = self.network.predict(codes[step])
+            steps.append((posterior.marginals, posterior.log_probabilities, likeliest))
+            converged &= posterior.converged
             yield 0
-        probabilities, evidence, converged, likeliest = zip(*steps, strict=True)
-        posterior = Posterior(
-            np.concatenate(probabilities), np.concatenate(evidence), all(converged)
-        )
-        completed = np.concatenate(likeliest)
-        possible = (posterior.log_probabilities > -np.inf).tolist()
+        probabilities, log_probabilities, completed = map(np.concatenate, zip(*steps, strict=True))
+        possible = (log_probabilities > -np.inf).tolist()
         marginals: list[dict[str, Any]] = [{} for _ in possible]
         asked = {}
-        for at, (variable, column) in enumerate(zip(self.variables, columns, strict=True)):
-            name, distribution = variable.input.name, posterior.marginals[:, self._spans[at]]
+        for at, (variable, column) in enumerate(pairs):
+            name, distribution = variable.input.name, probabilities[:, self._spans[at]]
             for row in (row for row, value in enumerate(column) if value is None):
                 asked[name] = variable.values
                 column[row] = variable.values[completed[row, at]] if possible[row] else None
                 marginals[row][name] = distribution[row].tolist() if possible[row] else None
         if impossible := [row for row, can_happen in enumerate(possible) if not can_happen]:
             cells.warn(f"These rows cannot happen, so their nulls stay: {listed(impossible)}.")
-        if not posterior.converged:
+        if not converged:
             cells.warn("Belief propagation did not settle, so the answer may be far off.")
         return {
             "predictions": self._as_rows(columns),
             "marginals": marginals,
-            "log_probabilities": posterior.log_probabilities,
+            "log_probabilities": log_probabilities,
             "values": asked,
             "approximate": not self.network.exact,
         }
@@ -99,8 +99,8 @@ class InferenceModel(Model, Sampler, tag="inference_model"):
 
     def sample(self, count: int, length: int, seed: int | None) -> Outputs:
         """Draw `count` new rows from the network. `length` is ignored."""
-        if count > (most := MAX_SAMPLED_VALUES // len(self.variables)):
-            raise TooLargeError(f"`n` may be at most {most:,} for this model.")
+        if count > (limit := MAX_SAMPLED_VALUES // len(self.variables)):
+            raise TooLargeError(f"`n` may be at most {limit:,} for this model.")
         samples = self._decode(self.network.sample(count, seed))
         return {"samples": samples, "approximate": not self.network.exact}
 
@@ -109,10 +109,8 @@ class InferenceModel(Model, Sampler, tag="inference_model"):
         codes = encode_table(self.variables, table)
         mean = self.network.infer(codes).log_probabilities.mean()
         rows = np.flatnonzero((codes >= 0).any(axis=1))
-        hidden = (
-            rows,
-            (np.random.default_rng(0).random(codes.shape) + (codes >= 0))[rows].argmax(axis=1),
-        )
+        priorities = np.random.default_rng(0).random(codes.shape) + (codes >= 0)
+        hidden = rows, priorities[rows].argmax(axis=1)
         truth, codes[hidden] = codes[hidden], -1
         hits = self.network.predict(codes)[hidden] == truth
         return {
@@ -144,12 +142,6 @@ class InferenceModel(Model, Sampler, tag="inference_model"):
     def _spans(self) -> list[slice]:
         """Where each variable's values are in a row of marginals."""
         return [slice(*ends) for ends in pairwise(np.cumsum([0, *self.network.sizes_]).tolist())]
-
-
-def encode(variables: list[Variable], cells: Cells, columns: list[list[Any]]) -> Ints:
-    """Encode each variable's values, and return the codes as a matrix of rows by variables."""
-    codes = [one.encode(cells, column) for one, column in zip(variables, columns, strict=True)]
-    return np.array(codes, np.int32).T
 
 
 def encode_table(variables: list[Variable], table: Table) -> Ints:

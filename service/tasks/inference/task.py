@@ -15,11 +15,7 @@ from service.tasks.columns import input_columns, related_rows, repeats_are_natur
 from service.tasks.data import PreparedData
 from service.tasks.inference.model import InferenceModel, encode_table
 from service.tasks.inference.variables import MAX_VALUES, Variable
-from service.tasks.metrics import (
-    ACCURACY,
-    LOG_LIKELIHOOD,
-    Metrics,
-)
+from service.tasks.metrics import ACCURACY, LOG_LIKELIHOOD, Metrics
 from service.tasks.request import SplitRule
 from service.tasks.splits import Split, split_table
 from service.wording import about
@@ -43,14 +39,10 @@ class Inference(Task[InferenceModel]):
         self.columns, self.warnings = input_columns(self, (), ("text", "datetime", "time", "image"))
         if not self.columns and not is_given:
             raise InvalidError("No column is left to learn from: name the inputs in `features`.")
-        self.warnings += [
-            about(
-                [column.name],
-                f"Only the {MAX_VALUES} commonest values of {column.name!r} are modelled.",
-            )
-            for column in self.columns
-            if column.distinct > MAX_VALUES and (column.identifier or column.type not in NUMERIC)
-        ]
+        for column in self.columns:
+            if column.distinct > MAX_VALUES and (column.identifier or column.type not in NUMERIC):
+                warning = f"Only the {MAX_VALUES} commonest values of {column.name!r} are modelled."
+                self.warnings.append(about([column.name], warning))
 
     @property
     def natural_repeats(self) -> bool:

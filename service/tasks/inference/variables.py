@@ -60,13 +60,11 @@ class Variable(Stored, tag="variable"):
             if self.is_given:
                 error = ValueError(f"{unseen[0]!r} is not a value from 0 to {len(self.values) - 1}")
                 raise bad_cell(values.index(unseen[0]), self.input, error)
-            cells.warn(
-                about(
-                    [self.input.name],
-                    f"Column {self.input.name!r} has values that the model does not know, and so "
-                    f"learns nothing from: {listed(unseen)}.",
-                )
+            warning = (
+                f"Column {self.input.name!r} has values that the model does not know, and so "
+                f"learns nothing from: {listed(unseen)}."
             )
+            cells.warn(about([self.input.name], warning))
         return [codes.get(value, -1) for value in values]
 
     @cached_property

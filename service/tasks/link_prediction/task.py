@@ -15,10 +15,7 @@ from service.tasks.base import Candidate, Task, TrainingContext
 from service.tasks.columns import as_categories, filled_rows
 from service.tasks.data import PreparedData, UsableRows
 from service.tasks.link_prediction.model import ROLES, LinkModel, TripleNames
-from service.tasks.metrics import (
-    Metrics,
-    scores,
-)
+from service.tasks.metrics import Metrics, scores
 from service.tasks.request import SplitRule
 from service.tasks.roles import Role
 from service.tasks.splits import Split, split_table
@@ -84,9 +81,8 @@ class LinkPrediction(Task[LinkModel]):
     ) -> LinkModel:
         names = TripleNames.of(self.inputs, train)
         validation_triples = names.encode(validation) if validation else None
-        return LinkModel(
-            names=names, graph=graph.fit(names.encode(train), validation_triples, progress=progress)
-        )
+        graph.fit(names.encode(train), validation_triples, progress=progress)
+        return LinkModel(names=names, graph=graph)
 
 
 def _as_ids(*columns: Column) -> list[Column]:

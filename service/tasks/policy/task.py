@@ -12,12 +12,7 @@ from service.tables.rows.table import Table, find_column
 from service.tables.rules import NUMERIC
 from service.tables.schema import Column
 from service.tasks.base import Candidate, Report, Task, TrainingContext
-from service.tasks.columns import (
-    as_categories,
-    filled_rows,
-    input_columns,
-    related_rows,
-)
+from service.tasks.columns import as_categories, filled_rows, input_columns, related_rows
 from service.tasks.data import PreparedData, UsableRows
 from service.tasks.event_time import date_uses
 from service.tasks.metrics import Metrics, scores
@@ -128,10 +123,9 @@ class PolicyTask(Task[PolicyModel]):
 
     def _learn(self, policy: Policy, table: Table, progress: Progress) -> PolicyModel:
         inputs = {role: Input.of(column) for role, column in self.assigned.items()}
+        dates = date_uses(self.state, self.sequential)
         reader = LogReader(
-            encoder=Encoder.fit(
-                table.frame, self.state, dates=date_uses(self.state, self.sequential)
-            ),
+            encoder=Encoder.fit(table.frame, self.state, dates=dates),
             action=inputs["action"],
             reward=inputs["reward"],
             following=list(map(Input.of, self.following)),
@@ -146,16 +140,11 @@ class PolicyTask(Task[PolicyModel]):
         request, columns, roles = self.request, self.context.columns, self.assigned
         taken = {column.name for column in roles.values()}
         free = {plain_name(column.name): column for column in columns if column.name not in taken}
-        pairs = (
-            [(roles["state"], roles["next_state"])]
-            if roles.keys() >= {"state", "next_state"}
-            else []
-        )
-        named = (
-            {}
-            if pairs or "state" not in roles
-            else {plain_name(roles["state"].name): roles["state"]}
-        )
+        pairs, named = [], {}
+        if "state" in roles and "next_state" in roles:
+            pairs.append((roles["state"], roles["next_state"]))
+        elif "state" in roles:
+            named[plain_name(roles["state"].name)] = roles["state"]
         for stem, column in (named | free).items():
             if later := free.get(f"next{stem}") or free.get(f"{stem}next"):
                 pairs.append((column, later))

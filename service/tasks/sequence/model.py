@@ -68,11 +68,8 @@ class SequenceModel(Model, Sampler, tag="sequence_model"):
         states = self.hmm.states_
         per_step = answer_bytes(states[0]) + 16 * len(self.reader.observed)
         per_step += options.posteriors * (8 + ARRAY_NUMBER_BYTES) * len(states)
-        return (
-            _ROW_BYTES * len(rows)
-            + per_step * sum(lengths)
-            + 4 * len(states) * max(lengths, default=0)
-        )
+        decoding = 4 * len(states) * max(lengths, default=0)
+        return _ROW_BYTES * len(rows) + per_step * sum(lengths) + decoding
 
     def needs_whole(self, table: Table) -> bool:
         """A dataset has a row a step, as in training, unless its `observations` are arrays."""
@@ -102,8 +99,8 @@ class SequenceModel(Model, Sampler, tag="sequence_model"):
     def _answer(self, cells: Cells, observations: Any, lengths: Any, options: Options) -> Outputs:
         hmm, chain = self.hmm, self.hmm.chain_
         held = len(observations) if options.posteriors else max(lengths, default=0)
-        if held > (most := _MAX_STEP_STATES // len(hmm.states_)):
-            raise TooLargeError(f"This model takes {most:,} steps at a time: send fewer.")
+        if held > (limit := _MAX_STEP_STATES // len(hmm.states_)):
+            raise TooLargeError(f"This model takes {limit:,} steps at a time: send fewer.")
         self._warn_of_unseen(cells, observations)
         sequences = hmm.encode(observations, lengths)
         path = over_chunks(sequences, chain.decode)
@@ -125,8 +122,8 @@ class SequenceModel(Model, Sampler, tag="sequence_model"):
 
     def sample(self, count: int, length: int, seed: int | None) -> Outputs:
         """New sequences, and the states that emitted them."""
-        if count * length > (most := MAX_SAMPLED_VALUES // len(self.reader.observed)):
-            raise TooLargeError(f"`n` times `length` may be at most {most:,}.")
+        if count * length > (limit := MAX_SAMPLED_VALUES // len(self.reader.observed)):
+            raise TooLargeError(f"`n` times `length` may be at most {limit:,}.")
         observations, states = self.hmm.sample(count, length, seed)
         starts = range(0, count * length, length)
         return {
@@ -177,10 +174,8 @@ class SequenceModel(Model, Sampler, tag="sequence_model"):
             return code
 
         decoded = sequences.split([self.hmm.states_[state] for state in likeliest.tolist()])
-        asked = cells.raw("states")
-        paths = [
-            best if given is None else given for given, best in zip(asked, decoded, strict=True)
-        ]
+        pairs = zip(cells.raw("states"), decoded, strict=True)
+        paths = [best if given is None else given for given, best in pairs]
         states, lengths = read_lists(paths, "states", read)
         for row in np.flatnonzero(np.diff(sequences.bounds) != lengths)[:1]:
             raise InvalidError(f"In row {row}, 'states' needs one entry for each observation.")

@@ -17,12 +17,7 @@ from service.tables.schema import Column
 from service.tasks.base import Candidate, Task, TrainingContext
 from service.tasks.columns import filled_rows, input_columns
 from service.tasks.data import PreparedData, UsableRows
-from service.tasks.metrics import (
-    ACCURACY,
-    LOG_LIKELIHOOD,
-    Metric,
-    Metrics,
-)
+from service.tasks.metrics import ACCURACY, LOG_LIKELIHOOD, Metric, Metrics
 from service.tasks.request import SplitRule
 from service.tasks.roles import Role
 from service.tasks.sequence.model import SequenceModel, accuracy
@@ -72,13 +67,11 @@ class SequenceTask(Task[SequenceModel]):
         if is_open and self._is_ambiguous:
             measured = self._is_measured("auto")
             taken_as, other = ("measurements", "discrete") if measured else ("symbols", "gaussian")
-            self.warnings.append(
-                about(
-                    [first.name],
-                    f"The whole numbers of {first.name!r} were taken as {taken_as}: if they are"
-                    f' not, set the parameter "distribution": "{other}".',
-                )
+            warning = (
+                f"The whole numbers of {first.name!r} were taken as {taken_as}: if they are not, "
+                f'set the parameter "distribution": "{other}".'
             )
+            self.warnings.append(about([first.name], warning))
 
     @property
     def target(self) -> str | None:
@@ -102,13 +95,10 @@ class SequenceTask(Task[SequenceModel]):
             return split_table(table, rule, seed, together=[[ids.name]] if ids else [])
         time = self.assigned.get("time")
         place = (pl.nth(table.frame.get_column_index(time.name)) if time else pl.row_index()).rank()
-        share = (
-            (place / pl.len()).over(pl.nth(table.frame.get_column_index(ids.name)))
-            if ids
-            else place
-        )
+        if ids:
+            place = (place / pl.len()).over(pl.nth(table.frame.get_column_index(ids.name)))
         name = self.observed[0].name
-        ordered = replace(table, frame=table.frame.with_columns(share.alias(name)))
+        ordered = replace(table, frame=table.frame.with_columns(place.alias(name)))
         return split_table(ordered, rule.model_copy(update={"time": name}), seed)
 
     def fit(
@@ -124,9 +114,8 @@ class SequenceTask(Task[SequenceModel]):
         if not self.observed:
             return SequenceModel(reader=reader, hmm=hmm.fit())
         hmm.distribution = "gaussian" if reader.measured else "discrete"
-        return SequenceModel(
-            reader=reader, hmm=hmm.fit(*reader.from_table(train), progress=progress)
-        )
+        hmm.fit(*reader.from_table(train), progress=progress)
+        return SequenceModel(reader=reader, hmm=hmm)
 
     def refit(
         self, data: PreparedData, model: SequenceModel, table: Table, progress: Progress

@@ -10,6 +10,8 @@ from algorithms.arrays import Array, Floats, Ints, Matrix
 from algorithms.metrics.accumulators import Accumulator, BinaryAccumulator, curves
 from algorithms.metrics.threshold_curve import ThresholdCurve
 from algorithms.parallel import chunks
+from algorithms.preprocessing.pipeline import Pipeline
+from algorithms.roles import Detector
 from algorithms.rows import Block
 from service.errors import InvalidError
 from service.tables.cells import Input
@@ -63,6 +65,7 @@ class AnomalyModel(FeatureModel, tag="anomaly_model"):
         "reasons": Output("reason"),
     }
 
+    pipeline: Pipeline[Detector]
     target: AnomalyTarget
     threshold: float = 0.0
 

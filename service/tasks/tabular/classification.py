@@ -8,6 +8,8 @@ import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints, Matrix
 from algorithms.metrics.accumulators import ClassAccumulator, class_log_losses
+from algorithms.preprocessing.pipeline import Pipeline
+from algorithms.roles import Classifier
 from algorithms.rows import Block
 from service.errors import InvalidError
 from service.tables.rows.table import Table
@@ -32,6 +34,7 @@ _BALANCED_ACCURACY = Metric("balanced_accuracy")
 class ClassificationModel(ProbabilityModel, tag="classification_model"):
     task = "classification"
 
+    pipeline: Pipeline[Classifier]
     target: ClassTarget
     priors: Floats | None = None
     """For balanced accuracy over three or more classes, their shares of the training rows. The

@@ -7,6 +7,8 @@ import numpy as np
 
 from algorithms.arrays import Array, Floats, Matrix
 from algorithms.metrics.clustering import silhouette
+from algorithms.preprocessing.pipeline import Pipeline
+from algorithms.roles import Clusterer
 from service.tables.rows.table import Table
 from service.tasks.data import PreparedData
 from service.tasks.metrics import Metric, Metrics
@@ -22,6 +24,8 @@ class ClusteringModel(FeatureModel, tag="clustering_model"):
     task = "clustering"
     outputs: ClassVar[Declared] = {**Model.outputs, "distances": Output("distance")}
     options = frozenset()
+
+    pipeline: Pipeline[Clusterer]
 
     def answer(self, X: Matrix, options: Options) -> Outputs:
         clusters, distances = self.pipeline.estimator.assign(X)

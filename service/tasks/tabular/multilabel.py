@@ -10,6 +10,8 @@ from algorithms.arrays import Array, Floats, Ints, Matrix
 from algorithms.base import Algorithm
 from algorithms.ensembles.multilabel import MultiLabel
 from algorithms.metrics.accumulators import MultiLabelAccumulator, label_log_losses
+from algorithms.preprocessing.pipeline import Pipeline
+from algorithms.roles import Labeller
 from service.errors import InvalidError
 from service.tables.cells import Input
 from service.tables.rows.table import Table
@@ -30,6 +32,7 @@ from service.tasks.yes_or_no import is_yes_or_no
 class MultiLabelModel(ProbabilityModel, tag="multi_label_model"):
     task = "multilabel"
 
+    pipeline: Pipeline[Labeller]
     target: LabelsTarget
     threshold: float = 0.5
     """All labels share one threshold, because rare labels have too few rows to choose their own."""

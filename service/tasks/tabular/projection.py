@@ -8,6 +8,8 @@ import numpy as np
 
 from algorithms.arrays import Array, Floats, Matrix, dense
 from algorithms.metrics.accumulators import Accumulator
+from algorithms.preprocessing.pipeline import Pipeline
+from algorithms.roles import Projector
 from service.errors import InvalidError
 from service.tables.rows.table import Table
 from service.tasks.base import Candidate, TrainingContext
@@ -37,6 +39,8 @@ class ProjectionModel(FeatureModel, tag="projection_model"):
     task = "projection"
     outputs: ClassVar[Declared] = {**Model.outputs, "reconstructions": Output("reconstruction")}
     options = frozenset({"reconstruct"})
+
+    pipeline: Pipeline[Projector]
 
     def answer(self, X: Matrix, options: Options) -> Outputs:
         codes = self.pipeline.estimator.project(X)

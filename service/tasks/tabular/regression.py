@@ -11,6 +11,7 @@ from algorithms.ensembles.conformal import ConformalIntervals
 from algorithms.metrics.accumulators import Accumulator, LossAccumulator
 from algorithms.metrics.regression import RegressionLoss
 from algorithms.preprocessing.pipeline import Pipeline
+from algorithms.roles import Regressor
 from service.errors import InvalidError
 from service.tables.cells import Cells, FrameCells, RowCells
 from service.tables.matrix.encoder import Encoder
@@ -55,6 +56,7 @@ class RegressionModel(FeatureModel, tag="regression_model"):
     }
     options: ClassVar[frozenset[str]] = FeatureModel.options | {"interval"}
 
+    pipeline: Pipeline[Regressor]
     target: NumberTarget
     metric: str = "rmse"
     """The metric that judges the model, which is reported beside the usual ones."""
@@ -63,7 +65,7 @@ class RegressionModel(FeatureModel, tag="regression_model"):
 
     def values(self, X: Matrix) -> Floats:
         """Predict for prepared rows, clipping at zero if the training targets had one sign."""
-        values: Floats = self.pipeline.estimator.values(X)
+        values = self.pipeline.estimator.values(X)
         if self.target.lowest == 0:
             values = np.maximum(values, 0.0)
         return np.minimum(values, 0.0) if self.target.highest == 0 else values
