@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from functools import cache
+from itertools import repeat
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -23,53 +25,55 @@ _to_json = msgspec.json.Encoder(enc_hook=lambda array: array.tolist()).encode
 _UNLOGGED = frozenset({"contributions", "base", "words", "reconstructions", "top"})
 
 
-class Answered(NamedTuple):
-    """Some rows with their ids, and what one version answered."""
-
-    time: float
-    ids: Sequence[Any]
-    rows: Iterable[dict[str, Any]]
-    cells: Cells
-    outputs: Outputs
+LogRow = tuple[Any, float, str | None, bytes, bytes]
+"""A row's id, its time, the user that it concerns, and its inputs and its answer as JSON."""
 
 
-def log_frame(model: Model, version: int, shadow: bool, answers: list[Answered]) -> pl.DataFrame:
-    """Return one row of the log for each row that has an id."""
-    names = {
-        name: name if output.labels else output.column
-        for name, output in model.outputs.items()
+def log_rows(
+    model: Model,
+    moment: float,
+    ids: Sequence[Any],
+    rows: Iterable[dict[str, Any]],
+    cells: Cells,
+    outputs: Outputs,
+) -> list[LogRow]:
+    """Write out some rows, with their ids and what the model answered."""
+    if "top" in outputs and isinstance(model, ClassificationModel):
+        outputs = outputs | {"probabilities": main_output(model, cells.encoded)}
+    answers: list[dict[str, Any]] = [{} for _ in ids]
+    for name, logged_name in _logged_names(type(model)):
+        if (values := outputs.get(name)) is not None:
+            for at, value in enumerate(values.tolist() if type(values) is np.ndarray else values):
+                answers[at][logged_name] = value
+    users: Iterable[str | None] = repeat(None)
+    if isinstance(model, RecommendationModel):
+        users = (None if user is None else str(user) for user in read_ids(model.users, cells))
+    return list(zip(ids, repeat(moment), users, map(_to_json, rows), map(_to_json, answers)))
+
+
+@cache
+def _logged_names(kind: type[Model]) -> list[tuple[str, str]]:
+    """Pair each output that is logged with its name in the log."""
+    return [
+        (name, name if output.labels else output.column)
+        for name, output in kind.outputs.items()
         if output.column and name not in _UNLOGGED
-    }
-    times: list[float] = []
-    ids: list[Any] = []
-    inputs: list[bytes] = []
-    given: list[bytes] = []
-    users: list[str | None] = []
-    for moment, own_ids, rows, cells, outputs in answers:
-        if isinstance(model, ClassificationModel) and "probabilities" not in outputs:
-            outputs = outputs | {"probabilities": main_output(model, cells.encoded)}
-        kept = {
-            names[name]: values.tolist() if type(values) is np.ndarray else values
-            for name, values in outputs.items()
-            if name in names
-        }
-        times += [moment] * len(own_ids)
-        ids += own_ids
-        inputs += map(_to_json, rows)
-        for at in range(len(own_ids)):
-            given.append(_to_json({name: values[at] for name, values in kept.items()}))
-        if isinstance(model, RecommendationModel):
-            users += (None if user is None else str(user) for user in read_ids(model.users, cells))
+    ]
+
+
+def log_frame(version: int, shadow: bool, rows: list[LogRow]) -> pl.DataFrame:
+    """Return one row of the log for each row that has an id."""
+    ids, times, users, inputs, answers = ([row[at] for row in rows] for at in range(5))
     columns = {
         "id": [None if one is None else str(one) for one in ids],
         "id_is_number": [type(one) is int for one in ids],
         "time": times,
         "version": np.full(len(ids), version),
         "shadow": np.full(len(ids), shadow),
-        "user": users or [None] * len(ids),
+        "user": users,
         "dataset": [None] * len(ids),
         "inputs": inputs,
-        "answer": given,
+        "answer": answers,
     }
     return pl.DataFrame(columns, SCHEMA).drop_nulls("id")
 
@@ -85,5 +89,5 @@ def batch_log_frame(
     # The inputs are logged as the model read them, which may not be as the dataset did.
     columns |= {one.name: cells.values(one) for one in model.inputs if cells.has(one.name)}
     rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-    answered = Answered(time.time(), ids.to_list(), rows, cells, outputs)
-    return log_frame(model, version, False, [answered])
+    logged = log_rows(model, time.time(), ids.to_list(), rows, cells, outputs)
+    return log_frame(version, False, logged)

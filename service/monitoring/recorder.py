@@ -20,7 +20,7 @@ from scipy import sparse
 from service import logs
 from service.errors import NotFoundError, StorageFullError, UnavailableError
 from service.monitoring import alarms
-from service.monitoring.logged_rows import Answered, log_frame
+from service.monitoring.logged_rows import LogRow, log_frame, log_rows
 from service.monitoring.profile import main_output
 from service.monitoring.profiling import stored_profile
 from service.serving.cache import Served
@@ -41,21 +41,25 @@ _FLUSHES_PER_CHECK = 5
 _UPKEEP_SECONDS = 600
 _PROFILES_KEPT = 1024
 _STOP_SECONDS = 10
-# Between two flushes, this many one-row requests to a version are summarised, and then one in
-# every `_SAMPLING_STEP`. The step is prime, so that it falls in with no usual pattern of requests.
-_SUMMARISED_REQUESTS = 4000
+# Between two flushes, a version's requests are summarised until they have cost as much as this many
+# rows, and then one in every `_SAMPLING_STEP` is. The step is prime, so that it falls in with no
+# usual pattern of requests. A request costs as much as `_ROWS_PER_REQUEST` rows more than it has.
+_SUMMARISED_ROWS = 100_000
+_ROWS_PER_REQUEST = 24
 _SAMPLING_STEP = 31
+# The log's row for a smaller request is written at once, which costs less than keeping its cells.
+_LOGGED_AT_ONCE_BYTES = 4096
 
 
 class _Sampling:
-    """Counts the one-row requests to a version. Each field is changed by only one thread."""
+    """Counts the requests to a version. Each field is changed by only one thread."""
 
-    __slots__ = ("requests", "requests_at_flush", "served", "skipped", "skipped_at_flush")
+    __slots__ = ("cost", "cost_at_flush", "requests", "served", "skipped", "skipped_at_flush")
 
     def __init__(self, served: Served) -> None:
         self.served = served
-        self.requests = self.skipped = 0
-        self.requests_at_flush = self.skipped_at_flush = 0
+        self.requests = self.cost = self.skipped = 0
+        self.cost_at_flush = self.skipped_at_flush = 0
 
 
 class _Buffer:
@@ -132,24 +136,35 @@ class Recorder:
     def observe(self, served: Served, rows: int, cells: Cells | None, answer: Outputs) -> None:
         """Note an answer. This is all that monitoring adds to a request."""
         shadow = "shadow" in answer
-        if rows == 1 and not shadow and (cells is None or cells.ids is None):
+        if cells is not None and cells.ids is not None:
+            self._note_for_log(served, shadow, cells, answer)
+        if not shadow:
             if (sampling := self._sampling.get(served.ref)) is None:
                 sampling = self._sampling[served.ref] = _Sampling(served)
-            sampling.requests = count = sampling.requests + 1
-            if count - sampling.requests_at_flush > _SUMMARISED_REQUESTS and count % _SAMPLING_STEP:
-                sampling.skipped += 1
-                return
-        now = time.time()
+            cost, sampling.cost = sampling.cost, sampling.cost + rows + _ROWS_PER_REQUEST
+            if cost - sampling.cost_at_flush >= _SUMMARISED_ROWS:
+                sampling.requests += 1
+                if sampling.requests % _SAMPLING_STEP:
+                    sampling.skipped += rows
+                    return
         if cells is None or (encoded := cells.encoded) is None:
-            size = _ENTRY_BYTES
-            self._traffic.add((size, rows, served, shadow, now, None))
+            self._traffic.add((_ENTRY_BYTES, rows, served, shadow, time.time(), None))
         else:
             output = answer.get("probabilities", None if "top" in answer else answer["predictions"])
             size = _ENTRY_BYTES + 8 * (encoded.size + getattr(output, "size", rows))
-            self._traffic.add((size, rows, served, shadow, now, encoded, cells.unseen, output))
-        if cells is not None and cells.ids is not None:
-            size += _DECODED_BYTES_PER_BYTE * cells.sent_bytes
-            self._log.add((size, rows, served, shadow, now, cells, answer))
+            entry = size, rows, served, shadow, time.time(), encoded, cells.unseen, output
+            self._traffic.add(entry)
+
+    def _note_for_log(self, served: Served, shadow: bool, cells: Cells, answer: Outputs) -> None:
+        now = time.time()
+        if cells.count == 1 and cells.sent_bytes < _LOGGED_AT_ONCE_BYTES and "top" not in answer:
+            [row] = _log_rows(served, now, cells, answer)
+            size = _ENTRY_BYTES + len(row[3]) + len(row[4])
+            self._log.add((size, 1, served, shadow, now, row))
+        else:
+            size = _ENTRY_BYTES + _DECODED_BYTES_PER_BYTE * cells.sent_bytes
+            size += 8 * getattr(answer.get("probabilities"), "size", 0)
+            self._log.add((size, cells.count, served, shadow, now, None, cells, answer))
 
     def start(self) -> None:
         self._thread.start()
@@ -193,12 +208,12 @@ class Recorder:
     def _skipped_requests(self) -> Iterator[_Entry]:
         """Count the requests that sampling has left out, and forget the versions that are idle."""
         for ref, sampling in self._sampling.copy().items():
-            requests, skipped = sampling.requests, sampling.skipped
+            cost, skipped = sampling.cost, sampling.skipped
             if rows := skipped - sampling.skipped_at_flush:
                 yield 0, rows, sampling.served, False, time.time(), None
-            elif requests == sampling.requests_at_flush:
+            elif cost == sampling.cost_at_flush:
                 del self._sampling[ref]
-            sampling.requests_at_flush, sampling.skipped_at_flush = requests, skipped
+            sampling.cost_at_flush, sampling.skipped_at_flush = cost, skipped
 
     def _write_summary(self, entries: list[_Entry]) -> None:
         _, _, served, shadow, moment, *_ = entries[0]
@@ -223,9 +238,11 @@ class Recorder:
 
     def _write_log(self, entries: list[_Entry]) -> None:
         _, _, served, shadow, *_ = entries[0]
-        answers = [Answered(e[4], e[5].ids, e[5].objects(), e[5], e[6]) for e in entries]
+        rows: list[LogRow] = []
+        for entry in entries:
+            rows += [entry[5]] if entry[5] else _log_rows(entry[2], entry[4], *entry[6:])
         log, version = PredictionLog(self._store, served.name), served.resolution.version
-        log.append(log_frame(served.model, version, shadow, answers), version)
+        log.append(log_frame(version, shadow, rows), version)
         with _surviving():
             log.compact()
 
@@ -236,6 +253,10 @@ class Recorder:
                 self._store.monitoring.count_dropped(buffer.name, name, rows)
                 buffer.reported[name] += rows
                 logs.warning("rows not recorded", model=name, rows=rows, buffer=buffer.name)
+
+
+def _log_rows(served: Served, moment: float, cells: Cells, answer: Outputs) -> list[LogRow]:
+    return log_rows(served.model, moment, cells.ids or (), cells.objects(), cells, answer)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from difflib import get_close_matches
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, starmap
 from math import nan
 from operator import itemgetter
@@ -30,6 +30,7 @@ EPOCH = datetime(1970, 1, 1)
 MICROSECONDS_PER_DAY = 86_400e6
 _MICROSECOND = timedelta(microseconds=1)
 _FEW_ROWS = 16
+_ARRAYS = list, tuple
 
 
 class Input(Stored, tag="input"):
@@ -95,6 +96,10 @@ class Cells(ABC):
     sent_bytes: int
     """With `ids`, the size of the request."""
 
+    def __init__(self, count: int) -> None:
+        self.count, self.warnings = count, []
+        self.encoded, self.unseen, self.ids = None, (), None
+
     @abstractmethod
     def names(self) -> list[str]:
         """List the columns that are there, as the caller spelled them."""
@@ -144,6 +149,10 @@ class Cells(ABC):
         """Make the block's matrix in one step, or return None if some cell needs its rule."""
         return None
 
+    def objects(self) -> list[dict[str, Any]]:
+        """Return each row as an object, if these are rows that may have `ids`."""
+        raise NotImplementedError
+
     def warn(self, warning: str) -> None:
         """Tell the caller something, once."""
         if warning not in self.warnings:
@@ -157,9 +166,7 @@ class RowCells(Cells):
     _matrix: Floats | None
 
     def __init__(self, rows: list[Any], names: list[str] | None = None) -> None:
-        self.count = len(rows)
-        self.warnings = []
-        self.encoded, self.unseen, self.ids = None, (), None
+        Cells.__init__(self, len(rows))
         self._rows = rows
         self._names = names
         self._block: Block | None = None
@@ -172,7 +179,7 @@ class RowCells(Cells):
         else:
             width = len(names)
             for row in rows:
-                if type(row) is not list or len(row) != width:
+                if type(row) not in _ARRAYS or len(row) != width:
                     raise self._wrong_shape(row)
             if len(set(names)) < width:
                 twice = next(name for name in names if names.count(name) > 1)
@@ -219,7 +226,6 @@ class RowCells(Cells):
         return self._matrix
 
     def objects(self) -> list[dict[str, Any]]:
-        """Return each row as an object."""
         if self._names is None:
             return self._rows
         return [dict(zip(self._names, row, strict=True)) for row in self._rows]
@@ -236,6 +242,33 @@ class RowCells(Cells):
         return list(map(_picker(list(map(self._names.index, block.names))), self._rows))
 
 
+class PackedCells(Cells):
+    """The rows of a long request, which went straight into a block's matrix.
+
+    Anything else that is asked of them, as by the prediction log, makes `parse` read them again.
+    """
+
+    def __init__(self, block: Block, matrix: Floats, parse: Callable[[], Cells]) -> None:
+        super().__init__(len(matrix))
+        self._block, self._matrix, self._parse = block, matrix, parse
+
+    @cached_property
+    def _parsed(self) -> Cells:
+        return self._parse()
+
+    def names(self) -> list[str]:
+        return self._parsed.names()
+
+    def raw(self, name: str, *, exact: bool = False) -> list[Any]:
+        return self._parsed.raw(name, exact=exact)
+
+    def objects(self) -> list[dict[str, Any]]:
+        return self._parsed.objects()
+
+    def block(self, block: Block) -> Floats | None:
+        return self._matrix if block is self._block else None
+
+
 class ColumnCells(Cells):
     """Named columns, each a list or an array: the tensors of a request."""
 
@@ -245,9 +278,7 @@ class ColumnCells(Cells):
         self._columns = columns
         self._names = list(columns)
         self._matrix: Array | None = None
-        self.count = len(next(iter(columns.values()), ()))
-        self.warnings = []
-        self.encoded, self.unseen, self.ids = None, (), None
+        super().__init__(len(next(iter(columns.values()), ())))
         for name, cells in columns.items():
             if len(cells) != self.count:
                 raise InvalidError(
@@ -303,9 +334,7 @@ class FrameCells(Cells):
     def __init__(
         self, frame: pl.DataFrame, columns: Sequence[Column] = (), first_row: int = 0
     ) -> None:
-        self.count = frame.height
-        self.warnings = []
-        self.encoded, self.unseen, self.ids = None, (), None
+        super().__init__(frame.height)
         self._frame = frame
         self._names = [name for name in frame.columns if not is_written(name)]
         self._stored = {column.name: column for column in columns}

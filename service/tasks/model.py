@@ -12,7 +12,7 @@ from pydantic import Field
 from algorithms.arrays import Array
 from algorithms.stored import Stored
 from service.errors import InvalidError
-from service.tables.cells import Cells, FrameCells, Input, RowCells
+from service.tables.cells import Block, Cells, FrameCells, Input, RowCells
 from service.tables.rows.table import Table
 from service.tasks.answer_size import answer_bytes
 from service.tasks.fingerprints import Fingerprints, RowKeys, training_rows
@@ -43,11 +43,11 @@ class Options(Body):
 
 
 PLAIN = Options()
+_OPTIONS = frozenset(Options.model_fields)
 PredictionSteps = Generator[int, None, Outputs]
 """A prediction that yields 0 between its steps, where it may be paused or abandoned."""
 _QUICK_SECONDS = 0.002
 _WARM_ROWS = 64
-_EXPLAINED_ROWS = 16
 
 
 class Model(Stored, tag="model"):
@@ -123,9 +123,14 @@ class Model(Stored, tag="model"):
         """Say whether `predict_table` needs the whole dataset at once, and not in parts."""
         return False
 
+    @property
+    def block(self) -> Block | None:
+        """The block that reads all its inputs in one step, if there is one."""
+        return None
+
     def reads_at_once(self, cells: Cells) -> bool:
         """Say whether the estimate of `seconds` holds for these cells, however long their text."""
-        return False
+        return self.block is not None and cells.block(self.block) is not None
 
     def max_rows(self, options: Options) -> float:
         """Return the most rows that one request may hold, if a row is unusually much work."""
@@ -133,8 +138,8 @@ class Model(Stored, tag="model"):
 
     def require_options(self, options: Options) -> None:
         """Refuse an option that would otherwise be ignored."""
-        for name in sorted(Options.model_fields.keys() - self.options - {"seed"}):
-            if getattr(options, name) != getattr(PLAIN, name):
+        for name in sorted(options.model_fields_set - self.options - {"seed"}):
+            if name in _OPTIONS and getattr(options, name) != getattr(PLAIN, name):
                 raise InvalidError(f"`{name}` does not apply to a {self.task} model: remove it.")
 
     def measure(self, table: Table) -> Metrics:
@@ -185,18 +190,18 @@ class Model(Stored, tag="model"):
         first, further = self._row_seconds
         return first + further * (count - 1)
 
+    def seconds_with(self, options: Options, count: int) -> float:
+        """Do what `seconds` does for rows with options. It is infinite if there is no estimate."""
+        return math.inf
+
     def rows_within(self, seconds: float) -> int:
         """Estimate how many rows can be answered in that time."""
         return int(seconds / self._row_seconds[1])
 
     @cached_property
     def explanation_seconds(self) -> float:
-        """About how long explaining one of several rows takes. The first use measures it."""
-        options = Options(explain=True)
-        self.predict(RowCells([self.example()]), options)
-        started = time.perf_counter()
-        self.predict(RowCells([self.example()] * _EXPLAINED_ROWS), options)
-        return (time.perf_counter() - started) / _EXPLAINED_ROWS
+        """About how long explaining one row takes. The first use measures it."""
+        return self._timed(1, Options(explain=True))
 
     @cached_property
     def _row_bytes(self) -> dict[tuple[object, ...], int]:
@@ -211,12 +216,12 @@ class Model(Stored, tag="model"):
             return first, first
         return first, max(self._timed(_WARM_ROWS) - first, first / 100) / (_WARM_ROWS - 1)
 
-    def _timed(self, count: int) -> float:
+    def _timed(self, count: int, options: Options = PLAIN) -> float:
         rows = RowCells([self.example()] * count)
         fastest = math.inf
         for _ in range(3):
             started = time.perf_counter()
-            self.predict(rows)
+            self.predict(rows, options)
             fastest = min(fastest, time.perf_counter() - started)
         return fastest
 

@@ -4,6 +4,7 @@ from datetime import UTC, date, datetime, time
 import polars as pl
 import pytest
 
+from service.tables.dates import read_date
 from service.tables.rules import Rule
 from service.tables.series import read_series
 
@@ -95,3 +96,15 @@ def test_a_date_of_two_readings_needs_the_order_seen_in_training():
     assert Rule(type="datetime", day_first=True).read("01/02/2024") == datetime(2024, 2, 1)
     with pytest.raises(ValueError, match="not a date"):
         Rule(type="datetime").read("01/02/2024")
+
+
+def test_an_iso_moment_is_read_as_its_other_spellings_are():
+    chance = random.Random(0)
+    for _ in range(3000):
+        year, *parts = (chance.randrange(end) for end in (10_000, 14, 33, 26, 62, 62))
+        month, day, hour, minute, second = (f"{part:02}" for part in parts)
+        fraction = chance.choice(["", ".5", ".000123"])
+        zone = chance.choice(["", "Z", "+00:00", "-03:30", "+23:59", "+24:00", "+01:75"])
+        clock = chance.choice(["", f"T{hour}:{minute}:{second}{fraction}{zone}"])
+        iso, other = (read_date(f"{year:04}{mark}{month}{mark}{day}{clock}", None) for mark in "-/")
+        assert (iso and iso.isoformat()) == (other and other.isoformat())

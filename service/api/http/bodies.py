@@ -2,6 +2,7 @@
 
 import random
 import re
+import secrets
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from typing import Any
@@ -17,11 +18,13 @@ SMALL_BODY_BYTES = 64 * 1024
 """A body under this size is parsed on the event loop, and is not charged to the memory budget."""
 LARGE_BODY_BYTES = 4 * MEGABYTE
 """From this size, parsing a body in one call would hold the GIL for tens of milliseconds."""
+MARKER_ROW = [secrets.token_hex(8)]
+"""A row that no caller sends."""
 _SAMPLES, _SAMPLE_BYTES = 128, 256
 # The samples fall elsewhere in each process, so that no layout of a body escapes them for sure.
 _SAMPLE_OFFSET = random.random()
 _PIECE_BYTES = 128 * 1024
-_START_OF_ROWS = re.compile(rb'"(\w+)"\s*:\s*\[(?=\s*[\[{])')
+_START_OF_ROWS = re.compile(rb'"\w+"\s*:\s*\[(?=\s*[\[{])')
 _END_OF_ROW = re.compile(rb"[\]}]\s*,(?=\s*[\[{])")
 
 
@@ -91,23 +94,36 @@ def parse_json(body: bytes) -> Any:
         ) from None
 
 
-def _parse_rows_in_pieces(body: bytes) -> Any:
-    """Parse an object that has a long list of rows, and let other threads run between pieces.
+def row_starts(body: bytes, spacing: int) -> list[int]:
+    """Find where a body's first list of rows starts, and then a row about every `spacing` bytes.
 
-    A piece that is cut inside a text or a row is not valid JSON, so a wrong cut cannot go unseen.
+    A comma comes just before each but the first. A place may be wrong, as inside a text, but then
+    the piece that ends there is not valid JSON.
     """
-    if not (start := _START_OF_ROWS.search(body, 0, _PIECE_BYTES)):
-        raise ValueError("The body does not start with rows.")
-    head, at, name = body[: start.end()], start.end(), start[1].decode()
-    if list(from_json(head + b"]}"))[-1] != name:
-        raise ValueError("The rows are not a field of the outermost object.")
-    rows = []
+    starts = []
+    found = _START_OF_ROWS.search(body, 0, _PIECE_BYTES)
+    while found:
+        starts.append(at := found.end())
+        found = _END_OF_ROW.search(body, at + spacing, at + 8 * spacing)
+    return starts
+
+
+def without_rows(body: bytes, start: int, end: int) -> bytes:
+    """Put `MARKER_ROW` in the place of some rows. Parsing the result shows where they belong."""
+    return b'%s["%s"],%s' % (body[:start], MARKER_ROW[0].encode(), body[end:])
+
+
+def _parse_rows_in_pieces(body: bytes) -> Any:
+    """Parse an object that has a long list of rows, and let other threads run between pieces."""
+    start, *cuts = row_starts(body, _PIECE_BYTES)
+    rows, at = [], start
     with suppress(ValueError):  # What follows a wrong cut is parsed with the rest.
-        while cut := _END_OF_ROW.search(body, at + _PIECE_BYTES, at + 8 * _PIECE_BYTES):
-            rows += from_json(b"[%s]" % body[at : cut.end() - 1])
-            at = cut.end()
-    if body.find(b'"%s"' % start[1], at) >= 0:
-        raise ValueError("The field may be given twice.")
-    parsed = from_json(head + body[at:])
-    parsed[name][:0] = rows
-    return parsed
+        for cut in cuts:
+            rows += from_json(b"[%s]" % body[at : cut - 1])
+            at = cut
+    parsed = from_json(without_rows(body, start, at))
+    for field in parsed.values() if type(parsed) is dict else ():
+        if type(field) is list and field[:1] == [MARKER_ROW]:
+            field[:1] = rows
+            return parsed
+    raise ValueError("The rows are not a field of the outermost object.")

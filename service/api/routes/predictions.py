@@ -1,8 +1,7 @@
 """The routes that predict: at once for the rows of a request, or as a job for a dataset."""
 
-from typing import Annotated, Any
+from typing import Any
 
-import msgspec
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -18,13 +17,14 @@ from service.api.backend import BackendOf, CallerOf
 from service.api.common.job_submission import STARTS_JOB, Submit
 from service.api.common.lookups import dataset_for, model_for, require_inputs
 from service.api.common.schemas import RowId
-from service.api.http.bodies import LARGE_BODY_BYTES, parse_json
+from service.api.http.bodies import parse_json
 from service.api.http.checked_route import CheckedRoute
 from service.api.http.fast_routes import FastRequest, FastResponse, fast_route
+from service.api.usual_requests import PIECE_BYTES, read_packed, read_usual
 from service.errors import InvalidError
 from service.jobs.payloads import BatchPayload, PinnedModel
-from service.store.prediction_log import MAX_ID_LENGTH
-from service.tables.cells import RowCells
+from service.serving.cache import ModelCache
+from service.tables.cells import Cells, PackedCells, RowCells
 from service.tables.rows.table import find_column
 from service.tasks.model import PLAIN, Options
 from service.training.planning import table_info
@@ -47,25 +47,6 @@ class Rows(BaseModel):
 
 class PredictRequest(Options, Rows):
     """The rows to answer. Cells are matched by name, and extra ones are ignored."""
-
-
-_Cell = float | int | str | bool | None
-_UsualId = (
-    Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
-    | Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_LENGTH, pattern=r"^[^\x00]*$")]
-)
-
-
-class _UsualRequest(msgspec.Struct, forbid_unknown_fields=True):
-    """A request of flat rows and no options, which Pydantic would read too slowly."""
-
-    model: str
-    rows: Annotated[list[dict[str, _Cell] | list[_Cell]], msgspec.Meta(min_length=1)]
-    columns: list[str] | None = None
-    ids: list[_UsualId] | None = None
-
-
-_read_usual = msgspec.json.Decoder(_UsualRequest).decode
 
 
 class LikelyClass(BaseModel):
@@ -168,8 +149,12 @@ class BatchRequest(Options):
 async def predict(call: FastRequest) -> FastResponse:
     """Answer some rows with a model."""
     body, predictions = call.body, call.backend.predictions
-    small = len(body) < POOL_PARSE_BYTES
-    ref, cells, options = _read(body) if small else await parse_in_pool(call, _read, body)
+    if len(body) <= PIECE_BYTES:
+        ref, cells, options = _read(body)
+    elif len(body) < POOL_PARSE_BYTES:
+        ref, cells, options = _read_long(body, predictions.cache)
+    else:
+        ref, cells, options = await parse_in_pool(call, _read_long, body, predictions.cache)
     served = await call.model(ref, cells.ids)
     # This repeats `respond_with_predictions`, because each await shows in the one-row rate.
     if options is PLAIN and (answer := predictions.predict_inline(served, cells, len(body))):
@@ -177,33 +162,35 @@ async def predict(call: FastRequest) -> FastResponse:
     return await predictions.predict(served, cells, options, call.ticket, json_response)
 
 
-def _read(body: bytes) -> tuple[str, RowCells, Options]:
-    if len(body) < LARGE_BODY_BYTES:
-        try:
-            usual = _read_usual(body)
-            cells = RowCells(usual.rows, usual.columns)
-            return (
-                usual.model,
-                cells if usual.ids is None else _with_ids(cells, usual.ids, body),
-                PLAIN,
-            )
-        except ValueError:
-            pass  # It has options, a bare NaN, nested cells or a mistake to explain.
-    request = PredictRequest.model_validate(parse_json(body))
-    has_options = request.model_fields_set - Rows.model_fields.keys()
+def _read(body: bytes) -> tuple[str, Cells, Options]:
+    request, options = read_usual(body) or _read_any(body)
     cells = RowCells(request.rows, request.columns)
     if request.ids is not None:
-        _with_ids(cells, request.ids, body)
-    return request.model, cells, request if has_options else PLAIN
+        _add_ids(cells, request.ids, body)
+    return request.model, cells, options
 
 
-def _with_ids(cells: RowCells, ids: list[Any], body: bytes) -> RowCells:
+def _read_long(body: bytes, cache: ModelCache) -> tuple[str, Cells, Options]:
+    if not (packed := read_packed(body, cache)):
+        return _read(body)
+    request, options, block, matrix = packed
+    cells = PackedCells(block, matrix, lambda: _read(body)[1])
+    if request.ids is not None:
+        _add_ids(cells, request.ids, body)
+    return request.model, cells, options
+
+
+def _read_any(body: bytes) -> tuple[PredictRequest, Options]:
+    request = PredictRequest.model_validate(parse_json(body))
+    return request, request if request.model_fields_set - Rows.model_fields.keys() else PLAIN
+
+
+def _add_ids(cells: Cells, ids: list[Any], body: bytes) -> None:
     if len(ids) != cells.count:
         raise InvalidError(
             f"`ids` needs one id for each of {cells.count:,} rows, not {len(ids):,}."
         )
     cells.ids, cells.sent_bytes = ids, len(body)
-    return cells
 
 
 @router.post("/predict/batch", **STARTS_JOB)

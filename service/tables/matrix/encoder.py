@@ -161,10 +161,11 @@ class Encoder(Stored, tag="encoder"):
         joined = sparse.hstack(parts, "csr") if len(parts) > 1 else parts[0]
         return as_matrix(joined, keep_sparse=True)
 
-    def reads_at_once(self, cells: Cells) -> bool:
-        """Whether `encode` needs no rule for any of these cells."""
+    @cached_property
+    def block(self) -> Block | None:
+        """The block that reads all the inputs in one step, if there is one."""
         block, _, others, texts = self._plan
-        return not others and not texts and cells.block(block) is not None
+        return None if others or texts else block
 
     def decode(self, matrix: Matrix) -> list[dict[str, Any]]:
         """Return the rows that come nearest to these features, in the user's names and units."""

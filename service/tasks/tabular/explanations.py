@@ -47,6 +47,7 @@ class Explainer:
     ) -> None:
         self._features, self._pipeline, self._answer = encoder.features, pipeline, answer
         self._texts = encoder.texts
+        self._to_inputs = attribution_to(self._features.sources, len(encoder.inputs)).T.tocsr()
         self._typical = encoder.encode(RowCells([encoder.example()]))
         self._is_sampled = pipeline.explain(self._typical) is None
         outputs = answer(pipeline.prepare(self._typical))
@@ -108,9 +109,8 @@ class Explainer:
         assert explanation
         base, parts, scale = explanation
         rows, outputs = np.arange(len(parts)), np.minimum(chosen, parts.shape[2] - 1)
-        by_input = attribution_to(self._features.sources, len(self._features.inputs))
-        bases = np.broadcast_to(base, parts.shape[::2])[rows, outputs]
-        return bases, parts[rows, :, outputs] @ by_input, scale
+        bases = base[outputs] if base.ndim == 1 else base[rows, outputs]
+        return bases, (self._to_inputs @ parts[rows, :, outputs].T).T, scale
 
     def _sampled(self, raw: Matrix, chosen: Ints) -> tuple[Floats, Floats, str]:
         rows, features = np.arange(len(chosen)), self._features

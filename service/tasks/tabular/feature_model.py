@@ -1,5 +1,6 @@
 """The model of every task whose input is one table of features."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, ClassVar
@@ -14,6 +15,7 @@ from algorithms.parallel import chunks
 from algorithms.preprocessing.pipeline import Pipeline
 from algorithms.rows import Block
 from service.errors import InvalidError
+from service.tables.cells import Block as CellBlock
 from service.tables.cells import Cells, FrameCells, Input
 from service.tables.images import decoding_bytes
 from service.tables.matrix.encoder import Encoder
@@ -30,6 +32,7 @@ from service.wording import about
 # Thresholds and plots need every score at once, so of more outputs than this they take a sample.
 _SAMPLED_OUTPUTS = 2_000_000
 _PREPARED_CELLS_PER_STEP = 2_000_000
+_SECONDS_PER_TOP_CLASS = 1e-6
 
 
 class FeatureModel(Model, tag="feature_model"):
@@ -118,8 +121,17 @@ class FeatureModel(Model, tag="feature_model"):
         """How many of the encoded features are dense: all but the counts of tokens."""
         return int(np.count_nonzero(self.encoder.features.kinds != Kind.COUNT))
 
-    def reads_at_once(self, cells: Cells) -> bool:
-        return self.encoder.reads_at_once(cells)
+    @property
+    def block(self) -> CellBlock | None:
+        return self.encoder.block
+
+    def seconds_with(self, options: Options, count: int) -> float:
+        """An explanation's time is known once one has been made, unless it depends on a text."""
+        is_timed = "explanation_seconds" in vars(self) and not self.encoder.texts
+        if options.reconstruct or (options.explain and not is_timed):
+            return math.inf
+        each = self.explanation_seconds if options.explain else self.seconds(1)
+        return count * (each + _SECONDS_PER_TOP_CLASS * (options.top or 0))
 
     def max_rows(self, options: Options) -> float:
         return self._explainer.max_rows if options.explain else super().max_rows(options)
