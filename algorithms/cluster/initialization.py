@@ -23,7 +23,8 @@ def kmeans_plus_plus(block: Block, count: int, rng: np.random.Generator) -> Floa
 
     def draw(masses: Floats, size: int) -> Ints:
         ends = masses.cumsum()
-        return np.searchsorted(ends[:-1], rng.random(size) * ends[-1], side="right")
+        drawn: Ints = np.searchsorted(ends[:-1], rng.random(size) * ends[-1], side="right")
+        return drawn
 
     chosen: list[int] = []
     squares = np.full(len(X), np.inf)
