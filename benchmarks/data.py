@@ -12,6 +12,7 @@ from tests.shared_data import FOLDER
 
 TEST_ROWS = 10_000
 FASHION = Path(os.environ.get("FITSERVE_TEST_FASHION", "/usr/share/datasets/fashion-mnist"))
+LEVELS = (3, 5, 8, 12, 20, 50, 200, 1000)
 STATES, SYMBOLS, STEPS = 12, 30, 100
 
 
@@ -83,6 +84,26 @@ def counts(rows, columns):
     X = rng.standard_normal((rows + TEST_ROWS, columns))
     log_mean = X @ (0.5 / np.arange(1, columns + 1)) + np.sin(2 * X[:, 2]) / 2
     return _split(X, rng.poisson(np.exp(log_mean)).astype(float), rows)
+
+
+def amounts(rows, columns):
+    """Positive amounts with gamma noise, whose log mean is a third of `numbers`' target."""
+    X, y, test, truth = numbers(rows, columns)
+    rng = np.random.default_rng(1)
+    y, truth = (rng.gamma(8, np.exp(log_mean / 3) / 8) for log_mean in (y, truth))
+    return Problem(X, y, test, truth)
+
+
+def categories(rows, columns):
+    """`numbers` with gaps, whose last columns are categories of `LEVELS` levels with effects."""
+    problem, rng = numbers(rows, columns), np.random.default_rng(1)
+    effects = [rng.normal(0, 0.3, size) for size in LEVELS]
+    for X, y in (problem[:2], problem[2:]):
+        for column, effect in enumerate(effects, columns - len(LEVELS)):
+            X[:, column] = codes = (len(effect) * rng.random(len(X)) ** 2).astype(int)
+            y += effect[codes]
+        X[rng.random(X.shape) < 0.05] = np.nan
+    return problem
 
 
 def outliers(rows, columns):

@@ -12,6 +12,14 @@ def r2(problem, answers):
     return {"R²": metrics.r2_score(problem.truth, answers)}
 
 
+def pinball(problem, answers):
+    return {"D² of pinball loss": metrics.d2_pinball_score(problem.truth, answers, alpha=0.9)}
+
+
+def percentage(problem, answers):
+    return {"1 − MAPE": 1 - metrics.mean_absolute_percentage_error(problem.truth, answers)}
+
+
 def rmse(problem, answers):
     return {"RMSE": float(np.sqrt(np.mean((problem.truth - answers) ** 2)))}
 

@@ -13,18 +13,13 @@ from algorithms.arrays import Array, Floats
 from algorithms.ensembles.losses import Loss, ScoredRows
 from algorithms.parallel import chunks, parallel_map, thread_count
 from algorithms.trees.binning import BinnedRows
-from algorithms.trees.leafwise import (
-    BinnedColumns,
-    LeafwiseLimits,
-    add_leaf_values,
-    grow_leafwise,
-    newton_steps,
-    route_rows,
-)
+from algorithms.trees.gradient_histogram import BinnedColumns
+from algorithms.trees.leaf_rows import add_leaf_values, newton_steps, route_rows
+from algorithms.trees.leafwise import LeafwiseLimits, grow_leafwise
 from algorithms.trees.monotone import monotone_values
 from algorithms.trees.tree_ensemble import PackedTree, pack_tree
 
-_SCORES_PER_TASK = 32_768
+_SCORES_PER_TASK = 131_072
 # Without validation rows, the cost curve is measured on about this many training rows.
 _COST_CURVE_ROWS = 2000
 # A rare class has a tiny hessian, so its Newton step in a shared leaf is capped at this.

@@ -4,7 +4,6 @@ A score is a row's sum of tree outputs, and a loss's inverse link turns scores i
 During a fit, scores, gradients and hessians are arrays of outputs by rows.
 """
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
@@ -14,7 +13,8 @@ import numpy as np
 from algorithms.arrays import Floats, Ints
 from algorithms.compiled import kernel
 from algorithms.estimator import Explanation
-from algorithms.numerics.softmax import sigmoid, softmax
+from algorithms.numerics.exponential import exp_negative
+from algorithms.numerics.softmax import sigmoid, softmax_rows
 from algorithms.rows import Block
 
 # A class with no training rows starts with this probability.
@@ -130,7 +130,7 @@ class SoftmaxLogLoss(Loss):
 
     def inverse_link(self, scores: Floats) -> Floats:
         probabilities = np.empty(scores.shape)
-        _softmax_probabilities(scores, probabilities)
+        softmax_rows(scores, probabilities, _MAX_LOG_ODDS)
         return probabilities
 
     def explanation(self, base: Floats, contributions: Floats) -> Explanation:
@@ -148,7 +148,8 @@ def _binary_derivatives(
     y: Floats, weight: Floats, scores: Floats, gradients: Floats, hessians: Floats
 ) -> None:
     for row in range(len(y)):
-        probability = sigmoid(scores[row])
+        odds = exp_negative(abs(scores[row]))  # They are those of the less likely class.
+        probability = (1.0 if scores[row] >= 0 else odds) / (1 + odds)
         gradients[row] = weight[row] * (probability - y[row])
         hessians[row] = weight[row] * probability * (1 - probability)
 
@@ -164,16 +165,29 @@ def _softmax_derivatives(
     hessians: Floats,
 ) -> None:
     """Fill `gradients` and `hessians`, classes by rows, for the rows from `start` up to `stop`."""
-    rows, classes = range(np.uint64(start), np.uint64(stop)), len(scores)
+    # Every inner loop runs along the rows, so that it vectorises.
+    classes, rows = len(scores), range(stop - start)
+    y, weight = y[start:], weight[start:]
+    highest, totals = np.empty(stop - start), np.empty(stop - start)
     for row in rows:
-        softmax(scores[:, row], gradients[:, row], math.inf)
+        highest[row], totals[row] = -np.inf, 0.0
+    for code in range(classes):
+        own = scores[code][start:]
+        for row in rows:
+            highest[row] = max(highest[row], own[row])
+    for code in range(classes):
+        own, powers = scores[code][start:], gradients[code][start:]
+        for row in rows:
+            powers[row] = exp_negative(highest[row] - own[row])
+            totals[row] += powers[row]
     # All of a softmax's scores move at once, so each takes a shorter step (Friedman, 2001).
     damping = classes / max(classes - 1, 1)
     for code in range(classes):
+        own_gradients, own_hessians = gradients[code][start:], hessians[code][start:]
         for row in rows:
-            probability = gradients[code, row]
-            gradients[code, row] = weight[row] * (probability - (y[row] == code))
-            hessians[code, row] = weight[row] * damping * probability * (1 - probability)
+            probability = own_gradients[row] / totals[row]
+            own_gradients[row] = weight[row] * (probability - (y[row] == code))
+            own_hessians[row] = weight[row] * damping * probability * (1 - probability)
 
 
 @kernel
@@ -181,9 +195,3 @@ def _binary_probabilities(scores: Floats, probabilities: Floats) -> None:
     for row in range(len(scores)):
         score = min(max(scores[row, 0], -_MAX_LOG_ODDS), _MAX_LOG_ODDS)
         probabilities[row, 0], probabilities[row, 1] = sigmoid(-score), sigmoid(score)
-
-
-@kernel
-def _softmax_probabilities(scores: Floats, probabilities: Floats) -> None:
-    for row in range(len(scores)):
-        softmax(scores[row], probabilities[row], _MAX_LOG_ODDS)

@@ -13,10 +13,15 @@ from algorithms.ensembles.losses import Loss, ScoredRows
 from algorithms.errors import FitError
 from algorithms.estimator import Explanation
 from algorithms.metrics.regression import weighted_quantile
+from algorithms.parallel import parallel_map
 from algorithms.rows import Block
 
 # Huber's usual threshold is 1.345 standard deviations, or this many median absolute residuals.
 _HUBER_MEDIANS = 2.0
+# That median is taken over about this many rows.
+_HUBER_ROWS = 10_000
+# With fewer rows, threads that find the leaves' values would mostly wait for the interpreter lock.
+_MIN_ROWS_FOR_THREADS = 300_000
 
 
 class SquaredError(Loss):
@@ -85,15 +90,26 @@ class _LineSearchLoss(Loss):
     def leaf_values(
         self, newton_steps: Floats, leaves: Iterable[Ints], rows: ScoredRows, l2: float
     ) -> Floats:
-        residuals = rows.y - rows.scores[0]
 
         def value(leaf: Ints) -> float:
-            weight = rows.weight[leaf]
+            residuals, weight = np.empty((2, len(leaf)))
+            _gather(leaf, rows.y, rows.scores[0], rows.weight, residuals, weight)
             total = float(weight.sum())
             # The penalty shrinks a leaf by the same factor as under squared error.
-            return self._best_constant(residuals[leaf], weight) * total / (total + l2)
+            return self._best_constant(residuals, weight) * total / (total + l2)
 
-        return np.array([value(leaf) for leaf in leaves])
+        each = parallel_map if len(rows.y) >= _MIN_ROWS_FOR_THREADS else map
+        return np.fromiter(each(value, leaves), float)
+
+
+@kernel
+def _gather(
+    leaf: Ints, y: Floats, scores: Floats, weight: Floats, residuals: Floats, leaf_weight: Floats
+) -> None:
+    """Fill `residuals` and `leaf_weight` for the rows in `leaf`."""
+    for position in range(len(leaf)):
+        row = leaf[position]
+        residuals[position], leaf_weight[position] = y[row] - scores[row], weight[row]
 
 
 @dataclass
@@ -155,8 +171,9 @@ class HuberLoss(_LineSearchLoss):
     def adapted_to(self, rows: ScoredRows) -> Self:
         sizes = np.abs(rows.y - rows.scores[0])
         # Exact predictions are left out, since a delta of zero would end all learning.
-        if not (inexact := sizes > 0).any():
+        if not len(inexact := np.flatnonzero(sizes > 0)):
             return self
+        inexact = inexact[:: 1 + len(inexact) // _HUBER_ROWS]
         median = weighted_quantile(sizes[inexact], rows.weight[inexact], 0.5)
         return replace(self, delta=_HUBER_MEDIANS * median)
 
@@ -166,7 +183,17 @@ class HuberLoss(_LineSearchLoss):
     def _best_constant(self, residuals: Floats, weight: Floats) -> float:
         """Approximate the minimum by one step from the median."""
         median = weighted_quantile(residuals, weight, 0.5)
-        return median + float(weight @ self._negative_gradients(residuals - median) / weight.sum())
+        return median + _clipped_mean(residuals, weight, median, self.delta)
+
+
+@kernel(reorder=True)
+def _clipped_mean(values: Floats, weight: Floats, center: float, limit: float) -> float:
+    """Return the weighted mean of `values` less `center`, each clipped to ±`limit`."""
+    total, total_weight = 0.0, 0.0
+    for at in range(len(values)):
+        total += weight[at] * min(max(values[at] - center, -limit), limit)
+        total_weight += weight[at]
+    return total / total_weight
 
 
 @dataclass

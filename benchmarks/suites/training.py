@@ -6,7 +6,8 @@ be no slower than the fastest peer's.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from benchmarks import data, scores
 from benchmarks.comparison import against
@@ -15,7 +16,7 @@ from benchmarks.sides import Side, adapted, merged, ours, sklearn, take_turns
 FLOOR = "floor"
 GRAM = adapted(f"{FLOOR}: XᵀX", "fitserve", "Floor(gram=True)", 1 / 1.3)
 ONE_PASS = adapted(f"{FLOOR}: one pass", "fitserve", "Floor(gram=False)", 1 / 1.3)
-_ADAPTERS = "benchmarks.peers.adapters"
+_ADAPTERS, _TREES = "benchmarks.peers.adapters", "benchmarks.peers.trees"
 
 
 @dataclass
@@ -28,15 +29,17 @@ class Work:
     score: Callable = scores.accuracy
     method: str = "predict"
     predict_goal: float = 1
+    turns: int = 5
 
     def __call__(self, run):
         rows = run.rows(self.rows)
         problem = self.problem(rows, self.columns)
         estimator = self.estimator
-        estimator = estimator if estimator.startswith(_ADAPTERS) else f"algorithms.{estimator}"
+        estimator = estimator if estimator.startswith("benchmarks") else f"algorithms.{estimator}"
         peers = [peer for peer in self.peers if run.wants(peer.name) and not _is_floor(peer)]
         floors = [peer for peer in self.peers if _is_floor(peer)]
-        turns = take_turns(run, [ours(estimator), *peers], problem, self.score, self.method)
+        sides = [ours(estimator), *peers]
+        turns = take_turns(run, sides, problem, self.score, self.method, self.turns)
         mine, *theirs = map(merged, turns)
 
         def compare(work, step, unit, goal=None, guards=()):
@@ -90,19 +93,42 @@ def both(estimator, sklearn_goal, intel_goal):
     return [sklearn(estimator, sklearn_goal), intel(estimator, intel_goal)]
 
 
-def boosters(kind):
+def boosting(problem, kind, score, own="", lightgbm="", xgboost="", rounds=200):
+    """Compare with LightGBM and XGBoost, each side with these further arguments.
+
+    An `xgboost` of None leaves that peer out, where it lacks the loss or is far the slower.
+    """
     leafwise = "grow_policy='lossguide', max_leaves=31, max_depth=0, learning_rate=0.1"
-    return [
-        Side("LightGBM", "models", f"lightgbm.LGBM{kind}(n_estimators=200, verbose=-1)", 1),
-        Side("XGBoost", "models", f"xgboost.XGB{kind}(n_estimators=200, {leafwise})", 1),
-        sklearn(f"ensemble.HistGradientBoosting{kind}(max_iter=200, early_stopping=False)"),
-    ]
+    estimator = f"ensembles.boosting.GradientBoosting{kind}(iterations={rounds}, {own})"
+    peer = f"lightgbm.LGBM{kind}(n_estimators={rounds}, verbose=-1, {lightgbm})"
+    if problem is data.categories:
+        estimator = f"{_TREES}.WithCategories(algorithms.{estimator}, {data.LEVELS})"
+        peer = f"{_TREES}.WithCategories({peer}, {data.LEVELS})"
+    peers = [Side("LightGBM", "models", peer, 2)]
+    if xgboost is not None:
+        peer = f"xgboost.XGB{kind}(n_estimators={rounds}, {leafwise}, {xgboost})"
+        peers.append(Side("XGBoost", "models", peer, 2))
+    return Work(problem, 100_000, 30, estimator, peers, score, turns=2)
 
 
-def boosting_loss(problem, loss, objective):
-    estimator = f"ensembles.boosting.GradientBoostingRegressor(iterations=200, loss={loss!r})"
-    peer = f"lightgbm.LGBMRegressor(n_estimators=200, objective={objective!r}, verbose=-1)"
-    return Work(problem, 100_000, 30, estimator, [Side("LightGBM", "models", peer, 1)], scores.r2)
+def boosting_loss(problem, loss, lightgbm, xgboost=None, score=scores.r2):
+    own = f"loss={loss!r}" + ", quantile=0.9" * (loss == "quantile")  # It is LightGBM's default.
+    objectives = f"objective={lightgbm!r}", xgboost and f"objective={xgboost!r}"
+    return boosting(problem, "Regressor", score, own, *objectives, rounds=100)
+
+
+def explanation(problem, kind, rows, run):
+    """Explain one row of a default forest, beside shap on scikit-learn's default forest."""
+    problem = problem(run.rows(rows), 20)
+    forests = f"algorithms.ensembles.forest.RandomForest{kind}()", f"RandomForest{kind}(n_jobs=-1)"
+    sides = [ours(f"{_TREES}.Explainer({forests[0]})")]
+    if run.wants("shap"):
+        sides.append(Side("shap", "shap", f"{_TREES}.Explainer(sklearn.ensemble.{forests[1]})"))
+    one_row = problem._replace(test=problem.test[:1])
+    turns = take_turns(run, sides, one_row, lambda *_: {}, turns=1, warm=False)
+    mine, *theirs = (_shown(merged(side), "row") for side in turns)
+    work = f"explain 1 row, 100 full trees from {len(problem.X):,} × 20"
+    return against(work, "ms", mine, [("shap", figures, 2) for figures in theirs])
 
 
 def recommender(model, rated=False):
@@ -115,7 +141,6 @@ def implicit(model, goal):
 
 FOREST = "ensembles.forest.RandomForestClassifier()"
 FORESTS = both("ensemble.RandomForestClassifier(n_jobs=-1)", 15, 2)
-BOOSTING = "ensembles.boosting.GradientBoostingClassifier(iterations=200)"
 LOGISTIC = "linear.logistic.LogisticRegression()"
 LOGISTICS = both("linear_model.LogisticRegression(max_iter=1000)", 2, 2)
 NEWTON = sklearn("linear_model.LogisticRegression(solver='newton-cholesky')", 2)
@@ -137,13 +162,22 @@ WORKS = {
     "decision_tree.default": Work(
         data.classes, 100_000, 30, "trees.decision_tree.DecisionTreeClassifier()",
         [sklearn("tree.DecisionTreeClassifier()")]),
-    "gradient_boosting.classes": Work(data.classes, 100_000, 30, BOOSTING, boosters("Classifier")),
-    "gradient_boosting.gaps": Work(data.gaps, 100_000, 30, BOOSTING, boosters("Classifier")),
-    "gradient_boosting.numbers": Work(
-        data.numbers, 100_000, 30, "ensembles.boosting.GradientBoostingRegressor(iterations=200)",
-        boosters("Regressor"), scores.r2),
+    "gradient_boosting.classes": boosting(data.classes, "Classifier", scores.accuracy),
+    "gradient_boosting.gaps": boosting(data.gaps, "Classifier", scores.accuracy),
+    "gradient_boosting.many_classes": boosting(
+        data.blobs, "Classifier", scores.accuracy, rounds=30),
+    "gradient_boosting.numbers": boosting(data.numbers, "Regressor", scores.r2),
+    "gradient_boosting.categories": boosting(data.categories, "Regressor", scores.r2, xgboost=None),
     "gradient_boosting.absolute": boosting_loss(data.numbers, "absolute", "l1"),
-    "gradient_boosting.poisson": boosting_loss(data.counts, "poisson", "poisson"),
+    "gradient_boosting.huber": boosting_loss(
+        data.numbers, "huber", "huber", "reg:pseudohubererror"),
+    "gradient_boosting.quantile": boosting_loss(
+        data.numbers, "quantile", "quantile", score=scores.pinball),
+    "gradient_boosting.poisson": boosting_loss(data.counts, "poisson", "poisson", "count:poisson"),
+    "gradient_boosting.gamma": boosting_loss(data.amounts, "gamma", "gamma", "reg:gamma"),
+    "gradient_boosting.tweedie": boosting_loss(data.counts, "tweedie", "tweedie", "reg:tweedie"),
+    "gradient_boosting.percentage": boosting_loss(
+        data.amounts, "percentage", "mape", score=scores.percentage),
     "bagging": Work(
         data.classes, 10_000, 20, "ensembles.bagging.BaggingClassifier()",
         [sklearn("ensemble.BaggingClassifier(n_estimators=25, n_jobs=-1)")]),
@@ -235,4 +269,13 @@ WORKS = {
         [adapted("hmmlearn", "models", f"Hmmlearn(10, {CHAIN})", 4)], predict_goal=4),
 }
 # fmt: on
-CASES = {f"train.{name}": work for name, work in WORKS.items()}
+CASES = {
+    **{f"train.{name}": work for name, work in WORKS.items()},
+    "train.explain.classes": partial(explanation, data.classes, "Classifier", 20_000),
+    "train.explain.numbers": partial(explanation, data.numbers, "Regressor", 5000),
+    "long.boosting": replace(
+        boosting(data.classes, "Classifier", scores.accuracy, rounds=30),
+        rows=10_000_000,
+        columns=16,
+    ),
+}

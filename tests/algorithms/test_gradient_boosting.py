@@ -9,14 +9,14 @@ from algorithms.rows import Block, Rows
 from tests.algorithms.tree_tables import QUALITY_TABLES, held_out, mixed_table, public_table
 
 
-@pytest.mark.parametrize("classes", [0, 2, 3])
-def test_it_grows_the_trees_of_lightgbm_when_every_value_has_a_bin(classes):
+@pytest.mark.parametrize(("classes", "count"), [(0, 2000), (2, 2000), (3, 2000), (0, 5 * 4096)])
+def test_it_grows_the_trees_of_lightgbm_when_every_value_has_a_bin(classes, count):
     rng = np.random.default_rng(0)
-    X = rng.integers(1, 30, size=(2000, 6)).astype(float)
-    y = X[:, 0] * X[:, 1] / 30 + X[:, 5] + rng.normal(size=2000) * 3
+    X = rng.integers(1, 30, size=(count, 6)).astype(float)
+    y = X[:, 0] * X[:, 1] / 30 + X[:, 5] + rng.normal(size=count) * 3
     y = np.digitize(y, [20, 30][: classes - 1]) if classes else y
-    X[rng.random(2000) < 0.2, 1] = np.nan
-    weight = rng.permutation(np.linspace(0.5, 1.5, 2000))
+    X[rng.random(count) < 0.2, 1] = np.nan
+    weight = rng.permutation(np.linspace(0.5, 1.5, count))
     settings = {"n_estimators": 5, "num_leaves": 8, "reg_lambda": 2, "min_child_samples": 1}
     ours = (GradientBoostingClassifier if classes else GradientBoostingRegressor)(
         iterations=5, leaves=8, l2=2, min_leaf=1
@@ -73,17 +73,18 @@ def test_contributions_add_up_to_the_log_odds(edges):
     np.testing.assert_allclose(probabilities, model.predict_proba(X[:9]))
 
 
-def test_histograms_counted_on_several_threads_give_the_same_trees():
-    X = np.random.default_rng(0).normal(size=(30_000, 41))
-    ensembles = []
-    for threads in 1, 3:
+@pytest.mark.parametrize(
+    "params", [{}, {"random_splits": True, "leaves": 200}, {"loss": "huber", "row_share": 0.7}]
+)
+def test_threads_that_share_a_tree_grow_the_same_one(params):
+    X = np.random.default_rng(0).normal(size=(30_000, 17))
+    y, X[X > 1.5] = X.sum(axis=1), np.nan
+    grown = set()
+    for threads in 1, 2, 5:
         with parallel.using(threads=threads):
-            ensembles.append(
-                GradientBoostingRegressor(iterations=2).fit(X, X.sum(axis=1)).ensemble_
-            )
-    assert (
-        len({(ensemble.nodes.tobytes(), ensemble.values.tobytes()) for ensemble in ensembles}) == 1
-    )
+            ensemble = GradientBoostingRegressor(iterations=4, **params).fit(X, y).ensemble_
+        grown.add((ensemble.nodes.tobytes(), ensemble.values.tobytes()))
+    assert len(grown) == 1
 
 
 @pytest.mark.slow
