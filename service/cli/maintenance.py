@@ -50,6 +50,19 @@ def move() -> None:
     _finish(summary, report.faults)
 
 
+@commands.command()
+def adopt() -> None:
+    """Let a database that has moved delete the files from its earlier address.
+
+    Never run this on a copy whose original is still in use: it would delete the original's files.
+    """
+    from service.cli.installation import opened_store
+
+    with opened_store() as store:
+        count = store.blobs.written.adopt()
+    print(f"Adopted {count:,} files. The next sweep removes those of deleted versions.")
+
+
 def _clean_up_when_stopped() -> None:
     """Make SIGTERM and SIGHUP unwind the stack as Ctrl-C does, which removes temporary files."""
     for number in (signal.SIGTERM, signal.SIGHUP):

@@ -13,6 +13,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
+from service import logs
 from service.errors import ServiceError, StorageFullError, UnavailableError
 from service.store.written_files import WrittenFiles
 
@@ -20,6 +21,10 @@ from service.store.written_files import WrittenFiles
 _TRUSTED_SECONDS = 60
 # A file's times have a coarse clock, so a change this soon after the last one may not show.
 _SETTLED_SECONDS = 2
+_KEPT = (
+    "deleted files were kept, as the database had another address when it wrote them: if it has "
+    "moved, and is no copy of one that is still in use, run `fitserve adopt`"
+)
 
 
 class DamagedBlobError(ServiceError):
@@ -53,7 +58,7 @@ class Blobs:
         folder.mkdir(parents=True, exist_ok=True)
         self.prefix = prefix
         self._folder = folder
-        self._written = written
+        self.written = written
 
     def put(self, source: Path, folder: str) -> Blob:
         """Store a file under a new key. It is moved, but stays where it is if this fails."""
@@ -64,7 +69,7 @@ class Blobs:
 
     def write(self, key: str, source: Path) -> None:
         """Move a file to this key, durably."""
-        self._written.record([key])
+        self.written.record([key])
         self._store(key, source)
 
     def path(self, blob: Blob) -> Path:
@@ -94,18 +99,19 @@ class Blobs:
     def discard(self, keys: list[str]) -> None:
         """Delete files that no row names. What cannot be deleted now is left to the sweep."""
         # A restored row may still mention a file of the installation that it was copied from.
-        if keys := [key for key in keys if key.startswith(f"{self.prefix}/")]:
-            try:
-                self._delete(keys)
-            except (OSError, ServiceError):
-                with suppress(ServiceError):
-                    self._written.record(keys)
+        if not (keys := [key for key in keys if key.startswith(f"{self.prefix}/")]):
+            return
+        with suppress(OSError, ServiceError):
+            if foreign := self.written.foreign(keys):
+                logs.warning(_KEPT, files=len(foreign))
+            if own := [key for key in keys if key not in foreign]:
+                self._delete(own)
 
     def sweep(self, seconds: float) -> None:
         """Delete the files that this database wrote over `seconds` ago, and that no row names."""
-        while keys := self._written.orphans(seconds):
+        while keys := self.written.orphans(seconds):
             self._delete(keys)
-            self._written.forget(keys)
+            self.written.forget(keys)
 
     def check(self) -> None:
         """Raise unless the storage answers."""

@@ -83,7 +83,7 @@ dataset_parts = Table(
     PrimaryKeyConstraint("blob"),
 )
 
-# The sweep deletes only files that it finds here, under the address of its own database.
+# A database deletes no file that is here under another address than its own.
 written_files = Table(
     "written_files",
     metadata,

@@ -35,11 +35,12 @@ def open_database(settings: Settings) -> Database:
     )
 
 
-def _open_blobs(settings: Settings, prefix: str, written: WrittenFiles) -> Blobs:
+def _open_blobs(settings: Settings, prefix: str, database: Database) -> Blobs:
     if not settings.storage_url:
-        return Blobs(settings.home / BLOB_FOLDER, prefix, written)
+        folder = settings.home / BLOB_FOLDER
+        return Blobs(folder, prefix, WrittenFiles(database, folder))
     cache, capacity = settings.home / "cache", settings.file_cache_mb * MEGABYTE
-    return BucketBlobs(settings.storage_url, cache, capacity, prefix, written)
+    return BucketBlobs(settings.storage_url, cache, capacity, prefix, WrittenFiles(database, None))
 
 
 class Store:
@@ -53,11 +54,13 @@ class Store:
                 database.migrate()
             with database.read() as connection:
                 (installation,) = counters.current(connection, "installation")
+            self.blobs = _open_blobs(settings, installation, database)
+            if migrate:
+                self.blobs.written.record_older_files()
         except BaseException:
             database.close()
             raise
         self.disk = Disk(settings.home)
-        self.blobs = _open_blobs(settings, installation, WrittenFiles(database))
         self.changes = Changes(database)
         self.datasets = Datasets(database, self.blobs)
         self.models = Models(database, self.blobs, self.changes)

@@ -78,7 +78,7 @@ def test_a_table_of_many_parts_outlasts_the_cache_while_it_is_read(open_store):
         assert table.scan().collect()["x"].to_list() == list(range(12))
 
 
-def test_the_sweep_of_a_copied_database_leaves_the_originals_files(open_store, postgres, tmp_path):
+def test_a_copied_database_leaves_the_originals_files(open_store, postgres, tmp_path):
     with fresh_database(postgres.url) as url:
         original = open_store(database_url=url)
         add_dataset(original, "before", [1])
@@ -88,11 +88,13 @@ def test_the_sweep_of_a_copied_database_leaves_the_originals_files(open_store, p
             copy = open_store(database_url=copy_url, home=tmp_path / "copy")
             add_dataset(original, "after", [2])
             orphan = put(copy)
+            copy.datasets.delete("before", everything=True)
             with copy.database.write() as connection:
                 connection.execute(update(schema.written_files).values(created_at=0))
             open_store(database_url=copy_url, home=tmp_path / "copy", orphan_seconds=1e-3).sweep()
 
             assert fetched(original, being_written) == b"content"
+            assert fetched(original, original.datasets.get("before").blob)
             assert (rows_of(original, "before"), rows_of(original, "after")) == ([1], [2])
             with pytest.raises(DamagedBlobError, match="missing"):
                 fetched(copy, orphan)

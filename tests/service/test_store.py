@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import sqlite3
 import threading
 import time
@@ -37,7 +38,7 @@ from service.store.models import Promotion, Purpose
 from service.store.store import Store
 from tests.servers import fitserve, unique
 from tests.service.chores import bare_model
-from tests.service.stored_tables import add_dataset, new_dataset, stored_files
+from tests.service.stored_tables import add_dataset, new_dataset, rows_of, stored_files
 
 CHORE = Submission("chore", {})
 
@@ -283,6 +284,40 @@ def test_the_sweep_takes_only_old_orphans_of_its_own_installation(store):
     store.sweep()
     assert set(stored_files(store)) == {named, young, foreign}
     assert (scratch.exists(), in_use.exists()) == (False, True)
+
+
+@pytest.mark.parametrize("is_recorded", [True, False], ids=["new", "released"])
+def test_a_copied_database_deletes_only_its_own_files_until_it_adopts_the_others(
+    tmp_path, is_recorded
+):
+    def opened(home):
+        return closing(Store(Settings(home=tmp_path / home, orphan_seconds=1e-9), migrate=True))
+
+    with opened("original") as original:
+        add_dataset(original, "shared", [1])
+        if not is_recorded:
+            with original.database.write() as connection:
+                connection.execute(schema.written_files.delete())
+    with opened("original"):
+        pass
+    for home in ("sharing", "whole"):
+        shutil.copytree(tmp_path / "original", tmp_path / home)
+    shutil.rmtree(tmp_path / "sharing/blobs")
+    (tmp_path / "sharing/blobs").symlink_to(tmp_path / "original/blobs")
+
+    with opened("whole") as whole:
+        whole.datasets.delete("shared", everything=True)
+        assert stored_files(whole) == []
+    with opened("original") as original, opened("sharing") as copy:
+        add_dataset(copy, "own")
+        for name in ("shared", "own"):
+            copy.datasets.delete(name, everything=True)
+        assert len(stored_files(original)) == 1
+        copy.sweep()
+        assert rows_of(original, "shared") == [1]
+        assert "Adopted 1 files" in fitserve("adopt", home=copy.settings.home).stdout
+        copy.sweep()
+        assert stored_files(original) == []
 
 
 def test_a_changed_or_missing_file_is_noticed(store):
