@@ -233,10 +233,15 @@ def _is_counter(column: Column, cells: _Cells, count: int) -> bool:
     return first == list(range(column.min, column.min + len(first)))
 
 
+def may_be_sentinel(value: object) -> bool:
+    """Whether a value is one of the numbers that people write for a missing one."""
+    return _SENTINEL.fullmatch(str(value).removesuffix(".0")) is not None
+
+
 def _sentinel(column: Column, cells: _Cells, count: int) -> int | None:
     """Find an extreme such as -200 or 9999 that stands apart from all the other values."""
     for extreme in (column.min, column.max):
-        if column.distinct < 5 or not _SENTINEL.fullmatch(str(extreme).removesuffix(".0")):
+        if column.distinct < 5 or not may_be_sentinel(extreme):
             continue
         value = int(extreme or 0)
         low, high, rest = cells.range_without(value)

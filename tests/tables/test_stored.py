@@ -99,7 +99,7 @@ def test_a_frame_may_lack_columns_and_widen_others(tmp_path):
 def test_the_statistics_of_a_large_table_are_updated_to_what_a_full_pass_gives(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(append_statistics, "EXACT_ROWS", 100)
+    monkeypatch.setattr(append_statistics, "_SMALL_ROWS", 100)
     rng, rows = np.random.default_rng(0), 2040
     frame = pl.DataFrame(
         {
@@ -107,6 +107,9 @@ def test_the_statistics_of_a_large_table_are_updated_to_what_a_full_pass_gives(
             "x": rng.normal(np.arange(rows), 5),
             "few": ["a", "b"] * 1019 + ["c", None],
             "many": [f"v{n}" for n in rng.integers(30, size=rows)],
+            "hour": np.arange(rows) % 24,
+            "rooms": [*np.arange(rows - 1) % 15 * 2, 7],
+            "reading": [*rng.random(rows - 1), -9999],
             "late": [None] * (rows - 1) + [2.5],
         }
     ).with_columns(day=pl.date(2020, 1, 1) + pl.duration(days="id"))
@@ -120,6 +123,16 @@ def test_the_statistics_of_a_large_table_are_updated_to_what_a_full_pass_gives(
         assert found.model_dump(exclude={"mean", "std"}) == exact.model_dump(
             exclude={"mean", "std"}
         )
+
+
+def test_an_append_reads_no_old_rows_whose_statistics_it_can_combine(tmp_path):
+    rows = np.arange(30_100)
+    frame = pl.DataFrame({"id": rows, "x": np.sqrt(rows), "hour": rows % 24, "paid": rows % 3 == 0})
+    first = stored(frame[:30_000], tmp_path / "1")
+    added = frame[30_000:].lazy()
+    updated = append_statistics.updated_columns(first.info, added, whole=None)
+    assert [column.distinct for column in updated] == [30_100, 30_100, 24, 2]
+    assert append_statistics.can_update(first, len(frame))
 
 
 def test_row_groups_and_pieces_stay_small_when_long_texts_start_late(tmp_path, monkeypatch):
