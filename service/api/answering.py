@@ -1,6 +1,6 @@
 """What the prediction routes share on the HTTP side: parsing bodies and writing answers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
@@ -21,7 +21,9 @@ Parsed = TypeVar("Parsed")
 
 POOL_PARSE_BYTES = 256 * 1024
 """From this size, a body takes long enough to parse that it is done off the event loop."""
-_ROWS_PER_DUMP = 2048
+# One call of orjson holds the GIL throughout, and writes this many values in about a millisecond.
+_VALUES_PER_DUMP = 2**15
+_SAMPLED_ROWS = 8
 _JSON_OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
 
 
@@ -54,10 +56,12 @@ async def respond_with_predictions(
 
 def json_response(answer: Outputs) -> FastResponse:
     """Write an answer as JSON. Long outputs go in pieces, between which other threads can run."""
-    for output in answer.values():
-        if isinstance(output, list | np.ndarray) and len(output) > _ROWS_PER_DUMP:
-            return FastResponse(_json_in_pieces(answer))
-    return FastResponse(to_json(answer))
+    if _count_values(answer) <= _VALUES_PER_DUMP:
+        return FastResponse(to_json(answer))
+    pieces: list[bytes] = []  # `join` releases the GIL only if every piece is of this very type.
+    for name, output in answer.items():
+        pieces += b"," if pieces else b"{", to_json(name), b":", *_json_pieces(output)
+    return FastResponse(b"".join([*pieces, b"}"]))
 
 
 def to_json(value: Any) -> bytes:
@@ -65,18 +69,31 @@ def to_json(value: Any) -> bytes:
     return orjson.dumps(value, _as_list, _JSON_OPTIONS)
 
 
-def _json_in_pieces(answer: Outputs) -> bytes:
-    pieces: list[bytes | memoryview] = []
-    for name, output in answer.items():
-        pieces += b"," if pieces else b"{", to_json(name), b":"
-        if not isinstance(output, list | np.ndarray) or not len(output):
-            pieces.append(to_json(output))
-            continue
-        for start in range(0, len(output), _ROWS_PER_DUMP):
-            rows = to_json(output[start : start + _ROWS_PER_DUMP])
-            pieces += b"," if start else b"[", memoryview(rows)[1:-1]
-        pieces.append(b"]")
-    return b"".join([*pieces, b"}"])
+def _json_pieces(rows: Any) -> Iterator[bytes]:
+    """Write a long array some rows at a time. A row that is long itself is cut in the same way."""
+    count = _count_values(rows) if isinstance(rows, list | np.ndarray) else 0
+    if count <= _VALUES_PER_DUMP:
+        yield to_json(rows)
+        return
+    step = int(len(rows) * _VALUES_PER_DUMP / count)
+    for start in range(0, len(rows), step or 1):
+        yield b"," if start else b"["
+        if step:
+            yield to_json(rows[start : start + step])[1:-1]
+        else:
+            yield from _json_pieces(rows[start])
+    yield b"]"
+
+
+def _count_values(value: Any) -> float:
+    """Estimate how many numbers and texts a value holds, from a sample of each list."""
+    if isinstance(value, np.ndarray):
+        return value.size
+    if isinstance(value, dict):
+        return sum(map(_count_values, value.values()))
+    if isinstance(value, list) and (sample := value[:: len(value) // _SAMPLED_ROWS + 1]):
+        return sum(map(_count_values, sample)) * len(value) / len(sample)
+    return 1
 
 
 def _as_list(array: Any) -> Any:

@@ -18,6 +18,7 @@ from service.admission import MemoryBudget, Ticket
 from service.api.allocator import return_freed_memory
 from service.api.auth.authenticator import Authenticator
 from service.api.auth.caller import Caller
+from service.api.common.job_reader import JobReader
 from service.api.http.bodies import BodyLimit
 from service.api.http.request_metrics import RequestMetrics
 from service.errors import StorageFullError, UnavailableError
@@ -32,8 +33,9 @@ from service.store.store import Store
 
 # How soon a change made on another machine shows here.
 _POLL_SECONDS = 0.5
-# At Python's usual 700, the collector would walk a request's rows while they are being parsed.
-_GC_THRESHOLD = 20_000
+# A collection holds the GIL throughout. These keep the young generations small enough to walk in a
+# few milliseconds, and make full collections rare.
+_GC_THRESHOLDS = 5_000, 2, 200
 # The event loop waits this long for the GIL, for each busy thread and at each system call.
 _GIL_SWITCH_SECONDS = 0.0005
 
@@ -55,6 +57,7 @@ class Backend:
         )
         self._learn_scheduler = LearnScheduler(self.store)
         self._retrain_scheduler = RetrainScheduler(self.store)
+        self.job_reader = JobReader(self.store.jobs)
         self.budget = MemoryBudget(settings.request_memory())
         self.body_limit = BodyLimit(
             settings.max_request_mb,
@@ -79,13 +82,13 @@ class Backend:
             loop.add_reader(descriptor, self._on_notification, descriptor)
             # A full collection would otherwise walk every imported module, amid requests.
             gc.freeze()
-            gc.set_threshold(_GC_THRESHOLD)
+            gc.set_threshold(*_GC_THRESHOLDS)
             sys.setswitchinterval(_GIL_SWITCH_SECONDS)
             tasks = [
                 loop.create_task(self._follow_changes()),
                 loop.create_task(self._share_metrics()),
+                loop.create_task(return_freed_memory(self.budget)),
             ]
-            tasks.append(loop.create_task(return_freed_memory(self.budget)))
             try:
                 yield
             finally:

@@ -29,6 +29,8 @@ Rendered = TypeVar("Rendered")
 
 INLINE_BYTES = 64 * 1024
 """A request with less text than this may be answered on the event loop."""
+# Up to this size, so may a request whose cells need no rule to be read.
+_MAX_INLINE_BYTES = 2**20
 # Handing work to a thread costs about 0.1 ms, and holding the loop for longer delays others.
 _INLINE_SECONDS = 0.002
 _INLINE_MEMORY = 2**20
@@ -122,6 +124,7 @@ class PredictionService:
         model, count = served.model, cells.count
         if (
             count > self._max_rows
+            or size >= _MAX_INLINE_BYTES
             or model.seconds(count) >= _INLINE_SECONDS
             or (size >= INLINE_BYTES and not model.reads_at_once(cells))
             or (served.reads_images and model.memory(cells, PLAIN) >= _INLINE_MEMORY)

@@ -65,15 +65,12 @@ def find(connection: Connection, reference: Reference) -> Dataset | None:
 def add(connection: Connection, new: NewDataset, blob: Blob) -> Dataset:
     """Add a name's next version, in an exclusive transaction. `blob` is `new.path`, stored."""
     version = counters.advance(connection, "dataset", references.check_name(new.name))
-    values = {
-        "name": new.name,
-        "version": version,
-        "info": new.table.info.model_dump(mode="json") | {"feedback": new.feedback},
-        "shared_size": dataset_parts.add(connection, new.table.parts, blob),
-        **blob.columns(),
-    }
-    statement = insert(schema.datasets).values(values).returning(schema.datasets)
-    return Dataset.of(connection.execute(statement).one())
+    shared_size = dataset_parts.add(connection, new.table.parts, blob)
+    info, feedback = new.table.info, new.feedback
+    values = {"name": new.name, "version": version, "info": dict(info, feedback=feedback)}
+    statement = insert(schema.datasets).values(shared_size=shared_size, **values, **blob.columns())
+    created_at = connection.execute(statement.returning(schema.datasets.c.created_at)).scalar_one()
+    return Dataset(new.name, version, blob, created_at, info, feedback, blob.size + shared_size)
 
 
 class Datasets:

@@ -123,6 +123,12 @@ class Jobs:
         with self._database.read() as connection:
             return _get(connection, job_id)
 
+    def find(self, ids: Collection[str]) -> dict[str, Job]:
+        """Return those of these jobs that exist, by id."""
+        with self._database.read() as connection:
+            rows = connection.execute(select(*_COLUMNS).where(jobs.c.id.in_(ids)))
+            return {row.id: Job(*row) for row in rows}
+
     def newest(
         self, before: int | None, limit: int, status: Status | None, models: Collection[str]
     ) -> list[Job]:

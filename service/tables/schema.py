@@ -4,7 +4,7 @@ import codecs
 from collections import defaultdict
 from typing import Any, Literal, TypeAlias, cast, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_serializer, field_validator
 
 from algorithms.errors import suggestion
 from service.errors import InvalidError
@@ -28,7 +28,9 @@ class Column(BaseModel):
     name: str = Field(description="As in the file's header, unless `notes` says otherwise.")
     type: ColumnType = Field(description="Guessed from all its cells; `types` overrides that.")
     missing: int = Field(0, description="How many rows have no value.")
-    distinct: int = Field(0, description="How many values differ; estimated in a very large table.")
+    distinct: int = Field(
+        0, description="How many values differ. In a large table, a high count is an estimate."
+    )
     min: Value | None = Field(None, description="The least number, or the earliest date.")
     max: Value | None = Field(None, description="The greatest number, or the latest date.")
     mean: float | None = Field(None, description="The mean of its numbers.")
@@ -43,6 +45,11 @@ class Column(BaseModel):
         description="Its cells also have another reading, as 1.200 does; a model uses its own.",
     )
     rule: Rule = Field(description="How a cell is read, here and in requests to a model.")
+
+    @field_serializer("name")
+    def _let_other_threads_run(self, name: str) -> str:
+        """Pydantic holds the GIL until it calls Python, which for a wide table is too long."""
+        return name
 
     @property
     def commonest_values(self) -> list[Value]:

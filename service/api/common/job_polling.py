@@ -22,6 +22,8 @@ Wait = Annotated[
 ]
 # A job on this machine notifies us when it ends. Progress, and other machines, need polling.
 _POLL_SECONDS = 0.25
+# The event loop's timers may fire this much too early.
+_TIMER_SECONDS = 0.002
 
 
 class Job(Schema):
@@ -64,10 +66,12 @@ async def follow(backend: Backend, job: jobs.Job, seconds: float) -> AsyncIterat
         if job.ended or backend.draining or (left := deadline - time.monotonic()) <= 0:
             return
         if notified:
-            await wait_for_event(notified, min(left, _POLL_SECONDS))
+            # All waiters poll at the same moments, so that they share a query.
+            until_poll = _POLL_SECONDS - time.monotonic() % _POLL_SECONDS
+            await wait_for_event(notified, min(left, until_poll + _TIMER_SECONDS))
         notified = backend.notified
         with suppress(UnavailableError):
-            job = await asyncio.to_thread(backend.store.jobs.get, job.id)
+            job = await backend.job_reader.get(job.id)
 
 
 async def wait_for_job(backend: Backend, ticket: Ticket, job: jobs.Job, seconds: float) -> jobs.Job:

@@ -3,6 +3,7 @@
 It also dispatches the fast routes. All other requests go on to FastAPI.
 """
 
+import asyncio
 import re
 import secrets
 from itertools import count
@@ -193,6 +194,8 @@ async def _send_in_pieces(send: Send, body: bytes, more_body: bool) -> None:
         end = start + _PIECE_BYTES
         more = more_body or end < len(body)
         await send({"type": "http.response.body", "body": body[start:end], "more_body": more})
+        if more:
+            await asyncio.sleep(0)  # `send` never waits for a caller who reads quickly.
 
 
 def _is_open(call: FastRequest) -> bool:

@@ -13,6 +13,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from service.api.common.schemas import FILE
 from service.api.http.bodies import BodyLimit
 from service.errors import InvalidError, MalformedError
+from service.settings import MEGABYTE
 
 
 def file_body(description: str) -> dict[str, Any]:
@@ -35,10 +36,21 @@ async def receive_file(request: Request, target: Path, megabytes: float) -> str:
     with target.open("wb") as file:
         if media_type.lower() == b"multipart/form-data":
             return await _FileFormParser(headers, pieces, file).write_file()
-        async for piece in pieces:
-            await asyncio.to_thread(file.write, piece)
+        async for batch in _batched(pieces):
+            await asyncio.to_thread(file.writelines, batch)
     _, disposition = parse_options_header(headers.get("content-disposition"))
     return disposition.get(b"filename", b"").decode(errors="replace")
+
+
+async def _batched(pieces: AsyncGenerator[bytes]) -> AsyncGenerator[list[bytes]]:
+    """Gather the pieces, since handing one to a thread takes longer than writing it."""
+    batch, size = [], 0
+    async for piece in pieces:
+        batch.append(piece)
+        if (size := size + len(piece)) >= MEGABYTE:
+            yield batch
+            batch, size = [], 0
+    yield batch
 
 
 class _FileFormParser(MultiPartParser):

@@ -93,18 +93,20 @@ NamedDataset = Annotated[datasets.Dataset, Depends(_named_dataset)]
 
 
 @router.post(
-    "/datasets", status_code=201, openapi_extra=file_body("The table, in any of the formats above.")
+    "/datasets",
+    status_code=201,
+    response_model=Dataset,
+    openapi_extra=file_body("The table, in any of the formats above."),
 )
 @requires("write", "request")
 async def upload_dataset(
     request: Request,
-    response: Response,
     query: Annotated[UploadOptions, Query()],
     backend: BackendOf,
     caller: CallerOf,
     ticket: TicketOf,
     idempotency_key: IdempotencyKey = None,
-) -> Dataset:
+) -> Response:
     """Store a table, which is sent as the form field `file` or as the raw body.
 
     It may be CSV or TSV (also gzipped), xlsx, xls, ods, Parquet, JSON records, JSON Lines, or a zip
@@ -129,8 +131,10 @@ async def upload_dataset(
             content = name + await asyncio.to_thread(blobs.checksum, source)
             record = idempotency_record(request, idempotency_key, content.encode())
         made = await ingest_upload(backend.store, caller, ticket, name, source, options, record)
-    response.headers["location"] = f"/datasets/{quote(made.ref, safe=':')}"
-    return Dataset.of(made)
+    # FastAPI would write the answer on the event loop, which takes long for a wide table.
+    answer = await asyncio.to_thread(lambda: Dataset.of(made).model_dump_json())
+    headers = {"location": f"/datasets/{quote(made.ref, safe=':')}"}
+    return Response(answer, 201, headers, "application/json")
 
 
 def _name_of_file(filename: str) -> str:

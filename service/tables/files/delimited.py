@@ -339,7 +339,9 @@ def _without_empty_lines(block: bytes) -> tuple[bytes, Array]:
     data = np.frombuffer(block, np.uint8)
     is_end = data == _NEWLINE
     # Before the first byte, the roll puts the block's last, which is a newline.
-    is_empty = is_end & np.roll(is_end, 1) & ~np.logical_xor.accumulate(data == _QUOTE)
+    is_empty = is_end & np.roll(is_end, 1)
+    if _QUOTE in block:
+        is_empty &= ~np.logical_xor.accumulate(data == _QUOTE)
     return data[~is_empty].tobytes(), is_empty[is_end]
 
 
