@@ -169,7 +169,8 @@ SUMMARY: dict[str, str] = {
     # Kernels and networks.
     "kernel": "The support vector machine's kernel.",
     "gamma": "The kernel's scale. The higher it is, the shorter is the reach of each row or unit.",
-    "support_vectors": "How many training rows the boundary rests on.",
+    "support_vectors": "How many training rows the boundary rests on: `free` ones lie on the "
+    "margin, and `bound` ones inside it.",
     "landmarks": "How many training rows the kernel was approximated with.",
     "units": "How many radial basis functions the network has.",
     "layers": "The network's layers.",

@@ -89,6 +89,11 @@ def test_every_algorithms_parameters_are_reachable_from_train(server, document):
     assert "$defs" not in json.dumps(document)
 
 
+def test_no_parameter_is_offered_as_null(document):
+    parameters = [one for _, _, each in operations(document) for one in each.get("parameters", ())]
+    assert [one["name"] for one in parameters if "null" in json.dumps(one["schema"])] == []
+
+
 def test_samples_are_loaded_once(server):
     first, second = (server.checked(server.post("/samples"), 200)["items"] for _ in range(2))
     assert first == second

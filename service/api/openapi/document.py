@@ -22,7 +22,7 @@ Datasets and models have a name and immutable, numbered versions, such as `churn
 name means its newest version, and a bare model name the version that its alias `live` points to.
 
 Under Schemas, at the bottom, `Metrics` says what each metric means and which way is better, and
-`Summary` explains what a model learned.
+`Summary` explains what a model learned. Press "Expand all" beside either to read it whole.
 """
 TAGS = {
     "Datasets": "Upload a table, and see how it was understood.",
@@ -59,9 +59,19 @@ def complete(app: FastAPI, document: dict[str, Any]) -> dict[str, Any]:
         operation = document["paths"][route.path_format][method.lower()]
         errors.add_errors(operation, method, route, components)
         examples.add_examples(operation, f"{method} {route.path_format}")
+        for parameter in operation.get("parameters", ()):
+            _drop_null(parameter["schema"])
         if scope != "open":
             # Listing the key as optional would make Swagger UI show every padlock as closed.
             operation["security"] = [{"key": [] if scope == "any" else [scope]}]
         if scope not in ("open", "any"):
             operation["description"] += f"\n\nA key needs the scope `{scope}`."
     return document
+
+
+def _drop_null(schema: dict[str, Any]) -> None:
+    """Give an optional parameter its plain type, since a query or a header cannot hold a null."""
+    match schema.get("anyOf"):
+        case [plain, {"type": "null"}]:
+            del schema["anyOf"]
+            schema |= plain
