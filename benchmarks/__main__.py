@@ -18,6 +18,7 @@ from benchmarks.suites import (
     intervals,
     jobs,
     monitoring,
+    one_row,
     overload,
     quality,
     ranking,
@@ -31,6 +32,7 @@ from benchmarks.suites import (
 
 SUITES = (
     serving,
+    one_row,
     recommending,
     training,
     jobs,

@@ -8,7 +8,7 @@ are then dropped.
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+import scipy
 
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.compiled import kernel
@@ -93,7 +93,9 @@ def fit_temperature(
         prior = (log_temperature / _TEMPERATURE_PRIOR) ** 2 / 2
         return float((weight * class_log_losses(y, calibrated)).sum() + prior)
 
-    return float(np.exp(minimize_scalar(cost, bounds=(-1.5, 1.5), options={"xatol": 1e-3}).x))
+    # SciPy imports `optimize` only now, which spares a process that just predicts 15 MB.
+    best = scipy.optimize.minimize_scalar(cost, bounds=(-1.5, 1.5), options={"xatol": 1e-3})
+    return float(np.exp(best.x))
 
 
 @kernel

@@ -1,7 +1,8 @@
-"""FastAPI in front of ONNX Runtime or implicit. They take and give the same JSON as fitserve."""
+"""Hand-written FastAPI routes, which take and give the same JSON as fitserve."""
 
 import os
 import pickle
+from math import exp
 from operator import itemgetter
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import numpy as np
 import orjson
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel
+
+from benchmarks.peers.words import probability
 
 
 def _classifier():
@@ -62,20 +65,70 @@ def tuned():
     return app
 
 
-def lightgbm():
-    """A hand-written route for objects, with a dictionary of codes for each category."""
-    app, (booster, codes) = FastAPI(), pickle.loads(Path(os.environ["PEER_MODEL"]).read_bytes())
+def _route(answer):
+    """Make an app whose one route calls `answer` with the pickled model and the request's rows."""
+    app, model = FastAPI(), pickle.loads(Path(os.environ["PEER_MODEL"]).read_bytes())
 
     @app.post("/predict")
     async def predict(request: Request):
-        rows = [
-            [levels.get(row[name]) if levels else row[name] for name, levels in codes.items()]
-            for row in orjson.loads(await request.body())["rows"]
-        ]
-        positive = booster.predict(np.array(rows, float), num_threads=1)
-        return _json({"predictions": positive > 0.5, "probabilities": positive})
+        return _json(answer(model, orjson.loads(await request.body())["rows"]))
 
     return app
+
+
+def _coded(rows, codes):
+    """Make a matrix of objects, with a dictionary of codes for each category."""
+    cells = [
+        [levels.get(row[name]) if levels else row[name] for name, levels in codes.items()]
+        for row in rows
+    ]
+    return np.array(cells, float)
+
+
+def lightgbm():
+    def answer(model, rows):
+        booster, codes = model
+        positive = booster.predict(_coded(rows, codes), num_threads=1)
+        return {"predictions": positive > 0.5, "probabilities": positive}
+
+    return _route(answer)
+
+
+def contributions():
+    """One call of LightGBM gives the Shapley values, and their sum gives the probability."""
+
+    def answer(model, rows):
+        booster, codes = model
+        parts = booster.predict(_coded(rows, codes), pred_contrib=True, num_threads=1).tolist()
+        positive = [1 / (1 + exp(-sum(row))) for row in parts]
+        return {
+            "predictions": [one > 0.5 for one in positive],
+            "probabilities": positive,
+            "contributions": [dict(zip(codes, row, strict=False)) for row in parts],
+            "base": [row[-1] for row in parts],
+        }
+
+    return _route(answer)
+
+
+def conformal():
+    """As in fitserve, a small second model scales each row's interval."""
+
+    def answer(model, rows):
+        booster, scale, quantile, codes = model
+        middle = booster.predict(X := _coded(rows, codes), num_threads=1)
+        reach = quantile * scale.predict(X, num_threads=1)
+        return {"predictions": middle, "lower": middle - reach, "upper": middle + reach}
+
+    return _route(answer)
+
+
+def words():
+    def answer(model, rows):
+        positive = [probability(model, row) for row in rows]
+        return {"predictions": [one > 0.5 for one in positive], "probabilities": positive}
+
+    return _route(answer)
 
 
 def implicit():

@@ -8,22 +8,37 @@ import os
 import pickle
 import socket
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.peers import words
+
 HOST = "127.0.0.1"
+
+
+def boosted(categories, X, y, **params):
+    import lightgbm
+
+    rows = lightgbm.Dataset(X, y, categorical_feature=categories)
+    return lightgbm.train(params | {"verbose": -1}, rows)
 
 
 def fitted(model, folder):
     X, y = np.load(folder / "X.npy"), np.load(folder / "y.npy")
-    if model == "lightgbm":
-        import lightgbm
-
+    if model in ("lightgbm", "conformal"):
         codes = json.loads((folder / "codes.json").read_text())
-        categories = [at for at, levels in enumerate(codes.values()) if levels]
-        rows = lightgbm.Dataset(X, y, categorical_feature=categories)
-        return lightgbm.train({"objective": "binary", "verbose": -1}, rows), codes
+        boost = partial(boosted, [at for at, levels in enumerate(codes.values()) if levels])
+        if model == "lightgbm":
+            return boost(X, y, objective="binary"), codes
+        held_out = np.arange(len(y)) % 5 == 0
+        booster = boost(X[~held_out], y[~held_out])
+        X, errors = X[held_out], np.abs(y - booster.predict(X))[held_out]
+        scale = boost(X[::2], errors[::2], objective="poisson", num_leaves=4, num_iterations=40)
+        return booster, scale, np.quantile(errors[1::2] / scale.predict(X[1::2]), 0.9), codes
+    if model == "words":
+        return words.fit(X, y)
     if model == "als":
         from implicit.als import AlternatingLeastSquares
 

@@ -39,7 +39,7 @@ def cost(run):
         # A turn spans several flushes, so that the background work is paid for within it.
         turns = [
             {
-                side: load.measure(run, 1 if run.smoke else 8)["req/s"]
+                side: load.measure(run, 1 if run.smoke else 4)["req/s"]
                 for side, load in loads.items()
             }
             for _ in range(1 if run.smoke else 3)

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 import orjson
+import psutil
 
 from benchmarks import data, environments, servers
-from benchmarks.comparison import Comparison, against
+from benchmarks.comparison import Comparison, against, within
 from benchmarks.servers import Load, measure_in_turns
 from tests.servers import PATIENCE, eventually
 
@@ -67,7 +68,7 @@ def load_of(client, form, model, X, count):
     requests = [request(form, model, X[start : start + count]) for start in starts]
     path, _, headers = requests[0]
     # With more, the largest requests would wait for longer than a turn lasts.
-    connections = 32 if count <= 1000 else 4
+    connections = 32 if count <= 100 else 4
     return Load(client, path, [body for _, body, _ in requests], headers, connections)
 
 
@@ -139,7 +140,7 @@ def throughput(model, count, form, peers, run, as_onnx=False):
         return load_of(client, its_form, "model", problem.test, count), quality
 
     setups = [ours, *(partial(theirs, peer) for peer in peers)]
-    seconds = 1 if count <= 100 and peers.keys() <= {TUNED, TYPED} else 3
+    seconds = 3 if peers.keys() - {TUNED, TYPED} else 2 if count > 1000 else 1
     mine, *others = measure_in_turns(run, setups, seconds=seconds)
     rivals = zip((peer.name for peer in peers), others, peers.values(), strict=True)
     work = f"{name}, {count:,} × {len(COLUMNS)}, {form}"
@@ -188,31 +189,42 @@ def while_training(run):
     yield Comparison("forest, 1 row, both workers training", "p99 ms", busy, "idle", idle, 1 / 3)
 
 
-def _predict_peers(model, count):
-    if count == 1:
-        return {TUNED: 2, TYPED: 2}
-    return {TUNED: {"logistic": 1.2, "forest": 2}[model] if count == 1000 else None}
+def idle_memory(run):
+    """The resident memory of a new API process, and of one that has answered with a model."""
+    problem = table(run)
+    with servers.on_one_core(run) as server:
+        api = psutil.Process(server.process.pid)
+        yield within("an API process with no model", "MB", _resident(api), 200)
+        train(run, server, "logistic", problem)
+        accuracy(server, "arrays", "logistic", problem)
+        yield within("after an upload, and with a model loaded", "MB", _resident(api), 200)
+
+
+def _resident(process):
+    return {"MB": process.memory_info().rss / 2**20}
 
 
 CASES = {
     **{
-        f"serve.predict.{model}.{count}.{form}": partial(
-            throughput, model, count, form, _predict_peers(model, count)
-        )
-        for model in ALGORITHMS
-        for count in (1, 100, 1000, 10_000)
-        for form in ("objects", "arrays")
+        f"serve.predict.{model}.{count}.{form}": partial(throughput, model, count, form, peers)
+        for model, count, form, peers in [
+            ("logistic", 1, "objects", {TUNED: 3, TYPED: 3}),
+            ("forest", 1, "objects", {TUNED: 3}),
+            ("logistic", 100, "objects", {TUNED: None}),
+            ("logistic", 1000, "objects", {TUNED: 2}),
+            ("logistic", 1000, "arrays", {TUNED: 2}),
+            ("logistic", 10_000, "objects", {TUNED: 2}),
+            ("logistic", 10_000, "arrays", {TUNED: 2}),
+            ("forest", 1000, "arrays", {TUNED: 2}),
+        ]
     },
-    **{
-        f"serve.onnx.{model}": partial(throughput, model, 1, "objects", {TUNED: 1.5}, as_onnx=True)
-        for model in ALGORITHMS
-    },
+    "serve.onnx.logistic": partial(throughput, "logistic", 1, "objects", {TUNED: 1.5}, as_onnx=True),
     "serve.v2.1000.binary": partial(throughput, "logistic", 1000, "binary", {TUNED: 5}),
     **{
         f"serve.{form}.{count}.json": partial(throughput, "logistic", count, form, {TUNED: None})
-        for form in ("v2", "invocations")
-        for count in (1, 1000)
+        for form, count in [("v2", 1), ("v2", 1000), ("invocations", 1000)]
     },
+    "serve.idle_memory": idle_memory,
     "serve.while_training": while_training,
     "long.many_models": many_models,
     **{

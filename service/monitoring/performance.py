@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel
-from scipy.optimize import isotonic_regression
+import scipy
 from scipy.special import expit, xlogy
 
 from algorithms.arrays import Array, Floats, Ints
@@ -74,7 +74,8 @@ class Scorer(BaseModel):
         if self._is_binary:
             came_true, probabilities = came_true[:, self.positive], probabilities[:, self.positive]
         stated, at, rows = np.unique(probabilities.ravel(), return_inverse=True, return_counts=True)
-        fit = isotonic_regression(np.bincount(at, came_true.ravel()) / rows, weights=rows)
+        shares = np.bincount(at, came_true.ravel()) / rows
+        fit = scipy.optimize.isotonic_regression(shares, weights=rows)  # Imported only by jobs.
         centers = np.add.reduceat(stated * rows, fit.blocks[:-1]) / fit.weights
         self.calibration = centers.tolist(), fit.x[fit.blocks[:-1]].tolist()
 
