@@ -8,14 +8,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
-import httpx
 import orjson
 
 from service import logs
 from service.errors import StorageFullError, UnavailableError
 from service.store.outbox import Event
 from service.store.store import Store
+
+if TYPE_CHECKING:
+    import httpx  # It takes 7 MB, so only a process that sends webhooks imports it.
 
 _POLL_SECONDS = 0.5
 _TIMEOUT_SECONDS = 15
@@ -50,6 +53,8 @@ def retry_delay(attempts: int, retry_after: str = "") -> float:
 
 
 def _send_until(store: Store, stopping: threading.Event) -> None:
+    import httpx
+
     with httpx.Client(timeout=_TIMEOUT_SECONDS, headers={"user-agent": "fitserve"}) as client:
         while not stopping.wait(_POLL_SECONDS):
             try:
@@ -60,8 +65,10 @@ def _send_until(store: Store, stopping: threading.Event) -> None:
                 logs.failure("webhook fault", error)
 
 
-def _send_next(store: Store, client: httpx.Client) -> bool:
+def _send_next(store: Store, client: "httpx.Client") -> bool:
     """Make one attempt, and return whether it succeeded. So a failing receiver gets a pause."""
+    import httpx
+
     if not (event := store.outbox.claim(_CLAIM_SECONDS)):
         return False
     happened = datetime.fromtimestamp(event.created_at, UTC)

@@ -14,6 +14,7 @@ from algorithms.decomposition.pca import PCA
 from algorithms.errors import FitError
 from algorithms.estimator import Estimator, Explanation, Scale, Traits
 from algorithms.features import Features, Kind
+from algorithms.preprocessing.sparse_rows import is_usual
 from algorithms.preprocessing.steps import PCAStep, PolynomialFeatures, SelectColumns, Step
 from algorithms.preprocessing.tabular import TabularPreprocessor, document_frequencies
 from algorithms.roles import Classifier, Detector, Labeller, Regressor
@@ -130,9 +131,10 @@ class Pipeline(Generic[Role], Stored, tag="pipeline"):
         """Turn the raw rows `X` into a matrix that suits the estimator's traits."""
         for step in self.steps_:
             X = step.apply(X)
-        if type(X) is np.ndarray and X.dtype == self._traits.dtype:
+        traits = self._traits
+        if (type(X) is np.ndarray or (traits.sparse and is_usual(X))) and X.dtype == traits.dtype:
             return X
-        return as_matrix(X, self._traits.dtype, keep_sparse=self._traits.sparse)
+        return as_matrix(X, traits.dtype, keep_sparse=traits.sparse)
 
     def invert(self, X: Floats) -> Floats:
         """Map the estimator's features `X` back to raw rows."""
@@ -146,8 +148,9 @@ class Pipeline(Generic[Role], Stored, tag="pipeline"):
         for attribution in reversed(self._attributions):
             if explanation is None or attribution is None:
                 return None
-            parts = [part @ attribution for part in np.moveaxis(explanation.contributions, 2, 0)]
-            explanation = explanation._replace(contributions=np.stack(parts, axis=2))
+            parts = explanation.contributions.transpose(1, 0, 2)
+            moved = (attribution @ parts.reshape(len(parts), -1)).reshape(-1, *parts.shape[1:])
+            explanation = explanation._replace(contributions=moved.transpose(1, 0, 2))
         return explanation
 
     def clone_for_refit(self) -> Self:
@@ -175,7 +178,9 @@ class Pipeline(Generic[Role], Stored, tag="pipeline"):
 
     @cached_property
     def _attributions(self) -> list[Sparse | None]:
-        return [step.attribution() for step in self.steps_]
+        """Each step's attribution, as inputs by outputs, which SciPy multiplies soonest."""
+        shares = (step.attribution() for step in self.steps_)
+        return [None if one is None else one.T.tocsr() for one in shares]
 
     def _add(self, step: Step, rows: Rows) -> Rows:
         self.steps_.append(step)

@@ -1,6 +1,7 @@
 """The simple steps of a pipeline: selecting columns, polynomial features and PCA."""
 
 from collections import Counter
+from functools import cached_property
 from itertools import combinations_with_replacement
 from math import comb
 from typing import Self
@@ -11,6 +12,7 @@ from scipy import sparse
 from algorithms.arrays import Floats, Ints, Matrix, Sparse, dense
 from algorithms.errors import FitError
 from algorithms.features import Features, Kind
+from algorithms.preprocessing.sparse_rows import from_parts, move_columns, parts_of, places_of
 from algorithms.roles import Projector
 from algorithms.stored import Stored
 
@@ -55,7 +57,9 @@ class SelectColumns(Step, tag="select_columns"):
         return cls(features=features.take(positions), positions=positions, width=len(features))
 
     def apply(self, X: Matrix) -> Matrix:
-        return X[:, self.positions] if sparse.issparse(X) else X.take(self.positions, axis=1)
+        if isinstance(X, np.ndarray):
+            return X.take(self.positions, axis=1)
+        return from_parts(move_columns(*parts_of(X), self._places), len(self.positions))
 
     def invert(self, X: Floats) -> Floats:
         whole = np.full((len(X), self.width), np.nan)
@@ -64,6 +68,10 @@ class SelectColumns(Step, tag="select_columns"):
 
     def attribution(self) -> Sparse:
         return attribution_to(self.positions, self.width)
+
+    @cached_property
+    def _places(self) -> Ints:
+        return places_of(self.positions, self.width)
 
 
 class PolynomialFeatures(Step, tag="polynomial_features"):

@@ -2,26 +2,29 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
-from algorithms.arrays import Floats, Ints, Matrix, Sparse, as_matrix, dense
+from algorithms.arrays import Floats, Ints, Matrix, Sparse, as_matrix
 from algorithms.errors import DamagedModelError, FitError
 from algorithms.estimator import Scale, Traits
 from algorithms.features import Features, Kind
 from algorithms.numerics.robust import robust_scales
 from algorithms.parallel import chunks, parallel_map
+from algorithms.preprocessing.sparse_rows import from_parts, parts_of, places_of
 from algorithms.preprocessing.steps import Step, attribution_to
-from algorithms.preprocessing.tabular_kernels import accumulate_columns, standardise_cells
+from algorithms.preprocessing.tabular_kernels import (
+    accumulate_columns,
+    standardise_cells,
+    standardise_sparse,
+)
 from algorithms.rows import BLOCK_ROWS, Block, Rows
+from algorithms.stored import read_only
 
 # A category with more levels is one-hot encoded in sparse form or, if the estimator needs dense
 # input, keeps only this many of its commonest levels.
 DENSE_LEVELS = 100
-# A text weighs as much as ten scaled columns, so that one penalty suits both.
-_TEXT_NORM = np.sqrt(10)
 # Scaled values are clipped to this. No real value reaches it, and its square fits a float32.
 _MAX_DEVIATIONS = 1e15
 # Robust scaling clips far sooner, so that a wild value counts only as a large one.
@@ -152,11 +155,10 @@ class TabularPreprocessor(Step, tag="tabular_preprocessor"):
     def apply(self, X: Matrix) -> Matrix:
         if self._all_dense and type(X) is np.ndarray:
             return self._standardise(X)
-        parts = [sparse.csr_array(self._standardise(_columns(X, self.cells)))]
-        parts += [_one_hot(dense(X[:, [at]])[:, 0], size) for at, size in self.wide.items()]
-        if len(self.tokens):
-            parts.append(self._tf_idf(sparse.csr_array(X[:, self.tokens])))
-        return sparse.hstack(parts, "csr")
+        if X.shape[1] != self._input_width:
+            raise DamagedModelError("Its scaling does not match its features.")
+        parts = standardise_sparse(*parts_of(X), self._sparse_plan)
+        return from_parts(parts, self.dense_width + sum(self.wide.values()) + len(self.tokens))
 
     def invert(self, X: Floats) -> Floats:
         values = X * self.features.scales + self.features.offsets
@@ -175,6 +177,7 @@ class TabularPreprocessor(Step, tag="tabular_preprocessor"):
         first, levels, flag = self.layout.T
         last = np.maximum(first + np.where(levels < 0, 1, levels) - 1, flag)
         shaped = len(first) == len(self.cells) and self.numbers.shape == (len(first), 4)
+        shaped &= self.idf is None or self.idf.shape == self.tokens.shape
         if not shaped or (first < 0).any() or (last >= self.dense_width).any():
             raise DamagedModelError("Its scaling does not match its features.")
 
@@ -197,19 +200,14 @@ class TabularPreprocessor(Step, tag="tabular_preprocessor"):
             )
         return out
 
-    def _tf_idf(self, counts: Sparse) -> Sparse:
-        if self.idf is not None:
-            rows = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
-            weights = np.log1p(counts.data) * self.idf[counts.indices]
-            norms = np.sqrt(np.bincount(rows, weights**2))
-            counts.data = weights * _TEXT_NORM / np.maximum(norms, 1e-12)[rows]
-        return counts
-
-
-def _one_hot(codes: Floats, size: int) -> Sparse:
-    known = (codes >= 0) & (codes < size)
-    parts = np.ones(known.sum()), codes[known].astype(np.int32), np.append(0, np.cumsum(known))
-    return sparse.csr_array(parts, shape=(len(codes), size))
+    @cached_property
+    def _sparse_plan(self) -> Any:
+        """The `plan` of `standardise_sparse`."""
+        order = np.array([*self.cells, *self.wide, *self.tokens], int)
+        starts = np.cumsum([self.dense_width, *self.wide.values()])
+        idf = np.empty(0) if self.idf is None else self.idf
+        plan = places_of(order, len(order)), self.layout, self.numbers, starts, idf
+        return tuple(map(read_only, plan))
 
 
 class _Outputs:

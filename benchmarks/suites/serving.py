@@ -218,7 +218,9 @@ CASES = {
             ("forest", 1000, "arrays", {TUNED: 2}),
         ]
     },
-    "serve.onnx.logistic": partial(throughput, "logistic", 1, "objects", {TUNED: 1.5}, as_onnx=True),
+    "serve.onnx.logistic": partial(
+        throughput, "logistic", 1, "objects", {TUNED: 1.5}, as_onnx=True
+    ),
     "serve.v2.1000.binary": partial(throughput, "logistic", 1000, "binary", {TUNED: 5}),
     **{
         f"serve.{form}.{count}.json": partial(throughput, "logistic", count, form, {TUNED: None})

@@ -14,7 +14,7 @@ from service.serving.pool import in_one_step
 from service.store.models import ModelVersion
 from service.store.references import check_name, name_of
 from service.tables.cells import Cells
-from service.tasks.model import PLAIN, Options
+from service.tasks.model import Options
 from service.tasks.outputs import Outputs
 
 Parsed = TypeVar("Parsed")
@@ -47,9 +47,7 @@ async def respond_with_predictions(
     `size` is how many bytes of text the cells amount to, if the body's length does not say.
     """
     predictions = call.backend.predictions
-    if options is PLAIN and (
-        answer := predictions.predict_inline(served, cells, size or len(call.body))
-    ):
+    if answer := predictions.predict_inline(served, cells, options, size or len(call.body)):
         return render(answer)
     return await predictions.predict(served, cells, options, call.ticket, render)
 

@@ -55,11 +55,14 @@ _SPECIAL: dict[str, dict[str, Any]] = {
 # With fewer rows, `auto` would leave out its networks.
 _ROWS = 800
 _FEATURES = {"features": ["a", "b", "kind", "item"]}
+_WRITTEN = {"features": ["a", "day", "note"]}
 # These come first, in the order in which a new user is likely to need them.
 _LIKELIEST: list[tuple[str, str, dict[str, Any]]] = [
     ("auto", "classification", _FEATURES),
     ("auto", "regression", _FEATURES),
     ("auto", "classification", _FEATURES | {"target": "grade"}),
+    ("logistic_regression", "classification", _WRITTEN),
+    ("decision_tree", "classification", _WRITTEN | {"preprocess": {"select": {"k": 2}}}),
     ("svm", "classification", {"params": {"kernel": "gaussian"}}),
     ("rbf_network", "regression", {}),
     ("averaging", "classification", {"params": {"smoothing": 0.001}}),
@@ -73,7 +76,7 @@ _LIKELIEST: list[tuple[str, str, dict[str, Any]]] = [
 
 def warm_up() -> Iterator[tuple[str, str | None]]:
     """Yield the name of each algorithm and task once it has run, with its error if it had one."""
-    table = _table(_rows(), ReadOptions(types="image:image"))
+    table = _table(_rows(), ReadOptions(types="image:image,note:text"))
     genres = [{"item": f"i{number}", "genre": "xyz"[number % 3]} for number in range(30)]
     items = _table(genres, ReadOptions())
     others = [(algorithm, task, {}) for algorithm, task in catalogue.entries() if task in _REQUESTS]
@@ -134,6 +137,8 @@ def _rows() -> list[dict[str, Any]]:
             "user": f"u{rng.randrange(20)}",
             "friend": f"u{rng.randrange(20)}",
             "item": f"i{rng.randrange(30)}",
+            "day": f"2024-01-{rng.randint(10, 31)}",
+            "note": " ".join(rng.choices(["good", "bad", "late", "new", "very", "not"], k=8)),
             "rating": rng.randint(1, 5),
             "image": base64.b64encode(picture.getvalue()).decode(),
         }

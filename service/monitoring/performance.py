@@ -10,8 +10,8 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from pydantic import BaseModel
 import scipy
+from pydantic import BaseModel
 from scipy.special import expit, xlogy
 
 from algorithms.arrays import Array, Floats, Ints

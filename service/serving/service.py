@@ -33,6 +33,7 @@ INLINE_BYTES = 64 * 1024
 _MAX_INLINE_BYTES = 2**20
 # Handing work to a thread costs about 0.1 ms, and holding the loop for longer delays others.
 _INLINE_SECONDS = 0.002
+_QUICK_ROW_SECONDS = _INLINE_SECONDS / 10
 _INLINE_MEMORY = 2**20
 _STEP_SECONDS = 0.05
 _MIN_ROWS_PER_STEP = 32
@@ -116,24 +117,28 @@ class PredictionService:
                 "time, or upload them as a dataset and use /predict/batch."
             )
 
-    def predict_inline(self, served: Served, cells: Cells, size: float) -> Outputs | None:
-        """Answer on the event loop, with no options, or return None if that could take long.
+    def predict_inline(
+        self, served: Served, cells: Cells, options: Options, size: float
+    ) -> Outputs | None:
+        """Answer on the event loop, or return None if that could take long.
 
         `size` is how many bytes of text the cells amount to.
         """
         model, count = served.model, cells.count
+        seconds = model.seconds(count) if options is PLAIN else model.seconds_with(options, count)
         if (
             count > self._max_rows
             or size >= _MAX_INLINE_BYTES
-            or model.seconds(count) >= _INLINE_SECONDS
+            or seconds >= _INLINE_SECONDS
             or (size >= INLINE_BYTES and not model.reads_at_once(cells))
-            or (served.reads_images and model.memory(cells, PLAIN) >= _INLINE_MEMORY)
+            or (served.reads_images and model.memory(cells, options) >= _INLINE_MEMORY)
         ):
             return None
+        if options is not PLAIN:
+            model.require_options(options)
         if not served.overlay:
-            return self.answer(
-                served, count, model.predict(cells), served.resolution.feedback, cells
-            )
+            outputs = model.predict(cells, options)
+            return self.answer(served, count, outputs, served.resolution.feedback, cells)
         if found := self.cached_view(served, _users(served, cells)):
             return self.answer(served, count, found[0].predict(cells), found[1], cells)
         return None
@@ -160,7 +165,10 @@ class PredictionService:
             self.require_rows(count, model.max_rows(options))
             yield served.model.memory(cells, options)
             rows = plain_rows
-            if options.explain and count > _MIN_ROWS_PER_STEP:
+            # Once explanations have been timed, quick ones are given on the event loop.
+            if options.explain and (
+                count > _MIN_ROWS_PER_STEP or model.seconds(1) < _QUICK_ROW_SECONDS
+            ):
                 rows = int(_STEP_SECONDS / model.explanation_seconds)
             return (
                 yield from model.predict_in_steps(cells, options, max(rows, _MIN_ROWS_PER_STEP))

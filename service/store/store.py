@@ -10,7 +10,6 @@ from pathlib import Path
 from service.settings import MEGABYTE, Settings
 from service.store import counters, idempotency, outbox
 from service.store.blobs import Blobs
-from service.store.bucket import BucketBlobs
 from service.store.changes import Changes
 from service.store.database import Database
 from service.store.datasets import Datasets
@@ -39,6 +38,8 @@ def _open_blobs(settings: Settings, prefix: str, database: Database) -> Blobs:
     if not settings.storage_url:
         folder = settings.home / BLOB_FOLDER
         return Blobs(folder, prefix, WrittenFiles(database, folder))
+    from service.store.bucket import BucketBlobs  # Its library takes 4 MB in each process.
+
     cache, capacity = settings.home / "cache", settings.file_cache_mb * MEGABYTE
     return BucketBlobs(settings.storage_url, cache, capacity, prefix, WrittenFiles(database, None))
 

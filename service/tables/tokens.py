@@ -11,6 +11,7 @@ UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U0
 _VOWEL_SIGNS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
 _SYMBOLS = "$£¥€₹%!?\u2600-\u27bf\U0001f300-\U0001faff"
 _TOKEN = re.compile(rf"[\w{_VOWEL_SIGNS}]+|[{_SYMBOLS}]")
+_ASCII_TOKEN = re.compile(r"\w+|[$%!?]", re.ASCII)  # It finds the same in half the time.
 _UNSPACED_RUN = re.compile(f"([{UNSPACED}]+)")
 _PIECE_LETTERS = (3, 4)
 _MAX_CUT_LETTERS = 30
@@ -19,7 +20,7 @@ _MAX_CUT_LETTERS = 30
 def tokens(text: str) -> list[str]:
     """List a text's words and symbols in lower case, or characters and pairs if it is unspaced."""
     if text.isascii():
-        return _TOKEN.findall(text.lower())
+        return _ASCII_TOKEN.findall(text.lower())
     parts = _UNSPACED_RUN.split(normalize("NFKC", text).casefold())
     found = _TOKEN.findall(" ".join(parts[::2]))
     for run in parts[1::2]:

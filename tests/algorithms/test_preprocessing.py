@@ -1,3 +1,5 @@
+from datetime import datetime, timedelta
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -8,8 +10,10 @@ from algorithms.errors import FitError
 from algorithms.estimator import Traits
 from algorithms.features import Features, Kind
 from algorithms.linear.regression import LinearRegression
+from algorithms.preprocessing.calendar import calendar_parts
 from algorithms.preprocessing.pipeline import Pipeline, Preparation, Selection
-from algorithms.preprocessing.steps import PolynomialFeatures
+from algorithms.preprocessing.sparse_rows import with_counts
+from algorithms.preprocessing.steps import PolynomialFeatures, SelectColumns
 from algorithms.preprocessing.tabular import DENSE_LEVELS, TabularPreprocessor
 from algorithms.rows import StreamedRows
 from algorithms.selection.leaks import leaky_features
@@ -110,3 +114,27 @@ def test_only_a_column_that_reveals_the_target_is_a_leak():
     y = rng.integers(2, size=400)
     X = np.column_stack([y + rng.normal(0, 0.5, 400), np.where(y, 1, np.nan), np.zeros(400)])
     assert leaky_features(X, y, classes=True).tolist() == [1]
+
+
+@pytest.mark.parametrize("count", [0, 1, 30])
+def test_sparse_rows_are_built_as_scipy_builds_them(count):
+    rng = np.random.default_rng(count)
+    numbers = rng.choice([0, 0, 1.5, np.nan], (count, 3))
+    texts = [rng.integers(5, size=rng.integers(8)).tolist() for _ in range(2 * count)]
+    counts = np.array([np.bincount(np.array(text, int), minlength=5) for text in texts])
+    expected = sparse.csr_array(np.hstack([numbers, counts.reshape(count, 10)]))
+    X = with_counts(numbers, texts, np.array([3, 8]), 13)
+    X.check_format()
+    for part in ("data", "indices", "indptr", "shape"):
+        np.testing.assert_array_equal(getattr(X, part), getattr(expected, part))
+    kept = np.array([0, 4, 5, 12])
+    selected = SelectColumns.of(Features.numbers(list("abcdefghijklm"), np.arange(13), []), kept)
+    np.testing.assert_array_equal(selected.apply(X).toarray(), expected.toarray()[:, kept])
+
+
+def test_the_parts_of_the_calendar_are_those_of_the_standard_library():
+    seconds = np.random.default_rng(0).integers(-6e10, 2e11, 5000).tolist()
+    moments = [datetime(1970, 1, 1) + timedelta(seconds=second) for second in seconds]
+    found = calendar_parts(np.array([*seconds, np.nan, np.inf]) * 1e6, np.array([1, 2, 3]))
+    assert found[:-2].tolist() == [[one.month, one.isoweekday(), one.hour] for one in moments]
+    assert np.isnan(found[-2:]).all()

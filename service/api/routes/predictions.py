@@ -157,7 +157,7 @@ async def predict(call: FastRequest) -> FastResponse:
         ref, cells, options = await parse_in_pool(call, _read_long, body, predictions.cache)
     served = await call.model(ref, cells.ids)
     # This repeats `respond_with_predictions`, because each await shows in the one-row rate.
-    if options is PLAIN and (answer := predictions.predict_inline(served, cells, len(body))):
+    if answer := predictions.predict_inline(served, cells, options, len(body)):
         return FastResponse(to_json(answer))
     return await predictions.predict(served, cells, options, call.ticket, json_response)
 

@@ -8,9 +8,8 @@ from contextlib import contextmanager
 from functools import partial
 from math import inf
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
-import fastexcel
 import numpy as np
 import polars as pl
 
@@ -26,6 +25,9 @@ from service.tables.files.source import SetAside, Source, check_size, check_widt
 from service.tables.inheritance import Inheritance
 from service.tables.schema import match_name
 from service.wording import listed
+
+if TYPE_CHECKING:
+    import fastexcel
 
 WorkbookFormat: TypeAlias = Literal["xlsx", "xls", "ods"]
 
@@ -43,6 +45,8 @@ def read_workbook(
     path: Path, form: WorkbookFormat, inherited: Inheritance, limits: Limits
 ) -> Source:
     """Read the table on the chosen sheet, or else on the first that is more than a cover."""
+    import fastexcel  # It takes 4 MB, which a process that gets no workbook is spared.
+
     with _damage_explained():
         content, appearance_of = _opened(path, form, limits)
         workbook = fastexcel.read_excel(content)
@@ -136,7 +140,7 @@ def _without_new_errors(archive: zipfile.ZipFile) -> bytes | None:
     return file.getvalue()
 
 
-def _first_table(workbook: fastexcel.ExcelReader) -> str:
+def _first_table(workbook: "fastexcel.ExcelReader") -> str:
     """Choose the first visible sheet, but pass over a cover in front of a larger table."""
     tables: list[tuple[str, int, float]] = []
     for name in workbook.sheet_names:
@@ -164,7 +168,7 @@ def _first_table(workbook: fastexcel.ExcelReader) -> str:
 
 
 def _grid(
-    workbook: fastexcel.ExcelReader, name: str, appearance: Appearance
+    workbook: "fastexcel.ExcelReader", name: str, appearance: Appearance
 ) -> tuple[pl.DataFrame, bool]:
     """Return a sheet's cells as text, and whether any were filled from a merged cell above.
 

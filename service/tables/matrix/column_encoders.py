@@ -1,7 +1,6 @@
 """Turns a column of each type into features, and features into a value again."""
 
 from collections import Counter
-from collections.abc import Iterable
 from datetime import timedelta
 from functools import cached_property
 from itertools import islice
@@ -11,10 +10,11 @@ from zlib import crc32
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
-from algorithms.arrays import Floats, Matrix, Sparse
+from algorithms.arrays import Floats, Ints, Matrix, Sparse
 from algorithms.features import Kind
+from algorithms.preprocessing.calendar import PARTS, calendar_parts
+from algorithms.preprocessing.sparse_rows import with_counts
 from algorithms.stored import Stored
 from service.tables.cells import EPOCH, MICROSECONDS_PER_DAY, Cells, FrameCells, Input
 from service.tables.images import MAX_REQUEST_PIXELS, ImageEncoding, check_pixels
@@ -191,22 +191,11 @@ class DateEncoder(ColumnEncoder, tag="date_encoder"):
         return [f"{self.input.name} ({part})" for part in self.parts]
 
     def encode(self, cells: Cells) -> Matrix:
-        microseconds = cells.numbers(self.input) * self.microseconds_per_unit
-        days = microseconds / MICROSECONDS_PER_DAY
-        whole_days = np.floor(days)
-        features = np.empty((len(days), len(self.parts)))
-        for at, part in enumerate(self.parts):
-            if part == "days":
-                features[:, at] = days
-            elif part == "month":
-                known_days = np.nan_to_num(whole_days).clip(-1e9, 1e9).astype("M8[D]")
-                months = known_days.astype("M8[M]").astype(np.int64)
-                features[:, at] = months % 12 + 1 + 0 * days  # The last term restores NaN.
-            elif part == "weekday":
-                features[:, at] = (whole_days + 3) % 7 + 1
-            else:
-                features[:, at] = microseconds % MICROSECONDS_PER_DAY // 3_600e6
-        return features
+        return calendar_parts(cells.numbers(self.input) * self.microseconds_per_unit, self._wanted)
+
+    @cached_property
+    def _wanted(self) -> Ints:
+        return np.array([PARTS.index(part) for part in self.parts], int)
 
     def decode(self, features: Floats) -> list[Any]:
         if "days" not in self.parts:
@@ -264,28 +253,21 @@ class TextEncoder(ColumnEncoder, tag="text_encoder"):
         vocabulary = self.vocabulary or (f"#{at}" for at in range(HASHED_TOKENS))
         return [f"{self.input.name}: {token}" for token in vocabulary]
 
-    def encode(self, cells: Cells) -> Matrix:
-        texts = cells.values(self.input)
-        return self._count(_terms(text or "", self.with_ngrams) for text in texts)
+    def positions(self, text: str | None) -> list[int]:
+        """Return the position among its features of each of a text's tokens."""
+        return self._located(_terms(text or "", self.with_ngrams))
 
     def counts_by_word(self, text: str, max_words: int) -> tuple[list[str], Sparse]:
         """Return a text's first distinct words, and for each the counts that are due to it."""
         terms = dict(islice(terms_by_word(tokens(text), self.with_ngrams).items(), max_words))
-        return list(terms), self._count(terms.values())
+        no_columns, width = np.empty((len(terms), 0)), len(self._positions) or HASHED_TOKENS
+        positions = map(self._located, terms.values())
+        return list(terms), with_counts(no_columns, positions, np.zeros(1, int), width)
 
-    def _count(self, texts: Iterable[list[str]]) -> Matrix:
-        positions: list[int] = []
-        ends, known = [0], self._positions
-        for found in texts:
-            if self.vocabulary is None:
-                positions += [crc32(token.encode()) % HASHED_TOKENS for token in found]
-            else:
-                positions += [known[token] for token in found if token in known]
-            ends.append(len(positions))
-        parts = np.ones(len(positions)), np.array(positions, np.int32), np.array(ends, np.int32)
-        counts = sparse.csr_array(parts, shape=(len(ends) - 1, len(known) or HASHED_TOKENS))
-        counts.sum_duplicates()
-        return counts
+    def _located(self, terms: list[str]) -> list[int]:
+        if self.vocabulary is None:
+            return [crc32(term.encode()) % HASHED_TOKENS for term in terms]
+        return [at for at in map(self._positions.get, terms) if at is not None]
 
     def decode(self, features: Floats) -> list[Any]:
         if (vocabulary := self.vocabulary) is None:

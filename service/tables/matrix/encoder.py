@@ -7,16 +7,17 @@ one-hot columns and scaling depend on the algorithm, and happen behind it.
 from collections import Counter
 from collections.abc import Collection, Mapping
 from functools import cached_property
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
-from algorithms.arrays import Array, Floats, Ints, Matrix, as_matrix, dense
+from algorithms.arrays import Array, Floats, Ints, Matrix, dense
 from algorithms.errors import DamagedModelError
 from algorithms.features import Features, Kind
+from algorithms.preprocessing.sparse_rows import with_counts
+from algorithms.preprocessing.tabular_kernels import any_past
 from algorithms.stored import Stored, stored_as
 from service.tables.cells import Block, Cells, Input
 from service.tables.matrix.column_encoders import (
@@ -124,17 +125,17 @@ class Encoder(Stored, tag="encoder"):
 
     def encode(self, cells: Cells, warn_of_extremes: bool = False) -> Matrix:
         """Return the matrix of rows by features: C-ordered, or CSR if there is a text column."""
-        block, in_block, others, texts = self._plan
+        block, in_block, others = self._plan
         cells.unseen = ()
-        matrix = cells.block(block)
+        matrix = cells.block(block) if in_block else None
         if matrix is None or others:
             parts = [encoder.encode(cells) for encoder in in_block] if matrix is None else [matrix]
             matrix = _side_by_side(
                 parts + [encoder.encode(cells) for encoder in others], cells.count
             )
-        if warn_of_extremes and np.count_nonzero(is_extreme := np.abs(matrix) > self._limits):
-            cells.warn(self._extremes_warning(is_extreme))
-        cells.encoded = matrix = self._with_texts(matrix, cells, texts) if texts else matrix
+        if warn_of_extremes and any_past(matrix, self._limits):
+            cells.warn(self._extremes_warning(np.abs(matrix) > self._limits))
+        cells.encoded = matrix = self._with_texts(matrix, cells) if self.texts else matrix
         return matrix
 
     def _extremes_warning(self, is_extreme: Array) -> str:
@@ -154,18 +155,20 @@ class Encoder(Stored, tag="encoder"):
                 limits[span] = encoder.limit
         return limits
 
-    @staticmethod
-    def _with_texts(matrix: Matrix, cells: Cells, texts: list[ColumnEncoder]) -> Matrix:
-        parts = [sparse.csr_array(matrix)] if matrix.shape[1] else []
-        parts += [encoder.encode(cells) for encoder in texts]
-        joined = sparse.hstack(parts, "csr") if len(parts) > 1 else parts[0]
-        return as_matrix(joined, keep_sparse=True)
+    def _with_texts(self, matrix: Floats, cells: Cells) -> Matrix:
+        columns = [map(text.positions, cells.values(text.input)) for text, _ in self.texts]
+        by_row = chain.from_iterable(zip(*columns, strict=True))
+        return with_counts(matrix, by_row, self._text_starts, self.texts[-1][1].stop)
+
+    @cached_property
+    def _text_starts(self) -> Ints:
+        return np.array([span.start for _, span in self.texts])
 
     @cached_property
     def block(self) -> Block | None:
         """The block that reads all the inputs in one step, if there is one."""
-        block, _, others, texts = self._plan
-        return None if others or texts else block
+        block, _, others = self._plan
+        return None if others or self.texts else block
 
     def decode(self, matrix: Matrix) -> list[dict[str, Any]]:
         """Return the rows that come nearest to these features, in the user's names and units."""
@@ -193,18 +196,17 @@ class Encoder(Stored, tag="encoder"):
         return type(self)(encoders=[self.encoders[at] for at in kept], order=order), positions
 
     @cached_property
-    def _plan(self) -> tuple[Block, list[ColumnEncoder], list[ColumnEncoder], list[ColumnEncoder]]:
-        """Cut the stored order into the columns read as one block, other dense ones and texts."""
+    def _plan(self) -> tuple[Block, list[ColumnEncoder], list[ColumnEncoder]]:
+        """Cut the stored order into the columns read as one block, and other dense ones."""
         ordered = [self.encoders[at] for at in self.order]
         in_block = list(takewhile(lambda encoder: _group(encoder) == 0, ordered))
         others = [encoder for encoder in ordered[len(in_block) :] if encoder.kind != Kind.COUNT]
-        texts = [encoder for encoder in ordered if encoder.kind == Kind.COUNT]
         codes = {
             at: encoder.codes
             for at, encoder in enumerate(in_block)
             if isinstance(encoder, BooleanEncoder | CategoryEncoder)
         }
-        return Block([encoder.input.name for encoder in in_block], codes), in_block, others, texts
+        return Block([encoder.input.name for encoder in in_block], codes), in_block, others
 
     @cached_property
     def spans(self) -> dict[ColumnEncoder, slice]:
