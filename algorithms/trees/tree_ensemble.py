@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from algorithms.arrays import Array, Floats, Ints, Matrix
+from algorithms.compiled import kernel
 from algorithms.errors import DamagedModelError
 from algorithms.parallel import chunks, parallel_map
 from algorithms.stored import Stored, read_only
@@ -143,7 +144,8 @@ class TreeEnsemble(Stored, tag="tree_ensemble"):
         return mean, contributions[:, :width]
 
     def verify(self) -> None:
-        if not (self._has_valid_shapes() and self._has_valid_links()):
+        roots, sizes = read_only(self.roots), (len(self.values), 2 * len(self.encoder))
+        if not (self._has_valid_shapes() and _are_linked(self._nodes, roots, *sizes)):
             raise DamagedModelError("The nodes of its trees do not fit together.")
 
     def _predict(self, X: Matrix, skipped: Array, outputs: Floats) -> None:
@@ -154,12 +156,16 @@ class TreeEnsemble(Stored, tag="tree_ensemble"):
         else:
             predict(X, self._plain_arrays, skipped, outputs)
 
+    @property
+    def _nodes(self) -> Array:
+        return read_only(self.nodes.view(PACKED_NODE)[:, 0])
+
     @cached_property
     def _arrays(self) -> EnsembleArrays:
         return EnsembleArrays(
             layout=read_only(self.encoder.layout),
             tables=read_only(self.encoder.tables),
-            nodes=read_only(self.nodes.view(PACKED_NODE)[:, 0]),
+            nodes=self._nodes,
             covers=read_only(self.covers),
             roots=read_only(self.roots),
             values=read_only(self.values),
@@ -190,18 +196,26 @@ class TreeEnsemble(Stored, tag="tree_ensemble"):
             and (self.covers > 0).all()
         )
 
-    def _has_valid_links(self) -> bool:
-        """Check that steps lead forwards, leaves have values and nodes have one parent."""
-        nodes, count = self.nodes.view(PACKED_NODE)[:, 0], len(self.nodes)
-        leaf, positions = np.isnan(nodes["threshold"]), np.arange(count, dtype=np.uint32)
-        child = nodes["child"]
-        if not (
-            np.where(leaf, child == positions, (child > positions) & (child < count - 1)).all()
-            and (nodes["value_row"][leaf] < len(self.values)).all()
-            and (nodes["cell"] < 2 * len(self.encoder)).all()
-            and (self.roots < count).all()
-        ):
+
+@kernel
+def _are_linked(nodes: Array, roots: Array, value_rows: int, cells: int) -> bool:
+    """Check that steps lead forwards, leaves have values and each node is reached in one way."""
+    count = len(nodes)
+    is_reached, ways = np.zeros(count, np.bool_), len(roots)
+    for root in roots:
+        if root >= count:
             return False
-        first, reached = child[~leaf], np.zeros(count, np.bool_)
-        reached[self.roots] = reached[first] = reached[first + 1] = True
-        return bool(reached.all()) and len(self.roots) + 2 * len(first) == count
+        is_reached[root] = True
+    for at in range(count):
+        node = nodes[at]
+        if not is_reached[at] or node.cell >= cells:
+            return False
+        if np.isnan(node.threshold):
+            if node.child != at or node.value_row >= value_rows:
+                return False
+        elif at < node.child < count - 1:
+            is_reached[node.child] = is_reached[node.child + 1] = True
+            ways += 2
+        else:
+            return False
+    return ways == count

@@ -19,13 +19,16 @@ from algorithms.catalogue import lookup
 from benchmarks import data, servers
 from benchmarks.comparison import Comparison, against, within
 from benchmarks.run import timed
-from benchmarks.sides import merged
+from benchmarks.sides import merged, take_turns
+from benchmarks.suites import training
 from service.settings import Settings
 from service.store.store import Store
 from tests.servers import fitserve, unique
 from tests.service.finished_jobs import add_finished_jobs
 
 ALGORITHMS = ("logistic_regression", "random_forest")
+_SVM = {"algorithm": "svm", "target": "y", "params": {"kernel": "gaussian", "gamma": 0.05}}
+_ALS = {"algorithm": "implicit_als", "columns": {"user": "x0", "item": "x1"}, "params": {"l2": 100}}
 _POLARS = """
 import sys, time, polars
 start = time.perf_counter()
@@ -88,6 +91,21 @@ def overhead(algorithm, run):
     yield Comparison(work, "s", {"s": job}, "our fit alone", {"s": fit}, allowed)
 
 
+def whole_job(name, body, run):
+    """Time `/train` on the problem of a `train` case, beside the fit of that case's last peer."""
+    work, server = training.WORKS[name], run.shared(servers.installed)
+    problem, peer = work.problem(run.rows(work.rows), work.columns), work.peers[-1]
+    table = data.frame(problem.X, problem.y if "target" in body else None)
+    body = body | {"dataset": servers.upload(run, server, table)["ref"], "split": None}
+    seconds = run.fastest(partial(servers.succeeded, server, "/train", **body), turns=4)
+    rivals = []
+    if run.wants(peer.name):
+        [turns] = take_turns(run, [peer], problem, lambda *_: {}, turns=2)
+        fit = merged(turns)
+        rivals.append((peer.name, fit if "error" in fit else {"s": fit["fit"]}, 2))
+    return against(f"/train {len(table):,} rows with no split", "s", {"s": seconds}, rivals)
+
+
 def batch(algorithm, peer, run):
     server, rows = run.shared(servers.installed), run.rows(500_000)
     problem, dataset = uploaded(run, server, run.rows(20_000))
@@ -103,7 +121,7 @@ def batch(algorithm, peer, run):
     rivals = []
     if run.wants(name := "Polars + scikit-learn"):
         peer.fit(problem.X, problem.y)
-        rivals.append((name, {"s": run.fastest(script, turns=2)}, None))
+        rivals.append((name, {"s": run.fastest(script)}, 1))
     return against(f"/predict/batch {rows:,} × 20", "s", {"s": seconds}, rivals)
 
 
@@ -214,6 +232,8 @@ CASES = {
     "job.start_up": start_up,
     **{f"job.small.{name}": partial(small_job, name) for name in ALGORITHMS},
     **{f"job.overhead.{name}": partial(overhead, name) for name in ALGORITHMS},
+    "job.train.svm": partial(whole_job, "svm.gaussian", _SVM),
+    "job.train.implicit_als": partial(whole_job, "implicit_als", _ALS),
     "job.batch.logistic_regression": partial(batch, ALGORITHMS[0], LogisticRegression()),
     "job.batch.random_forest": partial(batch, ALGORITHMS[1], RandomForestClassifier(n_jobs=-1)),
     "job.upload": upload,

@@ -1,5 +1,6 @@
 """Records the answers of a batch job, which appear with its result or not at all."""
 
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -22,6 +23,9 @@ from service.tasks.model import Model
 from service.tasks.outputs import Outputs
 from service.tasks.tabular.feature_model import FeatureModel
 
+# Every row of a batch is counted, but drift is judged on a sample of about this many.
+_SUMMARISED_ROWS = 20_000
+
 
 class Observation(NamedTuple):
     rows: int
@@ -35,20 +39,20 @@ class ShardObserver(NamedTuple):
     profile: Profile
     version: int
     id_column: str | None
+    summarised_share: float
 
     def observe(self, model: Model, shard: Table, outputs: Outputs) -> Observation:
-        cells, summary, logged = shard.cells(), NO_SUMS, None
+        summary, logged = NO_SUMS, None
         if isinstance(model, FeatureModel):
-            encoded = model.encoder.encode(cells)
-            output = (
-                np.asarray(main_output(model, encoded, outputs))
-                if self.profile.predictions
-                else NO_SUMS
-            )
+            sample = shard.sample(math.ceil(self.summarised_share * len(shard)))
+            encoded, output = model.encoder.encode(cells := sample.cells()), NO_SUMS
+            if self.profile.predictions:
+                known = outputs if sample is shard else None
+                output = np.asarray(main_output(model, encoded, known))
             summary = self.profile.summarise(model, encoded, dict(cells.unseen), output)
         if self.id_column:
             logged = batch_log_frame(
-                model, self.version, shard.frame, cells, self.id_column, outputs
+                model, self.version, shard.frame, shard.cells(), self.id_column, outputs
             )
         return Observation(len(shard), summary, logged)
 
@@ -56,10 +60,13 @@ class ShardObserver(NamedTuple):
 class BatchRecorder:
     """Adds up the observations of a job's shards."""
 
-    def __init__(self, store: Store, ref: str, dataset: str, id_column: str | None) -> None:
+    def __init__(
+        self, store: Store, ref: str, dataset: str, rows: int, id_column: str | None
+    ) -> None:
         name, version, _ = references.parse(ref)
         assert version
-        self.observer = ShardObserver(stored_profile(store, name, version), version, id_column)
+        profile, share = stored_profile(store, name, version), _SUMMARISED_ROWS / max(rows, 1)
+        self.observer = ShardObserver(profile, version, id_column, share)
         self._store, self._stream = store, Stream(name, version, shadow=False)
         self._log, self._dataset = PredictionLog(store, name), references.name_of(dataset)
         self._rows, self._summary = 0, NO_SUMS

@@ -20,7 +20,7 @@ MIN_DISTANCE = 0.2
 FALSE_ALARM_RATE = 0.005
 """The chance of any alarm in a window of unchanged rows. It is divided among all the shares."""
 
-_QUANTILES = [0, 0.01, *np.arange(1, 20) / 20, 0.99, 1]
+_QUANTILES = np.array([0, 0.01, *np.arange(1, 20) / 20, 0.99, 1])
 _REPEATED_SHARE = 0.02
 # A rarer category is counted with the others, since its own share is known too poorly.
 _MIN_LEVEL_SHARE, _MIN_LEVEL_ROWS = 0.01, 10
@@ -62,7 +62,8 @@ class Distribution(BaseModel):
         if not len(known):
             return cls(kind="presence").fitted(values)
         distinct, counts = np.unique(known, return_counts=True)
-        at = np.unique(np.searchsorted(distinct, np.quantile(known, _QUANTILES, method="lower")))
+        ranks = np.floor(_QUANTILES * (len(known) - 1))
+        at = np.unique(np.searchsorted(counts.cumsum(), ranks, side="right"))
         # Edges lie beside the values, so that rounding to 32 bits moves no row across one.
         gaps = np.diff(distinct, prepend=-np.inf, append=np.inf) / 2
         with np.errstate(over="ignore", invalid="ignore"):

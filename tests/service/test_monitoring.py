@@ -56,6 +56,19 @@ def test_later_dates_are_no_drift_but_a_new_unit_and_a_new_category_are(server):
     assert sum(window["rows"] for window in report["windows"]) == 1000
 
 
+def test_a_large_batch_is_counted_whole_and_judged_on_rows_from_all_of_it(server):
+    name, table = trained(server), trips(60_000, 1)
+    is_last_quarter = pl.int_range(pl.len()) >= 45_000
+    table = table.with_columns(
+        depot=pl.when(is_last_quarter).then(pl.lit("east")).otherwise("depot")
+    )
+    job = server.job("/predict/batch", model=name, dataset=server.upload(table)["ref"])
+    assert job["status"] == "succeeded", job
+    report = get(server, name, "monitor")
+    assert (report["rows"], report["drifted"]) == (60_000, ["depot"])
+    assert report["inputs"]["depot"]["unseen"] == pytest.approx(0.25, abs=0.001)
+
+
 def test_outcomes_give_the_metrics_of_scikit_learn_and_feed_the_next_training(server):
     name, table, ids = trained(server), trips(600, 3), list(range(600))
     answer = server.predict(name, table.drop("late").to_dicts(), ids=ids)

@@ -28,7 +28,7 @@ def predict_batch(job: JobContext, payload: BatchPayload) -> Outcome:
     source = open_dataset(job, payload.dataset)
     info = source.info
     warnings, parts, done = dict[str, None](), [], 0
-    recorder = BatchRecorder(job.store, opened.ref, payload.dataset, payload.id)
+    recorder = BatchRecorder(job.store, opened.ref, payload.dataset, info.rows, payload.id)
     table = stream_table(source, as_written=True)
     answer = partial(_answers, model, options, keep, recorder.observer)
     answered = table.whole().map(answer) if model.needs_whole(table) else table.distribute(answer)

@@ -1,6 +1,7 @@
 """The job of `POST /train`."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
@@ -34,14 +35,17 @@ def train(job: JobContext, payload: TrainPayload) -> Outcome:
     trained = loop.train(task, rows, stage(job.progress, 0.02, 0.9))
     trained.model.feedback_end = payload.feedback_end
     path = job.scratch / "model.safetensors"
-    model_file.save(trained.model, path)
-    # This proves the file, and compiles here the kernels that the API would otherwise wait for.
-    model_file.load(path).warm()
     planned = map(about, payload.warning_columns, payload.warnings)
     card = _card(trained, payload, [*planned, *result.get("warnings", [])])
     served = trained.data.table.where(trained.served_rows)
     held_out = HeldOut(trained.measured, trained.data.held_out)
-    profile = make_profile(trained.model, served, card, held_out)
+    # Writing a large model takes about as long as profiling it, so the two are done side by side.
+    with ThreadPoolExecutor(1) as pool:
+        saving = pool.submit(model_file.save, trained.model, path)
+        profile = make_profile(trained.model, served, card, held_out)
+    saving.result()
+    # This proves the file, and compiles here the kernels that the API would otherwise wait for.
+    model_file.load(path).warm()
     judge = judging_once(job, str(request.name), partial(promotion.judge, trained, card))
     model = NewModel(
         name=str(request.name),
