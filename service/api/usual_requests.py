@@ -19,11 +19,12 @@ from service.api.http.bodies import LARGE_BODY_BYTES, MARKER_ROW, row_starts, wi
 from service.errors import InvalidError
 from service.serving.cache import ModelCache
 from service.store.prediction_log import MAX_ID_LENGTH
-from service.tables.cells import Block, RowCells
+from service.tables.cells import UNUSUAL, Block, RowCells
 from service.tasks.model import PLAIN, Options
 
 # A piece's cells stay in the processor's cache between being parsed and being packed.
 PIECE_BYTES = 32 * 1024
+_MAX_CELLS = 2000
 
 _Cell = float | int | str | bool | None
 _Id = (
@@ -45,7 +46,6 @@ class UsualRequest(msgspec.Struct, forbid_unknown_fields=True):
 
 
 _decode = msgspec.json.Decoder(UsualRequest).decode
-_decode_arrays = msgspec.json.Decoder(list[list[_Cell]]).decode
 
 
 def read_usual(body: bytes) -> tuple[UsualRequest, Options] | None:
@@ -78,16 +78,19 @@ def read_packed(
     served = cache.loaded(request.model)
     if not served or served.resolution.trial or not (block := served.model.block):
         return None
-    with suppress(ValueError, InvalidError):
+    # Wider rows gain nothing, and their decoders would take much memory to keep.
+    if len(request.rows[0]) > _MAX_CELLS:
+        return None
+    with suppress(InvalidError, *UNUSUAL):
         parts = [RowCells(request.rows, request.columns).block(block)]
-        if isinstance(example := request.rows[0], dict):
-            names, decode = list(example), _object_decoder(*example)
-        else:
-            names, decode = request.columns or [], _decode_arrays
+        are_objects = isinstance(request.rows[0], dict)
+        names = list(request.rows[0] if are_objects else request.columns or ())
+        decode = _object_decoder(*names) if are_objects else _array_decoder(len(names))
         for start, end in pairwise(starts):
             if parts[-1] is None:
                 return None
-            parts.append(RowCells(decode(b"[%s]" % body[start : end - 1]), names).block(block))
+            rows = decode(b"[%s]" % body[start : end - 1])
+            parts.append(block.matrix(block.ordered(rows, names)))
         if parts[-1] is not None:
             return request, options, block, np.concatenate([*parts[1:], parts[0]])
     return None
@@ -96,6 +99,12 @@ def read_packed(
 @lru_cache(64)
 def _options(explain: bool, interval: float | None, top: int | None) -> Options:
     return Options(explain=explain, interval=interval, top=top)
+
+
+@lru_cache(64)
+def _array_decoder(width: int) -> Callable[[bytes], list[Any]]:
+    """Make a decoder of arrays that have just so many cells."""
+    return msgspec.json.Decoder(list[tuple[(_Cell,) * width]]).decode  # type: ignore[misc]
 
 
 @lru_cache(64)

@@ -1,10 +1,8 @@
 """Brings a database's schema up to date, or says in one sentence why it cannot be used."""
 
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
-from sqlalchemy import Connection, func, inspect, select, text
+from pathlib import Path
+
+from sqlalchemy import Connection, column, func, inspect, select, table, text
 
 from service.errors import ConflictError, ForbiddenError
 from service.store import migrations
@@ -23,24 +21,31 @@ def upgrade(connection: Connection) -> None:
     if not installed:
         _prepare_first_install(connection)
     shared = _OWN_VERSION_TABLE in visible or (_VERSION_TABLE in visible and not installed)
-    options = {"version_table": _OWN_VERSION_TABLE if shared else _VERSION_TABLE}
-    config = Config(attributes={"connection": connection, **options})
-    config.set_main_option("script_location", migrations.__path__[0].replace("%", "%%"))
-    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-    current = MigrationContext.configure(connection, opts=options).get_current_revision()
+    version_table = _OWN_VERSION_TABLE if shared else _VERSION_TABLE
+    folder, current = migrations.__path__[0], None
+    known = {script.name.partition("_")[0] for script in Path(folder, "versions").glob("0*.py")}
+    if version_table in visible:
+        current = connection.scalar(select(table(version_table, column("version_num"))))
     if current is not None and current not in known:
         raise ConflictError(
             f"The database has schema {current}, from a newer release of fitserve: "
             "upgrade fitserve to use it."
         )
-    command.upgrade(config, "head")
+    if current != max(known):
+        from alembic import command, config  # They take 9 MB, which most starts are spared.
+
+        settings = config.Config(
+            attributes={"connection": connection, "version_table": version_table}
+        )
+        settings.set_main_option("script_location", folder.replace("%", "%%"))
+        command.upgrade(settings, "head")
 
 
 def _is_installed(connection: Connection, tables: list[str]) -> bool:
     """Whether the first migration has run here, which leaves an `installation` counter."""
     if counters.name not in tables:
         return False
-    columns = {column["name"] for column in inspect(connection).get_columns(counters.name)}
+    columns = {one["name"] for one in inspect(connection).get_columns(counters.name)}
     marker = select(counters).where(counters.c.kind == "installation")
     return columns >= set(counters.c.keys()) and connection.execute(marker).first() is not None
 

@@ -28,9 +28,10 @@ from service.wording import about
 
 EPOCH = datetime(1970, 1, 1)
 MICROSECONDS_PER_DAY = 86_400e6
+UNUSUAL = KeyError, TypeError, ValueError, OverflowError, struct_error
+"""What a `Block` raises for a row that needs the rules."""
 _MICROSECOND = timedelta(microseconds=1)
 _FEW_ROWS = 16
-_ARRAYS = list, tuple
 
 
 class Input(Stored, tag="input"):
@@ -62,8 +63,14 @@ class Block:
         """The position of each input that is not a number, and the look-up of its codes."""
         self._format = f"{len(names)}d"
 
+    def ordered(self, rows: list[Any], names: list[str]) -> list[Any]:
+        """Put rows whose cells have these `names` in the block's order."""
+        if names == self.names:
+            return rows
+        return list(map(_picker(list(map(names.index, self.names))), rows))
+
     def matrix(self, rows: list[Any]) -> Floats | None:
-        """Pack rows that are in the order of `names`. An unusual cell gives None or an error."""
+        """Pack rows that are in its order. An unusual cell gives None or one of `UNUSUAL`."""
         if self.lookups:
             rows = list(map(list, rows))
             for at, lookup in self.lookups:
@@ -179,7 +186,7 @@ class RowCells(Cells):
         else:
             width = len(names)
             for row in rows:
-                if type(row) not in _ARRAYS or len(row) != width:
+                if type(row) is not list or len(row) != width:
                     raise self._wrong_shape(row)
             if len(set(names)) < width:
                 twice = next(name for name in names if names.count(name) > 1)
@@ -220,7 +227,7 @@ class RowCells(Cells):
         if self._block is not block:
             try:
                 self._matrix = block.matrix(self._picked(block))
-            except (KeyError, TypeError, ValueError, OverflowError, struct_error):
+            except UNUSUAL:
                 self._matrix = None
             self._block = block
         return self._matrix
@@ -237,9 +244,7 @@ class RowCells(Cells):
             # Parsed rows share their keys, and a dict finds the very same string soonest.
             own = {key: key for key in self._rows[0]}
             return list(map(_picker([own[name] for name in block.names]), self._rows))
-        if self._names == block.names:
-            return self._rows
-        return list(map(_picker(list(map(self._names.index, block.names))), self._rows))
+        return block.ordered(self._rows, self._names)
 
 
 class PackedCells(Cells):

@@ -20,7 +20,7 @@ LARGE_BODY_BYTES = 4 * MEGABYTE
 """From this size, parsing a body in one call would hold the GIL for tens of milliseconds."""
 MARKER_ROW = [secrets.token_hex(8)]
 """A row that no caller sends."""
-_SAMPLES, _SAMPLE_BYTES = 128, 256
+_SAMPLES, _SAMPLE_BYTES, _MIN_STRIDE_BYTES = 128, 256, 4096
 # The samples fall elsewhere in each process, so that no layout of a body escapes them for sure.
 _SAMPLE_OFFSET = random.random()
 _PIECE_BYTES = 128 * 1024
@@ -63,7 +63,7 @@ def decoded_size(body: bytes) -> int:
     The length alone says little: `{},` is three bytes of JSON and about a hundred in memory. So
     this counts the punctuation, in samples from all over the body.
     """
-    stride = max(len(body) // _SAMPLES, _SAMPLE_BYTES)
+    stride = max(len(body) // _SAMPLES, min(len(body), _MIN_STRIDE_BYTES), _SAMPLE_BYTES)
     starts = range(int(_SAMPLE_OFFSET * (stride - _SAMPLE_BYTES)), len(body), stride)
     sample = b"".join(body[start : start + _SAMPLE_BYTES] for start in starts)
     objects, arrays, values, keys, quotes = (

@@ -248,9 +248,10 @@ def _medians(rows: pl.LazyFrame, columns: list[Column]) -> dict[str, Any]:
 
 def _side_by_side(parts: list[Matrix], count: int) -> Matrix:
     parts = [part if part.ndim == 2 else part[:, None] for part in parts]
-    parts = [part for part in parts if part.shape[1]]
     if len(parts) == 1 and parts[0].flags.writeable:
         return np.ascontiguousarray(parts[0])
+    if parts and count <= _BAND_ROWS:
+        return np.ascontiguousarray(np.concatenate(parts, axis=1), np.float64)
     matrix = np.empty((count, sum(part.shape[1] for part in parts)))
     # A band of rows stays in the cache while it is written one column at a time.
     for start in range(0, count if parts else 0, _BAND_ROWS):
