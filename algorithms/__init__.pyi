@@ -19,6 +19,11 @@ from algorithms.ensembles.boosting import GradientBoostingClassifier as Gradient
 from algorithms.ensembles.boosting import GradientBoostingRegressor as GradientBoostingRegressor
 from algorithms.ensembles.forest import RandomForestClassifier as RandomForestClassifier
 from algorithms.ensembles.forest import RandomForestRegressor as RandomForestRegressor
+from algorithms.forecast.boosted import BoostedForecaster as BoostedForecaster
+from algorithms.forecast.ensemble import ForecastEnsemble as ForecastEnsemble
+from algorithms.forecast.naive import SeasonalNaive as SeasonalNaive
+from algorithms.forecast.smoothing import ExponentialSmoothing as ExponentialSmoothing
+from algorithms.forecast.smoothing import Theta as Theta
 from algorithms.graphical.hmm import HiddenMarkovModel as HiddenMarkovModel
 from algorithms.graphical.markov_network import MarkovNetwork as MarkovNetwork
 from algorithms.knowledge.graph import KnowledgeGraph as KnowledgeGraph

@@ -69,8 +69,17 @@ METRICS: dict[str, MetricMeaning] = {
         "overshooting costs 1 − q."
     ),
     "coverage": MetricMeaning(
-        "For a quantile, the share of targets at or below their prediction, which should be near "
-        "that quantile. For a recommender, the share of all items that are in someone's top 10."
+        "For a forecast, the share of true values within its 80% interval. For a quantile, the "
+        "share of targets at or below their prediction, which should be near that quantile. For a "
+        "recommender, the share of all items that are in someone's top 10."
+    ),
+    # Forecasts.
+    "mase": _lower(
+        "The mean absolute error, divided for each series by the error that repeating the last "
+        "season had in its history. Large and small series therefore count alike."
+    ),
+    "smape": _lower(
+        "The mean absolute error as a share of the mean of forecast and truth, from 0 to 2."
     ),
     # Clusters and distributions.
     "silhouette": _higher(
@@ -235,6 +244,12 @@ SUMMARY: dict[str, str] = {
     "entities": "How many different heads and tails the graph has.",
     "relations": "How many different relations it has.",
     "facts": "How many facts it stores.",
+    # Forecasts.
+    "series": "How many series the model has values of.",
+    "step": "The time from one value to the next, as found from the times.",
+    "seasons": "How many steps there are in each cycle that was looked for, such as a week.",
+    "horizon": "How many steps ahead the model was trained and measured for.",
+    "forms": "How many series got each form of exponential smoothing.",
     # Policies and imported models.
     "actions": "The actions that the policy chooses among.",
     "times_taken": "How often the log took each action.",

@@ -22,7 +22,7 @@ from tests.servers import unique
 ROWS = 20_000
 _NUMBERS = data.names(10)
 # The requests of these tasks are not rows of the training table.
-_ASKED_BY_EXAMPLE = ("sequence", "inference", "link_prediction")
+_ASKED_BY_EXAMPLE = ("sequence", "inference", "link_prediction", "forecast")
 
 
 def table(rows):
@@ -40,6 +40,8 @@ def table(rows):
         user=np.char.add("u", user.astype(str)),
         friend=np.char.add("u", ((user + item) % people).astype(str)),
         item=np.char.add("i", item.astype(str)),
+        shop=np.arange(rows) // 100,
+        step=np.arange(rows) % 100,
         rating=np.clip((3 + np.sin(user) * np.cos(item) + noise / 2).round(), 1, 5),
     )
 

@@ -20,6 +20,7 @@ from fitserve.schemas import (
     Dataset,
     Diagnosis,
     Evaluation,
+    Forecasts,
     Job,
     Model,
     Prediction,
@@ -352,6 +353,25 @@ class AsyncClient:
         result["warnings"][:0] = [note for note, _ in notes]
         result["warning_columns"][:0] = [names for _, names in notes]
         return cast(ScoredTable, result)
+
+    async def forecast(
+        self,
+        /,
+        model: Model | str,
+        *,
+        history: Rows | None = None,
+        rows: Rows | None = None,
+        **fields: Any,
+    ) -> Forecasts:
+        """Forecast the steps after each series' last value.
+
+        `history` holds newer values for this answer, and `rows` the future's known columns.
+        """
+        given = {"history": history, "rows": rows}
+        fields |= {name: tables.records(one) for name, one in given.items() if one is not None}
+        return cast(
+            Forecasts, await self.request("POST", "/forecast", {"model": _ref(model), **fields})
+        )
 
     async def recommend(
         self, /, model: Model | str, user: int | str | None = None, **fields: Any

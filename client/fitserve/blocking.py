@@ -106,6 +106,7 @@ class Client:
     delete_model = _blocking(AsyncClient.delete_model)
     predict = _blocking(AsyncClient.predict)
     predict_table = _blocking(AsyncClient.predict_table)
+    forecast = _blocking(AsyncClient.forecast)
     recommend = _blocking(AsyncClient.recommend)
     similar = _blocking(AsyncClient.similar)
     feedback = _blocking(AsyncClient.feedback)

@@ -207,6 +207,23 @@ class Recommendations(TypedDict, total=False):
     feedback: int
 
 
+class Forecast(TypedDict):
+    series: int | str | None
+    time: str | int
+    value: float
+    lower: float
+    upper: float
+
+
+class Forecasts(TypedDict):
+    model: str
+    forecasts: list[Forecast]
+    interval: float
+    feedback: NotRequired[int]
+    warnings: list[str]
+    warning_columns: list[list[str]]
+
+
 class Accepted(TypedDict):
     model: str
     accepted: int

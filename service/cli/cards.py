@@ -76,6 +76,8 @@ def show_next_steps(model: "Model", url: str, file: object = None) -> None:
     steps = []
     if model["task"] == "recommendation":
         steps.append(command("fitserve", "recommend", ref, "USER"))
+    elif model["task"] == "forecast":
+        steps.append(command("fitserve", "forecast", ref))
     else:
         # These models are asked about rows of another shape than those that they learn from.
         own_rows = file and model["task"] != "sequence"

@@ -1,4 +1,4 @@
-"""The commands that get predictions and recommendations from a model."""
+"""The commands that get predictions, forecasts and recommendations from a model."""
 
 import io
 import sys
@@ -82,6 +82,51 @@ def _require_writable(output: Path) -> None:
         raise InvalidError(f"--output cannot be {output.suffix}: use .csv, .parquet or .json.")
     if not output.parent.is_dir():
         raise InvalidError(f"There is no folder {output.parent}: make it, or change --output.")
+
+
+@commands.command()
+def forecast(
+    model: ModelRef,
+    series: Annotated[list[str] | None, typer.Argument(help="Default: all of them.")] = None,
+    horizon: Annotated[
+        int | None, typer.Option(metavar="STEPS", help="Default: the model's.")
+    ] = None,
+    interval: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="The share of true values to bound. Default: 0.8."),
+    ] = None,
+    history: Annotated[
+        list[str] | None,
+        typer.Option(metavar="JSON", help="A newer row, for this answer only. May be repeated."),
+    ] = None,
+    row: Annotated[
+        list[str] | None,
+        typer.Option(metavar="JSON", help="A future step's known columns. May be repeated."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Forecast the next steps of a model's series."""
+    with connect() as client:
+        answer = client.forecast(
+            model,
+            series=series or None,
+            horizon=horizon,
+            interval=interval,
+            history=[json_object(text, "--history") for text in history or ()],
+            rows=[json_object(text, "--row") for text in row or ()],
+        )
+    if as_json:
+        return show_json(answer)
+    for warning in answer["warnings"]:
+        print_note(f"Warning: {warning}")
+    print_lines(f"By {answer['model']}, with {100 * answer['interval']:g}% intervals:", "")
+    rows = (
+        [str(one["series"]), str(one["time"]), one["value"], one["lower"], one["upper"]]
+        for one in answer["forecasts"]
+    )
+    first = int(answer["forecasts"][0]["series"] is None)
+    headings = ["series", "time", "value", "lower", "upper"]
+    return show_table(headings[first:], (cells[first:] for cells in rows))
 
 
 @commands.command()

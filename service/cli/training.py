@@ -79,6 +79,17 @@ def train(
     metric: Annotated[
         str | None, typer.Option(help="What to fit for and judge by, such as mape.")
     ] = None,
+    horizon: Annotated[
+        int | None, typer.Option(metavar="STEPS", help="Forecast the target this far ahead.")
+    ] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ROLE=COLUMN", help="A column's role, such as series=shop."),
+    ] = None,
+    feature: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="An input; for a forecast, one known in advance."),
+    ] = None,
     promote: Promote = None,
     request: OtherFields = "{}",
     read: Reading = None,
@@ -99,6 +110,9 @@ def train(
         "weight": weight,
         "monotone": json_pairs(monotone, "--monotone"),
         "metric": metric,
+        "horizon": horizon,
+        "columns": pairs(column, "--column"),
+        "features": feature,
     }
     body = json_object(request, "--request") | {key: one for key, one in fields.items() if one}
     body |= _promote_field(promote)

@@ -42,6 +42,7 @@ _REQUESTS: dict[str, dict[str, Any]] = {
     "inference": {"features": ["kind", "label"]},
     "link_prediction": {"columns": {"head": "user", "relation": "kind", "tail": "item"}},
     "policy": {"columns": {"action": "kind", "reward": "rating"}},
+    "forecast": {"target": "amount", "columns": {"time": "step", "series": "shop"}, "horizon": 6},
 }
 _SPECIAL: dict[str, dict[str, Any]] = {
     "cnn": {"features": ["image"]},
@@ -69,6 +70,7 @@ _LIKELIEST: list[tuple[str, str, dict[str, Any]]] = [
     ("gradient_boosting", "regression", {"params": {"loss": "huber"}, "monotone": {"a": 1}}),
     ("gradient_boosting", "regression", {"params": {"loss": "poisson"}, "target": "rating"}),
     ("auto", "recommendation", {}),
+    ("auto", "forecast", {}),
     ("auto", "anomaly", {}),
     ("auto", "clustering", {}),
 ]
@@ -124,7 +126,7 @@ def _table(rows: list[dict[str, Any]], options: ReadOptions) -> Table:
 
 def _rows() -> list[dict[str, Any]]:
     rng, rows = random.Random(0), []
-    for _ in range(_ROWS):
+    for number in range(_ROWS):
         a, b, picture = rng.gauss(), rng.gauss(), io.BytesIO()
         Image.frombytes("L", (8, 8), rng.randbytes(64)).save(picture, "png")
         row = {
@@ -139,6 +141,8 @@ def _rows() -> list[dict[str, Any]]:
             "item": f"i{rng.randrange(30)}",
             "day": f"2024-01-{rng.randint(10, 31)}",
             "note": " ".join(rng.choices(["good", "bad", "late", "new", "very", "not"], k=8)),
+            "shop": number // 100,
+            "step": number % 100,
             "rating": rng.randint(1, 5),
             "image": base64.b64encode(picture.getvalue()).decode(),
         }

@@ -18,6 +18,7 @@ from algorithms.recommend.base import Recommender
 from algorithms.semisupervised.label_spreading import LabelSpreading
 from algorithms.stored import Stored, stored_keys
 from algorithms.svm.classifier import SupportVectorMachine
+from service.tasks.forecast.model import ForecastModel
 from service.tasks.model import Model
 from service.tasks.tabular.feature_model import FeatureModel
 
@@ -43,6 +44,8 @@ def held_rows(model: Model) -> str | None:
                 return "the training rows that make up its graph"
             case Recommender():
                 return "each user's id and history"
+            case ForecastModel():
+                return "the latest values of each series"
             case KnowledgeGraph():
                 return "the facts that it was trained on"
     return None

@@ -6,6 +6,7 @@ from service.errors import ConflictError, InvalidError
 from service.exchange import exported_file
 from service.exchange.contents import held_rows
 from service.exchange.request import Format
+from service.feedback.newer_values import with_logged_rows
 from service.feedback.overlay import Overlay
 from service.monitoring.profiling import stored_profile
 from service.serving.resolution import Registry
@@ -13,6 +14,7 @@ from service.store import references
 from service.store.feedback import FeedbackLog
 from service.store.store import Store
 from service.tasks import model_file
+from service.tasks.forecast.model import ForecastModel
 from service.tasks.onnx_model import require_extra
 from service.tasks.recommendation.model import RecommendationModel
 
@@ -45,4 +47,7 @@ def export(store: Store, ref: str, exact: str, format: Format, with_rows: bool, 
         overlay = Overlay(model, FeedbackLog(store, version.name))
         overlay.follow(served.feedback or 0)
         model = overlay.with_item_changes()
+    elif served.has_overlay and isinstance(model, ForecastModel):
+        log = FeedbackLog(store, version.name)
+        model = with_logged_rows(model, log, model.feedback_end, served.feedback or 0)
     exported_file.write(model, version, to, stored_profile(store, version.name, version.version))

@@ -10,6 +10,7 @@ import polars as pl
 
 from service.feedback.rows import RowReader, Rows
 from service.tables.cells import Input
+from service.tables.rows.table import Table
 from service.tables.rules import NUMERIC
 from service.tables.schema import Column
 from service.tables.series import is_int64
@@ -49,6 +50,8 @@ def new_training_rows(
             logged = _without_unknown_labels(logged, table[name], warnings)
         elif column.type in NUMERIC:
             logged = _without_outliers(logged, table[name], warnings)
+    logged, said = task.new_feedback(logged, Table(table, columns))
+    warnings += said
     if not task.natural_repeats:
         logged = _without_repeats(logged, table, task)
     if task.split_column:

@@ -7,6 +7,7 @@ import polars as pl
 from algorithms.arrays import Array
 from algorithms.errors import DamagedModelError
 from service import logs
+from service.feedback.newer_values import with_logged_rows
 from service.feedback.overlay import Overlay
 from service.feedback.rows import RowReader
 from service.jobs.context import JobContext
@@ -18,6 +19,7 @@ from service.store.feedback import FeedbackLog
 from service.tables.rows.table import Table
 from service.tasks import model_file
 from service.tasks.fingerprints import Fingerprints
+from service.tasks.forecast.model import ForecastModel
 from service.tasks.model import Model
 from service.tasks.recommendation.model import RecommendationModel
 
@@ -64,6 +66,9 @@ def _open(job: JobContext, resolution: Resolution) -> OpenedModel:
         overlay = Overlay(model, log)
         overlay.follow(end)
         model = overlay.whole_model()
+    elif resolution.has_overlay and isinstance(model, ForecastModel):
+        log = FeedbackLog(job.store, resolution.name)
+        model = with_logged_rows(model, log, model.feedback_end, resolution.feedback or 0)
     return OpenedModel(resolution.ref, model, resolution.feedback)
 
 

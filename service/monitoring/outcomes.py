@@ -100,7 +100,7 @@ def join(
                 for row, scored in zip(found[key], own, strict=True)
             ]
             outcomes.add(connection, name, new)
-            _change_sums(store, connection, name, new, 1)
+            change_sums(store, connection, name, new, 1)
             joined = Joined(span.first if rows else None, span.last, unknown)
             idempotency.keep(connection, record, list(joined))
             return joined
@@ -131,7 +131,7 @@ def forget(store: Store, name: str, span: Span) -> None:
     """Take the outcomes whose feedback has been retracted out of the performance."""
     with store.database.write() as connection:
         lock(connection, name)
-        _change_sums(store, connection, name, outcomes.remove_span(connection, name, span), -1)
+        change_sums(store, connection, name, outcomes.remove_span(connection, name, span), -1)
 
 
 def _whole_row(model: Model, logged: list[LoggedRow], sent: dict[str, Any]) -> dict[str, Any]:
@@ -176,10 +176,10 @@ def _take_back(
     store: Store, connection: Connection, feedback: FeedbackLog, removed: list[Outcome]
 ) -> None:
     feedback.delete_rows(connection, sorted({outcome.position for outcome in removed}))
-    _change_sums(store, connection, feedback.name, removed, -1)
+    change_sums(store, connection, feedback.name, removed, -1)
 
 
-def _change_sums(
+def change_sums(
     store: Store, connection: Connection, name: str, changed: list[Outcome], sign: int
 ) -> None:
     """Add outcomes to the sums of their windows or, with a `sign` of -1, take them away."""

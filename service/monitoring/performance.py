@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from scipy.special import expit, xlogy
 
 from algorithms.arrays import Array, Floats, Ints
+from algorithms.forecast.backtest import error_terms
 from algorithms.metrics.accumulators import MIN_PROBABILITY, class_log_losses
 from service.store.monitoring import NO_SUMS
 from service.tables.vocabulary import Vocabulary
@@ -35,9 +36,9 @@ class Scored(NamedTuple):
     truth: float
     predicted: float
     loss: float
-    """The log loss, or the squared error."""
+    """The log loss, the squared error, or a forecast's scaled absolute error."""
     score: float = 0.0
-    """The probability of the positive class."""
+    """The probability of the positive class. For a forecast, 1 if its interval held the truth."""
     gap: float | None = None
     """For a shadow, its loss less that of the answer which the caller got."""
 
@@ -57,12 +58,14 @@ class Mean(NamedTuple):
 
 
 class Scorer(BaseModel):
-    """Scores one version of a classifier or, if it has no `classes`, of a regressor."""
+    """Scores one version of a classifier or, if it has no `classes`, of a model of numbers."""
 
     classes: list[Any] | None = None
     positive: int | None = None
     center: float = 0.0
     """A typical target. Sums are taken around it, so that large targets lose no precision."""
+    forecasts: bool = False
+    """Whether it is a forecaster, which `monitoring/actuals.py` scores."""
     calibration: tuple[list[float], list[float]] | None = None
     """Stated probabilities, and how often each came true on held-out rows."""
 
@@ -99,6 +102,8 @@ class Scorer(BaseModel):
         """Return the sums of real performance, from the fields of `Scored` for each row."""
         truth, predicted, loss, score, gap = np.array(scored, float).reshape(-1, 5).T
         shared = *_moments(loss), *_moments(gap[~np.isnan(gap)])
+        if self.forecasts:
+            return np.array([*shared, *map(np.sum, (*error_terms(truth, predicted), score))])
         if self.classes is None:
             return np.array([*shared, np.sqrt(loss).sum(), *_moments(truth - self.center)[1:]])
         counted = truth[truth == predicted], truth[truth >= 0], predicted
@@ -130,6 +135,9 @@ class Scorer(BaseModel):
         if not len(sums) or not (rows := round(sums[0])):
             return None
         loss = max(mean_loss(sums).value, 0.0)
+        if self.forecasts:
+            mae, smape, coverage = (sums[_OWN] / rows).tolist()
+            return {"rows": rows, "mase": loss, "mae": mae, "smape": smape, "coverage": coverage}
         if self.classes is None:
             absolute, total, squares = sums[_OWN].tolist()
             scatter = squares - total * total / rows
@@ -153,7 +161,7 @@ class Scorer(BaseModel):
 
     @property
     def loss_name(self) -> str:
-        return "mse" if self.classes is None else "log_loss"
+        return "mase" if self.forecasts else "mse" if self.classes is None else "log_loss"
 
     @property
     def _is_binary(self) -> bool:

@@ -32,6 +32,7 @@ from service.tables.matrix.column_encoders import (
 from service.tables.names import name_matches
 from service.tables.rows.table import Table
 from service.tasks import model_file
+from service.tasks.forecast.model import ForecastModel
 from service.tasks.model import PLAIN, Model
 from service.tasks.tabular.classification import ClassificationModel
 from service.tasks.tabular.feature_model import FeatureModel
@@ -59,13 +60,13 @@ class HeldOut(NamedTuple):
 
 def make_profile(model: Model, table: Table, card: ModelCard, held_out: HeldOut | None) -> Profile:
     """Describe the rows that a model was fitted on, and its answers to them."""
-    if not isinstance(model, FeatureModel):
+    if not isinstance(model, FeatureModel | ForecastModel):
         return Profile()
     profile = Profile(scorer=_scorer(model))
     if figures := card.metrics.held_out:
         sizes = card.summary.get("rows", {})
         profile.expected = {"rows": sizes.get("test") or sizes.get("validation", 0), **figures}
-    if not len(table):
+    if not len(table) or isinstance(model, ForecastModel):
         return profile
     sample = table.sample(_sample_size(model)).whole()
     cells = sample.cells()
@@ -104,7 +105,9 @@ def _sample_size(model: FeatureModel) -> int:
     return min(_MAX_ROWS, max(_MAX_CELLS // max(model.dense_width, 1), 500))
 
 
-def _scorer(model: FeatureModel) -> Scorer | None:
+def _scorer(model: Model) -> Scorer | None:
+    if isinstance(model, ForecastModel):
+        return Scorer(forecasts=True)
     if isinstance(model, ClassificationModel):
         return Scorer(classes=model.target.classes, positive=model.target.positive)
     return Scorer() if model.task == "regression" else None

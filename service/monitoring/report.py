@@ -99,7 +99,7 @@ class VersionComparison(_Part):
     against: int
     """The version that answered callers most."""
     metric: str
-    """`log_loss`, or `mse` for the mean squared error."""
+    """`log_loss`, `mase`, or `mse` for the mean squared error."""
     rows: int
     """How many outcomes of `version` were compared."""
     paired: bool
@@ -154,6 +154,7 @@ class Totals:
         """Say whether the real loss is clearly above the one that training measured."""
         expected, real = self.profile.expected or {}, mean_loss(self.outcomes)
         loss = expected["rmse"] ** 2 if expected.get("rmse") else expected.get("log_loss")
+        loss = expected.get("mase", loss)
         if loss is None or real.rows < _MIN_OUTCOMES or not expected["rows"]:
             return False
         error = math.sqrt(real.variance * (1 / real.rows + 1 / expected["rows"]))

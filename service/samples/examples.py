@@ -94,6 +94,19 @@ _USE_CASES = {
         {"algorithm": "contextual_bandit"},
         [{"device": "phone"}],
     ),
+    "forecast": _UseCase(
+        "each shop's sales in the next four weeks",
+        "sales",
+        {
+            "task": "forecast",
+            "target": "units",
+            "columns": {"time": "day", "series": "shop"},
+            "features": ["offer"],
+            "horizon": 28,
+        },
+        [{"shop": "harbour", "day": "2026-01-03", "offer": 1}],
+        {"interval": 0.8},
+    ),
 }
 
 
@@ -118,6 +131,11 @@ _NEWCOMERS = {"dataset": "sample-newcomers"}
 _LOGISTIC = {"dataset": "sample-churn", "algorithm": "logistic_regression", "target": "churned"}
 _LEFT = {"rows": [_CUSTOMER | {"churned": "yes"}]}
 _LIKED = [{"user_id": 500, "item_id": f"soul-{number}", "rating": 5} for number in (1, 2, 3)]
+_SALES = {"model": "sample-sales"}
+_OFFERS = [
+    {"shop": "harbour", "day": f"2026-01-0{day}", "offer": int(day == 2)} for day in (1, 2, 3)
+]
+_SOLD = [_OFFERS[0] | {"units": 77}]
 _TENSORS = [
     {"name": "plan", "datatype": "BYTES", "shape": [1], "data": [_CUSTOMER["plan"]]},
     {"name": "months", "datatype": "INT64", "shape": [1], "data": [_CUSTOMER["months"]]},
@@ -185,6 +203,18 @@ EXAMPLES = [
         ),
     ),
     *_bodies(
+        "POST /forecast",
+        forecast=("Four weeks for every shop", _SALES),
+        offer=(
+            "Three days for one shop, with an offer on the second",
+            _SALES | {"series": ["harbour"], "horizon": 3, "rows": _OFFERS},
+        ),
+        history=(
+            "From a day later, for this answer only",
+            _SALES | {"series": ["harbour"], "horizon": 3, "history": _SOLD},
+        ),
+    ),
+    *_bodies(
         "POST /models/{ref}/sample",
         visits=("Invent three visits", {"n": 3, "length": 6, "seed": 1}),
     ),
@@ -233,6 +263,10 @@ EXAMPLES = [
         by_id=(
             "The customer of the /predict example has left, which the monitor shows",
             _CHURN | {"rows": [{"churned": "yes"}], "ids": ["customer-17"]},
+        ),
+        actual=(
+            "A day's sales, after which /forecast starts a day later",
+            _SALES | {"rows": _SOLD},
         ),
         online=("A row that the online model learns at once", {"model": "sample-online"} | _LEFT),
     ),

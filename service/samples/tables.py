@@ -145,11 +145,22 @@ def offers(rng: Random) -> Lines:
         yield device, offer, int(rng.random() < (0.5 if suits else 0.1)), 0.5
 
 
+def sales(rng: Random) -> Lines:
+    """Each shop sells most at weekends, in summer and on offer, and all are slowly growing."""
+    yield "day", "shop", "offer", "units"
+    for name, size in ("harbour", 80), ("market", 140), ("station", 45):
+        for number in range(365):
+            day, offer = date(2025, 1, 1) + timedelta(number), rng.random() < 0.1
+            seasons = (1 + 0.5 * (day.weekday() >= 5)) * (1 - 0.15 * math.cos(number / 58))
+            usual = size * (1 + number / 2000) * seasons * (1 + 0.4 * offer)
+            yield day, name, int(offer), round(rng.gauss(usual, math.sqrt(usual)))
+
+
 TABLES: dict[str, Callable[[Random], Lines]] = {
     table.__name__: table
     for table in (
         *(churn, newcomers, houses, tickets, customers, servers),
-        *(shop, albums, clicks, orders, parts, offers),
+        *(shop, albums, clicks, orders, parts, offers, sales),
     )
 }
 

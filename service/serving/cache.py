@@ -15,6 +15,7 @@ from typing import NamedTuple
 from algorithms.errors import DamagedModelError
 from service import logs
 from service.errors import NotFoundError, ServiceError, UnavailableError
+from service.feedback.newer_values import NewerValues
 from service.feedback.overlay import Overlay
 from service.serving.resolution import Ref, Registry, Resolution
 from service.store import checkpoints, feedback, models
@@ -23,6 +24,7 @@ from service.store.feedback import FeedbackLog
 from service.store.references import LIVE, Reference, UnknownNameError, name_of
 from service.store.store import Store
 from service.tasks import model_file
+from service.tasks.forecast.model import ForecastModel
 from service.tasks.model import Model
 from service.tasks.recommendation.model import RecommendationModel
 
@@ -37,6 +39,7 @@ class _Entry:
     model: Model
     overlay: Overlay | None
     last_used: int
+    newer_values: NewerValues | None = None
 
 
 class Shadow(NamedTuple):
@@ -56,7 +59,8 @@ class Served:
     """The exact version, such as `churn:3`."""
     name: str
     model: Model
-    """The version's checkpoint if it is served with one, and otherwise the version."""
+    """The version's checkpoint if it is served with one, and otherwise the version. A forecaster
+    behind an alias has the rows of its feedback."""
     overlay: Overlay | None
     """For a recommender behind an alias, the feedback that is laid over it."""
     reads_images: bool
@@ -147,10 +151,12 @@ class ModelCache:
         if overlay:
             with suppress(UnavailableError):  # Then each request tries again.
                 overlay.follow(resolution.feedback or 0)
-        reads_images = any(column.type == "image" for column in entry.model.inputs)
-        served = Served(
-            resolution, resolution.ref, resolution.name, entry.model, overlay, reads_images
-        )
+        model = entry.model
+        if entry.newer_values and resolution.has_overlay:
+            model, position = entry.newer_values.follow(resolution.feedback or 0)
+            resolution = resolution._replace(feedback=position)
+        reads_images = any(column.type == "image" for column in model.inputs)
+        served = Served(resolution, resolution.ref, resolution.name, model, overlay, reads_images)
         with self._lock:
             # While it loaded, the alias may have moved or the entry been evicted.
             if self._is_current(ref, served, entry):
@@ -180,7 +186,10 @@ class ModelCache:
             model.warm()
             if isinstance(model, RecommendationModel):
                 overlay = Overlay(model, FeedbackLog(self._store, name))
-            return self._add(_Entry(file, model, overlay, next(self._clock)))
+            entry = _Entry(file, model, overlay, next(self._clock))
+            if isinstance(model, ForecastModel):
+                entry.newer_values = NewerValues(model, FeedbackLog(self._store, name))
+            return self._add(entry)
         finally:
             with self._lock:
                 del self._loading[file]
@@ -218,6 +227,8 @@ class ModelCache:
         )
         if moved or entry.file not in self._entries:
             return False
+        if entry.newer_values and (served.resolution.feedback or 0) < (latest.feedback or 0):
+            return False
         if latest.checkpoint and latest.checkpoint.blob != entry.file:
             if self._requested.get(ref) != latest.checkpoint.blob:
                 self._requested[ref] = latest.checkpoint.blob
@@ -248,6 +259,11 @@ class ModelCache:
                     served.overlay.follow(registry.log_ends.get(served.name, 0))
         finally:
             self.registry = registry
+        # A forecaster reads its new rows when it is next asked for.
+        with self._lock:
+            for ref, (served, entry) in list(self._by_ref.items()):
+                if entry.newer_values and not self._is_current(ref, served, entry):
+                    del self._by_ref[ref]
 
     def _switch_to(self, registry: Registry) -> None:
         with self._lock:

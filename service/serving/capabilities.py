@@ -5,6 +5,7 @@ from typing import TypeVar
 from service.errors import InvalidError
 from service.serving.cache import Served
 from service.tasks.capabilities import FactStore, Sampler, SimilaritySearch
+from service.tasks.forecast.model import ForecastModel
 from service.tasks.recommendation.model import RecommendationModel
 from service.tasks.tabular.feature_model import FeatureModel
 
@@ -16,6 +17,7 @@ _REFUSALS: dict[type, str] = {
         "and items."
     ),
     Sampler: ": only sequence and inference ones have samples.",
+    ForecastModel: ', but this needs a forecaster: train one with "task": "forecast".',
     FactStore: ", which stores no facts.",
     SimilaritySearch: ", which has no similar items.",
     FeatureModel: ", but labels can be chosen only for a classifier.",

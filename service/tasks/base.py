@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
+import polars as pl
+
 from algorithms import catalogue
 from algorithms.arrays import Array, Floats, Ints
 from algorithms.base import Algorithm, Progress
@@ -179,6 +181,10 @@ class Task(Generic[Fitted]):
         """Refuse, before any row is read, what cannot be fitted on `table` in the job's memory."""
 
     # Preparing the rows.
+
+    def new_feedback(self, logged: pl.DataFrame, table: Table) -> tuple[pl.DataFrame, list[str]]:
+        """Keep the `logged` rows that may follow those of `table`, and warn of the others."""
+        return logged, []
 
     def prepare(self, table: Table) -> PreparedData:
         """Keep the rows that can be learned from, and split them."""

@@ -16,6 +16,7 @@ TASK_CLASSES = {
     "recommendation": "recommendation.task:Recommendation",
     "sequence": "sequence.task:SequenceTask",
     "inference": "inference.task:Inference",
+    "forecast": "forecast.task:ForecastTask",
 }
 
 if TYPE_CHECKING:

@@ -60,6 +60,8 @@ def _guess(context: TrainingContext, possible: list[str]) -> str:
     request = context.request
     if len(possible) == 1:
         return possible[0]
+    if "forecast" in possible and (request.horizon or "series" in request.columns):
+        return "forecast"
     if request.dataset is None:
         raise InvalidError("Name the `dataset` to train on.")
     with_roles = {

@@ -8,6 +8,7 @@ from algorithms.estimator import Scale
 from service.tasks.names import TaskName
 
 Share = Annotated[float, Field(gt=0, le=1)]
+Horizon = Annotated[int, Field(ge=1, le=10_000)]
 
 
 class Body(BaseModel):
@@ -129,13 +130,16 @@ class TrainRequest(Body):
     """The class that precision, recall and thresholds speak of. Default: the live
     version's; else 1, true or yes; else the rarer."""
     features: Annotated[list[str], Field(min_length=1)] | None = None
-    """The input columns. Default: all others, less identifiers and the split column."""
+    """The input columns. Default: all others, less identifiers and the split column. For forecasts,
+    the columns that are known in advance, of which there are none by default."""
     ignore: list[str] = []
     """Columns to leave out."""
     columns: dict[str, str] = {}
     """The column for each role, such as `{"user": "uid"}`. Default: those named like the role."""
     items: str | None = None
     """For recommenders, a dataset of item attributes, keyed like the `item` column."""
+    horizon: Horizon | None = None
+    """For forecasts, how many steps ahead. Default: one season, such as 7 days or 12 months."""
     chain: bool = False
     """For multi-label: each label's classifier also sees the labels before it."""
     preprocess: Preprocess = Preprocess()
@@ -171,6 +175,6 @@ class TrainRequest(Body):
 
 TASK_FIELDS = frozenset(
     {"target", "positive", "features", "ignore", "items", "chain", "preprocess", "threshold"}
-    | {"weight", "monotone"}
+    | {"weight", "monotone", "horizon"}
 )
 """The fields of `TrainRequest` that only some tasks use."""

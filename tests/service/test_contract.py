@@ -39,6 +39,10 @@ SEEDED = Options(seed=1)
 
 def generated(task, count):
     rng = default_rng(count)
+    if task == "forecast":
+        rows = pl.int_range(count, eager=True)
+        values = rng.poisson(20, count)
+        return pl.DataFrame({"series": rows // 90, "time": rows % 90, "units": values})
     columns = COLUMNS[task].items()
     return pl.DataFrame({name: rng.integers(1, most + 1, count) for name, most in columns})
 
@@ -55,6 +59,8 @@ def train(folder, name, task, frame):
     if task == "recommendation":
         genres = {"item": range(1, 61), "genre": ["jazz", "rock", "folk"] * 20}
         items, body["items"] = stored(folder, pl.DataFrame(genres)), "items"
+    if task == "forecast":
+        body |= {"target": "units", "columns": {"time": "time", "series": "series"}}
     item_columns = items.columns if items else []
     context = TrainingContext(TrainRequest(**body), table.columns, len(table), item_columns, items)
     model = loop.train(registry.plan(context), table, silent).model
@@ -64,6 +70,8 @@ def train(folder, name, task, frame):
 
 def questions(task, frame):
     rows = frame.head(6).to_dicts()
+    if task == "forecast":
+        return [row | {"time": row["time"] + 88} for row in rows]
     if task == "sequence":
         return [{"observations": frame["observation"][:end].to_list()} for end in range(1, 7)]
     if task in ("inference", "link_prediction"):

@@ -17,14 +17,18 @@ from service.api.common.schemas import Deleted, ModelName, RowId, Schema
 from service.api.http.checked_route import CheckedRoute
 from service.errors import InvalidError, TooLargeError
 from service.feedback import intake
+from service.feedback.rows import Rows
 from service.monitoring import outcomes
+from service.monitoring.actuals import add_actuals
 from service.serving.cache import Served
 from service.serving.capabilities import require
 from service.serving.pool import Steps
 from service.store.feedback import Entry, FeedbackLog, Kind, Span
 from service.store.idempotency import IdempotencyRecord
 from service.store.models import FeedbackPolicy
+from service.store.references import Reference
 from service.tables.cells import RowCells
+from service.tasks.forecast.model import ForecastModel
 from service.tasks.model import PLAIN, Model
 from service.tasks.recommendation.model import RecommendationModel
 from service.tasks.request import Body
@@ -131,10 +135,16 @@ async def send_feedback(
     ticket: TicketOf,
     idempotency: IdempotencyOf,
 ) -> Accepted:
-    """Store new rows for a model. Recommenders and online learners use them as they serve."""
+    """Store new rows. Recommenders, forecasters and online learners use them as they serve."""
     caller.require_model(body.model)
     served, rows = await backend.predictions.get(body.model), body.objects(backend)
-    if body.ids is not None:
+    first: int | None
+    unknown: list[RowId] = []
+    if isinstance(served.model, ForecastModel):
+        if body.ids is not None:
+            raise InvalidError("A forecaster's rows go by series and time: leave out `ids`.")
+        first, last = await asyncio.to_thread(_add_actuals, backend, served, rows, idempotency)
+    elif body.ids is not None:
         first, last, unknown = await _join(backend, caller, served, body.ids, rows, idempotency)
     else:
         if served.reads_images:
@@ -142,7 +152,6 @@ async def send_feedback(
         first, last = await asyncio.to_thread(
             intake.add_rows, backend.store, served.ref, served.model, rows, idempotency
         )
-        unknown = []
     applied = _APPLIED[served.resolution.policy]
     return Accepted(
         model=served.ref,
@@ -244,6 +253,16 @@ async def _join(
         joined = await asyncio.to_thread(join, allow_unknown=True)
     assert joined
     return joined
+
+
+def _add_actuals(
+    backend: Backend, served: Served, rows: Rows, idempotency: IdempotencyRecord | None
+) -> Span:
+    """Score the version as an alias serves it, and any canary and shadow beside it."""
+    trial = served.resolution.trial
+    numbers = trial.versions if trial else [served.resolution.version]
+    versions = [backend.predictions.cache.load(Reference(served.name, one)) for one in numbers]
+    return add_actuals(backend.store, versions, trial and trial.shadow, rows, idempotency)
 
 
 def _decode_images(model: Model, rows: list[dict[str, Any]]) -> Steps[None]:

@@ -31,7 +31,8 @@ def evaluate(job: JobContext, payload: EvaluatePayload) -> Outcome:
 
     warnings = [warning for model in models for warning in model.label_warnings(table)]
     if not labelled.all():
-        weighted = " or a weight of 0" if any(model.optional_inputs for model in models) else ""
+        has_weights = any(model.optional_inputs and model.task != "forecast" for model in models)
+        weighted = " or a weight of 0" * has_weights
         warnings.append(
             f"Rows with an empty target{weighted} were left out: {(~labelled).sum():,}."
         )

@@ -18,6 +18,7 @@ from service.tables.matrix.encoder import Encoder
 from service.tables.rows.table import Table
 from service.tasks.base import Candidate, Predictions, Report, TrainingContext
 from service.tasks.data import PreparedData, UsableRows
+from service.tasks.forecast.columns import forecast_hint
 from service.tasks.metrics import MAE, RMSE, Metric, Metrics
 from service.tasks.model import Options
 from service.tasks.outputs import Declared, Output, Outputs
@@ -200,6 +201,7 @@ class Regression(SupervisedTask[RegressionModel]):
         if data.held_out:
             y, predicted, _ = self.predictions(model, data.held_out)
             report.summary["residuals"] = _residual_summary(predicted, y - predicted)
+        report.warnings += forecast_hint(data.table, self.targets[0])
         return report
 
     def contradicts(self, metrics: Metrics, reference: Metrics) -> bool:

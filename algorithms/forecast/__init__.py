@@ -1,0 +1,1 @@
+"""Forecasting many time series at once, and measuring it by rolling-origin backtests."""

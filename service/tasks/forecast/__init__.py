@@ -1,0 +1,1 @@
+"""The forecast task, which continues series of values that come at regular steps of time."""
