@@ -13,7 +13,7 @@ from algorithms.neural.image_kernels import (
 from algorithms.neural.layers import FusesReLU, Layer, Shape, TrainingWorkspace, Workspace
 from algorithms.parameters import param
 
-_MIN_VARIANCE = 1e-5
+MIN_VARIANCE = 1e-5
 
 
 class BatchNorm(FusesReLU):
@@ -35,7 +35,7 @@ class BatchNorm(FusesReLU):
         if workspace.training:
             mean, variance = self._batch_moments(workspace)
             channel_moments(self._by_pixel(x), mean, variance)
-        scale = gain / np.sqrt(variance + _MIN_VARIANCE)
+        scale = gain / np.sqrt(variance + MIN_VARIANCE)
         y = workspace.like("y", x)
         shift = bias - mean * scale
         scale_channels(self._by_pixel(x), scale, shift, self.fused_relu, self._by_pixel(y))
@@ -46,7 +46,7 @@ class BatchNorm(FusesReLU):
         (mean, variance), (dgain, dbias, _, _) = self._batch_moments(workspace), workspace.gradients
         x, gradients = self._by_pixel(x), self._by_pixel(dy)
         batch_norm_sums(x, mean, self.fused_relu, self._by_pixel(y), gradients, dbias, dgain)
-        deviation = np.sqrt(variance + _MIN_VARIANCE)
+        deviation = np.sqrt(variance + MIN_VARIANCE)
         dgain /= deviation
         scale = workspace.parameters[0] / deviation
         x_factor = scale * dgain / (-len(x) * deviation)

@@ -6,7 +6,7 @@ from algorithms.arrays import Floats
 from algorithms.neural.embedding import _CLIP, Embedding, RankScaler
 from algorithms.neural.layers import Dense, FusesReLU, Layer, ReLU, Sigmoid, Tanh
 from algorithms.neural.mlp import BaseMLP
-from algorithms.neural.normalisation import _MIN_VARIANCE, BatchNorm
+from algorithms.neural.normalisation import MIN_VARIANCE, BatchNorm
 from algorithms.neural.windows import Maxout
 from service.exchange.onnx_out.graph import NotConvertibleError, Tensor, side_by_side
 
@@ -33,7 +33,7 @@ def _forward(layer: Layer, weights: list[Floats], x: Tensor) -> Tensor:
         case Dense():
             return x @ weights[0] + weights[1]
         case BatchNorm():
-            return x.apply("BatchNormalization", *weights, epsilon=_MIN_VARIANCE)
+            return x.apply("BatchNormalization", *weights, epsilon=MIN_VARIANCE)
         case Maxout():
             return x.reshape(0, layer.pieces, layer.width).apply("ReduceMax", axes=[1], keepdims=0)
         case ReLU() | Tanh() | Sigmoid():
