@@ -28,16 +28,11 @@ _MONTHS = {
     for month, names in enumerate(_MONTH_NAMES, 1)
     for name in (names[:3], *names.split())
 }
-_ZONE_HOURS = {
-    "BST": 1,
-    "CET": 1,
-    "CEST": 2,
-    "EET": 2,
-    "EEST": 3,
-    "JST": 9,
-    "AEST": 10,
-    "AEDT": 11,
-} | {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+_ZONE_HOURS = (
+    {"BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}
+    | {"JST": 9, "AEST": 10, "AEDT": 11}
+    | {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+)
 
 _CLOCK = re.compile(
     rf"(?:T|,? +(?:at )?){TIME_OF_DAY} ?(?P<zone>Z|{'|'.join(_ZONE_HOURS)}"
@@ -83,7 +78,7 @@ def read_date(
     """
     if len(text) > 64:
         return None
-    if _ISO.fullmatch(text):  # What programs send is read in a tenth of the time.
+    if _ISO.fullmatch(text):  # Programs send this form, so it has a path ten times as fast.
         with suppress(ValueError):
             return datetime.fromisoformat(text)
     if compact := _COMPACT_MOMENT.fullmatch(text):
@@ -105,6 +100,7 @@ def has_time(text: str) -> bool:
 
 
 def _day(text: str, day_first: bool | None, last_year: int) -> datetime | None:
+    """Read a date that has no time of day. An impossible one raises `ValueError`."""
     if found := _YEAR_LAST.fullmatch(text):
         first, second = int(found[1]), int(found[3])
         if found[2] == "." and len(found[4]) == 2 and len(text) < 8:

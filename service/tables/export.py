@@ -98,9 +98,9 @@ def correlation(table: StoredTable) -> dict[str, Any]:
             squares += (values * values).T @ present
             products += values.T @ values
         scatter = products - sums * sums.T / pairs
-        spread = squares - sums * sums / pairs
-        spread = np.sqrt(np.where(spread > 1e-12 * squares, spread, np.nan))
-        covariance, pearson = scatter / (pairs - 1), (scatter / spread / spread.T).clip(-1, 1)
+        norms = squares - sums * sums / pairs
+        norms = np.sqrt(np.where(norms > 1e-12 * squares, norms, np.nan))
+        covariance, pearson = scatter / (pairs - 1), (scatter / norms / norms.T).clip(-1, 1)
     covariance[pairs < 2] = np.nan
     return {"columns": names, "covariance": _lists(covariance), "correlation": _lists(pearson)}
 

@@ -3,9 +3,8 @@
 import base64
 import heapq
 import io
-import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Self
 
@@ -22,8 +21,8 @@ from service.errors import InvalidError, TooLargeError
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")
 MAX_PIXELS = 80_000_000
 MAX_REQUEST_PIXELS = 1_000_000_000
-LONGEST_SIDE = 64
-"""Larger images are shrunk to this, unless the algorithm asks for a size."""
+MAX_SIDE = 64
+"""Larger images are shrunk to this many pixels on their longer side, unless a size is given."""
 
 _SAMPLED_IMAGES = 256
 _IMAGES_PER_THREAD = 64
@@ -50,7 +49,7 @@ class ImageEncoding(Stored, tag="image_encoding"):
 
     @classmethod
     def fit(cls, series: pl.Series, size: tuple[int, int] | None = None) -> Self:
-        """Choose the images' usual height and width, or `size`, and grey if they all are."""
+        """Take `size`, or else the median height and width. Use one channel if all are grey."""
         present = series.drop_nulls()
         if present.is_empty():
             return cls(shape=(*(size or (1, 1)), 1), brightness=0.0)
@@ -60,7 +59,7 @@ class ImageEncoding(Stored, tag="image_encoding"):
         )
         if size is None:
             usual = np.median(sizes, axis=0)
-            width, height = np.maximum(np.round(usual * min(1, LONGEST_SIDE / usual.max())), 1)
+            width, height = np.maximum(np.round(usual * min(1, MAX_SIDE / usual.max())), 1)
             size = int(height), int(width)
         pixels = np.stack(swatches)
         channels = 3 if np.ptp(pixels, axis=-1).any() else 1
@@ -98,11 +97,7 @@ def check_pixels(cells: Sequence[bytes | str | None], limit: int) -> None:
     """Refuse too many pixels by the headers alone, since a small file can take long to decode."""
     if len(cells) * MAX_PIXELS <= limit:
         return
-    total = 0
-    for cell in filter(None, cells):
-        # Decoding will name such an image.
-        with suppress(*_BROKEN_IMAGE, *_HUGE_IMAGE):
-            total += math.prod(_opened(cell).size)
+    total = sum(image.width * image.height for image in _headers(cells))
     if total > limit:
         raise TooLargeError(
             f"The images have {total:,} pixels in all, past the limit of {limit:,}: "
@@ -113,15 +108,20 @@ def check_pixels(cells: Sequence[bytes | str | None], limit: int) -> None:
 def decoding_bytes(cells: Sequence[bytes | str | None]) -> int:
     """Estimate, from their headers, the most memory that decoding these images takes at once."""
     sizes = []
-    for cell in filter(None, cells):
-        with suppress(*_BROKEN_IMAGE, *_HUGE_IMAGE):  # Decoding will name such an image.
-            image = _opened(cell)
-            image.draft(None, (LONGEST_SIDE, LONGEST_SIDE))
-            # Pillow holds a colour pixel in four bytes, and each conversion makes a copy.
-            per_pixel = 16 if image.has_transparency_data else 5 if image.mode == "L" else 8
-            sizes.append(per_pixel * image.width * image.height)
+    for image in _headers(cells):
+        image.draft(None, (MAX_SIDE, MAX_SIDE))
+        # Pillow holds a colour pixel in four bytes, and each conversion makes a copy.
+        per_pixel = 16 if image.has_transparency_data else 5 if image.mode == "L" else 8
+        sizes.append(per_pixel * image.width * image.height)
     threads = min(thread_count(), len(chunks(len(cells), _IMAGES_PER_THREAD)))
     return sum(heapq.nlargest(threads, sizes))
+
+
+def _headers(cells: Sequence[bytes | str | None]) -> Iterator[Image.Image]:
+    """Open each image without decoding it. Skip a bad one, which `decode` will refuse by name."""
+    for cell in filter(None, cells):
+        with suppress(*_BROKEN_IMAGE, *_HUGE_IMAGE):
+            yield _opened(cell)
 
 
 def _opened(cell: bytes | str) -> Image.Image:
@@ -135,7 +135,7 @@ def _opened(cell: bytes | str) -> Image.Image:
 
 def _survey(cell: bytes | str, column: str) -> tuple[tuple[int, int], Floats]:
     """Return an image's full width and height, and a small copy in colour."""
-    image, shrinkage = decode(cell, f"An image in column {column!r}", LONGEST_SIDE)
+    image, shrinkage = decode(cell, f"An image in column {column!r}", MAX_SIDE)
     swatch = image.resize((16, 16), Image.Resampling.BOX).convert("RGB")
     return (round(image.width * shrinkage), round(image.height * shrinkage)), np.asarray(swatch)
 

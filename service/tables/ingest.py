@@ -135,6 +135,7 @@ def damage_explained(options: ReadOptions) -> Iterator[None]:
 
 
 def _file_hints(table: Source, inherited: Inheritance) -> FileHints:
+    """Gather what the options and the previous version say about each of the file's columns."""
     options = inherited.given
     forced = {
         require_name(name, table.names): kind for name, kind in options.column_types().items()
@@ -163,27 +164,23 @@ def _is_like_index(column: Column, rows: int) -> bool:
 
 
 def _reading_notes(table: Source, schema: InferredSchema, inherited: Inheritance) -> list[str]:
-    """Say how the file was read, and keep only those inherited options that its cells bore out."""
+    """Say how the file was read. An inherited `decimal` or `day_first` stays only if it fits."""
     rules = [guess.rule for guess in schema.guesses.values()]
     marks = {rule.decimal for rule in rules if rule.type == "number" or rule.grouped}
     inherited.option("decimal", lambda mark: marks <= {mark})
     inherited.option("day_first", lambda order: all(r.day_first in (None, order) for r in rules))
     notes = inherited.notes() + table.notes + schema.aside.notes()
     if spare := [name for name in table.names if name not in schema.guesses]:
-        notes.append(
-            about(spare, f"Left out as unnamed, and empty or just a row index: {listed(spare)}.")
-        )
+        note = f"Left out as unnamed, and empty or just a row index: {listed(spare)}."
+        notes.append(about(spare, note))
     if unnamed := [name for name in schema.guesses if name in table.unnamed]:
-        notes.append(
-            about(
-                unnamed, f"Named by position, as the header leaves them blank: {listed(unnamed)}."
-            )
-        )
+        note = f"Named by position, as the header leaves them blank: {listed(unnamed)}."
+        notes.append(about(unnamed, note))
     return notes + reading_notes(schema.guesses, schema.counts, inherited.options())
 
 
 def rule_for(dtype: pl.DataType, known: Rule | None) -> Rule:
-    """Return the rule for a column of typed values, which keeps what it can of a `known` one."""
+    """Return the rule for a column of typed values. A `known` rule is kept as far as it fits."""
     kind: ColumnType
     if dtype == pl.Time:
         return Rule(type="time")

@@ -11,9 +11,9 @@ _NEVER_INHERITED = {"append", "key", "types"}
 
 
 class Inheritance:
-    """Offers the previous version's options, and records which of them the file bore out.
+    """Offers the previous version's options, and records which of them fit the new file.
 
-    An option that the upload gives always binds. One that it gives as None is cleared.
+    An option that the upload gives always applies. One that it gives as None is cleared.
     """
 
     def __init__(self, given: ReadOptions, previous: TableInfo | None = None) -> None:
@@ -44,7 +44,7 @@ class Inheritance:
         return 2 * len(known) >= max(1, len(set(names) - {""}))
 
     def rules(self, names: list[str]) -> dict[str, Rule]:
-        """Return the previous rule of each of these columns that had one worth keeping."""
+        """Return the previous rule of each of these columns, unless the column was empty."""
         if self._is_cleared("types") and not self.given.append:
             return {}
         matches = match_names([column.name for column in self.columns], names)
@@ -64,6 +64,7 @@ class Inheritance:
         return self.given.model_copy(update=kept)
 
     def notes(self) -> list[str]:
+        """Say which of the previous options were kept, and which were dropped."""
         notes = []
         if self._taken:
             notes.append(
@@ -86,12 +87,17 @@ class Inheritance:
             rule.decimal, rule.grouped = ".", False
         if self._is_cleared("day_first"):
             rule.day_first = None
-        if self.given.append and rule.type in WORDS:
-            codes = list(map(str, column.commonest_values))
-            padded = all(map(str.isdigit, codes)) and any(code[0] == "0" for code in codes)
-            if padded and len({len(code) for code in codes}) == 1 and len(codes[0]) > 1:
-                rule.digits = len(codes[0])
+        # Only appended rows have to match the leading zeros of the old ones.
+        rule.digits = (_padded_length(column) or rule.digits) if self.given.append else 0
         return rule
+
+
+def _padded_length(column: Column) -> int:
+    """Return the length to which a column's commonest values are filled with zeros, or else 0."""
+    codes = list(map(str, column.commonest_values)) if column.rule.type in WORDS else []
+    is_padded = all(map(str.isdigit, codes)) and any(code[0] == "0" for code in codes)
+    lengths = set(map(len, codes))
+    return max(lengths) if is_padded and len(lengths) == 1 and max(lengths) > 1 else 0
 
 
 def _spelled(options: dict[str, Any]) -> str:

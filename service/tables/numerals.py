@@ -19,7 +19,10 @@ _WHOLE = re.compile(r"([+-]?[0-9]{1,300})(?:\.0*)?")
 
 
 class Notation:
-    """One way to write numbers. Its patterns mean the same to Python and to Polars."""
+    """One way to write numbers. Its patterns mean the same to Python and to Polars.
+
+    The arguments are the fields of `Rule` that have the same names.
+    """
 
     def __init__(self, decimal: str, grouped: bool, unit: str, negative: str = "") -> None:
         self.decimal, self.negative = decimal, negative
@@ -36,7 +39,7 @@ class Notation:
         self.unit = re.compile(f"^([+-]?){sign}{gap}|{gap}{sign}$") if unit else None
 
     def read(self, text: str) -> int | float | None:
-        """Return the number in `text`, exact if it is whole. Plain notation is read too."""
+        """Return the number in `text`, as an int if it is whole. Plain notation is accepted too."""
         if len(text) > 400:
             return None
         if not text.isascii():

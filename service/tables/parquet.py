@@ -181,6 +181,7 @@ def _sink(table: pl.LazyFrame, target: Path, layout: Layout) -> None:
 
 
 def _measured(batches: Iterable[pl.DataFrame]) -> Layout:
+    """Return the layout that these batches would have in one file."""
     layout = Layout()
     for batch in batches:
         layout.add(batch)

@@ -1,6 +1,7 @@
 """The rule by which a column's cells are read, and how it reads a single cell."""
 
 import re
+import sys
 from dataclasses import field
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cached_property
@@ -148,7 +149,7 @@ class Rule(Stored, tag="rule"):
         number = self.notation.read(cell) if isinstance(cell, str) else cell
         if number is None and self.duration:
             number = read_duration(cell, self.duration == "m:ss")
-        if not isinstance(number, int | float) or not abs(number) <= 1.7976931348623157e308:
+        if not isinstance(number, int | float) or not abs(number) <= sys.float_info.max:
             return None
         if self.type == "number":
             return float(number)

@@ -63,22 +63,23 @@ def read_with_positions(rule: Rule, cells: pl.Series) -> tuple[pl.Series, pl.Ser
         words = cells.cast(pl.String).str.strip_chars()
         if words.str.len_bytes().sum() != words.str.len_chars().sum():
             words = words.str.normalize("NFC")
-        words = _without(words, ["", *rule.missing])
+        words = _with_nulls(words, ["", *rule.missing])
         if rule.digits:
             is_code = words.str.contains("^[0-9]+$").fill_null(False)
             words = words.str.zfill(rule.digits).zip_with(is_code, words)
         return words, none, []
     values = _common_values(rule, cells)
     if values.null_count() == cells.null_count():
-        return _without(values, rule.missing_numbers), none, []
+        return _with_nulls(values, rule.missing_numbers), none, []
     positions = (values.is_null() & cells.is_not_null()).arg_true()
-    values, refused = _with_the_rest(rule, values, positions, cells.gather(positions))
-    return _without(values, rule.missing_numbers), positions, refused
+    values, refused = _read_unusual(rule, values, positions, cells.gather(positions))
+    return _with_nulls(values, rule.missing_numbers), positions, refused
 
 
-def _with_the_rest(
+def _read_unusual(
     rule: Rule, values: pl.Series, positions: pl.Series, cells: pl.Series
 ) -> tuple[pl.Series, list[Any]]:
+    """Fill in the `cells` that Polars could not read, and return the refused ones as well."""
     distinct = cells.unique(maintain_order=True)
     read, refused = [], []
     for cell in distinct:
@@ -103,7 +104,8 @@ def is_int64(value: Any) -> bool:
     return isinstance(value, int) and -(2**63) <= value < 2**63
 
 
-def _without(values: pl.Series, missing: list[Any]) -> pl.Series:
+def _with_nulls(values: pl.Series, missing: list[Any]) -> pl.Series:
+    """Replace the values that are in `missing` by null."""
     if not missing:
         return values
     if values.dtype == pl.String:
@@ -119,7 +121,7 @@ def _common_values(rule: Rule, cells: pl.Series) -> pl.Series:
     if rule.type in NUMERIC and (dtype == pl.String or dtype.is_numeric()):
         return _numbers(rule, cells)
     if rule.type == "datetime" and dtype == pl.String:
-        return _moments(rule, _without(cells, rule.missing))
+        return _moments(rule, _with_nulls(cells, rule.missing))
     if rule.type == "datetime" and dtype in (pl.Date, pl.Datetime):
         if not getattr(dtype, "time_zone", None) or not rule.local:
             return cells.cast(MOMENT)
@@ -128,7 +130,7 @@ def _common_values(rule: Rule, cells: pl.Series) -> pl.Series:
     if rule.type in ("boolean", "time") and dtype == stored_dtype(rule):
         return cells
     if rule.type == "boolean" and dtype == pl.String:
-        return _without(cells, rule.missing).replace_strict(_TRUTHS, default=None)
+        return _with_nulls(cells, rule.missing).replace_strict(_TRUTHS, default=None)
     unread = MOMENT if rule.type == "datetime" else stored_dtype(rule)
     return pl.Series(cells.name, dtype=unread).extend_constant(None, len(cells))
 

@@ -13,8 +13,8 @@ _SYMBOLS = "$£¥€₹%!?\u2600-\u27bf\U0001f300-\U0001faff"
 _TOKEN = re.compile(rf"[\w{_VOWEL_SIGNS}]+|[{_SYMBOLS}]")
 _ASCII_TOKEN = re.compile(r"\w+|[$%!?]", re.ASCII)  # It finds the same in half the time.
 _UNSPACED_RUN = re.compile(f"([{UNSPACED}]+)")
-_PIECE_LETTERS = (3, 4)
-_MAX_CUT_LETTERS = 30
+_NGRAM_LENGTHS = (3, 4)
+_MAX_WORD_LENGTH = 30
 
 
 def tokens(text: str) -> list[str]:
@@ -30,26 +30,29 @@ def tokens(text: str) -> list[str]:
 
 
 def ngrams(words: list[str]) -> list[str]:
-    """The pairs of neighbouring `words`, such as `not good`, and the pieces of each word."""
-    return [*map(" ".join, pairwise(words)), *(piece for word in words for piece in _pieces(word))]
+    """List the pairs of neighbouring words, such as `not good`, and their character n-grams."""
+    pieces = (piece for word in words for piece in _character_ngrams(word))
+    return [*map(" ".join, pairwise(words)), *pieces]
 
 
 def terms_by_word(words: list[str], with_ngrams: bool) -> dict[str, list[str]]:
-    """For each distinct word, the words and n-grams that a text would lose without it."""
+    """Map each distinct word to the words and n-grams that the text would lose without it."""
     terms: dict[str, list[str]] = {}
     for word in words:
-        terms.setdefault(word, []).extend([word, *_pieces(word)] if with_ngrams else [word])
+        terms.setdefault(word, []).extend(
+            [word, *_character_ngrams(word)] if with_ngrams else [word]
+        )
     for pair in pairwise(words if with_ngrams else ()):
         for word in set(pair):
             terms[word].append(" ".join(pair))
     return terms
 
 
-def _pieces(word: str) -> list[str]:
-    """A word's character n-grams, such as `[_fre]` and `[ree_]`, where `_` is one of its ends."""
-    marked = f"_{word[:_MAX_CUT_LETTERS]}_" if len(word) > 2 else ""
+def _character_ngrams(word: str) -> list[str]:
+    """List a word's character n-grams, such as `[_fre]` and `[ree_]`. `_` marks its two ends."""
+    marked = f"_{word[:_MAX_WORD_LENGTH]}_" if len(word) > 2 else ""
     return [
         f"[{marked[start : start + size]}]"
-        for size in _PIECE_LETTERS
+        for size in _NGRAM_LENGTHS
         for start in range(len(marked) - size + 1)
     ]

@@ -49,6 +49,8 @@ READINGS = [
     (["42:05", "1:02:05"], "number", [2525, 3725]),
     (["1h 30m", "45m", "PT2H", "1 days 02:00:00"], "number", [5400, 2700, 7200, 93_600]),
     (["08:15:00Z", "09:30:00+02"], "time", ["08:15:00", "09:30:00"]),
+    (["PT12H", "P1M", "P3M"], "category", ["PT12H", "P1M", "P3M"]),
+    (["PT1M", "P1DT1M"], "number", [60, 86_460]),
     (["2D", "3D"], "category", ["2D", "3D"]),
     (["50.00-", "7.50", "1,200.00-"], "number", [-50, 7.5, -1200]),
     (["$(30.00)", "$4.50", "$2.00-"], "number", [-30, 4.5, -2]),
@@ -272,3 +274,10 @@ def test_measurements_with_a_few_flagged_cells_stay_numbers(upload):
 )
 def test_an_overdraft_is_negative_and_an_accounting_dash_is_zero(upload, cells, values):
     assert upload(column(*cells))["x"] == values
+
+
+def test_the_notes_name_only_the_ledger_marks_that_a_column_has(upload):
+    table = upload(column("50.00 CR", "2.00 OD"))
+    assert table["x"] == [50, -2]
+    assert "marked OD as negative" in table.notes
+    assert "DR" not in table.notes

@@ -14,6 +14,7 @@ from PIL import Image
 from service.errors import InvalidError, TooLargeError
 from service.limits import Limits
 from service.tables.cells import RowCells
+from service.tables.files import records
 from service.tables.files.formats import read_file
 from service.tables.files.source import SetAside
 from service.tables.inheritance import Inheritance
@@ -107,10 +108,11 @@ RECORDS = [{"id": 2**62 + 1, "x": 1, "at": {"city": "Oslo"}}, {"x": 2.5, "id": 2
     [
         json.dumps(RECORDS, indent=1),
         json.dumps({"count": 2, "data": RECORDS}),
+        json.dumps({"ok": True, "result": {"records": RECORDS}}),
         "\n".join(map(json.dumps, RECORDS)),
         gzip.compress(json.dumps(RECORDS).encode("utf-8-sig"), mtime=0),
     ],
-    ids=["array", "wrapped", "lines", "gzipped"],
+    ids=["array", "wrapped", "wrapped twice", "lines", "gzipped"],
 )
 def test_json_records_may_differ_in_their_keys(upload, content):
     assert upload(content).rows == [
@@ -133,6 +135,18 @@ def test_a_broken_json_line_is_named(upload):
     table = upload('{"a": 1}\n{"a": 2}\n{"a": \n{"a": 4}\n')
     assert table["a"] == [1, 2, 4]
     assert "line 3" in table.notes
+
+
+def test_a_json_line_past_the_limit_is_refused(upload, monkeypatch):
+    monkeypatch.setattr(records, "LONGEST_LINE", 100)
+    with pytest.raises(TooLargeError, match="Line 3 is past the limit"):
+        upload("\n".join(json.dumps({"a": "x" * length}) for length in (1, 2, 150, 3)))
+
+
+def test_a_nested_field_and_a_key_with_a_dot_are_both_kept(upload):
+    rows = [{"a.b": 5, "a": {"b": 7}}]
+    for content in (json.dumps(rows), parquet(pl.DataFrame(rows))):
+        assert upload(content).rows == [{"a.b": 5, "a.b_2": 7}]
 
 
 def test_a_zip_of_one_table_is_that_table(upload):
@@ -174,10 +188,12 @@ REFUSED = {
     "feather": (pl.DataFrame({"a": [1]}).write_ipc(None).getvalue(), "Feather"),
     "word": (zipped({"word/document.xml": "<a/>", "word/media/1.png": "x"}), "Word"),
     "two tables": (zipped({"a.csv": "a\n1", "b.csv": "b\n2"}), "several files"),
+    "table and readme": (zipped({"a.csv": "a\n1", "README.md": "Hi"}), "only file in its zip"),
     "web page": ("<!DOCTYPE html><p>Sign in, please", "web page"),
     "binary": (bytes(range(256)) * 9, "not text"),
     "cut json": ('[{"a": 1}, {"a"', "not valid JSON"),
     "json of columns": ('{"a": [1, 2], "b": [3, 4]}', "one object for each row"),
+    "json of two tables": ('{"n": 1, "a": [{"x": 1}], "b": [{"y": 2}]}', "objects, 'a', 'b'"),
     "json in a fence": ('```json\n[{"a": 1}]\n```', "code fence"),
     "json without rows": ("[]", "no rows"),
 }

@@ -143,6 +143,11 @@ def test_an_append_reads_cells_by_the_datasets_rule(upload, old, new, values):
     assert table["x"] == (values or old + new)
 
 
+def test_zeros_that_an_append_filled_in_are_not_given_to_a_later_version(upload):
+    appended = upload(column("537"), upload(column("00537", "10001")), append=True)
+    assert upload(column("7", "12"), appended)["x"] == ["7", "12"]
+
+
 def test_percentages_are_not_appended_to_fractions(upload):
     with pytest.raises(InvalidError, match="is in % here"):
         upload(column("12%"), upload(column("0.12")), append=True)

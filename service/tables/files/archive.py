@@ -46,7 +46,7 @@ def read_archive(source: Path, limits: Limits) -> tuple[pl.DataFrame, list[str]]
         with zipfile.ZipFile(source) as archive:
             _check_size(archive.infolist(), limits)
             files = [(_parts(entry), entry) for entry in archive.infolist() if not entry.is_dir()]
-            files = sorted(files, key=lambda file: file[0])
+            files.sort(key=lambda file: file[0])
             contents = [(parts, archive.read(entry)) for parts, entry in files if _wanted(parts)]
     except _BROKEN_ZIP as error:
         reason = "has a password" if "password" in str(error) else "is damaged"
@@ -62,7 +62,10 @@ def read_archive(source: Path, limits: Limits) -> tuple[pl.DataFrame, list[str]]
             broken.append(parts)
     if not images:
         found = f", only {_named(broken)}" if broken else ""
-        raise InvalidError(f"The zip archive holds no whole PNG or JPEG image{found}.")
+        raise InvalidError(
+            f"The zip archive holds no whole PNG or JPEG image{found}. A table must be the only"
+            " file in its zip."
+        )
 
     paths, cells = zip(*images, strict=True)
     columns, notes = _labels(paths)
@@ -95,6 +98,7 @@ def _parts(entry: zipfile.ZipInfo) -> Parts:
 
 
 def _wanted(parts: Parts) -> bool:
+    """Whether a file is neither hidden nor left there by an operating system."""
     hidden = (part.startswith(".") or part.casefold() in _SYSTEM_NAMES for part in parts)
     return bool(parts) and not any(hidden)
 
@@ -104,7 +108,7 @@ def _labels(paths: Sequence[Parts]) -> tuple[dict[str, list[str | None]], list[s
     depth = 0
     while len(_folders(paths, depth)) == 1 and _mostly_below(paths, depth + 1):
         depth += 1
-    columns: dict[str, list[str | None]] = {"label": []}
+    columns: dict[str, list[str | None]] = {"label": []}  # It comes before `split`.
     notes = []
     outer = {folder.casefold() for folder in _folders(paths, depth)}
     if outer <= _SPLITS.keys() and _folders(paths, depth + 1):
@@ -128,6 +132,7 @@ def _folders(paths: Sequence[Parts], depth: int) -> set[str]:
 
 
 def _mostly_below(paths: Sequence[Parts], depth: int) -> bool:
+    """Whether most files lie in a folder at this depth. The outermost folders have depth 0."""
     return 2 * sum(_folder(path, depth) is not None for path in paths) > len(paths)
 
 

@@ -18,8 +18,8 @@ _REMARK = re.compile(
 def is_total(cells: list[str], above: pl.DataFrame, typed: list[int], trust_label: bool) -> bool:
     """Whether a line sums up the rows `above` it, by its label or by its numbers.
 
-    Total is also a firm's name, so a line that is filled like a row needs numbers that bear its
-    label out, unless `trust_label` is set.
+    Total is also a firm's name, so a line that is filled like a row needs numbers that confirm
+    its label, unless `trust_label` is set.
     """
     filled = [at for at, cell in enumerate(cells) if cell and not is_mark(cell)]
     words = [at for at in filled if is_word(cells[at])]

@@ -3,8 +3,8 @@
 import codecs
 import gzip
 import re
+import shutil
 import zipfile
-from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
@@ -64,6 +64,7 @@ _OTHER_ZIPS = {
 }
 _TABLE_NAME = re.compile(r"(?i).*\.([ct]sv|txt|dat|data|jsonl?|xlsx?|ods|parquet)")
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_ENCRYPTED_OR_PATCHED = 0x61
 _ADVICE = "send CSV, xlsx, xls, ods, Parquet, JSON or a zip of images"
 
 
@@ -96,7 +97,7 @@ def _lone_table(path: Path, target: Path, limits: Limits) -> Path | None:
         if len(names) > 1:
             raise InvalidError(f"The zip holds several files, {listed(names, 3)}: send one table.")
         entry = archive.getinfo(names[0])
-        if entry.flag_bits & 0x61 or entry.compress_type not in _ZIP_METHODS:
+        if entry.flag_bits & _ENCRYPTED_OR_PATCHED or entry.compress_type not in _ZIP_METHODS:
             raise InvalidError("The zip has a password or an unusual method: send a plain one.")
         with archive.open(entry) as packed:
             return _unpacked(packed, target, limits)
@@ -123,8 +124,8 @@ def _read_text(path: Path, scratch: Path, inherited: Inheritance, limits: Limits
     chosen = inherited.option("encoding", lambda _: not detected.startswith("utf"))
     encoding = chosen or {"ascii": "utf-8", "utf-8-sig": "utf-8"}.get(detected, detected)
     head = _head(path)
-    plain = b"\r" not in head or b"\n" in head
-    if encoding != "utf-8" or head.startswith(codecs.BOM_UTF8) or not plain:
+    has_cr_line_ends = b"\r" in head and b"\n" not in head
+    if encoding != "utf-8" or head.startswith(codecs.BOM_UTF8) or has_cr_line_ends:
         path = _recoded(path, encoding, scratch / "recoded")
         head = _head(path)
     if len(head) - len(head.translate(None, _CONTROLS)) > 2 + len(head) / 25:
@@ -158,13 +159,9 @@ def _head(path: Path, size: int = _CHUNK) -> bytes:
         return file.read(size)
 
 
-def _chunks(file: IO[bytes] | gzip.GzipFile) -> Iterable[bytes]:
-    return iter(lambda: file.read(_CHUNK), b"")
-
-
 def _unpacked(packed: IO[bytes] | gzip.GzipFile, target: Path, limits: Limits) -> Path:
     with target.open("wb") as file:
-        for chunk in _chunks(packed):
+        while chunk := packed.read(_CHUNK):
             check_size(file.tell() + len(chunk), limits.unpacked_bytes)
             file.write(chunk)
     return target
@@ -174,6 +171,5 @@ def _recoded(path: Path, encoding: str, target: Path) -> Path:
     """Copy the file as UTF-8 without a byte-order mark, with LF for every line end."""
     with path.open(encoding=encoding) as text, target.open("w", encoding="utf-8") as file:
         file.write(text.read(1).removeprefix("\ufeff"))
-        while chunk := text.read(_CHUNK):
-            file.write(chunk)
+        shutil.copyfileobj(text, file, _CHUNK)
     return target

@@ -1,9 +1,13 @@
-"""Tells titles, names and units from rows in the first lines of a grid."""
+"""Tells titles, names and units from rows in the first lines of a grid.
+
+A *value* is a number, a date or a boolean, and a *word* is any other text. `typed` lists the
+positions of the columns that mostly hold values. A line with words there is unlikely to be a row.
+"""
 
 import re
-from collections import Counter
 from collections.abc import Iterable
 from itertools import pairwise
+from statistics import mode
 
 from service.tables.dates import read_date
 from service.tables.files.lines import TOTAL, Line, is_value, is_word
@@ -11,10 +15,6 @@ from service.tables.rules import is_mark
 
 _LOOK_AHEAD = 30
 _RULER = re.compile(r"[-=_+:]{3,}")
-
-
-def commonest(counts: Iterable[int]) -> int:
-    return Counter(counts).most_common(1)[0][0]
 
 
 def _filled(cells: list[str]) -> int:
@@ -25,7 +25,7 @@ def cells_at(cells: list[str], positions: Iterable[int]) -> list[str]:
     return [cells[at] for at in positions if at < len(cells)]
 
 
-def _others(cells: list[str], typed: list[int]) -> list[int]:
+def _untyped(cells: list[str], typed: list[int]) -> list[int]:
     return sorted(set(range(len(cells))).difference(typed))
 
 
@@ -46,7 +46,7 @@ def typed_columns(lines: list[Line]) -> list[int]:
     body = lines[max(1, len(lines) // 3) :] or lines
     body = body[:: len(body) // 12 + 1]
     typed = []
-    for at in range(commonest(len(line.cells) for line in body)):
+    for at in range(mode(len(line.cells) for line in body)):
         cells = [cell for line in body for cell in cells_at(line.cells, [at]) if cell]
         cells = [cell for cell in cells if not is_mark(cell)]
         if 2 * sum(map(is_value, cells)) >= max(len(cells), 1):
@@ -54,7 +54,7 @@ def typed_columns(lines: list[Line]) -> list[int]:
     return typed
 
 
-def names_values(cells: list[str], typed: list[int]) -> bool:
+def has_words_for_values(cells: list[str], typed: list[int]) -> bool:
     """Whether a line has words, and no values, where the table has values."""
     found = cells_at(cells, typed)
     return any(map(is_word, found)) and not any(map(is_value, found))
@@ -62,8 +62,8 @@ def names_values(cells: list[str], typed: list[int]) -> bool:
 
 def first_of_table(lines: list[Line], typed: list[int]) -> int:
     """Return the position of the first line that is not a title."""
-    usual = commonest(_filled(line.cells) for line in lines[len(lines) // 2 :])
-    width = commonest(len(line.cells) for line in lines[len(lines) // 2 :])
+    usual = mode(_filled(line.cells) for line in lines[len(lines) // 2 :])
+    width = mode(len(line.cells) for line in lines[len(lines) // 2 :])
 
     def is_title(cells: list[str]) -> bool:
         if not cells[0] and _filled(cells) == usual - 1:
@@ -78,15 +78,15 @@ def first_of_table(lines: list[Line], typed: list[int]) -> int:
         after_gap = lines[at].number > lines[at - 1].number + 1
         if not typed:
             better = _filled(cells) > _filled(chosen) and len(chosen) < len(cells) and after_gap
-        elif not names_values(cells, typed) or cells == chosen or is_units(cells, typed, True):
+        elif not has_words_for_values(cells, typed) or cells == chosen or is_marked_as_units(cells):
             better = False
         elif _filled(cells) == _filled(chosen):
-            better = after_gap and (width < 3 or not names_values(chosen, typed))
+            better = after_gap and (width < 3 or not has_words_for_values(chosen, typed))
         else:
             better = _filled(cells) > _filled(chosen) and _filled(cells) >= usual
         if better and not TOTAL.fullmatch(cells[0]):
             start = at
-        elif _filled(cells) >= max(usual, 3) and not names_values(cells, typed) and typed:
+        elif _filled(cells) >= max(usual, 3) and not has_words_for_values(cells, typed) and typed:
             break
     return start
 
@@ -96,9 +96,9 @@ def is_header(lines: list[Line], typed: list[int]) -> bool:
     first, *body = (line.cells for line in lines)
     body = [cells for cells in body if cells != first]
     found = cells_at(first, typed)
-    if not body or any(map(is_word, found)) or is_series(found, body, typed):
+    if not body or any(map(is_word, found)) or is_sequence(found, body, typed):
         return True
-    words = [at for at in _others(first, typed) if is_word(first[at])]
+    words = [at for at in _untyped(first, typed) if is_word(first[at])]
     columns = [[cell for cells in body for cell in cells_at(cells, [at])] for at in words]
     recurring = sum(first[at] in column for at, column in zip(words, columns, strict=True))
     if any(map(is_value, found)):
@@ -108,17 +108,15 @@ def is_header(lines: list[Line], typed: list[int]) -> bool:
     return 2 * recurring <= len(words) or len(words) < 2
 
 
-def is_series(names: list[str], body: list[list[str]], typed: list[int]) -> bool:
-    """Whether values count across the line, as 0, 1, 2 or years or days do, and not below it."""
+def is_sequence(names: list[str], body: list[list[str]], typed: list[int]) -> bool:
+    """Whether `names` run in order, as 0, 1, 2 or years or days do, and the next line does not."""
 
-    def counts(cells: list[str]) -> bool:
+    def is_ordered(cells: list[str]) -> bool:
         cells = [cell for cell in cells if cell]
         days = [day.date() for cell in cells if (day := read_date(cell, None))]
         if len(days) == len(cells) > 1:
             return days == sorted(days)
-        if not cells or not all(
-            cell.isascii() and cell.isdecimal() and len(cell) < 5 for cell in cells
-        ):
+        if not cells or not all(re.fullmatch("[0-9]{1,4}", cell) for cell in cells):
             return False
         numbers = list(map(int, cells))
         if all(1800 < number < 2200 for number in numbers):
@@ -127,17 +125,26 @@ def is_series(names: list[str], body: list[list[str]], typed: list[int]) -> bool
         from_zero = numbers == list(range(len(numbers))) and len(numbers) > 1
         return from_zero or (len(numbers) > 4 and all(b == a + 1 for a, b in pairwise(numbers)))
 
-    return counts(names) and not counts(cells_at(body[0], typed))
+    return is_ordered(names) and not is_ordered(cells_at(body[0], typed))
 
 
-def is_units(cells: list[str], typed: list[int], surely: bool = False) -> bool:
-    """Whether a line under the names gives their units, or just underlines them."""
+def is_marked_as_units(cells: list[str]) -> bool:
+    """Whether every filled cell is a unit in brackets, or a ruler such as `-----`."""
     filled = [cell for cell in cells if cell]
-    if all(_RULER.fullmatch(cell) or cell[0] + cell[-1] in ("()", "[]") for cell in filled):
-        return not any(is_value(cell) for cell in filled)
-    if surely or len(cells) < 2 or not names_values(cells, typed):
+    return all(map(_is_bracketed_or_ruler, filled)) and not any(map(is_value, filled))
+
+
+def _is_bracketed_or_ruler(cell: str) -> bool:
+    return bool(_RULER.fullmatch(cell)) or cell[0] + cell[-1] in ("()", "[]")
+
+
+def is_units(cells: list[str], typed: list[int]) -> bool:
+    """Whether a line under the names gives their units, or just underlines them."""
+    if all(_is_bracketed_or_ruler(cell) for cell in cells if cell):
+        return not any(map(is_value, cells))
+    if len(cells) < 2 or not has_words_for_values(cells, typed):
         return False
-    others = cells_at(cells, _others(cells, typed))
+    others = cells_at(cells, _untyped(cells, typed))
     words = [cell for cell in cells_at(cells, typed) if is_word(cell)]
     return not any(map(is_word, others)) or (len(words) > 1 and max(map(len, words)) < 7)
 

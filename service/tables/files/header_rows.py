@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from service.tables.files.header import cells_at, is_series, is_units
+from service.tables.files.header import cells_at, is_marked_as_units, is_sequence, is_units
 from service.tables.files.lines import Line, is_value, is_word
 from service.tables.rules import NO_VALUE
 
@@ -37,9 +37,9 @@ def continues_header(header: list[list[str]], rest: list[list[str]], typed: list
     if any(map(is_value, found := cells_at(cells, typed))):
         has_gaps = not all(cells_at(names, typed))
         are_periods = all(len(cell) >= 4 for cell in found if cell)
-        return has_gaps and are_periods and is_series(found, body, typed)
+        return has_gaps and are_periods and is_sequence(found, body, typed)
     words, numeric = [at for at, cell in enumerate(cells) if is_word(cell)], set(typed)
-    foreign = []
+    foreign = []  # These are the columns in which the line's word is out of place.
     for at in words:
         column = Counter(row[at] for row in body if at < len(row) and row[at])
         if cells[at] in column:
@@ -48,7 +48,8 @@ def continues_header(header: list[list[str]], rest: list[list[str]], typed: list
                 return False
             continue
         is_category = column.total() >= max(10, 5 * len(column)) and 1 not in column.values()
-        if not NO_VALUE.fullmatch(cells[at]) if at in numeric else is_category:
+        is_foreign = not NO_VALUE.fullmatch(cells[at]) if at in numeric else is_category
+        if is_foreign:
             foreign.append(at)
     if any(_FILLER.fullmatch(cells[at]) for at in words):
         return True
@@ -56,7 +57,7 @@ def continues_header(header: list[list[str]], rest: list[list[str]], typed: list
         return True  # pandas names the index on a line of its own.
     is_needed = _repeats(names) or any(at and not names[at] for at in words)
     if is_needed or (not cells[0] and all(row[0] for row in body)):
-        return len(foreign) > (not is_needed)
+        return len(foreign) >= (1 if is_needed else 2)
     return len({cells[at] for at in foreign}) > 1
 
 
@@ -70,7 +71,7 @@ def joined_names(header: list[list[str]]) -> list[str]:
     used = [at for at in range(width) if any(row[at] for row in rows)]
     if all(rows[0][at] for at in used) and not _repeats(rows[0]):
         return rows[0]
-    rows = [rows[0], *(row for row in rows[1:] if not is_units(row, [], surely=True))]
+    rows = [rows[0], *(row for row in rows[1:] if not is_marked_as_units(row))]
     counts, labels, names = Counter(rows[-1]), [""] * len(rows), []
     last_label = max(at for at in used if any(row[at] for row in rows[:-1] or rows))
     for at, column in enumerate(zip(*rows, strict=True)):
@@ -85,6 +86,7 @@ def joined_names(header: list[list[str]]) -> list[str]:
 
 
 def _repeats(names: list[str]) -> int:
+    """Count the names that repeat an earlier one."""
     given = [name for name in names if name]
     return len(given) - len(set(given))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from statistics import mode
 
 import polars as pl
 
@@ -10,13 +11,13 @@ from service.limits import Limits
 from service.tables.files.footer import is_remark, is_total
 from service.tables.files.header import (
     cells_at,
-    commonest,
     counts_rows,
     first_of_table,
+    has_words_for_values,
     is_header,
-    is_series,
+    is_marked_as_units,
+    is_sequence,
     is_units,
-    names_values,
     typed_columns,
     without_prose,
 )
@@ -40,7 +41,9 @@ class Layout:
     header: list[list[str]]
     """The lines of the header as they are written, so that their repeats can be recognised."""
     unnamed: set[str]
+    """The columns that the header leaves blank."""
     first_line: int
+    """The number of the line on which the rows start."""
     typed: list[int]
     """The positions of the columns that hold numbers or dates."""
     notes: list[str]
@@ -66,11 +69,8 @@ class Layout:
             lines = without_prose(lines)
         typed = typed_columns(lines)
         span = _find_header(lines, typed, inherited, prose)
-        header, body, first = (
-            [line.cells for line in lines[span]],
-            lines[span.stop :],
-            lines[span.start],
-        )
+        header = [line.cells for line in lines[span]]
+        first, body = lines[span.start], lines[span.stop :]
         aside = SetAside()
         aside.add("Set aside as a title", [line.number for line in lines[: span.start]])
         given = joined_names(header) if header else []
@@ -80,7 +80,7 @@ class Layout:
             reason = "units" if is_units(header[-1], typed) else "more lines of the header"
             aside.add(f"Set aside as {reason}", [line.number for line in lines[span][1:]])
 
-        width = max(len(given or first.cells), commonest(len(line.cells) for line in body or lines))
+        width = max(len(given or first.cells), mode(len(line.cells) for line in body or lines))
         is_one_short = (
             header and len(given) == width - 1 and any(any(cells[width - 1 :]) for _, cells in body)
         )
@@ -108,6 +108,7 @@ class Layout:
         """Make the table of the lines that `read` gives, from `first_line` on."""
 
         def batches(floats: Collection[str], aside: SetAside) -> Iterator[pl.DataFrame]:
+            # Each batch is held back until the next has come, as the last may end in a footer.
             held, is_whole = None, True
             for lines in read(floats, aside):
                 lines = self._without_filler(lines, aside)
@@ -128,6 +129,7 @@ class Layout:
         return Source(self.names, batches, self.notes, self.unnamed)
 
     def _without_filler(self, lines: Lines, aside: SetAside) -> Lines:
+        """Drop the empty rows, the repeats of the header and the subtotals."""
         rows = lines.rows
         for name in self.unnamed:
             if rows[name].dtype == pl.String:
@@ -153,18 +155,16 @@ class Layout:
         for _ in range(min(_TAIL_ROWS, rows.height - 1)):
             cells = row_text(rows, -1)
             above = rows.head(-1)
-            block = max(
-                breaks.filter(breaks.is_between(above.height - _TAIL_ROWS, above.height)), default=0
-            )
-            if is_total(
-                cells, above, self.typed, trust_label=block == above.height or not is_whole
-            ):
-                aside.add("Set aside as totals", [numbers[above.height]])
+            last = above.height
+            # This is the first row after the nearest empty line, or 0 if none is near.
+            block = max(breaks.filter(breaks.is_between(last - _TAIL_ROWS, last)), default=0)
+            if is_total(cells, above, self.typed, trust_label=block == last or not is_whole):
+                aside.add("Set aside as totals", [numbers[last]])
             elif is_remark(cells, rows.head(block) if block else above, self.typed, block > 0):
-                aside.add("Set aside as a footer", [numbers[above.height]])
+                aside.add("Set aside as a footer", [numbers[last]])
             else:
                 if TOTAL.fullmatch(cells[0]):
-                    aside.add("Kept as a row, though named like totals", [numbers[above.height]])
+                    aside.add("Kept as a row, though named like totals", [numbers[last]])
                 break
             rows = above
         return rows
@@ -173,7 +173,7 @@ class Layout:
 def _find_header(
     lines: list[Line], typed: list[int], inherited: Inheritance, prose: Collection[int]
 ) -> slice:
-    """Return the positions of the header's lines. With none, it is where the rows start."""
+    """Return the span of the header's lines, or an empty one where the rows start."""
     start = first_of_table(lines, typed)
     while start + 2 < len(lines) and _is_wide_title(lines[start:], typed, prose):
         start += 1
@@ -181,7 +181,7 @@ def _find_header(
 
     def fits(row: int) -> bool:
         if not row:
-            return not names_values(lines[start].cells, typed)
+            return not has_words_for_values(lines[start].cells, typed)
         return row in numbered and inherited.has_names(lines[numbered[row]].cells)
 
     if (row := inherited.option("header_row", fits)) is None:
@@ -200,12 +200,13 @@ def _is_wide_title(lines: list[Line], typed: list[int], prose: Collection[int]) 
     """Whether the first line is a title that holds the separator, and the second has the names."""
     cells, rest = lines[0].cells, [lines[1].cells]
     rest += [line.cells for line in lines[2:] if line.number not in prose] or [lines[2].cells]
-    if not all(cells_at(rest[0], typed)) or is_units(rest[0], typed, surely=True):
+    if not all(cells_at(rest[0], typed)) or is_marked_as_units(rest[0]):
         return False
-    is_prose, has_names = lines[0].number in prose, names_values(rest[0], typed)
+    is_prose, has_names = lines[0].number in prose, has_words_for_values(rest[0], typed)
     if typed and (is_prose or not has_names):
         return has_names
-    is_dated = any(map(is_value, cells)) and not is_series(cells_at(cells, typed), rest[1:], typed)
+    found = cells_at(cells, typed)
+    is_dated = any(map(is_value, cells)) and not is_sequence(found, rest[1:], typed)
     return (is_prose or (bool(typed) and is_dated)) and continues_header([["", ""]], rest, typed)
 
 

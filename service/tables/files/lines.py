@@ -22,6 +22,8 @@ TOTAL = re.compile(rf"(?i)\W{{0,20}}({TOTAL_WORDS})\W{{0,20}}(\(.*\))?")
 
 
 class Line(NamedTuple):
+    """The cells of one line, and its number in the file, from 1."""
+
     number: int
     cells: list[str]
 
@@ -33,6 +35,7 @@ class Lines(NamedTuple):
     numbers: pl.Series
 
     def without(self, mask: pl.Series, reason: str, aside: SetAside) -> "Lines":
+        """Drop the rows where `mask` is true, and record their lines in `aside`."""
         if not mask.any():
             return self
         aside.add(reason, self.numbers.filter(mask).head(NAMED_LINES).to_list(), int(mask.sum()))
@@ -46,10 +49,16 @@ def is_value(cell: str) -> bool:
         return True
     if start.lower() in ("true", "false"):
         return True
-    return bool(_DIGIT.search(cell[:64])) and bool(read_date(cell, True) or read_date(cell, False))
+    return bool(_DIGIT.search(cell[:64])) and is_date(cell)
+
+
+def is_date(cell: str) -> bool:
+    """Whether a cell is a date, with either the day or the month first."""
+    return bool(read_date(cell, True) or read_date(cell, False))
 
 
 def is_word(cell: str) -> bool:
+    """Whether a cell is filled, with neither a value nor a mark for a missing one."""
     return bool(cell) and not is_mark(cell) and not is_value(cell)
 
 

@@ -28,7 +28,7 @@ _DAYS_OF_A_DATE = 366
 
 @lru_cache(maxsize=1024)
 def formatter(code: str) -> Callable[[float], str | None] | None:
-    """Return what spells a number in this format, or None if the bare number says it all."""
+    """Return a function that spells numbers in this format, or None if the format adds nothing."""
     code = _DECORATION.sub(lambda found: found[1] or "", code[:255])
     sections = re.findall(rf"(?:{_LITERAL}|[^;])+", code) or [""]
     marks = re.sub(_LITERAL, "", sections[0]).lower()

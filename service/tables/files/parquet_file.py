@@ -8,7 +8,7 @@ import polars as pl
 
 from service.errors import InvalidError
 from service.limits import Limits
-from service.tables.files.source import SetAside, Source, check_size, column_names
+from service.tables.files.source import NESTING, SetAside, Source, check_size, column_names
 from service.tables.parquet import flat, row_count, slices
 
 
@@ -17,7 +17,7 @@ def read_parquet(path: Path, limits: Limits) -> Source:
     with _damage_explained():
         table = pl.scan_parquet(path, glob=False)
         while structs := table.select(pl.selectors.struct()).collect_schema().names():
-            table = table.unnest(pl.selectors.by_name(structs), separator=".")
+            table = table.unnest(pl.selectors.by_name(structs), separator=NESTING)
         given = table.collect_schema().names()
         names, notes = column_names(given, limits)
         table = flat(table.rename(dict(zip(given, names, strict=True))))

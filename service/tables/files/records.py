@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,18 @@ from pydantic_core import from_json
 from service.errors import InvalidError, TooLargeError
 from service.limits import Limits
 from service.tables.files.delimited import LONGEST_LINE
-from service.tables.files.source import SetAside, Source, check_size, check_width, column_names
+from service.tables.files.source import (
+    NESTING,
+    SetAside,
+    Source,
+    check_size,
+    check_width,
+    column_names,
+)
 from service.tables.numerals import EXACT_FLOATS
 from service.tables.rules import spelling
 from service.tables.series import is_int64
+from service.wording import listed
 
 _CELLS_PER_BATCH = 500_000
 _CHARACTERS_PER_BATCH = 8 * 2**20
@@ -28,6 +37,7 @@ def read_records(path: Path, scratch: Path, limits: Limits) -> Source:
     skipped, unquoted = SetAside(), set()
 
     def spool() -> None:
+        """Write the rows gathered so far to a file of their own."""
         columns = []
         for at, key in enumerate(keys):
             values = [row.get(key) for row in rows]
@@ -70,9 +80,10 @@ def read_records(path: Path, scratch: Path, limits: Limits) -> Source:
 
 
 def _records(path: Path, limits: Limits, skipped: SetAside) -> Iterator[dict[str, Any]]:
+    """Yield the objects of a JSON document or of JSON Lines, where a few lines may be broken."""
     with path.open("rb") as file:
-        lines = iter(lambda: file.readline(LONGEST_LINE), b"")
-        filled = (line.strip() for line in lines if line.strip())
+        next_line = partial(file.readline, LONGEST_LINE)
+        filled = filter(None, map(bytes.strip, iter(next_line, b"")))
         first, second = next(filled), next(filled, b"")
         file.seek(0)
         if not (first.startswith(b"{") and first.endswith((b"}", b"},")) and second):
@@ -80,7 +91,9 @@ def _records(path: Path, limits: Limits, skipped: SetAside) -> Iterator[dict[str
             yield from _listed_records(_parsed(file.read(), "The file", limits))
             return
         good = 0
-        for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE), b""), 1):
+        for number, line in enumerate(iter(next_line, b""), 1):
+            if len(line) == LONGEST_LINE:
+                raise TooLargeError(f"Line {number} is past the limit of {LONGEST_LINE:,} bytes.")
             if not line.strip():
                 continue
             try:
@@ -108,10 +121,14 @@ def _parsed(data: bytes, subject: str, limits: Limits) -> Any:
 def _listed_records(document: Any) -> list[dict[str, Any]]:
     """Find the records of a bare array, of one wrapped as in {"data": […]}, or of a lone object."""
     if isinstance(document, dict):
-        lists = [value for value in document.values() if value and isinstance(value, list)]
-        tables = [value for value in lists if isinstance(value[0], dict)]
-        if len(tables) == 1:
-            document = tables[0]
+        tables = _arrays_of_objects(document, "")
+        if len(tables) > 1:
+            raise InvalidError(
+                f"The JSON holds several arrays of objects, {listed(tables, 3)}: send just the one"
+                " with the rows or, if the whole object is one row, put it in an array."
+            )
+        if tables:
+            (document,) = tables.values()
         elif not all(isinstance(value, list | dict) for value in document.values()):
             document = [document]
     if not isinstance(document, list) or not all(isinstance(row, dict) for row in document):
@@ -122,7 +139,22 @@ def _listed_records(document: Any) -> list[dict[str, Any]]:
     return document
 
 
+def _arrays_of_objects(wrapper: dict[str, Any], prefix: str) -> dict[str, list[Any]]:
+    """Find the outermost arrays of objects in `wrapper`, by their paths."""
+    tables = {
+        prefix + key: value
+        for key, value in wrapper.items()
+        if isinstance(value, list) and value and isinstance(value[0], dict)
+    }
+    if not tables:
+        for key, value in wrapper.items():
+            if isinstance(value, dict):
+                tables |= _arrays_of_objects(value, f"{prefix}{key}.")
+    return tables
+
+
 def _flattened(record: dict[str, Any], prefix: str, depth: int, limits: Limits) -> dict[str, Any]:
+    """Make one row of a record, which may have `depth` more levels. A list becomes JSON text."""
     row: dict[str, Any] = {}
     for key, value in record.items():
         if not isinstance(value, dict | list):
@@ -130,7 +162,7 @@ def _flattened(record: dict[str, Any], prefix: str, depth: int, limits: Limits) 
         elif _deeper_than(value, depth):
             raise _too_deep(limits)
         elif isinstance(value, dict):
-            row |= _flattened(value, f"{prefix}{key}.", depth - 1, limits)
+            row |= _flattened(value, f"{prefix}{key}{NESTING}", depth - 1, limits)
         else:
             row[prefix + key] = json.dumps(value, ensure_ascii=False)
     return row

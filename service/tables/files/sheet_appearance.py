@@ -36,6 +36,7 @@ class Appearance:
     """The column, the first row and the last row of each merged range."""
 
     def show(self, row: int, column: int, value: float, code: str) -> None:
+        """Record the text of a number in the format `code`, if that format matters."""
         if (spell := formatter(code)) and (text := spell(value)):
             self.texts.setdefault(column, {})[row] = text
 
@@ -88,7 +89,7 @@ def xls_appearances(path: Path) -> dict[str, Appearance]:
     return appearances
 
 
-def ods_cells(path: Path) -> Iterator[tuple[str, range, range, ElementTree.Element]]:
+def _ods_cells(path: Path) -> Iterator[tuple[str, range, range, ElementTree.Element]]:
     """Yield each filled cell with its sheet, and the rows and columns in which it is repeated."""
     with zipfile.ZipFile(path) as archive, archive.open("content.xml") as content:
         sheet, rows = "", range(0)
@@ -104,10 +105,20 @@ def ods_cells(path: Path) -> Iterator[tuple[str, range, range, ElementTree.Eleme
                 element.clear()
 
 
+def ods_extents(path: Path) -> Iterator[tuple[int, int]]:
+    """Yield the rows and columns spanned so far. Sheets add up, as the reader holds them all."""
+    heights: dict[str, int] = {}
+    height = width = 0
+    for sheet, rows, columns, _ in _ods_cells(path):
+        height += rows.stop - heights.get(sheet, 0)
+        heights[sheet], width = rows.stop, max(width, columns.stop)
+        yield height, width
+
+
 def ods_appearance(path: Path, sheet: str) -> Appearance:
-    """OpenDocument stores the text that each cell shows, so no format has to be interpreted."""
+    """Read one sheet of an ods file. It stores the text of each cell, so formats need no work."""
     appearance = Appearance()
-    for name, rows, columns, cell in ods_cells(path):
+    for name, rows, columns, cell in _ods_cells(path):
         if name != sheet:
             continue
         if (height := int(cell.get(f"{_TABLE}number-rows-spanned", 1))) > 1:
@@ -134,6 +145,7 @@ def _next_range(before: range, element: ElementTree.Element, axis: str) -> range
 
 
 def _column(letters: bytes) -> int:
+    """Turn a column's letters into its position: A is 0, and AA is 26."""
     return sum((letter - 64) * int(26**at) for at, letter in enumerate(letters.upper()[::-1])) - 1
 
 

@@ -14,17 +14,19 @@ from service.wording import about, listed
 _NAMED_RUNS = 100
 NAMED_LINES = 10_000
 """The most lines of one batch that are worth passing to `SetAside.add`."""
+NESTING = "\0"
+"""Joins the keys of a nested field until `column_names` makes it a dot. A key may hold dots too."""
 
 
 class SetAside:
-    """The lines that are not plain rows of the table, by reason."""
+    """Records the lines that are not plain rows of the table, grouped by the reason."""
 
     def __init__(self) -> None:
         self._runs: dict[str, list[range]] = {}
         self.counts: Counter[str] = Counter()
 
     def add(self, reason: str, lines: Sequence[int], count: int = 0) -> None:
-        """Record these line numbers. If they are only the first, `count` says of how many."""
+        """Record these line numbers. If they are just the first few, `count` gives the total."""
         for line in lines:
             runs = self._runs.setdefault(reason, [])
             if runs and line in (runs[-1].stop, runs[-1].start - 1):
@@ -51,12 +53,13 @@ class Source:
 
     names: list[str]
     batches: Callable[[Collection[str], SetAside], Iterator[pl.DataFrame]]
-    """Reads the file from the start. The columns given may come as floats, to save time."""
+    """Reads the file from the start. Its arguments are the columns that may be parsed as floats
+    at once, which is quicker, and the record of the lines that it skips."""
     notes: list[str] = field(default_factory=list)
     unnamed: set[str] = field(default_factory=set)
     """Columns that the header leaves blank."""
     separator: str = ","
-    """A hint at whether 1,234 and 1.234 are near one or near a thousand."""
+    """What separates the cells, which hints at the decimal mark. It is empty for a workbook."""
     quoted: Collection[str] = ()
     """Columns that the file gives as text on purpose: "7" where it could have said 7."""
 
@@ -64,7 +67,8 @@ class Source:
 def column_names(given: Sequence[str], limits: Limits) -> tuple[list[str], list[str]]:
     """Make names that are neither blank nor repeated, and notes on those that had to change."""
     check_width(len(given), limits)
-    given = [tidied(" ".join(name.replace("\ufeff", "").split())) for name in given]
+    given = [name.replace(NESTING, ".").replace("\ufeff", "") for name in given]
+    given = [tidied(" ".join(name.split())) for name in given]
     check_length(max(map(len, given), default=0), "A column name", limits)
     taken, names, renamed = set(given), [], []
     copies: Counter[str] = Counter()
@@ -81,9 +85,8 @@ def column_names(given: Sequence[str], limits: Limits) -> tuple[list[str], list[
             taken.add(unique)
             renamed += [unique] if name else []
         names.append(unique)
-    return names, [
-        about(renamed, f"Renamed to keep names apart: {listed(renamed)}.")
-    ] if renamed else []
+    notes = [about(renamed, f"Renamed to keep names apart: {listed(renamed)}.")] if renamed else []
+    return names, notes
 
 
 def check_width(columns: int, limits: Limits) -> None:

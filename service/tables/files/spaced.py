@@ -7,9 +7,8 @@ from functools import partial
 from itertools import pairwise
 from typing import TypeAlias
 
-from service.tables.dates import read_date
 from service.tables.files.header import typed_columns
-from service.tables.files.lines import Line, is_value
+from service.tables.files.lines import Line, is_date, is_value
 
 Splitter: TypeAlias = Callable[[str], list[str]]
 
@@ -32,7 +31,7 @@ def find_splitter(head: list[str], min_typed: int) -> Splitter | None:
     `min_typed` columns of values, or cells in quotes.
     """
     texts = [text.rstrip() for text in head if text.strip() and not text.startswith("#")]
-    if len(texts) < 2 or read_date(texts[-1].strip(), True) or read_date(texts[-1].strip(), False):
+    if len(texts) < 2 or is_date(texts[-1].strip()):
         return None
     found = []
     for order, split in enumerate((_BY_WIDE_GAPS, _BY_ANY_SPACE, _by_position(texts))):
@@ -45,15 +44,11 @@ def find_splitter(head: list[str], min_typed: int) -> Splitter | None:
         if width < 2 or not (starts or (typed and not any(map(is_value, table[0])))):
             continue
         # In "5 kg" under "net weight", the second word is a unit and not a column.
-        if (
-            order == 1
-            and width == 2
-            and typed == 1
-            and is_value(texts[-1].strip())
-            and len({cells[1] for cells in table[1:]}) == 1
-        ):
+        by_words = split is _BY_ANY_SPACE
+        is_measure = width == 2 and typed == 1 and is_value(texts[-1].strip())
+        if by_words and is_measure and len({cells[1] for cells in table[1:]}) == 1:
             continue
-        is_marked = min_typed == 1 and (order != 1 or all(text[-1] == '"' for text in texts))
+        is_marked = min_typed == 1 and (not by_words or all(text[-1] == '"' for text in texts))
         if lines >= 0.6 * len(rows) and (typed >= min_typed or (is_marked and starts)):
             found.append(((lines, typed, -order), partial(_whole_rows, split, width, texts[0])))
     return max(found, key=lambda pair: pair[0])[1] if found else None

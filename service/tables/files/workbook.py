@@ -102,21 +102,11 @@ def _opened(
     with zipfile.ZipFile(path) as archive:
         check(sum(entry.file_size for entry in archive.infolist()))
         if form == "ods":
-            _check_extents(_ods_extents(path), limits)
+            _check_extents(sheet_appearance.ods_extents(path), limits)
             return path.read_bytes(), partial(sheet_appearance.ods_appearance, path)
         _check_extents(sheet_appearance.xlsx_extents(archive), limits)
         content = _without_new_errors(archive) or path.read_bytes()
         return content, partial(sheet_appearance.xlsx_appearance, path)
-
-
-def _ods_extents(path: Path) -> Iterator[tuple[int, int]]:
-    """Yield the extent so far after each cell. Sheets add up, as the reader holds them all."""
-    heights: dict[str, int] = {}
-    height = width = 0
-    for sheet, rows, columns, _ in sheet_appearance.ods_cells(path):
-        height += rows.stop - heights.get(sheet, 0)
-        heights[sheet], width = rows.stop, max(width, columns.stop)
-        yield height, width
 
 
 def _check_extents(extents: Iterable[tuple[int, int]], limits: Limits) -> None:

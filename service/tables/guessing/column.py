@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
+from itertools import product
 from typing import Any
 
 from service.errors import InvalidError
@@ -12,7 +13,7 @@ from service.tables.guessing.candidates import CellCounts, ColumnHints, best_rul
 from service.tables.rules import NO_VALUE, NUMERIC, WORDS, Rule, is_mark, is_whole
 from service.tables.schema import ReadOptions
 from service.tables.series import is_int64
-from service.wording import about, listed
+from service.wording import listed
 
 MAX_UNPARSED = 100
 """A column with more distinct cells than this that fit no rule is a column of words."""
@@ -38,7 +39,7 @@ class Guess:
     ambiguous_cell: Any = None
     """A cell on which the two differ."""
     settled: bool = False
-    """Whether something outside the column chose `rule` over its rival."""
+    """Whether the rest of the file, or the previous version, chose `rule` over its rival."""
     empty: bool = False
     """Whether no cell with a value has been seen."""
     could_be_numbers: bool = False
@@ -77,52 +78,54 @@ def guess_column(hints: ColumnHints, counts: CellCounts, options: ReadOptions) -
             )
         if wanted:
             guess = guess_column(replace(hints, earlier=None), counts, options)
-            guess.notes.append(
-                about([name], f"Column {name!r} no longer fits its type in the previous version.")
-            )
+            guess.notes.append(f"Column {name!r} no longer fits its type in the previous version.")
             return guess
         words.could_be_numbers = len(unparsed) < MAX_UNPARSED / 2
         if share < 0.5:
             kind = "number" if rules[0].type in NUMERIC else rules[0].type
             words.notes.append(
-                about(
-                    [name],
-                    f"Column {name!r} is read as categories, because among its {kind}s are"
-                    f" {listed(unparsed, 3)}; missing or types={name}:{kind} changes that.",
-                )
+                f"Column {name!r} is read as categories, because among its {kind}s are"
+                f" {listed(unparsed, 3)}; missing or types={name}:{kind} changes that."
             )
         return words
 
     if not hints.forced and (reason := _why_codes(rules[0], readable, hints)):
-        words.notes.append(about([name], f"Column {name!r} is kept as written, because {reason}."))
+        words.notes.append(f"Column {name!r} is kept as written, because {reason}.")
         return words
-    rules = [replace(rule, missing=missing + sorted(map(str, unparsed))) for rule in rules]
+    return _chosen(rules, readable, unparsed, hints, options)
+
+
+def _chosen(
+    rules: list[Rule],
+    readable: list[Any],
+    unparsed: CellCounts,
+    hints: ColumnHints,
+    options: ReadOptions,
+) -> Guess:
+    """Take the first of equally good rules, with the `unparsed` cells as missing values.
+
+    Another of them that reads some cell differently becomes its rival.
+    """
+    name, missing = hints.name, hints.missing + sorted(map(str, unparsed))
     fit = _fitted_to_dates if rules[0].type == "datetime" else _fitted_to_numbers
-    guess = Guess(fit(rules[0], readable, hints, options))
-    for rival in (fit(rule, readable, hints, options) for rule in rules[1:]):
-        for cell in readable:
-            if not guess.rival and rival.read(cell) != guess.rule.read(cell):
-                guess.rival, guess.ambiguous_cell = rival, cell
-    if len(rules) > 1 and not guess.rival:
-        guess.rule.day_first = earlier.day_first if earlier else None
+    rule, *others = (fit(replace(one, missing=missing), readable, hints, options) for one in rules)
+    guess = Guess(rule)
+    for other, cell in product(others, readable):
+        if other.read(cell) != rule.read(cell):
+            guess.rival, guess.ambiguous_cell = other, cell
+            break
+    if others and not guess.rival:
+        rule.day_first = hints.earlier.day_first if hints.earlier else None
     if unparsed:
         guess.notes.append(
-            about(
-                [name],
-                f"In column {name!r}, read as missing among the {guess.rule.type}s:"
-                f" {listed(unparsed)}; types={name}:category keeps them.",
-            )
+            f"In column {name!r}, read as missing among the {rule.type}s: {listed(unparsed)};"
+            f" types={name}:category keeps them."
         )
-    if guess.rule.unit == "%":
-        bare = [cell for cell in readable if "%" not in str(cell) and guess.rule.read(cell)]
-        if bare:
-            guess.notes.append(
-                about(
-                    [name],
-                    f"Column {name!r} is in %, so {listed(bare, 3)} without the sign count as"
-                    f" percentages too: {bare[0]} is {bare[0]}%.",
-                )
-            )
+    if rule.unit == "%" and (bare := [c for c in readable if "%" not in str(c) and rule.read(c)]):
+        guess.notes.append(
+            f"Column {name!r} is in %, so {listed(bare, 3)} without the sign count as percentages"
+            f" too: {bare[0]} is {bare[0]}%."
+        )
     return guess
 
 
@@ -169,6 +172,7 @@ def _kinds(hints: ColumnHints, cells: CellCounts) -> list[str]:
 
 
 def _is_modern(rule: Rule, cell: str) -> bool:
+    """Whether a cell is a date between 1800 and 2200, or in 9999, which means "no end"."""
     moment = rule.stated_moment(cell)
     return moment is not None and (1800 < moment.year < 2200 or moment.year == 9999)
 
@@ -217,7 +221,7 @@ def _refuse_mixed_dates(
 
 
 def _why_codes(rule: Rule, readable: list[Any], hints: ColumnHints) -> str | None:
-    """Give the reason, if there is one, to keep as written the cells that could be values."""
+    """Say why cells that read as numbers or dates should stay as written, or return None."""
     texts = [cell for cell in readable if isinstance(cell, str)]
     if rule.type == "datetime":
         ends = {int(found[1]) for found in map(_MONTH_AND_TWO_DIGITS.fullmatch, texts) if found}

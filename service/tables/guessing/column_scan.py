@@ -16,7 +16,7 @@ from service.limits import Limits
 from service.tables.files.source import check_length
 from service.tables.guessing.candidates import CellCounts, ColumnHints
 from service.tables.guessing.column import LEADING_ZERO, MAX_UNPARSED, Guess
-from service.tables.numerals import PLAIN
+from service.tables.numerals import EXACT_FLOATS, PLAIN
 from service.tables.rules import MISSING_MARKS, NUMERIC, WORDS, Rule
 from service.tables.series import read_series, read_with_positions, stored_dtype
 from service.tables.written import written_name
@@ -54,6 +54,7 @@ class ColumnScan:
         """Columns with equal keys are read in exactly the same way."""
 
     def may_lose_text(self) -> bool:
+        """Whether the typed values may not show how some cell was written."""
         rule = self.guess.rule
         return rule.missing != self.hints.missing if rule.type in WORDS else rule.type != "image"
 
@@ -139,6 +140,7 @@ class _Stack:
         return cells.set(~lost, None)
 
     def _watch_values(self, values: pl.Series, unusual: pl.Series, refused: list[Any]) -> None:
+        """Collect the cells that might change the guess for a column of numbers or dates."""
         rule, rival, cells = self.guess.rule, self.guess.rival, self.cells
         if refused:
             is_refused = self._among(unusual, refused)
@@ -174,6 +176,7 @@ class _Stack:
                 found[at].cells[cell] += rows
 
     def _unlike_words(self, values: pl.Series) -> pl.Series:
+        """Mark the cells that might change the guess for a column of words."""
         if self.guess.empty:
             return values.is_not_null()
         odd = values.is_in(_MARKS)
@@ -199,6 +202,7 @@ class _Stack:
 
 
 def _scaled(counts: Mapping[Any, float], total: float) -> CellCounts:
+    """Scale the counts so that they add up to `total`, and to at least one row for each cell."""
     factor = max(total, len(counts)) / (sum(counts.values()) or 1)
     return {cell: weight * factor for cell, weight in counts.items()}
 
@@ -207,7 +211,7 @@ def _too_wide(rule: Rule, values: pl.Series) -> pl.Series | None:
     """Mark the values that the stored type would cut short: 1.5 as an integer, noon as a day."""
     if rule.type in NUMERIC and values.dtype != stored_dtype(rule):
         lossy = (values != values.floor()) | (values.abs() >= 2.0**63)
-        return lossy if lossy.any() else values.abs() >= 2.0**53
+        return lossy if lossy.any() else values.abs() >= EXACT_FLOATS
     if rule.type == "datetime" and not rule.timed:
         return values != values.dt.truncate("1d")
     return None

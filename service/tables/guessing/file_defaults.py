@@ -10,7 +10,7 @@ from service.tables.guessing.candidates import CellCounts, ColumnHints
 from service.tables.guessing.column import Guess, guess_column
 from service.tables.rules import NUMERIC, WORDS, Rule, is_mark, tidied
 from service.tables.schema import ReadOptions
-from service.wording import about, listed
+from service.wording import listed
 
 
 @dataclass
@@ -19,7 +19,7 @@ class FileHints:
 
     columns: list[ColumnHints]
     options: ReadOptions
-    """The options that bind the reading."""
+    """The options that the upload gives, which always apply."""
     inherited: ReadOptions
     """The previous version's options, which only settle what the file leaves in doubt."""
     separator: str
@@ -31,7 +31,7 @@ def guess_rules(hints: FileHints, counts: dict[str, CellCounts]) -> dict[str, Gu
     guesses = {
         one.name: guess_column(one, counts[one.name], hints.options) for one in hints.columns
     }
-    # A convention is a decimal mark, or whether the day comes first.
+    # These are the conventions that some column proves, and those of them that are new there.
     proved: set[Any] = set()
     changed: set[Any] = set()
     marks: set[str] = set()
@@ -53,9 +53,8 @@ def guess_rules(hints: FileHints, counts: dict[str, CellCounts]) -> dict[str, Gu
         if column.earlier and hints.options.append and hints.options.day_first is None:
             _refuse_other_order(column.name, guess.rule.day_first, column.earlier.day_first)
         if guess.rule.type in WORDS:
-            _mark_missing(
-                guess, column.name, counts[column.name], set() if column.earlier else marks
-            )
+            shared_marks = set() if column.earlier else marks
+            _mark_missing(guess, column.name, counts[column.name], shared_marks)
     return guesses
 
 
@@ -85,6 +84,7 @@ def _refuse_other_order(name: str, day_first: bool | None, earlier: bool | None)
 
 
 def _stripped(counts: CellCounts) -> CellCounts:
+    """Tidy the cells as a rule would, and leave out the empty ones and NaN."""
     cleaned: CellCounts = {}
     for cell, weight in counts.items():
         cell = tidied(cell) if isinstance(cell, str) else cell
@@ -94,6 +94,7 @@ def _stripped(counts: CellCounts) -> CellCounts:
 
 
 def _convention(rule: Rule) -> Any:
+    """Return what tells a rule from its rival: whether the day is first, or the decimal mark."""
     return rule.day_first if rule.type == "datetime" else rule.decimal
 
 
@@ -103,7 +104,7 @@ def _settle(
     """Choose between two readings by the first kind of evidence that favours just one.
 
     In order: other columns that are written in a new way, this column in the previous version, all
-    other columns, the previous version's options, and custom.
+    other columns, the previous version's options, and what is usual for such a file.
     """
     assert guess.rival
     rules = {_convention(rule): rule for rule in (guess.rule, guess.rival)}
@@ -112,17 +113,17 @@ def _settle(
     option: Any
     if guess.rule.type == "datetime":
         before, option = earlier and earlier.day_first, hints.inherited.day_first
-        custom: Any = True if re.match(r"\d+\.", cell) else None
+        usual: Any = True if re.match(r"\d+\.", cell) else None
     else:
         before = earlier.decimal if earlier and earlier.shows_decimal else None
         option = hints.inherited.decimal
         in_english = guess.rule.unit in ("$", "£", "USD", "GBP") or separator in ("", ",")
-        custom = "." if in_english or (separator != ";" and "." in cell) else None
-        if custom and "." in cell and not (earlier and earlier.grouped):
+        usual = "." if in_english or (separator != ";" and "." in cell) else None
+        if usual and "." in cell and not (earlier and earlier.grouped):
             before = option = None  # Decimal commas never showed that a dot marks thousands.
         elif separator == "," and "." in cell and before == "," and not hints.options.append:
-            before = option = custom = None  # The file and the previous version disagree.
-    for evidence in (changed, {before}, proved, {option}, {custom}):
+            before = option = usual = None  # The file and the previous version disagree.
+    for evidence in (changed, {before}, proved, {option}, {usual}):
         if len(favoured := evidence & rules.keys()) == 1:
             guess.rule, guess.rival = rules.pop(favoured.pop()), rules.popitem()[1]
             guess.settled = True
@@ -137,16 +138,9 @@ def _mark_missing(guess: Guess, name: str, counts: CellCounts, marks: set[str]) 
     if missing := [mark for mark in found if mark in marks]:
         guess.rule.missing = guess.rule.missing + missing
         guess.notes.append(
-            about(
-                [name],
-                f"In column {name!r}, read as missing, as among the numbers: {listed(missing)}.",
-            )
+            f"In column {name!r}, read as missing, as among the numbers: {listed(missing)}."
         )
     if kept := [mark for mark in found if mark not in marks]:
         guess.notes.append(
-            about(
-                [name],
-                f"In column {name!r}, kept as written: {listed(kept)}; missing={kept[0]} changes"
-                " that.",
-            )
+            f"In column {name!r}, kept as written: {listed(kept)}; missing={kept[0]} changes that."
         )

@@ -22,32 +22,25 @@ def reading_notes(
     notes = [about(names, f"{reading} in {_columns(names)}.") for reading, names in shared.items()]
     if options.missing:
         notes.append(f"Read as missing on request: {listed(options.missing.split(','))}.")
-    return notes + [note for guess in guesses.values() for note in guess.notes]
+    return notes + [about([name], note) for name, guess in guesses.items() for note in guess.notes]
 
 
 def column_notes(columns: list[Column]) -> list[str]:
-    """Point out what the statistics suggest: sentinels, near twins, identifiers and texts."""
+    """Point out sentinels, categories that differ only in case, identifiers and free text."""
     notes = []
     for sentinel in dict.fromkeys(column.sentinel for column in columns if column.sentinel):
         names = [column.name for column in columns if column.sentinel == sentinel]
-        notes.append(
-            about(
-                names,
-                f"{sentinel} stands apart from the other values in {_columns(names)}; if it means"
-                f" that there is no value, upload again with missing={sentinel}.",
-            )
+        note = (
+            f"{sentinel} stands apart from the other values in {_columns(names)}; if it means that"
+            f" there is no value, upload again with missing={sentinel}."
         )
+        notes.append(about(names, note))
     for column in columns:
         values = list(map(str, column.commonest_values))
         spellings = Counter(map(folded, values))
         if twins := [value for value in values if spellings[folded(value)] > 1]:
-            notes.append(
-                about(
-                    [column.name],
-                    f"In column {column.name!r}, {listed(twins)} differ only in letter case, and"
-                    " are kept apart.",
-                )
-            )
+            note = f"{listed(twins)} differ only in letter case, and are kept apart."
+            notes.append(about([column.name], f"In column {column.name!r}, {note}"))
     findings = {
         "There are no values": [column.name for column in columns if not column.distinct],
         "Found identifiers": [column.name for column in columns if column.identifier],
@@ -69,10 +62,10 @@ def _readings(rule: Rule, counts: CellCounts) -> Iterator[str]:
             yield f"Read {'1,234' if rule.decimal == '.' else '1.234'} and the like as thousands"
         if rule.unit and any(rule.unit in text for text in texts):
             yield f"Took {rule.unit!r} off the numbers"
-        if rule.negative:
-            yield f"Read amounts marked {rule.negative} as negative"
-        if any(text.upper().endswith("OD") and rule.notation.read(text) for text in texts):
-            yield "Read amounts marked OD as negative"
+        for side in filter(None, (rule.negative, "OD")):
+            marked = (text for text in texts if text.upper().removesuffix(".").endswith(side))
+            if any(map(rule.notation.read, marked)):
+                yield f"Read amounts marked {side} as negative"
         if rule.duration:
             short = any(text.count(":") == 1 for text in texts)
             yield "Read durations as seconds" + f", taking 1:30 for {rule.duration}," * short

@@ -122,6 +122,7 @@ class _RowCounter:
 
 
 def _sample(cells: pl.Series) -> CellCounts:
+    """Count a column's cells, or a sample of them if there are many."""
     if cells.dtype == pl.Binary:
         return {b"": 1}
     if len(cells) - cells.null_count() > _UNSAMPLED_ROWS:

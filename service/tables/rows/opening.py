@@ -34,7 +34,7 @@ def open_table(
 def stream_table(
     stored: StoredTable, columns: Iterable[str] | None = None, *, as_written: bool = False
 ) -> StreamedTable:
-    """Cut the table into shards, and keep only as many threads as have room for one each."""
+    """Cut the table into shards, and limit the threads so that each has room for one shard."""
     names = _names_to_read(stored, columns, as_written)
     cell_bytes = {name: stored.row_bytes([name]) for name in names}
     overhead = working_bytes(stored.info.columns, cell_bytes) / sum(cell_bytes.values())

@@ -10,6 +10,8 @@ from service.tables.stored import StoredTable
 
 @dataclass(frozen=True, eq=False)
 class Shards:
+    """The shards of a table, wherever they are held. A cluster has its own kind."""
+
     schema: pl.Schema
     sizes: list[int]
     """The number of rows in each shard."""
