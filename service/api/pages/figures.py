@@ -60,11 +60,25 @@ class Tree:
 Figure = Chart | Bars | Matrix | Tree
 
 
+def towards_positive(summary: Summary) -> Summary:
+    """Turn a linear model's coefficients round, if they favour another class than the metrics."""
+    positive = summary.get("positive")
+    if positive is None or summary.get("in_favour_of", positive) == positive:
+        return summary
+    return summary | {
+        "in_favour_of": positive,
+        "intercept": summary["intercept"] and -summary["intercept"],
+        "coefficients": {name: value and -value for name, value in summary["coefficients"].items()},
+    }
+
+
 def model_figures(summary: Summary) -> Iterator[Figure]:
+    summary = towards_positive(summary)
     for key, draw in _DRAWINGS.items():
         if summary.get(key):
             yield from draw(summary[key], summary)
-    parts = [(member["algorithm"], member["summary"]) for member in summary.get("members", [])]
+    shared = {"positive": summary.get("positive")}
+    parts = [(one["algorithm"], one["summary"] | shared) for one in summary.get("members", [])]
     theirs = [
         replace(figure, title=f"{figure.title}: {name}")
         for name, part in [*parts, *summary.get("labels", {}).items()][:_MAX_PARTS]

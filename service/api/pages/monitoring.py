@@ -1,22 +1,27 @@
 """The charts of a version's traffic, drift and performance over time."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from service.api.pages.charts import Chart, Series
 from service.monitoring.distributions import MIN_DISTANCE
-from service.monitoring.report import report
+from service.monitoring.report import MonitorReport, report
 from service.store.models import ModelVersion
 from service.store.monitoring import DAY_SECONDS
 from service.store.store import Store
 
-_DAYS = 90
+DAYS = 90
 
 
-def monitor_figures(store: Store, model: ModelVersion) -> Iterator[Chart]:
+def recent_report(store: Store, name: str, is_open: Callable[[int], bool]) -> MonitorReport:
+    """Report by day. `is_open` says whether the reader may use a version's dataset."""
+    now = time.time()
+    return report(store, name, now - DAYS * DAY_SECONDS, now, DAY_SECONDS, is_open)
+
+
+def monitor_figures(found: MonitorReport, model: ModelVersion) -> Iterator[Chart]:
     """Yield charts by day, or nothing for a version that has not answered lately."""
-    now, version = time.time(), str(model.version)
-    found = report(store, model.name, now - _DAYS * DAY_SECONDS, now, DAY_SECONDS)
+    now, version = found.until.timestamp(), str(model.version)
     if not (whole := found.versions.get(version)):
         return
     windows = [window for window in found.windows if version in window.versions]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fastapi.responses import HTMLResponse
 
+from service import glossary
 from service.api.http.fast_routes import FastResponse
 from service.errors import ServiceError
 
@@ -29,14 +30,11 @@ def page(root: str, template: str, **context: Any) -> HTMLResponse:
 def error_page(root: str, problem: ServiceError) -> FastResponse:
     """Show an error. For a 401, send the empty page, whose script asks for a key and retries."""
     locked = problem.status == 401
-    shell = (
-        page(root, "layout.html", source="")
-        if locked
-        else page(root, "problem.html", problem=problem)
-    )
+    shell = page(root, "layout.html" if locked else "problem.html", problem=problem)
     headers = [header for header in shell.raw_headers if header[0] != b"content-length"]
-    challenge = [(b"www-authenticate", b"Bearer")] if locked else []
-    return FastResponse(bytes(shell.body), problem.status, headers + challenge)
+    if locked:
+        headers.append((b"www-authenticate", b"Bearer"))
+    return FastResponse(bytes(shell.body), problem.status, headers)
 
 
 def shown(value: Any) -> str:
@@ -62,7 +60,8 @@ def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _moment(seconds: float) -> str:
+def _moment(when: float | datetime) -> str:
+    seconds = when.timestamp() if isinstance(when, datetime) else when
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
 
 
@@ -78,5 +77,5 @@ def _environment(root: str) -> "Environment":
         lstrip_blocks=True,
     )
     environment.filters.update(shown=shown, spelled=spelled, json=_json, moment=_moment)
-    environment.globals["root"] = root
+    environment.globals.update(root=root, glossary=glossary)
     return environment

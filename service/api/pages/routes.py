@@ -1,137 +1,71 @@
-"""The routes of the web pages. They only read: the script makes every change through the API."""
+"""The routes of the pages. They only read: the script makes every change through the API."""
 
 from pathlib import Path
-from typing import Any, Literal
 
 from fastapi import APIRouter
-from fastapi.responses import FileResponse, HTMLResponse
+from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 
-from algorithms import catalogue
-from service.api.auth.caller import Caller
 from service.api.auth.permissions import requires
-from service.api.auth.visibility import as_seen_by, newest_jobs
-from service.api.backend import BackendOf, CallerOf
-from service.api.common.schemas import ModelRef
-from service.api.common.table_reads import READS_TABLE
+from service.api.backend import BackendOf
 from service.api.http.checked_route import CheckedRoute
-from service.api.pages.figures import diagnosis_figures, model_figures
-from service.api.pages.monitoring import monitor_figures
+from service.api.pages import dataset_routes, model_routes
+from service.api.pages.controls import controls, take
 from service.api.pages.rendering import page
-from service.api.routes.datasets import NamedDataset, UploadOptions
-from service.store.models import ModelVersion
-from service.store.store import Store
-from service.tables import export
-from service.tables.schema import TableInfo
-from service.tasks.registry import TASK_NAMES, task_class
-from service.tasks.roles import plays_roles
+from service.api.pages.view import PAGE, ViewOf
+from service.api.routes.datasets import UploadOptions
+from service.api.routes.jobs import NamedJob
+from service.errors import NotFoundError
+from service.exchange import request as exchange
+from service.sources import request as sources
 
-router = APIRouter(tags=["Models"], route_class=CheckedRoute)
+router = APIRouter(route_class=CheckedRoute)
+router.include_router(dataset_routes.router)
+router.include_router(model_routes.router)
 
 _STATIC = Path(__file__).with_name("static")
+_ASSETS = {path.name for path in _STATIC.iterdir()}
 _MAX_NAMES = 200
-_MAX_VERSIONS = 30
-_RECENT_JOBS = 8
-_SEARCHED_JOBS = 500
-_SHOWN_ROWS = 5
-_DIAGNOSED_TASKS = ("classification", "multilabel", "regression")
 
 
-@router.get("/", response_class=HTMLResponse, include_in_schema=False)
+@router.get("/", **PAGE)
 @requires("open", "none")
 def get_shell(backend: BackendOf) -> HTMLResponse:
-    return page(backend.settings.root_path, "layout.html", source="/overview")
+    return page(backend.settings.root_path, "layout.html")
 
 
 @router.get("/static/{file}", include_in_schema=False)
 @requires("open", "none")
-def get_asset(file: Literal["pages.css", "pages.js", "icon.svg"]) -> FileResponse:
+def get_asset(file: str) -> FileResponse:
+    if file not in _ASSETS:
+        raise NotFoundError("The pages have no such file.")
     return FileResponse(_STATIC / file, headers={"cache-control": "no-cache"})
 
 
-@router.get("/overview", response_class=HTMLResponse, include_in_schema=False)
+@router.get("/overview", **PAGE)
 @requires("any", "listing")
-def get_overview(backend: BackendOf, caller: CallerOf) -> HTMLResponse:
-    store, writes = backend.store, "write" in caller.scopes
-    # The jobs are read first, so that the lists include what any finished job has made.
-    jobs = newest_jobs(store, caller, _RECENT_JOBS) if writes else []
-    models = list(filter(caller.may_use_model, store.models.names()))
-    datasets = list(filter(caller.may_use_dataset, store.datasets.names())) if writes else []
-    return page(
-        backend.settings.root_path,
+def get_overview(view: ViewOf) -> HTMLResponse:
+    fetch = controls(sources.ImportRequest, choices={"source": view.sources})
+    adopt = controls(exchange.ImportRequest, choices={"dataset": view.datasets})
+    upload = controls(UploadOptions)
+    return view.page(
         "overview.html",
-        scopes=caller.scopes,
-        models=store.models.current(models[:_MAX_NAMES]),
-        model_count=len(models),
-        datasets=store.datasets.latest(datasets[:_MAX_NAMES]),
-        dataset_count=len(datasets),
-        jobs=jobs,
-        job_limit=_RECENT_JOBS,
-        options=UploadOptions.model_fields,
+        models=view.store.models.current(view.models[:_MAX_NAMES]),
+        datasets=view.store.datasets.latest(view.datasets[:_MAX_NAMES]),
+        upload=[*take(upload, "name"), *upload.values()],
+        fetch=(take(fetch, "source", "name", "query", "path"), list(fetch.values())),
+        adopt=(take(adopt, "name", "promote", "dataset"), list(adopt.values())),
     )
 
 
-@router.get(
-    "/datasets/{ref}/page",
-    dependencies=READS_TABLE,
-    response_class=HTMLResponse,
-    include_in_schema=False,
-)
-@requires("write", "dataset")
-def get_dataset_page(dataset: NamedDataset, backend: BackendOf) -> HTMLResponse:
-    info = dataset.info
-    return page(
-        backend.settings.root_path,
-        "dataset.html",
-        dataset=dataset,
-        info=info,
-        target=_likely_target(info),
-        rows=export.read_rows(backend.store.datasets.open(dataset), 0, _SHOWN_ROWS),
-        algorithms=list(catalogue.CATALOGUE),
-        tasks=TASK_NAMES,
-    )
+@router.get("/overview/changes", include_in_schema=False)
+@requires("any", "listing")
+def get_changes(view: ViewOf) -> JSONResponse:
+    """An open page polls this, which costs far less than drawing the page again."""
+    progress = {job.id: job.progress for job in view.jobs if not job.ended}
+    return JSONResponse({"stamp": view.stamp, "progress": progress})
 
 
-@router.get("/models/{ref}/report", response_class=HTMLResponse)
-@requires("any", "model")
-def get_report(ref: ModelRef, backend: BackendOf, caller: CallerOf) -> HTMLResponse:
-    """The model's page, for a browser: its inputs, metrics, plots and versions."""
-    model = as_seen_by(backend.store, caller, backend.store.models.get(ref))
-    live = backend.store.models.find(model.name)
-    # A diagnosis is a job's result, which only those who may see jobs may read.
-    diagnosis = (
-        _latest_diagnosis(backend.store, caller, model) if "write" in caller.scopes else None
-    )
-    return page(
-        backend.settings.root_path,
-        "report.html",
-        scopes=caller.scopes,
-        model=model,
-        figures=[*monitor_figures(backend.store, model), *model_figures(model.card.summary)],
-        types={column["name"]: column["type"] for column in model.card.inputs},
-        versions=_compared_versions(backend.store, model, live or model),
-        live=live and live.version,
-        diagnosable=model.task in _DIAGNOSED_TASKS and "write" in caller.scopes,
-        diagnosis=diagnosis,
-        diagnosis_figures=list(diagnosis_figures(diagnosis)) if diagnosis else [],
-    )
-
-
-def _likely_target(info: TableInfo) -> str | None:
-    """Suggest the last column, unless the table holds events or facts, which need no target."""
-    if any(plays_roles(task_class(name).roles, info.columns) for name in TASK_NAMES):
-        return None
-    return next((column.name for column in reversed(info.columns) if not column.identifier), None)
-
-
-def _compared_versions(store: Store, model: ModelVersion, live: ModelVersion) -> list[ModelVersion]:
-    """Return the newest versions, plus the live one and this one however old they are."""
-    newest = store.models.versions(model.name, None, _MAX_VERSIONS)
-    by_number = {one.version: one for one in (*newest, live, model)}
-    return [by_number[number] for number in sorted(by_number, reverse=True)]
-
-
-def _latest_diagnosis(store: Store, caller: Caller, model: ModelVersion) -> dict[str, Any] | None:
-    for job in newest_jobs(store, caller, _SEARCHED_JOBS, None, "succeeded", [model.name]):
-        if job.kind == "diagnose" and job.result and job.result["model"] == model.ref:
-            return job.result
-    return None
+@router.get("/jobs/{id}/page", **PAGE)
+@requires("write", "job")
+def get_job_page(view: ViewOf, job: NamedJob) -> HTMLResponse:
+    return view.page("job.html", job=job)
