@@ -103,7 +103,7 @@ def test_a_report_shows_what_was_measured_and_keeps_markup_as_text(server):
     assert shown == pytest.approx([metrics[on]["log_loss"] for on in ("test", "baseline")], 1e-3)
     cells = numbers_of(r'"shade-\d">(.*?)<', page)
     assert (cells[0] + cells[3]) / sum(cells) == pytest.approx(metrics["test"]["accuracy"])
-    assert "customer_id" in model["warnings"][0]
+    assert ID in model["warnings"][0]
     assert model["warnings"][0] in html.unescape(page)
 
     others = [server.get(path).text for path in ("/overview", f"/datasets/{dataset['ref']}/page")]
