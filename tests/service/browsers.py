@@ -1,5 +1,7 @@
-"""Headless Chromium, watched for anything that a page must never do."""
+"""Headless Chromium and Firefox, watched for anything that a page must never do."""
 
+import os
+import re
 import shutil
 from contextlib import contextmanager
 
@@ -13,22 +15,48 @@ _QUIET = [
     "--disable-gpu",
     "--disable-quic",
     "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--no-first-run",
 ]
+# Playwright's own profile already turns off updates, telemetry and safe browsing.
+_QUIET_FIREFOX = {
+    "browser.region.network.url": "",
+    "dom.push.connection.enabled": False,
+    "network.captive-portal-service.enabled": False,
+    "network.dns.disabled": True,
+    "network.proxy.type": 0,
+    "network.trr.mode": 5,
+    "services.settings.server": "data:,#remote-settings-dummy/v1",
+}
+
+
+def chromium():
+    return _launched("chromium", "chromium", args=_QUIET)
+
+
+def firefox():
+    """Debian's Firefox, which this channel drives by WebDriver BiDi."""
+    # Without this variable, a released Firefox ignores `services.settings.server`.
+    variables = os.environ | {"MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"}
+    options = {"channel": "moz-firefox", "firefox_user_prefs": _QUIET_FIREFOX, "env": variables}
+    return _launched("firefox", "firefox-esr", **options)
 
 
 @contextmanager
-def chromium():
-    if not (program := shutil.which("chromium")):
-        unavailable("chromium is not on PATH")
+def _launched(engine, name, **options):
+    if not (program := shutil.which(name)):
+        unavailable(f"{name} is not on PATH")
     expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=_QUIET)
+        yield playwright[engine].launch(executable_path=program, **options)
 
 
 @contextmanager
-def visit(browser, server):
-    """A new tab, and the addresses it asks for. It must stay on the server and break no rule."""
+def visit(browser, server, refusals="4"):
+    """A new tab, and the addresses it asks for. It must stay on the server and break no rule.
+
+    `refusals` is a pattern for the start of the error statuses that it may meet.
+    """
     requested, faults = [], []
     with browser.new_context(base_url=server.url) as context:
         context.set_default_timeout(PATIENCE * 1000)
@@ -38,7 +66,7 @@ def visit(browser, server):
         page.on("console", lambda message: faults.append(message.text))
         yield page, requested
     assert requested
-    assert [url for url in requested if not url.startswith(f"{server.url}/")] == []
+    assert [url for url in requested if not url.startswith((f"{server.url}/", "blob:"))] == []
     # Chromium logs each refused request. Whatever the page's policy blocks is logged too.
-    faults = [fault for fault in faults if "responded with a status of 4" not in fault]
+    faults = [fault for fault in faults if not re.search(f"with a status of ({refusals})", fault)]
     assert not faults, faults

@@ -52,7 +52,7 @@ def test_later_dates_are_no_drift_but_a_new_unit_and_a_new_category_are(server):
     assert (report["rows"], report["drifted"]) == (1000, ["miles", "depot"])
     assert report["inputs"]["miles"]["change"] == "higher"
     assert report["inputs"]["depot"]["unseen"] == 0.5
-    assert "Drifted: miles, depot." in server.get(f"/models/{name}/report").text
+    assert "Drifted: miles, depot." in server.get(f"/models/{name}/report/monitor").text
     assert sum(window["rows"] for window in report["windows"]) == 1000
 
 

@@ -1,34 +1,23 @@
-"""The pages, as the server sends them and as a person uses them in Chromium."""
+"""The pages, as the server sends them."""
 
 import html
 import json
-import os
 import re
-import subprocess
 from xml.etree import ElementTree
 
 import numpy as np
-import polars as pl
 import pytest
-from playwright.sync_api import expect
 
+from algorithms.catalogue import CATALOGUE, lookup
+from algorithms.parameters import parameter_model
 from service.api.pages.charts import Chart, Series
+from service.tasks.registry import TASK_NAMES, task_class, tasks_of
+from service.tasks.request import TASK_FIELDS, TrainRequest
 from tests import frames
-from tests.servers import eventually, unique
-from tests.service.browsers import chromium, visit
+from tests.servers import unique
+from tests.service.marked_up import ID, TARGET, marked_up
 
-KEY = "a-key-for-the-pages"
-BROWSER = {"accept": "text/html"}
-PLAN, TARGET = "<img src=x onerror=alert(1)>", 'left"></select><marquee>'
-BASIC, YES = "it's $(echo b) `echo a` \\ <marquee>", "</script><marquee>yes"
-PHONE = {"width": 375, "height": 700}
-
-
-def marked_up():
-    table = frames.churn(300).with_columns(
-        pl.col("plan").replace("basic", BASIC), pl.col("churned").replace("yes", YES)
-    )
-    return table.rename({"plan": PLAN, "churned": TARGET, "fee": "__proto__"})
+BROWSER = {"accept": "text/html,application/xhtml+xml"}
 
 
 def report(server, model):
@@ -43,12 +32,6 @@ def titles(page):
 
 def numbers_of(pattern, page):
     return [float(text.replace(",", "")) for text in re.findall(pattern, page)]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +89,9 @@ def test_a_report_shows_what_was_measured_and_keeps_markup_as_text(server):
     assert ID in model["warnings"][0]
     assert model["warnings"][0] in html.unescape(page)
 
-    others = [server.get(path).text for path in ("/overview", f"/datasets/{dataset['ref']}/page")]
+    paths = ["/overview", f"/datasets/{dataset['ref']}/page"]
+    paths += [f"/models/{model['ref']}/report/{tab}" for tab in ("versions", "monitor")]
+    others = [server.get(path).text for path in paths]
     for text in (page, *others):
         assert TARGET in html.unescape(text)
         assert "<marquee" not in text
@@ -146,135 +131,54 @@ def test_a_browser_is_told_in_a_page_what_went_wrong(server):
     assert "&lt;marquee&gt;&#39; names nothing" in missing.text
     assert "default-src 'none'" in missing.headers["content-security-policy"]
     assert "names nothing" in server.get("/models/<marquee>/report").json()["detail"]
+    lost = server.get("/no/such/page", headers=BROWSER)
+    assert (lost.status_code, '<a href="/">See all' in lost.text) == (404, True)
+    assert server.get("/no/such/page", headers={"accept": "text/html, */*"}).json()["status"] == 404
+
+
+@pytest.mark.parametrize(("positive", "sign"), [("yes", -1), ("no", 1)])
+def test_coefficients_speak_of_the_class_that_the_metrics_do(server, customers, positive, sign):
+    body = {"algorithm": "logistic_regression", "features": ["months"], "positive": positive}
+    page = report(server, server.train(customers, name=unique(), target="churned", **body))
+    assert f"in favour of “{positive}”" in page
+    assert f"The positive class is “{positive}”" in page
+    # The longer customers have stayed, the less likely they are to leave.
+    (months,) = numbers_of(r'(?s)<th title="months">.*?"number">(.*?)<', page)
+    assert sign * months == pytest.approx(0.12, abs=0.05)
 
 
 @pytest.mark.slow
-def test_a_newcomer_goes_from_a_file_to_a_prediction(browser, start_server, tmp_path):
-    server = start_server()
-    marked_up().write_csv(tmp_path / "my churn.csv")
-    (tmp_path / "empty.csv").touch()
-    with visit(browser, server) as (page, _):
-        page.goto("/")
-        page.get_by_role("button", name="Load sample data").click()
-        expect(page.get_by_role("link", name="sample-churn:1")).to_be_visible()
-        upload(page, tmp_path / "empty.csv")
-        expect(page.get_by_role("alert")).to_contain_text("empty")
-        upload(page, tmp_path / "my churn.csv")
-        page.get_by_label("Target to predict").select_option(label=TARGET)
-        page.get_by_label("Algorithm").select_option(label="decision_tree")
-        page.get_by_role("button", name="Train").click()
-        page.wait_for_url("**/models/my-churn:1/report")
-
-        page.get_by_label("months").fill("soon")
-        page.get_by_role("button", name="Predict").click()
-        expect(page.get_by_role("alert")).to_contain_text("months")
-        page.get_by_label(PLAN).fill(BASIC)
-        page.get_by_label("months").fill("2")
-        page.get_by_label("__proto__").fill("")
-        answer = predict(page)
-        assert answer == server.predict("my-churn", [{PLAN: BASIC, "months": 2, "__proto__": None}])
-        expect(page.locator("output")).to_have_text(YES)
-        assert run_curl(page) == answer
-
-        page.get_by_role("button", name="Diagnose").click()
-        expect(page.get_by_role("heading", name="Learning curve")).to_be_visible()
-        page.set_viewport_size(PHONE)
-        for path in ("/models/my-churn/report", "/datasets/my-churn/page", "/"):
-            page.goto(path)
-            expect(page.locator("main")).to_contain_text(TARGET)
-            assert page.locator("marquee, main img, main script").count() == 0
-            assert page.locator("html").evaluate("root => root.scrollWidth") == PHONE["width"]
+@pytest.mark.parametrize("task", TASK_NAMES)
+def test_the_form_to_train_has_every_field_that_a_task_takes(server, customers, task):
+    takes, address = task_class(task), f"/datasets/{customers['ref']}/page/training"
+    expected = TrainRequest.model_fields.keys() - (TASK_FIELDS - takes.accepts)
+    for algorithm in [name for name in ("auto", *CATALOGUE) if task in tasks_of(name)]:
+        form = server.post(address, json={"task": task, "algorithm": algorithm}).raise_for_status()
+        paths = [json.loads(html.unescape(one)) for one in re.findall('-path="(.*?)"', form.text)]
+        assert {path[0] for path in paths} | {"columns", "params", "dataset"} == expected
+        assert [path[1] for path in paths if path[0] == "columns"] == list(takes.roles)
+        if algorithm != "auto" and task != "multilabel":
+            declared = parameter_model(lookup(algorithm, task)).model_fields
+            assert {path[1] for path in paths if path[0] == "params"} == declared.keys()
 
 
-@pytest.mark.slow
-def test_with_a_key_the_shell_asks_for_it_and_sends_it_only_in_a_header(
-    browser, store, start_server
-):
-    server = start_server(api_key=KEY)
-    long_id = 2**62 + 1
-    rows = {"x": [1, 2, 8, 9] * 20, "owner": [long_id, long_id, 7, 7] * 20}
-    dataset = server.upload(rows, "owners")
-    for promote in (True, False):
-        server.train(dataset, target="owner", algorithm="decision_tree", promote=promote)
-    for path, status in (("/", 200), ("/overview", 401), ("/models/owners/report", 401)):
-        shell = server.get(path, headers=BROWSER | {"authorization": ""})
-        assert (shell.status_code, "owners" in shell.text) == (status, False)
-
-    with visit(browser, server) as (page, requested):
-        page.goto("/models/owners:1/report")
-        enter_key(page, "wrong")
-        expect(page.get_by_role("alert")).to_contain_text("unknown, or has been revoked")
-        enter_key(page, KEY)
-        page.get_by_label("x integer").fill("1")
-        answer = predict(page)
-        assert answer["predictions"] == [long_id]
-        assert run_curl(page, FITSERVE_API_KEY=KEY) == answer
-        assert KEY not in page.content()
-        for press, then, live in (("Promote", "Roll back", 2), ("Roll back", "Promote", 1)):
-            page.get_by_role("button", name=press).click()
-            expect(page.get_by_role("button", name=then)).to_be_visible()
-            assert server.get("/models/owners").json()["version"] == live
-
-        page.get_by_role("link", name="fitserve").click()
-        expect(page.get_by_role("heading", name="Datasets")).to_be_visible()
-        assert page.context.storage_state() == {"cookies": [], "origins": []}
-        assert [url for url in requested if KEY in url] == []
-
-        reader = store.keys.create("reader", ["predict"], [], None)
-        limited = {"authorization": f"Bearer {store.keys.create('other', ['write'], ['x'], None)}"}
-        eventually(lambda: server.get("/overview", headers=limited).is_success)
-        assert "owners" not in server.get("/overview", headers=limited).text
-        for path in ("/models/owners/report", "/datasets/owners/page"):
-            assert server.get(path, headers=limited | BROWSER).status_code == 403
-
-        page.get_by_role("button", name="Forget key").click()
-        enter_key(page, reader)
-        expect(page.locator("main h2")).to_have_text(["Models"])
-        page.get_by_role("link", name="owners:1").click()
-        expect(page.locator("main").get_by_role("button")).to_have_text(["Predict"])
-
-
-@pytest.mark.slow
-def test_jobs_appear_by_themselves_and_can_be_cancelled(browser, start_server):
-    server = start_server(workers=0)
-    server.upload(frames.churn(50), "churn")
-    with visit(browser, server) as (page, _):
-        page.goto("/datasets/churn/page")
-        page.get_by_role("button", name="Train").click()
-        expect(page.get_by_text("waiting for a worker")).to_be_visible()
-        page.get_by_role("button", name="Cancel").click()
-        expect(page.get_by_role("alert")).to_contain_text("cancelled")
-
-        page.goto("/")
-        expect(page.locator("[data-job] .tag")).to_have_text(["cancelled"])
-        server.post("/train", json={"dataset": "churn", "target": "churned"})
-        page.get_by_role("button", name="Cancel").click()
-        expect(page.locator("[data-job] .tag")).to_have_text(["cancelled", "cancelled"])
-
-        server.post("/train", json={"dataset": "churn", "algorithm": "pca", "name": "map"})
-        expect(page.get_by_role("progressbar")).to_be_visible()
-        start_server()
-        expect(page.get_by_role("link", name="map:1")).to_have_count(2)
-
-
-def upload(page, path):
-    page.get_by_label("File", exact=True).set_input_files(path)
-    page.get_by_role("button", name="Upload").click()
-
-
-def enter_key(page, key):
-    page.get_by_label("API key").fill(key)
-    page.get_by_role("button", name="Continue").click()
-
-
-def predict(page):
-    page.get_by_role("button", name="Predict").click()
-    expect(page.locator(".answer")).to_be_visible()
-    return json.loads(page.locator(".answer").inner_text())
-
-
-def run_curl(page, **variables):
-    """The answer to the page's curl line, as a shell reads it."""
-    line, path = page.locator(".curl").inner_text(), {"PATH": os.environ["PATH"]}
-    run = subprocess.run(["sh", "-c", line], env=path | variables, capture_output=True, check=True)
-    return json.loads(run.stdout)
+def test_a_key_is_shown_only_links_and_forms_that_it_can_use(keyed, key_with):
+    dataset = keyed.upload(frames.churn(100))
+    name = unique()
+    for _ in range(2):
+        keyed.train(dataset, name=name, algorithm="decision_tree", target="churned")
+    for scopes, models in ((["predict"], []), (["write"], []), (["write", "predict"], [name])):
+        headers, seen, unseen = key_with(*scopes, models=models), {}, {"/overview"}
+        while unseen:
+            answer = keyed.get(path := unseen.pop(), headers=headers)
+            assert answer.status_code == 200, path
+            seen[path] = answer.text
+            links = set(re.findall('<a [^>]*href="(/[^"]+)"', answer.text))
+            unseen |= {link for link in links if name in link or dataset["name"] in link} - {*seen}
+        everything = "".join(seen.values())
+        assert f"/models/{name}:1/report/versions" in seen
+        assert ('"POST /predict"' in everything) == ("predict" in scopes)
+        assert ('"PUT /models' in everything) == ("write" in scopes)
+        assert "?all=true" not in everything
+        assert ("/export" in everything) == (scopes == ["write"])
+        assert not models or "basic" not in everything

@@ -15,7 +15,7 @@ from playwright.sync_api import expect
 
 from tests import frames
 from tests.nginx import nginx
-from tests.servers import eventually, free_port, unique
+from tests.servers import free_port, unique
 from tests.service.browsers import chromium, firefox, visit
 from tests.service.every_task import TASKS, train_for
 from tests.service.keys import ADMIN_KEY
@@ -81,8 +81,9 @@ def test_a_newcomer_goes_from_a_file_to_a_prediction(page, server, tmp_path):
 
 def test_a_typed_number_is_read_as_in_the_training_file(page, server):
     rows = [
-        f"{income // 1000}.{income % 1000:03};{at % 7 + 1},125;{'rich' if income > 5000 else 'poor'}"
-        for at, income in enumerate(range(1115, 9900, 100))
+        f"{thousands}.{rest};{rest % 7 + 1},5;{'rich' if thousands > 4 else 'poor'}"
+        for thousands in range(1, 10)
+        for rest in range(115, 999, 100)
     ]
     table = "\n".join(["income;rate;group", *rows])
     model = server.train_on(table, target="group", algorithm="logistic_regression")
@@ -98,10 +99,8 @@ def test_every_task_can_be_tried(page, server, models_of_every_task):
     for task, model in models_of_every_task.items():
         page.goto(f"/models/{model['ref']}/report")
         press(page, "Forecast" if task == "forecast" else "Predict")
-        expect(page.locator("output:visible")).to_contain_text(re.compile(r"\w"))
-        assert not re.search(
-            r"undefined|NaN|object|[{}]", page.locator("output:visible").inner_text()
-        )
+        expect(output := page.locator("output:visible")).to_contain_text(re.compile(r"\w"))
+        assert not re.search(r"undefined|NaN|object|[{}]", output.inner_text()), task
     page.goto(f"/models/{models_of_every_task['regression']['ref']}/report")
     enter(page, interval="0.9", explain="true")
     answer = predict(page)
@@ -325,7 +324,7 @@ def test_jobs_appear_by_themselves_and_a_running_one_stays_listed(browser, store
         expect(page.get_by_role("link", name="sample-churn:1")).to_be_visible()
         for _ in range(10):
             server.post("/train", json={"dataset": "sample-churn", **TREE})
-        eventually(lambda: CLAIM)
+        store.leases.claim()
         statuses = page.locator("[data-live=jobs] .tag")
         expect(statuses).to_have_text(["running", *["queued"] * 9])
         page.get_by_role("button", name="Cancel").nth(1).click()

@@ -40,8 +40,10 @@ def error_response(error: Exception, call: FastRequest, path: str) -> FastRespon
         problem = ServiceError(f"fitserve met a fault: its log has it under {request_id}.")
     if isinstance(problem, UnknownNameError) and call.caller.models:
         problem.detail = f"{problem.fact}."
-    is_page = route and route.response_class is HTMLResponse
-    if is_page and b"text/html" in call.headers.get(b"accept", b""):
+    # Java's default client accepts HTML too, so a path with no route needs a browser's own type.
+    wanted = b"text/html" if route else b"application/xhtml+xml"
+    is_page = not route or route.response_class is HTMLResponse
+    if is_page and wanted in call.headers.get(b"accept", b""):
         return error_page(call.backend.settings.root_path, problem)
     return FastResponse(*problems.render(problem, path, request_id))
 

@@ -37,7 +37,8 @@ def get_dataset_page(
         view.caller.require_model(ref)
     if like:
         earlier = view.store.models.get(like)
-        body = earlier.card.submitted | {"name": earlier.name, "promote": "safe"}
+        body = earlier.card.submitted | {"name": earlier.name}
+        body.pop("promote", None)  # It was a decision about that version alone.
     else:
         body = first_draft(dataset)
     info = dataset.info

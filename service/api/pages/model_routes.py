@@ -62,9 +62,8 @@ def get_report(this: ModelViewOf, backend: BackendOf) -> HTMLResponse:
     forms, fault = [], None
     try:
         if "predict" in view.caller.scopes:
-            forms = trials(
-                backend.predictions.cache.load(model.ref).model, model.card, this.is_open
-            )
+            served = backend.predictions.cache.load(model.ref)
+            forms = trials(served.model, model.card, this.is_open)
     except ServiceError as error:
         fault = error.detail
     # A diagnosis is a job's result, which only those who may see jobs may read.
@@ -123,9 +122,8 @@ def get_monitor_page(this: ModelViewOf, backend: BackendOf) -> HTMLResponse:
 
 def _latest_diagnosis(this: ModelView) -> dict[str, Any] | None:
     view, model = this.view, this.model
-    for job in newest_jobs(
-        view.store, view.caller, _SEARCHED_JOBS, None, "succeeded", [model.name]
-    ):
+    jobs = newest_jobs(view.store, view.caller, _SEARCHED_JOBS, None, "succeeded", [model.name])
+    for job in jobs:
         if job.kind == "diagnose" and job.result and job.result["model"] == model.ref:
             return job.result
     return None

@@ -113,19 +113,18 @@ def _task(view: View, dataset: Dataset, body: Body) -> str | None:
 
 def _roles(task: type[Task[Model]], columns: list[Column], body: Body) -> list[Control]:
     optional = {name: replace(role, required=False) for name, role in task.roles.items()}
-    guessed = assign_roles(optional, TrainRequest(), columns)
-    unguessed = {True: "choose a column", False: "none"}
+    blanks = {name: "choose" if role.required else "none" for name, role in task.roles.items()}
+    for name, column in assign_roles(optional, TrainRequest(), columns).items():
+        blanks[name] = f"{column.name} (guessed)"
     return [
         Control(
             ("columns", name),
             f"columns.{name}",
             value=body.get("columns", {}).get(name, UNSET),
-            blank=f"{guessed[name].name} (guessed)"
-            if name in guessed
-            else unguessed[role.required],
+            blank=blank,
             choices=[column.name for column in columns],
         )
-        for name, role in task.roles.items()
+        for name, blank in blanks.items()
     ]
 
 
