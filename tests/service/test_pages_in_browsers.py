@@ -115,7 +115,7 @@ def test_the_form_sends_what_was_entered_and_is_filled_from_an_earlier_version(p
     enter(page, algorithm="gradient_boosting", weight="fee", positive="no", metric="roc_auc")
     dotted = {"monotone.months": "1", "split.test": "0.1", "params.learning_rate": "0.3"}
     enter(page, **dotted, **{"threshold.recall": "0.9"}, ignore=["spend"])
-    press(page, "Train", then=f"{name}:1")
+    press(page, "Train", then=f"{name}:1 live")
     sent = {
         "dataset": f"{name}:1",
         "target": "churned",
@@ -153,7 +153,7 @@ def test_a_recommender_is_trained_on_columns_of_any_name(page, server):
     press(page, "Train")
     expect(page.get_by_label("columns.user")).to_be_focused()
     enter(page, **{"columns.user": "Viewer", "columns.item": "Title"})
-    press(page, "Train", then=f"{name}:1")
+    press(page, "Train", then=f"{name}:1 live")
     enter(page, n="3", where='{"odd": "y"}')
     press(page, "Recommend")
     expect(page.locator("output td:first-child")).to_have_text([re.compile(r"[13579]$")] * 3)

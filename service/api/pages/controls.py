@@ -64,7 +64,7 @@ def controls(
 def take(found: dict[str, Control], *names: str) -> list[Control]:
     """Remove and return the controls of these fields, and of the fields within them."""
     wanted = [key for name in names for key in found if f"{key}.".startswith(f"{name}.")]
-    return [found.pop(key) for key in wanted]
+    return [found.pop(key) for key in dict.fromkeys(wanted)]
 
 
 @cache
@@ -85,8 +85,10 @@ def _fields(
             control = _control(path, field, plain, UNSET if inner else value)
             control.required = not within and name in schema.get("required", ())
             yield control.label, control
-        if nested:
-            yield from _fields(nested, definitions, inner, path)
+        for key, part in _fields(nested, definitions, inner, path) if nested else ():
+            if field.get("default") is None:
+                part.blank = ""  # Its default holds only once the object is there at all.
+            yield key, part
 
 
 def _variants(field: Schema, definitions: Schema) -> Iterator[Schema]:

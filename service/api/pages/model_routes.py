@@ -17,8 +17,8 @@ from service.api.pages.figures import diagnosis_figures, model_figures, towards_
 from service.api.pages.monitoring import DAYS, monitor_figures, recent_report
 from service.api.pages.trial import trials
 from service.api.pages.view import PAGE, ViewOf
-from service.api.routes.housekeeping import Schedule, ScheduleRequest
 from service.api.routes.releases import AliasTarget
+from service.api.routes.schedules import Schedule, ScheduleRequest
 from service.errors import NotFoundError, ServiceError
 from service.store.models import ModelVersion
 from service.store.references import LIVE, name_of
