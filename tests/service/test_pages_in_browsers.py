@@ -52,6 +52,7 @@ def test_a_newcomer_goes_from_a_file_to_a_prediction(page, server, tmp_path):
     upload(page, tmp_path / "empty.csv")
     expect(page.get_by_role("alert")).to_contain_text("empty")
     upload(page, tmp_path / f"{name}.csv")
+    expect(page.locator("main h1")).to_have_text(f"{name}:1")
     enter(page, target=TARGET, algorithm="decision_tree")
     press(page, "Train", then=f"{name}:1 live")
     expect(page.locator("main .warnings")).to_contain_text(f"named in features: '{ID}'")
