@@ -108,8 +108,9 @@ def test_no_job_fails_and_no_list_is_empty(tour):
             expected = "cancelled" if route.endswith("cancel") else "succeeded"
             assert answer["status"] == expected, (route, name, answer["error"])
         for field in ("items", "rows", "predictions", "recommendations", "matches", "samples"):
-            assert answer.get(field, True), (route, name, field)
-        assert answer.get("deleted", True), route
+            assert answer.get(field) != [], (route, name, field)
+        # The erased user sent no feedback, so the effect shows only in their recommendations.
+        assert answer.get("deleted", True) or route.endswith("{user}"), route
         assert answer.get("accepted", True), (route, name)
 
 
@@ -148,6 +149,20 @@ def test_feedback_changes_what_is_recommended(tour):
         assert album not in items(tour.again(route, name))
     erased = tour.server.post("/recommend", json={"model": "sample-shop", "user": 2}).json()
     assert erased["source"] == tour.answer(route, "newcomer")["source"] != "personal"
+
+
+def test_an_offer_raises_a_forecast_and_newer_sales_move_its_start(tour):
+    def harbour(answer):
+        return {
+            one["time"]: one["value"] for one in answer["forecasts"] if one["series"] == "harbour"
+        }
+
+    plain, offer, later = (
+        harbour(tour.answer("POST /forecast", name)) for name in ("forecast", "offer", "history")
+    )
+    assert (len(plain), min(plain), min(later)) == (28, "2026-01-01", "2026-01-02")
+    assert offer["2026-01-02"] > 1.05 * plain["2026-01-02"]
+    assert min(harbour(tour.again("POST /forecast", "forecast"))) == "2026-01-02"
 
 
 def test_the_online_model_learns_its_row(tour):

@@ -13,8 +13,8 @@ from service.tables.schema import match_names
 from service.tasks.request import TrainRequest
 from service.wording import listed
 
-# Their tables need not have the columns of a request's rows, so only the job can check them.
-_TASKS_WITH_SEVERAL_LAYOUTS = ("sequence", "link_prediction")
+# Their tables need not have all of the card's `inputs`, so only the job can check them.
+_TASKS_WITH_SEVERAL_LAYOUTS = ("sequence", "link_prediction", "forecast")
 
 
 async def model_for(backend: Backend, caller: Caller, ref: str) -> ModelVersion:

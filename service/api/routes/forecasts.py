@@ -67,7 +67,7 @@ class Forecasts(Schema):
     feedback: int | None = None
     """For an alias, the last entry of the feedback log that the answer reflects."""
     warnings: list[str]
-    """Such as a known column that `rows` did not give."""
+    """What may make the forecasts unreliable, such as a known column that `rows` did not give."""
     warning_columns: list[list[str]]
     """For each warning, the columns that it concerns."""
 

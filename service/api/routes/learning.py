@@ -12,8 +12,8 @@ from service.store import checkpoints
 router = APIRouter(tags=["Feedback"], route_class=CheckedRoute)
 
 _NO_PROGRESS = {
-    "overlay": "is a recommender, which uses feedback at once and has no progress to show: the "
-    "`feedback` in an answer of /recommend is the last entry that it reflects.",
+    "overlay": "uses feedback at once, so it has no progress to show: the `feedback` in each of "
+    "its answers is the last entry that the answer reflects.",
     "keep": "keeps its feedback for the next training. A classifier or a regressor learns while it "
     'serves if it is trained with "online": true.',
 }
