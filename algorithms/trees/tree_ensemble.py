@@ -124,9 +124,7 @@ class TreeEnsemble(Stored, tag="tree_ensemble"):
     def shapley_values(self, X: Matrix) -> tuple[Floats, Floats]:
         """Return the mean output, and each row's Shapley values as rows by features by outputs."""
         mean, depth = self._mean_and_depth
-        pairs, width = self.encoder.pairs, X.shape[1]
-        points, weights = np.polynomial.legendre.leggauss(min(depth, width + len(pairs)) // 2 + 1)
-        quadrature = (points + 1) / 2, weights / 2 / self.divisor
+        (pairs, quadrature), width = self._pairs_and_quadrature, X.shape[1]
         contributions = np.zeros((len(X), width + len(pairs), len(self.base)))
         parallel_map(
             lambda row: add_shapley_values(
@@ -140,7 +138,9 @@ class TreeEnsemble(Stored, tag="tree_ensemble"):
             range(len(X)),
         )
         for at, pair in enumerate(pairs, width):
-            contributions[:, pair] += contributions[:, at, None] / 2
+            half = contributions[:, at] / 2
+            for feature in pair:
+                contributions[:, feature] += half
         return mean, contributions[:, :width]
 
     def verify(self) -> None:
@@ -184,6 +184,14 @@ class TreeEnsemble(Stored, tag="tree_ensemble"):
         sums, unknown = np.zeros(len(self.base)), np.full(2 * len(self.encoder), np.inf)
         depth = add_blended(unknown, self._arrays, sums)
         return self.base + sums / self.divisor, depth
+
+    @cached_property
+    def _pairs_and_quadrature(self) -> tuple[list[list[int]], tuple[Floats, Floats]]:
+        """The paired features, and the points and weights that integrate any path exactly."""
+        pairs, depth = self.encoder.pairs.tolist(), self._mean_and_depth[1]
+        count = min(depth, self.encoder.feature_count + len(pairs)) // 2 + 1
+        points, weights = np.polynomial.legendre.leggauss(count)
+        return pairs, ((points + 1) / 2, weights / 2 / self.divisor)
 
     def _has_valid_shapes(self) -> bool:
         return bool(

@@ -12,7 +12,7 @@ import psutil
 from benchmarks import data, environments, servers
 from benchmarks.comparison import Comparison, against, within
 from benchmarks.servers import Load, measure_in_turns
-from tests.servers import PATIENCE, eventually
+from tests.servers import PATIENCE, Server, eventually
 
 COLUMNS = data.names(20)
 ALGORITHMS = {"logistic": "logistic_regression", "forest": "random_forest"}
@@ -190,18 +190,19 @@ def while_training(run):
 
 
 def idle_memory(run):
-    """The resident memory of a new API process, and of one that has answered with a model."""
-    problem = table(run)
-    with servers.on_one_core(run) as server:
-        api = psutil.Process(server.process.pid)
-        yield within("an API process with no model", "MB", _resident(api), 200)
-        train(run, server, "logistic", problem)
-        accuracy(server, "arrays", "logistic", problem)
-        yield within("after an upload, and with a model loaded", "MB", _resident(api), 200)
-
-
-def _resident(process):
-    return {"MB": process.memory_info().rss / 2**20}
+    """The memory of an API process that has started on a home with one model, and answered once."""
+    with servers.on_one_core(run) as first:
+        train(run, first, "logistic", table(run))
+    restarted = Server(first.settings, workers=0)
+    try:
+        load = load_of(restarted, "objects", "logistic", table(run).test, 1)
+        load.send(load.bodies[0])
+        memory = psutil.Process(restarted.process.pid).memory_info()
+    finally:
+        restarted.stop()
+    yield within("resident", "MB", {"MB": memory.rss / 2**20}, 200)
+    own = {"MB": (memory.rss - memory.shared) / 2**20}
+    yield Comparison("without the libraries' code, which processes share", "MB", own)
 
 
 CASES = {
