@@ -31,24 +31,24 @@ _QUIET_FIREFOX = {
 
 
 def chromium():
-    return _launched("chromium", "chromium", args=_QUIET)
+    return _launched("chromium", args=_QUIET)
 
 
 def firefox():
-    """Debian's Firefox, which this channel drives by WebDriver BiDi."""
+    """A stock Firefox, driven by WebDriver BiDi. Debian's ESR 153 lacks a command that is used."""
     # Without this variable, a released Firefox ignores `services.settings.server`.
     variables = os.environ | {"MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"}
     options = {"channel": "moz-firefox", "firefox_user_prefs": _QUIET_FIREFOX, "env": variables}
-    return _launched("firefox", "firefox-esr", **options)
+    return _launched("firefox", **options)
 
 
 @contextmanager
-def _launched(engine, name, **options):
+def _launched(name, **options):
     if not (program := shutil.which(name)):
         unavailable(f"{name} is not on PATH")
     expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:
-        yield playwright[engine].launch(executable_path=program, **options)
+        yield playwright[name].launch(executable_path=program, **options)
 
 
 @contextmanager

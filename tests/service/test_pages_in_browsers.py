@@ -6,6 +6,7 @@ import re
 import sqlite3
 import subprocess
 from contextlib import closing
+from datetime import date
 from types import SimpleNamespace
 
 import numpy as np
@@ -99,7 +100,7 @@ def test_a_typed_number_is_read_as_in_the_training_file(page, server):
 def test_every_task_can_be_tried(page, server, models_of_every_task):
     for task, model in models_of_every_task.items():
         page.goto(f"/models/{model['ref']}/report")
-        press(page, "Forecast" if task == "forecast" else "Predict")
+        press(page, "Predict")
         expect(output := page.locator("output:visible")).to_contain_text(re.compile(r"\w"))
         assert not re.search(r"undefined|NaN|object|[{}]", output.inner_text()), task
     page.goto(f"/models/{models_of_every_task['regression']['ref']}/report")
@@ -158,6 +159,19 @@ def test_a_recommender_is_trained_on_columns_of_any_name(page, server):
     enter(page, n="3", where='{"odd": "y"}')
     press(page, "Recommend")
     expect(page.locator("output td:first-child")).to_have_text([re.compile(r"[13579]$")] * 3)
+
+
+def test_a_forecast_is_trained_and_tried(page, server):
+    days = pl.date_range(date(2024, 1, 1), date(2024, 3, 31), eager=True)
+    shops = [pl.DataFrame({"day": days, "shop": shop, "units": days.dt.weekday()}) for shop in "ab"]
+    name = server.upload(pl.concat(shops))["name"]
+    page.goto(f"/datasets/{name}/page")
+    enter(page, task="forecast", horizon="7", algorithm="seasonal_naive")
+    press(page, "Train", then=f"{name}:1 live")
+    enter(page, shop="b", horizon="2")
+    press(page, "Forecast")
+    rows = [re.compile(rf"^b2024-04-0{day}{day}") for day in (1, 2)]
+    expect(page.locator("output tbody tr")).to_have_text(rows)
 
 
 def test_a_leak_is_left_out_and_the_version_that_is_held_back_is_promoted(page, server):

@@ -19,7 +19,6 @@ from service.store.references import name_of
 from service.tables import export
 from service.tables.rules import ColumnType
 from service.tables.schema import ReadOptions
-from service.tasks.request import TrainRequest
 
 router = APIRouter(route_class=CheckedRoute)
 
@@ -63,9 +62,6 @@ def redraw_training_form(
     view: ViewOf, dataset: NamedDataset, body: dict[str, object], task: str | None = None
 ) -> HTMLResponse:
     """Draw the form again for what has been entered. `task` is the one that it was drawn for."""
-    # Only what decides the form's fields must be valid yet: the rest may be half typed.
-    deciding = ("task", "algorithm", "target", "name", "columns", "params", "monotone")
-    TrainRequest.model_validate({key: body[key] for key in deciding if key in body})
     form = training_form(view, dataset, redrafted(view, dataset, body, task))
     return view.page("training.html", dataset=dataset, training=form)
 

@@ -43,7 +43,7 @@ def monitor_figures(found: MonitorReport, model: ModelVersion) -> Iterator[Chart
         limit = level("Enough to matter", MIN_DISTANCE)
         yield Chart("Drift", note, axis, "Distance", [Series("Furthest input", x, largest), limit])
     if whole.performance or whole.estimated:
-        metric = "rmse" if model.task == "regression" else "accuracy"
+        metric = {"regression": "rmse", "forecast": "mase"}.get(model.task, "accuracy")
         series = [
             Series("Real", x, [(day.performance or {}).get(metric) for day in days]),
             Series("Estimated", x, [(day.estimated or {}).get(metric) for day in days], "second"),

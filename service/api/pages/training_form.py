@@ -24,6 +24,12 @@ Body = dict[str, Any]
 
 # Other tasks have no target, or one that they can do without.
 _NEED_A_TARGET = ("classification", "regression", "multilabel", "forecast")
+_TASK_PARAMETERS = {
+    "event_weights": 'How much each kind of event counts, such as `{"view": 1, "purchase": 5}`.',
+    "gaps": "Whether a step with no row is `zero` or `unknown`. Default: told from the rows.",
+    "season": "The length of a season in steps. Default: told from the times.",
+}
+_TELL_THE_TASK = ("target", "algorithm", "columns", "features", "name")
 _COLUMN_FIELDS = (
     *("target", "features", "ignore", "weight"),
     *("split.time", "split.group", "split.column"),
@@ -47,6 +53,9 @@ def first_draft(dataset: Dataset) -> Body:
 
 def redrafted(view: View, dataset: Dataset, body: Body, earlier_task: str | None) -> Body:
     """Drop the choices that no longer fit, after the target, the task or the algorithm changed."""
+    # Only what shapes the form must be valid yet: the rest may be half typed.
+    shaping = body.keys() & {*_TELL_THE_TASK, "task", "params", "monotone"}
+    TrainRequest.model_validate({key: body[key] for key in shaping})
     if body.get("task") and body["task"] not in tasks_of(body.get("algorithm", "auto")):
         body = {key: value for key, value in body.items() if key != "algorithm"}
     task = _task(view, dataset, body)
@@ -80,7 +89,7 @@ def training_form(view: View, dataset: Dataset, body: Body) -> TrainingForm:
     if "positive" in task.accepts:
         targets = (column for column in columns if column.name == body.get("target"))
         found["positive"].suggestions = next((one.commonest_values for one in targets), [])
-    unused = TASK_FIELDS - (task.accepts if name else {"target"})
+    unused = TASK_FIELDS - (task.accepts if name else {"target", "features", "ignore"})
     take(found, "dataset", "columns", "params", "monotone", *unused)
 
     monotone = _monotone(columns, body) if "monotone" in task.accepts else []
@@ -103,7 +112,7 @@ def _task(view: View, dataset: Dataset, body: Body) -> str | None:
     possible = [body["task"]] if body.get("task") else tasks_of(body.get("algorithm", "auto"))
     if len(possible) == 1:
         return str(possible[0])
-    asked = {key: body[key] for key in ("target", "algorithm", "columns", "name") if key in body}
+    asked = {key: body[key] for key in _TELL_THE_TASK if key in body}
     with suppress(ServiceError, FitError):
         # A live version of the same name lends its task.
         view.caller.require_model(body.get("name") or dataset.name)
@@ -113,7 +122,7 @@ def _task(view: View, dataset: Dataset, body: Body) -> str | None:
 
 def _roles(task: type[Task[Model]], columns: list[Column], body: Body) -> list[Control]:
     optional = {name: replace(role, required=False) for name, role in task.roles.items()}
-    blanks = {name: "choose" if role.required else "none" for name, role in task.roles.items()}
+    blanks = {name: "choose" if role.required else "" for name, role in task.roles.items()}
     for name, column in assign_roles(optional, TrainRequest(), columns).items():
         blanks[name] = f"{column.name} (guessed)"
     return [
@@ -141,13 +150,12 @@ def _monotone(columns: list[Column], body: Body) -> list[Control]:
 
 
 def _parameters(task: str, algorithm: str, body: Body) -> list[Control]:
-    """Offer the algorithm's parameters or, for `auto`, those that the task itself reads."""
-    if is_auto := algorithm == "auto":
-        if not task_class(task).task_params:
-            return []
-        algorithm = next(one for one in catalogue.CATALOGUE if task in tasks_of(one))
-    owner = catalogue.lookup(algorithm, "classification" if task == "multilabel" else task)
-    found = controls(parameter_model(owner), body.get("params", {}), within=("params",))
-    if is_auto:
-        return take(found, *(f"params.{name}" for name in task_class(task).task_params))
+    """Offer the algorithm's parameters, and those that the task reads, which go with `auto` too."""
+    given, found = body.get("params", {}), {}
+    for name in sorted(task_class(task).task_params):
+        label, advice = f"params.{name}", _TASK_PARAMETERS.get(name, "")
+        found[label] = Control(("params", name), label, advice, given.get(name, UNSET), "json")
+    if algorithm != "auto":
+        owner = catalogue.lookup(algorithm, "classification" if task == "multilabel" else task)
+        found |= controls(parameter_model(owner), given, within=("params",))
     return list(found.values())

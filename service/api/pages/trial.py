@@ -1,8 +1,10 @@
 """The forms of "Try it", which ask a model about one row, one user or the future."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from service.api.pages.controls import Control, controls, take
+from service.api.routes.forecasts import ForecastRequest
 from service.api.routes.recommendations import RecommendRequest
 from service.store.cards import ModelCard
 from service.tables.cells import Input
@@ -31,15 +33,28 @@ def trials(model: Model, card: ModelCard, may_quote_data: bool) -> list[Trial]:
     }
     options = take(controls(Options), *sorted(model.options))
     predict = Trial("Predict", "/predict", list(cells.values()), options)
-    if model.task != "recommendation":
-        return [predict]
-    name = card.columns["user"]
-    user = _cell(name, example[name], inputs[name], [])
-    user.path, user.blank = ("user",), "a new visitor"
+    if model.task == "recommendation":
+        return [_recommending(cells[card.columns["user"]]), predict]
+    if model.task == "forecast":
+        return [_forecasting(cells.get(card.columns.get("series", ""))), predict]
+    return [predict]
+
+
+def _recommending(user: Control) -> Trial:
     found = controls(RecommendRequest)
     take(found, "model", "user", "users")
-    asked = [user, *take(found, "n")]
-    return [Trial("Recommend", "/recommend", asked, list(found.values())), predict]
+    asked = [replace(user, path=("user",), blank="a new visitor"), *take(found, "n")]
+    return Trial("Recommend", "/recommend", asked, list(found.values()))
+
+
+def _forecasting(series: Control | None) -> Trial:
+    """`series` is the control of the column of series, if the model has one."""
+    found = controls(ForecastRequest)
+    take(found, "model", "series")
+    asked = take(found, "horizon", "interval")
+    if series:
+        asked.insert(0, replace(series, path=("series", 0), blank="all"))
+    return Trial("Forecast", "/forecast", asked, list(found.values()))
 
 
 def _cell(name: str, value: Any, input: Input | None, categories: list[Any]) -> Control:
@@ -69,6 +84,7 @@ def _categories(model: Model) -> dict[str, list[Any]]:
     """Return the values that the model knows of each input that has categories."""
     # These bring their algorithms with them, which would slow the server's start.
     from service.tables.matrix.column_encoders import CategoryEncoder
+    from service.tasks.forecast.model import ForecastModel
     from service.tasks.inference.model import InferenceModel
     from service.tasks.policy.model import PolicyModel
     from service.tasks.tabular.feature_model import FeatureModel
@@ -77,6 +93,10 @@ def _categories(model: Model) -> dict[str, list[Any]]:
         case InferenceModel():
             listed = (one for one in model.variables if one.edges is None)
             return {one.input.name: one.values for one in listed}
+        case ForecastModel():
+            index, known = model.reader.index, model.reader.known
+            series = {index.series.name: list(index.ids)} if index.series else {}
+            return series | {one.input.name: list(one.levels or ()) for one in known}
         case FeatureModel():
             encoder = model.encoder
         case PolicyModel():

@@ -28,7 +28,8 @@ function valueOf(control) {
 function put(target, [key, ...rest], value) {
   if (rest.length) {
     const inner = Object.hasOwn(target, key) && target[key];
-    value = put(inner && typeof inner === "object" ? inner : {}, rest, value);
+    const empty = rest[0] === 0 ? [] : {};
+    value = put(inner && typeof inner === "object" ? inner : empty, rest, value);
   }
   // An assignment would lose a column that is named __proto__.
   const rules = { enumerable: true, writable: true, configurable: true };

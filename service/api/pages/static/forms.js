@@ -40,7 +40,7 @@ export const submit = (form) =>
     await show(then.replace(/{(.*?)}/g, (_, field) => field.split(".").reduce((part, key) => part[key], answer)));
     // A wrong guess about the file can then be corrected without choosing it again.
     const [chosen, again] = [one("[name=file]", form), one("[data-keeps-file] input")];
-    if (chosen && again) again.files = chosen.files;
+    if (chosen && again && !queryOf(form).some(([name]) => name === "append")) again.files = chosen.files;
   });
 
 function send(form) {
