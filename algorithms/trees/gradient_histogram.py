@@ -63,16 +63,17 @@ def build_histogram(
 ) -> None:
     """Sum the `pairs` of some `rows` into the bins of the used columns from `first` up to `stop`.
 
-    If those are `COLUMNS_PER_PASS`, they share the loads of each row and its pair.
+    `COLUMNS_PER_PASS` columns are done at a time, to share the loads of each row and its pair.
     """
     _, codes, _, used, starts = columns
     for cell in range(np.uint64(starts[first]), np.uint64(starts[stop])):
         histogram[cell] = 0
-    if stop - first == COLUMNS_PER_PASS:
-        a, b = codes[used[first]], codes[used[first + 1]]
-        c, d = codes[used[first + 2]], codes[used[first + 3]]
-        of_a, of_b = histogram[starts[first] :], histogram[starts[first + 1] :]
-        of_c, of_d = histogram[starts[first + 2] :], histogram[starts[first + 3] :]
+    remainder = stop - (stop - first) % COLUMNS_PER_PASS
+    for column in range(first, remainder, COLUMNS_PER_PASS):
+        a, b = codes[used[column]], codes[used[column + 1]]
+        c, d = codes[used[column + 2]], codes[used[column + 3]]
+        of_a, of_b = histogram[starts[column] :], histogram[starts[column + 1] :]
+        of_c, of_d = histogram[starts[column + 2] :], histogram[starts[column + 3] :]
         for position in range(len(rows)):
             row, pair = rows[position], pairs[position]
             in_a, in_b, in_c, in_d = a[row], b[row], c[row], d[row]
@@ -80,11 +81,16 @@ def build_histogram(
             of_b[in_b] += pair
             of_c[in_c] += pair
             of_d[in_d] += pair
-    else:
-        for column in range(first, stop):
-            a, of_a = codes[used[column]], histogram[starts[column] :]
-            for position in range(len(rows)):
-                of_a[a[rows[position]]] += pairs[position]
+    for column in range(remainder, stop):
+        a, of_a = codes[used[column]], histogram[starts[column] :]
+        for position in range(len(rows)):
+            of_a[a[rows[position]]] += pairs[position]
+
+
+@kernel(inline=True)
+def accumulate(columns: BinnedColumns, first: int, stop: int, histogram: Ints) -> None:
+    """Make the bins of the used columns from `first` up to `stop` cumulative."""
+    starts = columns.starts
     for column in range(first, stop):
         below = 0
         for cell in range(np.uint64(starts[column]), np.uint64(starts[column + 1] - 1)):

@@ -3,9 +3,15 @@
 With G and H the sums of a side's gradients and hessians, a split gains ½·Σ G²/(H + λ), less the
 same for its parent, and a leaf's value is −G/(H + λ).
 
-A split takes three steps, whose tasks the threads share through a `task_board`. Pieces of the
-leaf's rows are divided between its children, the pieces are collected, and groups of columns are
-searched for the children's own best splits. The tree is the same on any number of threads.
+The rows are cut into shards, about one for each thread, and a shard's rows stay in it as they are
+divided among the leaves. So mostly histograms, and not rows, pass between the cores. Each split
+takes the steps below, whose tasks the threads share through a `task_board`. Sums are exact, so the
+tree is the same on any number of threads.
+
+1. Gather: each shard lines up the pairs of the smaller new leaf.
+2. Build: each shard sums them into a histogram, by groups of columns.
+3. Search: each group of columns merges those histograms, and scores both new leaves' cuts.
+4. Divide: each shard divides the rows of the leaf that gains most between its two children.
 """
 
 from typing import NamedTuple
@@ -21,6 +27,7 @@ from algorithms.trees.gradient_histogram import (
     COLUMNS_PER_PASS,
     HESSIAN_BITS,
     BinnedColumns,
+    accumulate,
     best_cut,
     bin_reaching,
     build_histogram,
@@ -34,11 +41,12 @@ from algorithms.trees.sampling import uniform
 
 # A tree of fewer cells takes less time than waking another thread.
 _MIN_CELLS_FOR_THREADS = 100_000
-_ROWS_PER_PIECE = 4096
+# A smaller shard would save less than merging its histograms takes.
+_MIN_SHARD_ROWS = 8000
 # An idle thread looks for a task this many times, and once more for each row, before it leaves.
 _PATIENCE = 50_000
 
-_START, _SEARCH, _DIVIDE, _COLLECT = range(4)
+_START, _GATHER, _BUILD, _SEARCH, _DIVIDE = range(5)
 _STATE = np.dtype(
     [
         ("step", np.int64),
@@ -80,11 +88,15 @@ class _Workspace(NamedTuple):
     """For the two newest leaves and each column: its best cut with the missing bin on each side."""
     draws: Floats
     """For those leaves and each column, the share of the hessian at which a random split cuts."""
+    group_size: int
+    """How many columns one task builds or searches."""
+    shard_histograms: Ints
+    """The histogram being built, for each shard but the first, which uses the leaf's own."""
+    ranges: Ints
+    """For each shard and node, where its rows start and stop in `rows`."""
     rows: Array
-    divided_rows: Array
-    """The rows that go left and those that go right, each piece's at that piece's own place."""
-    left_counts: Ints
-    """How many rows go left in all the pieces before each."""
+    spare_rows: Array
+    """Scratch space for dividing, which at the end receives the rows sorted leaf by leaf."""
     pairs: Ints
     ordered_pairs: Ints
     """The pairs in the order of `rows`, for the node whose histogram is built next."""
@@ -102,6 +114,8 @@ def grow_leafwise(
     """Grow one tree on `rows`. Return its nodes, and those rows sorted leaf by leaf."""
     width, count = len(columns.used), len(rows)
     max_nodes = 2 * limits.leaves - 1
+    threads = min(thread_count(), 1 + count * width // _MIN_CELLS_FOR_THREADS)
+    shards = max(1, min(threads, count // _MIN_SHARD_ROWS))
     work = _Workspace(
         board=new_board(),
         state=np.zeros(1, _STATE),
@@ -112,18 +126,19 @@ def grow_leafwise(
         histograms=np.empty((limits.leaves, columns.starts[-1]), np.int64),
         candidates=np.empty((2, width, 2), np.int64),
         draws=np.empty((2, width)),
+        group_size=COLUMNS_PER_PASS if threads > 1 else width,
+        shard_histograms=np.empty((shards - 1, columns.starts[-1]), np.int64),
+        ranges=np.empty((shards, max_nodes, 2), np.int64),
         rows=rows.copy(),
-        divided_rows=np.empty((2, count), np.uint32),
-        left_counts=np.zeros(count // _ROWS_PER_PIECE + 2, np.int64),
+        spare_rows=np.empty(count, np.uint32),
         pairs=np.empty(len(gradients), np.int64),
         ordered_pairs=np.empty(count, np.int64),
         random_state=random_state,
     )
-    threads = min(thread_count(), 1 + count * width // _MIN_CELLS_FOR_THREADS, 1 + width // 2)
     parallel_map(
         lambda thread: _grow(columns, gradients, hessians, limits, work, thread), range(threads)
     )
-    return work.nodes[: work.state["size"][0]], work.rows
+    return work.nodes[: work.state["size"][0]], work.spare_rows
 
 
 @kernel
@@ -136,56 +151,77 @@ def _grow(
     thread: int,
 ) -> None:
     """Do tasks until the tree is grown. Whoever finishes a step plans the next one."""
-    state = work.state[0]
+    state, shards = work.state[0], len(work.ranges)
+    groups = -(-len(columns.used) // work.group_size)
     while True:
         task = claim(work.board, thread, _PATIENCE + len(work.rows))
         if task == NO_TASK:
             return
         if state.step == _START:
             _start_root(gradients, hessians, work)
+        elif state.step == _GATHER:
+            _gather_pairs(work, task)
+        elif state.step == _BUILD:
+            _build_group(columns, work, task // groups, task % groups)
         elif state.step == _SEARCH:
-            _search_columns(columns, limits, work, task)
-        elif state.step == _DIVIDE:
-            _divide_piece(columns, work, task)
+            _search_group(columns, limits, work, task)
         else:
-            _collect_piece(work, task)
+            _divide_shard(columns, work, task)
         if not finish(work.board):
             continue
-        if state.step == _SEARCH:
-            state.step, tasks = _DIVIDE, _split_best_leaf(columns, limits, work)
-        elif state.step == _DIVIDE:
-            state.step, tasks = _COLLECT, _place_children(work)
+        if state.step == _GATHER:
+            state.step, tasks = _BUILD, shards * groups
+        elif state.step == _BUILD:
+            _draw_splits(columns, limits, work)
+            state.step, tasks = _SEARCH, groups
+        elif state.step == _SEARCH:
+            state.step, tasks = _DIVIDE, shards if _split_best_leaf(columns, limits, work) else 0
         else:
-            state.step, tasks = _SEARCH, _plan_search(columns, limits, work)
+            if state.step == _DIVIDE:
+                _place_children(work)
+            state.step, tasks = _GATHER, shards if state.size < len(work.nodes) else 0
         if not tasks:
-            _set_values(limits, work)
+            _finish_tree(limits, work)
         post(work.board, tasks)
 
 
 @kernel(inline=True)
 def _start_root(gradients: Floats, hessians: Floats, work: _Workspace) -> None:
-    state, rows, pairs, total = work.state[0], work.rows, work.pairs, 0
-    state.gradient_scale, state.hessian_scale = quantise(gradients, hessians, pairs)
+    state, rows, shards, total = work.state[0], work.rows, len(work.ranges), 0
+    state.gradient_scale, state.hessian_scale = quantise(gradients, hessians, work.pairs)
     for position in range(len(rows)):
-        pair = work.ordered_pairs[position] = pairs[rows[position]]
-        total += pair
+        total += work.pairs[rows[position]]
+    for shard in range(shards):
+        for end in range(2):
+            work.ranges[shard, 0, end] = len(rows) * (shard + end) // shards
     init_leaf(work.nodes, 0, 0, len(rows), 0)
     work.totals[0], state.size = total, 1
 
 
 @kernel(inline=True)
-def _plan_search(columns: BinnedColumns, limits: LeafwiseLimits, work: _Workspace) -> int:
-    """Draw any random splits, and return the number of groups of columns: 0 if the tree is full."""
-    size, width = work.state[0].size, len(columns.used)
-    if size == len(work.nodes):
-        return 0
-    work.histogram_of[work.state[0].smaller] = size // 2
+def _gather_pairs(work: _Workspace, shard: int) -> None:
+    own = work.ranges[shard, work.state[0].smaller]
+    for position in range(np.uint64(own[0]), np.uint64(own[1])):
+        work.ordered_pairs[position] = work.pairs[work.rows[position]]
+
+
+@kernel(inline=True)
+def _build_group(columns: BinnedColumns, work: _Workspace, shard: int, group: int) -> None:
+    at, first = work.state[0].smaller, group * work.group_size
+    own, stop = work.ranges[shard, at], min(first + work.group_size, len(columns.used))
+    rows, pairs = work.rows[own[0] : own[1]], work.ordered_pairs[own[0] : own[1]]
+    built = work.shard_histograms[shard - 1] if shard else work.histograms[work.histogram_of[at]]
+    build_histogram(columns, first, stop, rows, pairs, built)
+
+
+@kernel(inline=True)
+def _draw_splits(columns: BinnedColumns, limits: LeafwiseLimits, work: _Workspace) -> None:
+    size = work.state[0].size
     for new in range(max(size - 2, 0), size):
         if limits.random_splits and _may_split(work.nodes, new, limits):
-            for position in range(width):
+            for position in range(len(columns.used)):
                 if columns.bins.counts[columns.used[position]] > 2:
                     work.draws[new % 2, position] = uniform(work.random_state)
-    return -(-width // COLUMNS_PER_PASS)
 
 
 @kernel(inline=True)
@@ -195,19 +231,22 @@ def _may_split(nodes: Array, at: int, limits: LeafwiseLimits) -> bool:
 
 
 @kernel(inline=True)
-def _search_columns(
+def _search_group(
     columns: BinnedColumns, limits: LeafwiseLimits, work: _Workspace, group: int
 ) -> None:
-    """Fill the newest leaves' histograms and `candidates` for one group of columns."""
-    state, starts, first = work.state[0], columns.starts, group * COLUMNS_PER_PASS
-    stop, at = min(first + COLUMNS_PER_PASS, len(columns.used)), state.smaller
-    built, own = work.histograms[work.histogram_of[at]], work.nodes[at]
-    rows, pairs = work.rows[own.start : own.stop], work.ordered_pairs[own.start : own.stop]
-    build_histogram(columns, first, stop, rows, pairs, built)
+    """Complete the newest leaves' histograms and `candidates` for one group of columns."""
+    state, starts, first = work.state[0], columns.starts, group * work.group_size
+    stop, at = min(first + work.group_size, len(columns.used)), state.smaller
+    built = work.histograms[work.histogram_of[at]]
+    cells = range(np.uint64(starts[first]), np.uint64(starts[stop]))
+    for shard in range(len(work.shard_histograms)):
+        for cell in cells:
+            built[cell] += work.shard_histograms[shard, cell]
+    accumulate(columns, first, stop, built)
     if at:
         # The sibling inherited the parent's histogram.
         inherited = work.histograms[work.histogram_of[at + 1 if at % 2 else at - 1]]
-        for cell in range(np.uint64(starts[first]), np.uint64(starts[stop])):
+        for cell in cells:
             inherited[cell] -= built[cell]
     for new in range(max(state.size - 2, 0), state.size):
         if not _may_split(work.nodes, new, limits):
@@ -256,8 +295,8 @@ def find_best_split(columns: BinnedColumns, l2: float, work: _Workspace, at: int
 
 
 @kernel(inline=True)
-def _split_best_leaf(columns: BinnedColumns, limits: LeafwiseLimits, work: _Workspace) -> int:
-    """Give the leaf that gains most two children. Return its number of pieces: 0 if none gains."""
+def _split_best_leaf(columns: BinnedColumns, limits: LeafwiseLimits, work: _Workspace) -> bool:
+    """Give the leaf that gains most two children, and return whether any leaf gains."""
     state, nodes = work.state[0], work.nodes
     size, best, best_gain = state.size, 0, 0.0
     for leaf in range(size):
@@ -266,7 +305,7 @@ def _split_best_leaf(columns: BinnedColumns, limits: LeafwiseLimits, work: _Work
         if nodes[leaf].child == 0 and nodes[leaf].gain > best_gain:
             best, best_gain = leaf, nodes[leaf].gain
     if not best_gain:
-        return 0
+        return False
     parent = nodes[best]
     parent.child, state.parent, state.size = size, best, size + 2
     parent.threshold = threshold_between(columns.bins, parent.column, parent.bin, parent.bin + 1)
@@ -275,60 +314,43 @@ def _split_best_leaf(columns: BinnedColumns, limits: LeafwiseLimits, work: _Work
         work.histogram_of[child] = work.histogram_of[best]
     work.totals[size] = work.left_totals[best]
     work.totals[size + 1] = work.totals[best] - work.left_totals[best]
-    return _piece_count(work)
+    return True
 
 
 @kernel(inline=True)
-def _piece_count(work: _Workspace) -> int:
-    parent = work.nodes[work.state[0].parent]
-    return int(-((parent.start - parent.stop) // _ROWS_PER_PIECE))
+def _divide_shard(columns: BinnedColumns, work: _Workspace, shard: int) -> None:
+    at, left, ranges = work.state[0].parent, work.state[0].size - 2, work.ranges[shard]
+    start, stop = ranges[at, 0], ranges[at, 1]
+    rows, spare = work.rows[start:stop], work.spare_rows[start:]
+    middle = start + divide_rows(work.nodes, at, columns.codes, columns.bins.counts, rows, spare)
+    ranges[left, 0], ranges[left, 1] = start, middle
+    ranges[left + 1, 0], ranges[left + 1, 1] = middle, stop
 
 
 @kernel(inline=True)
-def _divide_piece(columns: BinnedColumns, work: _Workspace, piece: int) -> None:
-    at = work.state[0].parent
-    start = work.nodes[at].start + piece * _ROWS_PER_PIECE
-    rows = work.rows[start : min(start + _ROWS_PER_PIECE, work.nodes[at].stop)]
-    lefts, rights = work.divided_rows[0][start:], work.divided_rows[1][start:]
-    work.left_counts[piece + 1] = divide_rows(
-        work.nodes, at, columns.codes, columns.bins.counts, rows, lefts, rights
-    )
+def _place_children(work: _Workspace) -> None:
+    """Give the newest leaves their ranges among all sorted rows, and the smaller a histogram."""
+    state, first = work.state[0], work.state[0].size - 2
+    left, right = work.nodes[first], work.nodes[first + 1]
+    for shard in range(len(work.ranges)):
+        right.start += work.ranges[shard, first, 1] - work.ranges[shard, first, 0]
+    left.stop = right.start
+    state.smaller = first + (2 * left.stop > left.start + right.stop)
+    work.histogram_of[state.smaller] = state.size // 2
 
 
 @kernel(inline=True)
-def _place_children(work: _Workspace) -> int:
-    """Give the newest leaves their ranges of rows, and return the number of pieces to collect."""
-    state, pieces = work.state[0], _piece_count(work)
-    for piece in range(pieces):
-        work.left_counts[piece + 1] += work.left_counts[piece]
-    left, right = work.nodes[state.size - 2], work.nodes[state.size - 1]
-    left.stop = right.start = left.start + work.left_counts[pieces]
-    state.smaller = state.size - 2 + (2 * left.stop > left.start + right.stop)
-    return pieces
-
-
-@kernel(inline=True)
-def _collect_piece(work: _Workspace, piece: int) -> None:
-    """Move a piece's divided rows into each child's range, with the pairs of the smaller child."""
-    state, counts, earlier = work.state[0], work.left_counts, piece * _ROWS_PER_PIECE
-    start, stop = work.nodes[state.parent].start + earlier, work.nodes[state.parent].stop
-    before, count = counts[piece], counts[piece + 1] - counts[piece]
-    for side in range(2):
-        child, divided = state.size - 2 + side, work.divided_rows[side][start:]
-        place = work.nodes[child].start + before
-        rows, pairs = work.rows[place:], work.ordered_pairs[place:]
-        for position in range(count):
-            rows[position] = divided[position]
-        for position in range(count if child == state.smaller else 0):
-            pairs[position] = work.pairs[divided[position]]
-        before, count = earlier - before, min(_ROWS_PER_PIECE, stop - start) - count
-
-
-@kernel(inline=True)
-def _set_values(limits: LeafwiseLimits, work: _Workspace) -> None:
+def _finish_tree(limits: LeafwiseLimits, work: _Workspace) -> None:
+    """Set each node's weight and value, and join each leaf's rows from all the shards."""
     state = work.state[0]
     for at in range(state.size):
         node, total = work.nodes[at], work.totals[at]
         gradient = (total >> 32) / state.gradient_scale
         node.weight = node.stop - node.start
         node.value = -gradient / ((total & HESSIAN_BITS) / state.hessian_scale + limits.l2)
+        joined = work.spare_rows[node.start :]
+        for shard in range(0 if node.child else len(work.ranges)):
+            rows = work.rows[work.ranges[shard, at, 0] : work.ranges[shard, at, 1]]
+            for position in range(len(rows)):
+                joined[position] = rows[position]
+            joined = joined[len(rows) :]

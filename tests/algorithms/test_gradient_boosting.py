@@ -9,7 +9,7 @@ from algorithms.rows import Block, Rows
 from tests.algorithms.tree_tables import QUALITY_TABLES, held_out, mixed_table, public_table
 
 
-@pytest.mark.parametrize(("classes", "count"), [(0, 2000), (2, 2000), (3, 2000), (0, 5 * 4096)])
+@pytest.mark.parametrize(("classes", "count"), [(0, 2000), (2, 2000), (3, 2000), (0, 20_000)])
 def test_it_grows_the_trees_of_lightgbm_when_every_value_has_a_bin(classes, count):
     rng = np.random.default_rng(0)
     X = rng.integers(1, 30, size=(count, 6)).astype(float)
