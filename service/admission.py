@@ -41,6 +41,7 @@ class MemoryBudget:
         self._total = 0
         self._privileged: Ticket | None = None
         self._released = asyncio.Event()
+        self._turnstile = asyncio.Lock()
         self.was_busy = False
         """Is set when a request ends while much memory is held. Its reader clears it."""
 
@@ -65,6 +66,11 @@ class MemoryBudget:
         """Raise the ticket's bytes to `total`, as soon as there is room."""
         while not self.try_hold(ticket, total):
             await self._released.wait()
+
+    async def give_way(self) -> None:
+        """Let callers through one in each turn of the event loop, with small requests between."""
+        async with self._turnstile:
+            await asyncio.sleep(0)
 
     def release(self, ticket: "Ticket") -> None:
         if ticket in self._held:
@@ -122,6 +128,7 @@ class Ticket:
                 await asyncio.gather(working, return_exceptions=True)
         try:
             if gone:
+                await self._budget.give_way()  # Callers often hang up by the hundred.
                 raise ClientDisconnectedError
             return working.result()
         finally:

@@ -1,9 +1,7 @@
 """The state that the routes of one API process share, and the tasks that keep it up to date."""
 
 import asyncio
-import gc
 import signal
-import sys
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -15,12 +13,12 @@ from fastapi import Depends, Request
 
 from service import logs
 from service.admission import MemoryBudget, Ticket
-from service.api.allocator import return_freed_memory
 from service.api.auth.authenticator import Authenticator
 from service.api.auth.caller import Caller
 from service.api.common.job_reader import JobReader
 from service.api.http.bodies import BodyLimit
 from service.api.http.request_metrics import RequestMetrics
+from service.api.tuning import lower_heavy_threads, return_freed_memory, tune_process
 from service.errors import StorageFullError, UnavailableError
 from service.jobs.learn_scheduler import LearnScheduler
 from service.jobs.retrain_scheduler import RetrainScheduler
@@ -33,11 +31,6 @@ from service.store.store import Store
 
 # How soon a change made on another machine shows here.
 _POLL_SECONDS = 0.5
-# A collection holds the GIL throughout. These keep the young generations small enough to walk in a
-# few milliseconds, and make full collections rare.
-_GC_THRESHOLDS = 5_000, 2, 200
-# The event loop waits this long for the GIL, for each busy thread and at each system call.
-_GIL_SWITCH_SECONDS = 0.0005
 
 
 class Backend:
@@ -71,6 +64,7 @@ class Backend:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Load the keys and models, follow changes to them, and close everything at the end."""
+        tune_process()
         loop = asyncio.get_running_loop()
         # Most of these threads wait for the database, so cores are no measure of how many.
         loop.set_default_executor(ThreadPoolExecutor(40))
@@ -80,14 +74,11 @@ class Backend:
             self.authenticator.start()
             self.recorder.start()
             loop.add_reader(descriptor, self._on_notification, descriptor)
-            # A full collection would otherwise walk every imported module, amid requests.
-            gc.freeze()
-            gc.set_threshold(*_GC_THRESHOLDS)
-            sys.setswitchinterval(_GIL_SWITCH_SECONDS)
             tasks = [
                 loop.create_task(self._follow_changes()),
                 loop.create_task(self._share_metrics()),
                 loop.create_task(return_freed_memory(self.budget)),
+                loop.create_task(lower_heavy_threads(self.settings.job_niceness)),
             ]
             try:
                 yield

@@ -22,6 +22,7 @@ from service.store.schema import jobs
 from service.store.versions import UNFINISHED
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+_is_id = re.compile("[0-9a-f]{32}").fullmatch
 
 
 @dataclass(frozen=True)
@@ -125,9 +126,9 @@ class Jobs:
 
     def find(self, ids: Collection[str]) -> dict[str, Job]:
         """Return those of these jobs that exist, by id."""
+        query = select(*_COLUMNS).where(jobs.c.id.in_(list(filter(_is_id, ids))))
         with self._database.read() as connection:
-            rows = connection.execute(select(*_COLUMNS).where(jobs.c.id.in_(ids)))
-            return {row.id: Job(*row) for row in rows}
+            return {row.id: Job(*row) for row in connection.execute(query)}
 
     def newest(
         self, before: int | None, limit: int, status: Status | None, models: Collection[str]
@@ -163,7 +164,7 @@ class Jobs:
 
 def _get(connection: Connection, job_id: str) -> Job:
     query = select(*_COLUMNS).where(jobs.c.id == job_id)
-    if re.fullmatch("[0-9a-f]{32}", job_id) and (row := connection.execute(query).first()):
+    if _is_id(job_id) and (row := connection.execute(query).first()):
         return Job(*row)
     raise NotFoundError(f"There is no job {job_id[:200]!r}: see `GET /jobs`.")
 

@@ -9,6 +9,7 @@ import socket
 import threading
 import tracemalloc
 from contextlib import ExitStack
+from unittest.mock import Mock
 
 import polars as pl
 import pytest
@@ -16,9 +17,11 @@ import pytest
 from service.admission import MemoryBudget, Ticket
 from service.api.auth.caller import Caller
 from service.api.common import ingest
+from service.api.common.job_reader import JobReader
 from service.api.http.bodies import decoded_size, parse_json
-from service.errors import TooLargeError, TooManyRequestsError
+from service.errors import NotFoundError, TooLargeError, TooManyRequestsError
 from service.settings import MEGABYTE
+from service.store.jobs import Submission
 from service.tables.schema import ReadOptions
 from tests.postgres import fresh_database
 from tests.servers import PATIENCE, Server, eventually
@@ -179,6 +182,29 @@ def test_a_page_of_very_large_rows_is_cut_short_and_goes_on(tight):
     rest = tight.get(f"/datasets/{name}/rows?limit=1000&cursor={first['next']}").json()
     numbers = [int(row["text"].split()[0]) for row in first["items"] + rest["items"]]
     assert (numbers, rest["next"]) == (list(range(300)), None)
+
+
+def test_an_upload_is_costed_by_its_columns_as_well_as_its_size(tmp_path):
+    def memory(text):
+        (source := tmp_path / "upload").write_text(text)
+        return ingest._memory(source, 576 * MEGABYTE) / MEGABYTE
+
+    assert 300 < memory(";".join("x" * 20_000) + "\n") < 384
+    assert memory("x\n" * 20_000) < 2
+    assert memory(str(["x"] * 20_000)) < 5
+
+
+def test_callers_who_wait_for_jobs_share_a_query_and_get_their_own_answers(store, monkeypatch):
+    ids = [store.jobs.submit(Submission("chore", {})).id for _ in range(3)]
+    monkeypatch.setattr(store.jobs, "find", find := Mock(wraps=store.jobs.find))
+
+    async def ask():
+        asking = map(JobReader(store.jobs).get, [*ids * 10, "no\0job"])
+        return await asyncio.gather(*asking, return_exceptions=True)
+
+    *found, unknown = asyncio.run(ask())
+    assert ([job.id for job in found], find.call_count) == (ids * 10, 1)
+    assert isinstance(unknown, NotFoundError)
 
 
 def test_large_files_that_are_slow_to_read_keep_no_small_one_waiting(store, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import io
+import json
 import socket
 import threading
 import tracemalloc
@@ -16,6 +17,7 @@ import pytest
 from PIL import Image
 
 from service.admission import ClientDisconnectedError, MemoryBudget, Ticket
+from service.api import answering
 from service.api.answering import json_response, to_json
 from service.serving.pool import WorkPool, in_one_step
 from service.settings import MEGABYTE
@@ -170,3 +172,19 @@ def test_an_explanation_whose_caller_hangs_up_is_never_finished(server):
 
     eventually(lambda: any('status="499"' in line for line in metrics()), 120)
     assert f'fitserve_rows_total{{model="{name}",version="1"}} 200.0' in metrics()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_an_answer_that_is_written_in_pieces_is_the_same_json(seed, monkeypatch):
+    monkeypatch.setattr(answering, "_VALUES_PER_DUMP", 7)
+    rng = np.random.default_rng(seed)
+    matrices = [rng.random(rng.integers(12, size=2)) for _ in range(rng.integers(1, 20))]
+    answer = {
+        "model": "m:1",
+        "matrix": matrices[0].T,
+        "ragged": [None, *matrices],
+        "lists": [matrix.tolist() for matrix in matrices],
+        "objects": [{"values": matrix} for matrix in matrices],
+    }
+    expected = json.loads(json.dumps(answer, default=np.ndarray.tolist))
+    assert json.loads(json_response(answer).body) == expected

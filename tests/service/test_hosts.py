@@ -139,3 +139,18 @@ def test_a_user_with_no_home_folder_is_told_to_name_one(home):
     assert refused.returncode == 1
     (sentence,) = refused.stderr.splitlines()
     assert "set FITSERVE_HOME" in sentence
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a niceness for each thread")
+def test_the_threads_that_read_tables_yield_the_cpu_and_the_event_loop_does_not(start_server):
+    server = start_server(workers=0, job_niceness=15)
+    server.upload({"x": [1, 2, 3]})
+
+    def niceness_of_polars():
+        threads = Path(f"/proc/{server.process.pid}/task").iterdir()
+        own = (one for one in threads if (one / "comm").read_text().startswith("polars-0"))
+        return os.getpriority(os.PRIO_PROCESS, int(next(own).name))
+
+    eventually(lambda: niceness_of_polars() >= 10)
+    assert os.getpriority(os.PRIO_PROCESS, server.process.pid) == os.nice(0)

@@ -28,6 +28,8 @@ _TURNS_BY_SIZE = {
 }
 # A large file is read in pieces, so past a point its memory stops growing with its size.
 _MEMORY_PER_BYTE, _MAX_MEMORY = 40, 128 * MEGABYTE
+# Polars takes this much for a column, however few its rows are.
+_MEMORY_PER_COLUMN = 16 * 1024
 _names_in_hand: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
 
@@ -46,11 +48,21 @@ async def ingest_upload(
     attempt = partial(_attempt, store, caller, name, source, options, record)
     async with _names_in_hand.setdefault(name, asyncio.Lock()), turns:
         # The whole file has arrived, so it waits for memory rather than be refused.
-        memory = min(_MEMORY_PER_BYTE * size, _MAX_MEMORY, store.settings.request_memory() / 4)
-        await ticket.reserve(memory, "Reading the file", wait=None)
+        await ticket.reserve(
+            _memory(source, store.settings.request_memory()), "Reading the file", wait=None
+        )
         while not (made := await _in_daemon_thread(attempt)):
             pass
     return made
+
+
+def _memory(source: Path, capacity: float) -> float:
+    """Estimate what reading a file takes, from its size and from the width of its first line."""
+    with source.open("rb") as file:
+        line = file.readline(MEGABYTE).partition(b"\r")[0]
+    columns = 0 if line.startswith((b"[", b"{")) else max(map(line.count, b",;\t|"))
+    by_size = min(_MEMORY_PER_BYTE * source.stat().st_size, _MAX_MEMORY, capacity / 4)
+    return max(by_size, min(_MEMORY_PER_COLUMN * columns, 0.6 * capacity))
 
 
 def _in_daemon_thread(work: Callable[[], Dataset | None]) -> asyncio.Future[Dataset | None]:

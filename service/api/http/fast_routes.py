@@ -25,6 +25,7 @@ from service.api.backend import Backend
 from service.api.common.schemas import ModelName, ModelRef, VersionNumber
 from service.api.http.bodies import SMALL_BODY_BYTES, decoded_size, parse_json
 from service.serving.cache import Served
+from service.settings import MEGABYTE
 
 JSON = ((b"content-type", b"application/json"),)
 _IN_PATH = {"ref": ModelRef, "name": ModelName, "version": VersionNumber}
@@ -74,6 +75,8 @@ class FastRequest:
         async for piece in self.backend.body_limit.stream(self.prepare_to_wait(), declared, first):
             if content.tell() + len(piece) >= SMALL_BODY_BYTES:
                 await self.ticket.reserve(len(piece), "The body")
+            if content.tell() >= MEGABYTE:
+                await self.backend.budget.give_way()
             content.write(piece)
         await self.reserve_decoded(body := content.getvalue())
         return body

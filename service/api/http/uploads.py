@@ -1,7 +1,8 @@
 """Writes an upload's body to a file, in bounded memory."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,6 +15,7 @@ from service.api.common.schemas import FILE
 from service.api.http.bodies import BodyLimit
 from service.errors import InvalidError, MalformedError
 from service.settings import MEGABYTE
+from service.store.store import Store
 
 
 def file_body(description: str) -> dict[str, Any]:
@@ -25,6 +27,16 @@ def file_body(description: str) -> dict[str, Any]:
         "application/octet-stream": {"schema": FILE},
     }
     return {"requestBody": {"required": True, "content": content}}
+
+
+@asynccontextmanager
+async def upload_path(store: Store) -> AsyncIterator[Path]:
+    """Yield a path in a scratch folder. Removing a large file takes long, so a thread does it."""
+    cleanup = ExitStack()
+    try:
+        yield cleanup.enter_context(store.scratch()) / "upload"
+    finally:
+        await asyncio.to_thread(cleanup.close)
 
 
 async def receive_file(request: Request, target: Path, megabytes: float) -> str:

@@ -21,7 +21,7 @@ from service.api.common.pagination import Page, PaginationOf
 from service.api.common.schemas import FILE, DatasetName, DatasetRef, Schema, attachment_headers
 from service.api.common.table_reads import READS_TABLE
 from service.api.http.checked_route import CheckedRoute
-from service.api.http.uploads import file_body, receive_file
+from service.api.http.uploads import file_body, receive_file, upload_path
 from service.errors import InvalidError
 from service.store import blobs, datasets, references
 from service.tables import export
@@ -117,8 +117,7 @@ async def upload_dataset(
         await require_writable(backend, caller, references.check_name(query.name))
     sent = ReadOptions.model_fields.keys() & request.query_params.keys()
     options = ReadOptions(**query.model_dump(include=sent))
-    with backend.store.scratch() as scratch:
-        source = scratch / "upload"
+    async with upload_path(backend.store) as source:
         filename = await receive_file(request, source, backend.settings.max_upload_mb)
         if not (name := query.name or _name_of_file(filename)):
             raise InvalidError(
@@ -226,8 +225,10 @@ class _ResponseWithCleanup(Response):
         self._content, self._cleanup = content, cleanup
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._cleanup:
+        try:
             await self._content(scope, receive, send)
+        finally:
+            await asyncio.to_thread(self._cleanup.close)
 
 
 @router.get("/datasets/{ref}/correlation", dependencies=READS_TABLE)

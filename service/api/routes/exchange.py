@@ -21,7 +21,7 @@ from service.api.common.job_submission import (
 from service.api.common.lookups import dataset_for, model_for
 from service.api.common.schemas import FILE, ModelRef, attachment_headers
 from service.api.http.checked_route import CheckedRoute
-from service.api.http.uploads import file_body, receive_file
+from service.api.http.uploads import file_body, receive_file, upload_path
 from service.errors import InvalidError
 from service.exchange.request import Format, ImportRequest
 from service.jobs.payloads import ImportModelPayload
@@ -99,8 +99,8 @@ async def import_model(
     """
     caller.require_model(check_name(query.name))
     datasets = [await dataset_for(backend, caller, query.dataset)] if query.dataset else []
-    with backend.store.scratch() as scratch:
-        await receive_file(request, source := scratch / "upload", backend.settings.max_upload_mb)
+    async with upload_path(backend.store) as source:
+        await receive_file(request, source, backend.settings.max_upload_mb)
         if not source.stat().st_size:
             raise InvalidError("Send the model's file, as in `curl -F file=@churn-1.fitserve`.")
         blob = await asyncio.to_thread(backend.store.blobs.put, source, "imports")

@@ -21,13 +21,13 @@ router = APIRouter(tags=["Jobs"], route_class=CheckedRoute)
 _KEEP_ALIVE_SECONDS = 15
 
 
-def _named_job(
+async def _named_job(
     id: Annotated[
         str, Path(description="The `id` from the answer that started it, or from `GET /jobs`.")
     ],
     backend: BackendOf,
 ) -> jobs.Job:
-    return backend.store.jobs.get(id)
+    return await backend.job_reader.get(id)
 
 
 NamedJob = Annotated[jobs.Job, Depends(_named_job)]

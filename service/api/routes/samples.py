@@ -10,6 +10,7 @@ from service.api.common.ingest import ingest_upload
 from service.api.common.lookups import require_writable
 from service.api.common.pagination import Page
 from service.api.http.checked_route import CheckedRoute
+from service.api.http.uploads import upload_path
 from service.api.routes.datasets import Dataset
 from service.samples import tables
 from service.tables.schema import ReadOptions
@@ -30,8 +31,7 @@ async def load_samples(backend: BackendOf, caller: CallerOf, ticket: TicketOf) -
     found = await asyncio.to_thread(store.datasets.latest, list(names))
     loaded = {dataset.name: dataset for dataset in found}
     for name in names.keys() - loaded.keys():
-        with store.scratch() as scratch:
-            source = scratch / "upload"
+        async with upload_path(store) as source:
             source.write_text(await asyncio.to_thread(tables.as_csv, names[name]))
             loaded[name] = await ingest_upload(
                 store, caller, ticket, name, source, ReadOptions(), None

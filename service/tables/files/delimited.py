@@ -27,7 +27,10 @@ from service.tables.files.source import NAMED_LINES, SetAside, Source, check_wid
 from service.tables.files.spaced import Splitter, find_splitter, split_at
 from service.tables.inheritance import Inheritance
 
-BLOCK_BYTES = 8 * 2**20
+# The allocator reuses blocks of under 4 MB, and would take each larger one from the system anew.
+BLOCK_BYTES = 7 * 2**19
+# Each column of a block has a fixed cost, so a table that is wider than this gets larger blocks.
+_NARROW_COLUMNS = 100
 LONGEST_LINE = 64 * 2**20
 _HEAD_BYTES = 2**20
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas"}
@@ -206,7 +209,8 @@ class _Reader:
             number = self.layout.first_line
             for _ in range(number - 1):
                 _line(file)
-            while block := _block(file):
+            size = BLOCK_BYTES * (2 if len(self.layout.names) > _NARROW_COLUMNS else 1)
+            while block := _block(file, size):
                 lines, count = self._read_sound(block, floats, number, aside) or self._read_ragged(
                     block, file, number, aside
                 )
@@ -316,12 +320,12 @@ class _Reader:
         return [line for line in records if len(line.cells) == width]
 
 
-def _block(file: BinaryIO) -> bytes:
-    """Read whole lines, which are also whole records unless there is a stray quote."""
+def _block(file: BinaryIO, size: int) -> bytes:
+    """Read about `size` bytes of whole lines, which are whole records unless a quote is stray."""
     # Finding the end first saves copying the block to add its last line.
     start = file.tell()
-    file.seek(BLOCK_BYTES, io.SEEK_CUR)
-    size = BLOCK_BYTES + len(_line(file))
+    file.seek(size, io.SEEK_CUR)
+    size += len(_line(file))
     file.seek(start)
     parts = [file.read(size)]
     quotes = sum(part.count(b'"') for part in parts if b'"' in part)

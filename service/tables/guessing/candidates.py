@@ -82,7 +82,7 @@ def _candidates(
     texts = {cell: weight for cell, weight in cells.items() if isinstance(cell, str)}
     if kind == "duration":
         # Lone units are not enough: 2D and 3D, or 1M and 3M, are more often labels.
-        if not wanted and not any(map(_SURELY_DURATION.search, texts)):
+        if not wanted and not any(_SURELY_DURATION.search(text[:400]) for text in texts):
             return []
         form = (earlier and earlier.duration) or _duration_form(texts)
         return [Rule(type="number", missing=missing, duration=form)]
@@ -90,7 +90,7 @@ def _candidates(
     amounts = {LEDGER_SIDE.sub("", cell[:60]): weight for cell, weight in texts.items()}
     unit = _unit(amounts) or (earlier.unit if earlier and options.append else "")
     decimals = [options.decimal] if options.decimal else [".", ","]
-    plain = set("".join(texts)) <= set("0123456789+-")
+    plain = not any(text.strip("0123456789+-") for text in texts)
     return [
         Rule(
             type="integer",

@@ -152,7 +152,7 @@ def _with_text(batch: pl.DataFrame, scans: dict[str, ColumnScan]) -> set[str]:
 
 def _read_ahead(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     """Read the next batch in another thread, since typing a batch keeps only one core busy."""
-    with ThreadPoolExecutor(1) as reader:
+    with ThreadPoolExecutor(1, thread_name_prefix="upload") as reader:
         coming = reader.submit(lambda: next(batches, None))
         while (batch := coming.result()) is not None:
             coming = reader.submit(lambda: next(batches, None))
