@@ -1,9 +1,12 @@
 """Headless Chromium and Firefox, watched for anything that a page must never do."""
 
-import os
 import re
+import shlex
 import shutil
+import sys
 from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -31,24 +34,33 @@ _QUIET_FIREFOX = {
 
 
 def chromium():
-    return _launched("chromium", args=_QUIET)
-
-
-def firefox():
-    """A stock Firefox, driven by WebDriver BiDi. Debian's ESR 153 lacks a command that is used."""
-    # Without this variable, a released Firefox ignores `services.settings.server`.
-    variables = os.environ | {"MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"}
-    options = {"channel": "moz-firefox", "firefox_user_prefs": _QUIET_FIREFOX, "env": variables}
-    return _launched("firefox", **options)
+    return _launched("chromium", executable_path=_program("chromium"), args=_QUIET)
 
 
 @contextmanager
-def _launched(name, **options):
-    if not (program := shutil.which(name)):
-        unavailable(f"{name} is not on PATH")
+def firefox():
+    """A stock Firefox, which Playwright drives by WebDriver BiDi."""
+    relay = [sys.executable, str(Path(__file__).with_name("firefox_relay.py")), _program("firefox")]
+    options = {"channel": "moz-firefox", "firefox_user_prefs": _QUIET_FIREFOX}
+    with TemporaryDirectory() as folder:
+        launcher = Path(folder, "firefox")
+        # Without this variable, a released Firefox ignores `services.settings.server`.
+        variable = "MOZ_REMOTE_SETTINGS_DEVTOOLS=1"
+        launcher.write_text(f'#!/bin/sh\nexec env {variable} {shlex.join(relay)} "$@"\n')
+        launcher.chmod(0o700)
+        with _launched("firefox", executable_path=launcher, **options) as browser:
+            yield browser
+
+
+def _program(name):
+    return shutil.which(name) or unavailable(f"{name} is not on PATH")
+
+
+@contextmanager
+def _launched(engine, **options):
     expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:
-        yield playwright[name].launch(executable_path=program, **options)
+        yield playwright[engine].launch(**options)
 
 
 @contextmanager

@@ -159,10 +159,8 @@ def test_the_form_to_train_has_every_field_that_a_task_takes(server, customers, 
         assert [path[1] for path in paths if path[0] == "columns"] == list(takes.roles)
         if algorithm != "auto" and task != "multilabel":
             declared = parameter_model(lookup(algorithm, task)).model_fields
-            assert {path[1] for path in paths if path[0] == "params"} == {
-                *declared,
-                *takes.task_params,
-            }
+            offered = {path[1] for path in paths if path[0] == "params"}
+            assert offered == {*declared, *takes.task_params}
 
 
 def test_a_key_is_shown_only_links_and_forms_that_it_can_use(keyed, key_with):
