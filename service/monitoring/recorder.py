@@ -15,17 +15,17 @@ from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
+from algorithms.arrays import Floats, stack
 from service import logs
 from service.errors import NotFoundError, StorageFullError, UnavailableError
 from service.monitoring import alarms
 from service.monitoring.logged_rows import LogRow, log_frame, log_rows
-from service.monitoring.profile import main_output
+from service.monitoring.profile import Profile, main_output
 from service.monitoring.profiling import stored_profile
 from service.serving.cache import Served
 from service.settings import MEGABYTE
-from service.store.monitoring import NO_SUMS, Stream
+from service.store.monitoring import NO_SUMS, Stream, added
 from service.store.prediction_log import PredictionLog, expire
 from service.store.store import Store
 from service.tables.cells import Cells
@@ -41,9 +41,11 @@ _FLUSHES_PER_CHECK = 5
 _UPKEEP_SECONDS = 600
 _PROFILES_KEPT = 1024
 _STOP_SECONDS = 10
-# Between two flushes, a version's requests are summarised until they have cost as much as this many
-# rows, and then one in every `_SAMPLING_STEP` is. The step is prime, so that it falls in with no
-# usual pattern of requests. A request costs as much as `_ROWS_PER_REQUEST` rows more than it has.
+# In each period between flushes, a version's requests are summarised until they have cost as much
+# as this many rows, where a request's own cost is that of `_ROWS_PER_REQUEST` rows. After that, one
+# in every `_SAMPLING_STEP` small requests is. Of a large request, one in so many rows is, and it
+# counts for them all, since a table that is sent in order must not be judged by its first rows. The
+# step is prime, so that it falls in with no usual pattern of requests.
 _SUMMARISED_ROWS = 100_000
 _ROWS_PER_REQUEST = 24
 _SAMPLING_STEP = 31
@@ -54,12 +56,12 @@ _LOGGED_AT_ONCE_BYTES = 4096
 class _Sampling:
     """Counts the requests to a version. Each field is changed by only one thread."""
 
-    __slots__ = ("cost", "cost_at_flush", "requests", "served", "skipped", "skipped_at_flush")
+    __slots__ = ("cost", "earlier_cost", "served", "skipped", "skipped_at_flush", "turn")
 
     def __init__(self, served: Served) -> None:
         self.served = served
-        self.requests = self.cost = self.skipped = 0
-        self.cost_at_flush = self.skipped_at_flush = 0
+        self.turn = self.cost = self.skipped = 0
+        self.earlier_cost = self.skipped_at_flush = 0
 
 
 class _Buffer:
@@ -130,6 +132,7 @@ class Recorder:
         self._traffic = _Buffer("summaries", capacity, self._wake)
         self._log = _Buffer("log", capacity, self._wake)
         self._sampling: dict[str, _Sampling] = {}
+        self._period_end = 0.0
         self._profile = lru_cache(_PROFILES_KEPT)(partial(stored_profile, store))
         self._thread = threading.Thread(target=self._run, name="monitor", daemon=True)
 
@@ -138,22 +141,30 @@ class Recorder:
         shadow = "shadow" in answer
         if cells is not None and cells.ids is not None:
             self._note_for_log(served, shadow, cells, answer)
+        step = 1
         if not shadow:
             if (sampling := self._sampling.get(served.ref)) is None:
                 sampling = self._sampling[served.ref] = _Sampling(served)
             cost, sampling.cost = sampling.cost, sampling.cost + rows + _ROWS_PER_REQUEST
-            if cost - sampling.cost_at_flush >= _SUMMARISED_ROWS:
-                sampling.requests += 1
-                if sampling.requests % _SAMPLING_STEP:
+            if cost - sampling.earlier_cost >= _SUMMARISED_ROWS:
+                sampling.turn = turn = (sampling.turn + 1) % _SAMPLING_STEP
+                if rows >= _SAMPLING_STEP:
+                    step = _SAMPLING_STEP
+                elif turn:
                     sampling.skipped += rows
                     return
         if cells is None or (encoded := cells.encoded) is None:
             self._traffic.add((_ENTRY_BYTES, rows, served, shadow, time.time(), None))
-        else:
-            output = answer.get("probabilities", None if "top" in answer else answer["predictions"])
-            size = _ENTRY_BYTES + 8 * (encoded.size + getattr(output, "size", rows))
-            entry = size, rows, served, shadow, time.time(), encoded, cells.unseen, output
-            self._traffic.add(entry)
+            return
+        output = answer.get("probabilities", None if "top" in answer else answer["predictions"])
+        # Unseen categories are counted over all the rows, so such a request is kept whole.
+        if (step := 1 if cells.unseen else step) > 1:
+            encoded = encoded[turn::step].copy()
+            output = None if output is None else output[turn::step].copy()
+        size = _ENTRY_BYTES + 8 * (encoded.size + getattr(output, "size", rows))
+        self._traffic.add(
+            (size, rows, served, shadow, time.time(), encoded, cells.unseen, output, step)
+        )
 
     def _note_for_log(self, served: Served, shadow: bool, cells: Cells, answer: Outputs) -> None:
         now = time.time()
@@ -207,29 +218,30 @@ class Recorder:
 
     def _skipped_requests(self) -> Iterator[_Entry]:
         """Count the requests that sampling has left out, and forget the versions that are idle."""
+        # A full buffer brings a flush forward, but that must not end the sampling early.
+        is_new_period = (now := time.monotonic()) >= self._period_end
+        if is_new_period:
+            self._period_end = now + self._store.settings.monitor_flush_seconds
         for ref, sampling in self._sampling.copy().items():
             cost, skipped = sampling.cost, sampling.skipped
             if rows := skipped - sampling.skipped_at_flush:
                 yield 0, rows, sampling.served, False, time.time(), None
-            elif cost == sampling.cost_at_flush:
+            elif is_new_period and cost == sampling.earlier_cost:
                 del self._sampling[ref]
-            sampling.cost_at_flush, sampling.skipped_at_flush = cost, skipped
+            sampling.skipped_at_flush = skipped
+            if is_new_period:
+                sampling.earlier_cost = cost
 
     def _write_summary(self, entries: list[_Entry]) -> None:
         _, _, served, shadow, moment, *_ = entries[0]
-        model, version, summary = served.model, served.resolution.version, NO_SUMS
+        version, summary = served.resolution.version, NO_SUMS
         profile = self._profile(served.name, version)
-        seen = [entry for entry in entries if entry[5] is not None]
-        if seen and isinstance(model, FeatureModel):
-            matrices = [entry[5] for entry in seen]
-            is_dense = isinstance(matrices[0], np.ndarray)
-            encoded = np.concatenate(matrices) if is_dense else sparse.vstack(matrices, "csr")
-            unseen: Counter[str] = Counter()
-            for counts in [entry[6] for entry in seen if entry[6]]:
-                unseen.update(dict(counts))
-            outputs = [main_output(model, e[5]) if e[7] is None else e[7] for e in seen]
-            output = np.concatenate(outputs) if profile.predictions else NO_SUMS
-            summary = profile.summarise(model, encoded, unseen, output)
+        if isinstance(served.model, FeatureModel):
+            for step in (1, _SAMPLING_STEP):
+                if seen := [
+                    entry for entry in entries if entry[5] is not None and entry[8] == step
+                ]:
+                    summary = added(summary, step * _summary(profile, served.model, seen))
         rows = sum([entry[1] for entry in entries])
         self._store.database.require_room()
         with self._store.database.write() as connection:
@@ -253,6 +265,15 @@ class Recorder:
                 self._store.monitoring.count_dropped(buffer.name, name, rows)
                 buffer.reported[name] += rows
                 logs.warning("rows not recorded", model=name, rows=rows, buffer=buffer.name)
+
+
+def _summary(profile: Profile, model: FeatureModel, entries: list[_Entry]) -> Floats:
+    unseen: Counter[str] = Counter()
+    for counts in [entry[6] for entry in entries if entry[6]]:
+        unseen.update(dict(counts))
+    outputs = [main_output(model, e[5]) if e[7] is None else e[7] for e in entries]
+    output = np.concatenate(outputs) if profile.predictions else NO_SUMS
+    return profile.summarise(model, stack([entry[5] for entry in entries]), unseen, output)
 
 
 def _log_rows(served: Served, moment: float, cells: Cells, answer: Outputs) -> list[LogRow]:

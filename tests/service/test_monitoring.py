@@ -160,6 +160,22 @@ def test_drift_and_a_drop_in_performance_are_each_announced_once(start_server):
     assert dict(events)["drift.detected"]["changes"] == {"miles": "higher"}
 
 
+def test_a_long_table_that_is_sent_in_order_is_not_taken_for_drift(server):
+    name = trained(server)
+    table = trips(2000, 5).drop("late").sort("miles")
+    with closing(store_of(server)) as store, closing(ModelCache(store)) as cache:
+        store.changes.refresh()
+        served, recorder = cache.load(name), Recorder(store)
+        for part in table.iter_slices(100):
+            cells = RowCells(part.to_dicts() * 10)
+            answer = served.model.predict(cells)
+            for _ in range(20):
+                recorder.observe(served, cells.count, cells, answer)
+        recorder.flush()
+    report = get(server, name, "monitor")
+    assert (report["rows"], report["drifted"]) == (400_000, [])
+
+
 def test_a_flood_of_single_rows_is_sampled_for_drift_but_counted_exactly(server):
     name = trained(server)
     rows = trips(1000, 5).drop("late").with_columns(pl.col("miles") * 1609).to_dicts()
