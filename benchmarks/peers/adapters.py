@@ -37,16 +37,17 @@ class NormalOnly:
 
 
 class PyOD:
-    """A detector of PyOD, whose scores have the opposite sign to scikit-learn's."""
+    """Detectors of PyOD, each with a row of scores, in which higher is more anomalous."""
 
-    def __init__(self, detector):
-        self.detector = detector
+    def __init__(self, *detectors):
+        self.detectors = detectors
 
     def fit(self, X, y):
-        self.detector.fit(X)
+        for detector in self.detectors:
+            detector.fit(X)
 
-    def score_samples(self, X):
-        return -self.detector.decision_function(X)
+    def scores(self, X):
+        return [detector.decision_function(X) for detector in self.detectors]
 
 
 class Faiss:

@@ -1,8 +1,7 @@
 """The default anomaly detector beside PyOD's, fitted without labels and asked through HTTP.
 
 The peers get standardised numbers and one-hot categories. The defaults were chosen on the `TUNING`
-tables and the fleets of seeds 0 and 1. One more detector was added after the results on the
-`CHECKING` tables had been seen, so those are not wholly held out.
+tables and the fleets of seeds 0 and 1, and not on the `HELD_OUT` tables or the other fleets.
 """
 
 from functools import partial
@@ -12,63 +11,60 @@ import numpy as np
 import polars as pl
 from sklearn import metrics
 
-from benchmarks import data, tables
+from benchmarks import data, outliers, tables
 from benchmarks.comparison import against, within
+from benchmarks.saved import saved
 from benchmarks.sides import adapted, merged, ours, take_turns
 from benchmarks.suites.quality import answers, trained
 from tests.fleets import KINDS, fleet
 
-TUNING = [
-    *("anomaly_thyroid", "anomaly_annthyroid", "anomalies/breastw", "anomalies/glass"),
-    *("anomalies/landsat", "anomalies/pima", "anomalies/spambase"),
-]
-CHECKING = [
-    *("anomaly_mammography", "anomaly_shuttle", "anomalies/cardiotocography"),
-    *("anomalies/magic_gamma", "anomalies/stamps", "anomalies/wdbc", "anomalies/yeast"),
-]
-PEERS = [
-    adapted(f"PyOD {name.partition('(')[0]}", "pyod", f"PyOD(pyod.models.{module}.{name})", None)
-    for module, name in [
-        ("iforest", "IForest(random_state=0)"),
-        ("ecod", "ECOD()"),
-        ("knn", "KNN()"),
-        ("lof", "LOF()"),
-    ]
-]
+PEERS = {
+    "PyOD IForest": "pyod.models.iforest.IForest(random_state=0)",
+    "PyOD ECOD": "pyod.models.ecod.ECOD()",
+    "PyOD KNN": "pyod.models.knn.KNN()",
+    "PyOD LOF": "pyod.models.lof.LOF()",
+}
 _MARGIN = 0.03
-_TRAINING_SHARE = 0.6
 _PLANTED_ROWS = 300
 
 
-def normalities(run, parts, peers_parts):
-    """Yield each side's name and its scores of the test rows, where lower is more anomalous."""
+def peers_scores(run, parts):
+    """Return each wanted peer's scores of the test rows. All of them are fitted in one process."""
+
+    def measure():
+        side = adapted("PyOD", "pyod", f"PyOD({', '.join(PEERS.values())})")
+        problem = tables.encoded("", parts)
+        [[turn]] = take_turns(run, [side], problem, _by_peer, "scores", 1, warm=False)
+        if "error" in turn:
+            raise RuntimeError(f"PyOD: {turn['error']}")
+        return {peer: turn[peer] for peer in PEERS}
+
+    wanted = list(filter(run.wants, PEERS))
+    scores = saved("anomalies.pyod", parts, measure) if wanted else {}
+    return {peer: np.array(scores[peer]) for peer in wanted}
+
+
+def all_scores(run, parts, peers_parts):
+    """Return each side's scores of the test rows, ours first."""
     server, model, _ = trained(run, parts.train.drop("y"), task="anomaly")
-    yield "fitserve", -answers(server, model, parts.test.drop("y"), "scores")
-    problem = tables.encoded("", peers_parts)
-    for peer in PEERS:
-        if run.wants(peer.name):
-            [[turn]] = take_turns(run, [peer], problem, _as_given, "score_samples", 1, warm=False)
-            if "error" in turn:
-                raise RuntimeError(f"{peer.name}: {turn['error']}")
-            yield peer.name, turn["scores"]
+    mine = answers(server, model, parts.test.drop("y"), "scores")
+    return {"fitserve": mine} | peers_scores(run, peers_parts)
 
 
-def _as_given(problem, scores):
-    return {"scores": scores}
+def _by_peer(problem, scores):
+    return dict(zip(PEERS, scores.tolist(), strict=True))
 
 
 def public(names, run):
     """Compare on each table, and then with the peer whose mean over the tables is best."""
     figures = {}
     for name in names[: run.turns(len(names))]:
-        table = tables.read(run, name).rename({"is_anomaly": "y"})
-        cut = int(_TRAINING_SHARE * len(table))
-        parts = tables.Parts(table[:cut], table[cut:])
-        for side, normality in normalities(run, parts, parts):
+        parts = outliers.train_test_split(run, name)
+        for side, scores in all_scores(run, parts, parts).items():
             figures.setdefault(side, []).append(
                 {
-                    "ROC AUC": metrics.roc_auc_score(parts.test["y"], -normality),
-                    "AP": metrics.average_precision_score(parts.test["y"], -normality),
+                    "ROC AUC": metrics.roc_auc_score(parts.test["y"], scores),
+                    "AP": metrics.average_precision_score(parts.test["y"], scores),
                 }
             )
         mine, *theirs = ((side, turns[-1], None) for side, turns in figures.items())
@@ -92,9 +88,8 @@ def fleets(seed, run):
     written = [part.with_columns(at.cast(pl.String)) for part in parts]
     calendar = [part.with_columns(at=at.dt.hour(), weekday=at.dt.weekday()) for part in parts]
     flags = {}
-    for side, normality in normalities(run, tables.Parts(*written), tables.Parts(*calendar)):
-        limit = -2 if side == "fitserve" else np.quantile(normality[:count], 0.01)
-        flags[side] = normality < limit
+    for side, scores in all_scores(run, tables.Parts(*written), tables.Parts(*calendar)).items():
+        flags[side] = scores > (2 if side == "fitserve" else np.quantile(scores[:count], 0.99))
     passed = {"specificity": 1 - flags["fitserve"][:count].mean()}
     yield within("normal rows", "specificity", passed, 0.98)
     for number, kind in enumerate(KINDS):
@@ -105,11 +100,20 @@ def fleets(seed, run):
             yield from against(kind, "recall", mine[1], theirs)
 
 
+def later_flights(run):
+    """Train on January to April, and count how many flights of the later months pass."""
+    table = tables.read(run, "flights_2013").drop("flight_id", "cancelled")
+    is_early = pl.col("departs") < "2013-05"
+    server, model, _ = trained(run, table.filter(is_early), task="anomaly")
+    flags = answers(server, model, table.filter(~is_early))
+    yield within("May to December", "specificity", {"specificity": 1 - flags.mean()}, 0.98)
+
+
 def one_row(columns, run):
     problem = data.outliers(run.rows(10_000), columns)
     sides = [ours("algorithms.anomaly.ensemble.AnomalyEnsemble()")]
-    sides += [peer for peer in PEERS if run.wants(peer.name)]
-    turns = take_turns(run, sides, problem, lambda *_: {}, "score_samples", 2)
+    sides += [adapted(peer, "pyod", f"PyOD({PEERS[peer]})") for peer in filter(run.wants, PEERS)]
+    turns = take_turns(run, sides, problem, lambda *_: {}, "scores", 2)
     mine, *theirs = (
         (side.name, one if "error" in one else {"ms": 1000 * one["row"], "s": one["fit"]}, None)
         for side, one in zip(sides, map(merged, turns), strict=True)
@@ -120,8 +124,9 @@ def one_row(columns, run):
 
 
 CASES = {
-    "anomalies.tuning": partial(public, TUNING),
-    "anomalies.checking": partial(public, CHECKING),
+    "anomalies.tuning": partial(public, outliers.TUNING),
+    "anomalies.held_out": partial(public, list(outliers.HELD_OUT)),
     **{f"anomalies.fleet_{seed}": partial(fleets, seed) for seed in (3, 4)},
+    "anomalies.later_flights": later_flights,
     **{f"anomalies.one_row_of_{columns}": partial(one_row, columns) for columns in (10, 50)},
 }

@@ -1,10 +1,8 @@
 """`auto` beside LightGBM, CatBoost and AutoGluon: loss on test rows, CPU time and one row's time.
 
-The peers take long, so their figures are saved under `benchmarks/.peers/saved` and used again for
-as long as the rows are the same. Delete that folder to measure the peers afresh.
+The peers take long, so their figures are kept by `benchmarks.saved`.
 """
 
-import hashlib
 import json
 import subprocess
 from functools import partial
@@ -18,9 +16,9 @@ import psutil
 from benchmarks import data, environments, scores, servers, tables
 from benchmarks.comparison import Comparison, against, within
 from benchmarks.run import timed
+from benchmarks.saved import saved
 from benchmarks.suites.quality import answers, trained
 
-SAVED = environments.FOLDER / "saved"
 # Each peer's function in `benchmarks.peers.automl`, and the most that our loss may be of its loss.
 PEERS = {
     "LightGBM": ("lightgbm", None),
@@ -57,8 +55,8 @@ def loss(name, parts, outputs):
 def peer_figures(run, peer, name):
     """A peer's saved figures for these rows, which are measured first if there are none."""
     parts, function = tables.train_test_split(run, name), PEERS[peer][0]
-    digest = hashlib.sha256("".join(part.write_csv() for part in parts).encode()).hexdigest()[:12]
-    if not (path := SAVED / f"{name.rpartition('/')[2]}.{function}.{digest}.json").exists():
+
+    def measure():
         folder, task = run.folder(), "classification" if name in tables.CLASSES else "regression"
         parts.train.write_parquet(folder / "train.parquet")
         parts.test.drop("y").write_parquet(folder / "test.parquet")
@@ -72,9 +70,9 @@ def peer_figures(run, peer, name):
         variables = environments.variables() | {"OMP_NUM_THREADS": "1"}
         subprocess.run([*module, function, task, folder], env=variables, check=True)
         figures = {"loss": loss(name, parts, np.load(folder / "answers.npy"))}
-        SAVED.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(figures | json.loads((folder / "figures.json").read_text())))
-    return json.loads(path.read_text())
+        return figures | json.loads((folder / "figures.json").read_text())
+
+    return saved(f"{name.rpartition('/')[2]}.{function}", parts, measure)
 
 
 def cpu_seconds(server):
