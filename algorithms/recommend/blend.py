@@ -26,7 +26,7 @@ from algorithms.stored import Stored
 
 LIST_LENGTH = 10
 WEIGHTS = (0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 64.0)
-POWERS = (-0.15, 0.0, 0.5, 1.0)
+POWERS = (-0.3, -0.15, 0.0, 0.5, 1.0)
 # Half-lives are shares of the time that the events span. The longest only breaks ties.
 HALF_LIVES = (16.0, 1 / 2, 1 / 4, 1 / 6, 1 / 10, 1 / 16, 1 / 32, 1 / 64, 1 / 128)
 DEFAULT_HALF_LIFE = 1 / 8

@@ -6,6 +6,9 @@ where X holds each user's strength of liking for each item, and P = (XᵀX + λI
 cubic time, so it covers only the items with the most events. A rarer item gets its cosines, shrunk
 by λ, which are close to its weights in B when λ is large beside its count of events.
 
+With `user_discount`, a user's row of X weighs less the more events it holds, so that a few users
+with long histories do not rule the fit.
+
 With `pairs`, having both items of a common pair is a further input (Steck and Liang, 2021). It lets
 the model learn that two items together mean more, or less, than their sum.
 """
@@ -49,6 +52,9 @@ class EASE(ItemToItem, tag="ease"):
         ge=0.01,
         le=1e9,
         search=(3000.0, 1000.0, 300.0, 100.0, 30.0),
+    )
+    user_discount: float = param(
+        0.0, "At 0 every event weighs the same in the fit, and at 1 every user does.", ge=0, le=1
     )
     neighbors: int = param(
         300, "How many weights are kept for each item, the largest in size.", ge=1, le=10_000
@@ -102,13 +108,16 @@ class EASE(ItemToItem, tag="ease"):
         head = np.argsort(-counts, kind="stable")[: self.max_items_]
         size = _BYTES_PER_CELL * (len(head) + self.pairs) ** 2
         memory.require(size, f"Relating {len(head):,} items", "lower `max_items`")
+        row_scales = _row_scales(np.diff(by_user.indptr), self.user_discount)
         if len(head) < np.count_nonzero(counts):
-            self._find_nearest(by_user, self.neighbors, self.l2, stage(progress, 0, 0.3))
+            weighted = row_scales @ by_user
+            self._find_nearest(weighted, self.neighbors, self.l2, stage(progress, 0, 0.3))
         else:
             self._allocate(self.neighbors)
         by_user = by_user[:, head]
         pairs, by_pair = _commonest_pairs(by_user, self.pairs)
-        weights = _weights(sparse.hstack([by_user, by_pair], format="csr"), pairs, self.l2)
+        inputs = row_scales @ sparse.hstack([by_user, by_pair], format="csr")
+        weights = _weights(inputs, pairs, self.l2)
         columns, kept = _largest(weights, self.neighbors)
         neighbors, width = head[columns].astype(np.int32), kept.shape[1]
         self.weights_[head] = 0
@@ -119,6 +128,14 @@ class EASE(ItemToItem, tag="ease"):
 
     def _chosen_params(self) -> dict[str, Any]:
         return super()._chosen_params() | {"max_items": self.max_items_}
+
+
+def _row_scales(lengths: Ints, discount: float) -> Sparse:
+    """Make the diagonal matrix of the roots of the users' weights. An event's mean weight is 1."""
+    lengths = lengths.clip(1)
+    weights = lengths ** -float(discount)
+    scales = np.sqrt(weights / np.average(weights, weights=lengths), dtype=np.float32)
+    return sparse.diags_array(scales, format="csr")
 
 
 def _commonest_pairs(by_user: Sparse, count: int) -> tuple[Ints, Sparse]:

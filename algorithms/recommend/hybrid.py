@@ -37,22 +37,22 @@ class _Member(NamedTuple):
     kind: type[Recommender]
     weight: float
     variants: list[dict[str, Any]]
-    """The parameters to choose among. The first are used without enough validation users."""
+    """The parameters to choose among. The first are used unless others are clearly better."""
 
 
 _MEMBERS = {
-    "ease": _Member(
-        EASE, 1.0, [{}, {"l2": 15.0, "pairs": 800}, {"l2": 100.0, "pairs": 800}, {"l2": 1500.0}]
-    ),
-    "implicit_als": _Member(
-        ImplicitALS, 0.5, [{}, {"confidence": 2.0, "l2": 30.0, "factors": 32}, {"factors": 8}]
-    ),
-    "sequential": _Member(Sequential, 0.5, [{}, {"decay": 0.9, "window": 20}]),
+    # EASE's `l2` is multiplied by a figure that `_variants` finds from the data.
+    "ease": _Member(EASE, 1.0, [{"l2": l2, "user_discount": 0.5} for l2 in (1.0, 3.0)]),
+    "implicit_als": _Member(ImplicitALS, 0.5, [{"confidence": 2.0, "l2": 30.0, "factors": 32}, {}]),
+    "sequential": _Member(Sequential, 1.0, [{}, {"decay": 0.85, "window": 20}]),
     "content_based": _Member(ContentBased, 0.25, [{}]),
 }
 _WEIGHTS = (0.0, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0)
 # In a larger catalogue, a member with a list for each item has one variant, with shorter lists.
 _MAX_ITEMS_FOR_LONG_LISTS, _MAX_LIST_ENTRIES = 50_000, 10_000_000
+_PAIRS, _MIN_USERS_PER_ITEM_FOR_PAIRS = 800, 20
+# With fewer events, a fixed penalty could erase the factors, so ALS finds its own.
+_MIN_EVENTS_FOR_FIXED_L2 = 20_000
 _SHARED_PARAMS = frozenset(item.name for item in fields(Recommender) if item.init)
 
 
@@ -70,7 +70,7 @@ class Hybrid(Recommender, tag="hybrid"):
     """
 
     uses_attributes = uses_order = True
-    default_blend = (8.0, 0.0)
+    default_blend = (16.0, -0.15)
 
     weights: dict[MemberName, Annotated[float, Field(ge=0, le=1e3)]] | None = param(
         None,
@@ -134,10 +134,7 @@ class Hybrid(Recommender, tag="hybrid"):
         given: dict[Any, dict[str, Any]] = self.member_params or {}
         variants: dict[str, list[Recommender]] = {}
         for done, name in enumerate(weights):
-            kind, _, options = _MEMBERS[name]
-            if issubclass(kind, ItemToItem) and positives.item_count > _MAX_ITEMS_FOR_LONG_LISTS:
-                neighbors = max(_MAX_LIST_ENTRIES // positives.item_count, 10)
-                options = [options[0] | {"neighbors": neighbors}]
+            kind, options = _MEMBERS[name].kind, self._variants(name)
             options = [given[name]] if name in given else options if truth else options[:1]
             part = stage(progress, done / len(weights), (done + 1) / len(weights))
             variants[name] = [
@@ -154,13 +151,13 @@ class Hybrid(Recommender, tag="hybrid"):
         if truth:
             scorers = {name: [partial(_scaled, one) for one in variants[name]] for name in variants}
             search = MixtureSearch.of(scorers, blends, truth, self.seen_)
-            steps: list[Step] = [
-                partial(_other_half_lives, blends),
-                partial(_other_blends, personal_weights, powers),
-            ]
+            # No half-life suits most data, so this search starts from the best one.
+            mixture = max(_other_half_lives(blends, mixture), key=search.total_ndcg)
+            steps: list[Step] = [partial(_other_half_lives, blends)]
             for name in weights:
                 steps.append(partial(_other_variants, name, len(variants[name])))
                 steps += [] if self.weights else [partial(_other_weights, name)]
+            steps.append(partial(_other_blends, personal_weights, powers))
             mixture = search.best(mixture, steps)
             mixture = mixture if self.weights else search.pruned(mixture)
         self.members_ = {name: variants[name][at] for name, at in mixture.variants.items()}
@@ -178,6 +175,21 @@ class Hybrid(Recommender, tag="hybrid"):
             return {str(name): float(weight) for name, weight in self.weights.items()}
         suits = {"sequential": has_times or "sequential" in asked, "content_based": has_attributes}
         return {name: one.weight for name, one in _MEMBERS.items() if suits.get(name, True)}
+
+    def _variants(self, name: str) -> list[dict[str, Any]]:
+        """Return the parameters to try for a member, suited to the size of the data."""
+        (kind, _, variants), item_count = _MEMBERS[name], self.seen_.shape[1]
+        if kind is EASE:
+            users = int(np.count_nonzero(np.diff(self.seen_.indptr)))
+            # A longer history is a noisier input, and pairs overfit unless users outnumber items.
+            l2 = round(50 + 5 * self.seen_.nnz / users)
+            pairs = _PAIRS if users >= _MIN_USERS_PER_ITEM_FOR_PAIRS * item_count else 0
+            variants = [one | {"l2": one["l2"] * l2, "pairs": pairs} for one in variants]
+        if kind is ImplicitALS and self.seen_.nnz < _MIN_EVENTS_FOR_FIXED_L2:
+            return [{}]
+        if issubclass(kind, ItemToItem) and item_count > _MAX_ITEMS_FOR_LONG_LISTS:
+            return [variants[0] | {"neighbors": max(_MAX_LIST_ENTRIES // item_count, 10)}]
+        return variants
 
     def _fit_member(
         self, member: Recommender, blend: Blend, attributes: Matrix | None, progress: Progress

@@ -3,6 +3,9 @@
 Each user's ranking is limited to a shortlist: the items that any model, or popularity, ranks
 highest for them. Every affinity is then computed once, and a mixture takes milliseconds to judge,
 so that the search can change one setting at a time until no change helps.
+
+The best of many mixtures on a few thousand events is mostly the luckiest, and does worse on new
+events than good defaults do. So a change is taken only if its gain is clearly more than chance.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -19,13 +22,14 @@ from algorithms.recommend.ground_truth import GroundTruth
 
 _SHORTLIST = 100
 # NDCG over a longer list than is served is less noisy, and so chooses better.
-_LIST_LENGTH = 50
+_LIST_LENGTH = 20
 _DISCOUNTS = 1 / np.log2(np.arange(_LIST_LENGTH) + 2)
 _CELLS_PER_CHUNK = 1 << 19
 _MAX_ROUNDS = 3
-# A change must raise NDCG by this factor, since a smaller gain is mostly chance.
-_MIN_GAIN = 1.001
-_MIN_GAIN_OF_MEMBER = 1.003
+# A change must raise the mean NDCG by more than this many standard errors.
+_STANDARD_ERRORS = 2
+# A member is dropped if its gain, plus one standard error, is under this share of the NDCG.
+_NEGLIGIBLE_SHARE = 0.005
 
 Affinities = Callable[[Ints], Floats]
 """Computes a new matrix of some users' affinities for every item, on a common scale."""
@@ -95,28 +99,41 @@ class MixtureSearch(NamedTuple):
 
     def best(self, start: Mixture, steps: Sequence[Step]) -> Mixture:
         """Improve a mixture by taking the best option of each step in turn."""
-        best, best_gain = start, self._total_ndcg(start)
+        best, best_ndcg = start, self._ndcg(start)
         for _ in range(_MAX_ROUNDS):
-            before = best_gain
+            before = best
             for step in steps:
                 options = step(best)
-                gains = parallel_map(self._total_ndcg, options)
-                if max(gains) > best_gain * _MIN_GAIN:
-                    best, best_gain = options[int(np.argmax(gains))], max(gains)
-            if best_gain == before:
+                ndcgs = np.array(parallel_map(self._ndcg, options))
+                gains = ndcgs - best_ndcg
+                errors = np.linalg.norm(gains, axis=1)
+                sure_gains = gains.sum(axis=1) - _STANDARD_ERRORS * errors
+                if sure_gains[at := int(sure_gains.argmax())] > 0:
+                    best, best_ndcg = options[at], ndcgs[at]
+            if best is before:
                 break
         return best
 
     def pruned(self, mixture: Mixture) -> Mixture:
         """Give no weight to members that add next to nothing, since each costs time to serve."""
-        enough = self._total_ndcg(mixture) / _MIN_GAIN_OF_MEMBER
+        ndcg = self._ndcg(mixture)
         for name in sorted(mixture.weights, key=mixture.weights.__getitem__):
-            without = mixture._replace(weights=mixture.weights | {name: 0.0})
-            if any(without.weights.values()) and self._total_ndcg(without) > enough:
+            others = mixture.weights | {name: 0.0}
+            if not any(others.values()):
+                continue
+            # The others take over its weight, so that popularity counts for no more than before.
+            factor = sum(mixture.weights.values()) / sum(others.values())
+            without = mixture._replace(weights={key: others[key] * factor for key in others})
+            losses = ndcg - self._ndcg(without)
+            if losses.sum() + np.linalg.norm(losses) < _NEGLIGIBLE_SHARE * ndcg.sum():
                 mixture = without
         return mixture
 
-    def _total_ndcg(self, mixture: Mixture) -> float:
+    def total_ndcg(self, mixture: Mixture) -> float:
+        return float(self._ndcg(mixture).sum())
+
+    def _ndcg(self, mixture: Mixture) -> Floats:
+        """Compute each user's NDCG."""
         gain, prior = mixture.blend.terms()
         scores = np.zeros(self.items.shape, np.float32)
         for name, weight in mixture.weights.items():
@@ -125,4 +142,4 @@ class MixtureSearch(NamedTuple):
         scores[self.is_seen] = -np.inf
         best = top_k_rows(scores, _LIST_LENGTH)
         gains = np.take_along_axis(self.gains, best, axis=1) * (best >= 0)
-        return float(gains.sum(axis=0) @ _DISCOUNTS[: best.shape[1]])
+        return np.asarray(gains @ _DISCOUNTS[: best.shape[1]])

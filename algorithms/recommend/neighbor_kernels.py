@@ -62,12 +62,25 @@ def add_neighbors(
     scale: np.float32,
     affinities: Floats,
 ) -> None:
-    """Add each item's weights, times its strength and `scale`, to its neighbours' affinities."""
-    for at in range(len(items)):
-        others, values, strength = neighbors[items[at]], weights[items[at]], scale * strengths[at]
-        for rank in range(len(others)):
+    """Add each item's weights, times its strength and `scale`, to its neighbours' affinities.
+
+    The time goes into fetching the lists from memory, so four are read side by side. Past the last
+    item, that one is read again with a strength of 0.
+    """
+    last = len(items) - 1
+    for first in range(0, len(items), 4):
+        second, third, fourth = min(first + 1, last), min(first + 2, last), min(first + 3, last)
+        a, b, c, d = items[first], items[second], items[third], items[fourth]
+        scale_a = scale * strengths[first]
+        scale_b = scale * strengths[second] * np.float32(second > first)
+        scale_c = scale * strengths[third] * np.float32(third > second)
+        scale_d = scale * strengths[fourth] * np.float32(fourth > third)
+        for rank in range(neighbors.shape[1]):
             # An unsigned position needs no test for being negative.
-            affinities[np.uint32(others[rank])] += strength * values[rank]
+            affinities[np.uint32(neighbors[a, rank])] += scale_a * weights[a, rank]
+            affinities[np.uint32(neighbors[b, rank])] += scale_b * weights[b, rank]
+            affinities[np.uint32(neighbors[c, rank])] += scale_c * weights[c, rank]
+            affinities[np.uint32(neighbors[d, rank])] += scale_d * weights[d, rank]
 
 
 @kernel

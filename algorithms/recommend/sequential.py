@@ -1,10 +1,11 @@
 """Next-item recommendation from what people liked soon after each item.
 
-    weight(i, j) = Σ 1/distance / (√(nᵢ·nⱼ) + shrinkage)
+    weight(i, j) ∝ Σ 1/distance / √(nᵢ + shrinkage)
 
-The sum runs over the users who liked j at most `window` steps after i, and n counts an item's
-likes. In a user's affinities the latest item counts fully, and each earlier one `decay` times as
-much as the next.
+The sum runs over the users who liked j at most `window` steps after i, and nᵢ counts the likes of
+i. The root lies between plain counts, which let a popular item in a history drown the others, and
+shares, which trust a rare one too much. In a user's affinities the latest item counts fully, and
+each earlier one `decay` times as much as the next.
 """
 
 from functools import cached_property
@@ -73,9 +74,10 @@ class Sequential(ItemToItem, tag="sequential"):
             weights = np.full(len(pairs[0]), 1 / distance, np.float32)
             follows += sparse.csr_array((weights, pairs), shape=follows.shape)
         self._allocate(self.neighbors)
-        identity = sparse.eye_array(count, dtype=np.float32, format="csr")
-        norms = np.sqrt(np.bincount(items, minlength=count))
-        self._keep_largest_products(identity, follows, norms, self.shrinkage, progress)
+        likes = np.bincount(items, minlength=count).clip(1)
+        scales = sparse.diags_array((likes + self.shrinkage) ** -0.5, dtype="f4", format="csr")
+        self._keep_largest_products(scales, follows, np.ones(count), 0, progress)
+        self.weights_ /= self.weights_.max() or 1
 
     def add_affinities(
         self, items: Ints, strengths: Floats, weight: float, affinities: Floats

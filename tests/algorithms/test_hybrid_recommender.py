@@ -8,9 +8,11 @@ from sklearn.metrics.pairwise import cosine_similarity
 from algorithms import memory
 from algorithms.errors import DamagedModelError, ParameterError
 from algorithms.recommend import hybrid, quality
+from algorithms.recommend.blend import Blend
 from algorithms.recommend.ease import EASE
 from algorithms.recommend.events import Events, History
 from algorithms.recommend.hybrid import Hybrid
+from algorithms.recommend.mixture_search import Mixture, MixtureSearch
 from algorithms.recommend.sequential import Sequential
 from tests.algorithms.saving import reloaded
 
@@ -31,19 +33,22 @@ def walks(users=300, steps=8, items=40):
     return Events.of(who, (rng.integers(items, size=users)[who] + step) % items, times=step)
 
 
-@pytest.mark.parametrize("pairs", [0, 9])
-def test_ease_is_a_ridge_regression_of_each_item_on_the_inputs_that_lack_it(pairs):
+@pytest.mark.parametrize(("pairs", "discount"), [(0, 0), (9, 0), (9, 0.5)])
+def test_ease_is_a_ridge_regression_of_each_item_on_the_inputs_that_lack_it(pairs, discount):
     had, events = clicks()
-    model = reloaded(EASE(l2=4.0, pairs=pairs).fit(events))
+    model = reloaded(EASE(l2=4.0, pairs=pairs, user_discount=discount).fit(events))
     first, second = model.pairs_
     counts = np.sort((had.T @ had)[np.triu_indices(12, 1)])[::-1]
     np.testing.assert_array_equal((had[:, first] * had[:, second]).sum(axis=0), counts[:pairs])
     # Shrinking a column by √10 is the same as penalising its weight ten times as much.
     inputs = np.c_[had, had[:, first] * had[:, second] / np.sqrt(10)]
     users = np.flatnonzero(had.any(axis=1))[:20]
+    weights = had.sum(axis=1).clip(1) ** -discount
+    weights *= had.sum() / (weights @ had).sum()
     for item in range(12):
         others = inputs[:, np.r_[np.arange(12) != item, (first != item) & (second != item)]]
-        expected = Ridge(4.0, fit_intercept=False).fit(others, had[:, item]).predict(others[users])
+        ridge = Ridge(4.0, fit_intercept=False).fit(others, had[:, item], weights)
+        expected = ridge.predict(others[users])
         found = model.predict(users, [item] * 20) * np.sqrt(had[users].sum(axis=1))
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
@@ -67,7 +72,8 @@ def test_sequential_scores_are_decayed_counts_of_what_follows():
     for items in sequences:
         for start, stop in zip(*np.triu_indices(6, 1), strict=True):
             follows[items[start], items[stop]] += (stop - start <= 3) / (stop - start)
-    weights = follows / (np.sqrt(np.outer(counts, counts)) + 2)
+    weights = follows / np.sqrt(counts + 2)[:, None]
+    weights /= weights.max()
     events = Events.of(np.arange(240) // 6, np.concatenate(sequences), times=np.arange(240))
     model = Sequential(window=3, decay=0.5, shrinkage=2.0).fit(events.take(rng.permutation(240)))
     found = model.predict_from(liking(4, 2), np.arange(9))
@@ -85,6 +91,25 @@ def test_the_hybrid_learns_that_order_matters_and_a_refit_keeps_its_choices():
     assert refitted.summary() == model.summary()
     assert refitted.recommend(liking(20, 5, 6), 1).items.tolist() == [7]
     assert refitted.recommend(liking(5, 19, 20), 1).items.tolist() == [21]
+
+
+def test_the_search_takes_a_clear_gain_but_not_one_that_could_be_chance():
+    """Each of 400 users likes the first of 30 items, which only some variants rank first."""
+
+    def right_for(users):
+        affinities = np.tile(np.arange(30, dtype=np.float32), (400, 1))
+        affinities[users, 0] = 99
+        return affinities
+
+    variants = [right_for(slice(0, 200)), right_for(slice(50, 260)), right_for(slice(50, 290))]
+    items, counts = np.tile(np.arange(30), (400, 1)), np.ones(30, np.float32)
+    by_model = {("ease", at): one for at, one in enumerate(variants)}
+    search = MixtureSearch(items, by_model, items < 0, (items == 0) * 1.0)
+    blend = Blend(weight=1.0, affinity_scale=1.0, counts=counts, recent_counts=counts)
+    start, lucky, better = (Mixture({"ease": at}, {"ease": 1.0}, blend) for at in range(3))
+    assert [search.total_ndcg(one) for one in (start, lucky, better)] == [200, 210, 240]
+    assert search.best(start, [lambda _: [lucky]]) is start
+    assert search.best(start, [lambda _: [lucky, better]]) is better
 
 
 @pytest.mark.parametrize(
