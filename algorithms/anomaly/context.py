@@ -7,7 +7,7 @@ scale is the product of its stretches, as in an analysis of variance with robust
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from itertools import combinations
 from typing import Self
 
@@ -109,7 +109,8 @@ class Context(Stored, tag="anomaly_context"):
 
     def standardise(self, X: Floats, cells: Ints) -> tuple[Floats, Floats, Floats]:
         """Return the measurements' deviations, and the centres and scales that they are from."""
-        return standardise(X, self.measured, self.knees, cells, self.shifts, self.stretches)
+        tables = self.shifts, self.stretches, self._variances
+        return standardise(X, self.measured, self.knees, cells, *tables)
 
     def restore(self, values: Floats) -> Floats:
         """Undo the knees' transform, which centres and scales are in the units of."""
@@ -129,6 +130,19 @@ class Context(Stored, tag="anomaly_context"):
             and self.rarities.shape == self.usual.shape == (self.starts[-1],)
         ):
             raise DamagedModelError("Its tables do not match its context.")
+
+    @cached_property
+    def _variances(self) -> Floats:
+        """The uncertainty of each shift, which widens the scale of the rows in its cell.
+
+        A cell with too few rows has no shift, so its true one could be like any other of its term.
+        """
+        variances = []
+        for shifts in np.split(self.shifts, self.starts[1:-1]):
+            is_unknown = ~shifts.any(axis=1, keepdims=True)
+            sizes = shifts.clip(-1e150, 1e150) ** 2 / max(np.count_nonzero(~is_unknown), 1)
+            variances.append(is_unknown * sizes.sum(axis=0))
+        return np.concatenate(variances)
 
 
 _Term = tuple[int, ...]

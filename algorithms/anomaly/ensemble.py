@@ -3,7 +3,8 @@
 Each measurement is first standardised for its row's context (`context.py`), so that a small group
 is judged by its own habits. Then four verdicts are reached, and the highest counts:
 
-- the row is far from its neighbours, or somewhat off in several measurements (`profile.py`);
+- the row is far from its neighbours, and from the core of all rows, or somewhat off in several
+  measurements (`profile.py`);
 - one measurement is extreme;
 - one measurement is far from what the others predict;
 - the context itself is rare.
@@ -22,6 +23,7 @@ from algorithms.anomaly.context import MIN_GROUP_ROWS, Context
 from algorithms.anomaly.ensemble_kernels import (
     CONDITIONAL,
     DISTANT,
+    MAHALANOBIS,
     PREDICTED,
     RARE,
     SEVERAL,
@@ -47,6 +49,7 @@ _FOLDS = 5
 # Only as many folds are fitted as it takes to score this many rows.
 _CALIBRATION_ROWS = 10_000
 _KNOTS = 48
+_WHOLE_ROW_WEIGHTS = {DISTANT: 1.0, MAHALANOBIS: 1.0, SEVERAL: 0.5}
 # Verdicts are 0 for the median row and 1 at the 99th percentile. Those on one measurement rank
 # rows less well than the first does, so they start this much lower and count only when clear.
 _HANDICAP = 0.7
@@ -227,7 +230,10 @@ class AnomalyEnsemble(Detector, tag="anomaly_ensemble"):
         deviations, centres, scales = context.standardise(X, cells)
         layers = np.nan_to_num(self.profile_.explain(deviations, cells))
         blame, expected = np.zeros(X.shape), X.copy()
-        blame[:, context.measured] = layers[rows, verdicts[:, :RARE].argmax(axis=1)] ** 2
+        # A clear verdict on one measurement says more than a higher one on the whole row does.
+        specific = verdicts[:, :RARE] + _HANDICAP
+        specific[:, DISTANT] = verdicts[:, DISTANT].clip(max=1)
+        blame[:, context.measured] = layers[rows, specific.argmax(axis=1)] ** 2
         predicted = layers[:, PREDICTED]
         is_plausible = np.abs(predicted) * self.profile_.limits.min(axis=0) < _MAX_REACHES
         predicted *= is_plausible & (layers[:, CONDITIONAL] > _CLEAR_ERROR)
@@ -252,9 +258,12 @@ def _detect(context: Context, profile: Profile, X: Floats, cells: Ints) -> Float
 
 def _common_scale(raw: Floats) -> tuple[Floats, Floats]:
     """Find the weights and offsets that turn raw scores into comparable verdicts."""
-    weights, broad = np.eye(raw.shape[1], RARE + 1), [DISTANT, SEVERAL]
-    weights[broad, DISTANT] = 1 / _spread(raw[:, broad], 0.9)
+    weights = np.eye(raw.shape[1], RARE + 1)
+    for detector, weight in _WHOLE_ROW_WEIGHTS.items():
+        weights[detector, DISTANT] = weight / _spread(raw[:, detector], 0.9)
     weights /= _spread(raw @ weights, 0.99)
+    # Errors of prediction have the longest tail, which would fill the top of the ranking.
+    weights[:, CONDITIONAL] /= _spread(raw @ weights, 0.998)[CONDITIONAL]
     # A little of the first verdict orders the rows whose contexts are equally rare.
     weights[:, RARE] = weights[:, DISTANT] / 10
     offsets = -np.median(raw @ weights, axis=0) - _HANDICAP * (np.arange(RARE + 1) != DISTANT)

@@ -10,8 +10,8 @@ from algorithms.arrays import Floats, Ints
 from algorithms.compiled import kernel
 
 # The detectors, which are the columns of a matrix of raw scores. The first four are also the
-# columns of a matrix of verdicts, where `SEVERAL` is a part of `DISTANT`.
-DISTANT, EXTREME, CONDITIONAL, RARE, SEVERAL = range(5)
+# columns of a matrix of verdicts, where the last two are parts of `DISTANT`.
+DISTANT, EXTREME, CONDITIONAL, RARE, MAHALANOBIS, SEVERAL = range(6)
 # An explanation has a layer for each of the first three, and then one of predicted deviations.
 PREDICTED = 3
 
@@ -28,6 +28,8 @@ class ProfileArrays(NamedTuple):
     prototypes: Floats
     shares: Floats
     radius: float
+    core_mean: Floats
+    core_precision: Floats
     term: int
     groups: Ints
     log_weights: Floats
@@ -54,17 +56,28 @@ def find_cells(X: Floats, positions: Ints, bins: Floats, terms: Ints, starts: In
 
 @kernel
 def standardise(
-    X: Floats, measured: Ints, knees: Floats, cells: Ints, shifts: Floats, stretches: Floats
+    X: Floats,
+    measured: Ints,
+    knees: Floats,
+    cells: Ints,
+    shifts: Floats,
+    stretches: Floats,
+    variances: Floats,
 ) -> tuple[Floats, Floats, Floats]:
     """Return the measurements' deviations from their centres, those centres, and their scales."""
     shape = len(X), len(measured)
     deviations, centres, scales = np.empty(shape), np.zeros(shape), np.ones(shape)
+    uncertainty = np.empty(len(measured))
     for row in range(len(X)):
+        uncertainty[:] = 0
         for cell in cells[row]:
             for at in range(len(measured)):
                 centres[row, at] += shifts[cell, at]
+                uncertainty[at] += variances[cell, at]
                 scales[row, at] *= stretches[cell, at] if cell < len(stretches) else 1.0
         for at in range(len(measured)):
+            if uncertainty[at]:
+                scales[row, at] = math.hypot(scales[row, at], math.sqrt(uncertainty[at]))
             value = X[row, measured[at]]
             value = math.asinh(value / knees[at]) if knees[at] else value
             value = (value - centres[row, at]) / scales[row, at]
@@ -96,6 +109,18 @@ def _distance(values: Floats, profile: ProfileArrays) -> tuple[float, int]:
         if squared < least:
             nearest, least = prototype, squared
     return total ** (-1 / 8), nearest
+
+
+@kernel(reorder=True)
+def _mahalanobis(values: Floats, profile: ProfileArrays) -> float:
+    """Return the distance from the middle of the core, with missing values at their likeliest."""
+    precision, width = profile.core_precision, len(profile.core_mean)
+    gaps, squared = values[:width] - profile.core_mean, 0.0
+    impute(gaps, precision, np.empty(width, np.int64), np.empty((width, width + 1)))
+    for at in range(width):
+        for other in range(width):
+            squared += gaps[at] * precision[at, other] * gaps[other]
+    return math.sqrt(max(squared, 0.0))
 
 
 @kernel(reorder=True)
@@ -147,11 +172,12 @@ def detect(deviations: Floats, cells: Ints, profile: ProfileArrays, explanation:
 
     `explanation` is filled too, as rows by layers by measurements, unless it is empty.
     """
-    scores, compressed = np.zeros((len(deviations), 5)), compress(deviations)
+    scores, compressed = np.zeros((len(deviations), 6)), compress(deviations)
     unused = np.zeros((4, deviations.shape[1]))
     for row in range(len(deviations)):
         layers, values = explanation[row] if len(explanation) else unused, compressed[row]
         scores[row, DISTANT], nearest = _distance(values, profile)
+        scores[row, MAHALANOBIS] = _mahalanobis(values, profile)
         cell = cells[row, profile.term]
         group = profile.groups[cell] if cell < len(profile.groups) else 0
         _predict_each(

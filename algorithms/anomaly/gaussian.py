@@ -133,7 +133,7 @@ class GaussianDetector(Detector, tag="gaussian_detector"):
     def partial_fit_rows(self, block: Block) -> None:
         self.normal_ = self.normal_.updated(self._values(block.X), block.weight)
         self.counts_ = self.counts_ + self._count(block)
-        vars(self).pop("_density", None)
+        self._forget_cached()
 
     def summary(self, features: Features) -> dict[str, Any]:
         numbers, normal, logged = features.take(self.numbers_), self.normal_, self.knees_ > 0

@@ -19,7 +19,9 @@ from algorithms.stored import Stored, read_only
 _MAX_PREDICTED = 64
 _SAMPLE_ROWS = 8192
 _TOLERANCE_ROWS = 2048
-_REMOTE_SHARE = 0.1
+# The prototypes and the core's Gaussian are fitted to these shares of the rows, the most central.
+_PROTOTYPED_SHARE, _CORE_SHARE = 0.9, 0.75
+_CORE_RIDGE = 0.01
 _EM_ROUNDS = 8
 _MIN_COMPONENT_SHARE = 0.015
 _MAX_GROUPS = 12
@@ -34,9 +36,9 @@ _UNEXPLAINED = np.empty((0, 0, 0))
 
 
 class Profile(Stored, tag="anomaly_profile"):
-    """Each measurement's limits, prototypes of the rows, and a mixture of Gaussians.
+    """Each measurement's limits, prototypes of the rows, their core, and a mixture of Gaussians.
 
-    The prototypes and the mixture describe compressed deviations, so no long tail rules them.
+    All but the limits describe compressed deviations, so no long tail rules them.
     """
 
     limits: Floats
@@ -47,6 +49,9 @@ class Profile(Stored, tag="anomaly_profile"):
     """The share of the rows that each prototype stands for."""
     radius: float
     """The typical distance from a row to its prototype."""
+    core_mean: Floats
+    core_precision: Floats
+    """A Gaussian of the most central rows, over the same measurements as the mixture."""
     term: int
     """The term of the context by which the measurements' relations differ most."""
     groups: Ints
@@ -78,8 +83,10 @@ class Profile(Stored, tag="anomaly_profile"):
         values, width = compress(deviations[:_SAMPLE_ROWS]), min(numbers, _MAX_PREDICTED)
         values[:, :width], uncertainty = _imputed(values[:, :width])
         values = np.nan_to_num(values)
-        centres, shares, radius = _prototypes(_core(values, prototypes, seed), prototypes, seed)
+        ranks = _remoteness(values, prototypes, seed)
+        centres, shares, radius = _prototypes(values[ranks < _PROTOTYPED_SHARE], prototypes, seed)
         values, floor = values[:, :width], uncertainty + _RIDGE * np.eye(width)
+        core = values[ranks < _CORE_SHARE]
         term, groups = _find_groups(values, cells[:_SAMPLE_ROWS], floor)
         row_groups = groups[cells[:_SAMPLE_ROWS, term]]
         log_weights, means, precisions = _mixture(values, row_groups, floor, components, seed)
@@ -88,6 +95,8 @@ class Profile(Stored, tag="anomaly_profile"):
             prototypes=centres,
             shares=shares,
             radius=radius,
+            core_mean=core.mean(axis=0),
+            core_precision=np.linalg.inv(_covariance(core) + floor + _CORE_RIDGE * np.eye(width)),
             term=term,
             groups=groups,
             log_weights=log_weights,
@@ -115,6 +124,8 @@ class Profile(Stored, tag="anomaly_profile"):
             self.limits.shape == (2, self.prototypes.shape[1])
             and 0 < len(self.shares) == len(self.prototypes)
             and width == len(self.tolerances) <= self.prototypes.shape[1]
+            and self.core_mean.shape == (width,)
+            and self.core_precision.shape == (width, width)
             and self.precisions.shape == (count, width, width)
             and self.log_weights.shape[1:] == (count,)
             and np.isin(np.append(self.groups, 0), np.arange(len(self.log_weights))).all()
@@ -133,13 +144,18 @@ def _reach(values: Floats) -> Floats:
     return reach
 
 
+def _covariance(values: Floats) -> Floats:
+    centred = values - values.mean(axis=0)
+    return np.asarray(centred.T @ centred / len(values))
+
+
 def _imputed(values: Floats) -> tuple[Floats, Floats]:
     """Fill in missing values by EM under one Gaussian, and give their mean covariance too."""
     count, width = values.shape
     filled, uncertainty = np.nan_to_num(values), np.zeros((width, width))
     for _ in range(_EM_ROUNDS if np.isnan(values).any() else 0):
         mean = filled.mean(axis=0)
-        covariance = (filled - mean).T @ (filled - mean) / count + uncertainty
+        covariance = _covariance(filled) + uncertainty
         filled, precision = values - mean, np.linalg.inv(covariance + _RIDGE * np.eye(width))
         uncertainty = np.zeros((width, width))
         impute_rows(filled, np.full(count, 1 / count), precision, uncertainty)
@@ -165,14 +181,14 @@ def _prototypes(values: Floats, most: int, seed: int) -> tuple[Floats, Floats, f
     return centres[kept], sizes[kept] / sizes[kept].sum(), float(np.sqrt(squared + _RIDGE))
 
 
-def _core(values: Floats, prototypes: int, seed: int) -> Floats:
-    """Leave out the most remote rows, so that a cluster of anomalies cannot vouch for itself.
+def _remoteness(values: Floats, prototypes: int, seed: int) -> Floats:
+    """Rank the rows from 0, the most central, towards 1, by their harmonic mean squared distance.
 
-    Remoteness is the harmonic mean of squared distances, which feels far prototypes too.
+    Leaving out the remote rows keeps a cluster of anomalies from vouching for itself.
     """
     centres, shares, radius = _prototypes(values, prototypes, seed)
     closeness = 1 / (cdist(values, centres, "sqeuclidean") + radius**2) @ shares
-    return values[np.sort(np.argsort(closeness, kind="stable")[int(_REMOTE_SHARE * len(values)) :])]
+    return np.argsort(np.argsort(-closeness, kind="stable")) / len(values)
 
 
 def _min_component_rows(values: Floats) -> float:
@@ -210,8 +226,7 @@ def _mixture(
     dropped, since it may be made of anomalies.
     """
     count, width = values.shape
-    centred = values - values.mean(axis=0)
-    overall, in_group = centred.T @ centred / count, np.eye(groups.max() + 1)[groups]
+    overall, in_group = _covariance(values), np.eye(groups.max() + 1)[groups]
     clusters = _clusters(values, min(most, count // (10 * width + 50)), seed)
     memberships = np.eye(clusters.max() + 1)[:, clusters]
     if np.ptp(groups):

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from algorithms.anomaly.ensemble import AnomalyEnsemble
 from algorithms.errors import FitError, ParameterError
@@ -68,6 +69,29 @@ def test_a_number_named_as_context_sets_what_is_normal():
     assert model.expected(rows)[1] == pytest.approx([7, 10], abs=0.5)
     with pytest.raises(ParameterError, match="'hour', which is not an input"):
         AnomalyEnsemble(context=("hour",)).fit(X)
+
+
+def test_a_new_pair_of_known_categories_is_not_flagged_for_lacking_a_centre():
+    def table(pairs):
+        effects = 50 * normal(1600, 1)[40 * pairs[:, 0] + pairs[:, 1]]
+        return np.column_stack([pairs, effects + normal(len(pairs), 1)])
+
+    pairs = np.random.default_rng(0).permutation(np.indices((40, 40)).reshape(2, -1).T)
+    known, new = table(np.tile(pairs[:600], (15, 1))), table(pairs[600:])
+    model = AnomalyEnsemble().fit(known, features=Features.plain(3, {0: 40, 1: 40}))
+    assert (model.scores(new) > 2).mean() < 0.05
+    assert (model.scores(known + np.array([0, 0, 20])) > 2).mean() > 0.9
+
+
+def test_a_relation_is_kept_although_a_twentieth_of_the_training_rows_break_it():
+    def table(count, seed):
+        X = normal(count, 6, seed)
+        X[:, 1:] = X[:, :1] + 0.2 * X[:, 1:]
+        X[::20] = normal(count // 20, 6, seed)
+        return X
+
+    scores = AnomalyEnsemble().fit(table(2000, 0)).scores(table(2000, 1))
+    assert roc_auc_score(np.arange(2000) % 20 == 0, scores) > 0.99
 
 
 def test_no_training_row_can_be_read_from_the_model():
