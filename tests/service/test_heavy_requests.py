@@ -8,7 +8,7 @@ import socket
 import threading
 import tracemalloc
 import zipfile
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import numpy as np
 import orjson
@@ -172,6 +172,22 @@ def test_an_explanation_whose_caller_hangs_up_is_never_finished(server):
 
     eventually(lambda: any('status="499"' in line for line in metrics()), 120)
     assert f'fitserve_rows_total{{model="{name}",version="1"}} 200.0' in metrics()
+
+
+@pytest.mark.slow
+def test_a_server_stops_without_finishing_the_work_of_callers_who_hung_up(start_server):
+    server, X = start_server(), normal(2000, 10)
+    model = server.train_on(numbers(X, y=X.sum(axis=1)), algorithm="random_forest", target="y")
+    rows = numbers(X).to_dicts()
+    body = orjson.dumps({"model": model["ref"], "rows": rows, "explain": True})
+    head = f"POST /predict HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(body)}\r\n\r\n"
+    with ExitStack() as callers:
+        for _ in range(45):
+            connection = socket.create_connection((server.base_url.host, server.base_url.port))
+            callers.enter_context(connection).sendall(head.encode() + body)
+        server.upload({"x": [1, 2, 3]})
+    assert server.stop() == 0
+    assert server.log.count('"route":"/predict","status":499') == 45
 
 
 @pytest.mark.parametrize("seed", range(20))

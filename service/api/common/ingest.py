@@ -48,9 +48,8 @@ async def ingest_upload(
     attempt = partial(_attempt, store, caller, name, source, options, record)
     async with _names_in_hand.setdefault(name, asyncio.Lock()), turns:
         # The whole file has arrived, so it waits for memory rather than be refused.
-        await ticket.reserve(
-            _memory(source, store.settings.request_memory()), "Reading the file", wait=None
-        )
+        memory = _memory(source, store.settings.request_memory())
+        await ticket.reserve(memory, "Reading the file", wait=None)
         while not (made := await _in_daemon_thread(attempt)):
             pass
     return made
