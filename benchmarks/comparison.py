@@ -8,7 +8,19 @@ from dataclasses import dataclass, field
 
 LATENCIES = {"ms for 1 row": 1, "ms for 100": 100, "ms for 10,000": 10_000}
 """Units of time for one request, and its rows."""
-COSTS = {"s", "s as a batch", "ms", "p99 ms", "MB", "RMSE", "loss", "width", "CPU s", *LATENCIES}
+COSTS = {
+    "s",
+    "s as a batch",
+    "ms",
+    "p99 ms",
+    "MB",
+    "RMSE",
+    "MASE",
+    "loss",
+    "width",
+    "CPU s",
+    *LATENCIES,
+}
 """Units of which less is better."""
 AMOUNTS = COSTS | {"req/s"}
 """Units that are compared as ratios. The others are scores up to 1, compared as differences."""

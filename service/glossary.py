@@ -249,6 +249,8 @@ SUMMARY: dict[str, str] = {
     "step": "The time from one value to the next, as found from the times.",
     "seasons": "How many steps there are in each cycle that was looked for, such as a week.",
     "horizon": "How many steps ahead the model was trained and measured for.",
+    "preview": "For the largest few series, their last values (`history`), then the forecast "
+    "`values` with their 80% `lower` and `upper` bounds, and the `times` of both.",
     "forms": "How many series got each form of exponential smoothing.",
     # Policies and imported models.
     "actions": "The actions that the policy chooses among.",

@@ -41,7 +41,7 @@ class Intervals(Stored, tag="forecast_intervals"):
         errors = np.abs(backtest.actuals - forecasts)[scales > 0] / scales[scales > 0]
         ahead = backtest.queries.ahead[scales > 0]
         if len(errors) < _MIN_ERRORS:
-            return cls(by_step=np.array([1.6]), by_level=_NORMAL, count=0)
+            return cls(by_step=np.ones(1), by_level=_NORMAL, count=0)
         steps, counts = np.unique(ahead, return_counts=True)
         groups = np.split(errors[np.argsort(ahead, kind="stable")], np.cumsum(counts)[:-1])
         usual = [np.quantile(group, USUAL_LEVEL) for group in groups]
@@ -56,10 +56,11 @@ class Intervals(Stored, tag="forecast_intervals"):
         return cls(by_step=by_step, by_level=by_level, count=len(errors))
 
     def pooled(self, other: Self) -> Self:
-        """Average with the intervals of another backtest, by the number of errors in each."""
+        """Average with those of an earlier backtest, each of whose errors counts half."""
         if not (count := self.count + other.count):
             return self
-        steps, share = np.arange(max(len(self.by_step), len(other.by_step))), self.count / count
+        steps = np.arange(max(len(self.by_step), len(other.by_step)))
+        share = self.count / (self.count + other.count / 2)
         by_step = share * self._at(steps) + (1 - share) * other._at(steps)
         by_level = share * self.by_level + (1 - share) * other.by_level
         return replace(self, by_step=by_step, by_level=by_level, count=count)
@@ -77,12 +78,18 @@ class Intervals(Stored, tag="forecast_intervals"):
 
 
 def _variability(panel: Panel, queries: Queries) -> Floats:
-    """Return the lesser of the recent errors of naive and of seasonal naive, at each origin."""
-    series, origins = queries.series, queries.origins
-    latest, beginning = max(4 * panel.grid.seasons[-1], 56 if panel.grid.year else 24), origins * 0
+    """Return the geometric mean of the recent errors of naive and seasonal naive, at each origin.
+
+    It is raised for a short history, from which any model is less sure. Otherwise a backtest, whose
+    histories are shorter than the served ones, would give intervals that are too wide.
+    """
+    series, origins, season = queries.series, queries.origins, panel.grid.seasons[-1]
+    latest = max(2 * season, 28 if panel.grid.year else 12)
     naive = panel.changes(1).between(series, origins - latest, origins)
-    recent = np.fmin(naive, panel.naive_errors(series, origins, latest))
+    recent = np.sqrt(naive * panel.naive_errors(series, origins, latest))
     # A quiet spell does not show that a series which once varied has stopped for good.
     recent = np.fmax(recent, 0.1 * panel.naive_errors(series, origins))
-    guess = _UNKNOWN_VARIABILITY * np.abs(panel.means.between(series, beginning, origins))
-    return np.where(np.isnan(recent) | (origins < _MIN_VALUES), np.fmax(recent, guess), recent)
+    guess = _UNKNOWN_VARIABILITY * np.abs(panel.means.between(series, origins * 0, origins))
+    recent = np.where(np.isnan(recent) | (origins < _MIN_VALUES), np.fmax(recent, guess), recent)
+    scales: Floats = recent * np.sqrt(1 + 3 * (season + 10) / (origins + season / 4 + 4))
+    return scales

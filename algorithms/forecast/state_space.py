@@ -58,6 +58,8 @@ def seasonal_indices(y: Floats, period: int, multiplies: bool) -> tuple[Floats, 
         kept = max(0.0, 1 - noise * max(seen - 3, 1) / explained)
     for phase in range(period):
         indices[phase] = neutral + kept * (indices[phase] - mean)
+        if multiplies:
+            indices[phase] = max(indices[phase], 1e-3)
     return indices, kept
 
 

@@ -3,7 +3,7 @@
 `python -m benchmarks.peers.forecasters series NAME FILE` writes a set as Parquet, with the columns
 `trial`, `series`, `time`, `y` and `test`. Each trial is trained and forecast on its own.
 `python -m benchmarks.peers.forecasters MODEL SEASON FILE` forecasts the test rows of such a file,
-and prints the forecasts, their 80% bounds and the seconds as JSON.
+and prints the forecasts, their 80% bounds and the CPU seconds as JSON.
 """
 
 import json
@@ -68,11 +68,11 @@ def forecast(model, season, path):
     answers, seconds = [], 0
     for _, rows in pd.read_parquet(path).groupby(["trial", "series"], sort=False):
         y, horizon = rows["y"][~rows["test"]].to_numpy(), int(rows["test"].sum())
-        started = time.perf_counter()
+        started = time.process_time()
         answer = getattr(models, model)(season_length=season).forecast(y, horizon, level=[80])
-        seconds += time.perf_counter() - started
+        seconds += time.process_time() - started
         answers.append(np.column_stack([answer[key] for key in ("mean", "lo-80", "hi-80")]))
-    print(json.dumps({"s": seconds, "answers": np.concatenate(answers).tolist()}))
+    print(json.dumps({"CPU s": seconds, "answers": np.concatenate(answers).tolist()}))
 
 
 if __name__ == "__main__":

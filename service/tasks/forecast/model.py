@@ -29,6 +29,7 @@ MAX_FORECASTS = 1_000_000
 # About what one forecast takes, as objects and as JSON.
 _FORECAST_BYTES = 600
 _FORECASTS_PER_STEP, _HISTORY_PER_STEP = 4096, 200_000
+_PREVIEWED_SERIES, _MAX_PREVIEW_STEPS = 3, 200
 
 
 class Checked(NamedTuple):
@@ -191,7 +192,7 @@ class ForecastModel(Model, tag="forecast_model"):
 
         The origin moves on through them by a horizon at a time.
         """
-        reader, rows = self.reader.read_fitting(cells)
+        reader, rows = self.reader.read(cells)
         panel = self.with_rows(reader, rows).panel(rows.keys)
         trained = self.history.find(rows.keys)
         is_new = (trained < 0) | (rows.steps >= (self.history.starts + self.history.ends)[trained])
@@ -205,8 +206,7 @@ class ForecastModel(Model, tag="forecast_model"):
         queries = panel.queries_at(series, places - ahead, ahead)
         forecasts = self._answer(panel, queries, USUAL_LEVEL, [])
         scales = panel.naive_errors(series, queries.origins)
-        positions = np.flatnonzero(self.reader.index.locate(cells).fits)[kept]
-        return Checked(positions, rows.values[kept], forecasts, scales)
+        return Checked(kept, rows.values[kept], forecasts, scales)
 
     def backtest(self, table: Table, horizon: int, context: Table | None = None) -> Backtest:
         """Roll origins over these rows. `context` gives earlier values that the model lacks."""
@@ -249,6 +249,7 @@ class ForecastModel(Model, tag="forecast_model"):
             "step": describe(grid),
             "seasons": [length for length in (*grid.seasons, grid.year) if length > 1],
             "horizon": self.forecaster.horizon_,
+            "preview": self._preview(),
         } | self.forecaster.summary()
 
     def example(self) -> dict[str, Any]:
@@ -275,6 +276,29 @@ class ForecastModel(Model, tag="forecast_model"):
         keys = np.concatenate([self.history.keys, self.newer.keys if self.newer else []])
         if not np.isin(keys, range(len(self.reader.index.ids))).all():
             raise DamagedModelError("Its series do not match their ids.")
+
+    def _preview(self) -> list[dict[str, Any]]:
+        """Give the last values and the forecast of the largest series, for the model's page."""
+        history, index = self.history, self.reader.index
+        sizes = np.add.reduceat(np.nan_to_num(np.abs(history.values)), history.bounds[:-1])
+        ahead = min(self.forecaster.horizon_, _MAX_PREVIEW_STEPS // 2)
+        back = min(max(3 * ahead, 3 * index.grid.seasons[0], 24), _MAX_PREVIEW_STEPS)
+        previews = []
+        for key in history.keys[np.argsort(-sizes, kind="stable")[:_PREVIEWED_SERIES], None]:
+            panel = self.panel(key)
+            queries = panel.queries(np.zeros(1, int), panel.ends, np.array([ahead]))
+            answer = self._answer(panel, queries, USUAL_LEVEL, [])
+            values = panel.values[: panel.ends[0]][-back:]
+            steps = panel.starts + panel.ends + np.arange(-len(values), ahead)
+            previews.append(
+                {
+                    "series": index.ids[key[0]],
+                    "times": index.labels(key.repeat(len(steps)), steps),
+                    "history": [None if np.isnan(value) else value for value in values.tolist()],
+                    **{name: one.tolist() for name, one in answer._asdict().items()},
+                }
+            )
+        return previews
 
     def _last_step(self) -> int:
         """Return the latest step at which any series has a value."""
