@@ -1,7 +1,7 @@
 """The default forecaster beside statsforecast: error, coverage, time, and growth with the series.
 
-The peers take minutes on whole sets, so their errors are saved under `benchmarks/.peers/saved`, with
-the series. Time is measured afresh on both sides, on a part of each set.
+The peers take minutes on whole sets, so their errors are saved under `benchmarks/.peers/saved`,
+with the series. Time is measured afresh on both sides, on a part of each set.
 """
 
 import json

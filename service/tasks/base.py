@@ -256,6 +256,10 @@ class Task(Generic[Fitted]):
         """The metrics by which a new version must not be worse than the live one."""
         return [self.goal]
 
+    def objection(self, model: Fitted, live: Fitted) -> str | None:
+        """Say why a new version would surprise the live one's callers, in a way of this task's."""
+        return None
+
     def contradicts(self, metrics: Metrics, reference: Metrics) -> bool:
         """Whether a model is so wrong on some rows that damage is likelier than drift.
 

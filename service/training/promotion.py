@@ -30,8 +30,10 @@ def judge(
     assert live
     opened = open_live(live) if card.metrics.held_out else None
     comparison = compare(trained, opened) if opened else None
-    objection = _breaking_change(trained, card, live) or _quality_objection(
-        trained, card, live, comparison
+    objection = (
+        _breaking_change(trained, card, live)
+        or (trained.task.objection(trained.model, opened.model) if opened else None)
+        or _quality_objection(trained, card, live, comparison)
     )
     return _verdict(live, objection, comparison)
 

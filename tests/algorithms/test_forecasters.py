@@ -121,8 +121,8 @@ def test_odd_series_get_finite_ordered_answers_and_stay_above_zero_if_they_were(
     never_negative += [rng.lognormal(0, 4, length) for length in (2, 3, 5, 9, 25, 70)]
     values, lower, upper = forecast(kind, [*never_negative, -np.arange(30.0)], 10, season=4)
     assert np.isfinite([values, lower, upper]).all()
-    assert (lower <= values).all() and (values <= upper).all()
-    assert lower[:-1].min() == 0 and values[-1].max() < 0
+    assert ((lower <= values) & (values <= upper)).all()
+    assert lower[:-1].min() == 0 > values[-1].max()
     assert values[1:3] == pytest.approx(np.repeat([[0], [7]], 10, axis=1))
 
 

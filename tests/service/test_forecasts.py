@@ -191,7 +191,7 @@ def test_retraining_takes_in_feedback_even_once_the_dataset_has_the_same_days(se
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("damage", ["none", "another unit", "shuffled", "cut short"])
+@pytest.mark.parametrize("damage", ["none", "another unit", "shuffled", "cut short", "one shop"])
 def test_safe_promotion_holds_back_a_version_from_a_damaged_export(server, damage):
     name = trained(server, "auto")["name"]
     rows = pl.DataFrame(sales(0, DAYS + 30))
@@ -200,6 +200,7 @@ def test_safe_promotion_holds_back_a_version_from_a_damaged_export(server, damag
         "another unit": rows.with_columns(pl.col("units") * 100),
         "shuffled": rows.with_columns(pl.col("units").shuffle(seed=0)),
         "cut short": rows.filter(pl.col("day") < day(100)),
+        "one shop": rows.filter(shop="a"),
     }
     server.upload(damaged[damage], name)
     result = server.job(f"/models/{name}/retrain")["result"]
@@ -215,9 +216,7 @@ def test_evaluation_backtests_on_the_new_rows_alone(server):
 
 
 @pytest.mark.slow
-def test_an_export_needs_leave_to_hold_the_values_and_keeps_the_origin_of_its_alias(
-    server, tmp_path
-):
+def test_an_export_needs_with_rows_and_keeps_the_origin_of_its_alias(server, tmp_path):
     name, copy = trained(server, "auto")["name"], unique()
     tell(server, name, sales(DAYS, DAYS + 3))
     refusal = server.checked(server.get(f"/models/{name}/export"), 422)
@@ -250,7 +249,8 @@ def test_a_limited_key_forecasts_only_its_own_model_and_sees_no_history(keyed, k
             keyed.post("/forecast", json={"model": model["name"]}, headers=headers), status
         )
     card = keyed.checked(keyed.get(f"/models/{renamed['name']}", headers=headers), 200)
-    assert "preview" in renamed["summary"] and "preview" not in card["summary"]
+    assert "preview" in renamed["summary"]
+    assert "preview" not in card["summary"]
 
 
 def test_both_clients_take_frames(server, default):
@@ -270,7 +270,8 @@ def test_both_clients_take_frames(server, default):
 def test_the_command_line_trains_and_forecasts(server, tmp_path):
     pl.DataFrame(sales(0, DAYS)).write_csv(file := tmp_path / f"{unique()}.csv")
     printed = succeeding(server, "train", file, "--target", "units", "--horizon", "3")
-    assert "mase" in printed and f"fitserve forecast {file.stem}" in printed
+    assert "mase" in printed
+    assert f"fitserve forecast {file.stem}" in printed
     lines = succeeding(server, "forecast", file.stem, "b").splitlines()[-3:]
     assert [line.split()[:2] for line in lines] == [["b", day(DAYS + at)] for at in range(3)]
     row = json.dumps(sales(DAYS, DAYS + 1)[0])

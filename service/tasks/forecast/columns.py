@@ -25,7 +25,8 @@ _TIME_NAMES = (
     "step",
     "t",
 )
-_SERIES_NAMES = ("series", "uniqueid", "sku", "item", "product", "shop", "store", "sensor", "id")
+# Any of these may be followed by `id`.
+_SERIES_NAMES = ("series", "unique", "sku", "item", "product", "shop", "store", "sensor", "")
 # A table is plainly made of series if they have this many steps, with values at this share.
 _MIN_STEPS, _MIN_FILLED_SHARE = 24, 0.8
 _MAX_INSPECTED_ROWS = 1_000_000
@@ -43,17 +44,18 @@ def guess_time(columns: list[Column]) -> Column:
 
 
 def guess_series(columns: list[Column], time: Column, rows: int) -> Column | None:
-    """If times repeat, return the one column that could tell their rows apart, if there is one."""
-    if rows < 1.1 * time.distinct:
-        return None
-    enough = [column for column in columns if rows <= column.distinct * time.distinct * 1.1]
-    enough = [column for column in enough if column.distinct < rows and not column.missing]
-    named = [
-        one
-        for one in enough
-        if plain_name(one.name).removesuffix("id") in (*_SERIES_NAMES, "unique", "")
+    """Return the one column that could tell rows of the same time apart, if there is one.
+
+    It must be named like a series or, if times repeat, be the only such column of categories.
+    """
+    enough = [
+        column
+        for column in columns
+        if 1 < column.distinct <= rows / 2 and rows <= column.distinct * time.distinct * 1.1
     ]
-    found = named or [column for column in enough if column.type == "category"]
+    found = [one for one in enough if plain_name(one.name).removesuffix("id") in _SERIES_NAMES]
+    if not found and rows > 1.1 * time.distinct:
+        found = [column for column in enough if column.type == "category"]
     return found[0] if len(found) == 1 else None
 
 
@@ -85,7 +87,7 @@ def forecast_hint(table: Table, target: Column) -> list[str]:
         is_full = (
             _MIN_STEPS * count <= len(table) <= min(count * time.distinct + 2, _MAX_INSPECTED_ROWS)
         )
-        if not is_full or time.missing:
+        if not is_full or time.missing or (series and series.missing):
             return []
         roles = {"time": time} | ({"series": series} if series else {})
         cells = table.reading(roles.values()).whole().cells()

@@ -86,7 +86,7 @@ class ForecastModel(Model, tag="forecast_model"):
         reader, rows = self.reader.read(cells)
         valued = rows.take(~np.isnan(rows.values))
         order = np.argsort(valued.steps)
-        steps = np.maximum.accumulate(np.append(self._last_step(), valued.steps[order]))
+        steps = np.maximum.accumulate(np.append(self.last_step(), valued.steps[order]))
         # A mistyped year would push all of a series' values out of its window.
         for row in order[np.diff(steps) >= reader.window][:1]:
             raise InvalidError(
@@ -98,6 +98,13 @@ class ForecastModel(Model, tag="forecast_model"):
 
     def check_feedback(self, cells: Cells) -> None:
         self.with_history(cells)
+
+    def last_step(self) -> int:
+        """Return the latest step at which any series has a value."""
+        last = (self.history.starts + self.history.ends).max() - 1
+        if self.newer:
+            last = self.newer.steps[~np.isnan(self.newer.values)].max(initial=last)
+        return int(last)
 
     def panel(self, keys: Ints) -> Panel:
         """Return those of the series with these keys that have any value."""
@@ -299,15 +306,6 @@ class ForecastModel(Model, tag="forecast_model"):
                 }
             )
         return previews
-
-    def _last_step(self) -> int:
-        """Return the latest step at which any series has a value."""
-        last = int((self.history.starts + self.history.ends).max()) - 1
-        return (
-            int(self.newer.steps[~np.isnan(self.newer.values)].max(initial=last))
-            if self.newer
-            else last
-        )
 
     def _answer(
         self, panel: Panel, queries: Queries, level: float, warnings: list[str]

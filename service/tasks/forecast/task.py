@@ -240,6 +240,18 @@ class ForecastTask(Task[ForecastModel]):
         ours, naive = self.goal.loss(metrics), self.goal.loss(baseline)
         return ours is None or naive is None or ours <= _BASELINE_MARGIN * naive + 1e-9
 
+    def objection(self, model: ForecastModel, live: ForecastModel) -> str | None:
+        """Callers count on the step and the series, and on forecasts that start no earlier."""
+        index, old = model.reader.index, live.reader.index
+        if (step := describe(index.grid)) != describe(old.grid):
+            return f"its step is {describe(old.grid)}, and the new version's is {step}"
+        ends = [one.reader.index.grid.times(np.array([one.last_step()])) for one in (model, live)]
+        if ends[0] + index.grid.size // 2 < ends[1]:
+            return "the new version's values end earlier, so it would forecast times that are past"
+        if 2 * len(lost := [id for id in old.ids if index.key(id) < 0]) >= len(old.ids):
+            return f"the new version lacks the series {listed(lost)}"
+        return None
+
     def contradicts(self, metrics: Metrics, reference: Metrics) -> bool:
         ours, usual = _MASE.loss(metrics), _MASE.loss(reference)
         return bool(ours and usual and ours > _CONTRADICTING_RATIO * max(usual, 1))
@@ -261,7 +273,7 @@ class ForecastTask(Task[ForecastModel]):
         free = [column for column in free if column is not time]
         if "series" not in named and (series := guess_series(free, time, self.context.rows)):
             self.assigned["series"] = series
-            sentence = f"Times repeat, so each value of {series.name!r} was taken as a series."
+            sentence = f"Each value of {series.name!r} was taken as a series."
             self.warnings.append(about([series.name], sentence))
 
     def _check_options(self) -> None:
