@@ -251,6 +251,8 @@ SUMMARY: dict[str, str] = {
     "horizon": "How many steps ahead the model was trained and measured for.",
     "preview": "For the largest few series, their last values (`history`), then the forecast "
     "`values` with their 80% `lower` and `upper` bounds, and the `times` of both.",
+    "forecaster_weights": "The weight of each forecaster in the served mean.",
+    "backtest_mase": "Each forecaster's MASE in the backtest that chose those weights.",
     "forms": "How many series got each form of exponential smoothing.",
     # Policies and imported models.
     "actions": "The actions that the policy chooses among.",

@@ -43,7 +43,7 @@ class Backtest:
 
     def __init__(self, panel: Panel, firsts: Ints, stops: Ints, horizon: int) -> None:
         # A forecast from a few values says little about those that will be made from many.
-        shortest = min(2 * panel.grid.seasons[0] + 2, int(np.median(panel.ends)) // 3)
+        shortest = min(2 * panel.grid.seasons[0] + 2, int(np.median(panel.ends)) // 2)
         firsts, stops = np.maximum(firsts, max(shortest, 1)), np.minimum(stops, panel.ends)
         (series,) = np.nonzero(firsts < stops)
         in_all = min(_ORIGINS_IN_ALL, _MAX_VALUES // horizon)

@@ -64,7 +64,12 @@ class Forecaster(Algorithm, tag="forecaster"):
         assert self.intervals_
         values = self.values(panel, queries)
         widths = self.intervals_.half_widths(panel, queries, level)
-        return Forecasts(values, _floored(values - widths, panel, queries), values + widths)
+        # Where zeros are too common to leave in the lower tail, the interval must reach them.
+        zeros = panel.zeros.between(queries.series, queries.origins * 0, queries.origins)
+        lower = np.where(
+            zeros > max(1 - level, 0.25), np.minimum(values - widths, 0), values - widths
+        )
+        return Forecasts(values, _floored(lower, panel, queries), values + widths)
 
     def values(self, panel: Panel, queries: Queries) -> Floats:
         """Forecast each query. A series that has never been negative is not forecast below zero."""

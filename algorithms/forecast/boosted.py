@@ -77,7 +77,7 @@ class BoostedForecaster(Forecaster, tag="boosted_forecaster"):
     def _values(self, panel: Panel, queries: Queries) -> Floats:
         lags = Lags(panel, queries)
         if self.trees_ is None:
-            return lags.base
+            return np.asarray(lags.base)
         if (features := lags.features()).shape[1] != self.trees_.n_features_in_:
             raise DamagedModelError("Its trees were grown for other steps or known columns.")
         values: Floats = lags.base + lags.scale * self.trees_.values(features)

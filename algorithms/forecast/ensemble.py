@@ -48,17 +48,8 @@ class ForecastEnsemble(Forecaster, tag="forecast_ensemble"):
         self.members_ = self._fit_members(list(self.weights_), panel, progress)
 
     def summary(self) -> dict[str, Any]:
-        board = [
-            {
-                "algorithm": name,
-                "params": {},
-                "score": score,
-                "weight": round(self.weights_.get(name, 0), 4),
-            }
-            for name, score in sorted(self.scores_.items(), key=lambda pair: pair[1] or 0)
-        ]
         own = {key: value for one in self.members_.values() for key, value in one.summary().items()}
-        return own | {"leaderboard": board, "metric": "mase"}
+        return own | {"forecaster_weights": self.weights_, "backtest_mase": self.scores_}
 
     def verify(self) -> None:
         if not self.members_ or self.members_.keys() != self.weights_.keys():
@@ -98,11 +89,7 @@ def _weights(backtest: Backtest, forecasts: Floats) -> Floats:
     The loss is the mean, over the origins, of the root mean squared scaled error. An absolute error
     would not do: for a series that is mostly zero, it is least for a forecast of always zero.
     """
-    queries, errors = backtest.queries, forecasts - backtest.actuals
-    origins = (
-        np.cumsum(np.diff(queries.series, prepend=-1) | np.diff(queries.origins, prepend=-1) != 0)
-        - 1
-    )
+    origins, errors = np.cumsum(backtest.queries.opens_origin()) - 1, forecasts - backtest.actuals
     counts = np.bincount(origins)
 
     def by_origin(errors: Floats) -> Floats:
@@ -112,7 +99,7 @@ def _weights(backtest: Backtest, forecasts: Floats) -> Floats:
     def loss(errors: Floats) -> float:
         return float(by_origin(errors).mean())
 
-    weights = _PRIOR / _PRIOR.sum()
+    weights: Floats = _PRIOR / _PRIOR.sum()
     if errors.any():
         # Without this floor, one series that had been nearly constant would decide for all.
         floor = by_origin(np.abs(errors).max(axis=0))[origins] / 10
@@ -127,4 +114,4 @@ def _weights(backtest: Backtest, forecasts: Floats) -> Floats:
             _SHARE_OF_BEST * best / best.sum() + (1 - _SHARE_OF_BEST) * falling / falling.sum()
         )
     weights[weights < _MIN_WEIGHT] = 0
-    return weights / weights.sum()
+    return weights / float(weights.sum())

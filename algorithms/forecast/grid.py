@@ -43,7 +43,8 @@ class Grid(Stored, tag="time_grid"):
         if self.slots is not None:
             weeks, places = np.divmod(steps, len(self.slots))
             steps = weeks * (WEEK // self.size) + self.slots[places]
-        return self.anchor + steps * self.size
+        times: Ints = self.anchor + steps * self.size
+        return times
 
     @cached_property
     def seasons(self) -> list[int]:

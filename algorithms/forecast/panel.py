@@ -50,7 +50,7 @@ class Queries(NamedTuple):
     series: Ints
     """The position of the series in its panel."""
     origins: Ints
-    """How many of the series' steps the forecast may see. They include at least one value."""
+    """How many of the series' steps the forecast may see. The last of them has a value."""
     ahead: Ints
     """0 for the first step that it may not see, 1 for the next, and so on."""
     known: Floats
@@ -58,6 +58,10 @@ class Queries(NamedTuple):
 
     def take(self, rows: Array | slice) -> "Queries":
         return Queries(*(column[rows] for column in self))
+
+    def opens_origin(self) -> Array:
+        """Return the mask of the rows whose series or origin is not that of the row before."""
+        return (np.diff(self.series, prepend=-1) != 0) | (np.diff(self.origins, prepend=-1) != 0)
 
 
 class Panel(Stored, tag="panel"):
@@ -155,7 +159,8 @@ class Panel(Stored, tag="panel"):
     def at(self, series: Ints, places: Ints, stops: Ints, column: Floats | None = None) -> Floats:
         """Return the values, or a column's, at these places. Those from `stops` on are NaN."""
         is_there = (places >= 0) & (places < stops)
-        found = (self.values if column is None else column)[self.bounds[series] + places * is_there]
+        cells = self.bounds[series] + places * is_there
+        found: Floats = (self.values if column is None else column)[cells]
         found[~is_there] = np.nan
         return found
 
@@ -166,11 +171,14 @@ class Panel(Stored, tag="panel"):
         return self.queries_at(series, origins, ahead)
 
     def queries_at(self, series: Ints, origins: Ints, ahead: Ints) -> Queries:
-        """Ask for single steps, with the known columns that the panel has for them."""
-        lengths = self.bounds[series + 1] - self.bounds[series]
-        return Queries(
-            series, origins, ahead, self.at(series, origins + ahead, lengths, self.known)
-        )
+        """Ask for single steps, with the known columns that the panel has for them.
+
+        An origin that lies in a gap moves back to the gap's start.
+        """
+        firsts, places = self.bounds[series], origins + ahead
+        origins = self._latest_values[firsts + origins - 1] + 1 - firsts
+        known = self.at(series, places, self.bounds[series + 1] - firsts, self.known)
+        return Queries(series, origins, places - origins, known)
 
     def actuals(self, queries: Queries) -> Floats:
         """Return the true values, with NaN where the panel has none."""
@@ -201,12 +209,22 @@ class Panel(Stored, tag="panel"):
         return RunningMeans(self.values, self.bounds)
 
     @cached_property
+    def zeros(self) -> "RunningMeans":
+        """The running shares of the values that are zero."""
+        return RunningMeans(np.where(np.isnan(self.values), np.nan, self.values == 0), self.bounds)
+
+    @cached_property
     def first_negatives(self) -> Ints:
         """For each series, the place of its first value below zero, or else its length."""
         negatives = np.append(np.flatnonzero(self.values < 0), len(self.values))
         found = np.minimum(negatives[np.searchsorted(negatives, self.bounds[:-1])], self.bounds[1:])
         places: Ints = found - self.bounds[:-1]
         return places
+
+    @cached_property
+    def _latest_values(self) -> Ints:
+        """For each cell, the last one up to it that has a value."""
+        return np.maximum.accumulate(np.arange(len(self.values)) * ~np.isnan(self.values))
 
     @cached_property
     def _changes(self) -> dict[int, "RunningMeans"]:

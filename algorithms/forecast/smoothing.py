@@ -70,15 +70,14 @@ class SmoothingForecaster(Forecaster, tag="smoothing_forecaster"):
         return forms
 
     def _values(self, panel: Panel, queries: Queries) -> Floats:
-        changes = np.diff(queries.series, prepend=-1) | np.diff(queries.origins, prepend=-1)
-        (firsts,) = np.nonzero(changes)
+        (firsts,) = np.nonzero(queries.opens_origin())
         series, origins = queries.series[firsts], queries.origins[firsts]
         keys = panel.keys[series]
         forms = self.forms_.take(keys, axis=0, mode="clip")
         is_stale = (keys >= len(self.forms_)) | (origins >= _REFIT_GROWTH * forms[:, LENGTH])
         if (is_stale := is_stale | (origins < 2 * forms[:, PERIOD])).any():
             forms[is_stale] = self._choose(panel, series[is_stale], origins[is_stale])
-        bounds, found = np.append(firsts, len(changes)), np.empty(len(changes))
+        bounds, found = np.append(firsts, len(queries.ahead)), np.empty(len(queries.ahead))
         extrapolate(*_stretches(panel, series, origins), forms, bounds, queries.ahead, found)
         return found
 

@@ -256,7 +256,7 @@ class Task(Generic[Fitted]):
         """The metrics by which a new version must not be worse than the live one."""
         return [self.goal]
 
-    def objection(self, model: Fitted, live: Fitted) -> str | None:
+    def objection(self, data: PreparedData, model: Fitted, live: Fitted) -> str | None:
         """Say why a new version would surprise the live one's callers, in a way of this task's."""
         return None
 

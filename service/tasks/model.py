@@ -146,6 +146,10 @@ class Model(Stored, tag="model"):
         """The task's metrics on rows that hold `training_inputs`."""
         raise NotImplementedError
 
+    def measure_within(self, rows: Table, whole: Table) -> Metrics:
+        """Measure some of a table's rows. The others may give context, as earlier steps do."""
+        return self.measure(rows)
+
     def labelled_rows(self, table: Table) -> Array:
         """The mask of the rows that have what `measure` needs."""
         return np.ones(len(table), bool)

@@ -32,7 +32,7 @@ def judge(
     comparison = compare(trained, opened) if opened else None
     objection = (
         _breaking_change(trained, card, live)
-        or (trained.task.objection(trained.model, opened.model) if opened else None)
+        or (trained.task.objection(trained.data, trained.model, opened.model) if opened else None)
         or _quality_objection(trained, card, live, comparison)
     )
     return _verdict(live, objection, comparison)

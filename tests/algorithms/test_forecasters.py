@@ -129,7 +129,9 @@ def test_odd_series_get_finite_ordered_answers_and_stay_above_zero_if_they_were(
 def test_intermittent_demand_is_forecast_at_its_rate_and_not_at_zero():
     rng = np.random.default_rng(7)
     demand = (rng.random((40, 150)) < 0.15) * rng.integers(1, 6, (40, 150))
-    assert forecast(ForecastEnsemble, demand, 7).values.mean() == pytest.approx(0.45, rel=0.2)
+    values, lower, _ = forecast(ForecastEnsemble, demand, 7)
+    assert values.mean() == pytest.approx(0.45, rel=0.2)
+    assert not lower.any()
 
 
 def test_the_ensemble_gives_most_weight_to_a_member_that_is_exact():

@@ -98,11 +98,11 @@ def test_predict_and_a_batch_job_give_the_same_forecasts(server, default):
         ({"horizon": 10_001}, 422, "horizon"),
         ({"series": ["a"] * 101, "horizon": 10_000}, 413, "1,010,000 forecasts"),
         ({"history": sales(DAYS, DAYS + 1) * 2}, 422, "repeated in the series 'a'"),
-        ({"history": [{"shop": "a", "day": "2052-05-26", "units": 1}]}, 422, "2052-05-26"),
+        ({"history": [{"shop": "a", "day": "2026-05-26", "units": 1}]}, 422, "2026-05-26"),
         (
             {"history": [{"shop": "a", "day": f"{day(DAYS)} 03:00", "units": 1}]},
             422,
-            "not on the step",
+            "not on the regular step",
         ),
         ({"history": [{"shop": None, "day": day(DAYS), "units": 1}]}, 422, "a value for 'shop'"),
         ({"history": [{"shop": "a", "day": day(DAYS), "units": 1e200}]}, 422, "too large"),
@@ -191,7 +191,9 @@ def test_retraining_takes_in_feedback_even_once_the_dataset_has_the_same_days(se
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("damage", ["none", "another unit", "shuffled", "cut short", "one shop"])
+@pytest.mark.parametrize(
+    "damage", ["none", "another unit", "shuffled", "cut short", "one shop", "late zeros"]
+)
 def test_safe_promotion_holds_back_a_version_from_a_damaged_export(server, damage):
     name = trained(server, "auto")["name"]
     rows = pl.DataFrame(sales(0, DAYS + 30))
@@ -200,6 +202,7 @@ def test_safe_promotion_holds_back_a_version_from_a_damaged_export(server, damag
         "another unit": rows.with_columns(pl.col("units") * 100),
         "shuffled": rows.with_columns(pl.col("units").shuffle(seed=0)),
         "cut short": rows.filter(pl.col("day") < day(100)),
+        "late zeros": rows.with_columns(pl.col("units") * (pl.col("day") < day(DAYS + 23))),
         "one shop": rows.filter(shop="a"),
     }
     server.upload(damaged[damage], name)
@@ -213,6 +216,22 @@ def test_evaluation_backtests_on_the_new_rows_alone(server):
     assert (result["rows"], result["trained_rows"]) == (14, 2 * DAYS)
     errors = np.abs(_NOISE[:, DAYS : DAYS + 7] - _NOISE[:, DAYS - 7 : DAYS])
     assert result["metrics"]["mae"] == pytest.approx(errors.mean())
+
+
+@pytest.mark.slow
+def test_an_older_version_is_evaluated_from_the_rows_that_only_the_newer_was_trained_on(server):
+    name = trained(server)["name"]
+    server.upload(pl.DataFrame(sales(0, DAYS + 14)), name)
+    server.job(f"/models/{name}/retrain")
+    dataset = server.upload(pl.DataFrame(sales(0, DAYS + 21)))["ref"]
+    job = server.job("/evaluate", models=[f"{name}:1", f"{name}:2"], dataset=dataset)
+    older, newer = (one["metrics"]["mae"] for one in job["result"]["models"])
+    assert older == pytest.approx(newer)
+
+
+def test_the_report_plots_history_forecast_and_band(server, default):
+    page = server.get(f"/models/{default['ref']}/report").text
+    assert page.count("Forecast of “") == page.count('class="series band"') // 2 == 2
 
 
 @pytest.mark.slow

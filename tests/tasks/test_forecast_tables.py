@@ -124,9 +124,10 @@ _SCATTERED = [days(400)[at] for at in np.random.default_rng(0).integers(2, 14, 3
     ("times", "message"),
     [
         ([*days(29), "2024-01-09"], "repeated in the series 'b', which has 2 rows for 2024-01-09"),
+        ([*days(29), "2042-01-30"], "series 'b', nearly all rows.*at 2042-01-30"),
         (_SCATTERED, "no regular step in the series 'b'"),
         (days(30, step="MS"), "no regular step in the series 'b'"),
-        ([*days(29), "2024-01-30 13:00"], "no regular step in the series 'b'.*2024-01-30 13:00"),
+        ([*days(29), "2024-01-30 13:00"], "series 'b', the time 2024-01-30 13:00:00 is not on"),
     ],
 )
 def test_repeated_or_irregular_times_are_refused_by_the_name_of_their_series(train, times, message):

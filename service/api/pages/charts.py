@@ -19,7 +19,7 @@ class Series:
     name: str
     x: Sequence[float]
     y: Sequence[float | None]
-    look: Literal["first", "second", "guide"] = "first"
+    look: Literal["first", "second", "guide", "band"] = "first"
     filled: bool = False
 
     @classmethod

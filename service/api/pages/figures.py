@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import Any, ClassVar
 
 from service.api.pages.charts import Chart, Series
+from service.api.pages.forecasts import forecast_charts
 from service.api.pages.rendering import spelled
 
 Summary = dict[str, Any]
@@ -214,6 +215,7 @@ def _whole_ticks(count: int) -> dict[int, str] | None:
 
 
 _DRAWINGS: dict[str, Callable[[Any, Summary], Iterator[Figure]]] = {
+    "preview": forecast_charts,
     "confusion_matrix": _confusion,
     "score_histogram": _scores,
     "roc_curve": _roc,

@@ -49,7 +49,8 @@ def evaluate(job: JobContext, payload: EvaluatePayload) -> Outcome:
             "random, are counted among them."
         )
     measured = [
-        version.identity() | {"metrics": version.model.measure(rows) if rows else None}
+        version.identity()
+        | {"metrics": version.model.measure_within(rows, table) if rows else None}
         for version in versions
     ]
     counts = {"rows": len(rows), "trained_rows": int(seen.sum())}

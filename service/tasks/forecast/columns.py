@@ -5,7 +5,6 @@ from contextlib import suppress
 import numpy as np
 
 from service.errors import InvalidError
-from service.tables.cells import Input
 from service.tables.rows.table import Table
 from service.tables.schema import Column
 from service.tasks.forecast.index import SeriesIndex
@@ -91,7 +90,7 @@ def forecast_hint(table: Table, target: Column) -> list[str]:
             return []
         roles = {"time": time} | ({"series": series} if series else {})
         cells = table.reading(roles.values()).whole().cells()
-        index = SeriesIndex.of(cells, series and Input.of(series), Input.of(time), None)
+        index = SeriesIndex.of(cells, roles)
         _, keys, steps, _ = index.place(cells)
         index.refuse_repeats(keys, steps)
         if len(table) >= _MIN_FILLED_SHARE * count * (np.ptp(steps) + 1):

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from algorithms.arrays import Floats
+from algorithms.arrays import Array, Floats
 from algorithms.forecast.panel import Observations
 from service.errors import InvalidError
 from service.tasks.forecast.index import SeriesIndex
@@ -48,6 +48,25 @@ def judge_gaps(index: SeriesIndex, rows: Observations, asked: Gaps) -> tuple[boo
             f"Steps of {step} that have no value were taken as {taken}: {missing.sum():,.0f}"
             f'{where}. If they are {other}, give "params": {{"gaps": "{other}"}}.',
         )
+    ]
+
+
+def judge_window(index: SeriesIndex, rows: Observations, is_kept: Array, window: int) -> list[str]:
+    """Warn of the rows that are too old to use, and refuse series of which next to none is left."""
+    if is_kept.all():
+        return []
+    kept, counts = np.bincount(rows.keys, is_kept), np.bincount(rows.keys)
+    (emptied,) = np.nonzero((kept <= _MIN_GAPS) & (counts > 4 * np.maximum(kept, 1)))
+    if len(emptied) > _MAX_IRREGULAR_SHARE * len(index.ids):
+        last = rows.steps[rows.keys == emptied[0]].max(keepdims=True)
+        raise InvalidError(
+            f"In {index.name(emptied[0])}, nearly all rows lie over {window:,} steps of "
+            f"{describe(index.grid)} before the last, at {index.labels(emptied[:1], last)[0]}. "
+            "Correct that time if it is mistyped, or else sum the rows by a longer step."
+        )
+    return [
+        f"Only the last {window:,} steps of each series are used, so older rows were left out: "
+        f"{(~is_kept).sum():,}."
     ]
 
 

@@ -1,5 +1,6 @@
 """Gives each row its series and its step, and writes steps as times again."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -12,6 +13,9 @@ from algorithms.forecast.grid import DAY, HOUR, SECOND, Grid
 from algorithms.stored import Stored
 from service.errors import InvalidError
 from service.tables.cells import Cells, FrameCells, Input
+from service.tables.rules import WORDS
+from service.tables.schema import Column
+from service.tasks.columns import as_categories
 from service.tasks.forecast.steps import (
     SLACK,
     commonest,
@@ -31,7 +35,7 @@ _CLOCK_CHANGE_MONTHS, _CLOCK_CHANGE_HOURS = (2, 3, 8, 9, 10), (23, 0, 1, 2, 3)
 class Places(NamedTuple):
     """Where some rows belong."""
 
-    index: "SeriesIndex"
+    grown: "SeriesIndex"
     """The index, with any series that only these rows have."""
     keys: Ints
     steps: Ints
@@ -58,8 +62,13 @@ class SeriesIndex(Stored, tag="series_index"):
     """For Unix times, the microseconds in one of their units."""
 
     @classmethod
-    def of(cls, cells: FrameCells, series: Input | None, time: Input, season: int | None) -> Self:
+    def of(cls, cells: FrameCells, roles: Mapping[str, Column], season: int | None = None) -> Self:
         """Find the series and their step, from rows that all have an id and a time."""
+        series, time = None, Input.of(roles["time"])
+        if column := roles.get("series"):
+            series = Input.of(
+                column if column.type in ("integer", *WORDS) else as_categories(column)
+            )
         ids = cells.series(series).unique().sort().to_list() if series else [None]
         index = cls(series=series, time=time, ids=ids, grid=Grid(), offsets=np.zeros(len(ids), int))
         numbers = cells.numbers(time)
@@ -113,10 +122,9 @@ class SeriesIndex(Stored, tag="series_index"):
                     raise InvalidError(f"Row {row} needs a value for {input.name!r}.")
             nearest = index.labels(keys[[row]], steps[[row]])[0]
             raise InvalidError(
-                f"There is no regular step in {index.name(keys[row])}: its {self.time.name!r} of "
-                f"{cells.values(self.time)[row]} is not on the step of {describe(self.grid)} that "
-                f"the other rows keep, as {nearest} is. Correct it, or sum the rows by a longer "
-                "step."
+                f"In {index.name(keys[row])}, the time {cells.values(self.time)[row]} is not on "
+                f"the regular step ({describe(self.grid)}) that the other rows keep. The nearest "
+                f"time that is on it is {nearest}."
             )
         return places
 
@@ -193,7 +201,7 @@ class SeriesIndex(Stored, tag="series_index"):
         if self.grid.unit != "microsecond" or self.grid.size > HOUR or not is_local:
             return np.zeros(len(steps), bool)
         is_night = np.isin(times % DAY // HOUR, _CLOCK_CHANGE_HOURS) & ((times // DAY + 3) % 7 >= 5)
-        return is_night & np.isin(in_unit(times, "month") % 12, _CLOCK_CHANGE_MONTHS)
+        return np.logical_and(is_night, np.isin(in_unit(times, "month") % 12, _CLOCK_CHANGE_MONTHS))
 
     @cached_property
     def _keys_by_id(self) -> dict[Any, int]:

@@ -12,6 +12,7 @@ from algorithms.arrays import Array, Floats, Ints
 from algorithms.errors import DamagedModelError
 from algorithms.forecast.backtest import Backtest, sample_series
 from algorithms.forecast.base import Forecaster, Forecasts
+from algorithms.forecast.grid import DAY
 from algorithms.forecast.intervals import USUAL_LEVEL
 from algorithms.forecast.panel import MAX_HORIZON, Observations, Panel, Queries, greatest
 from algorithms.parallel import chunks
@@ -29,6 +30,7 @@ MAX_FORECASTS = 1_000_000
 # About what one forecast takes, as objects and as JSON.
 _FORECAST_BYTES = 600
 _FORECASTS_PER_STEP, _HISTORY_PER_STEP = 4096, 200_000
+_YEAR = {"month": 12, "microsecond": 360 * DAY}
 _PREVIEWED_SERIES, _MAX_PREVIEW_STEPS = 3, 200
 
 
@@ -85,14 +87,16 @@ class ForecastModel(Model, tag="forecast_model"):
         """Return a copy that also has a caller's newer rows, or refuse them."""
         reader, rows = self.reader.read(cells)
         valued = rows.take(~np.isnan(rows.values))
-        order = np.argsort(valued.steps)
+        order, grid = np.argsort(valued.steps), reader.index.grid
         steps = np.maximum.accumulate(np.append(self.last_step(), valued.steps[order]))
-        # A mistyped year would push all of a series' values out of its window.
-        for row in order[np.diff(steps) >= reader.window][:1]:
+        # A mistyped year would move the origin into the future, where later rows could not undo it.
+        year = _YEAR.get(grid.unit, np.inf)
+        skips_a_year = (np.diff(grid.times(steps)) >= year) & (grid.size < year)
+        for row in order[skips_a_year | (np.diff(steps) >= reader.window)][:1]:
             raise InvalidError(
                 f"The time {reader.index.labels(valued.keys[[row]], valued.steps[[row]])[0]} comes "
-                f"{reader.window:,} steps or more after all earlier values: correct it, or add "
-                "the rows to the dataset and train again."
+                "too long after all earlier values: correct it, or add the rows to the dataset "
+                "and train again."
             )
         return self.with_rows(reader, rows)
 
@@ -127,7 +131,7 @@ class ForecastModel(Model, tag="forecast_model"):
             asked = np.array([index.key(index.series.rule.read(id)) for id in ids], np.int64)
         except ValueError as error:
             raise InvalidError(f"In `series`, {error}.") from None
-        if unknown := [ids[at] for at in np.flatnonzero(~np.isin(asked, keys))]:
+        if unknown := [ids[at] for at in np.flatnonzero(~np.isin(asked, keys)).tolist()]:
             raise InvalidError(
                 f"The model has no values of the series {listed(unknown)}: check the spelling or, "
                 "for a new series, send its rows in `history` or to /feedback."
@@ -242,6 +246,9 @@ class ForecastModel(Model, tag="forecast_model"):
     def measure(self, table: Table) -> Metrics:
         return self.metrics(self.backtest(table, self.forecaster.horizon_))
 
+    def measure_within(self, rows: Table, whole: Table) -> Metrics:
+        return self.metrics(self.backtest(rows, self.forecaster.horizon_, whole))
+
     def labelled_rows(self, table: Table) -> Array:
         cells = table.cells()
         filled: Array = np.all(
@@ -311,10 +318,8 @@ class ForecastModel(Model, tag="forecast_model"):
         self, panel: Panel, queries: Queries, level: float, warnings: list[str]
     ) -> Forecasts:
         self.reader.fill_blanks(queries.known)
-        lacking = np.isnan(queries.known).any(axis=0)
-        if names := [
-            one.name for one, lacks in zip(self.optional_inputs, lacking, strict=True) if lacks
-        ]:
+        columns = zip(self.optional_inputs, queries.known.T, strict=True)
+        if names := [input.name for input, values in columns if np.isnan(values).any()]:
             warnings.append(
                 about(
                     names,

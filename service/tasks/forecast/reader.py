@@ -106,7 +106,7 @@ class SeriesReader(Stored, tag="series_reader"):
             [np.zeros((cells.count, 0)), *(one.read(cells) for one in self.known)]
         )
         rows = Observations(keys=places.keys, steps=places.steps, values=values, known=known)
-        return replace(self, index=places.index), rows
+        return replace(self, index=places.grown), rows
 
 
 def _numbers(cells: Cells, input: Input) -> Floats:

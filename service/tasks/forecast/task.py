@@ -20,14 +20,14 @@ from service.tables.cells import FrameCells, Input
 from service.tables.rows.table import Table, find_column
 from service.tables.rules import NUMERIC
 from service.tasks.base import Candidate, Task, TrainingContext
-from service.tasks.columns import as_categories, filled_rows, input_columns
+from service.tasks.columns import filled_rows, input_columns
 from service.tasks.data import PreparedData
 from service.tasks.forecast.columns import check_time, guess_series, guess_time
-from service.tasks.forecast.gaps import Gaps, judge_gaps
+from service.tasks.forecast.gaps import Gaps, judge_gaps, judge_window
 from service.tasks.forecast.index import SeriesIndex
 from service.tasks.forecast.model import ForecastModel
+from service.tasks.forecast.objections import changed_series, implausible_values
 from service.tasks.forecast.reader import KnownColumn, SeriesReader
-from service.tasks.forecast.steps import describe
 from service.tasks.metrics import MAE, Metric, Metrics
 from service.tasks.request import SplitRule
 from service.tasks.roles import Role
@@ -115,7 +115,10 @@ class ForecastTask(Task[ForecastModel]):
             return logged, []
         table = filled_rows(table, roles).table
         reader, old = SeriesReader(
-            index=self._index(table.cells()), target=Input.of(self.values), known=[], window=0
+            index=SeriesIndex.of(table.cells(), self.assigned),
+            target=Input.of(self.values),
+            known=[],
+            window=0,
         ).read_fitting(table.cells())
         places = reader.index.locate(cells := FrameCells(logged))
         place = ["key", "step"]
@@ -143,29 +146,22 @@ class ForecastTask(Task[ForecastModel]):
         table, warnings, _ = filled_rows(table.whole(), list(self.assigned.values()))
         cells, target = table.cells(), Input.of(self.values)
         valued = filled_rows(table, [self.values]).table.cells()
-        index = self._index(cells)
+        index = SeriesIndex.of(cells, self.assigned, self.request.params.get("season"))
         grid, horizon = index.grid, self.request.horizon
         if not horizon:
             horizon = grid.seasons[0] if grid.seasons[0] > 1 else _HORIZON_WITHOUT_SEASON
-            warnings.append(
-                f"No `horizon` was given, so it is {horizon} steps of {describe(grid)}."
-            )
+            warnings.append(f"No `horizon` was given, so it is {horizon} steps.")
         lengths = _WINDOW_SEASONS * grid.seasons[-1], _WINDOW_YEARS * grid.year
         window = max(_WINDOW_STEPS, *lengths, _WINDOW_HORIZONS * horizon)
         known = [KnownColumn.of(Input.of(column), valued) for column in self.known]
-        reader, rows = SeriesReader(index=index, target=target, known=known, window=window).read(
-            cells
-        )
+        reader = SeriesReader(index=index, target=target, known=known, window=window)
+        _, rows = reader.read(cells)
 
         order = np.lexsort((rows.steps, rows.keys))
         gaps = self.request.params.get("gaps", "auto")
         reader.gaps_are_zero, said = judge_gaps(index, rows.take(order), gaps)
         is_kept = rows.steps > _last_steps(reader, rows) - window
-        if not is_kept.all():
-            said.append(
-                f"Only the last {window:,} steps of each series are used, so older rows were left "
-                f"out: {(~is_kept).sum():,}."
-            )
+        said += judge_window(index, rows, is_kept, window)
         order = order[is_kept[order]]
         data = SeriesData(
             table.take(order), Target(inputs=[]), None, Split.none(len(order)), warnings + said,
@@ -240,17 +236,14 @@ class ForecastTask(Task[ForecastModel]):
         ours, naive = self.goal.loss(metrics), self.goal.loss(baseline)
         return ours is None or naive is None or ours <= _BASELINE_MARGIN * naive + 1e-9
 
-    def objection(self, model: ForecastModel, live: ForecastModel) -> str | None:
-        """Callers count on the step and the series, and on forecasts that start no earlier."""
-        index, old = model.reader.index, live.reader.index
-        if (step := describe(index.grid)) != describe(old.grid):
-            return f"its step is {describe(old.grid)}, and the new version's is {step}"
-        ends = [one.reader.index.grid.times(np.array([one.last_step()])) for one in (model, live)]
-        if ends[0] + index.grid.size // 2 < ends[1]:
-            return "the new version's values end earlier, so it would forecast times that are past"
-        if 2 * len(lost := [id for id in old.ids if index.key(id) < 0]) >= len(old.ids):
-            return f"the new version lacks the series {listed(lost)}"
-        return None
+    def objection(
+        self, data: PreparedData, model: ForecastModel, live: ForecastModel
+    ) -> str | None:
+        if not self.request.horizon and model.forecaster.horizon_ < live.forecaster.horizon_:
+            return f"its `horizon` is {live.forecaster.horizon_:,}, and the request gave none"
+        return changed_series(model, live) or implausible_values(
+            data.table, _series(data).rows, live
+        )
 
     def contradicts(self, metrics: Metrics, reference: Metrics) -> bool:
         ours, usual = _MASE.loss(metrics), _MASE.loss(reference)
@@ -294,13 +287,6 @@ class ForecastTask(Task[ForecastModel]):
                 "A forecast is measured on the last steps of each series, so its `split` takes "
                 "only the shares `test` and `validation`."
             )
-
-    def _index(self, cells: FrameCells) -> SeriesIndex:
-        series = self.assigned.get("series")
-        if series and series.type not in ("integer", "category", "text"):
-            series = as_categories(series)
-        time, season = Input.of(self.assigned["time"]), self.request.params.get("season")
-        return SeriesIndex.of(cells, series and Input.of(series), time, season)
 
 
 def _series(data: PreparedData) -> SeriesData:
