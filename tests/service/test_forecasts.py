@@ -231,7 +231,7 @@ def test_an_older_version_is_evaluated_from_the_rows_that_only_the_newer_was_tra
 
 def test_the_report_plots_history_forecast_and_band(server, default):
     page = server.get(f"/models/{default['ref']}/report").text
-    assert page.count("Forecast of “") == page.count('class="series band"') // 2 == 2
+    assert page.count("Forecast of “") == page.count('<span class="band">80% band') == 2
 
 
 @pytest.mark.slow
