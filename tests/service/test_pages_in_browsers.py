@@ -274,6 +274,24 @@ def test_a_model_is_run_from_its_pages(page, server):
     assert server.get(f"/models/{copy}").status_code == 404
 
 
+def test_trying_again_after_a_lost_answer_trains_once(browser, server):
+    def lose_answer(route):
+        request = route.request
+        key = {"idempotency-key": request.headers["idempotency-key"]}
+        server.post("/train", content=request.post_data, headers=key).raise_for_status()
+        route.fulfill(status=502)
+
+    name = server.upload(frames.churn(100))["name"]
+    with visit(browser, server, "502") as (page, _):
+        page.goto(f"/datasets/{name}/page")
+        enter(page, algorithm="decision_tree")
+        page.route(re.compile(r"/train\?"), lose_answer, times=1)
+        press(page, "Train")
+        expect(page.get_by_role("alert")).to_contain_text("502")
+        press(page, "Train", then=f"{name}:1 live")
+    assert len(server.get(f"/models/{name}/versions").json()["items"]) == 1
+
+
 def test_behind_a_prefix_a_slow_key_follows_a_job_through_a_restart_and_a_reload(
     browser, store, start_server, tmp_path
 ):

@@ -1,7 +1,7 @@
 """Turns the JSON Schemas of the API's requests into the controls of forms."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
 
@@ -27,6 +27,8 @@ class Control:
     """What it shows while it is empty."""
     choices: Sequence[Any] | None = None
     """The only values that it takes. A `list` takes any number of them."""
+    captions: Mapping[str, str] = field(default_factory=dict)
+    """What to show in place of some choices, by their JSON."""
     suggestions: Sequence[Any] = ()
     required: bool = False
 
@@ -75,36 +77,36 @@ def _schema(model: type[BaseModel]) -> Schema:
 def _fields(
     schema: Schema, definitions: Schema, values: Mapping[str, Any], within: tuple[str, ...]
 ) -> Iterator[tuple[str, Control]]:
-    for name, field in schema["properties"].items():
+    for name, rules in schema["properties"].items():
         path, value = (*within, name), values.get(name, UNSET)
-        variants = list(_variants(field, definitions))
+        variants = list(_variants(rules, definitions))
         nested = next((variant for variant in variants if "properties" in variant), None)
         inner = value if nested and isinstance(value, dict) else {}
         # A field such as `threshold` is either a plain value or an object, and has both controls.
         if plain := [variant for variant in variants if variant is not nested]:
-            control = _control(path, field, plain, UNSET if inner else value)
+            control = _control(path, rules, plain, UNSET if inner else value)
             control.required = not within and name in schema.get("required", ())
             yield control.label, control
         for key, part in _fields(nested, definitions, inner, path) if nested else ():
-            if field.get("default") is None:
+            if rules.get("default") is None:
                 part.blank = ""  # Its default holds only once the object is there at all.
             yield key, part
 
 
-def _variants(field: Schema, definitions: Schema) -> Iterator[Schema]:
+def _variants(rules: Schema, definitions: Schema) -> Iterator[Schema]:
     """Yield each type that a field may have, other than null."""
-    if "$ref" in field:
-        yield from _variants(definitions[field["$ref"].rpartition("/")[2]], definitions)
-    elif "anyOf" in field:
-        for variant in field["anyOf"]:
+    if "$ref" in rules:
+        yield from _variants(definitions[rules["$ref"].rpartition("/")[2]], definitions)
+    elif "anyOf" in rules:
+        for variant in rules["anyOf"]:
             yield from _variants(variant, definitions)
-    elif field.get("type") != "null":
-        yield field
+    elif rules.get("type") != "null":
+        yield rules
 
 
-def _control(path: tuple[str, ...], field: Schema, variants: list[Schema], value: Any) -> Control:
-    control = Control(path, ".".join(path), field.get("description", ""), value, "json")
-    if (default := field.get("default")) not in (None, [], {}):
+def _control(path: tuple[str, ...], rules: Schema, variants: list[Schema], value: Any) -> Control:
+    control = Control(path, ".".join(path), rules.get("description", ""), value, "json")
+    if (default := rules.get("default")) not in (None, [], {}):
         control.blank = str(default).lower() if isinstance(default, bool) else str(default)
     listed = list(map(_listed_values, variants))
     if all(listed):

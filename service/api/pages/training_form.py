@@ -85,6 +85,7 @@ def training_form(view: View, dataset: Dataset, body: Body) -> TrainingForm:
     found = controls(TrainRequest, given, choices)
     found["task"].blank = f"{name} (guessed)" if name and not body.get("task") else "guess it"
     found["name"].blank, found["target"].blank = dataset.name, "none"
+    found["split"].captions = {"{}": "at random", "null": "none: fit on all rows"}
     found["target"].kind = "list" if task.several_targets else "json"
     if "positive" in task.accepts:
         targets = (column for column in columns if column.name == body.get("target"))
