@@ -26,6 +26,16 @@ pytestmark = pytest.mark.slow
 
 PHONE = {"width": 375, "height": 700}
 TREE = {"algorithm": "decision_tree", "target": "churned"}
+OVERFLOW = """selector => Math.max(
+    ...[...document.querySelectorAll(selector)].map(box => box.scrollWidth - box.clientWidth))"""
+LOSE_NEXT_ANSWER = """() => {
+    const real = fetch;
+    window.fetch = async (...request) => {
+        window.fetch = real;
+        await real(...request);
+        throw new TypeError("The connection broke.");
+    };
+}"""
 
 
 @pytest.fixture(scope="module", params=[chromium, firefox], ids=["chromium", "firefox"])
@@ -274,21 +284,14 @@ def test_a_model_is_run_from_its_pages(page, server):
     assert server.get(f"/models/{copy}").status_code == 404
 
 
-def test_trying_again_after_a_lost_answer_trains_once(browser, server):
-    def lose_answer(route):
-        request = route.request
-        key = {"idempotency-key": request.headers["idempotency-key"]}
-        server.post("/train", content=request.post_data, headers=key).raise_for_status()
-        route.fulfill(status=502)
-
+def test_trying_again_after_a_lost_answer_trains_once(page, server):
     name = server.upload(frames.churn(100))["name"]
-    with visit(browser, server, "502") as (page, _):
-        page.goto(f"/datasets/{name}/page")
-        enter(page, algorithm="decision_tree")
-        page.route(re.compile(r"/train\?"), lose_answer, times=1)
-        press(page, "Train")
-        expect(page.get_by_role("alert")).to_contain_text("502")
-        press(page, "Train", then=f"{name}:1 live")
+    page.goto(f"/datasets/{name}/page")
+    enter(page, algorithm="decision_tree")
+    page.evaluate(LOSE_NEXT_ANSWER)
+    press(page, "Train")
+    expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    press(page, "Train", then=f"{name}:1 live")
     assert len(server.get(f"/models/{name}/versions").json()["items"]) == 1
 
 
@@ -362,10 +365,6 @@ def test_jobs_appear_by_themselves_and_a_running_one_stays_listed(browser, store
         expect(statuses).to_have_text(["running", *["queued"] * 9])
         page.get_by_role("button", name="Cancel").nth(1).click()
         expect(statuses).to_have_text(["running", "cancelled", *["queued"] * 8])
-
-
-OVERFLOW = """selector => Math.max(
-    ...[...document.querySelectorAll(selector)].map(box => box.scrollWidth - box.clientWidth))"""
 
 
 def enter(within, /, **values):

@@ -47,6 +47,11 @@ class ModelView:
         self.source = name_of(source) if source and view.has_dataset(source) else None
         """The dataset on which the reader can train it again, if there is one."""
 
+    @staticmethod
+    def extra_inputs(version: ModelVersion, other: ModelVersion) -> list[str]:
+        """Name the inputs that `version` needs and `other` does not."""
+        return sorted(set(version.needs) - set(other.needs))
+
     def page(self, template: str, **context: Any) -> HTMLResponse:
         return self.view.page(template, this=self, model=self.model, **context)
 
@@ -151,7 +156,7 @@ def _differences(model: ModelVersion, other: ModelVersion) -> list[tuple[str, An
             "dataset": card.dataset,
             "rows": card.rows,
             "algorithm": card.algorithm,
-            "inputs that only it has": [name for name in one.needs if name not in beside.needs],
+            "inputs that only it has": ModelView.extra_inputs(one, beside),
             "classes": card.classes,
             "positive": card.positive,
             **{f"params.{name}": value for name, value in params.items()},
