@@ -16,9 +16,10 @@ import polars as pl
 from benchmarks import environments, servers
 from benchmarks.comparison import Comparison, against
 from benchmarks.run import timed
-from benchmarks.suites.default_model import SAVED, cpu_seconds
+from benchmarks.suites.default_model import cpu_seconds
 from tests.servers import unique
 
+SAVED = environments.FOLDER / "saved"
 PEERS = ("SeasonalNaive", "AutoETS", "AutoTheta")
 _LEVEL, _COVERAGE_MARGIN = 0.8, 0.05
 
