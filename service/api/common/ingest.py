@@ -43,12 +43,12 @@ async def ingest_upload(
     record: IdempotencyRecord | None,
 ) -> Dataset:
     """Read the file when its turn comes, and store it. Uploads of one name go one at a time."""
-    size = source.stat().st_size
+    memory = _memory(source, store.settings.request_memory())
+    size = max(source.stat().st_size, memory / _MEMORY_PER_BYTE)  # A wide file counts as large.
     turns = next(turns for limit, turns in _TURNS_BY_SIZE.items() if size <= limit)
     attempt = partial(_attempt, store, caller, name, source, options, record)
     async with _names_in_hand.setdefault(name, asyncio.Lock()), turns:
         # The whole file has arrived, so it waits for memory rather than be refused.
-        memory = _memory(source, store.settings.request_memory())
         await ticket.reserve(memory, "Reading the file", wait=None)
         while not (made := await _in_daemon_thread(attempt)):
             pass
