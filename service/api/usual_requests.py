@@ -83,9 +83,10 @@ def read_packed(
         return None
     with suppress(InvalidError, *UNUSUAL):
         parts = [RowCells(request.rows, request.columns).block(block)]
-        are_objects = isinstance(request.rows[0], dict)
-        names = list(request.rows[0] if are_objects else request.columns or ())
-        decode = _object_decoder(*names) if are_objects else _array_decoder(len(names))
+        if isinstance(row := request.rows[0], dict):
+            names, decode = list(row), _object_decoder(*row)
+        else:
+            names, decode = request.columns or [], _array_decoder(len(row))
         for start, end in pairwise(starts):
             if parts[-1] is None:
                 return None
@@ -111,12 +112,7 @@ def _array_decoder(width: int) -> Callable[[bytes], list[Any]]:
 def _object_decoder(*keys: str) -> Callable[[bytes], list[Any]]:
     """Make a decoder of objects with just these keys, which gives tuples and builds no dicts."""
     fields = {f"cell{at}": key for at, key in enumerate(keys)}
-    row = msgspec.defstruct(
-        "Row",
-        [(field, _Cell) for field in fields],  # type: ignore[misc]
-        rename=fields,
-        forbid_unknown_fields=True,
-        gc=False,
-    )
+    cells = [(field, _Cell) for field in fields]
+    row = msgspec.defstruct("Row", cells, rename=fields, forbid_unknown_fields=True, gc=False)
     decode = msgspec.json.Decoder(list[row]).decode  # type: ignore[valid-type]
     return lambda piece: list(map(astuple, decode(piece)))

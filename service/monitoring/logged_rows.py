@@ -41,7 +41,7 @@ def log_rows(
     if "top" in outputs and isinstance(model, ClassificationModel):
         outputs = outputs | {"probabilities": main_output(model, cells.encoded)}
     answers: list[dict[str, Any]] = [{} for _ in ids]
-    for name, logged_name in _logged_names(type(model)):
+    for name, logged_name in _logged_names(type(model)):  # type: ignore[arg-type]
         if (values := outputs.get(name)) is not None:
             for at, value in enumerate(values.tolist() if type(values) is np.ndarray else values):
                 answers[at][logged_name] = value
