@@ -40,15 +40,31 @@ def log_rows(
     """Write out some rows, with their ids and what the model answered."""
     if "top" in outputs and isinstance(model, ClassificationModel):
         outputs = outputs | {"probabilities": main_output(model, cells.encoded)}
-    answers: list[dict[str, Any]] = [{} for _ in ids]
-    for name, logged_name in _logged_names(type(model)):  # type: ignore[arg-type]
-        if (values := outputs.get(name)) is not None:
-            for at, value in enumerate(values.tolist() if type(values) is np.ndarray else values):
-                answers[at][logged_name] = value
+    outputs = {
+        name: one.tolist() if type(one) is np.ndarray else one for name, one in outputs.items()
+    }
     users: Iterable[str | None] = repeat(None)
     if isinstance(model, RecommendationModel):
         users = (None if user is None else str(user) for user in read_ids(model.users, cells))
-    return list(zip(ids, repeat(moment), users, map(_to_json, rows), map(_to_json, answers)))
+    return [
+        log_row(model, moment, id, row, outputs, at, user)
+        for at, (id, row, user) in enumerate(zip(ids, rows, users, strict=False))
+    ]
+
+
+def log_row(
+    model: Model,
+    moment: float,
+    id: Any,
+    row: dict[str, Any],
+    outputs: Outputs,
+    at: int = 0,
+    user: str | None = None,
+) -> LogRow:
+    """Write out one row, whose answer is at this position in the outputs."""
+    names = _logged_names(type(model))  # type: ignore[arg-type]
+    answer = {logged: outputs[name][at] for name, logged in names if name in outputs}
+    return id, moment, user, _to_json(row), _to_json(answer)
 
 
 @cache

@@ -20,7 +20,7 @@ from algorithms.arrays import Floats, stack
 from service import logs
 from service.errors import NotFoundError, StorageFullError, UnavailableError
 from service.monitoring import alarms
-from service.monitoring.logged_rows import LogRow, log_frame, log_rows
+from service.monitoring.logged_rows import LogRow, log_frame, log_row, log_rows
 from service.monitoring.profile import Profile, main_output
 from service.monitoring.profiling import stored_profile
 from service.serving.cache import Served
@@ -46,7 +46,7 @@ _STOP_SECONDS = 10
 # in every `_SAMPLING_STEP` small requests is. Of a large request, one in so many rows is, and it
 # counts for them all, since a table that is sent in order must not be judged by its first rows. The
 # step is prime, so that it falls in with no usual pattern of requests.
-_SUMMARISED_ROWS = 100_000
+_SUMMARISED_ROWS = 50_000
 _ROWS_PER_REQUEST = 24
 _SAMPLING_STEP = 31
 # The log's row for a smaller request is written at once, which costs less than keeping its cells.
@@ -168,8 +168,10 @@ class Recorder:
 
     def _note_for_log(self, served: Served, shadow: bool, cells: Cells, answer: Outputs) -> None:
         now = time.time()
-        if cells.count == 1 and cells.sent_bytes < _LOGGED_AT_ONCE_BYTES and "top" not in answer:
-            [row] = _log_rows(served, now, cells, answer)
+        is_small = cells.count == 1 and cells.sent_bytes < _LOGGED_AT_ONCE_BYTES
+        # A recommender's user, and the probabilities behind `top`, take more work to find.
+        if is_small and cells.ids and cells.encoded is not None and "top" not in answer:
+            row = log_row(served.model, now, cells.ids[0], cells.objects()[0], answer)
             size = _ENTRY_BYTES + len(row[3]) + len(row[4])
             self._log.add((size, 1, served, shadow, now, row))
         else:
