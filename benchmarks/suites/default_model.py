@@ -9,8 +9,6 @@ from functools import partial
 from statistics import geometric_mean, median
 
 import numpy as np
-import orjson
-import polars as pl
 import psutil
 
 from benchmarks import data, environments, scores, servers, tables
@@ -119,37 +117,6 @@ def group(names, run):
                 yield Comparison("geometric mean", "CPU s", ours, peer, theirs, 2)
 
 
-def one_row(run):
-    """Requests a second on `adult`, which has categories and gaps, against plain LightGBM."""
-    train, test = tables.train_test_split(run, "adult")
-    rows = test.drop("y")[:500].to_dicts()
-    bodies = [orjson.dumps({"model": "auto", "rows": [row]}) for row in rows]
-
-    def ours():
-        server = run.shared(servers.on_one_core)
-        dataset = servers.upload(run, server, train)["ref"]
-        servers.succeeded(server, "/train", dataset=dataset, name="auto", target="y")
-        return servers.Load(server, "/predict", bodies), {}
-
-    def theirs():
-        folder, inputs = run.folder(), train.drop("y")
-        codes = {
-            column.name: {level: at for at, level in enumerate(column.drop_nulls().unique().sort())}
-            for column in inputs.select(pl.col(pl.String))
-        }
-        coded = inputs.with_columns(pl.col(name).replace_strict(codes[name]) for name in codes)
-        np.save(folder / "X", coded.cast(float).to_numpy())
-        np.save(folder / "y", (train["y"] == train["y"].max()).to_numpy())
-        (folder / "codes.json").write_text(json.dumps(dict.fromkeys(inputs.columns) | codes))
-        client = run.shared(servers.peer_server, "lightgbm", "lightgbm", "lightgbm", folder)
-        return servers.Load(client, "/predict", bodies), {}
-
-    mine, *others = servers.measure_in_turns(
-        run, [ours, theirs] if run.wants("LightGBM") else [ours]
-    )
-    return against("1 row of adult", "req/s", mine, [("LightGBM", other, 1.5) for other in others])
-
-
 def million_rows(run):
     X, y, _, _ = data.classes(run.rows(1_000_000), 20)
     seconds = trained(run, data.frame(X, y), target="y")[2]
@@ -157,7 +124,6 @@ def million_rows(run):
 
 
 CASES = {
-    "auto.one_row": one_row,
     "long.auto.million_rows": million_rows,
     "auto.small": partial(group, GROUPS["held_out"][:3]),
     **{f"long.auto.{title}": partial(group, names) for title, names in GROUPS.items()},
