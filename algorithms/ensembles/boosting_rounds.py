@@ -15,7 +15,7 @@ from algorithms.parallel import chunks, parallel_map, thread_count
 from algorithms.trees.binning import BinnedRows
 from algorithms.trees.gradient_histogram import BinnedColumns
 from algorithms.trees.leaf_rows import add_leaf_values, newton_steps, route_rows
-from algorithms.trees.leafwise import LeafwiseLimits, grow_leafwise
+from algorithms.trees.leafwise import LeafwiseLimits, RowBuffers, grow_leafwise
 from algorithms.trees.monotone import monotone_values
 from algorithms.trees.tree_ensemble import PackedTree, pack_tree
 
@@ -66,6 +66,7 @@ class BoostingRounds:
         ]
         self._is_monotone = directions.any()
         self._rows = np.arange(len(training.y), dtype=np.uint32)
+        self._buffers = RowBuffers(len(training.y))
         self._random_states = rng.spawn(1)[0].integers(2**63, size=(loss.outputs, 1), dtype="u8")
         histogram = max(int(columns.starts[-1]) for columns in self._columns)
         cells = settings.limits.leaves * histogram * min(loss.outputs, thread_count())
@@ -145,7 +146,9 @@ class BoostingRounds:
         """Grow the tree of one output on the `drawn` rows, and add it to the scores of all rows."""
         limits, state = self._settings.limits, self._random_states[output]
         gradients, hessians = self._gradients[output], self._hessians[output]
-        nodes, rows = grow_leafwise(columns, drawn, gradients, hessians, limits, state)
+        nodes, rows = grow_leafwise(
+            columns, drawn, gradients, hessians, limits, state, self._buffers
+        )
         (leaves,) = (nodes["child"] == 0).nonzero()
         rows_by_leaf = (rows[nodes["start"][at] : nodes["stop"][at]] for at in leaves)
         values = loss.leaf_values(nodes["value"][leaves], rows_by_leaf, self._training, limits.l2)
@@ -158,7 +161,9 @@ class BoostingRounds:
         limits, state = self._settings.limits, self._random_states[0]
         axis = self._rng.normal(size=len(self._gradients))
         gradients, hessians = axis @ self._gradients, axis**2 @ self._hessians
-        nodes, rows = grow_leafwise(columns, drawn, gradients, hessians, limits, state)
+        nodes, rows = grow_leafwise(
+            columns, drawn, gradients, hessians, limits, state, self._buffers
+        )
         values = newton_steps(nodes, rows, self._gradients, self._hessians, limits.l2)
         values = values.clip(-_MAX_SHARED_STEP, _MAX_SHARED_STEP)
         return self._add_tree(nodes, rows, others, values, slice(None))

@@ -14,6 +14,7 @@ tree is the same on any number of threads.
 4. Divide: each shard divides the rows of the leaf that gains most between its two children.
 """
 
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -70,6 +71,17 @@ class LeafwiseLimits(NamedTuple):
     """Whether each column is cut only beside one random row of the node, as in extra trees."""
 
 
+class RowBuffers(threading.local):
+    """The arrays with an entry for each of `count` rows, which a thread reuses from tree to tree.
+
+    For millions of rows, getting new ones from the system takes a good part of a tree's time.
+    """
+
+    def __init__(self, count: int) -> None:
+        self.rows, self.spare_rows = np.empty((2, count), np.uint32)
+        self.pairs, self.ordered_pairs = np.empty((2, count), np.int64)
+
+
 class _Workspace(NamedTuple):
     """The arrays of one growing tree, which its threads share."""
 
@@ -110,12 +122,14 @@ def grow_leafwise(
     hessians: Floats,
     limits: LeafwiseLimits,
     random_state: Array,
+    buffers: RowBuffers,
 ) -> tuple[Array, Array]:
-    """Grow one tree on `rows`. Return its nodes, and those rows sorted leaf by leaf."""
+    """Grow one tree on `rows`. Return its nodes, and those rows sorted by leaf, in `buffers`."""
     width, count = len(columns.used), len(rows)
     max_nodes = 2 * limits.leaves - 1
     threads = min(thread_count(), 1 + count * width // _MIN_CELLS_FOR_THREADS)
     shards = max(1, min(threads, count // _MIN_SHARD_ROWS))
+    buffers.rows[:count] = rows
     work = _Workspace(
         board=new_board(),
         state=np.zeros(1, _STATE),
@@ -129,10 +143,10 @@ def grow_leafwise(
         group_size=COLUMNS_PER_PASS if threads > 1 else width,
         shard_histograms=np.empty((shards - 1, columns.starts[-1]), np.int64),
         ranges=np.empty((shards, max_nodes, 2), np.int64),
-        rows=rows.copy(),
-        spare_rows=np.empty(count, np.uint32),
-        pairs=np.empty(len(gradients), np.int64),
-        ordered_pairs=np.empty(count, np.int64),
+        rows=buffers.rows[:count],
+        spare_rows=buffers.spare_rows[:count],
+        pairs=buffers.pairs,
+        ordered_pairs=buffers.ordered_pairs,
         random_state=random_state,
     )
     parallel_map(

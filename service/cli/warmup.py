@@ -81,8 +81,8 @@ def warm_up() -> Iterator[tuple[str, str | None]]:
     table = _table(_rows(), ReadOptions(types="image:image,note:text"))
     genres = [{"item": f"i{number}", "genre": "xyz"[number % 3]} for number in range(30)]
     items = _table(genres, ReadOptions())
-    others = [(algorithm, task, {}) for algorithm, task in catalogue.entries() if task in _REQUESTS]
-    for algorithm, task, changes in [*_LIKELIEST, *others]:
+    others = [(algorithm, task) for algorithm, task in catalogue.entries() if task in _REQUESTS]
+    for algorithm, task, changes in _LIKELIEST + [(*other, {}) for other in others]:
         name, body = f"{algorithm}-{task}", usual_request(algorithm, task) | changes
         request = TrainRequest.model_validate(body | {"dataset": "table", "name": name})
         try:
