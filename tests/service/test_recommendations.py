@@ -59,7 +59,7 @@ def test_one_return_among_quantities_does_not_make_small_purchases_dislikes(serv
 def test_with_no_algorithm_several_are_raced_on_validation_ndcg(server):
     summary = server.train(server.upload(ratings()), task="recommendation")["summary"]
     assert summary["metric"] == "ndcg_at_10"
-    assert {entry["algorithm"] for entry in summary["leaderboard"]} == {"hybrid", *ALGORITHMS[:3]}
+    assert {entry["algorithm"] for entry in summary["leaderboard"]} == {"hybrid", *ALGORITHMS[1:3]}
 
 
 def test_a_number_and_its_spelling_are_one_user_and_a_stranger_gets_what_is_popular(server, shop):

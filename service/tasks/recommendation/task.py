@@ -109,11 +109,15 @@ class Recommendation(Task[RecommendationModel]):
         return True
 
     def shortlist(self, data: PreparedData) -> list[Candidate]:
-        """The first is also what is taken when there is nothing to choose by."""
-        candidates = [Candidate("hybrid"), Candidate("implicit_als"), Candidate("item_neighbors")]
+        """The first is also what is taken when there is nothing to choose by.
+
+        The hybrid's own members are left out. It has weighed them on the same validation events,
+        and one that beat it there would mostly have done so by chance.
+        """
+        candidates = [Candidate("hybrid"), Candidate("item_neighbors")]
         if self.columns.rating and not self.columns.event:
             candidates.append(Candidate("collaborative_filtering"))
-        return candidates + ([Candidate("content_based")] if self.request.items else [])
+        return candidates
 
     def _usable(self, table: Table) -> UsableRows:
         needed = [column for role, column in self.assigned.items() if role not in ("time", "event")]
