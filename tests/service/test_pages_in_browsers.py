@@ -146,12 +146,12 @@ def test_the_form_sends_what_was_entered_and_is_filled_from_an_earlier_version(p
     press(page, "Train", then=f"{name}:2")
     assert server.get(f"/models/{name}:2").json()["submitted"] == sent | {"name": name}
 
-    for change in ({"task": "anomaly"}, {"algorithm": "kmeans"}):
+    for task, change in (("anomaly", {"task": "anomaly"}), ("clustering", {"algorithm": "kmeans"})):
         page.goto(f"/datasets/{name}/page")
-        enter(page, **change, name=(other := unique()))
+        enter(page, **change)
         enter(page, algorithm=change.get("algorithm", "gaussian_anomaly"))
-        press(page, "Train", then=f"{other}:1")
-        assert server.get(f"/models/{other}").json()["target"] is None
+        press(page, "Train", then=f"{name}-{task}:1")
+        assert server.get(f"/models/{name}-{task}").json()["target"] is None
 
 
 def test_a_recommender_is_trained_on_columns_of_any_name(page, server):
@@ -193,6 +193,7 @@ def test_a_leak_is_left_out_and_the_version_that_is_held_back_is_promoted(page, 
     press(page, "Train again without refund", then=f"{name}:2")
     reason = server.get(f"/models/{name}:2").json()["promotion"]
     expect(page.locator(".notice > p")).to_contain_text(f"It was held back. {reason}")
+    expect(page.locator(".notice > p")).to_contain_text("figures rest on refund")
     expect(curl).to_contain_text(f'"model":"{name}:2"')
 
     page.get_by_role("link", name="Versions").click()

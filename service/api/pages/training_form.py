@@ -61,6 +61,9 @@ def redrafted(view: View, dataset: Dataset, body: Body, earlier_task: str | None
     task = _task(view, dataset, body)
     if task is None or task == earlier_task:
         return body
+    namesakes = [] if view.caller.models else view.store.models.current([dataset.name])
+    if any(model.task != task for model in namesakes):  # A name keeps its task.
+        body.setdefault("name", f"{dataset.name[:110]}-{task}")
     target = body.pop("target", None)
     if task in _NEED_A_TARGET:
         several = isinstance(target, list) and not task_class(task).several_targets
@@ -132,6 +135,7 @@ def _roles(task: type[Task[Model]], columns: list[Column], body: Body) -> list[C
             f"columns.{name}",
             value=body.get("columns", {}).get(name, UNSET),
             blank=blank,
+            required=blank == "choose",
             choices=[column.name for column in columns],
         )
         for name, blank in blanks.items()
@@ -157,6 +161,7 @@ def _parameters(task: str, algorithm: str, body: Body) -> list[Control]:
         label, advice = f"params.{name}", _TASK_PARAMETERS.get(name, "")
         found[label] = Control(("params", name), label, advice, given.get(name, UNSET), "json")
     if algorithm != "auto":
-        owner = catalogue.lookup(algorithm, "classification" if task == "multilabel" else task)
+        served = "classification" if task == "multilabel" else task
+        owner: type = catalogue.lookup(algorithm, served)
         found |= controls(parameter_model(owner), given, within=("params",))
     return list(found.values())
