@@ -61,7 +61,9 @@ class Queries(NamedTuple):
 
     def opens_origin(self) -> Array:
         """Return the mask of the rows whose series or origin is not that of the row before."""
-        return (np.diff(self.series, prepend=-1) != 0) | (np.diff(self.origins, prepend=-1) != 0)
+        opens: Array = np.diff(self.series, prepend=-1) != 0
+        opens |= np.diff(self.origins, prepend=-1) != 0
+        return opens
 
 
 class Panel(Stored, tag="panel"):

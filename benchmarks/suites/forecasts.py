@@ -1,7 +1,7 @@
 """The default forecaster beside statsforecast: error, coverage, time, and growth with the series.
 
-The peers take minutes on whole sets, so their errors are saved under `benchmarks/.peers/saved`,
-with the series. Time is measured afresh on both sides, on a part of each set.
+The peers take minutes on whole sets, so their errors are kept by `benchmarks.saved`, beside the
+series. Time is measured afresh on both sides, on a part of each set.
 """
 
 import json
@@ -16,10 +16,10 @@ import polars as pl
 from benchmarks import environments, servers
 from benchmarks.comparison import Comparison, against
 from benchmarks.run import timed
+from benchmarks.saved import FOLDER, saved
 from benchmarks.suites.default_model import cpu_seconds
 from tests.servers import unique
 
-SAVED = environments.FOLDER / "saved"
 PEERS = ("SeasonalNaive", "AutoETS", "AutoTheta")
 _LEVEL, _COVERAGE_MARGIN = 0.8, 0.05
 
@@ -48,8 +48,8 @@ def _peer(*arguments):
 
 
 def series_file(chosen):
-    if not (path := SAVED / f"series.{chosen.source}.parquet").exists():
-        SAVED.mkdir(parents=True, exist_ok=True)
+    if not (path := FOLDER / f"series.{chosen.source}.parquet").exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
         _peer("series", chosen.source, path)
     return path
 
@@ -67,11 +67,12 @@ def quality(rows, season, answers):
     return {"MASE": mase, "coverage": float(np.mean((lower <= truth) & (truth <= upper)))}
 
 
-def peer_quality(chosen, peer):
-    if not (path := SAVED / f"series.{chosen.source}.{peer}.json").exists():
-        answers = json.loads(_peer(peer, chosen.season, file := series_file(chosen)))["answers"]
-        path.write_text(json.dumps(quality(pl.read_parquet(file), chosen.season, answers)))
-    return json.loads(path.read_text())
+def peer_quality(chosen, rows, peer):
+    def measure():
+        answers = json.loads(_peer(peer, chosen.season, series_file(chosen)))["answers"]
+        return quality(rows, chosen.season, answers)
+
+    return saved(f"{chosen.source}.{peer}", [rows], measure)
 
 
 def train(run, server, table, horizon):
@@ -97,7 +98,7 @@ def accuracy(chosen, run):
     answers = [answer for trial in trials for answer in our_answers(run, trial)]
     ours = quality(pl.concat(trials), chosen.season, answers)
     work = f"{rows['series'].n_unique():,} series, {len(trials)} origin{'s' * (len(trials) > 1)}"
-    peers = [(peer, peer_quality(chosen, peer), 1) for peer in PEERS if run.wants(peer)]
+    peers = [(peer, peer_quality(chosen, rows, peer), 1) for peer in PEERS if run.wants(peer)]
     yield from against(work, "MASE", ours, peers)
     nearness = {"1 − miss": 1 - abs(ours["coverage"] - _LEVEL), "coverage": ours["coverage"]}
     exact = {"1 − miss": 1, "coverage": _LEVEL}

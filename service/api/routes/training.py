@@ -132,6 +132,6 @@ async def diagnose(
     changes = {"dataset": model.card.dataset, "split": trained.split or TrainRequest().split}
     plan = await asyncio.to_thread(plan_training, backend.store, trained.model_copy(update=changes))
     if not isinstance(plan.task, SupervisedTask):
-        raise InvalidError(f"A diagnosis needs a target to predict, which {model.task} lacks.")
+        raise InvalidError(f"A diagnosis is for classes, labels or regression, not {model.task}.")
     payload = DiagnosePayload(model=model.ref, train=plan.task.request)
     return await submit(payload.submission(model.name, plan.datasets, [model]))

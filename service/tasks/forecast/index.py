@@ -201,7 +201,9 @@ class SeriesIndex(Stored, tag="series_index"):
         if self.grid.unit != "microsecond" or self.grid.size > HOUR or not is_local:
             return np.zeros(len(steps), bool)
         is_night = np.isin(times % DAY // HOUR, _CLOCK_CHANGE_HOURS) & ((times // DAY + 3) % 7 >= 5)
-        return np.logical_and(is_night, np.isin(in_unit(times, "month") % 12, _CLOCK_CHANGE_MONTHS))
+        is_the_month = np.isin(in_unit(times, "month") % 12, _CLOCK_CHANGE_MONTHS)
+        may: Array = is_night & is_the_month
+        return may
 
     @cached_property
     def _keys_by_id(self) -> dict[Any, int]:
