@@ -33,9 +33,9 @@ def _empty_row(width: int) -> Sparse:
     return sparse.csr_array((1, width))
 
 
-def is_usual(X: Matrix) -> bool:
+def is_usual(X: Sparse) -> bool:
     """Say whether `X` is a CSR matrix with 32-bit indices."""
-    return type(X) is sparse.csr_array and X.indices.itemsize == X.indptr.itemsize == 4
+    return isinstance(X, sparse.csr_array) and X.indices.itemsize == X.indptr.itemsize == 4
 
 
 def parts_of(X: Matrix) -> Parts:
