@@ -1,12 +1,9 @@
 """Headless Chromium and Firefox, watched for anything that a page must never do."""
 
+import os
 import re
-import shlex
 import shutil
-import sys
 from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -37,19 +34,16 @@ def chromium():
     return _launched("chromium", executable_path=_program("chromium"), args=_QUIET)
 
 
-@contextmanager
 def firefox():
     """A stock Firefox, which Playwright drives by WebDriver BiDi."""
-    relay = [sys.executable, str(Path(__file__).with_name("firefox_relay.py")), _program("firefox")]
-    options = {"channel": "moz-firefox", "firefox_user_prefs": _QUIET_FIREFOX}
-    with TemporaryDirectory() as folder:
-        launcher = Path(folder, "firefox")
+    return _launched(
+        "firefox",
+        executable_path=_program("firefox"),
+        channel="moz-firefox",
+        firefox_user_prefs=_QUIET_FIREFOX,
         # Without this variable, a released Firefox ignores `services.settings.server`.
-        variable = "MOZ_REMOTE_SETTINGS_DEVTOOLS=1"
-        launcher.write_text(f'#!/bin/sh\nexec env {variable} {shlex.join(relay)} "$@"\n')
-        launcher.chmod(0o700)
-        with _launched("firefox", executable_path=launcher, **options) as browser:
-            yield browser
+        env=os.environ | {"MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"},
+    )
 
 
 def _program(name):
