@@ -83,7 +83,8 @@ def append_rows(
     rows = old.info.rows + part.layout.rows - len(part.replaces)
     table = StoredTable(TableInfo(rows=rows, columns=retyped), [*old.parts, part])
 
-    if not is_converted and not len(part.replaces) and can_update(old, rows):
+    keeps_types = not is_converted and all(c.rule.type == rules[c.name].type for c in columns)
+    if keeps_types and not len(part.replaces) and can_update(old, rows):
         described = updated_columns(info, part.scan, table.scan())
     else:
         # A column that had no value until now may turn out to hold free text.

@@ -7,10 +7,12 @@ import pytest
 
 from algorithms import memory, parallel
 from service.tables import append, append_statistics, parquet
+from service.tables.append import append_rows
 from service.tables.export import csv_chunks, parquet_file
 from service.tables.ingest import append_frame, store_frame
 from service.tables.rows.opening import open_table, stream_table
 from service.tables.rows.streamed_table import StreamedTable
+from service.tables.rules import Rule
 from service.tables.stored import StoredTable
 from service.tables.written import written_name
 from tests.tables.uploads import Upload
@@ -94,6 +96,17 @@ def test_a_frame_may_lack_columns_and_widen_others(tmp_path):
         ("x", 0.5, None),
     ]
     assert [column.type for column in widened.info.columns] == ["category", "number", "category"]
+
+
+def test_an_append_to_a_large_table_can_change_a_text_into_a_category(tmp_path, monkeypatch):
+    monkeypatch.setattr(append_statistics, "_SMALL_ROWS", 100)
+    frame = pl.DataFrame({"note": [f"call {n} was about the bill" for n in range(2040)]})
+    first = stored(frame[:2000], tmp_path / "1")
+    column = first.info.columns[0]
+    column.type = column.rule.type = "text"
+    rules = {"note": Rule(type="category")}
+    updated = append_rows(first, frame[2000:].lazy(), rules, tmp_path / "2")
+    assert updated.info.columns[0].type == "category"
 
 
 def test_the_statistics_of_a_large_table_are_updated_to_what_a_full_pass_gives(
