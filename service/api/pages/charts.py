@@ -108,4 +108,4 @@ def _pygal() -> ModuleType:
 
 
 def _tick(value: float) -> str:
-    return shown(float(value)) if abs(value) < 1e7 else f"{value:.4g}"
+    return shown(float(value)) if abs(value) < 1e10 else f"{value:.4g}"

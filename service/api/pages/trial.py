@@ -14,6 +14,7 @@ from service.tasks.model import Model, Options
 # More categories than this are suggested while one types, and not listed.
 _MAX_CHOICES = 30
 _MAX_SUGGESTIONS = 1000
+_SCORE_NOTE = "This is a rating if the algorithm predicts ratings, and otherwise a ranking score."
 
 
 class Trial(NamedTuple):
@@ -21,6 +22,7 @@ class Trial(NamedTuple):
     path: str
     inputs: list[Control]
     options: list[Control]
+    note: str = ""
 
 
 def trials(model: Model, card: ModelCard, may_quote_data: bool) -> list[Trial]:
@@ -34,7 +36,7 @@ def trials(model: Model, card: ModelCard, may_quote_data: bool) -> list[Trial]:
     options = take(controls(Options), *sorted(model.options))
     predict = Trial("Predict", "/predict", list(cells.values()), options)
     if model.task == "recommendation":
-        return [_recommending(cells[card.columns["user"]]), predict]
+        return [_recommending(cells[card.columns["user"]]), predict._replace(note=_SCORE_NOTE)]
     if model.task == "forecast":
         return [_forecasting(cells.get(card.columns.get("series", ""))), predict]
     return [predict]
