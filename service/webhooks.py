@@ -14,7 +14,7 @@ import orjson
 
 from service import logs
 from service.errors import StorageFullError, UnavailableError
-from service.store.outbox import Event
+from service.store.outbox import OutboxEvent
 from service.store.store import Store
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ def _send_next(store: Store, client: "httpx.Client") -> bool:
     return False
 
 
-def _headers(event: Event, body: bytes, keys: list[bytes]) -> dict[str, str]:
+def _headers(event: OutboxEvent, body: bytes, keys: list[bytes]) -> dict[str, str]:
     now = int(time.time())
     signed = f"{event.id}.{now}.".encode() + body
     signatures = (base64.b64encode(hmac.digest(key, signed, "sha256")).decode() for key in keys)

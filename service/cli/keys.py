@@ -12,14 +12,14 @@ commands = typer.Typer(
     help="Make, list and revoke API keys, and grant datasets and sources to them.",
     no_args_is_help=True,
 )
-Name = Annotated[str, typer.Argument(help="Who or what uses the key.")]
-Datasets = Annotated[list[str], typer.Argument(help="The names of the datasets.")]
-Model = Annotated[str, typer.Option(help="The model that the keys are limited to.")]
+KeyName = Annotated[str, typer.Argument(help="Who or what uses the key.")]
+DatasetNames = Annotated[list[str], typer.Argument(help="The names of the datasets.")]
+KeyModel = Annotated[str, typer.Option(help="The model that the keys are limited to.")]
 
 
 @commands.command()
 def create(
-    name: Name,
+    name: KeyName,
     scope: Annotated[
         list[str] | None,
         typer.Option(help="predict (the default), feedback, write or admin. May be repeated."),
@@ -51,7 +51,7 @@ def list_keys() -> None:
 
 
 @commands.command()
-def revoke(name: Name) -> None:
+def revoke(name: KeyName) -> None:
     """Stop a key from working."""
     with _opened_store() as store:
         store.keys.revoke(name)
@@ -60,7 +60,7 @@ def revoke(name: Name) -> None:
 
 @commands.command("sources")
 def set_sources(
-    name: Name,
+    name: KeyName,
     sources: Annotated[list[str], typer.Argument(help="All of its sources, or '' for none.")],
 ) -> None:
     """Say which sources a key may import from, in place of those that it had."""
@@ -70,7 +70,7 @@ def set_sources(
 
 
 @commands.command()
-def grant(datasets: Datasets, model: Model) -> None:
+def grant(datasets: DatasetNames, model: KeyModel) -> None:
     """Let the keys that are limited to a model use these datasets."""
     with _opened_store() as store:
         for name in datasets:
@@ -80,7 +80,7 @@ def grant(datasets: Datasets, model: Model) -> None:
 
 
 @commands.command()
-def withdraw(datasets: Datasets, model: Model) -> None:
+def withdraw(datasets: DatasetNames, model: KeyModel) -> None:
     """Close these datasets, and all that jobs made from them, to a model's keys."""
     with _opened_store() as store:
         for name in datasets:
@@ -89,7 +89,7 @@ def withdraw(datasets: Datasets, model: Model) -> None:
 
 
 @commands.command("datasets")
-def list_datasets(model: Model) -> None:
+def list_datasets(model: KeyModel) -> None:
     """Show the datasets that a model's keys may use."""
     with _opened_store() as store:
         for name in sorted(store.owners.usable([model], store.datasets.names())):

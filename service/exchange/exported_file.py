@@ -15,7 +15,7 @@ from service.errors import InvalidError, ServiceError
 from service.exchange.contents import parts, verify_whole
 from service.monitoring.profile import Profile, main_output
 from service.store.cards import ModelCard
-from service.store.models import ModelVersion, Target
+from service.store.models import ModelVersion, TargetNames
 from service.tables.cells import RowCells
 from service.tasks import model_file
 from service.tasks.model import Model, Options
@@ -30,7 +30,7 @@ _MANIFEST, _DIGEST = "manifest", "digest"
 class Manifest(BaseModel):
     """What the database knew of an exported version."""
 
-    target: Target
+    target: TargetNames
     learns_online: bool
     card: ModelCard
     profile: Profile | None = None

@@ -14,7 +14,7 @@ from algorithms.arrays import Floats
 from algorithms.preprocessing.pipeline import Pipeline
 from service.errors import InvalidError
 from service.exchange import onnx_signature
-from service.exchange.request import ImportRequest
+from service.exchange.request import ModelImportRequest
 from service.store.models import ModelVersion
 from service.tables.cells import Input
 from service.tables.matrix.column_encoders import (
@@ -41,7 +41,7 @@ _LABEL_TYPES: dict[type, ColumnType] = {bool: "boolean", int: "integer", float: 
 
 def from_onnx(
     content: bytes,
-    request: ImportRequest,
+    request: ModelImportRequest,
     live: ModelVersion | None,
     columns: Sequence[Column] = (),
 ) -> FeatureModel:

@@ -10,7 +10,7 @@ Format = Literal["fitserve", "onnx"]
 ONNX_FIELDS = ("columns", "target", "task", "classes", "positive")
 
 
-class ImportRequest(Body):
+class ModelImportRequest(Body):
     """The query of `POST /models/import`."""
 
     name: str

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from service.errors import InvalidError, NotFoundError
-from service.feedback.rows import RowReader, Rows, as_rows
+from service.feedback.rows import RowObjects, RowReader, as_rows
 from service.store.feedback import FeedbackLog, Span
 from service.store.idempotency import IdempotencyRecord
 from service.store.models import ModelVersion
@@ -24,7 +24,7 @@ class Erasure(NamedTuple):
 
 
 def add_rows(
-    store: Store, ref: str, model: Model, rows: Rows, idempotency: IdempotencyRecord | None
+    store: Store, ref: str, model: Model, rows: RowObjects, idempotency: IdempotencyRecord | None
 ) -> Span:
     """Check rows against the columns that the version `ref` was trained on, and log all or none."""
     version = store.models.get(ref)
@@ -33,8 +33,8 @@ def add_rows(
 
 
 def read_rows(
-    store: Store, version: ModelVersion, model: Model, rows: Rows
-) -> tuple[Rows, list[str] | None]:
+    store: Store, version: ModelVersion, model: Model, rows: RowObjects
+) -> tuple[RowObjects, list[str] | None]:
     """Return the rows as the log keeps them and, for a recommender, the user of each."""
     # A later training may need a column that this one left out, such as a date to split by.
     optional, users = [*model.optional_inputs, *_dataset_columns(store, version)], None
@@ -49,7 +49,7 @@ def read_rows(
     return as_rows(columns), users
 
 
-def change_items(log: FeedbackLog, model: RecommendationModel, rows: Rows) -> Span:
+def change_items(log: FeedbackLog, model: RecommendationModel, rows: RowObjects) -> Span:
     """Check and log new items, and changes to known ones."""
     changes = [model.catalogue.read_change(row, number) for number, row in enumerate(rows)]
     return log.change_items(changes)

@@ -7,7 +7,7 @@ from service.errors import InvalidError
 from service.tables.cells import Input, RowCells
 from service.tables.schema import match_name
 
-Rows = list[dict[str, Any]]
+RowObjects = list[dict[str, Any]]
 Columns = dict[str, list[Any]]
 
 
@@ -21,7 +21,7 @@ class RowReader(NamedTuple):
     parsers: Mapping[str, Callable[[Any], Any]] = {}
     """By a column's name, a function that reads its cells in place of its rule."""
 
-    def read(self, rows: Rows) -> Columns:
+    def read(self, rows: RowObjects) -> Columns:
         """Return the typed values of each column, or refuse the first cell that is wrong."""
         cells = RowCells(rows)
         columns = {column.name: self._values(cells, column) for column in self.required}
@@ -32,7 +32,7 @@ class RowReader(NamedTuple):
                 columns[column.name] = self._values(RowCells(given, [column.name]), column)
         return columns
 
-    def read_fitting(self, rows: Rows) -> Columns:
+    def read_fitting(self, rows: RowObjects) -> Columns:
         """Return the typed values of those rows that can be read.
 
         Logged rows were checked against one version, and another may have other columns or types.
@@ -53,7 +53,7 @@ class RowReader(NamedTuple):
         return cells.read(column, self.parsers.get(column.name, column.rule.read))
 
 
-def as_rows(columns: Columns) -> Rows:
+def as_rows(columns: Columns) -> RowObjects:
     """Turn columns of equal length into rows."""
     return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
 

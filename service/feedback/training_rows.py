@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from service.feedback.rows import RowReader, Rows
+from service.feedback.rows import RowObjects, RowReader
 from service.tables.cells import Input
 from service.tables.rows.table import Table
 from service.tables.rules import NUMERIC
@@ -26,7 +26,7 @@ _TASKS_WITH_CLASSES = ("classification", "anomaly", "projection")
 
 
 def new_training_rows(
-    rows: Rows, table: pl.DataFrame, columns: list[Column], task: Task[Any]
+    rows: RowObjects, table: pl.DataFrame, columns: list[Column], task: Task[Any]
 ) -> tuple[pl.DataFrame, list[str]]:
     """Return the logged `rows` that are to follow those of `table`, and warnings of the others.
 
@@ -107,7 +107,7 @@ def _without_repeats(logged: pl.DataFrame, table: pl.DataFrame, task: Task[Any])
 
 
 def _as_frame(
-    rows: Rows, columns: list[Column], schema: pl.Schema, user: Column | None
+    rows: RowObjects, columns: list[Column], schema: pl.Schema, user: Column | None
 ) -> pl.DataFrame:
     """Return the rows that the columns can read, in the table's types or wider ones."""
     # A new user's id may be a word where all others are numbers, so ids stay as they were logged.

@@ -11,7 +11,7 @@ from algorithms.errors import DamagedModelError, FitError
 from service import logs
 from service.errors import ServiceError, UnavailableError
 from service.jobs.cluster import Cluster
-from service.jobs.context import JobContext, Kind, RestartError
+from service.jobs.context import JobContext, JobFunction, RestartError
 from service.jobs.orphans import die_with_parent
 from service.jobs.publication import publish
 from service.jobs.worker_process import Ending
@@ -31,7 +31,7 @@ def main(supervisor: Connection) -> None:
     settings, kinds_name, budget = supervisor.recv()
     logs.configure(settings.log_level)
     memory.set_budget(budget)
-    kinds: dict[str, Kind] = pkgutil.resolve_name(kinds_name)
+    kinds: dict[str, JobFunction] = pkgutil.resolve_name(kinds_name)
     store, cluster = Store(settings), Cluster(settings.ray_address)
     supervisor.send(("ready",))
     while True:
@@ -43,7 +43,7 @@ def main(supervisor: Connection) -> None:
 
 
 def _attempt(
-    kinds: dict[str, Kind],
+    kinds: dict[str, JobFunction],
     store: Store,
     cluster: Cluster,
     lease: Lease,

@@ -17,7 +17,7 @@ from service.store.leases import Lease
 from service.store.models import NewModel
 from service.store.store import Store
 
-__all__ = ["JobContext", "NewDataset", "NewModel", "Outcome", "RestartError"]
+__all__ = ["JobContext", "JobOutcome", "NewDataset", "NewModel", "RestartError"]
 
 _REPORT_SECONDS = 0.1
 # Erasures that keep coming must not keep a job from ever ending. Aliases honour them in any case.
@@ -29,7 +29,7 @@ class RestartError(ServiceError):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobOutcome:
     """All of it appears in one transaction with the job's end, or none of it does."""
 
     result: dict[str, Any] = field(default_factory=dict)
@@ -82,7 +82,7 @@ class JobContext:
         if self._attempt <= _MAX_RESTARTS:
             self._logs_read.append((log, after))
 
-    def guarded(self, outcome: Outcome) -> Outcome:
+    def guarded(self, outcome: JobOutcome) -> JobOutcome:
         """Add to an outcome the checks that `restart_on_erasure` has asked for."""
 
         def write(connection: Connection) -> None:
@@ -94,4 +94,4 @@ class JobContext:
         return replace(outcome, write=write)
 
 
-Kind = Callable[[JobContext], Outcome]
+JobFunction = Callable[[JobContext], JobOutcome]

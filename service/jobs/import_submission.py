@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from service.jobs.payloads import Payload
-from service.sources.request import ImportRequest
+from service.sources.request import DatasetImportRequest
 from service.store.jobs import Submission
 
 
@@ -23,7 +23,7 @@ class DatasetImportPayload(Payload):
 
 
 def import_submission(
-    request: ImportRequest,
+    request: DatasetImportRequest,
     key_models: Collection[str],
     model: str | None,
     only_if_changed: bool = False,

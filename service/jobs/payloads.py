@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from service.errors import ConflictError
-from service.exchange.request import ImportRequest
+from service.exchange.request import ModelImportRequest
 from service.store import references
 from service.store.blobs import Blob
 from service.store.datasets import Dataset
@@ -98,7 +98,7 @@ class ImportModelPayload(Payload):
     kind = "import_model"
 
     file: Blob
-    options: ImportRequest
+    options: ModelImportRequest
 
 
 class EvaluatePayload(Payload):

@@ -7,7 +7,7 @@ from pathlib import Path
 from sqlalchemy import update
 
 from service.errors import ServiceError, UnavailableError
-from service.jobs.context import Outcome
+from service.jobs.context import JobOutcome
 from service.store import datasets, leases, models, owners
 from service.store.blobs import Blob
 from service.store.leases import Lease
@@ -32,7 +32,7 @@ def store_file(store: Store, path: Path, folder: str) -> Blob:
             time.sleep(2)
 
 
-def publish(store: Store, lease: Lease, outcome: Outcome) -> None:
+def publish(store: Store, lease: Lease, outcome: JobOutcome) -> None:
     """Store and commit a job's outcome, unless its lease has been lost."""
     parts = {"datasets": outcome.dataset, "models": outcome.model}
     blobs = {folder: store_file(store, new.path, folder) for folder, new in parts.items() if new}
@@ -57,7 +57,7 @@ def publish(store: Store, lease: Lease, outcome: Outcome) -> None:
             raise
 
 
-def _commit(store: Store, lease: Lease, outcome: Outcome, blobs: dict[str, Blob]) -> bool:
+def _commit(store: Store, lease: Lease, outcome: JobOutcome, blobs: dict[str, Blob]) -> bool:
     result, model, ref = dict(outcome.result), outcome.model, None
     live = store.models.find(model.name) if model else None
     promotion = model and model.judge(live)

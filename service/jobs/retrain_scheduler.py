@@ -13,7 +13,7 @@ from service.errors import (
 from service.jobs.import_submission import DatasetImportPayload, import_submission
 from service.jobs.payloads import TrainPayload
 from service.jobs.training_submission import training_submission
-from service.sources.request import ImportRequest
+from service.sources.request import DatasetImportRequest
 from service.store import outbox, schedules
 from service.store.jobs import Submission
 from service.store.models import ModelVersion
@@ -61,7 +61,9 @@ class RetrainScheduler:
         if imported and imported.status != "succeeded":
             submission, reason = None, f"The import {imported.id} ended as {imported.status}."
         elif schedule.import_request and not imported:
-            submission = self._plan_import(schedule, ImportRequest(**schedule.import_request))
+            submission = self._plan_import(
+                schedule, DatasetImportRequest(**schedule.import_request)
+            )
             reason = None
         else:
             submission = self._plan(schedule)
@@ -74,7 +76,7 @@ class RetrainScheduler:
                     schedules.await_import(connection, schedule.name, job)
         self._store.jobs.notifier.notify()
 
-    def _plan_import(self, schedule: Schedule, request: ImportRequest) -> Submission:
+    def _plan_import(self, schedule: Schedule, request: DatasetImportRequest) -> Submission:
         self._store.keys.require_source(schedule.key, request.source)
         return import_submission(request, schedule.key_models, schedule.name, only_if_changed=True)
 

@@ -12,7 +12,7 @@ from hashlib import blake2b
 from algorithms.forecast.backtest import error_terms
 from service.errors import InvalidError
 from service.feedback import intake
-from service.feedback.rows import Rows
+from service.feedback.rows import RowObjects
 from service.monitoring.outcomes import change_sums
 from service.monitoring.performance import Scored
 from service.serving.cache import Served
@@ -30,7 +30,7 @@ def add_actuals(
     store: Store,
     versions: Sequence[Served],
     shadow: int | None,
-    sent: Rows,
+    sent: RowObjects,
     record: IdempotencyRecord | None,
 ) -> Span:
     """Log rows that the first of an alias's `versions` accepts, and score each version on them.

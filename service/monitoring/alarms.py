@@ -14,7 +14,7 @@ from service.store.store import Store
 _PERFORMANCE_SECONDS = 7 * DAY_SECONDS
 
 
-class Status(BaseModel):
+class CheckResult(BaseModel):
     """What the last check of a version found."""
 
     time: float = 0
@@ -52,7 +52,7 @@ def _check(store: Store, name: str, version: int) -> None:
             week.add(window)
     of_day, of_latest = observed([day]), observed([latest])
     inputs = of_day.inputs | {column: of_latest.inputs[column] for column in of_latest.drifted}
-    status = Status(
+    status = CheckResult(
         time=now,
         distances={column: drift.distance for column, drift in inputs.items()},
         drifted=list(dict.fromkeys([*of_latest.drifted, *of_day.drifted])),
@@ -63,7 +63,7 @@ def _check(store: Store, name: str, version: int) -> None:
     subject = {"model": f"{name}:{version}"}
     with store.database.write() as connection:
         lock(connection, name)
-        before = Status.model_validate(monitoring.status(connection, name, version) or {})
+        before = CheckResult.model_validate(monitoring.status(connection, name, version) or {})
         known = {column: at for column, at in before.last_drifted.items() if now - at < DAY_SECONDS}
         status.last_drifted = known | dict.fromkeys(status.drifted, now)
         if set(status.drifted) - known.keys():

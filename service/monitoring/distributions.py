@@ -26,8 +26,8 @@ _REPEATED_SHARE = 0.02
 _MIN_LEVEL_SHARE, _MIN_LEVEL_ROWS = 0.01, 10
 _MISSING, _UNSEEN, _FIRST_BIN = 0, 1, 2
 
-Kind = Literal["number", "category", "presence"]
-Change = Literal["missing", "unseen", "higher", "lower", "categories"]
+DistributionKind = Literal["number", "category", "presence"]
+DriftChange = Literal["missing", "unseen", "higher", "lower", "categories"]
 
 
 class Drift(NamedTuple):
@@ -35,7 +35,7 @@ class Drift(NamedTuple):
 
     distance: float
     drifted: bool
-    change: Change | None
+    change: DriftChange | None
     """What has moved most, if the column has drifted."""
     missing: float
     unseen: float
@@ -44,7 +44,7 @@ class Drift(NamedTuple):
 class Distribution(BaseModel):
     """The bins of one column, and how many of the reference rows fell in each."""
 
-    kind: Kind
+    kind: DistributionKind
     """`presence` watches only whether there is a value, as for a date."""
     edges: list[float] = []
     levels: int = 0
@@ -137,7 +137,7 @@ class Distribution(BaseModel):
         rows[_MISSING] = counts.sum()
         return parts / np.maximum(rows, 1), rows
 
-    def _change(self, share: int, has_grown: bool) -> Change:
+    def _change(self, share: int, has_grown: bool) -> DriftChange:
         if share == _MISSING:
             return "missing"
         if self.kind == "number":

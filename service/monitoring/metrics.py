@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from service.monitoring.alarms import Status
+from service.monitoring.alarms import CheckResult
 from service.store.monitoring import BUFFERS
 from service.store.store import Store
 
@@ -19,7 +19,7 @@ def monitor_metrics(store: Store) -> Iterator[Metric]:
     estimated = gauge("estimated_performance", "A metric as probabilities imply it.", "metric")
     dropped = gauge("performance_dropped", "Whether the loss is clearly above the training's.")
     for name, version, stored in store.monitoring.statuses():
-        status, labels = Status.model_validate(stored), [name, str(version)]
+        status, labels = CheckResult.model_validate(stored), [name, str(version)]
         if status.has_recent_traffic:
             for column, value in status.distances.items():
                 distance.add_metric([*labels, column], value)

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict
 from scipy.special import stdtrit
 
 from algorithms.arrays import Floats
-from service.monitoring.distributions import Change, Drift
+from service.monitoring.distributions import Drift, DriftChange
 from service.monitoring.performance import Figures, loss_sums, mean_gap, mean_loss
 from service.monitoring.profile import Findings, Profile
 from service.store.monitoring import NO_SUMS, Stream, Window, added
@@ -35,7 +35,7 @@ class ColumnDrift(_Part):
     """Cohen's h of the share that moved most: 0 for none, 0.2 for a small change, at most π."""
     drifted: bool
     """Whether a share has moved by 0.2 or more, and by more than chance explains."""
-    change: Change | None
+    change: DriftChange | None
     """What has moved most, if it has drifted."""
 
 

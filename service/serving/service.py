@@ -14,7 +14,7 @@ from service.serving.cache import ModelCache, Served, Shadow
 from service.serving.capabilities import require
 from service.serving.pool import Steps, WorkPool
 from service.serving.resolution import goes_to_canary
-from service.serving.shadows import STEP_SECONDS, Outcome, Shadows
+from service.serving.shadows import STEP_SECONDS, ShadowResult, Shadows
 from service.store.references import Reference
 from service.store.store import Store
 from service.tables.cells import Cells
@@ -58,7 +58,7 @@ class PredictionService:
         self,
         store: Store,
         observers: Sequence[Observer],
-        count_shadow: Callable[[str, Outcome], None],
+        count_shadow: Callable[[str, ShadowResult], None],
     ) -> None:
         self.cache = ModelCache(store)
         self.get = self.cache.get

@@ -16,7 +16,7 @@ from service.serving.cache import ModelCache, Served, Shadow
 from service.serving.pool import Steps
 from service.store.references import Reference
 
-Outcome = Literal["answered", "dropped", "failed"]
+ShadowResult = Literal["answered", "dropped", "failed"]
 Question = Callable[[Served], Steps[Callable[[], object]]]
 """Asks a shadow. Its result is called on the event loop, to tell the observers the answer."""
 
@@ -31,7 +31,7 @@ _MAX_WORKING_BYTES = 64 * 2**20
 class Shadows:
     """The queue and the thread of one API process. `count` is told each request's outcome."""
 
-    def __init__(self, cache: ModelCache, count: Callable[[str, Outcome], None]) -> None:
+    def __init__(self, cache: ModelCache, count: Callable[[str, ShadowResult], None]) -> None:
         self._cache = cache
         self._count = count
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="shadow")
@@ -56,7 +56,7 @@ class Shadows:
             self._count(ref, "dropped")
             return
 
-        def finish(done: asyncio.Future[Callable[[], object] | Outcome]) -> None:
+        def finish(done: asyncio.Future[Callable[[], object] | ShadowResult]) -> None:
             self._waiting_bytes -= size
             if not done.cancelled():
                 result = done.result()
@@ -67,7 +67,7 @@ class Shadows:
         self._waiting_bytes += size
         loop.run_in_executor(self._thread, self._ask, version, question).add_done_callback(finish)
 
-    def _ask(self, version: Reference, question: Question) -> Callable[[], object] | Outcome:
+    def _ask(self, version: Reference, question: Question) -> Callable[[], object] | ShadowResult:
         started, needed = time.monotonic(), 0.0
         try:
             if not self._cache.has_room_for(version):

@@ -17,7 +17,7 @@ def kind_of(url: str) -> SourceKind:
     return "storage" if url.startswith("s3://") else "sql"
 
 
-class ImportRequest(ReadOptions):
+class DatasetImportRequest(ReadOptions):
     """A table to fetch from a source, with the options of an upload."""
 
     model_config = ConfigDict(use_attribute_docstrings=True)

@@ -30,10 +30,10 @@ def chain(connection: Connection, key: str) -> Sequence[Row[Any]]:
 
 def as_part(row: Row[Any], path: Path) -> "Part":
     """Return the part that a row describes, whose file is at `path`."""
-    from service.tables.parquet import Layout, read_layout
+    from service.tables.parquet import ParquetLayout, read_layout
     from service.tables.stored import Part
 
-    layout = Layout.model_validate(row.layout) if row.layout else read_layout(path)
+    layout = ParquetLayout.model_validate(row.layout) if row.layout else read_layout(path)
     gaps = np.frombuffer(zlib.decompress(row.replaces) if row.replaces else b"", _POSITION)
     return Part(path, layout, gaps.cumsum(), row.blob)
 

@@ -17,10 +17,10 @@ from service.store.schema import feedback
 from service.store.store import Store
 
 TOPIC = "feedback"
-Kind = Literal["row", "item", "erasure", "retraction"]
+EntryKind = Literal["row", "item", "erasure", "retraction"]
 """A training row; a change to an item; a user who is to be forgotten; or a note that entries
 were taken back, which tells whoever has applied them to start again."""
-Payload = dict[str, Any]
+EntryPayload = dict[str, Any]
 
 _ENTRIES_PER_QUERY = 10_000
 # With two, taking back the latest change to an item restores the value before it.
@@ -29,9 +29,9 @@ _VALUES_KEPT_PER_FIELD = 2
 
 class Entry(NamedTuple):
     position: int
-    kind: Kind
+    kind: EntryKind
     user: str | None
-    payload: Payload
+    payload: EntryPayload
     created_at: float
 
 
@@ -66,7 +66,7 @@ class FeedbackLog:
 
     def add_rows(
         self,
-        rows: Sequence[Payload],
+        rows: Sequence[EntryPayload],
         users: Sequence[str] | None = None,
         record: IdempotencyRecord | None = None,
     ) -> Span:
@@ -80,7 +80,7 @@ class FeedbackLog:
             return span
 
     def insert_rows(
-        self, connection: Connection, rows: Sequence[Payload], users: Sequence[str] | None
+        self, connection: Connection, rows: Sequence[EntryPayload], users: Sequence[str] | None
     ) -> Span:
         """Add rows, in a transaction of `writing`."""
         return self._insert(connection, "row", rows, user_key=users)
@@ -91,7 +91,7 @@ class FeedbackLog:
         if sum(self._delete(connection, condition) for condition in chosen):
             self._note_retraction(connection, Span(positions[0], positions[-1]))
 
-    def change_items(self, changes: Sequence[Payload]) -> Span:
+    def change_items(self, changes: Sequence[EntryPayload]) -> Span:
         """Add changes to items, and delete the earlier changes that no longer count."""
         self._store.database.require_room()
         keys = [hashlib.sha256(repr(one["item"]).encode()).hexdigest()[:32] for one in changes]
@@ -132,7 +132,7 @@ class FeedbackLog:
         """Return at most `limit` entries of any kind, in order."""
         return self._select(limit, feedback.c.position > after)
 
-    def read(self, kind: Kind, after: int, until: int) -> Iterator[Entry]:
+    def read(self, kind: EntryKind, after: int, until: int) -> Iterator[Entry]:
         """Yield the entries of one kind in order, fetching a batch at a time."""
         while batch := self._select(_ENTRIES_PER_QUERY, *self._range(kind, after, until)):
             yield from batch
@@ -146,7 +146,7 @@ class FeedbackLog:
             entries = self._select(None, theirs, feedback.c.position.between(after + 1, until))
             yield from (entry for entry in entries if entry.kind == "row")
 
-    def users(self, kind: Kind, after: int, until: int) -> dict[str, int]:
+    def users(self, kind: EntryKind, after: int, until: int) -> dict[str, int]:
         """Return the position of each user's last entry of one kind."""
         query = (
             select(feedback.c.user_key, func.max(feedback.c.position))
@@ -169,7 +169,7 @@ class FeedbackLog:
         self._store.changes.publish()
 
     @staticmethod
-    def _range(kind: Kind, after: int, until: int) -> tuple[ColumnElement[bool], ...]:
+    def _range(kind: EntryKind, after: int, until: int) -> tuple[ColumnElement[bool], ...]:
         return feedback.c.kind == kind, feedback.c.position.between(after + 1, until)
 
     def _select(self, limit: int | None, *conditions: ColumnElement[bool]) -> list[Entry]:
@@ -203,8 +203,8 @@ class FeedbackLog:
     def _insert(
         self,
         connection: Connection,
-        kind: Kind,
-        payloads: Sequence[Payload],
+        kind: EntryKind,
+        payloads: Sequence[EntryPayload],
         **keys: Sequence[str] | None,
     ) -> Span:
         """Add entries. `keys` gives, by the name of an indexed column, each entry's value."""

@@ -14,7 +14,7 @@ from sqlalchemy import Connection, insert, select
 from service.store import counters, monitoring
 from service.store.schema import log_erasures
 
-Column = Literal["id", "user"]
+ErasedField = Literal["id", "user"]
 
 _COUNTER = "log erasures"
 # A shadow answers after the caller has been answered, and so perhaps after the caller's erasure.
@@ -22,7 +22,7 @@ _SHADOW_SECONDS = 60
 
 
 def record(
-    connection: Connection, name: str, column: Column, values: Iterable[str], time: float
+    connection: Connection, name: str, column: ErasedField, values: Iterable[str], time: float
 ) -> None:
     """Keep out of the log the rows with these values that were answered up to `time`."""
     advance(connection, name)

@@ -19,7 +19,7 @@ from service.store.schema import checkpoints, feedback, jobs
 from service.store.versions import UNFINISHED, Version
 
 TOPIC = "models"
-Target = str | list[str] | None
+TargetNames = str | list[str] | None
 FeedbackPolicy = Literal["keep", "learn_online", "overlay"]
 """What a version behind an alias does with feedback: keep it for the next training, learn from it
 in a job, or lay it over its answers at once."""
@@ -29,7 +29,7 @@ class Purpose(NamedTuple):
     """What all the versions of a name have in common, so that its callers are never surprised."""
 
     task: str
-    target: Target
+    target: TargetNames
 
     def __str__(self) -> str:
         return f"{self.task} of {self.target!r}" if self.target else self.task
@@ -54,7 +54,7 @@ class ModelVersion(Version):
     advice = "A new one is made by POST /train."
 
     task: str
-    target: Target
+    target: TargetNames
     needs: list[str]
     card: ModelCard
     feedback_policy: FeedbackPolicy
@@ -96,7 +96,7 @@ class NewModel:
     name: str
     path: Path
     task: str
-    target: Target
+    target: TargetNames
     card: ModelCard
     needs: list[str]
     """The names of the inputs that a request must have."""

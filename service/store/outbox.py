@@ -24,7 +24,7 @@ EventType = Literal[
 _KEPT_SECONDS = 3 * 24 * 3600
 
 
-class Event(NamedTuple):
+class OutboxEvent(NamedTuple):
     """An event that one sender has claimed."""
 
     id: str
@@ -52,7 +52,7 @@ class Outbox:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def claim(self, seconds: float) -> Event | None:
+    def claim(self, seconds: float) -> OutboxEvent | None:
         """Take the event that has been due for longest, and hide it from others for `seconds`."""
         due = select(outbox.c.id).where(outbox.c.due_at <= Now()).order_by(outbox.c.due_at).limit(1)
         with self._database.read() as connection:  # An idle sender takes no write lock.
@@ -62,18 +62,18 @@ class Outbox:
             update(outbox)
             .where(outbox.c.id == due.with_for_update(skip_locked=True).scalar_subquery())
             .values(due_at=Now() + seconds, attempts=outbox.c.attempts + 1)
-            .returning(*outbox.c[Event._fields])
+            .returning(*outbox.c[OutboxEvent._fields])
         )
         with self._database.write() as connection:
             row = connection.execute(statement).first()
-        return Event(*row) if row else None
+        return OutboxEvent(*row) if row else None
 
-    def remove(self, event: Event) -> None:
+    def remove(self, event: OutboxEvent) -> None:
         """Forget an event that needs no further attempt."""
         with self._database.write() as connection:
             connection.execute(delete(outbox).filter_by(id=event.id))
 
-    def postpone(self, event: Event, seconds: float) -> None:
+    def postpone(self, event: OutboxEvent, seconds: float) -> None:
         """Make an event due again after `seconds`."""
         with self._database.write() as connection:
             connection.execute(update(outbox).filter_by(id=event.id).values(due_at=Now() + seconds))

@@ -236,7 +236,7 @@ class PredictionLog:
 
         return _logged_rows(_retrying(read))
 
-    def record_erasure(self, column: log_erasures.Column, values: Iterable[str]) -> None:
+    def record_erasure(self, column: log_erasures.ErasedField, values: Iterable[str]) -> None:
         """Keep out of the log the rows of these ids or users that are still on their way to it."""
         with self._store.database.write() as connection:
             log_erasures.record(connection, self.name, column, set(values), time.time())

@@ -31,14 +31,14 @@ _LOCAL_TABLES = (schema.retired_segments, schema.workers, schema.written_files, 
 
 
 @dataclass(frozen=True)
-class Report:
+class TransferReport:
     files: int
     """The number of files that were copied."""
     faults: list[str]
     """One sentence for each file that was left out, with the versions that need it."""
 
 
-def backup(settings: Settings, archive: Path) -> Report:
+def backup(settings: Settings, archive: Path) -> TransferReport:
     """Write a tar file that holds a default install with the same content."""
     if archive.exists():
         raise ConflictError(f"{archive} exists already: choose another name.")
@@ -58,7 +58,7 @@ def backup(settings: Settings, archive: Path) -> Report:
     return report
 
 
-def restore(archive: Path, settings: Settings) -> Report:
+def restore(archive: Path, settings: Settings) -> TransferReport:
     """Fill an empty installation of any kind from a backup."""
     with closing(_empty(settings)) as target, target.scratch() as folder:
         _extract(archive, folder)
@@ -66,7 +66,7 @@ def restore(archive: Path, settings: Settings) -> Report:
             return _copy(source, target, os.link)
 
 
-def move(settings: Settings) -> Report:
+def move(settings: Settings) -> TransferReport:
     """Copy the home folder's default install to the database and storage in the settings."""
     if not settings.database_url:
         raise InvalidError("Set FITSERVE_DATABASE_URL, and for S3 FITSERVE_STORAGE_URL, first.")
@@ -77,7 +77,7 @@ def move(settings: Settings) -> Report:
             return _copy(source, target, shutil.copyfile)
 
 
-def _write_backup(source: Store, tar: tarfile.TarFile, temporary: Path) -> Report:
+def _write_backup(source: Store, tar: tarfile.TarFile, temporary: Path) -> TransferReport:
     """Save the rows of one moment, and then their files, so that no transaction waits for a file.
 
     If a file is deleted before it is reached, the rows are saved again. Only new files remain then.
@@ -155,7 +155,9 @@ def _extract(archive: Path, folder: Path) -> None:
         raise InvalidError(f"{archive} is not a whole backup of fitserve.") from error
 
 
-def _copy(source: Store, target: Store, duplicate: Callable[[Path, Path], object]) -> Report:
+def _copy(
+    source: Store, target: Store, duplicate: Callable[[Path, Path], object]
+) -> TransferReport:
     """Copy an idle installation's files and then, in one transaction, its rows.
 
     The target keeps a key prefix of its own, so that it can share a bucket with the original.
@@ -205,7 +207,7 @@ def _named_blobs(connection: Connection) -> list[Blob]:
     return [Blob.of(row) for query in queries for row in connection.execute(query)]
 
 
-def _report(connection: Connection, files: int, faults: dict[str, str]) -> Report:
+def _report(connection: Connection, files: int, faults: dict[str, str]) -> TransferReport:
     sentences = []
     for key, fault in faults.items():
         users = [f"dataset {ref}" for ref in dataset_parts.versions_using(connection, key)]
@@ -218,7 +220,7 @@ def _report(connection: Connection, files: int, faults: dict[str, str]) -> Repor
         logs = connection.scalars(select(schema.log_segments.c.model).filter_by(blob=key))
         users += [f"the prediction log of {name}" for name in logs]
         sentences.append(f"The file {key} is {fault}. It belongs to {', '.join(users)}.")
-    return Report(files - len(faults), sentences)
+    return TransferReport(files - len(faults), sentences)
 
 
 def _default_install(settings: Settings, home: Path) -> Settings:

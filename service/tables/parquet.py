@@ -22,7 +22,7 @@ _SAMPLES = 8
 _LAYOUT_KEY = "fitserve"
 
 
-class Layout(BaseModel):
+class ParquetLayout(BaseModel):
     """How large a file's rows are once decoded, so that a reader can size its pieces."""
 
     rows: int = 0
@@ -120,23 +120,23 @@ def write_batches(batches: Iterator[pl.DataFrame], target: Path) -> bool:
     return True
 
 
-def read_layout(path: Path) -> Layout:
+def read_layout(path: Path) -> ParquetLayout:
     """Return the layout that a file records. For a file of 0.1.0, estimate it from samples."""
     if recorded := pl.read_parquet_metadata(path).get(_LAYOUT_KEY):
-        return Layout.model_validate_json(recorded)
+        return ParquetLayout.model_validate_json(recorded)
     table = pl.scan_parquet(path, glob=False)
     rows = row_count(table)
     starts = range(0, rows, max(_WINDOW_ROWS, rows // _SAMPLES))
     layout = _measured(table.slice(start, _WINDOW_ROWS).collect() for start in starts)
     text_bytes = {name: size * rows // layout.rows for name, size in layout.text_bytes.items()}
     group_rows = _group_rows(len(table.collect_schema()))
-    return Layout(
+    return ParquetLayout(
         rows=rows, group_rows=group_rows, text_bytes=text_bytes, peak_bytes=layout.peak_bytes
     )
 
 
 def _write_run(
-    first: pl.DataFrame, batches: Iterator[pl.DataFrame], layout: Layout, target: Path
+    first: pl.DataFrame, batches: Iterator[pl.DataFrame], layout: ParquetLayout, target: Path
 ) -> pl.DataFrame | None:
     """Write batches until one needs much smaller row groups, and return that one.
 
@@ -168,7 +168,7 @@ def _write_run(
     return left_over[0] if left_over else None
 
 
-def _sink(table: pl.LazyFrame, target: Path, layout: Layout) -> None:
+def _sink(table: pl.LazyFrame, target: Path, layout: ParquetLayout) -> None:
     table.sink_parquet(
         target,
         compression="zstd",
@@ -180,9 +180,9 @@ def _sink(table: pl.LazyFrame, target: Path, layout: Layout) -> None:
     )
 
 
-def _measured(batches: Iterable[pl.DataFrame]) -> Layout:
+def _measured(batches: Iterable[pl.DataFrame]) -> ParquetLayout:
     """Return the layout that these batches would have in one file."""
-    layout = Layout()
+    layout = ParquetLayout()
     for batch in batches:
         layout.add(batch)
     return layout

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from algorithms.arrays import Ints
-from service.tables.parquet import Layout, compacted, read_layout
+from service.tables.parquet import ParquetLayout, compacted, read_layout
 from service.tables.schema import TableInfo
 from service.tables.series import stored_dtype
 from service.tables.written import written_name
@@ -33,7 +33,7 @@ class Part:
     """One Parquet file of a table."""
 
     path: Path
-    layout: Layout
+    layout: ParquetLayout
     replaces: Ints = field(default_factory=lambda: np.empty(0, np.int64))
     """The positions, in ascending order, of the rows that this part's rows replace."""
     key: str | None = None

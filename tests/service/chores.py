@@ -11,7 +11,7 @@ import numpy as np
 
 from algorithms import memory, parallel
 from algorithms.errors import FitError
-from service.jobs.context import NewModel, Outcome, RestartError
+from service.jobs.context import JobOutcome, NewModel, RestartError
 from service.settings import Settings
 from service.store.cards import ModelCard
 from service.store.models import Promotion
@@ -50,7 +50,7 @@ def chore(job):
     model = bare_model("made", path)
     if late_gate := request.get("gate_while_publishing"):
         model = replace(model, judge=lambda _: wait_at(late_gate))
-    return Outcome(result, model)
+    return JobOutcome(result, model)
 
 
 KINDS = {"chore": chore}

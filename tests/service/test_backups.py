@@ -56,8 +56,10 @@ def test_a_version_deleted_during_a_backup_is_no_fault(store, elsewhere, tmp_pat
         return verified(blobs, blob)
 
     monkeypatch.setattr(Blobs, "verified", after_a_change)
-    assert transfer.backup(store.settings, tmp_path / "backup.tar") == transfer.Report(1, [])
-    assert transfer.restore(tmp_path / "backup.tar", elsewhere) == transfer.Report(1, [])
+    assert transfer.backup(store.settings, tmp_path / "backup.tar") == transfer.TransferReport(
+        1, []
+    )
+    assert transfer.restore(tmp_path / "backup.tar", elsewhere) == transfer.TransferReport(1, [])
     with closing(Store(elsewhere)) as restored:
         assert rows_of(restored, "d") == [2]
 

@@ -202,7 +202,7 @@ def test_a_backup_holds_no_transaction_while_it_waits_for_a_file(
         with store.database.read() as connection:
             waiting = connection.exec_driver_sql(in_transaction).scalar()
         proxy.answer = None
-    assert (waiting, backup.result()) == (0, transfer.Report(1, []))
+    assert (waiting, backup.result()) == (0, transfer.TransferReport(1, []))
 
     restored = open_store(home=tmp_path / "restored", database_url=None)
     transfer.restore(tmp_path / "backup.tar", restored.settings)

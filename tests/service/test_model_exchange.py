@@ -148,12 +148,12 @@ def test_a_repeated_import_with_one_idempotency_key_is_one_job(server, trained):
 
 
 def test_the_sweep_keeps_the_file_of_a_waiting_import(store, tmp_path):
-    from service.exchange.request import ImportRequest
+    from service.exchange.request import ModelImportRequest
     from service.jobs.payloads import ImportModelPayload
 
     (path := tmp_path / "upload").write_bytes(b"a model")
     blob = store.blobs.put(path, "imports")
-    payload = ImportModelPayload(file=blob, options=ImportRequest(name="churn"))
+    payload = ImportModelPayload(file=blob, options=ModelImportRequest(name="churn"))
     job = store.jobs.submit(payload.submission("churn"))
     store.blobs.sweep(-1)
     kept = store.blobs.path(blob)

@@ -8,7 +8,7 @@ import psutil
 import pytest
 from safetensors.numpy import save_file
 
-from service.jobs.context import Outcome
+from service.jobs.context import JobOutcome
 from service.jobs.publication import publish
 from service.store.jobs import Submission
 from tests.servers import PATIENCE, eventually, fitserve
@@ -103,7 +103,7 @@ def test_a_damaged_or_newer_model_is_refused_and_the_others_answer(start_server,
     save_file({}, tmp_path / "newer.bin", metadata={"fitserve": '{"format": 999}'})
     store.jobs.submit(Submission("train", {}))
     newer = bare_model("newer", tmp_path / "newer.bin")
-    publish(store, store.leases.claim(), Outcome(model=newer))
+    publish(store, store.leases.claim(), JobOutcome(model=newer))
 
     server = start_server(workers=0)
     for ref, words in [("m", "is damaged"), ("newer", "newer release")]:

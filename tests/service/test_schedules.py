@@ -7,7 +7,7 @@ from datetime import datetime
 
 import pytest
 
-from service.jobs.context import Outcome
+from service.jobs.context import JobOutcome
 from service.jobs.publication import publish
 from service.jobs.retrain_scheduler import RetrainScheduler
 from service.settings import Settings
@@ -124,7 +124,7 @@ def test_a_backup_keeps_trials_history_and_schedules_but_no_unsent_events(store,
     for number in range(3):
         (file := store.settings.home / f"{number}.bin").write_text("content")
         store.jobs.submit(Submission("chore", {}))
-        publish(store, store.leases.claim(), Outcome(model=bare_model("m", file)))
+        publish(store, store.leases.claim(), JobOutcome(model=bare_model("m", file)))
     store.models.set_alias("m", "live", target := AliasTarget(1, Canary(2, 0.25), 3), Cause("me"))
     schedule = store.schedules.put("m", "0 3 * * *", "Asia/Tokyo", "me", ["m"])
     transfer.backup(store.settings, tmp_path / "backup.tar")

@@ -23,7 +23,7 @@ from service.errors import (
     TooManyRequestsError,
     UnavailableError,
 )
-from service.jobs.context import Outcome
+from service.jobs.context import JobOutcome
 from service.jobs.publication import publish
 from service.serving.resolution import Registry
 from service.settings import Settings
@@ -101,14 +101,14 @@ def test_only_the_latest_attempt_can_write(store):
     assert store.leases.retry_expired()
     current = store.leases.claim()
 
-    publish(store, stale, Outcome(model=new_model(store)))
+    publish(store, stale, JobOutcome(model=new_model(store)))
     store.leases.fail(stale, "too late")
     store.leases.release(stale)
     assert not store.leases.renew(stale, 0.5, None)
     assert (store.jobs.get(job.id).status, stored_files(store)) == ("running", [])
 
     for _ in range(2):
-        publish(store, current, Outcome(model=new_model(store)))
+        publish(store, current, JobOutcome(model=new_model(store)))
     assert list(Registry.read(store).versions) == [("m", 1)]
 
 
@@ -125,7 +125,7 @@ def test_the_files_of_a_commit_whose_answer_was_lost_outlast_a_later_refusal(sto
 
     monkeypatch.setattr(store.database, "exclusive", unanswered_and_then_full)
     with pytest.raises(StorageFullError):
-        publish(store, lease, Outcome(model=new_model(store)))
+        publish(store, lease, JobOutcome(model=new_model(store)))
     assert store.blobs.verified(store.models.get("m").blob).read_text() == "content"
 
 
@@ -166,7 +166,7 @@ def test_when_cancel_races_finish_exactly_one_wins(store):
         for number in range(25):
             job, lease, name = store.jobs.submit(CHORE), store.leases.claim(), f"m{number}"
             cancelling = pool.submit(cancel, job, chance.uniform(0, 0.02))
-            publish(store, lease, Outcome(model=new_model(store, name=name)))
+            publish(store, lease, JobOutcome(model=new_model(store, name=name)))
             cancelled = cancelling.result() is not None
             assert store.jobs.get(job.id).status == ("cancelled" if cancelled else "succeeded")
             assert (store.models.find(name) is None) == cancelled
@@ -183,19 +183,19 @@ def two_leases(store):
 def test_an_earlier_request_that_ends_last_does_not_go_live(store):
     earlier, later = two_leases(store)
     for lease in (later, earlier):
-        publish(store, lease, Outcome(model=new_model(store)))
+        publish(store, lease, JobOutcome(model=new_model(store)))
     assert store.models.get("m").ref == store.jobs.get(later.job).model
     assert "a later request" in store.jobs.get(earlier.job).result["promotion"]
 
 
 def test_a_rollback_stands_against_a_training_that_was_under_way(store):
     for _ in range(2):
-        run(store, Outcome(model=new_model(store)))
+        run(store, JobOutcome(model=new_model(store)))
     store.jobs.submit(CHORE)
     store.models.set_alias("m", "live", AliasTarget(1), Cause())
-    publish(store, store.leases.claim(), Outcome(model=new_model(store)))
+    publish(store, store.leases.claim(), JobOutcome(model=new_model(store)))
     assert store.models.get("m").version == 1
-    assert run(store, Outcome(model=new_model(store))).result["promoted"]
+    assert run(store, JobOutcome(model=new_model(store))).result["promoted"]
 
 
 def test_a_version_is_judged_again_if_live_moves_meanwhile(store):
@@ -204,10 +204,10 @@ def test_a_version_is_judged_again_if_live_moves_meanwhile(store):
     def judge(live):
         rivals.append(live and live.ref)
         if live is None:
-            publish(store, earlier, Outcome(model=new_model(store)))
+            publish(store, earlier, JobOutcome(model=new_model(store)))
         return Promotion(live is None, "")
 
-    publish(store, later, Outcome(model=new_model(store, judge=judge)))
+    publish(store, later, JobOutcome(model=new_model(store, judge=judge)))
     assert (rivals, store.models.get("m").version) == ([None, "m:1"], 1)
 
 
@@ -216,11 +216,11 @@ def test_a_name_keeps_its_purpose_at_submission_and_at_publication(store):
     store.jobs.submit(replace(clustering, trains=Purpose("regression", "y")))
     with pytest.raises(ConflictError, match="choose another"):
         store.jobs.submit(clustering)
-    publish(store, store.leases.claim(), Outcome(model=new_model(store)))
+    publish(store, store.leases.claim(), JobOutcome(model=new_model(store)))
     with pytest.raises(ConflictError, match="choose another"):
         store.jobs.submit(clustering)
 
-    both = Outcome(model=new_model(store, target="z"), dataset=new_dataset(store))
+    both = JobOutcome(model=new_model(store, target="z"), dataset=new_dataset(store))
     with pytest.raises(ConflictError, match="choose another"):
         run(store, both)
     assert (store.datasets.names(), len(stored_files(store))) == ([], 1)
@@ -228,7 +228,7 @@ def test_a_name_keeps_its_purpose_at_submission_and_at_publication(store):
 
 def test_what_a_job_reads_cannot_be_deleted_until_it_ends(store):
     dataset = add_dataset(store)
-    run(store, Outcome(model=new_model(store)))
+    run(store, JobOutcome(model=new_model(store)))
     reader = Submission("chore", {}, datasets=[dataset], models=[store.models.get("m")])
     job = store.jobs.submit(reader)
     for stored, name in [(store.datasets, "d"), (store.models, "m")]:
@@ -243,7 +243,7 @@ def test_what_a_job_reads_cannot_be_deleted_until_it_ends(store):
     with pytest.raises(NotFoundError):
         store.jobs.submit(reader)
     assert add_dataset(store).ref == "d:2"
-    assert run(store, Outcome(model=new_model(store))).model == "m:2"
+    assert run(store, JobOutcome(model=new_model(store))).model == "m:2"
 
 
 def test_a_full_queue_refuses_new_jobs_but_answers_a_retry(installation):
@@ -267,7 +267,7 @@ def test_jobs_of_a_series_merge_while_queued_and_run_one_at_a_time(store):
     running = store.leases.claim()
     following = store.jobs.submit(learning)
     assert store.leases.claim() is None
-    publish(store, running, Outcome())
+    publish(store, running, JobOutcome())
     assert store.leases.claim().job == following.id
 
 

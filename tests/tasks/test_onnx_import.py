@@ -9,7 +9,7 @@ from sklearn.ensemble import RandomForestClassifier
 from service.errors import InvalidError
 from service.exchange.exported_file import refusing
 from service.exchange.onnx_in import from_onnx
-from service.exchange.request import ImportRequest
+from service.exchange.request import ModelImportRequest
 from service.tables.cells import RowCells
 from tests.onnx_files import dense_layer, from_sklearn
 
@@ -18,7 +18,11 @@ def test_an_onnx_file_with_a_changed_byte_is_refused_or_answers():
     X = np.random.default_rng(0).normal(size=(40, 2)).astype(np.float32)
     forest = RandomForestClassifier(2, max_depth=2, random_state=0).fit(X, X[:, 0] > 0)
     files = [from_sklearn(forest, X[:1]), dense_layer([[1], [2]]).SerializeToString()]
-    rng, outcomes, request = random.Random(0), Counter(), ImportRequest(name="m", columns="a,b")
+    rng, outcomes, request = (
+        random.Random(0),
+        Counter(),
+        ModelImportRequest(name="m", columns="a,b"),
+    )
     for _ in range(300):
         content = bytearray(rng.choice(files))
         content[rng.randrange(len(content))] = rng.randrange(256)

@@ -5,7 +5,7 @@ import asyncio
 from service.api.auth.caller import Caller
 from service.api.backend import Backend
 from service.errors import InvalidError
-from service.sources.request import ImportRequest
+from service.sources.request import DatasetImportRequest
 from service.store.datasets import Dataset
 from service.store.keys import SourceForbiddenError
 from service.store.models import ModelVersion
@@ -39,7 +39,7 @@ async def require_writable(backend: Backend, caller: Caller, name: str) -> None:
         await asyncio.to_thread(backend.store.owners.require_writable, name, caller.models, [])
 
 
-def require_importable(backend: Backend, caller: Caller, request: ImportRequest) -> None:
+def require_importable(backend: Backend, caller: Caller, request: DatasetImportRequest) -> None:
     """Raise unless the request can work, and the caller may read its source and add its version."""
     if not caller.may_use_source(request.source):
         raise SourceForbiddenError(request.source)

@@ -15,8 +15,8 @@ from service.api.pages.view import PAGE, ViewOf
 from service.api.routes.datasets import UploadOptions
 from service.api.routes.jobs import NamedJob
 from service.errors import NotFoundError
-from service.exchange import request as exchange
-from service.sources import request as sources
+from service.exchange.request import ModelImportRequest
+from service.sources.request import DatasetImportRequest
 
 router = APIRouter(route_class=CheckedRoute)
 router.include_router(dataset_routes.router)
@@ -44,8 +44,8 @@ def get_asset(file: str) -> FileResponse:
 @router.get("/overview", **PAGE)
 @requires("any", "listing")
 def get_overview(view: ViewOf) -> HTMLResponse:
-    fetch = controls(sources.ImportRequest, choices={"source": view.sources})
-    adopt = controls(exchange.ImportRequest, choices={"dataset": view.datasets})
+    fetch = controls(DatasetImportRequest, choices={"source": view.sources})
+    adopt = controls(ModelImportRequest, choices={"dataset": view.datasets})
     upload = controls(UploadOptions)
     return view.page(
         "overview.html",

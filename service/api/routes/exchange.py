@@ -23,7 +23,7 @@ from service.api.common.schemas import FILE, ModelRef, attachment_headers
 from service.api.http.checked_route import CheckedRoute
 from service.api.http.uploads import file_body, receive_file, upload_path
 from service.errors import InvalidError
-from service.exchange.request import Format, ImportRequest
+from service.exchange.request import Format, ModelImportRequest
 from service.jobs.payloads import ImportModelPayload
 from service.store.references import check_name
 
@@ -34,7 +34,7 @@ _BINARY = "application/octet-stream"
 _MEMORY_PER_BYTE = {"fitserve": 2, "onnx": 30}
 
 
-class ImportQuery(ImportRequest):
+class ImportQuery(ModelImportRequest):
     wait: Wait = 0
 
 
@@ -108,6 +108,6 @@ async def import_model(
     if idempotency_key:
         record = idempotency_record(request, idempotency_key, blob.checksum.encode())
     exact = {"dataset": datasets[0].ref if datasets else None}
-    options = ImportRequest(**query.model_dump(exclude={"wait"}) | exact)
+    options = ModelImportRequest(**query.model_dump(exclude={"wait"}) | exact)
     submission = ImportModelPayload(file=blob, options=options).submission(query.name, datasets)
     return await Submitter(backend, caller, ticket, record, query.wait)(submission)

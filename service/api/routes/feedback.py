@@ -17,13 +17,13 @@ from service.api.common.schemas import Deleted, ModelName, RowId, Schema
 from service.api.http.checked_route import CheckedRoute
 from service.errors import InvalidError, TooLargeError
 from service.feedback import intake
-from service.feedback.rows import Rows
+from service.feedback.rows import RowObjects
 from service.monitoring import outcomes
 from service.monitoring.actuals import add_actuals
 from service.serving.cache import Served
 from service.serving.capabilities import require
 from service.serving.pool import Steps
-from service.store.feedback import Entry, FeedbackLog, Kind, Span
+from service.store.feedback import Entry, EntryKind, FeedbackLog, Span
 from service.store.idempotency import IdempotencyRecord
 from service.store.models import FeedbackPolicy
 from service.store.references import Reference
@@ -103,7 +103,7 @@ class Accepted(Logged):
 class LogEntry(Schema):
     position: int
     """The entry's number in the model's log, which counts from 1."""
-    kind: Kind
+    kind: EntryKind
     """A training row, a change to an item, an erased user, or a range that was taken back."""
     user: str | None
     """For a recommender, the user whom it concerns."""
@@ -256,7 +256,7 @@ async def _join(
 
 
 def _add_actuals(
-    backend: Backend, served: Served, rows: Rows, idempotency: IdempotencyRecord | None
+    backend: Backend, served: Served, rows: RowObjects, idempotency: IdempotencyRecord | None
 ) -> Span:
     """Score the version as an alias serves it, and any canary and shadow beside it."""
     trial = served.resolution.trial

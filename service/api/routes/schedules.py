@@ -12,7 +12,7 @@ from service.api.backend import BackendOf, CallerOf
 from service.api.common.lookups import require_importable, require_training_tables
 from service.api.common.schemas import ModelName, Schema
 from service.api.http.checked_route import CheckedRoute
-from service.sources.request import ImportRequest
+from service.sources.request import DatasetImportRequest
 from service.store import schedules
 from service.store.references import check_name
 from service.tasks.request import Body, TrainRequest
@@ -28,7 +28,7 @@ class ScheduleRequest(Body):
     """The minute, hour, day of the month, month and day of the week, as in a crontab."""
     timezone: str = Field("UTC", max_length=100)
     """The time zone of those times, such as `Europe/Paris`."""
-    import_request: ImportRequest | None = Field(None, alias="import")
+    import_request: DatasetImportRequest | None = Field(None, alias="import")
     """A body for `/datasets/import`. Each run then imports first, and trains if that succeeds."""
 
 

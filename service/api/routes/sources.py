@@ -12,7 +12,7 @@ from service.api.common.pagination import Page, PaginationOf
 from service.api.common.schemas import Schema
 from service.api.http.checked_route import CheckedRoute
 from service.jobs.import_submission import import_submission
-from service.sources.request import ImportRequest, SourceKind, kind_of
+from service.sources.request import DatasetImportRequest, SourceKind, kind_of
 
 router = APIRouter(tags=["Datasets"], route_class=CheckedRoute)
 
@@ -39,7 +39,7 @@ def list_sources(backend: BackendOf, caller: CallerOf, paging: PaginationOf) -> 
 @router.post("/datasets/import", **STARTS_JOB)
 @requires("write", "request")
 async def import_dataset(
-    body: ImportRequest, backend: BackendOf, caller: CallerOf, submit: Submit
+    body: DatasetImportRequest, backend: BackendOf, caller: CallerOf, submit: Submit
 ) -> Response:
     """Start a job that reads a query's rows, or a file in a bucket, into a dataset.
 

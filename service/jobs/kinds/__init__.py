@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from service.jobs import payloads
-from service.jobs.context import JobContext, Kind, Outcome
+from service.jobs.context import JobContext, JobFunction, JobOutcome
 from service.jobs.import_submission import DatasetImportPayload
 from service.jobs.kinds.batch import predict_batch
 from service.jobs.kinds.diagnose import diagnose
@@ -23,13 +23,13 @@ _Payload = TypeVar("_Payload", bound=payloads.Payload)
 
 
 def _kind(
-    payload: type[_Payload], run: Callable[[JobContext, _Payload], Outcome]
-) -> dict[str, Kind]:
+    payload: type[_Payload], run: Callable[[JobContext, _Payload], JobOutcome]
+) -> dict[str, JobFunction]:
     """Pair a kind's name with its function, which is handed the job's payload in typed form."""
     return {payload.kind: lambda job: run(job, payload.read(job.request))}
 
 
-KINDS: dict[str, Kind] = {
+KINDS: dict[str, JobFunction] = {
     **_kind(payloads.TrainPayload, train),
     **_kind(payloads.BatchPayload, predict_batch),
     **_kind(payloads.EvaluatePayload, evaluate),

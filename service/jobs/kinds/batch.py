@@ -6,7 +6,7 @@ from functools import partial
 import polars as pl
 from sqlalchemy import Connection
 
-from service.jobs.context import JobContext, NewDataset, Outcome, RestartError
+from service.jobs.context import JobContext, JobOutcome, NewDataset, RestartError
 from service.jobs.kinds.reading import open_dataset
 from service.jobs.opening import open_model
 from service.jobs.payloads import BatchPayload
@@ -21,7 +21,7 @@ from service.tasks.outputs import as_frame
 from service.wording import warning_fields
 
 
-def predict_batch(job: JobContext, payload: BatchPayload) -> Outcome:
+def predict_batch(job: JobContext, payload: BatchPayload) -> JobOutcome:
     """Answer a dataset one shard at a time, and store the answers in the order of its rows."""
     opened = open_model(job, payload.model)
     model, options, keep = opened.model, payload.options, payload.keep
@@ -50,7 +50,7 @@ def predict_batch(job: JobContext, payload: BatchPayload) -> Outcome:
         except LogChangedError:
             raise RestartError("Logged rows were erased just as the job ended.") from None
 
-    return Outcome(
+    return JobOutcome(
         opened.identity() | {"rows": stored.rows} | warning_fields(list(warnings)[:100]),
         dataset=NewDataset(payload.name, StoredTable.from_file(path, stored)),
         write=write,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from service.errors import InvalidError
-from service.jobs.context import JobContext, Outcome
+from service.jobs.context import JobContext, JobOutcome
 from service.jobs.kinds.reading import read_table
 from service.jobs.kinds.results import plain_json
 from service.jobs.opening import open_model, training_rows
@@ -13,7 +13,7 @@ from service.tasks.registry import task_class
 from service.wording import warning_fields
 
 
-def evaluate(job: JobContext, payload: EvaluatePayload) -> Outcome:
+def evaluate(job: JobContext, payload: EvaluatePayload) -> JobOutcome:
     """Measure every version on the same rows: by default, those that none was trained on."""
     versions = [open_model(job, pinned) for pinned in (payload.model, *payload.others)]
     models = [version.model for version in versions]
@@ -55,4 +55,4 @@ def evaluate(job: JobContext, payload: EvaluatePayload) -> Outcome:
     ]
     counts = {"rows": len(rows), "trained_rows": int(seen.sum())}
     said = warning_fields(warnings)
-    return Outcome(plain_json(measured[0] | {"models": measured} | counts | said))
+    return JobOutcome(plain_json(measured[0] | {"models": measured} | counts | said))

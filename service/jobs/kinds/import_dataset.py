@@ -5,10 +5,10 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from service.errors import InvalidError
-from service.jobs.context import JobContext, Outcome, RestartError
+from service.jobs.context import JobContext, JobOutcome, RestartError
 from service.jobs.import_submission import DatasetImportPayload
 from service.sources import sql, storage
-from service.sources.request import ImportRequest
+from service.sources.request import DatasetImportRequest
 from service.store.datasets import Dataset
 from service.tables.rules import ColumnType
 from service.tables.stored import StoredTable
@@ -17,14 +17,14 @@ _FETCHED = 0.5
 """The job's progress once the table has arrived."""
 
 
-def import_dataset(job: JobContext, payload: DatasetImportPayload) -> Outcome:
+def import_dataset(job: JobContext, payload: DatasetImportPayload) -> JobOutcome:
     """Fetch the table, and store it as its name's next version."""
-    request, file = ImportRequest(**payload.request), job.scratch / "fetched"
+    request, file = DatasetImportRequest(**payload.request), job.scratch / "fetched"
     types = _fetch(job, request, file)
     job.progress(_FETCHED)
     stored, name = job.store.datasets, request.name
     last = next(iter(stored.latest([name])), None)
-    unchanged = last and Outcome({"dataset": last.ref, "rows": last.info.rows, "changed": False})
+    unchanged = last and JobOutcome({"dataset": last.ref, "rows": last.info.rows, "changed": False})
     if types is None:
         if unchanged and request.append:
             return unchanged
@@ -38,7 +38,7 @@ def import_dataset(job: JobContext, payload: DatasetImportPayload) -> Outcome:
         if [row.version for row in before] != ([last.version] if last else []):
             raise RestartError("The dataset gained a version, to which the rows must be added.")
 
-    return Outcome(
+    return JobOutcome(
         {"rows": new.table.info.rows, "changed": True},
         dataset=new,
         uploaded_by=payload.key_models,
@@ -46,7 +46,9 @@ def import_dataset(job: JobContext, payload: DatasetImportPayload) -> Outcome:
     )
 
 
-def _fetch(job: JobContext, request: ImportRequest, file: Path) -> dict[str, ColumnType] | None:
+def _fetch(
+    job: JobContext, request: DatasetImportRequest, file: Path
+) -> dict[str, ColumnType] | None:
     """Write the table to `file`. Return the types that the source states, or None for no rows."""
     url = request.checked_url(job.settings)
     if request.query:

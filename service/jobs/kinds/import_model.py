@@ -8,9 +8,9 @@ from typing import Any
 from service.errors import InvalidError
 from service.exchange import exported_file
 from service.exchange.exported_file import Manifest
-from service.exchange.request import ONNX_FIELDS, ImportRequest
+from service.exchange.request import ONNX_FIELDS, ModelImportRequest
 from service.feedback.policy import feedback_policy
-from service.jobs.context import JobContext, NewModel, Outcome
+from service.jobs.context import JobContext, JobOutcome, NewModel
 from service.jobs.kinds.reading import read_table
 from service.jobs.kinds.results import plain_json
 from service.jobs.kinds.train import judging_once
@@ -33,7 +33,7 @@ _UNKNOWN_ROWS = (
 _PROMOTE: dict[str, bool | str] = {"safe": "safe", "true": True, "false": False}
 
 
-def import_model(job: JobContext, payload: ImportModelPayload) -> Outcome:
+def import_model(job: JobContext, payload: ImportModelPayload) -> JobOutcome:
     request, name = payload.options, payload.options.name
     try:
         source = job.store.blobs.verified(payload.file)
@@ -66,10 +66,10 @@ def import_model(job: JobContext, payload: ImportModelPayload) -> Outcome:
     needs = [column.name for column in model.inputs]
     reference = profile.model_dump(mode="json") if profile else None
     new = NewModel(name, path, model.task, manifest.target, card, needs, judge, policy, reference)
-    return Outcome(card.model_dump(include={"metrics", "warnings", "warning_columns"}), new)
+    return JobOutcome(card.model_dump(include={"metrics", "warnings", "warning_columns"}), new)
 
 
-def _read_exported(source: Path, request: ImportRequest) -> tuple[Model, Manifest]:
+def _read_exported(source: Path, request: ModelImportRequest) -> tuple[Model, Manifest]:
     for field in ONNX_FIELDS:
         if getattr(request, field) is not None:
             raise InvalidError(f"`{field}` is for ONNX, and this is an exported model: remove it.")
@@ -77,7 +77,7 @@ def _read_exported(source: Path, request: ImportRequest) -> tuple[Model, Manifes
 
 
 def _read_onnx(
-    source: Path, request: ImportRequest, current: list[ModelVersion], rows: Table | None
+    source: Path, request: ModelImportRequest, current: list[ModelVersion], rows: Table | None
 ) -> tuple[Model, Manifest]:
     require_extra()
     from service.exchange.onnx_in import from_onnx
@@ -100,7 +100,7 @@ def _read_onnx(
     return model, Manifest(target=target, learns_online=False, card=described)
 
 
-def _local_card(card: ModelCard, model: Model, request: ImportRequest) -> ModelCard:
+def _local_card(card: ModelCard, model: Model, request: ModelImportRequest) -> ModelCard:
     """Drop what refers to the other installation, where a dataset's name may mean other rows."""
     elsewhere = ("dataset", "items", "name", "promote")
     stated = {key: value for key, value in card.request.items() if key not in elsewhere}

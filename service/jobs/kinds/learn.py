@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from algorithms.errors import DamagedModelError
 from service.errors import NotFoundError
 from service.feedback.online import OnlineLearner
-from service.jobs.context import JobContext, Outcome
+from service.jobs.context import JobContext, JobOutcome
 from service.jobs.payloads import LearnPayload
 from service.jobs.publication import store_file
 from service.serving.resolution import Registry, Resolution
@@ -18,7 +18,7 @@ from service.store.feedback import FeedbackLog
 from service.tasks import model_file
 
 
-def learn(job: JobContext, payload: LearnPayload) -> Outcome:
+def learn(job: JobContext, payload: LearnPayload) -> JobOutcome:
     """Bring the name's online learners up to the end of its log."""
     registry, log = Registry.read(job.store, payload.name), FeedbackLog(job.store, payload.name)
     end, made = registry.log_ends.get(payload.name, 0), {}
@@ -31,7 +31,7 @@ def learn(job: JobContext, payload: LearnPayload) -> Outcome:
         for version, checkpoint in made.values():
             checkpoints.keep(connection, (version.name, version.version), checkpoint)
 
-    return Outcome({"feedback": end, "models": list(made)}, write=write)
+    return JobOutcome({"feedback": end, "models": list(made)}, write=write)
 
 
 def _next_checkpoint(

@@ -4,7 +4,7 @@ import polars as pl
 
 from algorithms.parallel import chunks
 from service.errors import InvalidError
-from service.jobs.context import JobContext, NewDataset, Outcome
+from service.jobs.context import JobContext, JobOutcome, NewDataset
 from service.jobs.opening import open_model
 from service.jobs.payloads import RecommendPayload
 from service.tables.ingest import store_frame
@@ -16,7 +16,7 @@ from service.tasks.recommendation.model import RecommendationModel
 _ROWS_PER_SHARD = 200_000
 
 
-def recommend_to_all(job: JobContext, payload: RecommendPayload) -> Outcome:
+def recommend_to_all(job: JobContext, payload: RecommendPayload) -> JobOutcome:
     """Write a row for each user and rank. Users with no history are left out."""
     opened = open_model(job, payload.model)
     model = opened.model
@@ -49,7 +49,7 @@ def recommend_to_all(job: JobContext, payload: RecommendPayload) -> Outcome:
         raise InvalidError("No user has an item left to be recommended: loosen the filters.")
     path = job.scratch / "recommendations.parquet"
     stored = store_frame(pl.scan_parquet(parts, glob=False), path)
-    return Outcome(
+    return JobOutcome(
         opened.identity() | {"users": ranked_users, "rows": stored.rows},
         dataset=NewDataset(payload.name, StoredTable.from_file(path, stored)),
     )

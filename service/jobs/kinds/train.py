@@ -9,7 +9,7 @@ from algorithms.base import stage
 from algorithms.errors import DamagedModelError, FitError
 from service.errors import InvalidError, NotFoundError
 from service.feedback.policy import feedback_policy
-from service.jobs.context import JobContext, NewModel, Outcome
+from service.jobs.context import JobContext, JobOutcome, NewModel
 from service.jobs.kinds.feedback_rows import with_feedback
 from service.jobs.kinds.reading import read_model, read_table, read_task
 from service.jobs.kinds.results import plain_json
@@ -25,7 +25,7 @@ from service.training.comparison import LiveVersion, OpenLive
 from service.wording import about, warning_fields
 
 
-def train(job: JobContext, payload: TrainPayload) -> Outcome:
+def train(job: JobContext, payload: TrainPayload) -> JobOutcome:
     request = payload.train
     task = read_task(job, request)
     table = read_table(job, request.dataset, task.columns_read)
@@ -59,7 +59,7 @@ def train(job: JobContext, payload: TrainPayload) -> Outcome:
         feedback_policy=feedback_policy(trained.model, request.online),
     )
     result |= card.model_dump(include={"metrics", "warnings", "warning_columns"})
-    return Outcome(result, model, dataset)
+    return JobOutcome(result, model, dataset)
 
 
 def judging_once(

@@ -26,11 +26,11 @@ class Scores(NamedTuple):
     weight: Floats
 
     def scored(self, table: Table) -> "Scores":
-        """Return these scores, so that ones computed in advance can serve as a `Scorer`."""
+        """Return these scores, so that ones computed in advance can serve as a `ScoringModel`."""
         return self
 
 
-class Scorer(Protocol):
+class ScoringModel(Protocol):
     """A model that compares a score with a threshold."""
 
     def scored(self, table: Table) -> Scores: ...
@@ -45,7 +45,7 @@ def require_probability(wanted: Wanted | None) -> None:
         raise InvalidError(f"`threshold` is a probability from 0 to 1, not {wanted}.")
 
 
-def choose(wanted: Wanted, model: Scorer, train: Table, validation: Table | None) -> float:
+def choose(wanted: Wanted, model: ScoringModel, train: Table, validation: Table | None) -> float:
     """Choose the threshold that `wanted` asks for.
 
     A number is used as it is, and a share to flag is measured on the training rows. A goal for F1,
@@ -75,14 +75,16 @@ def choose(wanted: Wanted, model: Scorer, train: Table, validation: Table | None
     return found
 
 
-def flagging_alike(threshold: float, measured: Scorer, refitted: Scorer, rows: Table) -> float:
+def flagging_alike(
+    threshold: float, measured: ScoringModel, refitted: ScoringModel, rows: Table
+) -> float:
     """The threshold at which `refitted` flags as many of `rows` as `measured` does."""
     share = float(np.mean(measured.scored(rows).scores > threshold))
     return thresholds.for_share(refitted.scored(rows).scores, share)
 
 
 def carry_over_probability(
-    threshold: float, measured: Scorer, refitted: Scorer, data: PreparedData
+    threshold: float, measured: ScoringModel, refitted: ScoringModel, data: PreparedData
 ) -> float:
     """The probability that means to `refitted` what `threshold` meant to `measured`.
 

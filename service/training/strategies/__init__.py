@@ -5,7 +5,7 @@ from service.tasks.base import Task
 from service.tasks.model import Model
 from service.training.strategies.auto import Auto
 from service.training.strategies.base import Strategy
-from service.training.strategies.named import FixedFit, Search
+from service.training.strategies.named import FixedFit, GridSearch
 from service.training.strategies.portfolio import Portfolio
 
 
@@ -14,4 +14,4 @@ def strategy_for(task: Task[Model]) -> Strategy:
     if task.request.algorithm == "auto":
         averages = task.name in catalogue.tasks_of("averaging") and not task.request.online
         return Portfolio(task) if averages else Auto(task)
-    return Search(task) if task.request.search else FixedFit(task)
+    return GridSearch(task) if task.request.search else FixedFit(task)

@@ -43,7 +43,7 @@ class FixedFit(Strategy):
         return [replace(candidates.requested(self.task), preprocess=preprocess)]
 
 
-class Search(FixedFit):
+class GridSearch(FixedFit):
     """Tries a grid of settings, or a random part of it, and keeps the best."""
 
     def _candidates(self, preprocess: Preprocess) -> list[Candidate]:
