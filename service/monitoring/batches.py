@@ -23,7 +23,7 @@ from service.tasks.model import Model
 from service.tasks.outputs import Outputs
 from service.tasks.tabular.feature_model import FeatureModel
 
-# Every row of a batch is counted, but drift is judged on a sample of about this many.
+# Every row of a batch is counted, but drift is judged on a sample of at most about this many.
 _SUMMARISED_ROWS = 20_000
 
 
@@ -39,12 +39,13 @@ class ShardObserver(NamedTuple):
     profile: Profile
     version: int
     id_column: str | None
-    summarised_share: float
+    weight: int
+    """How many of the batch's rows each sampled row counts for."""
 
     def observe(self, model: Model, shard: Table, outputs: Outputs) -> Observation:
         summary, logged = NO_SUMS, None
         if isinstance(model, FeatureModel):
-            sample = shard.sample(math.ceil(self.summarised_share * len(shard)))
+            sample = shard.sample(math.ceil(len(shard) / self.weight))
             encoded, output = model.encoder.encode(cells := sample.cells()), NO_SUMS
             if self.profile.predictions:
                 known = outputs if sample is shard else None
@@ -54,7 +55,7 @@ class ShardObserver(NamedTuple):
             logged = batch_log_frame(
                 model, self.version, shard.frame, shard.cells(), self.id_column, outputs
             )
-        return Observation(len(shard), summary, logged)
+        return Observation(len(shard), self.weight * summary, logged)
 
 
 class BatchRecorder:
@@ -65,8 +66,8 @@ class BatchRecorder:
     ) -> None:
         name, version, _ = references.parse(ref)
         assert version
-        profile, share = stored_profile(store, name, version), _SUMMARISED_ROWS / max(rows, 1)
-        self.observer = ShardObserver(profile, version, id_column, share)
+        profile, weight = stored_profile(store, name, version), math.ceil(rows / _SUMMARISED_ROWS)
+        self.observer = ShardObserver(profile, version, id_column, max(weight, 1))
         self._store, self._stream = store, Stream(name, version, shadow=False)
         self._log, self._dataset = PredictionLog(store, name), references.name_of(dataset)
         self._rows, self._summary = 0, NO_SUMS

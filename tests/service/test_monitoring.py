@@ -67,6 +67,10 @@ def test_a_large_batch_is_counted_whole_and_judged_on_rows_from_all_of_it(server
     report = get(server, name, "monitor")
     assert (report["rows"], report["drifted"]) == (60_000, ["depot"])
     assert report["inputs"]["depot"]["unseen"] == pytest.approx(0.25, abs=0.001)
+    # Beside other traffic, the batch weighs as much as all of its rows.
+    server.predict(name, trips(2000, 2).with_columns(depot=pl.lit("east")).to_dicts())
+    unseen = get(server, name, "monitor")["inputs"]["depot"]["unseen"]
+    assert unseen == pytest.approx(17_000 / 62_000, abs=0.001)
 
 
 def test_outcomes_give_the_metrics_of_scikit_learn_and_feed_the_next_training(server):
