@@ -161,6 +161,18 @@ def test_a_request_gets_one_answer_whether_it_comes_whole_or_behind_others(serve
             assert next_answer(answers) == expected[at]
 
 
+def test_a_request_that_is_refused_after_its_prediction_is_not_predicted_twice(server):
+    name = train_line(server, 2)["name"]
+    server.predict(name, [{"x": 1}])
+    tensor = {"name": "x", "shape": [1], "datatype": "FP64", "data": [2]}
+    body = {"inputs": [tensor], "outputs": [{"name": "absent"}]}
+    with connect(server) as connection, connection.makefile("rb") as answers:
+        connection.sendall(posting(f"/v2/models/{name}/infer", body))
+        status, _, answer = next_answer(answers)
+    assert (status, b"no output 'absent'" in answer) == (400, True)
+    assert server.get(f"/models/{name}/monitor").json()["rows"] == 2
+
+
 def test_a_request_that_is_tried_twice_counts_once_against_the_rate(start_server):
     server = start_server(workers=0, rate_limit=0.001)
     with connect(server) as connection, connection.makefile("rb") as answers:

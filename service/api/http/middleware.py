@@ -17,7 +17,7 @@ from service.api.backend import Backend
 from service.api.http.bodies import SMALL_BODY_BYTES
 from service.api.http.checked_route import CheckedRoute
 from service.api.http.error_handling import CLIENT_LEFT, error_response
-from service.api.http.fast_routes import FastRequest, Handler
+from service.api.http.fast_routes import FastRequest, Handler, WouldWaitError
 from service.store.references import name_of
 
 _is_request_id = re.compile(rb"[\w.:-]{1,128}").fullmatch
@@ -93,9 +93,9 @@ class Middleware:
     def answer_at_once(
         self, scope: Scope, path: str, headers: dict[bytes, bytes], body: bytes
     ) -> tuple[bytes, int, list[tuple[bytes, bytes]]] | None:
-        """Answer a POST to a fast route without waiting, or leave it for `__call__`.
+        """Answer a POST to a fast route without waiting: give the body, status and headers.
 
-        The answer is its body, status and headers. An error is left for `__call__` to report.
+        The result is None if the request has to be left for `__call__`.
         """
         started = perf_counter()
         path = self._without_root(path) if self._root else path
@@ -113,12 +113,15 @@ class Middleware:
             handler(call).send(None)
         except StopIteration as end:
             body, status, own = end.value
-            self._record(call, "POST", status, started, is_fast=True)
-            length = b"content-length", b"%d" % len(body)
-            return body, status, [*own, length, (b"x-request-id", call.id)]
-        except Exception:
+        except WouldWaitError:
             return None
-        raise RuntimeError(f"{route.path} waited without calling `prepare_to_wait`.")
+        except Exception as error:
+            body, status, own = error_response(error, call, path)
+        else:
+            raise RuntimeError(f"{route.path} waited without calling `prepare_to_wait`.")
+        self._record(call, "POST", status, started, is_fast=True)
+        length = b"content-length", b"%d" % len(body)
+        return body, status, [*own, length, (b"x-request-id", call.id)]
 
     def _request_id(self, headers: dict[bytes, bytes]) -> bytes:
         given = headers.get(b"x-request-id")
