@@ -139,7 +139,8 @@ class TrainRequest(Body):
     items: str | None = None
     """For recommenders, a dataset of item attributes, keyed like the `item` column."""
     horizon: Horizon | None = None
-    """For forecasts, how many steps ahead. Default: one season, such as 7 days or 12 months."""
+    """For forecasts, how many steps ahead. Default: the live version's; else one season, such as 7
+    days or 12 months."""
     chain: bool = False
     """For multi-label: each label's classifier also sees the labels before it."""
     preprocess: Preprocess = Preprocess()

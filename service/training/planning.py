@@ -48,6 +48,8 @@ def plan_training(store: Store, request: TrainRequest) -> Plan:
     warnings = [] if resolved.task else list(filter(None, [registry.guess_warning(task)]))
     if live and "threshold" in inherited:
         warnings.append(f"The `threshold` is that of {live.ref}. For the default, give null.")
+    if live and "horizon" in inherited:
+        warnings.append(f"The `horizon` is that of {live.ref}: {resolved.horizon:,} steps.")
     return Plan(task, name, [found for found in (dataset, items) if found], warnings)
 
 
@@ -68,12 +70,14 @@ def table_info(dataset: Dataset | None) -> TableInfo:
 
 
 def _inherited(request: TrainRequest, live: ModelVersion, columns: list[Column]) -> dict[str, Any]:
-    """The live version's task and threshold, if the request has its target and leaves them out."""
+    """The live version's task, horizon and threshold, where a request for its target has none."""
     names = [column.name for column in columns]
     targets = sorted(match_name(name, names) or name for name in _as_list(request.target))
     is_same_task = request.task in (None, live.task) and targets == sorted(_as_list(live.target))
     if not is_same_task or live.task not in registry.tasks_of(request.algorithm):
         return {}
+    if not request.horizon and (horizon := live.card.request.get("horizon")):
+        return {"task": live.task, "horizon": horizon}
     threshold = live.card.request.get("threshold")
     if live.task == "anomaly":
         # Each algorithm's scores have a scale of their own.

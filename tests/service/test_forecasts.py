@@ -210,6 +210,17 @@ def test_safe_promotion_holds_back_a_version_from_a_damaged_export(server, damag
     assert result["promoted"] == (damage == "none"), result["promotion"]
 
 
+def test_a_new_version_keeps_the_live_horizon_unless_it_gives_its_own(server):
+    name = trained(server, horizon=14)["name"]
+    body = BODY | {"algorithm": "seasonal_naive"}
+    del body["horizon"]
+    kept = server.train(name, **body)
+    assert any(f"`horizon` is that of {name}:1" in warning for warning in kept["warnings"])
+    answer = ask(server, name, series=["a"])
+    assert (answer["model"], len(answer["forecasts"])) == (kept["ref"], 14)
+    assert server.train(name, **body, horizon=3)["summary"]["horizon"] == 3
+
+
 def test_evaluation_backtests_on_the_new_rows_alone(server):
     model, dataset = trained(server), server.upload(pl.DataFrame(sales(0, DAYS + 7)))
     result = server.job("/evaluate", model=model["ref"], dataset=dataset["ref"])["result"]
