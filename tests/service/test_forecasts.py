@@ -113,6 +113,18 @@ def test_a_request_that_cannot_be_answered_says_why(server, default, body, statu
     assert message in ask(server, default["name"], status, **body)["detail"]
 
 
+def test_a_warning_names_a_series_of_rows_that_has_no_values(server):
+    table = pl.DataFrame(sales(0, DAYS)).with_columns(offer=pl.int_range(pl.len()) % 2)
+    body = BODY | {"algorithm": "boosted_forecaster", "params": {"iterations": 2}}
+    name = server.train_on(table, features=["offer"], **body)["name"]
+    rows = [{"shop": shop, "day": day(DAYS), "offer": 1} for shop in ("a", "b", "bb")]
+    answer = ask(server, name, horizon=1, rows=rows)
+    assert "`rows` of the series 'bb' were not used" in answer["warnings"][0]
+    assert answer["warning_columns"] == [["shop"]]
+    history = sales(DAYS - 3, DAYS, ["bb"])
+    assert ask(server, name, horizon=1, rows=rows, history=history)["warnings"] == []
+
+
 def test_history_and_feedback_move_the_origin_alike_but_a_pinned_version_stays(server):
     model, newer = trained(server, "exponential_smoothing"), sales(DAYS, DAYS + 10, "ac", factor=2)
     before, moved = ask(server, model["name"]), ask(server, model["name"], history=newer)

@@ -10,7 +10,6 @@ from service.api.answering import POOL_PARSE_BYTES, json_response, parse_in_pool
 from service.api.common.schemas import Schema
 from service.api.http.checked_route import CheckedRoute
 from service.api.http.fast_routes import FastRequest, FastResponse, fast_route
-from service.errors import InvalidError
 from service.serving.capabilities import require
 from service.tables.cells import RowCells
 from service.tasks.forecast.model import ForecastModel
@@ -92,14 +91,10 @@ def _read(call: FastRequest) -> ForecastRequest:
 
 
 def _steps(model: ForecastModel, body: ForecastRequest) -> PredictionSteps:
+    warnings: list[str] = []
     if body.history:
         model = model.with_history(RowCells(body.history))
     if body.rows:
-        if not model.optional_inputs:
-            raise InvalidError(
-                "This model has no columns that are known in advance, so leave out `rows`. Newer "
-                "values go in `history`."
-            )
-        model = model.with_rows(*model.reader.read(RowCells(body.rows), with_values=False))
-    keys = model.keys(body.series)
-    return (yield from model.forecast(keys, body.horizon, body.interval or USUAL_LEVEL))
+        model, warnings = model.with_known(RowCells(body.rows))
+    keys, level = model.keys(body.series), body.interval or USUAL_LEVEL
+    return (yield from model.forecast(keys, body.horizon, level, warnings))

@@ -100,6 +100,24 @@ class ForecastModel(Model, tag="forecast_model"):
             )
         return self.with_rows(reader, rows)
 
+    def with_known(self, cells: Cells) -> tuple[Self, list[str]]:
+        """Return a copy that also has the known columns of these future steps, and any warning."""
+        if not self.optional_inputs:
+            raise InvalidError(
+                "This model has no columns that are known in advance, so leave out `rows`. Newer "
+                "values go in `history`."
+            )
+        reader, rows = self.reader.read(cells, with_values=False)
+        index, warnings = reader.index, []
+        unknown = [index.ids[key] for key in np.setdiff1d(rows.keys, self.keys()).tolist()]
+        if index.series and unknown:
+            sentence = (
+                f"The `rows` of the series {listed(unknown)} were not used, since the model has no "
+                "values of it: check the spelling or, for a new series, also send its `history`."
+            )
+            warnings.append(about([index.series.name], sentence))
+        return self.with_rows(reader, rows), warnings
+
     def check_feedback(self, cells: Cells) -> None:
         self.with_history(cells)
 
@@ -138,8 +156,10 @@ class ForecastModel(Model, tag="forecast_model"):
             )
         return asked
 
-    def forecast(self, keys: Ints, horizon: int | None, level: float) -> PredictionSteps:
-        """Forecast the steps after the last value of each of these series."""
+    def forecast(
+        self, keys: Ints, horizon: int | None, level: float, warnings: Sequence[str] = ()
+    ) -> PredictionSteps:
+        """Forecast the steps after each series' last value. The answer also has `warnings`."""
         horizon, index = horizon or self.forecaster.horizon_, self.reader.index
         if (count := len(keys) * horizon) > MAX_FORECASTS:
             raise TooLargeError(
@@ -148,7 +168,7 @@ class ForecastModel(Model, tag="forecast_model"):
             )
         yield count * _FORECAST_BYTES
         forecasts: list[dict[str, Any]] = []
-        warnings: list[str] = []
+        warnings = list(warnings)
         length = len(self.history.values) // len(self.history)
         size = max(min(_FORECASTS_PER_STEP // horizon, _HISTORY_PER_STEP // length), 1)
         for part in chunks(len(keys), size):
