@@ -167,6 +167,10 @@ class Task(Generic[Fitted]):
     def build(self, candidate: Candidate) -> Any:
         """The candidate's unfitted algorithm, or a `ParameterError`."""
         params = {"seed": self.request.seed, **candidate.params}
+        for name in self.task_params:
+            given = self.request.params.get(name)
+            if params.pop(name, given) != given:
+                raise InvalidError(f"`{name}` cannot be searched: it defines what is measured.")
         return self.algorithm_class(candidate.algorithm).build(params)
 
     def learns_online(self, algorithm: Any) -> bool:

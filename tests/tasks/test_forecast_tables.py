@@ -209,6 +209,7 @@ def test_however_it_is_split_a_model_forecasts_from_the_last_row(train, body):
         ({"features": ["price"]}, "cannot use `features`"),
         ({"split": {"folds": 3}}, "takes only the shares"),
         ({"params": {"gaps": "none"}}, "'gaps' must be one of"),
+        ({"search": {"params": {"season": [5, 7]}}}, "`season` cannot be searched"),
         ({"columns": {"time": "price"}}, "cannot give the times"),
         ({"weight": "price"}, "does not apply"),
     ],

@@ -1,6 +1,6 @@
 """Trains a forecaster on a table in which each row is one step of a series."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, get_args
 
 import numpy as np
@@ -95,10 +95,7 @@ class ForecastTask(Task[ForecastModel]):
         return self.values.name
 
     def build(self, candidate: Candidate) -> Forecaster:
-        params = {
-            name: one for name, one in candidate.params.items() if name not in self.task_params
-        }
-        forecaster: Forecaster = super().build(replace(candidate, params=params))
+        forecaster: Forecaster = super().build(candidate)
         if self.known and not forecaster.reads_known:
             raise InvalidError(
                 f"{candidate.algorithm} cannot use `features`: use auto or boosted_forecaster."

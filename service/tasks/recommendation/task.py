@@ -87,9 +87,6 @@ class Recommendation(Task[RecommendationModel]):
 
     def build(self, candidate: Candidate) -> Recommender:
         params = dict(candidate.params)
-        weights = self.request.params.get("event_weights")
-        if params.pop("event_weights", weights) != weights:
-            raise InvalidError("`event_weights` cannot be searched: they define what is measured.")
         self._refuse_unused(params)
         if self.columns.event:
             params["rating_type"] = "implicit"
