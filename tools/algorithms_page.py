@@ -18,7 +18,8 @@ tries those that suit the table and keeps the simplest of the best. `GET /algori
 facts as JSON Schema, and each class also [works alone in Python](python.md#the-algorithms-alone).
 
 A parameter that is null by default is chosen from the data, or is off. "Searched" lists the values
-that `"search": {}` tries. Every algorithm also takes a `seed`.
+that `"search": {}` tries. Every algorithm also takes a `seed`. The service itself reads `gaps`,
+`season` and `event_weights`, so they also go with `auto`, and the Python classes do not take them.
 """
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 

@@ -90,8 +90,8 @@ class Task(Generic[Fitted]):
     """Which of the request's `TASK_FIELDS` it uses. Any other that is set is refused."""
     dataset_optional: ClassVar[bool] = False
     """Whether `params` can give the whole model. Then `fit` gets a table with no rows."""
-    task_params: ClassVar[frozenset[str]] = frozenset()
-    """The `params` that the task reads itself, which therefore go with `auto` too."""
+    task_params: ClassVar[dict[str, dict[str, Any]]] = {}
+    """The JSON Schema of each of the `params` that the task reads itself. They go with `auto`."""
     several_targets: ClassVar[bool] = False
     """Whether `target` may be a list of columns."""
     streams: ClassVar[bool] = False

@@ -193,6 +193,19 @@ def test_the_catalogue_gives_each_algorithms_tasks_and_parameters(server):
     assert all(entry["description"] for entry in listed.values())
 
 
+def test_the_catalogue_has_the_parameters_that_a_task_reads_itself(server):
+    items = server.get("/algorithms").json()["items"]
+    params = {entry["name"]: entry["params"]["properties"] for entry in items}
+    assert params["theta"].keys() == {"seed", "drift", "gaps", "season"}
+    assert params["theta"]["gaps"]["enum"] == ["auto", "zero", "unknown"]
+    assert "event_weights" in params["ease"]
+    assert {name: rules["x-tasks"] for name, rules in params["auto"].items()} == {
+        "event_weights": ["recommendation"],
+        "gaps": ["forecast"],
+        "season": ["forecast"],
+    }
+
+
 @pytest.mark.parametrize("split", [None, {}])
 def test_a_large_table_with_a_handful_of_labels_is_measured_on_them(server, split):
     x = np.tile([-3.0, 3.0], 100_000) + normal(200_000, 1)[:, 0] / 10

@@ -24,11 +24,6 @@ Body = dict[str, Any]
 
 # Other tasks have no target, or one that they can do without.
 _NEED_A_TARGET = ("classification", "regression", "multilabel", "forecast")
-_TASK_PARAMETERS = {
-    "event_weights": 'How much each kind of event counts, such as `{"view": 1, "purchase": 5}`.',
-    "gaps": "Whether a step with no row is `zero` or `unknown`. Default: told from the rows.",
-    "season": "The length of a season in steps. Default: told from the times.",
-}
 _TELL_THE_TASK = ("target", "algorithm", "columns", "features", "name")
 _COLUMN_FIELDS = (
     *("target", "features", "ignore", "weight"),
@@ -157,8 +152,8 @@ def _monotone(columns: list[Column], body: Body) -> list[Control]:
 def _parameters(task: str, algorithm: str, body: Body) -> list[Control]:
     """Offer the algorithm's parameters, and those that the task reads, which go with `auto` too."""
     given, found = body.get("params", {}), {}
-    for name in sorted(task_class(task).task_params):
-        label, advice = f"params.{name}", _TASK_PARAMETERS.get(name, "")
+    for name, rules in task_class(task).task_params.items():
+        label, advice = f"params.{name}", rules["description"]
         found[label] = Control(("params", name), label, advice, given.get(name, UNSET), "json")
     if algorithm != "auto":
         served = "classification" if task == "multilabel" else task

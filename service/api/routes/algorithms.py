@@ -12,7 +12,7 @@ from service.api.auth.permissions import requires
 from service.api.common.pagination import Page, PaginationOf
 from service.api.common.schemas import Schema
 from service.api.http.checked_route import CheckedRoute
-from service.tasks.registry import tasks_of
+from service.tasks.registry import task_class, tasks_of
 
 router = APIRouter(tags=["Training"], route_class=CheckedRoute)
 
@@ -34,7 +34,11 @@ def describe_algorithms() -> list[AlgorithmInfo]:
         name="auto",
         description="Tries the algorithms that suit the table, and keeps or averages the best.",
         tasks=tasks_of("auto"),
-        params={"type": "object", "properties": {}, "additionalProperties": False},
+        params={
+            "type": "object",
+            "properties": _task_parameters(tasks_of("auto")),
+            "additionalProperties": False,
+        },
     )
     return [auto, *map(_describe, catalogue.CATALOGUE)]
 
@@ -53,10 +57,20 @@ def _describe(name: str) -> AlgorithmInfo:
         owners = [t for t in classes if parameter in parameter_model(classes[t]).model_fields]
         if len(owners) < len(classes):
             rules["x-tasks"] = owners
+    first["properties"] |= _task_parameters(tasks_of(name))
     opening = cleandoc(next(iter(classes.values())).__doc__ or "").split("\n\n")[0]
     description = " ".join(opening.split())
     params = first | {"title": f"{name} params"}
     return AlgorithmInfo(name=name, description=description, tasks=tasks_of(name), params=params)
+
+
+def _task_parameters(tasks: list[str]) -> dict[str, Any]:
+    """Describe the parameters that these tasks read themselves, whatever the algorithm."""
+    return {
+        name: rules | ({"x-tasks": [task]} if len(tasks) > 1 else {})
+        for task in tasks
+        for name, rules in task_class(task).task_params.items()
+    }
 
 
 @router.get("/algorithms")

@@ -1,7 +1,7 @@
 """Trains a forecaster on a table in which each row is one step of a series."""
 
 from dataclasses import dataclass
-from typing import ClassVar, get_args
+from typing import Any, ClassVar, get_args
 
 import numpy as np
 import polars as pl
@@ -64,7 +64,20 @@ class ForecastTask(Task[ForecastModel]):
         "series": Role(required=False),
     }
     accepts: ClassVar[frozenset[str]] = frozenset({"target", "features", "ignore", "horizon"})
-    task_params: ClassVar[frozenset[str]] = frozenset({"gaps", "season"})
+    task_params: ClassVar[dict[str, dict[str, Any]]] = {
+        "gaps": {
+            "description": "Whether a step with no value is `zero` or `unknown`. Default: told "
+            "from the rows.",
+            "type": "string",
+            "enum": list(get_args(Gaps)),
+            "default": "auto",
+        },
+        "season": {
+            "description": "The length of a season in steps. Default: told from the times.",
+            "anyOf": [{"type": "integer", "minimum": 1, "maximum": MAX_SEASON}, {"type": "null"}],
+            "default": None,
+        },
+    }
 
     def __init__(self, context: TrainingContext) -> None:
         super().__init__(context)

@@ -59,7 +59,17 @@ class Recommendation(Task[RecommendationModel]):
         "time": Role(("timestamp", "date", "datetime", "createdat", "ts"), required=False),
         "event": _EVENT,
     }
-    task_params = frozenset({"event_weights"})
+    task_params: ClassVar[dict[str, dict[str, Any]]] = {
+        "event_weights": {
+            "description": "How much each kind of event counts, such as "
+            '`{"view": 1, "purchase": 5}`.',
+            "anyOf": [
+                {"type": "object", "additionalProperties": {"type": "number"}},
+                {"type": "null"},
+            ],
+            "default": None,
+        }
+    }
     accepts = frozenset({"items", "target", "ignore"})
     held_out_share = 0.1
 
