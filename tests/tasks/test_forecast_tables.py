@@ -203,6 +203,13 @@ def test_however_it_is_split_a_model_forecasts_from_the_last_row(train, body):
         assert forecasts(trained.model)["value"].to_list() == pytest.approx([100, 101])
 
 
+def test_future_rows_alone_do_not_make_a_test_set(train):
+    columns = {"day": days(102), "y": [*np.arange(100.0).tolist(), None, None]}
+    trained = train(columns, "theta", horizon=2, split={"test": 0, "validation": 0.2}, search={})
+    assert not trained.metrics.test
+    assert trained.metrics.baseline["mae"] == pytest.approx(7)
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [

@@ -198,8 +198,9 @@ class ForecastTask(Task[ForecastModel]):
         # A forecaster backtests within its own training rows, so only a search needs others.
         validation = steps(rule.validation if self.request.search else 0, test)
         before_end = _last_steps(data.reader, data.rows) - data.rows.steps
-        sides = np.where(before_end < test + validation, VALIDATION if validation else TEST, TRAIN)
-        sides[before_end < test] = TEST
+        sides = np.where(before_end < test + validation, VALIDATION, TRAIN)
+        if test:  # Rows of the future have no values, so they make no test set by themselves.
+            sides[before_end < test] = TEST
         return Split(sides.astype(np.int8)) if test + validation else Split.none(len(sides))
 
     def fit(
