@@ -229,7 +229,10 @@ class KMeans(Clusterer, tag="kmeans"):
 
 
 def elbow(inertias: list[float]) -> int:
-    """Return the number of clusters whose relative gain most exceeds that of every later number."""
+    """Choose the number of clusters at the elbow of `inertias`, which are for 1, 2, … clusters.
+
+    The elbow is the number whose relative fall in inertia is largest compared with any later fall.
+    """
     if len(inertias) < 3 or not inertias[0]:
         return 1
     gains = -np.diff(np.log(np.array(inertias) + 1e-6 * inertias[0]))

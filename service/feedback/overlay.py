@@ -114,7 +114,7 @@ class Overlay:
         return state.view._replace(histories=histories)
 
     def whole_model(self) -> RecommendationModel:
-        """Return the model with every user's rows folded in, for a job that may ask about any."""
+        """Return the model updated with all users' feedback, since a job may ask about anyone."""
         users = map(self._model.users.read, sorted(self._state.last_entries))
         return self._model.with_view(self.fetch_view(users))
 

@@ -99,7 +99,10 @@ class Scorer(BaseModel):
         return Scored(truth, self._codes[predicted], loss, score) if math.isfinite(loss) else None
 
     def sums(self, scored: Sequence[Sequence[float | None]]) -> Floats:
-        """Return the sums of real performance, from the fields of `Scored` for each row."""
+        """Add up rows that have outcomes into the totals from which their metrics are computed.
+
+        Each row holds the fields of `Scored`. The totals of different windows can be added.
+        """
         truth, predicted, loss, score, gap = np.array(scored, float).reshape(-1, 5).T
         shared = *_moments(loss), *_moments(gap[~np.isnan(gap)])
         if self.forecasts:

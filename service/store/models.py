@@ -26,7 +26,7 @@ in a job, or lay it over its answers at once."""
 
 
 class Purpose(NamedTuple):
-    """What all the versions of a name have in common, so that its callers are never surprised."""
+    """A model's task and target. All its versions share them, so answers keep their meaning."""
 
     task: str
     target: TargetNames

@@ -39,7 +39,10 @@ class Version:
         return f"{self.name}:{self.version}"
 
     def hold(self, connection: Connection) -> str:
-        """Return the entry for a job's `reads`, or raise if the version has been deleted."""
+        """Check that this version still exists, and return its entry for a job's `reads`.
+
+        A version that an unfinished job lists there cannot be deleted.
+        """
         reference = Reference(self.name, self.version)
         if not connection.scalar(select(self.table.c.name).where(*self.matching(reference))):
             raise self.not_found(connection, reference)

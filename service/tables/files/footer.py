@@ -1,4 +1,4 @@
-"""Tells totals and remarks from rows in the last lines of a grid."""
+"""Recognises lines at the end of a file or sheet that are totals or remarks, and not data."""
 
 import re
 from math import isclose, nan

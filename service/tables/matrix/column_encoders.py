@@ -254,7 +254,7 @@ class TextEncoder(ColumnEncoder, tag="text_encoder"):
         return [f"{self.input.name}: {token}" for token in vocabulary]
 
     def positions(self, text: str | None) -> list[int]:
-        """Return the position among its features of each of a text's tokens."""
+        """Split a text into tokens, and return the index of the feature that counts each one."""
         return self._located(_terms(text or "", self.with_ngrams))
 
     def counts_by_word(self, text: str, max_words: int) -> tuple[list[str], Sparse]:
