@@ -80,13 +80,14 @@ class Connection(ABC):
         params = {name: value for name, value in query.items() if value is not None}
         request = self._http.build_request(method, path, params=params, **parts)
         request.headers.setdefault("idempotency-key", uuid.uuid4().hex)
+        may_have_run = False
         for attempt in count():
             pause = _FIRST_PAUSE_SECONDS * 2**attempt
             try:
                 response = await self._transmit(request, stream)
                 self._has_answered = True
                 # An earlier attempt may have deleted it, and lost its answer.
-                already_deleted = attempt and method == "DELETE" and response.status_code == 404
+                already_deleted = may_have_run and (method, response.status_code) == ("DELETE", 404)
                 if response.is_success or already_deleted:
                     break
             except httpx.TransportError as error:
@@ -94,7 +95,9 @@ class Connection(ABC):
                 absent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
                 if attempt >= self._retries or (absent and not self._has_answered):
                     raise self._unreachable(error) from error
+                may_have_run |= not absent
             else:
+                may_have_run |= response.status_code != HTTPStatus.TOO_MANY_REQUESTS
                 refusal = self._refusal(response)
                 pause = refusal.retry_after or pause
                 give_up = attempt >= self._retries or pause > _MAX_PAUSE_SECONDS

@@ -243,6 +243,13 @@ def test_a_request_whose_answer_was_lost_takes_effect_once(proxy, churn):
         client.delete_dataset(dataset["ref"])
 
 
+def test_a_delete_that_was_only_rate_limited_still_reports_an_unknown_name(proxy):
+    client, faults = proxy
+    faults.append(429)
+    with pytest.raises(NotFoundError):
+        client.delete_dataset("absent:1")
+
+
 def test_retries_wait_as_long_as_asked_and_then_give_up(proxy, churn):
     client, faults = proxy
     faults.append(429)
