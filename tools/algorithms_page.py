@@ -14,7 +14,7 @@ _INTRODUCTION = """\
 # Algorithms
 
 Name one as `algorithm` in `POST /train`, and give its parameters as `params`. The default, `auto`,
-tries those that suit the table and keeps the simplest of the best. `GET /algorithms` has the same
+tries those that suit the table and combines or picks the best. `GET /algorithms` has the same
 facts as JSON Schema, and each class also [works alone in Python](python.md#the-algorithms-alone).
 
 A parameter that is null by default is chosen from the data, or is off. "Searched" lists the values

@@ -51,7 +51,7 @@ def train(
         typer.Option(metavar="COLUMN", help="The column to predict. Repeat it for multi-label."),
     ] = None,
     algorithm: Annotated[
-        str | None, typer.Option(help="Default: auto, which tries several and keeps the best.")
+        str | None, typer.Option(help="Default: auto, which tries several and combines the best.")
     ] = None,
     task: Annotated[
         str | None, typer.Option(help="Such as anomaly or clustering. Default: inferred.")

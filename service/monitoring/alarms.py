@@ -60,7 +60,7 @@ def _check(store: Store, name: str, version: int) -> None:
         estimated=of_day.estimated,
         dropped=week.has_dropped(),
     )
-    subject = {"model": f"{name}:{version}"}
+    subject = {"name": name, "model": f"{name}:{version}"}
     with store.database.write() as connection:
         lock(connection, name)
         before = CheckResult.model_validate(monitoring.status(connection, name, version) or {})

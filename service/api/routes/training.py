@@ -126,7 +126,9 @@ async def diagnose(
     model = await model_for(backend, caller, body.model)
     await asyncio.to_thread(require_training_data, backend.store, caller, model)
     if model.card.dataset is None:
-        raise InvalidError(f"{model.ref} has no training rows to diagnose.")
+        raise InvalidError(
+            f"{model.ref} has no training rows to diagnose: it was imported, or given in `params`."
+        )
     trained = TrainRequest.model_validate(model.card.request)
     # A model trained with `split: null` gets the default one, or nothing is measured.
     changes = {"dataset": model.card.dataset, "split": trained.split or TrainRequest().split}
