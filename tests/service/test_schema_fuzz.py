@@ -75,7 +75,8 @@ class Subject:
 
     def __init__(self, server, models):
         self.server, self.models = server, models
-        self.job = server.get("/jobs").json()["items"][0]["id"]
+        # The events of a job that has not ended would never stop.
+        self.job = server.get("/jobs?status=succeeded").json()["items"][0]["id"]
         schema = schemathesis.openapi.from_dict(server.get("/openapi.json").json())
         self.operations = [result.ok() for result in schema.get_all_operations()]
         self.faults = []
