@@ -7,9 +7,7 @@ import numpy as np
 from algorithms.arrays import Floats, Ints
 from algorithms.bayes.frequencies import slot_of
 from algorithms.compiled import kernel
-
-# Standardised values are clipped to this. No real value reaches it, and its square is finite.
-_MAX_DEVIATIONS = 1e15
+from algorithms.numerics.robust import MAX_DEVIATIONS
 
 
 class Density(NamedTuple):
@@ -107,8 +105,8 @@ def score_rows(X: Floats, density: Density, contributions: Floats, scores: Float
         missing_count = 0
         for at in range(width):
             value = (z[at] - scaling[1, at]) * scaling[2, at]
-            value = _MAX_DEVIATIONS if value > _MAX_DEVIATIONS else value
-            z[at] = -_MAX_DEVIATIONS if value < -_MAX_DEVIATIONS else value
+            value = MAX_DEVIATIONS if value > MAX_DEVIATIONS else value
+            z[at] = -MAX_DEVIATIONS if value < -MAX_DEVIATIONS else value
             terms[at] = (z[at] * z[at] - 1) / 2 if value == value else 0.0
             missing_count += value != value
         if joint:

@@ -8,6 +8,7 @@ import numpy as np
 from algorithms.anomaly.density_kernels import impute
 from algorithms.arrays import Floats, Ints
 from algorithms.compiled import kernel
+from algorithms.numerics.robust import MAX_DEVIATIONS
 
 # The detectors, which are the columns of a matrix of raw scores. The first four are also the
 # columns of a matrix of verdicts, where the last two are parts of `DISTANT`.
@@ -15,8 +16,6 @@ DISTANT, EXTREME, CONDITIONAL, RARE, MAHALANOBIS, SEVERAL = range(6)
 # An explanation has a layer for each of the first three, and then one of predicted deviations.
 PREDICTED = 3
 
-# Deviations are clipped to this. No real value reaches it, and its square is finite.
-_MAX_DEVIATIONS = 1e15
 # Past the highest known score, the tail is taken to fall as a power law with this exponent.
 _TAIL_EXPONENT = 7
 
@@ -81,8 +80,8 @@ def standardise(
             value = X[row, measured[at]]
             value = math.asinh(value / knees[at]) if knees[at] else value
             value = (value - centres[row, at]) / scales[row, at]
-            too_far = abs(value) > _MAX_DEVIATIONS
-            deviations[row, at] = math.copysign(_MAX_DEVIATIONS, value) if too_far else value
+            too_far = abs(value) > MAX_DEVIATIONS
+            deviations[row, at] = math.copysign(MAX_DEVIATIONS, value) if too_far else value
     return deviations, centres, scales
 
 

@@ -24,7 +24,7 @@ from algorithms.stored import Stored, read_only
 _QUANTILES = 65
 _SAMPLED_ROWS = 20_000
 # Scaled values are squeezed smoothly to within this many deviations (Holzmüller and others, 2024).
-_CLIP = 4.0
+SOFT_CLIP = 4.0
 # A column's part of the table starts with the vector of a missing cell. A number's goes on with the
 # vector that its value multiplies, and then its grids; a category's goes on with its levels.
 _MISSING, _SLOPE, _FIRST_GRID = 0, 1, 2
@@ -124,7 +124,7 @@ def _scale_and_rank(
                 position = cell
             else:
                 value = min(max((cell - centres[column]) / spreads[column], -1e6), 1e6)
-                value /= math.sqrt(1 + (value / _CLIP) ** 2)
+                value /= math.sqrt(1 + (value / SOFT_CLIP) ** 2)
                 low, high = 0, last
                 while high - low > 1:
                     middle = (low + high) // 2

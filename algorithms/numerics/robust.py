@@ -4,6 +4,8 @@ import numpy as np
 
 from algorithms.arrays import Floats
 
+# Scaled values are clipped to this. No real value reaches it, and its square fits a float32.
+MAX_DEVIATIONS = 1e15
 # The quartiles of a normal distribution are this many standard deviations apart.
 _NORMAL_QUARTILE_RANGE = 1.349
 

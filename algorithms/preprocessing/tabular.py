@@ -10,7 +10,7 @@ from algorithms.arrays import Floats, Ints, Matrix, Sparse, as_matrix
 from algorithms.errors import DamagedModelError, FitError
 from algorithms.estimator import Scale, Traits
 from algorithms.features import Features, Kind
-from algorithms.numerics.robust import robust_scales
+from algorithms.numerics.robust import MAX_DEVIATIONS, robust_scales
 from algorithms.parallel import chunks, parallel_map
 from algorithms.preprocessing.sparse_rows import from_parts, parts_of, places_of
 from algorithms.preprocessing.steps import Step, attribution_to
@@ -25,8 +25,6 @@ from algorithms.stored import read_only
 # A category with more levels is one-hot encoded in sparse form or, if the estimator needs dense
 # input, keeps only this many of its commonest levels.
 DENSE_LEVELS = 100
-# Scaled values are clipped to this. No real value reaches it, and its square fits a float32.
-_MAX_DEVIATIONS = 1e15
 # Robust scaling clips far sooner, so that a wild value counts only as a large one.
 _MAX_ROBUST_DEVIATIONS = 4.0
 _ROBUST_SAMPLE_ROWS = 20_000
@@ -110,7 +108,7 @@ class TabularPreprocessor(Step, tag="tabular_preprocessor"):
 
         count, mean, deviation, extent = _column_statistics(rows, cells)
         scaled = (source.kinds[cells] == Kind.NUMBER) & (scale != "none")
-        max_deviations = _MAX_DEVIATIONS
+        max_deviations = MAX_DEVIATIONS
         if scale == "robust":
             sample = _columns(rows.sample(_ROBUST_SAMPLE_ROWS, seed=0).X, cells[scaled])
             mean[scaled], deviation[scaled] = robust_scales(sample)

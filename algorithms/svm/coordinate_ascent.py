@@ -38,7 +38,7 @@ def solve_by_coordinates(
 
 
 @kernel(reorder=True)
-def _dot(rows: FlatRows, row: int, weights: Floats) -> float:
+def _row_dot(rows: FlatRows, row: int, weights: Floats) -> float:
     data, indices, indptr = rows
     values, total = data[indptr[row] : indptr[row + 1]], 0.0
     if len(indices):
@@ -92,7 +92,7 @@ def _ascend(
             pick = at + np.int64(state >> np.uint64(33)) % (active - at)
             i = order[pick]
             order[pick], order[at] = order[at], i
-            residual = signs[i] - _dot(rows, i, weights) - intercept - penalty * imbalance
+            residual = signs[i] - _row_dot(rows, i, weights) - intercept - penalty * imbalance
             if beta[i] != (high[i] if residual > 0 else low[i]):
                 violation = max(violation, abs(residual))
                 moved = min(max(beta[i] + residual / (norms[i] + penalty), low[i]), high[i])

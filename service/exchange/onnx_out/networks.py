@@ -3,7 +3,7 @@
 import numpy as np
 
 from algorithms.arrays import Floats
-from algorithms.neural.embedding import _CLIP, Embedding, RankScaler
+from algorithms.neural.embedding import SOFT_CLIP, Embedding, RankScaler
 from algorithms.neural.layers import Dense, FusesReLU, Layer, ReLU, Sigmoid, Tanh
 from algorithms.neural.mlp import BaseMLP
 from algorithms.neural.normalisation import MIN_VARIANCE, BatchNorm
@@ -54,7 +54,7 @@ def _embed(scaler: RankScaler, layer: Embedding, table: Floats, X: Tensor) -> Te
             continue
         known = cells.replace(cells.is_nan(), 0)
         value = ((known - scaler.centres[at]) / scaler.spreads[at]).clip(-1e6, 1e6)
-        factors = [value / (value * value / _CLIP**2 + 1).apply("Sqrt")]
+        factors = [value / (value * value / SOFT_CLIP**2 + 1).apply("Sqrt")]
         rank = _rank(scaler.quantiles[at], known)
         for grid in layer.grids:
             # Linear interpolation weighs each knot by a triangle that peaks on it.
