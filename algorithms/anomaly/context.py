@@ -107,6 +107,11 @@ class Context(Stored, tag="anomaly_context"):
         """Keep the rows' cells in the terms of at most one feature."""
         return np.ascontiguousarray(cells[:, : len(self.positions) + 1])
 
+    def level_count(self, position: int) -> int:
+        """Count the levels of the context feature at this position. A number has none."""
+        low, width, count = self.bins[self.positions == position][0]
+        return int(count) if (low, width) == (0, 1) else 0
+
     def standardise(self, X: Floats, cells: Ints) -> tuple[Floats, Floats, Floats]:
         """Return the measurements' deviations, and the centres and scales that they are from."""
         tables = self.shifts, self.stretches, self._variances

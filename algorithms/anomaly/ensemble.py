@@ -64,6 +64,9 @@ _NOTABLE_RARITY = 2.5
 _CLEAR_ERROR = 3
 # A prediction beyond this many times the usual reach comes from other values that are wrong too.
 _MAX_REACHES = 2
+# In place of a rare category, the usual one is expected unless another lowers the score this much.
+_CLEAR_GAIN = 1
+_MAX_TRIED_LEVELS = 50
 
 
 class AnomalyEnsemble(Detector, tag="anomaly_ensemble"):
@@ -246,7 +249,24 @@ class AnomalyEnsemble(Detector, tag="anomaly_ensemble"):
         culprits = context.positions[context.terms[terms, 0]]
         blame[rare] = 0
         blame[rare, culprits], expected[rare, culprits] = 1, context.usual[cells[rare, terms]]
+        for culprit in np.unique(culprits).tolist():
+            own = rare[culprits == culprit]
+            expected[own, culprit] = self._fitting_levels(X[own], culprit, expected[own, culprit])
         return blame, expected
+
+    def _fitting_levels(self, X: Floats, category: int, usual: Floats) -> Floats:
+        """Return each row's `usual` level of a category, or one that clearly suits it better."""
+        best, lowest = usual.copy(), self._scores_with(X, category, usual) - _CLEAR_GAIN
+        if (count := self.context_.level_count(category)) <= _MAX_TRIED_LEVELS:
+            for level in range(count):
+                scores = self._scores_with(X, category, level)
+                best[scores < lowest], lowest = level, np.minimum(scores, lowest)
+        return best
+
+    def _scores_with(self, X: Floats, feature: int, values: Floats | int) -> Floats:
+        changed = X.copy()
+        changed[:, feature] = values
+        return self._scores(changed)
 
 
 def _detect(context: Context, profile: Profile, X: Floats, cells: Ints) -> Floats:

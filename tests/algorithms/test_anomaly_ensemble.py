@@ -71,6 +71,14 @@ def test_a_number_named_as_context_sets_what_is_normal():
         AnomalyEnsemble(context=("hour",)).fit(X)
 
 
+def test_in_place_of_an_unknown_category_the_one_that_suits_the_numbers_is_expected():
+    roles = np.arange(3000) % 5 // 2
+    X = np.column_stack([roles, 50 * roles + normal(3000, 1)[:, 0]])
+    model = AnomalyEnsemble().fit(X, features=Features.plain(2, {0: 3}))
+    rows = np.array([[np.nan, 0], [np.nan, 50], [np.nan, 100]])
+    assert model.expected(rows)[:, 0].tolist() == [0, 1, 2]
+
+
 def test_a_new_pair_of_known_categories_is_not_flagged_for_lacking_a_centre():
     def table(pairs):
         effects = 50 * normal(1600, 1)[40 * pairs[:, 0] + pairs[:, 1]]
