@@ -30,6 +30,10 @@ POWERS = (-0.3, -0.15, 0.0, 0.5, 1.0)
 # Half-lives are shares of the time that the events span. The longest only breaks ties.
 HALF_LIVES = (16.0, 1 / 2, 1 / 4, 1 / 6, 1 / 10, 1 / 16, 1 / 32, 1 / 64, 1 / 128)
 DEFAULT_HALF_LIFE = 1 / 8
+# An event is at most this many times as old as the events after it would make it at their usual
+# rate. Otherwise a handful of events after a quiet spell would outweigh all that came before.
+_MAX_AGEING = 4
+_SAMPLED_TIMES = 20_000
 _CELLS_PER_CHUNK = 1 << 19
 
 
@@ -54,7 +58,13 @@ class Positives(NamedTuple):
         # Quantiles are used so that a few mistyped dates move neither the present nor the span.
         first = np.quantile(times, 0.002, method="higher")
         now = np.quantile(times, 0.998, method="lower")
-        return cls(items, now - times.clip(first, now) if now > first else None, item_count)
+        if now <= first:
+            return cls(items, None, item_count)
+        times = times.clip(first, now)
+        sample = np.sort(times[:: len(times) // _SAMPLED_TIMES + 1])
+        share_later = 1 - sample.searchsorted(times, "right") / len(sample)
+        ages = np.minimum(now - times, _MAX_AGEING * share_later * (now - first))
+        return cls(items, ages, item_count)
 
     @property
     def span(self) -> float:

@@ -13,6 +13,8 @@ from algorithms.stored import Stored
 LARGEST_RATING = 1e30
 # More than this share of explicit ratings reach the middle of their scale. Far fewer amounts do.
 _MIN_SHARE_ABOVE_MIDDLE = 0.15
+# Counts that are mostly 1 seldom reach their highest value. Stars that are mostly 1 often do.
+_MAX_SHARE_AT_TOP = 0.25
 # Up to this share of amounts may be negative, as returns and refunds are.
 _MAX_SHARE_OF_RETURNS = 0.1
 # A value that occurs once is off the scale if the value next to it occurs this often.
@@ -159,7 +161,7 @@ class RatingScale(Stored, tag="rating_scale"):
         """Find the scale of the events' ratings. Giving `liked_from` makes them explicit."""
         if (ratings := events.ratings) is None:
             return cls(low=1.0, high=1.0, liked_from=None, median_amount=1.0)
-        if rating_type == "auto" and liked_from is None and _look_like_amounts(ratings):
+        if rating_type == "auto" and liked_from is None and look_like_amounts(ratings):
             rating_type = "implicit"
         if rating_type == "implicit":
             low, high = float(ratings.min()), float(ratings.max())
@@ -205,14 +207,17 @@ class RatingScale(Stored, tag="rating_scale"):
         return self.median_amount if self.liked_from is None else max(self.high, self.liked_from)
 
 
-def _look_like_amounts(ratings: Floats) -> bool:
+def look_like_amounts(ratings: Floats) -> bool:
     """Tell whether ratings are mostly small with a long tail, as quantities and prices are."""
     is_negative = ratings < 0
     if is_negative.mean() > _MAX_SHARE_OF_RETURNS:
         return False
     amounts = ratings[~is_negative]
-    middle = sum(_range_without_outliers(amounts)) / 2
-    return bool(np.mean(amounts >= middle) <= _MIN_SHARE_ABOVE_MIDDLE)
+    low, high = _range_without_outliers(amounts)
+    are_small_counts = (
+        low == 1 and np.mean(amounts == 1) > 0.5 and np.mean(amounts >= high) < _MAX_SHARE_AT_TOP
+    )
+    return bool(are_small_counts or np.mean(amounts >= (low + high) / 2) <= _MIN_SHARE_ABOVE_MIDDLE)
 
 
 def _range_without_outliers(ratings: Floats) -> tuple[float, float]:

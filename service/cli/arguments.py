@@ -32,10 +32,14 @@ def connect() -> "Client":
 
 def pairs(given: list[str] | None, option: str) -> dict[str, str]:
     """Parse the values of a repeated `NAME=VALUE` option."""
+    values: dict[str, str] = {}
     for pair in given or ():
-        if "=" not in pair:
+        name, equals, value = pair.partition("=")
+        if not equals:
             raise InvalidError(f"Write {option} as NAME=VALUE, not as {pair!r}.")
-    return dict(pair.split("=", 1) for pair in given or ())
+        if values.setdefault(name, value) != value:
+            raise InvalidError(f"{option} gives {name!r} twice: put all its values in one.")
+    return values
 
 
 def json_pairs(given: list[str] | None, option: str) -> dict[str, Any]:

@@ -144,8 +144,8 @@ def recommend(
         list[str] | None,
         typer.Option(
             metavar="NAME=VALUE",
-            help="""Only items with this attribute, such as genre=jazz or 'year={"gte": 2010}'. """
-            "May be repeated.",
+            help="""Only items with this attribute, such as genre=jazz, 'genre=["jazz", "folk"]' """
+            """or 'year={"gte": 2010}'. May be repeated for other attributes.""",
         ),
     ] = None,
     boost: Annotated[

@@ -50,10 +50,10 @@ def new_training_rows(
             logged = _without_unknown_labels(logged, table[name], warnings)
         elif column.type in NUMERIC:
             logged = _without_outliers(logged, table[name], warnings)
-    logged, said = task.new_feedback(logged, Table(table, columns))
+    logged, said = task.new_feedback(logged, dataset := Table(table, columns))
     warnings += said
     if not task.natural_repeats:
-        logged = _without_repeats(logged, table, task)
+        logged = _without_repeats(logged, dataset, task)
     if task.split_column:
         logged = logged.with_columns(pl.lit("train").alias(task.split_column))
     return logged, warnings
@@ -93,14 +93,18 @@ def _without_outliers(logged: pl.DataFrame, values: pl.Series, warnings: list[st
     return logged.filter(~outlying)
 
 
-def _without_repeats(logged: pl.DataFrame, table: pl.DataFrame, task: Task[Any]) -> pl.DataFrame:
-    logged = logged.unique(keep="last", maintain_order=True)
-    old = pl.DataFrame(table[name].cast(dtype) for name, dtype in logged.schema.items())
-    numbered = logged.with_row_index(number := "\0")
-    repeats = numbered.join(old, on=logged.columns, how="semi", nulls_equal=True)[number]
-    is_new = ~numbered[number].is_in(repeats.implode())
+def _without_repeats(logged: pl.DataFrame, table: Table, task: Task[Any]) -> pl.DataFrame:
+    """Leave out one logged copy of a row for each copy that the table has."""
+    if not (add_up := task.repeats_add_up(table)):
+        logged = logged.unique(keep="last", maintain_order=True)
+    names, copies = logged.columns, "\0"
+    old = pl.DataFrame(table.frame[name].cast(dtype) for name, dtype in logged.schema.items())
+    held = old.join(logged, names, "semi", nulls_equal=True).group_by(pl.all()).len(copies)
+    counted = logged.join(held, names, "left", nulls_equal=True, maintain_order="left")
+    earlier = pl.int_range(pl.len()).over(pl.struct(pl.exclude(copies)))
+    is_new = counted.select(earlier >= pl.col(copies).fill_null(0)).to_series()
     pair = [task.assigned[role].name for role in ("user", "item") if role in task.assigned]
-    if pair and set(pair) <= set(logged.columns):
+    if not add_up and pair and set(pair) <= set(names):
         # A rating that was changed and then changed back must come last.
         is_new |= logged.select(pair).is_duplicated()
     return logged.filter(is_new)

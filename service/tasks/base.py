@@ -190,6 +190,10 @@ class Task(Generic[Fitted]):
         """Keep the `logged` rows that may follow those of `table`, and warn of the others."""
         return logged, []
 
+    def repeats_add_up(self, table: Table) -> bool:
+        """Whether a row of feedback that was sent twice counts twice, as a purchase does."""
+        return False
+
     def prepare(self, table: Table) -> PreparedData:
         """Keep the rows that can be learned from, and split them."""
         table, warnings, target = self._usable(table if self.streams else table.whole())
@@ -262,6 +266,11 @@ class Task(Generic[Fitted]):
 
     def objection(self, data: PreparedData, model: Fitted, live: Fitted) -> str | None:
         """Say why a new version would surprise the live one's callers, in a way of this task's."""
+        return None
+
+    @classmethod
+    def objection_to_import(cls, model: Fitted, live: Fitted) -> str | None:
+        """Do what `objection` does for a model that came with no rows."""
         return None
 
     def contradicts(self, metrics: Metrics, reference: Metrics) -> bool:

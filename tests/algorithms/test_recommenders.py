@@ -13,7 +13,7 @@ from algorithms.metrics.recommendations import ranking_metrics
 from algorithms.optimize.objective import gradient_error
 from algorithms.recommend import quality, top_k_index
 from algorithms.recommend.biased_factors import RatingObjective
-from algorithms.recommend.blend import ScoreTerms
+from algorithms.recommend.blend import Positives, ScoreTerms
 from algorithms.recommend.collaborative import CollaborativeFiltering
 from algorithms.recommend.content import ContentBased
 from algorithms.recommend.ease import EASE
@@ -251,8 +251,10 @@ def test_ranking_metrics_agree_with_scikit_learn():
         ([0, 0, 1], [1]),
         ([0] * 20 + [1], [1]),
         ([1] * 10 + [2, 3, 400], [1, 2, 3, 400]),
+        ([1] * 7 + [2, 2, 3], [1, 2, 3]),
+        ([1] * 11 + [2, 3, 4] + [5] * 6, [3, 4, 5]),
     ],
-    ids=["stars", "a typo", "signed", "thumbs", "rare clicks", "plays"],
+    ids=["stars", "a typo", "signed", "thumbs", "rare clicks", "plays", "baskets", "complaints"],
 )
 def test_a_rating_is_a_liking_from_the_middle_of_its_scale_and_an_amount_always(ratings, liked):
     events = Events.of(range(len(ratings)), [0] * len(ratings), ratings)
@@ -284,6 +286,14 @@ def test_returns_do_not_turn_small_purchases_into_dislikes(returns):
 def test_one_rating_off_the_scale_does_not_move_its_middle(stray):
     scale = RatingScale.of(purchases([1, 2, 3, 3, 4, 4, 4, 5] * 20 + [stray]))
     assert (scale.low, scale.liked_from, scale.high) == (1, 3, 5)
+
+
+def test_a_few_events_after_a_quiet_spell_do_not_outweigh_all_others():
+    steady, items = np.linspace(0, 30, 1500), np.r_[np.zeros(1500, int), np.ones(12, int)]
+    weights = Positives.of(items[:1500], steady, 2).weights(half_life=1)
+    assert weights[-51] / weights[-101] == pytest.approx(2, rel=0.01)  # Fifty events are a day.
+    old, new = Positives.of(items, np.r_[steady, [40] * 12], 2).counts(half_life=1)
+    assert old > new / 2 > 0
 
 
 def test_rating_type_overrules_the_guess():

@@ -90,6 +90,7 @@ def test_a_terminal_gets_a_progress_bar_and_the_users_text_as_text(server, awkwa
         (["train", ROOT / "examples/churn.csv", "--param", "trees"], "NAME=VALUE"),
         (["predict", "m", ROOT / "examples/churn.csv", "--output", "a.xlsx"], "use .csv"),
         (["predict", "m", ROOT / "examples/churn.csv", "--output", "absent/a.csv"], "no folder"),
+        (["recommend", "m", "1", "--where", "genre=jazz", "--where", "genre=folk"], "twice"),
         (["promote", "churn"], "such as churn:2"),
         (["jobs", "--status", "runing"], "did you mean 'running'"),
     ],

@@ -171,6 +171,20 @@ def test_the_next_training_has_the_new_rows_once_and_no_erased_user(server, shop
     assert genres_of(ask(server, name, user=1, n=4)) == {"folk"}
 
 
+@pytest.mark.parametrize("more", [{}, {"action": "view"}, {"rating": 1}], ids=str)
+def test_repeated_events_add_up_in_the_next_training_unless_the_dataset_has_them(server, more):
+    rows = [{"user": at % 20, "item": at % 7} | more for at in range(100)]
+    rows += [rows[0] | {"item": 8, "rating": 9}] * ("rating" in more)
+    model = server.train_on(pl.DataFrame(rows), algorithm="item_neighbors")
+    events = [{"user": 50, "item": 1} | more] * 3 + [{"user": 50, "item": 2} | more]
+    tell(server, model["name"], events)
+    assert retrain(server, model)[0]["feedback_rows"] == 4
+    server.upload(pl.DataFrame(events[1:]), model["name"], append=True)
+    result, _, trained = retrain(server, model, dataset=model["name"])
+    assert result["feedback_rows"] == 1
+    assert sorted(trained.filter(user=50)["item"]) == [1, 1, 1, 2]
+
+
 def test_an_event_with_no_time_happens_now_and_items_keep_their_type(server):
     table = "user,item,date\n1,10,2020-01-01\n2,10,2020-01-05\n2,11,2020-02-01\n"
     model = server.train(server.upload(table), algorithm="item_neighbors")

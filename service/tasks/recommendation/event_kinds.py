@@ -18,7 +18,7 @@ from service.wording import listed
 # A return outweighs the view, the cart and the purchase before it.
 _USUAL_WEIGHTS = {
     **dict.fromkeys(("view", "click"), 1.0),
-    **dict.fromkeys(("cart", "addtocart"), 3.0),
+    **dict.fromkeys(("cart", "add_to_cart"), 3.0),
     **dict.fromkeys(("purchase", "buy", "order", "transaction"), 5.0),
     **dict.fromkeys(("return", "refund"), -10.0),
 }
@@ -62,9 +62,8 @@ class EventKinds(Stored, tag="event_kinds"):
     def weight(self, kind: Any) -> float:
         """Return the weight of one kind. An unknown one is a `ValueError`, as it may be a typo."""
         if not self.knows(kind):
-            raise ValueError(
-                f"{kind!r:.60} is not among the `event_weights`, {listed(list(self.weights))}"
-            )
+            known = "the `event_weights`" if self.is_complete else "the known kinds of event"
+            raise ValueError(f"{kind!r:.60} is not among {known}, {listed(list(self.weights))}")
         return self._by_key.get(_key(kind), 1.0)
 
     def knows(self, kind: Any) -> bool:

@@ -9,7 +9,7 @@ import polars as pl
 from algorithms.base import Progress
 from algorithms.recommend import quality
 from algorithms.recommend.base import Recommender
-from algorithms.recommend.events import Events
+from algorithms.recommend.events import Events, look_like_amounts
 from service.errors import InvalidError
 from service.tables.cells import Input
 from service.tables.rows.table import Table
@@ -126,6 +126,15 @@ class Recommendation(Task[RecommendationModel]):
             candidates.append(Candidate("collaborative_filtering"))
         return candidates
 
+    def repeats_add_up(self, table: Table) -> bool:
+        params, rating = self.request.params, self.columns.rating
+        if self.columns.event or not rating or params.get("rating_type") == "implicit":
+            return True
+        if _is_explicit(params) or rating.name not in table.frame:
+            return False
+        ratings = table.cells().numbers(rating)
+        return bool(len(given := ratings[~np.isnan(ratings)])) and look_like_amounts(given)
+
     def _usable(self, table: Table) -> UsableRows:
         needed = [column for role, column in self.assigned.items() if role not in ("time", "event")]
         return filled_rows(table, needed)
@@ -207,10 +216,7 @@ class Recommendation(Task[RecommendationModel]):
         """Refuse a parameter that could have no effect on these columns."""
         if params.get("half_life") is not None and not self.columns.time:
             raise InvalidError('`half_life` needs times: give "columns": {"time": "…"}.')
-        is_explicit = (
-            params.get("liked_from") is not None or params.get("rating_type") == "explicit"
-        )
-        if is_explicit and (self.columns.event or not self.columns.rating):
+        if _is_explicit(params) and (self.columns.event or not self.columns.rating):
             raise InvalidError(
                 "`liked_from` and an explicit `rating_type` need a `rating` and no `event`."
             )
@@ -282,3 +288,7 @@ class Recommendation(Task[RecommendationModel]):
         if found := assign_roles(role, plain, columns).get("item"):
             return found.name
         raise InvalidError(f"`items` needs a column named {name!r} that holds the items' ids.")
+
+
+def _is_explicit(params: dict[str, Any]) -> bool:
+    return params.get("liked_from") is not None or params.get("rating_type") == "explicit"
