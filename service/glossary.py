@@ -248,6 +248,7 @@ SUMMARY: dict[str, str] = {
     "series": "How many series the model has values of.",
     "step": "The time from one value to the next, as found from the times.",
     "seasons": "How many steps there are in each cycle that was looked for, such as a week.",
+    "gaps": "Whether a step with no value was taken as `zero` or as `unknown`.",
     "horizon": "How many steps ahead the model was trained and measured for.",
     "preview": "For the largest few series, their last values (`history`), then the forecast "
     "`values` with their 80% `lower` and `upper` bounds, and the `times` of both.",

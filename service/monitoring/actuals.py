@@ -29,12 +29,13 @@ from service.tasks.forecast.model import ForecastModel
 def add_actuals(
     store: Store,
     versions: Sequence[Served],
-    shadow: int | None,
     sent: RowObjects,
     record: IdempotencyRecord | None,
 ) -> Span:
     """Log rows that the first of an alias's `versions` accepts, and score each version on them.
 
+    Every version is scored on every row. So a canary counts as a shadow does: it is compared with
+    the first version row by row, and it is left out of the name's total, which has each row once.
     A later value for the same series and time takes the place of the earlier one's scores.
     """
     main, name = versions[0], versions[0].name
@@ -45,8 +46,8 @@ def add_actuals(
     names = zip((index.ids[key] for key in keys.tolist()), index.labels(keys, steps), strict=True)
     ids = [blake2b(ascii(pair).encode(), digest_size=16).hexdigest() for pair in names]
     scores = {one.resolution.version: dict(_scores(one, cells)) for one in versions}
-    if shadow in scores:
-        served, own = scores[main.resolution.version], scores[shadow]
+    served = scores[main.resolution.version]
+    for own in (own for own in scores.values() if own is not served):
         for row in own.keys() & served.keys():
             own[row] = own[row]._replace(gap=own[row].loss - served[row].loss)
 
@@ -59,7 +60,7 @@ def add_actuals(
         span = log.insert_rows(connection, rows, None)
         new = {
             (ids[row], version): Outcome(
-                ids[row], version, version == shadow, window, span.first + row, {}, scored
+                ids[row], version, own is not served, window, span.first + row, {}, scored
             )
             for version, own in scores.items()
             for row, scored in own.items()

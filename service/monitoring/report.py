@@ -103,7 +103,7 @@ class VersionComparison(_Part):
     rows: int
     """How many outcomes of `version` were compared."""
     paired: bool
-    """Whether it is a shadow, compared row by row with the answers that callers got."""
+    """Whether they were compared on the same rows, as for a shadow or a forecaster."""
     difference: float
     """Its loss less the other's, so below 0 is better."""
     interval: tuple[float, float]
@@ -167,15 +167,18 @@ class _Period:
     def __init__(self) -> None:
         self.versions: dict[int, Totals] = {}
         self._answered: dict[int, Totals] = {}
+        self._shadows: set[int] = set()
 
     def add(self, window: Window, profile: Profile) -> None:
+        if window.stream.shadow:
+            self._shadows.add(window.stream.version)
         for totals in [self.versions] if window.stream.shadow else [self.versions, self._answered]:
             totals.setdefault(window.stream.version, Totals(profile)).add(window)
 
     def answered(self) -> list[Totals]:
         # Where a version was never a shadow, its findings are then computed only once.
         return [
-            totals if self.versions[version].shadow_rows else self.versions[version]
+            totals if version in self._shadows else self.versions[version]
             for version, totals in self._answered.items()
         ]
 

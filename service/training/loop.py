@@ -77,7 +77,7 @@ def train(task: Task[Model], table: Table, progress: Progress) -> Trained:
     beats = not (figures and baseline) or task.beats(figures, baseline, effective_rows)
     if not beats:
         report.warnings.append(
-            "On the held-out rows the model is no better than its trivial baseline: "
+            "On the held-out rows the model is not clearly better than its trivial baseline: "
             "try other columns, more rows or another algorithm."
         )
     candidate = choice.candidate

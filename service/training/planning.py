@@ -50,6 +50,11 @@ def plan_training(store: Store, request: TrainRequest) -> Plan:
         warnings.append(f"The `threshold` is that of {live.ref}. For the default, give null.")
     if live and "horizon" in inherited:
         warnings.append(f"The `horizon` is that of {live.ref}: {resolved.horizon:,} steps.")
+    if live and "params" in inherited:
+        warnings.append(
+            f"Steps that have no value are taken as zero, as in {live.ref}. If they are unknown, "
+            'give "params": {"gaps": "unknown"}.'
+        )
     return Plan(task, name, [found for found in (dataset, items) if found], warnings)
 
 
@@ -70,14 +75,14 @@ def table_info(dataset: Dataset | None) -> TableInfo:
 
 
 def _inherited(request: TrainRequest, live: ModelVersion, columns: list[Column]) -> dict[str, Any]:
-    """The live version's task, horizon and threshold, where a request for its target has none."""
+    """The live version's task and its settings, where a request for its target has none."""
     names = [column.name for column in columns]
     targets = sorted(match_name(name, names) or name for name in _as_list(request.target))
     is_same_task = request.task in (None, live.task) and targets == sorted(_as_list(live.target))
     if not is_same_task or live.task not in registry.tasks_of(request.algorithm):
         return {}
-    if not request.horizon and (horizon := live.card.request.get("horizon")):
-        return {"task": live.task, "horizon": horizon}
+    if live.task == "forecast":
+        return {"task": live.task} | _inherited_by_forecast(request, live)
     threshold = live.card.request.get("threshold")
     if live.task == "anomaly":
         # Each algorithm's scores have a scale of their own.
@@ -87,6 +92,16 @@ def _inherited(request: TrainRequest, live: ModelVersion, columns: list[Column])
     if threshold is None or not applies or "threshold" in request.model_fields_set:
         return {"task": live.task}
     return {"task": live.task, "threshold": threshold}
+
+
+def _inherited_by_forecast(request: TrainRequest, live: ModelVersion) -> dict[str, Any]:
+    inherited: dict[str, Any] = {}
+    if not request.horizon and (horizon := live.card.request.get("horizon")):
+        inherited["horizon"] = horizon
+    # Once feedback has brought some zeros, the rows no longer show that the gaps are zeros too.
+    if "gaps" not in request.params and live.card.summary.get("gaps") == "zero":
+        inherited["params"] = request.params | {"gaps": "zero"}
+    return inherited
 
 
 def _as_list(target: str | list[str] | None) -> list[str]:

@@ -3,7 +3,7 @@
 from service.store.cards import Comparison, ModelCard, RowsCompared
 from service.store.models import ModelVersion, Promotion
 from service.tables.rows.table import Table
-from service.tasks.metrics import LOG_LOSS, ROC_AUC
+from service.tasks.metrics import LOG_LOSS, ROC_AUC, Metric
 from service.tasks.model import Model
 from service.tasks.registry import task_class
 from service.tasks.tabular.probabilistic import ProbabilityTask
@@ -49,11 +49,14 @@ def judge_imported(
     if settled := _without_judging(card.request["promote"], live):
         return settled
     assert live
-    if objection := _changed_interface(model, card, live):
+    task, opened = task_class(model.task), open_live(live)
+    if objection := _changed_interface(model, card, live) or (
+        task.objection_to_import(model, opened.model) if opened else None
+    ):
         return _verdict(live, objection, None)
-    main = task_class(model.task).metrics[0]
+    main = task.metrics[0]
     metrics = [ROC_AUC, LOG_LOSS] if main == LOG_LOSS else [main]
-    if (opened := open_live(live)) and opened.training:
+    if opened and opened.training:
         metrics = list(opened.training[0].comparison_metrics(opened.model))
     comparison = compare_imported(model, metrics, rows, opened) if opened else None
     new, old = (comparison.new_rows, comparison.live_held_out_rows) if comparison else (None, None)
@@ -65,7 +68,7 @@ def judge_imported(
         if not (card.metrics.held_out and card.metrics.baseline):
             objection = "there are no rows to judge the new version by, so give a `dataset`"
         elif own is not None and trivial is not None and own >= trivial:
-            objection = "the new version does not beat its baseline"
+            objection = _near_baseline(card, main)
     return _verdict(live, objection, comparison)
 
 
@@ -131,7 +134,8 @@ def _quality_objection(
         is_stated = card.dataset is None and live.card.dataset is None
         return None if is_stated else "the new version has no held-out figures to judge it by"
     if not trained.beats_baseline:
-        return "the new version does not beat its baseline"
+        task = trained.task
+        return _near_baseline(card, next(iter(task.comparison_metrics(trained.model)), task.goal))
     new, old = (comparison.new_rows, comparison.live_held_out_rows) if comparison else (None, None)
     if worse := _worse_figures(new, old):
         return worse
@@ -147,6 +151,16 @@ def _quality_objection(
             "and is not shown to be better"
         )
     return None
+
+
+def _near_baseline(card: ModelCard, metric: Metric) -> str:
+    objection = "the new version does not clearly beat its baseline"
+    own, trivial = (
+        (one or {}).get(metric.name) for one in (card.metrics.held_out, card.metrics.baseline)
+    )
+    if own is None or trivial is None:
+        return objection
+    return f"{objection}, with a held-out {metric.name} of {own:.4g} against {trivial:.4g}"
 
 
 def _worse_figures(new: RowsCompared | None, old: RowsCompared | None) -> str | None:

@@ -171,13 +171,18 @@ def test_the_monitor_scores_the_forecasts_that_feedback_replaces(server):
 
 
 @pytest.mark.slow
-def test_a_shadow_is_compared_with_the_live_version_on_the_same_values(server):
+@pytest.mark.parametrize("trial", [{"shadow": 2}, {"canary": {"version": 2, "share": 0.5}}])
+def test_a_trial_is_compared_with_the_live_version_on_the_same_values(server, trial):
     name = trained(server)["name"]
     server.train(name, algorithm="theta", promote=False, **BODY)
-    alias = {"version": 1, "shadow": 2}
-    server.checked(server.put(f"/models/{name}/aliases/live", json=alias), 200)
+    for alias, target in ("live", {"version": 1} | trial), ("staging", {"version": 2}):
+        server.checked(server.put(f"/models/{name}/aliases/{alias}", json=target), 200)
+        for _ in range(10 if alias == "live" else 1):
+            ask(server, f"{name}@{alias}")
     tell(server, name, sales(DAYS, DAYS + 140))
-    [comparison] = monitor(server, name)["comparisons"]
+    report = monitor(server, name)
+    assert report["performance"] == report["versions"]["1"]["performance"]
+    [comparison] = report["comparisons"]
     assert (comparison["metric"], comparison["rows"], comparison["verdict"]) == (
         "mase",
         280,
@@ -231,6 +236,51 @@ def test_a_new_version_keeps_the_live_horizon_unless_it_gives_its_own(server):
     answer = ask(server, name, series=["a"])
     assert (answer["model"], len(answer["forecasts"])) == (kept["ref"], 14)
     assert server.train(name, **body, horizon=3)["summary"]["horizon"] == 3
+
+
+def test_gaps_stay_zeros_once_feedback_has_brought_some_zeros(server):
+    counts = np.random.default_rng(0).poisson(0.7, (2, DAYS)).tolist()
+    rows = [
+        {"shop": shop, "day": day(at), "units": count}
+        for shop, own in zip("ab", counts, strict=True)
+        for at, count in enumerate(own)
+        if count
+    ]
+    name = server.train_on(pl.DataFrame(rows), algorithm="theta", **BODY)["name"]
+    tell(server, name, [{"shop": shop, "day": day(DAYS), "units": 0} for shop in "ab"])
+    for params, gaps, mean in (None, "zero", 0.7), ({"gaps": "unknown"}, "unknown", 1.39):
+        job = server.job(f"/models/{name}/retrain", **({"params": params} if params else {}))
+        assert server.get(f"/models/{job['model']}").json()["summary"]["gaps"] == gaps
+        assert np.mean(column(ask(server, job["model"]), "value")) == pytest.approx(mean, abs=0.25)
+
+
+def test_a_value_that_leaps_into_the_future_is_refused_as_a_typo(server):
+    def rows(days):
+        return [{"day": str(date.today() + timedelta(at)), "units": at % 7} for at in days]
+
+    body = {"algorithm": "seasonal_naive", "target": "units", "horizon": 7}
+    name = server.train_on(pl.DataFrame(rows(range(-100, -30))), **body)["name"]
+    assert "too long after" in tell(server, name, rows([60]), 422)["detail"]
+    assert tell(server, name, rows([0, 5]))["accepted"] == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rows", "horizon", "reason"),
+    [
+        (sales(0, DAYS + 7), 7, "It is live"),
+        (sales(0, DAYS, shops="a"), 7, "lacks the series 'b'"),
+        (sales(0, 100), 7, "end earlier"),
+        (sales(0, DAYS), 3, "is only 3"),
+    ],
+    ids=["newer", "one shop", "cut short", "short horizon"],
+)
+def test_a_safe_import_keeps_what_callers_count_on(server, rows, horizon, reason):
+    name = trained(server)["name"]
+    other = server.train_on(pl.DataFrame(rows), algorithm="theta", **BODY | {"horizon": horizon})
+    file = server.get(f"/models/{other['ref']}/export", params={"with_rows": True}).content
+    job = server.post("/models/import", params={"name": name, "wait": 120}, content=file).json()
+    assert reason in job["result"]["promotion"]
 
 
 def test_evaluation_backtests_on_the_new_rows_alone(server):

@@ -144,7 +144,7 @@ def test_a_model_of_noise_or_one_that_needs_more_inputs_does_not_go_live(server)
         server.job("/train", dataset=name, **LOGISTIC, features=["months", "plan"]),
     ]
     assert [job["result"]["promoted"] for job in jobs] == [False, False, True]
-    assert "no better than" in jobs[0]["result"]["warnings"][-1]
+    assert "not clearly better than" in jobs[0]["result"]["warnings"][-1]
 
 
 def test_a_threshold_meets_its_goal_and_decides_the_predictions(server):

@@ -220,8 +220,9 @@ async def erase_user(
 ) -> Erased:
     """Delete a user's feedback and logged predictions. Aliases and trainings then leave them out.
 
-    The answer is 404 if neither the model nor its logs know the id. The erasure still holds after
-    the model is deleted.
+    `deleted` counts what the logs held, so it is 0 for a user who is only in the dataset. The
+    answer is 404 if neither the model nor its logs know the id. The erasure still holds after the
+    model is deleted.
     """
     model = require(await _current(backend, name), RecommendationModel)
     log = FeedbackLog(backend.store, name)
@@ -262,7 +263,7 @@ def _add_actuals(
     trial = served.resolution.trial
     numbers = trial.versions if trial else [served.resolution.version]
     versions = [backend.predictions.cache.load(Reference(served.name, one)) for one in numbers]
-    return add_actuals(backend.store, versions, trial and trial.shadow, rows, idempotency)
+    return add_actuals(backend.store, versions, rows, idempotency)
 
 
 def _decode_images(model: Model, rows: list[dict[str, Any]]) -> Steps[None]:

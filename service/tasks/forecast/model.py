@@ -1,6 +1,7 @@
 """Serves a forecaster, with the latest values of each series that it forecasts from."""
 
 import copy
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -20,7 +21,7 @@ from service.errors import InvalidError, TooLargeError
 from service.tables.cells import Cells, Input
 from service.tables.rows.table import Table
 from service.tasks.forecast.reader import SeriesReader
-from service.tasks.forecast.steps import describe
+from service.tasks.forecast.steps import describe, in_unit
 from service.tasks.metrics import Metrics
 from service.tasks.model import PLAIN, Model, Options, PredictionSteps
 from service.tasks.outputs import Declared, Output, Outputs
@@ -87,12 +88,9 @@ class ForecastModel(Model, tag="forecast_model"):
         """Return a copy that also has a caller's newer rows, or refuse them."""
         reader, rows = self.reader.read(cells)
         valued = rows.take(~np.isnan(rows.values))
-        order, grid = np.argsort(valued.steps), reader.index.grid
+        order = np.argsort(valued.steps)
         steps = np.maximum.accumulate(np.append(self.last_step(), valued.steps[order]))
-        # A mistyped year would move the origin into the future, where later rows could not undo it.
-        year = _YEAR.get(grid.unit, np.inf)
-        skips_a_year = (np.diff(grid.times(steps)) >= year) & (grid.size < year)
-        for row in order[skips_a_year | (np.diff(steps) >= reader.window)][:1]:
+        for row in order[self._are_leaps(steps)][:1]:
             raise InvalidError(
                 f"The time {reader.index.labels(valued.keys[[row]], valued.steps[[row]])[0]} comes "
                 "too long after all earlier values: correct it, or add the rows to the dataset "
@@ -182,12 +180,12 @@ class ForecastModel(Model, tag="forecast_model"):
             forecasts += (
                 {
                     "series": index.ids[key],
-                    "time": time,
+                    "time": label,
                     "value": value,
                     "lower": low,
                     "upper": high,
                 }
-                for key, time, (value, low, high) in zip(
+                for key, label, (value, low, high) in zip(
                     own.tolist(), times, np.transpose(answer).tolist(), strict=True
                 )
             )
@@ -283,6 +281,7 @@ class ForecastModel(Model, tag="forecast_model"):
             "step": describe(grid),
             "seasons": [length for length in (*grid.seasons, grid.year) if length > 1],
             "horizon": self.forecaster.horizon_,
+            "gaps": "zero" if self.reader.gaps_are_zero else "unknown",
             "preview": self._preview(),
         } | self.forecaster.summary()
 
@@ -290,14 +289,16 @@ class ForecastModel(Model, tag="forecast_model"):
         """Return the next step of the first series, with its last known values."""
         history, index = self.history, self.reader.index
         row = {index.series.name: index.ids[history.keys[0]]} if index.series else {}
-        row[index.time.name] = index.labels(history.keys[:1], (history.starts + history.ends)[:1])[
-            0
-        ]
+        next_step = (history.starts + history.ends)[:1]
+        row[index.time.name] = index.labels(history.keys[:1], next_step)[0]
         last = history.known[history.ends[0] - 1].tolist()
         for column, value in zip(self.reader.known, last, strict=True):
             is_given = value == value and value != column.blank
-            cell = column.levels[int(value)] if is_given and column.levels else value
-            row[column.input.name] = cell if is_given else None
+            if is_given and column.levels:
+                value = column.levels[int(value)]
+            elif is_given and column.input.type == "integer":
+                value = int(value)
+            row[column.input.name] = value if is_given else None
         return row
 
     def warm(self) -> None:
@@ -310,6 +311,21 @@ class ForecastModel(Model, tag="forecast_model"):
         keys = np.concatenate([self.history.keys, self.newer.keys if self.newer else []])
         if not np.isin(keys, range(len(self.reader.index.ids))).all():
             raise DamagedModelError("Its series do not match their ids.")
+
+    def _are_leaps(self, steps: Ints) -> Array:
+        """Say for each of these rising steps, but the first, whether it looks mistyped.
+
+        A mistyped time would move the origin too far ahead, where later rows could not undo it.
+        """
+        grid, jumps = self.reader.index.grid, np.diff(steps)
+        is_leap: Array = jumps >= self.reader.window
+        if year := _YEAR.get(grid.unit):
+            times = grid.times(steps)
+            is_leap |= (np.diff(times) >= year) & (grid.size < year)
+            # Local times may be ahead of UTC, but by less than a day.
+            tomorrow = in_unit(np.array([time.time_ns() // 1000 + DAY]), grid.unit)
+            is_leap |= (jumps > self.forecaster.horizon_) & (times[1:] > tomorrow)
+        return is_leap
 
     def _preview(self) -> list[dict[str, Any]]:
         """Give the last values and the forecast of the largest series, for the model's page."""

@@ -19,6 +19,12 @@ _MAX_LOST_SHARE = 0.1
 _MAX_HALF_WIDTHS, _MIN_IMPLAUSIBLE_STEPS = 4, 5
 
 
+def shorter_horizon(model: ForecastModel, live: ForecastModel) -> str | None:
+    """Callers who give no `horizon` count on getting as many steps as before."""
+    new, old = model.forecaster.horizon_, live.forecaster.horizon_
+    return f"its `horizon` is {old:,}, and the new version's is only {new:,}" if new < old else None
+
+
 def changed_series(model: ForecastModel, live: ForecastModel) -> str | None:
     """Callers count on the step and the series, and on forecasts that start no earlier."""
     index, old = model.reader.index, live.reader.index
@@ -26,7 +32,10 @@ def changed_series(model: ForecastModel, live: ForecastModel) -> str | None:
         return f"its step is {describe(old.grid)}, and the new version's is {step}"
     ends = [one.reader.index.grid.times(np.array([one.last_step()])) for one in (model, live)]
     if ends[0] + index.grid.size // 2 < ends[1]:
-        return "the new version's values end earlier, so it would forecast times that are past"
+        return (
+            "the new version's values end earlier, so it would forecast times that are past. If "
+            "the later values were wrong, promote the new version yourself"
+        )
     if len(lost := [id for id in old.ids if index.key(id) < 0]) > _MAX_LOST_SHARE * len(old.ids):
         return f"the new version lacks the series {listed(lost)}"
     return None

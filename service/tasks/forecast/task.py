@@ -26,7 +26,7 @@ from service.tasks.forecast.columns import check_time, guess_series, guess_time
 from service.tasks.forecast.gaps import Gaps, judge_gaps, judge_window
 from service.tasks.forecast.index import SeriesIndex
 from service.tasks.forecast.model import ForecastModel
-from service.tasks.forecast.objections import changed_series, implausible_values
+from service.tasks.forecast.objections import changed_series, implausible_values, shorter_horizon
 from service.tasks.forecast.reader import KnownColumn, SeriesReader
 from service.tasks.metrics import MAE, Metric, Metrics
 from service.tasks.request import SplitRule
@@ -250,11 +250,15 @@ class ForecastTask(Task[ForecastModel]):
     def objection(
         self, data: PreparedData, model: ForecastModel, live: ForecastModel
     ) -> str | None:
-        if not self.request.horizon and model.forecaster.horizon_ < live.forecaster.horizon_:
-            return f"its `horizon` is {live.forecaster.horizon_:,}, and the request gave none"
-        return changed_series(model, live) or implausible_values(
-            data.table, _series(data).rows, live
+        return (
+            (None if self.request.horizon else shorter_horizon(model, live))
+            or changed_series(model, live)
+            or implausible_values(data.table, _series(data).rows, live)
         )
+
+    @classmethod
+    def objection_to_import(cls, model: ForecastModel, live: ForecastModel) -> str | None:
+        return changed_series(model, live) or shorter_horizon(model, live)
 
     def contradicts(self, metrics: Metrics, reference: Metrics) -> bool:
         ours, usual = _MASE.loss(metrics), _MASE.loss(reference)
