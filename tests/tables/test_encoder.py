@@ -131,6 +131,12 @@ def test_loose_spelling_does_not_match_when_it_is_ambiguous_or_an_id(upload):
         encoder.encode(RowCells([row]))
 
 
+def test_all_absent_columns_are_named_at_once(upload):
+    encoder = upload("age,fee,kind\n1,2,a\n3,4,b\n").encoder()
+    with pytest.raises(InvalidError, match=r"lack the columns 'age'.* 'kind';"):
+        encoder.encode(RowCells([{"Fee": 1}]))
+
+
 @pytest.mark.parametrize(
     ("rows", "names", "cause"),
     [

@@ -19,6 +19,7 @@ from algorithms.features import Features, Kind
 from algorithms.preprocessing.sparse_rows import with_counts
 from algorithms.preprocessing.tabular_kernels import any_past
 from algorithms.stored import Stored, stored_as
+from service.errors import InvalidError
 from service.tables.cells import Block, Cells, Input
 from service.tables.matrix.column_encoders import (
     BooleanEncoder,
@@ -34,7 +35,7 @@ from service.tables.matrix.column_encoders import (
 from service.tables.names import ends_in_id, named_as_code
 from service.tables.parquet import row_count
 from service.tables.rules import WORDS, folded
-from service.tables.schema import Column
+from service.tables.schema import Column, match_names
 from service.tables.series import MOMENT
 from service.wording import about, listed
 
@@ -129,14 +130,27 @@ class Encoder(Stored, tag="encoder"):
         cells.unseen = ()
         matrix = cells.block(block) if in_block else None
         if matrix is None or others:
-            parts = [encoder.encode(cells) for encoder in in_block] if matrix is None else [matrix]
-            matrix = _side_by_side(
-                parts + [encoder.encode(cells) for encoder in others], cells.count
-            )
+            try:
+                parts = [one.encode(cells) for one in in_block] if matrix is None else [matrix]
+                parts += [one.encode(cells) for one in others]
+            except InvalidError:
+                self._refuse_several_absent(cells)
+                raise
+            matrix = _side_by_side(parts, cells.count)
         if warn_of_extremes and any_past(matrix, self._limits):
             cells.warn(self._extremes_warning(np.abs(matrix) > self._limits))
         cells.encoded = matrix = self._with_texts(matrix, cells) if self.texts else matrix
         return matrix
+
+    def _refuse_several_absent(self, cells: Cells) -> None:
+        """Name all the inputs that no row has, so that the caller need not find them one by one."""
+        wanted = [input.name for input in self.inputs]
+        found = match_names(wanted, cells.names())
+        if len(absent := [name for name in wanted if name not in found]) > 1:
+            raise InvalidError(
+                f"The rows lack the columns {listed(absent, most=50)}; give null for a missing "
+                "value."
+            )
 
     def _extremes_warning(self, is_extreme: Array) -> str:
         names = [self.features.names[at] for at in np.flatnonzero(is_extreme.any(axis=0))]
