@@ -182,6 +182,10 @@ def test_a_forecast_is_trained_and_tried(page, server):
     press(page, "Forecast")
     rows = [re.compile(rf"^b2024-04-0{day}{day}") for day in (1, 2)]
     expect(page.locator("output tbody tr")).to_have_text(rows)
+    newer = [{"day": "2024-04-01", "shop": "b", "units": 1}]
+    server.checked(server.post("/feedback", json={"model": name, "rows": newer}), 200)
+    press(page, "Forecast")
+    expect(page.locator("output tbody tr").first).to_contain_text("2024-04-02")
 
 
 def test_a_leak_is_left_out_and_the_version_that_is_held_back_is_promoted(page, server):

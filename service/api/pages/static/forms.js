@@ -49,6 +49,7 @@ function send(form) {
   const inQuery = "query" in form.dataset;
   const query = new URLSearchParams([...new URLSearchParams(fixed), ...(inQuery ? queryOf(form) : [])]);
   const fields = inQuery ? {} : bodyOf(form);
+  if (form.closest(".trial")) fields.model = one("[data-asked]").dataset.asked;
   const path = template.replace(/{(\w+)}/, (_, name) => {
     const value = fields[name];
     delete fields[name];

@@ -9,7 +9,7 @@ const MAX_ROWS = 100;
 export function showCurl() {
   const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
   for (const form of all(".trial form")) {
-    const body = { ...bodyOf(form), model: one("[data-address]").dataset.address };
+    const body = { model: one("[data-address]").dataset.address, ...bodyOf(form) };
     one(".curl", form.parentNode).textContent = [
       `curl ${quoted(location.origin + root + form.dataset.request.split(" ")[1])}`,
       ...(apiKey() ? ['-H "authorization: Bearer $FITSERVE_API_KEY"'] : []),
