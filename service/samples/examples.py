@@ -71,7 +71,7 @@ _USE_CASES = {
     "sequence": _UseCase(
         "how usual a visit is, and its next page",
         "clicks",
-        {"algorithm": "hmm", "params": {"states": 5}},
+        {"algorithm": "hmm", "params": {"states": 8}},
         [{"observations": ["home", "search", "product", "cart"]}],
         {"next": True},
     ),
@@ -167,7 +167,10 @@ EXAMPLES = [
     *_bodies(
         "POST /models/{name}/retrain",
         same=("Repeat the live version's training", {}),
-        changed=("Repeat it with another algorithm", {"algorithm": "decision_tree"}),
+        changed=(
+            "Repeat it with another algorithm, and leave the live version in place",
+            {"algorithm": "decision_tree", "promote": False},
+        ),
     ),
     *_bodies(
         "POST /evaluate",

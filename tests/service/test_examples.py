@@ -165,6 +165,10 @@ def test_an_offer_raises_a_forecast_and_newer_sales_move_its_start(tour):
     assert min(harbour(tour.again("POST /forecast", "forecast"))) == "2026-01-02"
 
 
+def test_the_page_after_the_cart_is_the_payment(tour):
+    assert tour.answer("POST /predict", "sequence")["next_observations"] == ["pay"]
+
+
 def test_the_online_model_learns_its_row(tour):
     assert eventually(lambda: tour.again("GET /models/{ref}/learning")["rows"]) == 1
 

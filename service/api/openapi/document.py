@@ -13,7 +13,8 @@ Upload a table with `POST /datasets`, train on it with `POST /train`, and ask wi
 
 **To try it**, open `POST /samples` and press Execute. Then pick a task among the examples of
 `POST /train`, and the example of the same name in `POST /predict`. The examples build on one
-another, and all work from the top of this page to the bottom.
+another, from the top of this page to the bottom. Only the two imports need something of yours: a
+database for `/datasets/import`, and an exported file for `/models/import`.
 
 **If the service has API keys**, press Authorize and paste one. The padlocks then close, and every
 request carries the key. A service without keys needs none, but answers only on its own machine.

@@ -120,8 +120,10 @@ async def diagnose(
 ) -> Response:
     """Find out whether a model is too simple or overfits, and what would improve it.
 
-    The job's `result` has a `verdict`, learning and validation curves, and `remedies`. Each remedy
-    has the `gain` by which it lowered the loss, and the `/train` body that applies it.
+    The job's `result` has a `verdict`: `high_bias` (too simple), `high_variance` (overfits) or
+    `good_fit`. It also has learning and validation curves, and `remedies`. Each remedy has the
+    `gain` by which it lowered the loss, and as its `request` the `/train` body that applies it.
+    That is null for `more_rows`, since only you can supply those.
     """
     model = await model_for(backend, caller, body.model)
     await asyncio.to_thread(require_training_data, backend.store, caller, model)
