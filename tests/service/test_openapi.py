@@ -83,7 +83,7 @@ def test_every_algorithms_parameters_are_reachable_from_train(server, document):
     choices = schemas["TrainRequest"]["properties"]["params"]["anyOf"]
     offered = [schemas[choice["$ref"].split("/")[-1]] for choice in choices]
     assert {schema["title"]: set(schema["properties"]) for schema in offered} == {
-        f"Params of {algorithm['name']}": set(algorithm["params"]["properties"])
+        f"{algorithm['name']} params": set(algorithm["params"]["properties"])
         for algorithm in server.get("/algorithms").json()["items"]
     }
     assert "$defs" not in json.dumps(document)

@@ -25,7 +25,7 @@ def add_parameter_schemas(schemas: Schemas) -> None:
         schema = json.loads(json.dumps(algorithm.params).replace("#/$defs/", _PREFIX))
         schemas.update(schema.pop("$defs", {}))
         about = f"For `{algorithm.name}` ({', '.join(algorithm.tasks)}). {algorithm.description}"
-        schemas[name] = schema | {"title": f"Params of {algorithm.name}", "description": about}
+        schemas[name] = schema | {"title": f"{algorithm.name} params", "description": about}
         choices.append({"$ref": _PREFIX + name})
     fields = schemas["TrainRequest"]["properties"]
     fields["algorithm"]["enum"] = [algorithm.name for algorithm in algorithms]
