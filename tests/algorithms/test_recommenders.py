@@ -292,8 +292,11 @@ def test_a_few_events_after_a_quiet_spell_do_not_outweigh_all_others():
     steady, items = np.linspace(0, 30, 1500), np.r_[np.zeros(1500, int), np.ones(12, int)]
     weights = Positives.of(items[:1500], steady, 2).weights(half_life=1)
     assert weights[-51] / weights[-101] == pytest.approx(2, rel=0.01)  # Fifty events are a day.
-    old, new = Positives.of(items, np.r_[steady, [40] * 12], 2).counts(half_life=1)
-    assert old > new / 2 > 0
+    # By the calendar, the old events would keep under 1% of the weight at a half-life of a day.
+    later = Positives.of(items, np.r_[steady, [40] * 12], 2)
+    for half_life, least_share in (1, 0.25), (3, 0.5):
+        old, new = later.counts(half_life=half_life)
+        assert least_share < old / (old + new) < 1500 / 1512
 
 
 def test_rating_type_overrules_the_guess():

@@ -231,7 +231,7 @@ def test_options_and_warnings_travel_as_parameters(server, triton, model_of):
         ({"data": [1, "two", 3]}, None, "In row 0, column 'b', 'two' is not a finite number"),
         ({"data": None}, None, "needs an array"),
         ({"datatype": "FP31"}, None, "did you mean"),
-        ({"name": "a", "shape": [3]}, None, "lack the column 'b'"),
+        ({"name": "a", "shape": [3]}, None, "lack the columns 'b', 'c'"),
         ({"parameters": {"binary_data_size": 12}}, bytes(11), "add up to 12 bytes, but 11"),
         ({"parameters": {"binary_data_size": 8}}, bytes(8), "needs 12 bytes, not 8"),
         ({"parameters": {"binary_data_size": 12}}, bytes(10) + b"\x80\x7f", "inf is not a finite"),
